@@ -1,0 +1,49 @@
+"""The `pullwright` command. Each module here is one command, and is imported only when it runs."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pullwright.errors import PullwrightError, UsageError
+
+COMMANDS = ("serve", "worker", "demo", "review", "solve", "sandbox")
+
+
+def main() -> None:
+    try:
+        _build(sys.argv[1:])()
+    except (PullwrightError, OSError) as error:
+        from pullwright.masking import mask
+
+        print(f"pullwright: {mask(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 3)
+
+
+def _build(arguments: list[str]) -> typer.Typer:
+    cli = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    cli.callback()(_root)
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        cli.command(name)(importlib.import_module(f"app.cli.{name}").command)
+    return cli
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"pullwright {version('pullwright')}")
+        raise typer.Exit
+
+
+def _root(
+    context: typer.Context,
+    env_file: Annotated[Path | None, typer.Option(help="Read settings from this file too.")] = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Reviews pull requests, and turns issues into tested draft pull requests."""
+    context.obj = env_file

@@ -1,0 +1,1 @@
+"""The real App, run against the simulator."""

@@ -1,0 +1,1 @@
+"""Starts the App's processes and keeps them running."""

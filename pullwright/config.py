@@ -1,0 +1,102 @@
+"""A repository's own settings. They are plain data: none sets a URL or a key, or raises an operator's limit."""
+
+from typing import Annotated, Literal
+
+import re2
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from pullwright.globs import matches
+from pullwright.severity import Severity
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _lowered(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _spelled(value: object) -> object:
+    """YAML reads `true` as a boolean, also where it is a command or a variable's value."""
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _valid_glob(glob: str) -> str:
+    matches("", [glob])
+    return glob
+
+
+def _valid_pattern(pattern: str) -> str:
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        re2.compile(pattern, options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise ValueError(f"not a valid RE2 pattern ({reason})") from None
+    return pattern
+
+
+Text = Annotated[str, BeforeValidator(_spelled)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Globs = Annotated[list[Annotated[str, AfterValidator(_valid_glob)]], BeforeValidator(_listed)]
+Level = Annotated[Severity, BeforeValidator(_lowered)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
+class Instruction(Section):
+    paths: Globs = ["**"]
+    text: str
+
+
+class CustomRule(Section):
+    id: str
+    pattern: Annotated[str, AfterValidator(_valid_pattern)]
+    paths: Globs = ["**"]
+    severity: Level = Severity.MEDIUM
+    message: str
+
+
+class ReviewConfig(Section):
+    enabled: bool = True
+    drafts: bool = False
+    ignore: Globs = []
+    ignore_authors: Names = []
+    min_severity: Level = Severity.MEDIUM
+    # GitHub starts to fail or throttle reviews near 30 comments.
+    max_comments: int = Field(25, ge=0, le=25)
+    fail_on: Level | None = None
+    on_incomplete: Literal["block", "neutral"] = "block"
+    instructions: Annotated[list[Instruction], BeforeValidator(_listed)] = []
+    rules: Annotated[list[CustomRule], BeforeValidator(_listed)] = []
+    disable_rules: Names = []
+
+
+class AgentConfig(Section):
+    enabled: bool = True
+    label: str = "agent"
+    base: str | None = None
+    setup: Text | None = None
+    build: Text | None = None
+    lint: Text | None = None
+    test: Text | None = None
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text] = {}
+    protected: Globs = []
+    max_steps: int = Field(50, ge=1)
+
+
+class RepoConfig(Section):
+    exclude: Globs = []
+    review: ReviewConfig = ReviewConfig()
+    agent: AgentConfig = AgentConfig()

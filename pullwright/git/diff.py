@@ -1,0 +1,39 @@
+"""What a change did to each file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["added", "removed", "modified", "renamed"]
+Kind = Literal["text", "binary", "symlink", "submodule"]
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    sign: Literal["+", "-", " "]
+    text: str  # without its line ending or a byte order mark
+    old: int | None  # its number before the change; None if added
+    new: int | None  # its number after the change; None if removed
+
+
+@dataclass(frozen=True, slots=True)
+class Hunk:
+    section: str  # what git printed after the second @@
+    lines: tuple[Line, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class FileDiff:
+    path: str  # after the change; for a removed file, before it
+    status: Status
+    kind: Kind = "text"
+    hunks: tuple[Hunk, ...] = ()
+    old_path: str | None = None  # only for a rename
+    old_mode: str | None = None
+    new_mode: str | None = None
+    # Object ids. None on a side where the file does not exist, and in a diff read from a patch.
+    old_blob: str | None = None
+    new_blob: str | None = None
+
+    def added(self) -> Iterator[Line]:
+        return (line for hunk in self.hunks for line in hunk.lines if line.sign == "+")

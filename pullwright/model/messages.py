@@ -1,0 +1,54 @@
+"""A conversation, in a form that belongs to neither wire format and can be saved as JSON."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+
+class System(BaseModel):
+    role: Literal["system"] = "system"
+    text: str
+
+
+class User(BaseModel):
+    role: Literal["user"] = "user"
+    text: str
+
+
+class Call(BaseModel):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, so perhaps not JSON
+
+
+class Assistant(BaseModel):
+    role: Literal["assistant"] = "assistant"
+    text: str = ""
+    calls: list[Call] = []
+    # By wire format, what the server sent and wants back on the next turn (reasoning, signatures).
+    echo: dict[str, Any] = {}
+
+
+class CallResult(BaseModel):
+    role: Literal["result"] = "result"
+    call_id: str
+    text: str
+
+
+Message = Annotated[System | User | Assistant | CallResult, Field(discriminator="role")]
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    description: str
+    parameters: type[BaseModel]
+
+
+class Usage(BaseModel):
+    """A running total. The client adds to it, so that calls which fail are counted too."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0

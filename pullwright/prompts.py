@@ -1,0 +1,23 @@
+"""Renders the prompt templates that ship in the package."""
+
+import re
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+_TAG = re.compile(r"<(?=\s{0,8}/?\s{0,8}untrusted)", re.IGNORECASE)
+
+
+def untrusted(text: str, source: str) -> str:
+    """Fence off other people's text, so that it cannot end its own block and pose as ours."""
+    return f'<untrusted source="{source}">\n{_TAG.sub("&lt;", text)}\n</untrusted>'
+
+
+_templates = Environment(
+    loader=PackageLoader("pullwright", ""), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+_templates.filters["untrusted"] = untrusted
+
+
+def render(template: str, **values: object) -> str:
+    """`template` is a path inside the package, such as `review/prompts/system.md`."""
+    return _templates.get_template(template).render(values).strip()

@@ -1,0 +1,1 @@
+"""The security rules, the model's review, and where each finding goes."""

@@ -1,0 +1,22 @@
+import os
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked heavy")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("heavy")])
+        items[:] = [item for item in items if not item.get_closest_marker("heavy")]
+
+
+@pytest.fixture(autouse=True)
+def own_settings(monkeypatch, tmp_path_factory):
+    """No test sees the developer's keys or data folder."""
+    for name in list(os.environ):
+        if name.startswith(("PULLWRIGHT_", "OPENAI_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PULLWRIGHT_DATA_DIR", str(tmp_path_factory.mktemp("data")))

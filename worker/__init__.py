@@ -1,0 +1,1 @@
+"""Everything between the queue and GitHub."""

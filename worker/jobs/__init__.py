@@ -1,0 +1,1 @@
+"""One module a job: fetch the facts, call the engine, publish."""

@@ -1,0 +1,1 @@
+"""Job messages, how events become jobs, and the workers that take them."""

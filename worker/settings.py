@@ -1,0 +1,166 @@
+"""The operator's settings: from the environment, then from `--env-file`. No `.env` is read unasked."""
+
+import base64
+import binascii
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from dotenv import dotenv_values
+from platformdirs import user_data_path
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+
+from pullwright.errors import UsageError
+from pullwright.model.settings import Api, ModelSettings
+from pullwright.text import decode
+
+_SECRETS = ("private_key", "webhook_secret", "redis_url", "openai_api_key")
+
+
+def _web_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must be a URL that starts with http:// or https://")
+    return url.rstrip("/")
+
+
+def _redis_url(url: SecretStr) -> SecretStr:
+    if urlsplit(url.get_secret_value()).scheme not in ("redis", "rediss", "unix"):
+        raise ValueError("must be a URL that starts with redis://, rediss:// or unix://")
+    return url
+
+
+def _pem(key: SecretStr) -> SecretStr:
+    """Accept a key as secret stores hand it out: plain, with literal \\n, or in base64."""
+    text = key.get_secret_value()
+    if "PRIVATE KEY" not in text:
+        try:
+            text = base64.b64decode(text).decode()
+        except (binascii.Error, ValueError):
+            text = ""
+    if "PRIVATE KEY" not in text:
+        raise ValueError("must hold the App's PEM key; for a path, use PULLWRIGHT_PRIVATE_KEY_FILE")
+    return SecretStr(text.replace("\\n", "\n").strip() + "\n")
+
+
+def _commas(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+WebUrl = Annotated[str, AfterValidator(_web_url)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+    app_id: str | None = None
+    private_key: Annotated[SecretStr, AfterValidator(_pem)] | None = None
+    webhook_secret: SecretStr | None = None
+    github_url: WebUrl = "https://github.com"
+    github_api_url: WebUrl | None = None
+    redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
+    data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
+        default_factory=lambda: user_data_path("pullwright")
+    )
+
+    openai_api_key: SecretStr | None = None
+    openai_base_url: WebUrl | None = None
+    model: str | None = None
+    model_api: Api | None = None
+    model_context: int = Field(ModelSettings.context, ge=2048)
+    model_timeout: float = Field(ModelSettings.timeout, gt=0)
+
+    sandbox: Literal["auto", "bubblewrap", "container"] = "auto"
+    sandbox_hosts: Annotated[list[str], BeforeValidator(_commas)] = []
+
+    agent_max_steps: int = Field(100, ge=1)
+    agent_max_seconds: int = Field(3600, ge=1)
+    agent_max_tokens: int = Field(3_000_000, ge=1)
+
+    @property
+    def api_url(self) -> str:
+        if self.github_api_url:
+            return self.github_api_url
+        host = urlsplit(self.github_url).netloc
+        if host == "github.com" or host.endswith(".ghe.com"):
+            return f"https://api.{host}"
+        return f"{self.github_url}/api/v3"
+
+    def model_settings(self) -> ModelSettings | None:
+        """None when no model is configured."""
+        if not (self.openai_api_key or self.openai_base_url):
+            return None
+        if not self.model:
+            given = variable("openai_base_url" if self.openai_base_url else "openai_api_key")
+            raise UsageError(f"{given} is set but PULLWRIGHT_MODEL is not. Set it to the model's name.")
+        return ModelSettings(
+            name=self.model,
+            base_url=self.openai_base_url,
+            api_key=self.openai_api_key.get_secret_value() if self.openai_api_key else None,
+            api=self.model_api,
+            context=self.model_context,
+            timeout=self.model_timeout,
+        )
+
+    def secrets(self) -> list[str]:
+        """The values that must appear in no log, post or prompt."""
+        values = [secret.get_secret_value() for name in _SECRETS if (secret := getattr(self, name))]
+        urls = [self.redis_url.get_secret_value() if self.redis_url else "", self.openai_base_url or ""]
+        return values + [password for url in urls if (password := urlsplit(url).password)]
+
+    def environment(self) -> dict[str, str]:
+        """The whole environment of a child process that is to have these same settings."""
+        ours = {variable(name) + suffix for name in Settings.model_fields for suffix in ("", "_FILE")}
+        environment = {name: value for name, value in os.environ.items() if name not in ours}
+        for name, value in self:
+            if isinstance(value, SecretStr):
+                environment[variable(name)] = value.get_secret_value()
+            elif value is not None:
+                environment[variable(name)] = ",".join(value) if isinstance(value, list) else str(value)
+        return environment
+
+
+def variable(field: str) -> str:
+    return field.upper() if field.startswith("openai_") else f"PULLWRIGHT_{field.upper()}"
+
+
+def load_settings(env_file: Path | None = None) -> Settings:
+    values = _values_in(_read_env_file(env_file)) if env_file else {}
+    values |= _values_in(os.environ)
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        mistakes = (
+            f"{variable(str(mistake['loc'][0]))}: {mistake['msg'].removeprefix('Value error, ')}"
+            for mistake in error.errors()
+        )
+        raise UsageError("\n".join(mistakes)) from None
+
+
+def _values_in(source: Mapping[str, str | None]) -> dict[str, str]:
+    """An empty variable counts as unset, which is what Compose makes of a missing one."""
+    values = {}
+    for field in Settings.model_fields:
+        name = variable(field)
+        if value := source.get(name):
+            values[field] = value
+        elif field in _SECRETS and (path := source.get(f"{name}_FILE")):
+            secret = _read(Path(path), f"{name}_FILE").strip()
+            if not secret:
+                raise UsageError(f"{name}_FILE: {path} is empty")
+            values[field] = secret
+    return values
+
+
+def _read_env_file(path: Path) -> dict[str, str | None]:
+    return dotenv_values(stream=io.StringIO(_read(path, "--env-file")), interpolate=False)
+
+
+def _read(path: Path, named_by: str) -> str:
+    try:
+        return decode(path.expanduser().read_bytes())
+    except OSError as error:
+        raise UsageError(f"{named_by}: cannot read {path}: {error.strerror}") from None
