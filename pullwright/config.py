@@ -1,4 +1,4 @@
-"""A repository's own settings. They are plain data: none sets a URL or a key, or raises an operator's limit."""
+"""A repository's own settings: plain data that cannot set a URL or a key, or raise an operator's limit."""
 
 from typing import Annotated, Literal
 
