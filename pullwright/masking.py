@@ -1,0 +1,108 @@
+"""Finds secrets in text and hides them. Their forms are data, in masking.yml."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+MASK = "[masked]"
+
+# Anything shorter is a stand-in such as "none", and hiding it would garble ordinary words.
+_SHORTEST = 8
+_registered: set[str] = set()
+
+
+@dataclass(frozen=True, slots=True)
+class Secret:
+    rule: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Form:
+    rule: str
+    pattern: Any
+    unless: Any
+
+
+def register_secret(value: str) -> None:
+    """Hide this exact value from now on, whatever it looks like."""
+    if len(value.strip()) >= _SHORTEST:
+        _registered.add(value.strip())
+
+
+def find_secrets(text: str) -> list[Secret]:
+    """In order, and never overlapping. Of two rules that match the same text, the earlier one names it."""
+    secrets: list[Secret] = []
+    for secret in sorted(_matches(text), key=lambda secret: secret.start):
+        if not secrets or secret.start >= secrets[-1].end:
+            secrets.append(secret)
+        elif secret.end > secrets[-1].end:
+            secrets[-1] = Secret(secrets[-1].rule, secrets[-1].start, secret.end)
+    return secrets
+
+
+def mask(text: str, also: Iterable[str] = ()) -> str:
+    """Hide every secret, and the exact values in `also`. The number of lines stays the same."""
+    spans = [(secret.start, secret.end) for secret in find_secrets(text)]
+    spans += [span for value in (*_registered, *also) for span in _occurrences(value, text)]
+    pieces: list[str] = []
+    done = 0
+    for start, end in sorted(spans):
+        if start >= done:
+            pieces += [text[done:start], MASK]
+        if end > done:
+            pieces.append(f"\n{MASK}" * text.count("\n", max(start, done), end))
+            done = end
+    return "".join([*pieces, text[done:]])
+
+
+def one_byte_each(text: str) -> bytes:
+    """The text as RE2 is to see it: offsets stay those of the characters, and no surrogate can fail."""
+    return text.encode("ascii", "replace")
+
+
+def compile_pattern(source: str, parts: dict[str, str]) -> Any:
+    """Compile a pattern from a data file. It may run over several lines, and `{{name}}` inserts a part."""
+    import re2
+
+    # Last first, so that a part can use the ones above it.
+    for name, part in reversed(parts.items()):
+        source = source.replace("{{" + name + "}}", f"(?:{part})")
+    return re2.compile("".join(line.strip() for line in source.splitlines()).encode())
+
+
+@cache
+def secret_rules() -> dict[str, Any]:
+    import yaml
+
+    data: dict[str, Any] = yaml.safe_load(files("pullwright").joinpath("masking.yml").read_bytes())
+    return data
+
+
+@cache
+def _forms() -> list[_Form]:
+    parts = secret_rules()["parts"]
+    return [
+        _Form(rule["id"], compile_pattern(pattern, parts), compile_pattern(rule["unless"], parts))
+        for rule in secret_rules()["rules"]
+        for pattern in rule["patterns"]
+    ]
+
+
+def _matches(text: str) -> Iterator[Secret]:
+    data = one_byte_each(text)
+    for form in _forms():
+        for match in form.pattern.finditer(data):
+            start, end = match.span(match.lastindex or 0)
+            if not form.unless.search(data[start:end]):
+                yield Secret(form.rule, start, end)
+
+
+def _occurrences(value: str, text: str) -> Iterator[tuple[int, int]]:
+    start = text.find(value)
+    while value and start >= 0:
+        yield start, start + len(value)
+        start = text.find(value, start + len(value))
