@@ -1,0 +1,149 @@
+"""Reads `.github/pullwright.yml`, and says where each mistake in it is."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from pullwright.config import RepoConfig
+from pullwright.git.repository import Repository
+from pullwright.text import decode
+
+CONFIG_PATHS = (".github/pullwright.yml", ".github/pullwright.yaml")
+MAX_BYTES = 100_000
+MAX_NODES = 20_000
+
+# Reserved for features that this version lacks. They must not void the rest of the file, nor pass in silence.
+_RESERVED = {
+    "review": ("shadow", "verdicts", "reproduce"),
+    "agent": ("image", "services", "projects", "approval", "auto_approve"),
+}
+
+Location = Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class LoadedConfig:
+    config: RepoConfig = field(default_factory=RepoConfig)
+    errors: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+async def load_config(repo: Repository, rev: str) -> LoadedConfig:
+    for path in CONFIG_PATHS:
+        if (data := await repo.read(rev, path)) is not None:
+            return parse_config(data, path)
+    return LoadedConfig()
+
+
+def parse_config(data: bytes, name: str) -> LoadedConfig:
+    """A file with mistakes gives the defaults, and its `exclude` if that much can be read."""
+    try:
+        root, values = _parse_yaml(data)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        return LoadedConfig(errors=[f"{name}, line {line}: not valid YAML: {error.problem}"])
+    except (yaml.YAMLError, ValueError) as error:
+        return LoadedConfig(errors=[f"{name}: {str(error).splitlines()[0]}"])
+    except RecursionError:
+        return LoadedConfig(errors=[f"{name}: nested too deeply"])
+    if root is None or values is None:
+        return LoadedConfig()
+
+    def at(location: Location, text: str) -> str:
+        key = ".".join(map(str, location))
+        return f"{name}, line {_line_of(root, location)}: {f'{key}: ' if key else ''}{text}"
+
+    notices = [at(key, "has no effect in this version") for key in _take_reserved(values)]
+    errors = [
+        f"{name}, line {key.start_mark.line + 1}: {key.value} is set twice" for key in _repeated_keys(root)
+    ]
+    try:
+        config = RepoConfig.model_validate(values)
+    except ValidationError as error:
+        errors += [at(mistake["loc"], _explain(mistake)) for mistake in error.errors()]
+    return LoadedConfig(_only_exclude(values) if errors else config, errors, notices)
+
+
+def _parse_yaml(data: bytes) -> tuple[yaml.Node | None, Any]:
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"larger than {MAX_BYTES // 1000} KB")
+    text = decode(data)
+    root = yaml.compose(text, yaml.SafeLoader)
+    # Aliases let a small file stand for a huge or endless one.
+    if root and any(number >= MAX_NODES for number, _ in enumerate(_walk(root))):
+        raise ValueError(f"more than {MAX_NODES} values once its aliases are expanded")
+    return root, yaml.safe_load(text)
+
+
+def _walk(root: yaml.Node) -> Iterator[yaml.Node]:
+    waiting = [root]
+    while waiting:
+        yield (node := waiting.pop())
+        if isinstance(node, yaml.MappingNode):
+            waiting += [part for pair in node.value for part in pair]
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+
+
+def _repeated_keys(root: yaml.Node) -> Iterator[yaml.Node]:
+    """The YAML library keeps the last of two equal keys and says nothing."""
+    for node in _walk(root):
+        if isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, _ in node.value:
+                if key.value in seen:
+                    yield key
+                seen.add(key.value)
+
+
+def _take_reserved(values: Any) -> Iterator[Location]:
+    for section, keys in _RESERVED.items():
+        settings = values.get(section) if isinstance(values, dict) else None
+        if isinstance(settings, dict):
+            yield from [(section, key) for key in keys if settings.pop(key, None) not in (None, False, [])]
+
+
+def _only_exclude(values: Any) -> RepoConfig:
+    """A typo elsewhere must not send excluded files to the model."""
+    try:
+        return RepoConfig(exclude=values["exclude"])
+    except (TypeError, KeyError, ValidationError):
+        return RepoConfig()
+
+
+def _line_of(node: yaml.Node, location: Location) -> int:
+    line = node.start_mark.line
+    for part in location:
+        if isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if key.value == part:
+                    line, node = key.start_mark.line, value
+        elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+            node = node.value[part]
+            line = node.start_mark.line
+    return line + 1
+
+
+def _explain(mistake: ErrorDetails) -> str:
+    if mistake["type"] == "model_type":
+        return "should hold `key: value` lines"
+    if mistake["type"] != "extra_forbidden":
+        return mistake["msg"].removeprefix("Value error, ")
+    *parents, key = mistake["loc"]
+    near = get_close_matches(str(key), _keys_under(parents), n=1)
+    near += [f"{section}.{key}" for section in ("review", "agent") if key in _keys_under([section])]
+    return f"unknown key; did you mean {near[0]}?" if near else "unknown key"
+
+
+def _keys_under(location: Location) -> list[str]:
+    section: type[BaseModel] = RepoConfig
+    for part in location:
+        if isinstance(part, str):
+            kind: Any = section.model_fields[part].annotation
+            section = get_args(kind)[0] if get_args(kind) else kind
+    return list(section.model_fields)
