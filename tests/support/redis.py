@@ -1,0 +1,56 @@
+"""A real Redis of the test's own."""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from redis import Redis
+from redis.exceptions import RedisError
+
+from app.serve.own_redis import find_server
+
+
+def until(condition, seconds=90):
+    """Poll until `condition()` is true, and give its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+class RedisServer:
+    """`with RedisServer() as server:` gives `.url` and a blocking `.client`. Its data outlives `kill()`."""
+
+    def __enter__(self):
+        self._folder = tempfile.TemporaryDirectory(dir="/tmp")  # pytest's can be too long for a socket
+        self._socket = Path(self._folder.name, "redis.sock")
+        self.url = f"unix://{self._socket}"
+        self.client = Redis.from_url(self.url, decode_responses=True)
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self.client.close()
+        self._folder.cleanup()
+
+    def start(self):
+        options = ["--port", "0", "--unixsocket", self._socket, "--save", ""]
+        options += ["--appendonly", "yes", "--appendfsync", "no"]
+        self.process = subprocess.Popen(
+            [find_server(), *options], cwd=self._folder.name, stdout=subprocess.DEVNULL
+        )
+        until(self._answers)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self):
+        assert self.process.poll() is None, "Redis did not start"
+        try:
+            return self.client.ping()
+        except RedisError:
+            return False

@@ -1,0 +1,52 @@
+"""The connection to Redis, and the layout of the queues in it."""
+
+import asyncio
+import os
+import socket
+
+from arq import ArqRedis
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from pullwright.errors import UsageError
+from worker.queue.messages import Queue
+
+# OSError includes the TimeoutError of a Redis that accepts connections and never answers.
+OUTAGES = (RedisError, OSError)
+FUNCTION = "run"  # arq's name for the one function that all jobs go to
+_CONNECT_SECONDS = 5
+
+
+def queue_key(queue: Queue) -> str:
+    return f"pullwright:queue:{queue}"
+
+
+def worker_key(queue: Queue, pid: int | None = None) -> str:
+    """Exists while that process of this machine takes jobs from the queue."""
+    return f"pullwright:worker:{queue}:{socket.gethostname()}:{pid or os.getpid()}"
+
+
+def connect(url: str) -> ArqRedis:
+    """Connects on first use, and again after a failure. Callers set their own deadlines.
+
+    There is no `socket_timeout`: with one, redis-py can swallow a cancellation on Python 3.11.
+    """
+    redis: ArqRedis = ArqRedis.from_url(url, socket_connect_timeout=_CONNECT_SECONDS)
+    return redis
+
+
+async def try_write(redis: Redis) -> None:
+    """A Redis that is full, read-only or cannot write to its disk still answers PING."""
+    await redis.set("pullwright:probe", 1, ex=1)
+
+
+def describe_outage(error: BaseException) -> str:
+    return str(error).rstrip(".") or "no answer in time"
+
+
+async def check_redis(url: str) -> None:
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS), connect(url) as redis:
+            await try_write(redis)
+    except (*OUTAGES, ValueError, TypeError) as error:  # the last two: a bad port or option in the URL
+        raise UsageError(f"Cannot use the Redis at PULLWRIGHT_REDIS_URL: {describe_outage(error)}.") from None

@@ -1,0 +1,56 @@
+"""Puts a job on its queue."""
+
+import json
+from typing import Any
+
+from arq.constants import job_key_prefix
+from arq.jobs import serialize_job
+from redis.asyncio import Redis
+
+from worker.queue.connection import FUNCTION, queue_key
+from worker.queue.messages import Job
+from worker.runs.record import Run
+from worker.runs.store import RUNS_KEY, run_key
+
+_DELIVERY_SECONDS = 8 * 24 * 3600  # GitHub redelivers for 3 days, GitHub Enterprise Server for 7
+
+# A full Redis refuses a script's first write or none of them, so nothing is left half stored.
+# The GUID is written last all the same: whatever else fails, the delivery can be sent again.
+_STORE = """
+local delivery, run, runs, job, queue = unpack(KEYS)
+local id, record, message, time, seconds = unpack(ARGV)
+local earlier = redis.call('GET', delivery)
+if earlier then return earlier end
+redis.call('SET', run, record)
+redis.call('ZADD', runs, time, id)
+redis.call('SET', job, message)
+redis.call('ZADD', queue, time, id)
+redis.call('SET', delivery, id, 'EX', seconds)
+return id
+"""
+
+
+def to_json(value: dict[str, Any]) -> bytes:
+    """In place of arq's pickle. arq also passes it the exceptions of jobs that it could not start."""
+    return json.dumps(value, default=repr).encode()
+
+
+async def enqueue(redis: Redis, job: Job, delivery: str) -> str:
+    """Store the delivery's GUID, the run and the job in one step, and give the run's id.
+
+    For a delivery that was stored before, store nothing and give the id of its first run.
+    """
+    run = Run(id=job.run_id, kind=job.kind, repo=job.repo, number=job.number, delivery=delivery)
+    time = run.created_at.timestamp() * 1000
+    message = serialize_job(FUNCTION, (job.model_dump(mode="json"),), {}, None, int(time), serializer=to_json)
+    stored: bytes = await redis.register_script(_STORE)(
+        [
+            f"pullwright:delivery:{delivery}",
+            run_key(run.id),
+            RUNS_KEY,
+            job_key_prefix + run.id,
+            queue_key(job.kind),
+        ],
+        [run.id, run.model_dump_json(), message, time, _DELIVERY_SECONDS],
+    )
+    return stored.decode()

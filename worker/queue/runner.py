@@ -1,0 +1,130 @@
+"""One attempt at a job, and what each way of ending means for its run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import structlog
+from pydantic import TypeAdapter, ValidationError
+from redis.exceptions import RedisError
+
+from pullwright.errors import PullwrightError
+from worker.queue.arq_worker import Claim
+from worker.queue.connection import OUTAGES, describe_outage
+from worker.queue.messages import Job
+from worker.runs.encoding import describe_mistake
+from worker.runs.lease import ANSWER_SECONDS, LeaseLost, renewing
+from worker.runs.record import Outcome, Run, now
+from worker.runs.store import RunLog, RunStore, storable
+
+Handle = Callable[[Job, RunLog], Awaitable[Outcome]]
+
+MAX_CRASHES = 5
+_SUSPECT_CRASHES = 2
+_RETRY_SECONDS = 1
+_UNREADABLE_SECONDS = 60
+_INTERRUPTIONS = (RedisError, LeaseLost)
+_JOB: TypeAdapter[Job] = TypeAdapter(Job)
+
+logger = structlog.get_logger()
+
+
+class Postpone(Exception):
+    """Raised by a handler to be run again later. Its run holds no worker meanwhile."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
+        self.seconds = seconds
+
+
+class Runner:
+    def __init__(self, store: RunStore, handle: Handle, seconds: float) -> None:
+        self._store = store
+        self._handle = handle
+        self._seconds = seconds
+        self._suspect = asyncio.Lock()
+
+    async def attempt(self, claim: Claim, message: object) -> float | None:
+        """The seconds after which the job is to run again, or None if it is done with."""
+        with structlog.contextvars.bound_contextvars(run=claim.run_id):
+            try:
+                async with renewing(claim.renew):
+                    run = await self._store.get(claim.run_id)
+                    if run and not run.finished:
+                        await self._resume(claim, run, _JOB.validate_python(message))
+            except Postpone as postponed:
+                return postponed.seconds
+            except ValidationError as error:
+                logger.error("run left for a release that can read it", cause=describe_mistake(error))
+                return _UNREADABLE_SECONDS
+            except (*OUTAGES, LeaseLost) as error:
+                logger.warning("run interrupted", cause=describe_outage(error))
+                return _RETRY_SECONDS
+        return None
+
+    async def _resume(self, claim: Claim, run: Run, job: Job) -> None:
+        if run.status == "running":
+            run.status, run.crashes = "queued", run.crashes + 1
+            await self._record(claim, run)
+        if run.crashes >= MAX_CRASHES:
+            reason = f"Given up: its worker died or lost Redis {run.crashes} times while running it."
+            await self._finish(claim, run, Outcome("failed", reason))
+        elif run.crashes < _SUSPECT_CRASHES:
+            await self._run(claim, run, job)
+        elif self._suspect.locked():
+            raise Postpone(_RETRY_SECONDS)
+        else:
+            # One at a time, or a job that kills its worker would get its neighbours given up too.
+            async with self._suspect:
+                await self._run(claim, run, job)
+
+    async def _run(self, claim: Claim, run: Run, job: Job) -> None:
+        run.status, run.started_at = "running", run.started_at or now()
+        try:
+            await self._record(claim, run)
+            logger.info("run started", kind=run.kind, repo=run.repo, number=run.number, delivery=run.delivery)
+            outcome = await self._outcome(job)
+        except (Postpone, asyncio.CancelledError):
+            run.status = "queued"
+            await self._record(claim, run)
+            logger.info("run handed back")
+            raise
+        await self._finish(claim, run, outcome)
+
+    async def _outcome(self, job: Job) -> Outcome:
+        try:
+            async with asyncio.timeout(self._seconds) as deadline:
+                return await self._handle(job, self._store.log(job.run_id))
+        except (Exception, asyncio.CancelledError) as error:
+            if _being_cancelled():
+                raise asyncio.CancelledError from error  # also when the handler's clean-up failed
+            if deadline.expired():
+                return Outcome("failed", f"Stopped at the time limit of {self._seconds:g} seconds.")
+            cause = _first_cause(error)
+            if isinstance(cause, (Postpone, *_INTERRUPTIONS)):
+                raise cause from None
+            if isinstance(cause, PullwrightError):
+                return Outcome("failed", str(cause))
+            logger.exception("unexpected error")
+            return Outcome("failed", f"Unexpected error: {type(cause).__name__}: {cause}")
+
+    async def _finish(self, claim: Claim, run: Run, outcome: Outcome) -> None:
+        run.status, run.finished_at = outcome.status, now()
+        run.reason = storable(outcome.reason) if outcome.reason else None
+        await self._record(claim, run)
+        logger.info(f"run {run.status}", reason=run.reason)
+
+    async def _record(self, claim: Claim, run: Run) -> None:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            if not await claim.renew():
+                raise LeaseLost("another worker has taken the job")
+            await self._store.put(run)
+
+
+def _being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Look through the groups that task groups wrap around an error."""
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,0 +1,75 @@
+"""JSON that gives back exactly what was saved.
+
+pydantic's own JSON refuses bytes that are not UTF-8 (a binary patch) and lone surrogates (a file name
+that is not UTF-8), and turns an infinite float into null.
+"""
+
+import base64
+import json
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
+
+from pullwright.errors import PullwrightError
+
+T = TypeVar("T", bound=BaseModel)
+
+_VERSION = 1
+_BYTES = "$bytes"
+_PAIRS = "$pairs"
+
+
+class Unreadable(PullwrightError):
+    """A stored value is damaged, or in a format that this release does not know."""
+
+
+def encode(value: BaseModel) -> bytes:
+    stored = {"version": _VERSION, "value": _pack(value.model_dump(by_alias=True, round_trip=True))}
+    return json.dumps(stored, ensure_ascii=False).encode("utf-8", "surrogatepass")
+
+
+def decode(data: bytes, shape: type[T]) -> T:
+    try:
+        match json.loads(data, object_hook=_unpack):
+            case {"version": version, "value": value} if version == _VERSION:
+                return shape.model_validate(value)
+        cause = f"it is not in format version {_VERSION}"
+    except ValidationError as error:
+        cause = describe_mistake(error)
+    except ValueError:
+        cause = "it is not JSON"
+    raise Unreadable(f"Cannot read the saved {shape.__name__}: {cause}.")
+
+
+def describe_mistake(error: ValidationError) -> str:
+    """The first mistake, without the value, which may be private."""
+    mistake = error.errors()[0]
+    place = ".".join(map(str, mistake["loc"]))
+    return f"{place}: {mistake['msg']}" if place else mistake["msg"]
+
+
+def _pack(value: object) -> object:
+    match value:
+        case None | str() | int() | float():
+            return value
+        case bytes():
+            return {_BYTES: base64.b64encode(value).decode()}
+        case dict() if all(isinstance(key, str) and key not in (_BYTES, _PAIRS) for key in value):
+            return {key: _pack(item) for key, item in value.items()}
+        case dict():
+            return {_PAIRS: _pack(list(value.items()))}
+        case list() | tuple() | set() | frozenset():
+            return [_pack(item) for item in value]
+        case PurePath():
+            return str(value)
+    return to_jsonable_python(value)
+
+
+def _unpack(value: dict[str, Any]) -> object:
+    if _BYTES in value:
+        return base64.b64decode(value[_BYTES])
+    if _PAIRS in value:
+        return {tuple(key) if isinstance(key, list) else key: item for key, item in value[_PAIRS]}
+    return value

@@ -1,0 +1,84 @@
+"""Runs, their steps and their saved state, in Redis."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager
+
+import structlog
+from pydantic import BaseModel
+from redis.asyncio import Redis
+
+from pullwright.masking import mask
+from pullwright.text import clip
+from worker.runs.encoding import T, decode, encode
+from worker.runs.lease import lease
+from worker.runs.record import Run, Step
+
+RUNS_KEY = "pullwright:runs"
+_STORED_CHARACTERS = 20_000
+_LOGGED_CHARACTERS = 200
+
+logger = structlog.get_logger()
+
+
+def run_key(run_id: str) -> str:
+    return f"pullwright:run:{run_id}"
+
+
+def storable(text: str) -> str:
+    """Masked, then cut: a secret that was cut in two would no longer be found."""
+    return clip(mask(text.encode(errors="replace").decode()), _STORED_CHARACTERS)
+
+
+class RunStore:
+    def __init__(self, redis: Redis) -> None:
+        self._redis = redis
+
+    async def get(self, run_id: str) -> Run | None:
+        stored = await self._redis.get(run_key(run_id))
+        return Run.model_validate_json(stored) if stored else None
+
+    async def put(self, run: Run) -> None:
+        await self._redis.set(run_key(run.id), run.model_dump_json())
+
+    async def recent(self, limit: int) -> list[Run]:
+        """Newest first."""
+        ids = await self._redis.zrevrangebyscore(RUNS_KEY, "+inf", "-inf", start=0, num=limit)
+        records = await self._redis.mget([run_key(run_id.decode()) for run_id in ids]) if ids else []
+        return [Run.model_validate_json(stored) for stored in records if stored]
+
+    async def steps(self, run_id: str) -> list[Step]:
+        entries = await self._redis.xrange(f"{run_key(run_id)}:steps")
+        return [Step.model_validate_json(fields[b"step"]) for _, fields in entries]
+
+    def log(self, run_id: str) -> "RunLog":
+        return RunLog(self._redis, run_id)
+
+
+class RunLog:
+    """What a job's handler may do with its own run."""
+
+    def __init__(self, redis: Redis, run_id: str) -> None:
+        self._redis = redis
+        self.id = run_id
+
+    async def step(self, name: str, detail: str = "") -> None:
+        step = Step(name=storable(name), detail=await asyncio.to_thread(storable, detail))
+        await self._redis.xadd(f"{run_key(self.id)}:steps", {"step": step.model_dump_json()})
+        logger.info(
+            step.name, run=self.id, detail=step.detail.partition("\n")[0][:_LOGGED_CHARACTERS] or None
+        )
+
+    async def save(self, key: str, value: BaseModel) -> None:
+        """Stored as it is: masking is the caller's job."""
+        await self._redis.set(self._saved_key(key), await asyncio.to_thread(encode, value))
+
+    async def load(self, key: str, shape: type[T]) -> T | None:
+        stored = await self._redis.get(self._saved_key(key))
+        return await asyncio.to_thread(decode, stored, shape) if stored else None
+
+    def exclusive(self, name: str) -> AbstractAsyncContextManager[bool]:
+        """Hold `name` for the length of the block. Gives False if another live run has it."""
+        return lease(self._redis, f"pullwright:lease:{name}", self.id)
+
+    def _saved_key(self, key: str) -> str:
+        return f"{run_key(self.id)}:saved:{key}"
