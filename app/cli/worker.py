@@ -1,0 +1,55 @@
+import asyncio
+from typing import Annotated, get_args
+
+import typer
+from pydantic import SecretStr
+
+from app.cli.options import EnvFile, settings_for
+from pullwright.errors import UsageError
+from worker.queue.messages import Queue
+from worker.settings import Settings
+
+
+def command(
+    context: typer.Context,
+    queue: Annotated[Queue | None, typer.Option(help="Take jobs from this queue only.")] = None,
+    env_file: EnvFile = None,
+) -> None:
+    """Run workers alone."""
+    from app.serve.preflight import make_data_folder, missing_for_workers
+    from worker.logs import configure_logging
+
+    settings = settings_for(context, env_file)
+    if missing := missing_for_workers(settings):
+        raise UsageError(f"A worker needs the App's credentials. Not set: {', '.join(missing)}.")
+    settings.model_settings()  # raises if they are incomplete
+    make_data_folder(settings.data_dir)
+    configure_logging()
+    asyncio.run(_work(settings, [queue] if queue else list(get_args(Queue))))
+
+
+async def _work(settings: Settings, queues: list[Queue]) -> None:
+    from worker.queue.connection import check_redis
+    from worker.queue.consumer import consume
+
+    if settings.redis_url:
+        await check_redis(settings.redis_url.get_secret_value())
+    else:
+        settings = _joined_to_serve(settings)
+
+    from worker.jobs.dispatch import open_handler  # slow to load, so only once the settings are good
+
+    async with open_handler(settings) as handle:
+        await consume(settings, queues, handle)
+
+
+def _joined_to_serve(settings: Settings) -> Settings:
+    from app.serve.own_redis import OwnRedis
+
+    redis = OwnRedis(settings.data_dir)
+    if not redis.is_running():
+        raise UsageError(
+            f"No `pullwright serve` is running on {settings.data_dir}. "
+            "Start one, or set PULLWRIGHT_REDIS_URL."
+        )
+    return settings.model_copy(update={"redis_url": SecretStr(redis.url)})

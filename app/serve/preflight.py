@@ -1,0 +1,29 @@
+"""What is checked before a process starts, so that a mistake gives one message and not a restart loop."""
+
+import os
+import stat
+from pathlib import Path
+
+from pullwright.errors import UsageError
+from worker.settings import Settings, variable
+
+
+def missing_for_receiver(settings: Settings) -> list[str]:
+    return [] if settings.webhook_secret else [variable("webhook_secret")]
+
+
+def missing_for_workers(settings: Settings) -> list[str]:
+    return [variable(field) for field in ("app_id", "private_key") if not getattr(settings, field)]
+
+
+def make_data_folder(folder: Path) -> None:
+    """It holds private repositories' code, so only its owner may enter."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX:  # never close /tmp
+            folder.chmod(0o700)
+    except OSError as error:
+        raise UsageError(f"PULLWRIGHT_DATA_DIR: cannot use {folder}: {error.strerror}.") from None
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise UsageError(f"PULLWRIGHT_DATA_DIR: cannot write in {folder}.")

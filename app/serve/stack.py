@@ -1,0 +1,110 @@
+"""The whole App: Redis, the receiver and the workers."""
+
+import asyncio
+import errno
+import socket
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from typing import IO, Any, get_args
+
+from pydantic import SecretStr
+from redis import Redis
+from redis.exceptions import RedisError
+
+from app.serve.own_redis import OwnRedis
+from app.serve.preflight import make_data_folder, missing_for_workers
+from app.serve.supervisor import Child, Supervisor
+from pullwright.errors import UsageError
+from worker.queue.connection import check_redis, worker_key
+from worker.queue.messages import Queue
+from worker.settings import Settings
+
+_MODULE = (sys.executable, "-P", "-m")  # -P: the current directory may have an `app` or `worker` of its own
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@dataclass(frozen=True)
+class Stack:
+    url: str
+    redis_url: str
+
+
+@contextmanager
+def running_stack(
+    settings: Settings,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    workers: bool = True,
+    log: IO[Any] | None = None,
+) -> Iterator[Stack]:
+    """Yields once every process is ready. They write to the open file `log`, else to standard error.
+
+    Workers start only if the App's id and key are set.
+    """
+    workers = workers and not missing_for_workers(settings)
+    if workers:
+        settings.model_settings()  # raises if they are incomplete
+    make_data_folder(settings.data_dir)
+    supervisor = Supervisor(log)
+    with ExitStack() as held:
+        # The socket stays open here, so deliveries wait in its backlog while the receiver is restarted.
+        listener = held.enter_context(_listen(host, port))
+        if settings.redis_url:
+            redis_url = settings.redis_url.get_secret_value()
+            with ThreadPoolExecutor() as thread:  # the caller may have an event loop of its own
+                thread.submit(asyncio.run, check_redis(redis_url)).result()
+            held.enter_context(supervisor)
+        else:
+            own = OwnRedis(settings.data_dir)
+            held.enter_context(own.running(supervisor))
+            redis_url = own.url
+        environment = settings.model_copy(update={"redis_url": SecretStr(redis_url)}).environment()
+        children = [_receiver(listener, environment)]
+        if workers:
+            children.append(_worker(redis_url, environment))
+        supervisor.start(*children)
+        host, port = _address(listener)
+        yield Stack(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", redis_url)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:  # TypeError: a host name that cannot be encoded
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+            raise UsageError(f"Port {port} on {host} is in use. Choose another with --port.") from None
+        raise UsageError(f"Cannot listen on {host} port {port}: {error}.") from None
+
+
+def _address(listener: socket.socket) -> tuple[str, int]:
+    host, port = listener.getsockname()[:2]
+    return _LOOPBACK.get(host, host), port
+
+
+def _receiver(listener: socket.socket, environment: dict[str, str]) -> Child:
+    def answers(_: int) -> bool:
+        try:
+            with closing(HTTPConnection(*_address(listener), timeout=1)) as connection:
+                connection.request("GET", "/healthz")
+                return connection.getresponse().status == 200
+        except (OSError, HTTPException):
+            return False
+
+    command = [*_MODULE, "app.web", str(listener.fileno())]
+    return Child("The receiver", command, environment, answers, [listener.fileno()])
+
+
+def _worker(redis_url: str, environment: dict[str, str]) -> Child:
+    def takes_jobs(pid: int) -> bool:
+        try:
+            with Redis.from_url(redis_url, socket_timeout=5) as redis:
+                return all(redis.exists(worker_key(queue, pid)) for queue in get_args(Queue))
+        except RedisError:
+            return False
+
+    return Child("The worker", [*_MODULE, "app.cli", "worker"], environment, takes_jobs)

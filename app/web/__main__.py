@@ -1,0 +1,31 @@
+"""The receiver process. Its argument is the descriptor of a socket on which `serve` is already listening."""
+
+import socket
+import sys
+
+import uvicorn
+
+from app.web.application import create_application
+from pullwright.masking import register_secret
+from worker.logs import configure_logging
+from worker.settings import load_settings
+
+
+def main() -> None:
+    configure_logging()
+    settings = load_settings()
+    for secret in settings.secrets():
+        register_secret(secret)
+    config = uvicorn.Config(
+        create_application(settings),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=5,
+    )
+    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""The receiver's routes."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from app.web.door import Door
+from pullwright.errors import UsageError
+from worker.queue.connection import connect
+from worker.settings import Settings
+
+
+def create_application(settings: Settings) -> Starlette:
+    if not settings.redis_url:
+        raise UsageError("PULLWRIGHT_REDIS_URL is not set.")
+    redis = connect(settings.redis_url.get_secret_value())
+    door = Door(redis, settings.webhook_secret.get_secret_value() if settings.webhook_secret else None)
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with redis:
+            yield
+
+    routes = [
+        Route("/webhook", door.webhook, methods=["POST"]),
+        Route("/healthz", _alive),
+        Route("/readyz", door.ready),
+    ]
+    return Starlette(routes=routes, lifespan=lifespan)
+
+
+async def _alive(_: Request) -> JSONResponse:
+    return JSONResponse({"status": "alive"})

@@ -1,0 +1,37 @@
+"""From a webhook's bytes to its payload."""
+
+import hmac
+import json
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from worker.queue.routing import Malformed
+
+_FORM = "application/x-www-form-urlencoded"
+
+
+def is_signed(body: bytes, signature: str, secret: str) -> bool:
+    expected = "sha256=" + hmac.digest(secret.encode(errors="surrogateescape"), body, "sha256").hex()
+    # As bytes, since compare_digest raises on a string that is not ASCII.
+    return hmac.compare_digest(expected.encode(), signature.encode())
+
+
+def parse_payload(body: bytes, content_type: str) -> dict[str, Any]:
+    if content_type.partition(";")[0].strip().lower() == _FORM:
+        body = _payload_field(body)
+    try:
+        payload = json.loads(body)
+    except (ValueError, RecursionError):
+        raise Malformed("The payload is not valid JSON.") from None
+    if not isinstance(payload, dict):
+        raise Malformed("The payload is not a JSON object.")
+    return payload
+
+
+def _payload_field(form: bytes) -> bytes:
+    """urllib's parse_qs fails on bytes that decode to anything but ASCII."""
+    for field in form.split(b"&"):
+        name, _, value = field.partition(b"=")
+        if name == b"payload":
+            return unquote_to_bytes(value.replace(b"+", b" "))
+    raise Malformed("The form has no field named payload.")
