@@ -1,0 +1,129 @@
+"""One HTTP exchange through the `openai` package. Slow to import."""
+
+import asyncio
+import json
+import ssl
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import openai
+
+from pullwright.errors import UsageError
+from pullwright.model.address import Address
+from pullwright.model.decoding import decode
+from pullwright.model.errors import Unavailable
+from pullwright.model.rejection import Rejection, holds_error
+from pullwright.model.retries import Unreachable
+from pullwright.model.wire import Json
+
+_CONNECT_SECONDS = 15
+
+
+class Connection:
+    """Bodies stay plain JSON: the package's typed replies hide what compatible servers really send."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        self._timeout = timeout
+        # Set on each request, so that the package never sends a key that it found in the environment.
+        self._options: openai.RequestOptions = {
+            "headers": {"Authorization": address.authorization or openai.omit},
+            "follow_redirects": False,
+        }
+        try:
+            self._client = openai.AsyncOpenAI(
+                base_url=address.url,
+                api_key="unused",
+                default_query=address.query,
+                timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
+                max_retries=0,  # its own retries repeat requests that can never succeed
+            )
+        except Exception as error:  # each setting fails in its own way, and the text may hold a password
+            raise UsageError(
+                f"Cannot set up the connection to the model server ({type(error).__name__}). "
+                "Check OPENAI_BASE_URL, HTTPS_PROXY and SSL_CERT_FILE."
+            ) from None
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def post(self, path: str, body: Json) -> Json:
+        """Raises Rejection or Unavailable."""
+        # Text from files that are not UTF-8 can hold lone surrogates, which servers refuse.
+        content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        try:
+            # One deadline for it all: a gateway can keep a read timeout at bay by sending spaces.
+            async with asyncio.timeout(self._timeout):
+                data = await self._client.post(path, cast_to=bytes, content=content, options=self._options)
+        except openai.APIStatusError as error:
+            wait = _retry_after(error.response.headers)
+            raise Rejection.from_body(error.status_code, _error_body(error.response.content), wait) from None
+        except TimeoutError:
+            raise Unreachable(
+                f"The model server timed out: no answer in {self._timeout:g} seconds. "
+                "If the model is that slow, raise PULLWRIGHT_MODEL_TIMEOUT.",
+                tries=2,
+            ) from None
+        except openai.APIConnectionError as error:
+            raise _unreachable(error) from None
+        return _answer_body(data)
+
+    async def look_up(self, url: str) -> Any:
+        """The JSON at `url`, or None if there is none to be had."""
+        with suppress(openai.APIError, TimeoutError):
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                return _json(await self._client.get(url, cast_to=bytes, options=self._options))
+        return None
+
+
+def _json(data: bytes) -> Any:
+    try:
+        return decode(data.decode("utf-8-sig", "replace"))
+    except ValueError:
+        return None
+
+
+def _error_body(data: bytes) -> Any:
+    """Plain text is a message too, but a proxy's page is not worth repeating."""
+    return _json(data) or (None if b"</" in data else {"message": data.decode(errors="replace").strip()})
+
+
+def _answer_body(data: bytes) -> Json:
+    body = _json(data)
+    if holds_error(body):
+        raise Rejection.inside_success(body)
+    if isinstance(body, dict):
+        return body
+    if data.lstrip()[:1] in (b"", b"{"):
+        raise Rejection(502, "The reply broke off.")
+    raise Unavailable(
+        "The model server's reply is not JSON; it may be a proxy's or a login page. "
+        "Check OPENAI_BASE_URL (it usually ends in /v1) and HTTPS_PROXY."
+    )
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def _unreachable(error: BaseException) -> Unreachable:
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+        cause = cause.__cause__ or cause.__context__
+    if cause:
+        return Unreachable(
+            "The model server's TLS certificate is not trusted. For a private CA, set SSL_CERT_FILE.", tries=1
+        )
+    return Unreachable(
+        f"The connection to the model server failed ({type(error.__cause__ or error).__name__}). "
+        "Check that it is running, and OPENAI_BASE_URL and HTTPS_PROXY.",
+        tries=3,
+    )

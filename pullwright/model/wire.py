@@ -1,0 +1,61 @@
+"""What the two wire formats have in common."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator
+
+from pullwright.model.dialect import Dialect
+from pullwright.model.messages import Assistant, Function, Message
+from pullwright.model.schema import strict_schema
+
+Json = dict[str, Any]
+
+
+def _as_text(value: object) -> str:
+    """Servers send null for an empty string, and some send arguments already parsed."""
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+
+
+@dataclass(frozen=True)
+class Request:
+    """It has functions or a shape, never both: given both, vLLM silently makes no calls."""
+
+    messages: Sequence[Message]
+    functions: Sequence[Function] = ()
+    shape: type[BaseModel] | None = None
+    schema_in_prompt: bool = False  # even if the server takes the schema as a parameter
+
+
+@dataclass(frozen=True)
+class Reply:
+    answer: Assistant
+    end: Literal["complete", "cut off", "refused", "filtered"]
+    input_tokens: int | None
+    output_tokens: int | None
+
+
+def function_definition(function: Function, dialect: Dialect) -> Json:
+    definition = {
+        "name": function.name,
+        "description": function.description,
+        "parameters": strict_schema(function.parameters),
+    }
+    return definition | {"strict": True} if dialect.takes("strict functions") else definition
+
+
+def schema_definition(shape: type[BaseModel], dialect: Dialect) -> Json:
+    definition = {"name": "answer", "schema": strict_schema(shape)}
+    return definition | {"strict": True} if dialect.takes("strict answers") else definition
+
+
+def token_count(body: Json, name: str) -> int | None:
+    """None where the server gave no count. Those that do not count often say zero."""
+    usage = body.get("usage")
+    count = usage.get(name) if isinstance(usage, dict) else None
+    return count if isinstance(count, int) and count > 0 else None
