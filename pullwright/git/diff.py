@@ -7,6 +7,8 @@ from typing import Literal
 Status = Literal["added", "removed", "modified", "renamed"]
 Kind = Literal["text", "binary", "symlink", "submodule"]
 
+FILE, EXECUTABLE, SYMLINK, SUBMODULE = "100644", "100755", "120000", "160000"
+
 
 @dataclass(frozen=True, slots=True)
 class Line:
@@ -34,6 +36,16 @@ class FileDiff:
     # Object ids. None on a side where the file does not exist, and in a diff read from a patch.
     old_blob: str | None = None
     new_blob: str | None = None
+    # A patch named the file without its content ("Only in ..."). Having no text, it counts as binary.
+    omitted: bool = False
 
     def added(self) -> Iterator[Line]:
         return (line for hunk in self.hunks for line in hunk.lines if line.sign == "+")
+
+
+def kind_of(mode: str | None, binary: bool) -> Kind:
+    if mode == SYMLINK:
+        return "symlink"
+    if mode == SUBMODULE:
+        return "submodule"
+    return "binary" if binary else "text"

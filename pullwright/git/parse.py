@@ -1,0 +1,150 @@
+"""Reads a patch that a user brings: from git diff, show, log or format-patch, or from `diff -u`."""
+
+import codecs
+import re
+
+from pullwright.errors import UsageError
+from pullwright.git.diff import FileDiff
+from pullwright.git.headers import at_labels, read_git_file, read_plain_binary, read_plain_file
+from pullwright.git.hunks import Cursor, narrow
+from pullwright.git.paths import decode_path
+from pullwright.git.series import fold
+
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
+_COLOURED_HEADER = re.compile(rb"^(\x1b\[[0-9;]*m)+(diff |--- |@@ )", re.MULTILINE)
+_MAIL = re.compile(rb"From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001")
+_COMMIT = re.compile(rb"commit [0-9a-f]{7,64}\b")
+_DIFFSTAT_END = re.compile(
+    rb" (\d+ files? changed|(create|delete) mode |mode change |rename |copy |rewrite )"
+)
+_ONLY_IN = re.compile(rb"Only in (.+?): (.+)")
+_BINARY = re.compile(rb"Binary files .+ differ")
+_SUBMODULE = re.compile(rb"Submodule (.+) ([0-9a-f]{7,})\.\.\.?([0-9a-f]{7,})")
+# Matched against a line and the one after it.
+_UNSUPPORTED = {
+    re.compile(rb"diff --(cc|combined) "): "this is a merge's combined diff; compare with one parent instead",
+    re.compile(rb"\*\*\* .*\n--- "): "this is a context diff; make it again with diff -u",
+    re.compile(rb"\d+(,\d+)?[acd]\d+(,\d+)?\n[<>]"): "this is a normal diff; make it again with diff -u",
+    re.compile(
+        rb"@@+ -\d"
+    ): "this hunk has no --- and +++ lines above it, or the one before it is miscounted",
+}
+
+
+def parse_patch(data: bytes) -> list[FileDiff]:
+    """The files that the patch changes. Raises UsageError, naming the line, for what is not such a patch.
+
+    Several commits are folded into one change, with the line numbers of the last. Where the changes to a
+    file do not build on each other, it has the hunks of them all, each numbered as in its own commit.
+    """
+    data = _as_git_wrote_it(data)
+    return _Reader(Cursor(data)).read() if data.strip() else []
+
+
+def _as_git_wrote_it(data: bytes) -> bytes:
+    data = narrow(data)
+    # UTF-16 without a byte order mark: a patch starts with ASCII, so every other byte is zero.
+    for encoding, high_bytes in ("utf-16-le", data[1:8:2]), ("utf-16-be", data[0:8:2]):
+        if high_bytes == bytes(4):
+            data = data.decode(encoding, "replace").encode()
+            break
+    # Files that were joined have a mark each. No line of a hunk starts with one: the sign comes first.
+    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    return _COLOUR.sub(b"", data) if _COLOURED_HEADER.search(data) else data
+
+
+class _Reader:
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        self._commits: list[list[FileDiff]] = [[]]
+        self._is_log = False
+        self._is_mail = False
+        self._in_message = True  # here, a line that starts with a plus is not a lost addition
+        self._folders: tuple[bytes, bytes] | None = None  # the two that diff -r compared
+        self._only_in: dict[int, bytes] = {}  # paths, by the index of their line
+
+    def read(self) -> list[FileDiff]:
+        while not self._cursor.done:
+            if file := self._read_file():
+                self._commits[-1].append(file)
+                self._in_message = False
+                self._check_end_of_file(file)
+            else:
+                self._read_other_line()
+        omitted = [self._omitted(index, path) for index, path in self._only_in.items()]
+        if not any(self._commits):
+            raise UsageError(
+                f"Cannot read the patch: there is no diff from line 1 to line {len(self._cursor.lines)}. "
+                "Give the output of git diff, git show, git log -p, git format-patch or diff -u."
+            )
+        return fold(self._commits, newest_first=self._is_log) + omitted
+
+    def _read_file(self) -> FileDiff | None:
+        cursor = self._cursor
+        if cursor.peek().startswith(b"diff --git "):
+            return read_git_file(cursor)
+        if submodule := _SUBMODULE.match(cursor.peek()):  # as diff.submodule=log prints it
+            cursor.take()
+            path, old, new = decode_path(submodule[1]), int(submodule[2], 16), int(submodule[3], 16)
+            return FileDiff(path, "modified" if old and new else "added" if new else "removed", "submodule")
+        if at_labels(cursor):
+            file, self._folders = read_plain_file(cursor)
+        elif _BINARY.fullmatch(cursor.peek()):
+            file, self._folders = read_plain_binary(cursor)
+        else:
+            return None
+        return file
+
+    def _check_end_of_file(self, file: FileDiff) -> None:
+        cursor = self._cursor
+        line = cursor.peek()
+        if self._is_mail and line.rstrip() == b"--":  # the signature
+            self._in_message = True
+        elif file.hunks and line.strip() and line.startswith((b" ", b"-")) and not at_labels(cursor):
+            raise self._too_long()
+
+    def _read_other_line(self) -> None:
+        cursor = self._cursor
+        line = cursor.peek()
+        for pattern, problem in _UNSUPPORTED.items():
+            if pattern.match(line + b"\n" + cursor.peek(1)):
+                raise cursor.error(problem)
+        if line.startswith(b"+") and not self._in_message:
+            raise self._too_long()
+        if only := _ONLY_IN.fullmatch(line):
+            self._only_in[cursor.index] = only[1].removesuffix(b"/") + b"/" + only[2]
+        elif not line.startswith(b"diff ") and self._commits[-1]:
+            self._commits.append([])
+        cursor.take()
+        if _COMMIT.match(line):
+            self._is_log = self._in_message = True
+        elif _MAIL.match(line):
+            self._is_mail = self._in_message = True
+            _skip_message(cursor)
+
+    def _too_long(self) -> UsageError:
+        return self._cursor.error("the hunk above has more lines than its header counts")
+
+    def _omitted(self, index: int, path: bytes) -> FileDiff:
+        old, new = self._folders or (b"", b"")
+        sides = [folder for folder in (old, new) if old != new and path.startswith(folder)]
+        if not sides:
+            self._cursor.index = index
+            raise self._cursor.error("it names a file without its content; make it again with diff -ruN")
+        side = max(sides, key=len)
+        name = decode_path(path.removeprefix(side))
+        return FileDiff(name, "added" if side == new else "removed", "binary", omitted=True)
+
+
+def _skip_message(cursor: Cursor) -> None:
+    """Move to a mail's diff. Its message may quote diffs, so the real one is that after the last diffstat."""
+    lines = cursor.lines
+    starts = []
+    for index in range(cursor.index, len(lines)):
+        if _MAIL.match(lines[index]):
+            break
+        if lines[index].startswith(b"diff --git ") and not lines[index - 1]:
+            starts.append(index)
+    after_diffstat = [index for index in starts if _DIFFSTAT_END.match(lines[index - 2])]
+    if starts:
+        cursor.index = after_diffstat[-1] if after_diffstat else starts[0]

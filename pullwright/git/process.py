@@ -1,0 +1,92 @@
+"""Runs git with nothing switched on that the user, the machine or a repository could supply."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from pullwright.git.errors import GitError
+from pullwright.text import clip
+
+_SECONDS = 600.0
+_SECONDS_TO_STOP = 2.0
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "TMPDIR")
+_ENVIRONMENT = {
+    "LC_ALL": "C",  # failures are told apart by their English wording
+    "HOME": os.devnull,  # no .gitconfig, ignore file, attributes or .netrc
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_ALLOW_PROTOCOL": "none",
+}
+_CONFIG = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "",  # git before 2.36 would run "false" as a program
+    "credential.helper": "",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+}
+
+
+def inherited(names: Collection[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+async def run_git(
+    *arguments: str | bytes,
+    cwd: Path,
+    env: Mapping[str, str] | None = None,
+    config: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    ok: Collection[int] = (0,),
+    seconds: float = _SECONDS,
+) -> bytes:
+    """Return git's output; raise GitError, with git's own words, unless its exit status is in `ok`."""
+    command = f"git {os.fsdecode(arguments[0])}"
+    try:
+        process = await asyncio.create_subprocess_exec(
+            "git",
+            *arguments,
+            cwd=cwd,
+            env=_environment(env or {}, config or {}),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            start_new_session=True,  # so that its helpers can be stopped with it
+        )
+    except (OSError, ValueError) as error:
+        missing = isinstance(error, FileNotFoundError) and error.filename == "git"
+        cause = "git is not on PATH; install git 2.30 or newer" if missing else error
+        raise GitError(f"Cannot run {command}: {cause}") from error
+    talk = asyncio.create_task(process.communicate(stdin))
+    try:
+        output, complaint = await asyncio.wait_for(asyncio.shield(talk), seconds)
+    except TimeoutError:
+        raise GitError(f"{command} was stopped after {seconds:g} seconds") from None
+    finally:
+        await _stop(process.pid, talk)
+    if process.returncode not in ok:
+        words = clip(complaint.decode(errors="replace").strip(), 2000)
+        raise GitError(f"{command} failed: {words or f'exit status {process.returncode}'}")
+    return output
+
+
+def _environment(env: Mapping[str, str], config: Mapping[str, str]) -> dict[str, str]:
+    # This variable is how git hands -c options to its children. Unlike arguments, other users cannot
+    # read it, and unlike GIT_CONFIG_COUNT, git 2.30 knows it.
+    settings = (f"{key}={value}".replace("'", r"'\''") for key, value in {**_CONFIG, **config}.items())
+    parameters = " ".join(f"'{setting}'" for setting in settings)
+    return {**inherited(_INHERITED), **_ENVIRONMENT, **env, "GIT_CONFIG_PARAMETERS": parameters}
+
+
+async def _stop(group: int, talk: asyncio.Task[tuple[bytes, bytes]]) -> None:
+    # SIGTERM comes first because it lets git remove its lock files.
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
+        if not talk.done() or talk.cancelled():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(group, signal_number)
+            await asyncio.wait([talk], timeout=_SECONDS_TO_STOP)

@@ -1,0 +1,90 @@
+"""Fetching and pushing with a token."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from pullwright.errors import UsageError
+from pullwright.git.branches import explain_refusal, read_branches
+from pullwright.git.errors import GitError, MissingRef, Unauthorized
+from pullwright.git.process import inherited, run_git
+from pullwright.git.repository import Repository
+
+_PROXY_VARIABLES = [
+    spelling
+    for name in ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
+    for spelling in (name, name.lower())
+]
+# Git's curl ignores OpenSSL's variables on most systems.
+_CA_VARIABLES = {"SSL_CERT_FILE": "GIT_SSL_CAINFO", "SSL_CERT_DIR": "GIT_SSL_CAPATH"}
+_CONFIG = {
+    "http.lowSpeedLimit": "1",
+    "http.lowSpeedTime": "120",
+    "http.followRedirects": "false",  # git would send the token on to the new address
+}
+_REFUSED = re.compile(r"could not read (Username|Password)|Authentication failed|(error:|HTTP) 40[13]\b")
+_MISSING = re.compile(r"couldn't find remote ref|not our ref|unadvertised object|no such remote ref")
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    url: str  # http, https, or a folder
+    token: str | None = field(default=None, repr=False)
+    seconds: float = 1800  # for one command; one that stalls ends sooner
+
+    def __post_init__(self) -> None:
+        address = urlsplit(self.url)
+        if address.scheme not in ("https", "http", "file", "") or "@" in address.netloc:
+            raise UsageError("A git remote must be an http or https URL without a user name or password.")
+
+
+async def fetch(repo: Repository, remote: Remote, refspecs: Sequence[str]) -> None:
+    """Fetch the refs, overwriting our copies of them."""
+    if refspecs:
+        options = "--quiet", "--force", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"
+        await _talk(repo, remote, "fetch", *options, "--", remote.url, *refspecs)
+
+
+async def branches(repo: Repository, remote: Remote) -> dict[str, str]:
+    return read_branches(await _talk(repo, remote, "ls-remote", "--heads", "--", remote.url))
+
+
+async def push_new_branch(repo: Repository, remote: Remote, sha: str, name: str) -> None:
+    """Create the branch, or find it already at `sha`. An existing branch is never moved."""
+    if not re.fullmatch(r"[0-9a-f]{40,64}", sha):  # an empty one would ask for a deletion
+        raise UsageError(f"{sha!r} is not a commit id.")
+    ref = f"refs/heads/{name}"
+    # An empty lease means "only if there is no such ref", which the server checks too. A plain push
+    # would fast-forward someone else's branch.
+    only_if_new = f"--force-with-lease={ref}:"
+    try:
+        await _talk(repo, remote, "push", "--quiet", only_if_new, "--", remote.url, f"{sha}:{ref}")
+    except Unauthorized:
+        raise
+    except GitError as error:
+        existing = await branches(repo, remote)
+        if existing.get(name) != sha:  # else the push arrived and only its answer was lost
+            raise explain_refusal(error, existing, name) from None
+
+
+async def _talk(repo: Repository, remote: Remote, *arguments: str) -> bytes:
+    env = inherited(_PROXY_VARIABLES)
+    env |= {_CA_VARIABLES[name]: path for name, path in inherited(_CA_VARIABLES).items() if path}
+    env |= {"GIT_DIR": str(repo.git_dir), "GIT_ALLOW_PROTOCOL": urlsplit(remote.url).scheme or "file"}
+    config = dict(_CONFIG)
+    secrets = []
+    if remote.token:
+        login = base64.b64encode(f"x-access-token:{remote.token}".encode()).decode()
+        config[f"http.{remote.url}.extraHeader"] = f"Authorization: Basic {login}"
+        secrets = [login, remote.token]
+    try:
+        return await run_git(*arguments, cwd=repo.git_dir, env=env, config=config, seconds=remote.seconds)
+    except GitError as error:
+        message = str(error)
+    for secret in secrets:  # git repeats what the server says
+        message = message.replace(secret, "[masked]")
+    if _REFUSED.search(message):
+        raise Unauthorized(f"{remote.url} refused the token. {message}")
+    raise MissingRef(message) if _MISSING.search(message) else GitError(message)

@@ -1,0 +1,209 @@
+"""A bare git directory of our own."""
+
+import asyncio
+import hashlib
+import io
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from pullwright.errors import UsageError
+from pullwright.git.compare import read_comparison, read_sides, write_sides
+from pullwright.git.diff import SUBMODULE, FileDiff
+from pullwright.git.errors import GitError
+from pullwright.git.layout import lay_out
+from pullwright.git.paths import decode_path, encode_path, is_inside, split_records
+from pullwright.git.process import run_git
+
+# A revision with no files. Every Repository accepts it, whatever its object format.
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+
+# The search for renames with edits is quadratic, hence its limit. Plain renames are always found.
+_COMPARE = ("diff-tree", "-r", "--patch", "--find-renames", "-l1000", "--ignore-submodules=none")
+
+
+@dataclass(frozen=True, slots=True)
+class Author:
+    name: str
+    email: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    path: str
+    mode: str
+    id: str
+    size: int  # 0 for a submodule
+
+
+@dataclass(frozen=True)
+class Repository:
+    git_dir: Path
+    object_format: str = "sha1"
+
+    @classmethod
+    async def create(cls, git_dir: Path, object_format: str = "sha1", lender: Path | None = None) -> Self:
+        """Open the directory, making it if need be. It reads the objects of the git directory `lender`."""
+        lay_out(git_dir, object_format, lender)
+        return cls(git_dir.resolve(), object_format)
+
+    async def borrow(self, git_dir: Path) -> Self:
+        """A scratch repository that reads this one's objects, but not its refs, and writes its own."""
+        return await self.create(git_dir, self.object_format, self.git_dir)
+
+    async def git(
+        self,
+        *arguments: str | bytes,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        ok: Collection[int] = (0,),
+    ) -> bytes:
+        env = {"GIT_DIR": str(self.git_dir), **(env or {})}
+        return await run_git(*arguments, cwd=self.git_dir, env=env, stdin=stdin, ok=ok)
+
+    async def resolve(self, rev: str) -> str | None:
+        """The id of the commit or tree that `rev` names, if it is here."""
+        if not is_revision(rev):
+            return None
+        found = await self.git("rev-parse", "--verify", "--quiet", f"{self._rev(rev)}^{{}}", ok=(0, 1))
+        return _line(found) or None
+
+    async def tree(self, rev: str) -> str:
+        return _line(await self.git("rev-parse", "--verify", f"{self._rev(rev)}^{{tree}}"))
+
+    async def merge_base(self, a: str, b: str) -> str:
+        if found := _line(await self.git("merge-base", self._rev(a), self._rev(b), ok=(0, 1))):
+            return found
+        if (self.git_dir / "shallow").exists():
+            raise UsageError(
+                f"This shallow clone has no common ancestor of {a} and {b}: git fetch --unshallow"
+            )
+        raise UsageError(f"{a} and {b} have no common ancestor: their histories are unrelated.")
+
+    async def diff(self, base: str, head: str, as_text: Collection[str] = ()) -> list[FileDiff]:
+        """Compare two commits or trees.
+
+        Binary files named in `as_text` get hunks too, UTF-16 ones of their decoded text. Their kind stays
+        binary, because GitHub shows no lines of them.
+        """
+        output = await self.git(*_COMPARE, "--raw", "-z", self._rev(base), self._rev(head), "--")
+        files = await asyncio.to_thread(read_comparison, output)
+        wanted = set(as_text)
+        forced = await self._as_text([f for f in files if f.kind == "binary" and f.path in wanted])
+        return [forced.get(file.path, file) for file in files]
+
+    async def read(self, rev: str, path: str) -> bytes | None:
+        """A file's bytes or a symlink's target; None for anything else."""
+        name = encode_path(path)
+        if not is_inside(name):
+            return None
+        listing = await self.git("ls-tree", "-z", self._rev(rev), "--", b":(literal)" + name)
+        match listing.partition(b"\t")[0].split():
+            case [_, b"blob", blob]:
+                return await self.git("cat-file", "blob", blob)
+        return None
+
+    async def read_blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
+        """The blobs, by id. An id that is not here, such as a submodule's commit, is left out."""
+        wanted = "".join(f"{blob}\n" for blob in dict.fromkeys(ids))
+        if not wanted:
+            return {}
+        return await asyncio.to_thread(_blobs, await self.git("cat-file", "--batch", stdin=wanted.encode()))
+
+    async def entries(self, rev: str) -> list[Entry]:
+        """Every file, symlink and submodule."""
+        return await asyncio.to_thread(_entries, await self.git("ls-tree", "-r", "-l", "-z", self._rev(rev)))
+
+    async def patch(self, base: str, head: str) -> bytes:
+        return await self.git(*_COMPARE, "--binary", self._rev(base), self._rev(head), "--")
+
+    async def apply(self, base: str, patch: bytes) -> str:
+        """The id of the tree that the patch makes of `base`."""
+        if not patch:
+            return await self.tree(base)
+        async with self.index(base) as env:
+            await self.git("apply", "--cached", "--whitespace=nowarn", stdin=patch, env=env)
+            return _line(await self.git("write-tree", env=env))
+
+    async def commit(self, tree: str, parent: str | None, message: str, author: Author) -> str:
+        env = {}
+        for role in "AUTHOR", "COMMITTER":
+            env |= {f"GIT_{role}_NAME": author.name, f"GIT_{role}_EMAIL": author.email}
+        parents = ("-p", self._rev(parent)) if parent else ()
+        text = (message.replace("\0", "").strip() + "\n").encode(errors="replace")
+        return _line(await self.git("commit-tree", *parents, self._rev(tree), stdin=text, env=env))
+
+    async def set_ref(self, name: str, sha: str) -> None:
+        await self.git("update-ref", "--", name, sha)
+
+    async def delete_refs(self, prefix: str) -> None:
+        """Delete the ref `prefix` and all below it: refs/runs/1 takes refs/runs/1/head, not refs/runs/10."""
+        if orders := await self.git("for-each-ref", "--format=delete %(refname)", "--", prefix):
+            await self.git("update-ref", "--stdin", stdin=orders)
+
+    @asynccontextmanager
+    async def index(self, rev: str) -> AsyncIterator[dict[str, str]]:
+        """The environment for git commands that share a private index, which starts as `rev`."""
+        with self.workbench() as folder:
+            env = {"GIT_INDEX_FILE": str(folder / "index")}
+            await self.git("read-tree", self._rev(rev), env=env)
+            yield env
+
+    @contextmanager
+    def workbench(self) -> Iterator[Path]:
+        """A temporary folder out of any sandbox's reach. A full disk becomes a GitError."""
+        try:
+            with TemporaryDirectory(prefix="work-", dir=self.git_dir, ignore_cleanup_errors=True) as folder:
+                yield Path(folder)
+        except OSError as error:
+            raise GitError(f"Cannot work in {self.git_dir}: {error}") from error
+
+    async def _as_text(self, files: list[FileDiff]) -> dict[str, FileDiff]:
+        if not files:
+            return {}
+        blobs = await self.read_blobs(blob for f in files for blob in (f.old_blob, f.new_blob) if blob)
+        with self.workbench() as folder:
+            await asyncio.to_thread(write_sides, folder, files, blobs)
+            sides = f"{folder.name}/old", f"{folder.name}/new"
+            output = await self.git("diff", "--no-index", "--text", "--no-renames", *sides, ok=(0, 1))
+        return await asyncio.to_thread(read_sides, output, files)
+
+    def _rev(self, rev: str) -> str:
+        if not is_revision(rev):
+            raise UsageError(f"{rev!r} is not a revision.")
+        return hashlib.new(self.object_format, b"tree 0\0").hexdigest() if rev == EMPTY_TREE else rev
+
+
+def is_revision(rev: str) -> bool:
+    """False for what git would take for an option or an exclusion."""
+    return bool(rev) and not rev.startswith(("-", "^")) and "\0" not in rev
+
+
+def _line(output: bytes) -> str:
+    return output.decode().strip()
+
+
+def _blobs(output: bytes) -> dict[str, bytes]:
+    blobs = {}
+    stream = io.BytesIO(output)
+    while header := stream.readline().split():
+        if header[-1].isdigit():
+            content = stream.read(int(header[-1]))
+            stream.readline()
+            if header[1] == b"blob":
+                blobs[header[0].decode()] = content
+    return blobs
+
+
+def _entries(output: bytes) -> list[Entry]:
+    entries = []
+    for record in split_records(output):
+        facts, _, name = record.partition(b"\t")
+        mode, _, blob, size = facts.decode().split()
+        if mode != SUBMODULE and not size.isdigit():
+            raise GitError(f"The content of {decode_path(name)} is missing: the clone is partial or damaged.")
+        entries.append(Entry(decode_path(name), mode, blob, 0 if mode == SUBMODULE else int(size)))
+    return entries
