@@ -1,0 +1,118 @@
+"""The registered App, its JWTs and its installation tokens."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jwt
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from app.simulator.clock import Clock
+from app.simulator.errors import Refusal
+
+LEVELS = ("read", "write", "admin")
+JWT_SECONDS = 600
+TOKEN_SECONDS = 3600
+
+
+def allows(permissions: Mapping[str, str], name: str, level: str) -> bool:
+    return name in permissions and LEVELS.index(permissions[name]) >= LEVELS.index(level)
+
+
+class App:
+    id = 4242
+    client_id = "Iv23liSimulator"
+    slug = "pullwright"
+    login = f"{slug}[bot]"
+
+    def __init__(self, permissions: Mapping[str, str], events: list[str]) -> None:
+        self.permissions = {"metadata": "read", **permissions}
+        self.events = list(events)
+        self.key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+
+    @property
+    def pem(self) -> str:
+        return self.key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.TraditionalOpenSSL,
+            serialization.NoEncryption(),
+        ).decode()
+
+    def subscribes_to(self, event: str) -> bool:
+        automatic = event in ("check_run", "check_suite") and allows(self.permissions, "checks", "write")
+        return automatic or event in self.events
+
+    def check_jwt(self, text: str) -> None:
+        undecodable = Refusal(401, "A JSON web token could not be decoded")
+        try:
+            claims = jwt.decode(
+                text,
+                self.key.public_key(),
+                algorithms=["RS256"],
+                options={"verify_exp": False, "verify_iat": False},
+            )
+        except jwt.InvalidTokenError:
+            raise undecodable from None
+        if str(claims.get("iss")) not in (str(self.id), self.client_id):
+            raise undecodable
+        _check_times(claims.get("iat"), claims.get("exp"))
+
+
+def _check_times(issued: object, expires: object) -> None:
+    now = time.time()  # not the simulator's clock: the App's does not move with it
+    if not isinstance(issued, int) or issued > now:
+        raise Refusal(
+            401,
+            "'Issued at' claim ('iat') must be an Integer representing the time that the assertion was issued",
+        )
+    if not isinstance(expires, int | float) or expires <= now:
+        raise Refusal(
+            401,
+            "'Expiration time' claim ('exp') must be a numeric value representing the future time "
+            "at which the assertion expires",
+        )
+    if expires > now + JWT_SECONDS:
+        raise Refusal(401, "'Expiration time' claim ('exp') is too far in the future")
+
+
+@dataclass(frozen=True)
+class Grants:
+    """What an installation token may do."""
+
+    installation_id: int
+    permissions: dict[str, str]
+    repositories: list[str] | None
+    """Full names, or None for all of the installation's."""
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    grants: Grants
+    expires: int
+
+
+class Tokens:
+    def __init__(self, app: App, clock: Clock) -> None:
+        self._app = app
+        self._clock = clock
+        self._issued: dict[str, Token] = {}
+
+    def issue(self, grants: Grants) -> Token:
+        expires = self._clock.seconds() + TOKEN_SECONDS
+        claims = {"sub": f"installation/{grants.installation_id}", "exp": expires, "jti": secrets.token_hex()}
+        text = f"ghs_{self._app.id}_{jwt.encode(claims, self._app.key, algorithm='RS256')}"
+        self._issued[text] = Token(text, grants, expires)
+        return self._issued[text]
+
+    def find(self, text: str) -> Token | None:
+        token = self._issued.get(text)
+        return token if token and self._clock.seconds() < token.expires else None
+
+    def revoke(self, token: Token) -> None:
+        del self._issued[token.text]
+
+    def revoke_all(self) -> None:
+        self._issued.clear()

@@ -1,0 +1,136 @@
+"""What every API request goes through: faults, authentication, the rate limit, permissions, the record."""
+
+import json
+import re
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import Response
+
+from app.simulator.auth import Grants, allows
+from app.simulator.errors import Refusal, not_found
+from app.simulator.rest import apps, checks, issues, pulls, repos, reviews, users
+from app.simulator.rest.rate_limit import RateLimit
+from app.simulator.rest.routing import APP_JWT, Call, Reply, Route
+from app.simulator.traffic import ApiRequest
+from app.simulator.world import World
+
+ROUTES = [route for module in (apps, checks, issues, pulls, repos, reviews, users) for route in module.ROUTES]
+API_VERSIONS = ("2022-11-28", "2026-03-10")
+
+
+class Gateway:
+    def __init__(self, world: World, rate_limit: int) -> None:
+        self._world = world
+        self._rate_limit = RateLimit(world.clock, rate_limit)
+
+    async def handle(self, request: Request) -> Response:
+        path = "/" + request.path_params["path"]
+        call = Call(self._world, request.method, path, dict(request.query_params), await request.body())
+        reply = await run_in_threadpool(self._answer_and_record, call, request.headers)
+        content = b"" if reply.body is None else json.dumps(reply.body).encode()
+        return Response(content, reply.status, reply.headers, "application/json; charset=utf-8")
+
+    def _answer_and_record(self, call: Call, headers: Headers) -> Reply:
+        path = call.path
+        with self._world.lock:
+            call.path = self._by_name(path)
+            call.token = self._world.tokens.find(_credentials(headers, "bearer", "token"))
+            fault = self._world.traffic.take_fault(call.method, call.path)
+            if fault is None or fault.after_effect:
+                reply = self._answer(call, headers)
+            if fault:
+                reply = Reply(fault.body, fault.status, fault.headers)
+            self._world.traffic.api.append(
+                ApiRequest(
+                    method=call.method,
+                    path=path,
+                    query=call.query,
+                    status=reply.status,
+                    request=_json_or_text(call.content),
+                    response=reply.body,
+                    grants=call.token.grants if call.token else None,
+                    injected=fault is not None,
+                )
+            )
+        return reply
+
+    def _answer(self, call: Call, headers: Headers) -> Reply:
+        limit_headers = {}
+        try:
+            _check_headers(headers)
+            route = _find_route(call)
+            caller = self._authenticate(call, route, headers)
+            window = self._rate_limit.spend(caller)
+            limit_headers = window.headers()
+            if window.used > window.limit:
+                raise Refusal(403, f"API rate limit exceeded for {caller}.")
+            if call.token and "repo" in call.params:
+                _authorize(call, route, call.token.grants)
+            reply = route.handler(call)
+        except Refusal as refusal:
+            reply = Reply(refusal.body, refusal.status, refusal.headers)
+        reply.headers |= limit_headers
+        return reply
+
+    def _authenticate(self, call: Call, route: Route, headers: Headers) -> str:
+        """Who is calling, as the rate limit's message names them."""
+        if "Authorization" not in headers:
+            raise Refusal(401, "Requires authentication")
+        if route.needs == APP_JWT:
+            self._world.app.check_jwt(_credentials(headers, "bearer"))
+            return f"app ID {self._world.app.id}"
+        if call.token is None:
+            raise Refusal(401, "Bad credentials")
+        return f"installation ID {call.token.grants.installation_id}"
+
+    def _by_name(self, path: str) -> str:
+        """/repositories/ID/... is another name for /repos/OWNER/NAME/..."""
+        if found := re.fullmatch(r"/repositories/(\d+)(/.*)?", path):
+            for repo in self._world.repos.values():
+                if str(repo.id) == found[1]:
+                    return f"/repos/{repo.full_name}{found[2] or ''}"
+        return path
+
+
+def _check_headers(headers: Headers) -> None:
+    if not headers.get("User-Agent"):
+        raise Refusal(
+            403,
+            "Request forbidden by administrative rules. Please make sure your request has a User-Agent header",
+        )
+    version = headers.get("X-GitHub-Api-Version", API_VERSIONS[0])
+    if version not in API_VERSIONS:
+        raise Refusal(400, "Bad Request", f'The version "{version}" is not a supported version.')
+
+
+def _credentials(headers: Headers, *schemes: str) -> str:
+    scheme, _, credentials = headers.get("Authorization", "").partition(" ")
+    return credentials if scheme.lower() in schemes else ""
+
+
+def _find_route(call: Call) -> Route:
+    for route in ROUTES:
+        params = route.match(call.method, call.path)
+        if params is not None:
+            call.params = params
+            return route
+    raise not_found()
+
+
+def _authorize(call: Call, route: Route, grants: Grants) -> None:
+    held = call.repo.permissions_of(grants)
+    if held is None:
+        raise not_found()
+    if not any(allows(held, *choice.split("=")) for choice in route.needs.split("; ")):
+        accepted = {"X-Accepted-GitHub-Permissions": route.needs}
+        raise Refusal(403, "Resource not accessible by integration", headers=accepted)
+
+
+def _json_or_text(content: bytes) -> Any:
+    try:
+        return json.loads(content or b"null")
+    except ValueError:
+        return content.decode(errors="replace")
