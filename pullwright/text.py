@@ -33,3 +33,8 @@ def clip(text: str, limit: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def encodable(text: str) -> str:
+    """File names and model output can hold lone surrogates, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
