@@ -13,6 +13,7 @@ from dotenv import dotenv_values
 from platformdirs import user_data_path
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 
+from pullwright.agent.budget import Budget
 from pullwright.errors import UsageError
 from pullwright.model.settings import Api, ModelSettings
 from pullwright.text import decode
@@ -104,6 +105,9 @@ class Settings(BaseModel):
             context=self.model_context,
             timeout=self.model_timeout,
         )
+
+    def agent_budget(self) -> Budget:
+        return Budget(self.agent_max_steps, self.agent_max_seconds, self.agent_max_tokens)
 
     def secrets(self) -> list[str]:
         """The values that must appear in no log, post or prompt."""
