@@ -1,0 +1,100 @@
+"""What every sandbox back end takes and gives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+from pydantic import BaseModel
+
+from pullwright.errors import PullwrightError
+
+# Every tree is mounted here, so an editable install runs the code of whichever tree is mounted.
+WORKSPACE = "/workspace"
+MB = 1024**2
+GB = 1024**3
+
+Limit = Literal["time", "CPU", "memory", "process", "disk", "output"]
+Sink = Callable[[bytes], None]
+
+
+class SandboxError(PullwrightError):
+    """The sandbox itself failed, not the command in it."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = 900
+    cpu_seconds: float = 3600
+    memory_bytes: int = 4 * GB
+    processes: int = 1024  # threads count too
+    disk_bytes: int = 10 * GB
+    output_bytes: int = 16 * MB
+
+    def amount(self, limit: Limit) -> str:
+        return {
+            "time": f"{self.seconds:g} s",
+            "CPU": f"{self.cpu_seconds:g} s",
+            "memory": _size(self.memory_bytes),
+            "process": str(self.processes),
+            "disk": _size(self.disk_bytes),
+            "output": _size(self.output_bytes),
+        }[limit]
+
+
+def _size(size: int) -> str:
+    return f"{size / GB:g} GB" if size >= GB else f"{size / MB:g} MB"
+
+
+class CommandResult(BaseModel):
+    command: str
+    exit_code: int
+    output: str
+    seconds: float
+    limit: Limit | None = None
+    limit_amount: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and self.limit is None
+
+    def describe(self) -> str:
+        if self.limit:
+            amount = f" ({self.limit_amount})" if self.limit_amount else ""
+            return f"stopped at the {self.limit} limit{amount}"
+        return f"exit status {self.exit_code}"
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Echo:
+    """Where output also goes as it arrives. A sink may block."""
+
+    stdout: Sink
+    stderr: Sink
+
+
+@dataclass(frozen=True)
+class Request:
+    """One shell command, run in `tree`."""
+
+    tree: Path
+    command: str
+    limits: Limits = field(default_factory=Limits)
+    env: Mapping[str, str] = field(default_factory=dict)
+    path: Sequence[str] = ()  # searched before the toolchains
+    mounts: Sequence[Mount] = ()
+    network: bool = False  # through the filter
+    echo: Echo | None = None
+
+
+class Sandbox(Protocol):
+    async def run(self, request: Request) -> CommandResult:
+        """However this ends, nothing is left running. The host can change all that the command left."""
+        ...

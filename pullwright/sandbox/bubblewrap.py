@@ -1,0 +1,147 @@
+"""The bubblewrap back end."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pullwright.sandbox import files
+from pullwright.sandbox.base import WORKSPACE, CommandResult, Limits, Mount, Request, SandboxError
+from pullwright.sandbox.network.gateway import Gateway
+from pullwright.sandbox.process import ANNOUNCE, BwrapProcess
+from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.view import SYSTEM_PATH, View, find_view, parents
+
+_NOBODY = 65534
+_HOME = "/home/sandbox"
+_INNER_BWRAP = "/pullwright/bwrap"
+_USER_NAMESPACE = ("--unshare-user", "--disable-userns", "--uid", "1000", "--gid", "1000")
+_ENVIRONMENT = {"HOME": _HOME, "USER": "sandbox", "LANG": "C.UTF-8", "TERM": "dumb", "CI": "true"}
+_FILES = {
+    "/etc/passwd": f"sandbox:x:1000:1000::{_HOME}:/bin/sh\nnobody:x:{_NOBODY}:{_NOBODY}::{_HOME}:/bin/sh\n",
+    "/etc/group": f"sandbox:x:1000:\nnogroup:x:{_NOBODY}:\n",
+    "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+}
+# If memory runs out between two looks of the watchdog, the kernel is to pick the command, not the worker.
+_LAUNCH = (
+    f'echo 1000 2>/dev/null >/proc/self/oom_score_adj; cd {WORKSPACE} || exit; {ANNOUNCE}; exec env -i "$@"'
+)
+_REMEDY = (
+    "It needs bubblewrap 0.8 or later, and a host that lets this user create namespaces. "
+    "In a container, or on Ubuntu 24.04 and later, see 'What the host needs' in docs/sandbox.md."
+)
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    bwrap: str
+    shell: str
+    view: View
+    gateway: Gateway
+    user: int | None  # whom a root worker's commands run as
+    user_namespace: bool = True
+
+    @classmethod
+    async def open(cls, hosts: Sequence[str], private: Sequence[Path]) -> "Bubblewrap":
+        bwrap = shutil.which("bwrap")
+        if not bwrap:
+            raise SandboxError("The sandbox needs bubblewrap. Install it: sudo apt-get install bubblewrap")
+        shell = shutil.which("bash", path=os.pathsep.join(SYSTEM_PATH)) or "/bin/sh"
+        user = _NOBODY if os.geteuid() == 0 else None
+        sandbox = cls(bwrap, shell, await find_view(private), Gateway(hosts), user)
+        problem = await sandbox._problem()
+        if problem and user is not None:
+            # Root can do without a user namespace on a host that denies them to everyone else.
+            sandbox = replace(sandbox, user_namespace=False)
+            problem = await sandbox._problem()
+        if problem:
+            raise SandboxError(f"{problem}\n{_REMEDY}")
+        return sandbox
+
+    async def _problem(self) -> str | None:
+        async with scratch_folder() as tree:
+            try:
+                result = await self.run(Request(tree, "true"))
+            except SandboxError as error:
+                return str(error)
+        return None if result.ok else f"The sandbox cannot run a command: {result.output.strip()}"
+
+    async def run(self, request: Request) -> CommandResult:
+        if request.network:
+            return await self.gateway.run(request, self._run)
+        return await self._run(request)
+
+    async def _run(self, request: Request) -> CommandResult:
+        mounts = [Mount(request.tree, WORKSPACE, writable=True), *request.mounts]
+        mounts = [replace(mount, source=mount.source.resolve()) for mount in mounts]
+        writable = [mount.source for mount in mounts if mount.writable]
+        if not request.tree.is_dir():
+            raise SandboxError(f"The sandbox's work tree is missing: {request.tree}")
+        if self.user is not None:
+            await files.hand_over(writable, self.user)
+        arguments = [
+            *self._isolation(),
+            *self._layout(mounts, request.limits),
+            "--",
+            *self._launcher(request),
+        ]
+        try:
+            result = await BwrapProcess(request, writable, self.user).run(self.bwrap, arguments, _FILES)
+        finally:
+            if self.user is None:
+                await asyncio.shield(files.unlock(writable))
+        if not result.limit and await files.disk_usage(writable) >= request.limits.disk_bytes:
+            result.limit = "disk"
+        if result.limit:
+            result.limit_amount = request.limits.amount(result.limit)
+        return result
+
+    def _isolation(self) -> list[str]:
+        arguments = [
+            "--unshare-pid",
+            "--unshare-net",
+            "--unshare-ipc",
+            "--unshare-uts",
+            "--unshare-cgroup-try",
+        ]
+        arguments += ["--hostname", "sandbox", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+        if self.user is None:
+            return [*arguments, *_USER_NAMESPACE]
+        # Root does the mounts, which may lie under its own home, and keeps just enough to stop being root.
+        return [*arguments, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP"]
+
+    def _layout(self, mounts: Sequence[Mount], limits: Limits) -> list[str]:
+        arguments = ["--proc", "/proc", "--dev", "/dev"]
+        size = min(limits.disk_bytes, limits.memory_bytes // 2)
+        for folder in ("/tmp", "/dev/shm", _HOME):
+            arguments += [*parents(Path(folder)), "--perms", "1777", "--size", str(size), "--tmpfs", folder]
+        arguments += self.view.arguments
+        if self.user is not None:
+            mounts = [*mounts, Mount(Path(self.bwrap), _INNER_BWRAP)]
+        for mount in mounts:
+            kind = "--bind" if mount.writable else "--ro-bind"
+            arguments += [*parents(Path(mount.target)), kind, str(mount.source), mount.target]
+        return [*arguments, "--remount-ro", "/dev", "--remount-ro", "/"]
+
+    def _launcher(self, request: Request) -> list[str]:
+        """The environment is set last: a repository's LD_PRELOAD must not reach what still runs as root."""
+        limits = request.limits
+        path = os.pathsep.join([*request.path, *self.view.path])
+        environment = {**_ENVIRONMENT, "PATH": path, **request.env}
+        # The watchdog names a limit; these stop what would outrun it.
+        backstops = ["prlimit", f"--nproc={2 * limits.processes}", f"--fsize={limits.disk_bytes}", "--core=0"]
+        variables = [f"{name}={value}" for name, value in environment.items()]
+        shell = ["/bin/sh", "-c", _LAUNCH, "sh", *variables, self.shell, "-c", request.command]
+        return [*self._drop_root(), *backstops, *shell]
+
+    def _drop_root(self) -> list[str]:
+        if self.user is None:
+            return []
+        argv = ["setpriv", f"--reuid={self.user}", f"--regid={self.user}", "--clear-groups"]
+        argv += ["--inh-caps=-all", "--bounding-set=-all"]
+        if self.user_namespace:
+            # In a user namespace of its own, a sandbox has its own count of processes, and can make no other.
+            argv += [_INNER_BWRAP, *_USER_NAMESPACE, "--dev-bind", "/", "/", "--"]
+        return argv

@@ -1,0 +1,25 @@
+"""A repository's set-up, build, lint and test commands."""
+
+from pathlib import Path
+
+from pullwright.config import AgentConfig
+from pullwright.sandbox.toolchains import make, node, python
+from pullwright.sandbox.toolchains.project import Commands, Project
+
+__all__ = ["Commands", "detect_commands"]
+
+_TOOLCHAINS = (python.detect, node.detect, make.detect)
+
+
+def detect_commands(tree: Path, config: AgentConfig) -> Commands:
+    """The first toolchain with tests wins. A configured command replaces its own; an empty one turns it off."""
+    found = [commands for detect in _TOOLCHAINS if (commands := detect(Project(tree)))]
+    tested = next((commands for commands in found if commands.test), None)
+    chosen: dict[str, str | None] = {}
+    for name in Commands.model_fields:
+        detected = (getattr(commands, name) for commands in (tested, *found) if commands)
+        configured = getattr(config, name)
+        chosen[name] = (
+            next(filter(None, detected), None) if configured is None else configured.strip() or None
+        )
+    return Commands(**chosen)

@@ -1,0 +1,1 @@
+"""Set-up's only way out: a filtering proxy outside the sandbox."""

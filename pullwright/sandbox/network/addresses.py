@@ -1,0 +1,69 @@
+"""Which addresses and hosts set-up may reach."""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from urllib.parse import urlsplit
+
+from pullwright.errors import UsageError
+
+_GLOBAL_UNICAST = ip_network("2000::/3")
+_NAT64 = ip_network("64:ff9b::/96")
+# Ranges that some Python versions call global, and Azure's platform address, which all of them do.
+_SPECIAL = tuple(
+    ip_network(network)
+    for network in (
+        "192.0.0.0/24",
+        "192.88.99.0/24",
+        "168.63.129.16/32",
+        "2001::/23",
+        "2002::/16",
+        "3fff::/20",
+    )
+)
+
+
+def plain(address: str) -> IPv4Address | IPv6Address:
+    """An IPv6 address that only stands for an IPv4 one is that IPv4 address."""
+    parsed = ip_address(address)
+    if isinstance(parsed, IPv6Address) and (parsed.ipv4_mapped or parsed in _NAT64):
+        return IPv4Address(parsed.packed[-4:])
+    return parsed
+
+
+def is_public(address: str) -> bool:
+    parsed = plain(address)
+    if isinstance(parsed, IPv6Address) and parsed not in _GLOBAL_UNICAST:
+        return False
+    return parsed.is_global and not parsed.is_multicast and not any(parsed in each for each in _SPECIAL)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    port: int | None  # None in a list of hosts: any port
+
+    @classmethod
+    def parse(cls, text: str) -> "Endpoint":
+        """From `host`, `host:port` or a URL. Raises ValueError."""
+        if text.count(":") > 1 and not {"[", "/"} & set(text):
+            text = f"[{text}]"
+        parts = urlsplit(text if "://" in text else f"//{text}")
+        host = (parts.hostname or "").rstrip(".")
+        if not host or not host.isprintable() or {" ", "*"} & set(host):
+            raise ValueError("not a host")
+        port = {"http": 80, "https": 443}.get(parts.scheme) if parts.port is None else parts.port
+        return cls(host, port)
+
+    def covers(self, other: "Endpoint") -> bool:
+        return self.host == other.host and self.port in (None, other.port)
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port is None else f"{host}:{self.port}"
+
+
+def listed_host(text: str) -> Endpoint:
+    try:
+        return Endpoint.parse(text)
+    except ValueError:
+        raise UsageError(f"PULLWRIGHT_SANDBOX_HOSTS: {text!r} is not a host or host:port.") from None

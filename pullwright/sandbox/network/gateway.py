@@ -1,0 +1,72 @@
+"""Runs a command that has no network of its own with the filtering proxy on its loopback."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+from pullwright.sandbox.base import CommandResult, Mount, Request
+from pullwright.sandbox.network.addresses import listed_host
+from pullwright.sandbox.network.indexes import CA_VARIABLES, Indexes, find_indexes
+from pullwright.sandbox.network.listing import Listing
+from pullwright.sandbox.network.proxy import Proxy
+from pullwright.sandbox.scratch import scratch_folder
+
+_FOLDER = "/pullwright/network"
+_PORT = 3128
+
+
+class Gateway:
+    def __init__(self, hosts: Sequence[str]) -> None:
+        self._hosts = [listed_host(host) for host in hosts]
+        self._indexes: Indexes | None = None
+
+    async def run(
+        self, request: Request, run: Callable[[Request], Awaitable[CommandResult]]
+    ) -> CommandResult:
+        indexes = self._indexes = self._indexes or await find_indexes()
+        proxy = Proxy(Listing(self._hosts, indexes).covers)
+        async with scratch_folder() as private:
+            folder = _furnish(private / "network", indexes)
+            bridge = f"python3 -I -S {_FOLDER}/bridge.py {_FOLDER}/proxy.sock {_PORT} || exit"
+            connected = replace(
+                request,
+                command=f"{bridge}; {request.command}",
+                env={**_environment(indexes), **request.env},
+                mounts=[*request.mounts, Mount(folder, _FOLDER)],
+            )
+            async with proxy.listening(folder / "proxy.sock"):
+                result = await run(connected)
+        problems = "".join(f"\n{problem}\n" for problem in proxy.problems.values())
+        if problems and request.echo:
+            await asyncio.to_thread(request.echo.stderr, problems.encode())
+        return result.model_copy(update={"command": request.command, "output": result.output + problems})
+
+
+def _furnish(folder: Path, indexes: Indexes) -> Path:
+    contents = {
+        "bridge.py": files("pullwright.sandbox.inside").joinpath("bridge.py").read_text(encoding="utf-8"),
+        "ca.pem": indexes.certificates,
+        "npmrc": "".join(f"{key}={url}\n" for key, url in indexes.npm.items()),
+    }
+    folder.mkdir()
+    folder.chmod(0o755)
+    for name, text in contents.items():
+        (folder / name).write_text(text, encoding="utf-8")
+        (folder / name).chmod(0o644)
+    return folder
+
+
+def _environment(indexes: Indexes) -> dict[str, str]:
+    proxies = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+    main, extra = " ".join(indexes.python[:1]), " ".join(indexes.python[1:])
+    environment = {
+        **dict.fromkeys(proxies, f"http://127.0.0.1:{_PORT}"),
+        **dict.fromkeys(CA_VARIABLES, f"{_FOLDER}/ca.pem" if indexes.certificates else ""),
+        **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), main),
+        **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_INDEX"), extra),
+        "PIP_TRUSTED_HOST": " ".join(indexes.trusted_hosts),
+        "NPM_CONFIG_USERCONFIG": f"{_FOLDER}/npmrc",
+    }
+    return {name: value for name, value in environment.items() if value}

@@ -1,0 +1,178 @@
+"""An HTTP proxy that connects to public addresses and listed hosts only."""
+
+import asyncio
+import base64
+import contextlib
+import os
+import socket
+from asyncio import StreamReader, StreamWriter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import psutil
+
+from pullwright.sandbox.network.addresses import Endpoint, is_public, plain
+
+_CONNECT_SECONDS = 30
+_MAX_CONNECTIONS = 128
+_MAX_PROBLEMS = 20
+_HOP_HEADERS = ("connection:", "keep-alive:", "proxy-")
+
+Connection = tuple[StreamReader, StreamWriter]
+
+
+class _Refused(Exception):
+    pass
+
+
+class Proxy:
+    def __init__(self, is_listed: Callable[[Endpoint], Awaitable[bool]]) -> None:
+        self._is_listed = is_listed
+        self._clients: dict[asyncio.Task[None], StreamWriter] = {}
+        self.problems: dict[Endpoint, str] = {}
+
+    @contextlib.asynccontextmanager
+    async def listening(self, path: Path) -> AsyncIterator[None]:
+        # A socket's path holds about 100 bytes, so it is bound through its folder's descriptor.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            server = await asyncio.start_unix_server(self._accept, f"/proc/self/fd/{folder}/{path.name}")
+        finally:
+            os.close(folder)
+        try:
+            path.chmod(0o666)
+            yield
+        finally:
+            server.close()
+            for client in self._clients:
+                client.cancel()
+            await asyncio.gather(*self._clients, return_exceptions=True)
+
+    def _accept(self, reader: StreamReader, writer: StreamWriter) -> None:
+        if len(self._clients) >= _MAX_CONNECTIONS:
+            writer.close()
+            return
+        client = asyncio.create_task(self._serve(reader, writer))
+        self._clients[client] = writer
+        client.add_done_callback(lambda done: self._clients.pop(done).close())
+
+    async def _serve(self, reader: StreamReader, writer: StreamWriter) -> None:
+        try:
+            target, head = _parse_request(await reader.readuntil(b"\r\n\r\n"))
+        except (ValueError, EOFError, OSError, asyncio.LimitOverrunError):
+            writer.write(_reply("400 Bad Request", "Expected CONNECT host:port, or an http:// URL."))
+            return
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                remote_reader, remote_writer = await self._connect(target, "http" if head else "https")
+        except _Refused:
+            reason = "it is not at a public address. The operator can list it in PULLWRIGHT_SANDBOX_HOSTS."
+            writer.write(_reply("403 Forbidden", self._note(target, f"refused {target}: {reason}")))
+            return
+        except (OSError, ValueError, EOFError, asyncio.LimitOverrunError) as error:
+            problem = f"could not reach {target}: {str(error) or 'no answer'}"
+            writer.write(_reply("502 Bad Gateway", self._note(target, problem)))
+            return
+        if head:
+            remote_writer.write(head)
+        else:
+            writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        upload = asyncio.create_task(_relay(reader, remote_writer))
+        try:
+            await _relay(remote_reader, writer)
+        finally:
+            upload.cancel()
+            remote_writer.transport.abort()
+
+    def _note(self, target: Endpoint, problem: str) -> str:
+        message = f"pullwright: the network filter {problem}"
+        if len(self.problems) < _MAX_PROBLEMS:
+            self.problems[target] = message
+        return message
+
+    async def _connect(self, target: Endpoint, scheme: str) -> Connection:
+        # The address that was checked is the one connected to: a second look-up could answer differently.
+        hosts = [target.host] if await self._is_listed(target) else await _public_addresses(target)
+        upstream = _upstream(target, scheme)
+        failure = OSError()
+        for host in hosts:
+            try:
+                if upstream:
+                    return await _tunnel(upstream, Endpoint(host, target.port))
+                return await asyncio.open_connection(host, target.port)
+            except OSError as error:
+                failure = error
+        raise failure
+
+
+def _parse_request(data: bytes) -> tuple[Endpoint, bytes | None]:
+    """The target, and for plain HTTP the head to send it."""
+    line, *headers = data.decode("latin-1").removesuffix("\r\n\r\n").split("\r\n")
+    method, address, version = line.split(" ")
+    target = Endpoint.parse(address)
+    if not target.port or len(target.host) > 253:
+        raise ValueError(address)
+    if method == "CONNECT":
+        return target, None
+    url = urlsplit(address)
+    if url.scheme != "http":
+        raise ValueError(address)
+    path = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    kept = [header for header in headers if not header.lower().startswith(_HOP_HEADERS)]
+    # One request a connection, because the next one may be for another host.
+    lines = [f"{method} {path} {version}", *kept, "Connection: close", "", ""]
+    return target, "\r\n".join(lines).encode("latin-1")
+
+
+async def _public_addresses(target: Endpoint) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
+    own = {each.address for interface in psutil.net_if_addrs().values() for each in interface}
+    addresses = [str(entry[4][0]) for entry in found]
+    public = [address for address in addresses if is_public(address) and str(plain(address)) not in own]
+    if not public:
+        raise _Refused
+    return public
+
+
+def _upstream(target: Endpoint, scheme: str) -> SplitResult | None:
+    """The host's own proxy for this target."""
+    url = getproxies().get(scheme)
+    if not url or proxy_bypass(str(target)):
+        return None
+    return urlsplit(url if "://" in url else f"http://{url}")
+
+
+async def _tunnel(proxy: SplitResult, target: Endpoint) -> Connection:
+    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+    if proxy.username:
+        login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}")
+    secure = proxy.scheme == "https"
+    reader, writer = await asyncio.open_connection(
+        proxy.hostname, proxy.port or (443 if secure else 80), ssl=secure
+    )
+    try:
+        writer.write("\r\n".join([*lines, "", ""]).encode())
+        status = (await reader.readuntil(b"\r\n\r\n"))[9:12].decode("latin-1")
+        if status != "200":
+            raise OSError(f"the host's proxy answered {status}")
+    except BaseException:
+        writer.close()
+        raise
+    return reader, writer
+
+
+async def _relay(reader: StreamReader, writer: StreamWriter) -> None:
+    with contextlib.suppress(OSError):
+        while data := await reader.read(65536):
+            writer.write(data)
+            await writer.drain()
+        if writer.can_write_eof():
+            writer.write_eof()
+
+
+def _reply(status: str, text: str) -> bytes:
+    body = f"{text}\n".encode()
+    return f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body

@@ -1,0 +1,71 @@
+"""Named test results, from the JUnit XML that a run left."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from junitparser import Element, JUnitXml, JUnitXmlError, Skipped, TestCase, TestSuite
+from junitparser.junitparser import Attr
+from pydantic import BaseModel
+
+from pullwright.sandbox.base import MB, CommandResult
+from pullwright.sandbox.files import read_regular
+
+_MAX_REPORTS = 20
+_MAX_REPORT_BYTES = 32 * MB
+
+
+class TestRun(BaseModel):
+    """The lists are empty for a runner that names no tests: `result` decides."""
+
+    __test__ = False  # not a test, whatever pytest makes of the name
+
+    result: CommandResult
+    passed: list[str] = []
+    failed: list[str] = []
+    skipped: list[str] = []
+
+
+class _Case(TestCase):
+    file = Attr()
+
+
+def read_reports(folder: Path, result: CommandResult) -> TestRun:
+    outcomes: dict[str, dict[str, None]] = {"passed": {}, "failed": {}, "skipped": {}}
+    for report in sorted(folder.glob("*.xml"))[:_MAX_REPORTS]:
+        try:
+            root = JUnitXml.fromstring(read_regular(report, _MAX_REPORT_BYTES) or b"")
+            cases = list(_cases(root, nested=report.stem == "node"))
+        except (SyntaxError, ValueError, LookupError, RecursionError, JUnitXmlError):
+            continue
+        for name, case in cases:
+            outcomes[_outcome(case)][name] = None
+    # A test that passes and then fails in its teardown is listed twice.
+    passed = [name for name in outcomes["passed"] if name not in outcomes["failed"]]
+    return TestRun(result=result, passed=passed, failed=[*outcomes["failed"]], skipped=[*outcomes["skipped"]])
+
+
+def _cases(parent: Element, nested: bool, prefix: str = "") -> Iterator[tuple[str, TestCase]]:
+    """node:test nests its suites, and their names are part of a test's."""
+    for case in parent.iterchildren(_Case):
+        yield (f"{prefix}{case.name}" if nested else _python_name(case)), case
+    for suite in parent.iterchildren(TestSuite):
+        yield from _cases(suite, nested, f"{prefix}{suite.name} > ")
+
+
+def _python_name(case: _Case) -> str:
+    """For pytest, the name that its command line takes back."""
+    if not case.classname:
+        return str(case.file or case.name)
+    module = (case.file or "").removesuffix(".py").replace("/", ".")
+    if f"{case.classname}.".startswith(f"{module}."):
+        return f"{case.file}{case.classname.removeprefix(module).replace('.', '::')}::{case.name}"
+    return f"{case.classname}::{case.name}"
+
+
+def _outcome(case: TestCase) -> str:
+    # node:test gives a failing `todo` test both marks, and does not count it as a failure.
+    if any(isinstance(result, Skipped) and result.type == "todo" for result in case.result):
+        return "skipped"
+    if any(not isinstance(result, Skipped) for result in case.result):
+        return "failed"
+    return "skipped" if case.result else "passed"

@@ -1,0 +1,1 @@
+"""One module a toolchain. Each has `detect(project) -> Commands | None`, and runs no repository code."""

@@ -1,0 +1,175 @@
+"""Python, with pip, in a virtual environment outside the tree."""
+
+import configparser
+import re
+import shlex
+import tomllib
+from collections.abc import Iterable
+from fnmatch import fnmatch
+
+from pullwright.sandbox.toolchains.project import Commands, Project, table
+
+VENV = "/pullwright/venv"
+# Without pip this takes no time, and a project with nothing to install needs none.
+MAKE_VENV = f"python3 -m venv --without-pip {VENV}"
+
+_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
+_TEST_FOLDERS = ("tests", "test")
+_TEST_NAMES = ("test", "tests", "testing")
+_DEVELOPMENT_NAMES = ("dev", "develop", "development")
+_REQUIREMENTS = (
+    "requirements-{}.txt",
+    "requirements_{}.txt",
+    "{}-requirements.txt",
+    "{}_requirements.txt",
+    "requirements/{}.txt",
+)
+_VERSION_FROM_GIT = re.compile(
+    r"setuptools[-_]scm|hatch-vcs|dynamic-versioning|versioningit|pdm-backend|\bpbr\b"
+)
+_SAMPLE = 50  # test files read to tell the runner
+
+
+def detect(project: Project) -> Commands | None:
+    tests = _test_files(project)
+    if not tests and not _is_python(project):
+        return None
+    pyproject = _pyproject(project)
+    pytest = _uses_pytest(project, tests)
+    wanted = _requirements(project, pyproject)
+    if _needs_install(project, pyproject, has_dependencies=bool(wanted) or pytest):
+        extras = _for_tests(_extras(project, pyproject))
+        wanted = ["-e", f".[{','.join(extras)}]" if extras else ".", *wanted]
+    if pytest and "pytest" not in wanted:
+        wanted.append("pytest")
+    return Commands(
+        setup=shlex.join(["python", "-m", "pip", "install", *wanted]) if wanted else None,
+        test="python -m pytest" if pytest else _unittest(project, tests, installed="-e" in wanted),
+    )
+
+
+def preparation(project: Project, setup: str) -> list[str]:
+    """What a set-up command, detected or configured, takes for granted."""
+    steps = []
+    if _is_python(project) or re.search(r"\bpip3?\b", setup):
+        steps.append("python -m ensurepip --default-pip >/dev/null")
+    if _VERSION_FROM_GIT.search(_manifests(project)) and not project.has("PKG-INFO"):
+        git = "git -c user.name=sandbox -c user.email=sandbox@localhost"
+        steps.append(f"git init -q -b main && git add -A && {git} commit -q -m Base")
+    return steps
+
+
+def _is_python(project: Project) -> bool:
+    return any(name in _MANIFESTS or fnmatch(name, "*requirements*.txt") for name in project.names())
+
+
+def _manifests(project: Project) -> str:
+    return "\n".join(map(project.text, _MANIFESTS))
+
+
+def _pyproject(project: Project) -> dict[str, object]:
+    try:
+        return tomllib.loads(project.text("pyproject.toml"))
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return {}
+
+
+def _test_files(project: Project) -> list[str]:
+    """Those at the root, in a folder, or in a test folder up to two levels down."""
+    folders = [".", *filter(project.has_folder, project.names())]
+    for parent in folders[1:]:
+        children = project.names(parent)
+        folders += [f"{parent}/{name}" for name in children if {parent, name} & set(_TEST_FOLDERS)]
+    return [
+        f"{folder}/{name}"
+        for folder in folders
+        for name in project.names(folder)
+        if fnmatch(name, "test*.py") or fnmatch(name, "*_test.py")
+    ]
+
+
+def _uses_pytest(project: Project, tests: list[str]) -> bool:
+    if any(map(project.has, ("pytest.ini", "conftest.py", "tests/conftest.py", "test/conftest.py"))):
+        return True
+    listings = [*_MANIFESTS, "tox.ini", *_requirement_files(project)]
+    if any("pytest" in project.text(name) for name in listings):
+        return True
+    # unittest would pass over these without a word.
+    needs_pytest = re.compile(r"^(import pytest|from pytest|(async )?def test_|class Test\w*:)", re.MULTILINE)
+    return any(
+        needs_pytest.search(project.text(path)) or path.endswith("_test.py") for path in tests[:_SAMPLE]
+    )
+
+
+def _unittest(project: Project, tests: list[str], installed: bool) -> str | None:
+    if not tests:
+        return None
+    command = "python -m unittest discover"
+    if not installed and project.has_folder("src"):
+        command = f"PYTHONPATH=src {command}"
+    # Discovery enters packages only, so it must start in a test folder that is not one.
+    tops = [path.split("/")[0] for path in tests]
+    top = next((name for name in _TEST_FOLDERS if name in tops), tops[0])
+    if top == "." or project.has(f"{top}/__init__.py"):
+        return command
+    return f"{command} -s {shlex.quote(top)}"
+
+
+def _needs_install(project: Project, pyproject: dict[str, object], has_dependencies: bool) -> bool:
+    """A project of plain modules runs from its tree, and so needs no index for a build back end."""
+    metadata = table(pyproject, "project")
+    if project.has("setup.py") or "build-system" in pyproject:
+        return has_dependencies or not metadata or project.has("setup.py") or _asks_for_install(metadata)
+    return _asks_for_install(metadata)
+
+
+def _asks_for_install(metadata: dict[str, object]) -> bool:
+    keys = ("dependencies", "dynamic", "scripts", "entry-points")
+    return any(map(metadata.get, keys)) or bool(_for_tests(table(metadata, "optional-dependencies")))
+
+
+def _for_tests(names: Iterable[str]) -> list[str]:
+    """Development sets bring far more than tests need, so they are the second choice."""
+    names = list(names)
+    return [name for name in _TEST_NAMES if name in names] or [
+        name for name in _DEVELOPMENT_NAMES if name in names
+    ]
+
+
+def _extras(project: Project, pyproject: dict[str, object]) -> list[str]:
+    names = list(table(pyproject, "project", "optional-dependencies"))
+    settings = configparser.ConfigParser(interpolation=None)
+    try:
+        settings.read_string(project.text("setup.cfg"))
+        names += settings.options("options.extras_require")
+    except configparser.Error:
+        pass
+    _, _, declared = project.text("setup.py").partition("extras_require")
+    return names + re.findall(r"""["'](\w+)["']\s*:""", declared)
+
+
+def _requirement_files(project: Project) -> list[str]:
+    found = {
+        name: path
+        for name in (*_TEST_NAMES, *_DEVELOPMENT_NAMES)
+        for pattern in _REQUIREMENTS
+        if project.has(path := pattern.format(name))
+    }
+    paths = ["requirements.txt", "tests/requirements.txt", *(found[name] for name in _for_tests(found))]
+    return [path for path in paths if re.search(r"^[ \t]*[^#\s]", project.text(path), re.MULTILINE)]
+
+
+def _requirements(project: Project, pyproject: dict[str, object]) -> list[str]:
+    arguments = [word for path in _requirement_files(project) for word in ("-r", path)]
+    groups = table(pyproject, "dependency-groups")
+    # Spelled out, because the pip that comes with Python 3.11 and 3.12 has no --group.
+    names = _for_tests(groups)
+    for name in names:
+        members = groups.get(name)
+        for member in members if isinstance(members, list) else []:
+            included = table(member).get("include-group")
+            if isinstance(member, str):
+                arguments.append(member)
+            elif isinstance(included, str) and included not in names:
+                names.append(included)
+    return arguments
