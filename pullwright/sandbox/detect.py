@@ -12,7 +12,7 @@ _TOOLCHAINS = (python.detect, node.detect, make.detect)
 
 
 def detect_commands(tree: Path, config: AgentConfig) -> Commands:
-    """The first toolchain with tests wins. A configured command replaces its own; an empty one turns it off."""
+    """The first toolchain with tests wins. Config replaces a command, or turns it off with an empty one."""
     found = [commands for detect in _TOOLCHAINS if (commands := detect(Project(tree)))]
     tested = next((commands for commands in found if commands.test), None)
     chosen: dict[str, str | None] = {}

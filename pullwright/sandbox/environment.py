@@ -65,7 +65,9 @@ class Environment:
 
     async def _set_up(self, tree: Path) -> None:
         self._venv.source.mkdir()
-        request = replace(self._request(tree, python.MAKE_VENV), mounts=[replace(self._venv, writable=True)])
+        request = replace(
+            self._request(tree, python.make_venv(Project(tree))), mounts=[replace(self._venv, writable=True)]
+        )
         made = await self._sandbox.run(request)
         setup = self.commands.setup
         if not made.ok:

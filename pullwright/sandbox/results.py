@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from junitparser import Element, JUnitXml, JUnitXmlError, Skipped, TestCase, TestSuite
 from junitparser.junitparser import Attr
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from pullwright.sandbox.base import MB, CommandResult
 from pullwright.sandbox.files import read_regular
 
+_Child = TypeVar("_Child", bound=Element)
 _MAX_REPORTS = 20
 _MAX_REPORT_BYTES = 32 * MB
 
@@ -23,6 +25,12 @@ class TestRun(BaseModel):
     passed: list[str] = []
     failed: list[str] = []
     skipped: list[str] = []
+
+    def tally(self) -> str:
+        """Such as "3 passed, 1 failed"; just "passed" or "failed" if no test is named."""
+        groups = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped}
+        counts = ", ".join(f"{len(names)} {word}" for word, names in groups.items() if names)
+        return counts or ("passed" if self.result.ok else "failed")
 
 
 class _Case(TestCase):
@@ -46,10 +54,14 @@ def read_reports(folder: Path, result: CommandResult) -> TestRun:
 
 def _cases(parent: Element, nested: bool, prefix: str = "") -> Iterator[tuple[str, TestCase]]:
     """node:test nests its suites, and their names are part of a test's."""
-    for case in parent.iterchildren(_Case):
+    for case in _children(parent, _Case):
         yield (f"{prefix}{case.name}" if nested else _python_name(case)), case
-    for suite in parent.iterchildren(TestSuite):
+    for suite in _children(parent, TestSuite):
         yield from _cases(suite, nested, f"{prefix}{suite.name} > ")
+
+
+def _children(parent: Element, kind: type[_Child]) -> list[_Child]:
+    return list(parent.iterchildren(kind))  # type: ignore[no-untyped-call]
 
 
 def _python_name(case: _Case) -> str:

@@ -17,6 +17,7 @@ REPORTS = "/pullwright/reports"
 
 _UNITTEST = re.compile(r"(?<=\s)-m\s*unittest(?=$|[\s;&|)])")
 _PYTEST_REPORT = f"--junitxml={REPORTS}/pytest.xml -o junit_family=xunit1"
+_LAUNCHERS = ("uv", "poetry", "pdm", "pipenv")
 _PYTEST_VALUE_OPTIONS = {
     *("-c", "-k", "-m", "-p", "--basetemp", "--confcutdir", "--config-file", "--cov", "--cov-config"),
     *("--deselect", "--ignore", "--junitxml", "--junit-xml", "--rootdir"),
@@ -76,7 +77,7 @@ def _unittest(project: Project, command: str, selection: Selection) -> Plan | No
 
 def _pytest(project: Project, command: str, selection: Selection) -> Plan | None:
     words = _words(command)
-    start = next((at + 1 for at, word in enumerate(words) if posixpath.basename(word) == "pytest"), None)
+    start = next((at + 1 for at in range(len(words)) if _calls_pytest(words[: at + 1])), None)
     if start is None or "--" in words:
         return None
     paths, name = selection.paths, selection.name
@@ -90,6 +91,13 @@ def _pytest(project: Project, command: str, selection: Selection) -> Plan | None
     shown = " ".join(words)
     # Last on the command line, so that it wins over the project's own report.
     return Plan(shown, f"{shown} {_PYTEST_REPORT}")
+
+
+def _calls_pytest(words: list[str]) -> bool:
+    """Whether the last word is the program, unlike in `make pytest` or `tox -e pytest`."""
+    *before, last = [word for word in words if not re.match(r"\w+=", word)] or [""]
+    launched = before[-1:] == ["-m"] or (before[1:2] == ["run"] and before[0] in _LAUNCHERS)
+    return posixpath.basename(last) == "pytest" and (launched or not before)
 
 
 def _node(project: Project, command: str, selection: Selection) -> Plan | None:

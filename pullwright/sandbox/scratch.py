@@ -5,6 +5,17 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from pullwright.sandbox.base import SandboxError
+
+
+def remove_tree(path: Path) -> None:
+    """Like shutil.rmtree, which gives up on locked folders and on very deep ones. A missing path is fine."""
+    remove = ["rm", "-rf", "--", str(path)]
+    if subprocess.run(remove, capture_output=True).returncode:
+        subprocess.run(["chmod", "-R", "u+rwX", "--", str(path)], capture_output=True)
+        if subprocess.run(remove, capture_output=True).returncode:
+            raise SandboxError(f"Cannot remove {path}.")
+
 
 class ScratchFolder:
     """For `with`, or for `async with`, which removes a big folder without blocking the event loop."""
@@ -19,11 +30,7 @@ class ScratchFolder:
         return self._path
 
     def __exit__(self, *_: object) -> None:
-        # shutil.rmtree gives up on locked folders and on very deep ones.
-        remove = ["rm", "-rf", "--", str(self._path)]
-        if subprocess.run(remove, stderr=subprocess.DEVNULL).returncode:
-            subprocess.run(["chmod", "-R", "u+rwX", "--", self._path], stderr=subprocess.DEVNULL)
-            subprocess.run(remove)
+        remove_tree(self._path)
 
     async def __aenter__(self) -> Path:
         return self.__enter__()

@@ -41,7 +41,7 @@ class Result(unittest.TextTestResult):
 
 
 class Runner(unittest.TextTestRunner):
-    resultclass = Result  # type: ignore[assignment]
+    resultclass = Result
 
     def run(self, test: unittest.TestSuite | unittest.TestCase) -> Any:
         selection = json.loads((FOLDER / "selection.json").read_text())

@@ -7,11 +7,10 @@ import tomllib
 from collections.abc import Iterable
 from fnmatch import fnmatch
 
+from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.toolchains.project import Commands, Project, table
 
 VENV = "/pullwright/venv"
-# Without pip this takes no time, and a project with nothing to install needs none.
-MAKE_VENV = f"python3 -m venv --without-pip {VENV}"
 
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 _TEST_FOLDERS = ("tests", "test")
@@ -27,6 +26,9 @@ _REQUIREMENTS = (
 _VERSION_FROM_GIT = re.compile(
     r"setuptools[-_]scm|hatch-vcs|dynamic-versioning|versioningit|pdm-backend|\bpbr\b"
 )
+_NOT_PLAIN = re.compile(
+    r"install_requires|ext.modules|entry.points|package.dir|tool\.poetry|meson|maturin|scikit|\bpbr\b"
+)
 _SAMPLE = 50  # test files read to tell the runner
 
 
@@ -37,15 +39,25 @@ def detect(project: Project) -> Commands | None:
     pyproject = _pyproject(project)
     pytest = _uses_pytest(project, tests)
     wanted = _requirements(project, pyproject)
-    if _needs_install(project, pyproject, has_dependencies=bool(wanted) or pytest):
-        extras = _for_tests(_extras(project, pyproject))
+    extras = _for_tests(_extras(project, pyproject))
+    if not project.has("setup.py") and "build-system" not in pyproject:
+        wanted += _dependencies(pyproject, extras)
+    elif wanted or extras or pytest or _needs_install(project, pyproject):
         wanted = ["-e", f".[{','.join(extras)}]" if extras else ".", *wanted]
     if pytest and "pytest" not in wanted:
         wanted.append("pytest")
     return Commands(
         setup=shlex.join(["python", "-m", "pip", "install", *wanted]) if wanted else None,
-        test="python -m pytest" if pytest else _unittest(project, tests, installed="-e" in wanted),
+        test="python -m pytest" if pytest else _unittest(project, tests),
     )
+
+
+def make_venv(project: Project) -> str:
+    """Without pip this takes no time, and a project with nothing to install needs none."""
+    command = f"python3 -m venv --without-pip {VENV}"
+    if project.has_folder("src"):
+        command += f" && cd {VENV}/lib/python*/site-packages && echo {WORKSPACE}/src >workspace.pth"
+    return command
 
 
 def preparation(project: Project, setup: str) -> list[str]:
@@ -101,12 +113,10 @@ def _uses_pytest(project: Project, tests: list[str]) -> bool:
     )
 
 
-def _unittest(project: Project, tests: list[str], installed: bool) -> str | None:
+def _unittest(project: Project, tests: list[str]) -> str | None:
     if not tests:
         return None
     command = "python -m unittest discover"
-    if not installed and project.has_folder("src"):
-        command = f"PYTHONPATH=src {command}"
     # Discovery enters packages only, so it must start in a test folder that is not one.
     tops = [path.split("/")[0] for path in tests]
     top = next((name for name in _TEST_FOLDERS if name in tops), tops[0])
@@ -115,17 +125,17 @@ def _unittest(project: Project, tests: list[str], installed: bool) -> str | None
     return f"{command} -s {shlex.quote(top)}"
 
 
-def _needs_install(project: Project, pyproject: dict[str, object], has_dependencies: bool) -> bool:
-    """A project of plain modules runs from its tree, and so needs no index for a build back end."""
-    metadata = table(pyproject, "project")
-    if project.has("setup.py") or "build-system" in pyproject:
-        return has_dependencies or not metadata or project.has("setup.py") or _asks_for_install(metadata)
-    return _asks_for_install(metadata)
+def _needs_install(project: Project, pyproject: dict[str, object]) -> bool:
+    """A package of plain modules runs from its tree, and so needs no index for a build back end."""
+    declared = map(table(pyproject, "project").get, ("dependencies", "dynamic", "scripts"))
+    return any(declared) or bool(_NOT_PLAIN.search(_manifests(project)))
 
 
-def _asks_for_install(metadata: dict[str, object]) -> bool:
-    keys = ("dependencies", "dynamic", "scripts", "entry-points")
-    return any(map(metadata.get, keys)) or bool(_for_tests(table(metadata, "optional-dependencies")))
+def _dependencies(pyproject: dict[str, object], extras: list[str]) -> list[str]:
+    """Those of an application, which has no package of its own to install."""
+    optional = table(pyproject, "project", "optional-dependencies")
+    lists = [table(pyproject, "project").get("dependencies"), *map(optional.get, extras)]
+    return [str(each) for listed in lists if isinstance(listed, list) for each in listed]
 
 
 def _for_tests(names: Iterable[str]) -> list[str]:
