@@ -1,0 +1,78 @@
+"""What a file's name says about it."""
+
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+from typing import Literal
+
+Language = Literal["python", "javascript"]
+
+_PYTHON = ".py .pyi .pyw"
+_JAVASCRIPT = ".js .jsx .mjs .cjs .ts .tsx .mts .cts .vue .svelte"
+_OTHER_SOURCE = """
+    .c .h .cc .cpp .cxx .hpp .cs .fs .go .rs .zig .java .kt .kts .scala .groovy .gradle .clj .swift .m .mm
+    .dart .rb .rake .erb .php .pl .pm .lua .r .jl .ex .exs .erl .hs .ml .sol .pyx .pth .sql .html .htm
+    .sh .bash .zsh .fish .ps1 .psm1 .bat .cmd .vb .vbs .tf .nix .cmake .mk .yml .yaml .toml
+"""
+_SOURCE_SUFFIXES = {*_PYTHON.split(), *_JAVASCRIPT.split(), *_OTHER_SOURCE.split()}
+_SOURCE_NAMES = "dockerfile* containerfile makefile jenkinsfile gemfile rakefile package.json"
+_DATA_SUFFIXES = ".txt .md .json .xml .csv .ini .cfg .conf .config .properties"
+_PRIVATE_NAMES = """
+    .env .env.* .env-* *.env .envrc *.pem *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore
+    id_rsa id_dsa id_ecdsa id_ed25519 .netrc .pypirc .pgpass .htpasswd .git-credentials
+"""
+_SKIPPED_NAMES = {
+    "lock file": """
+        *.lock *.lockb *.lockfile *.lock.json .terraform.lock.hcl package-lock.json npm-shrinkwrap.json
+        pnpm-lock.yaml go.sum go.work.sum package.resolved pylock.toml
+    """,
+    "minified": "*.min.js *.min.mjs *.min.css *-min.js",
+    "generated": """
+        *.js.map *.mjs.map *.cjs.map *.ts.map *.css.map *.snap *.generated.* *.designer.cs *.g.dart
+        *_pb2.py *_pb2.pyi *_pb2_grpc.py *_pb.js *.pb.go *.pb.cc *.pb.h
+    """,
+}
+_SKIPPED_FOLDERS = {
+    "vendored": "vendor _vendor vendored third_party third-party node_modules bower_components site-packages",
+    "generated": "dist __generated__",
+}
+
+
+def language(path: str, first_line: str) -> Language | None:
+    interpreter = first_line if first_line.startswith("#!") else ""
+    if _suffix(path) in _PYTHON.split() or "python" in interpreter:
+        return "python"
+    if _suffix(path) in _JAVASCRIPT.split() or "node" in interpreter:
+        return "javascript"
+    return None
+
+
+def is_source(path: str) -> bool:
+    return _suffix(path) in _SOURCE_SUFFIXES or _named(path, _SOURCE_NAMES)
+
+
+def is_private(path: str) -> bool:
+    """An .env or key file."""
+    return _named(path, _PRIVATE_NAMES)
+
+
+def may_be_text(path: str) -> bool:
+    """Whether a file that git calls binary is worth decoding: it may be UTF-16, or code with a NUL byte."""
+    return is_source(path) or is_private(path) or _suffix(path) in ("", *_DATA_SUFFIXES.split())
+
+
+def skip_reason(path: str) -> str | None:
+    for reason, names in _SKIPPED_NAMES.items():
+        if _named(path, names):
+            return reason
+    folders = set(path.lower().split("/")[:-1])
+    return next((reason for reason, names in _SKIPPED_FOLDERS.items() if folders & set(names.split())), None)
+
+
+def _suffix(path: str) -> str:
+    return PurePosixPath(path).suffix.lower()
+
+
+def _named(path: str, globs: str) -> bool:
+    """The last part alone counts, so that a folder called `x.lock` hides nothing."""
+    name = path.rpartition("/")[2].lower()
+    return any(fnmatchcase(name, glob) for glob in globs.split())

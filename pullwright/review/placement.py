@@ -1,0 +1,91 @@
+"""Sorts findings by where they can be posted. One bad anchor makes GitHub refuse the whole review."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pullwright.config import ReviewConfig
+from pullwright.git.diff import FileDiff, Hunk
+from pullwright.git.paths import encode_path
+from pullwright.review.findings import Finding
+from pullwright.review.sources import side_of
+from pullwright.review.vetting import worst_first
+
+# GitHub shows no diff for a file past either of these, and takes no comment on it.
+_MOST_LINES = 20_000
+_MOST_BYTES = 500_000
+
+
+@dataclass(frozen=True)
+class Placement:
+    inline: list[Finding] = field(default_factory=list)  # with valid anchors
+    outside: list[Finding] = field(default_factory=list)  # real, but not in the diff
+    overflow: list[Finding] = field(default_factory=list)  # past max_comments
+    minor: list[Finding] = field(default_factory=list)  # under min_severity
+
+
+def place(findings: list[Finding], files: list[FileDiff], config: ReviewConfig) -> Placement:
+    """Each finding goes in exactly one list, and each list is worst first."""
+    paths = {finding.path for finding in findings}
+    hunks: dict[str, list[Hunk]] = {}
+    for file in files:
+        if file.path in paths and _takes_comments(file):
+            hunks.setdefault(file.path, []).extend(file.hunks)
+    placement = Placement()
+    for finding in sorted(findings, key=worst_first):
+        if not finding.severity.at_least(config.min_severity):
+            placement.minor.append(finding)
+        elif not (anchored := next(_anchors(finding, hunks.get(finding.path, [])), None)):
+            placement.outside.append(finding)
+        elif len(placement.inline) < config.max_comments:
+            placement.inline.append(anchored)
+        else:
+            placement.overflow.append(finding)
+    return placement
+
+
+def _takes_comments(file: FileDiff) -> bool:
+    is_spelled_out = encode_path(file.path) != file.path.encode()  # as a name that is not UTF-8 is
+    if file.kind == "binary" or is_spelled_out:
+        return False
+    lines = [line.text for hunk in file.hunks for line in hunk.lines]
+    headers = len(file.hunks)
+    # Rounded up: a sign and CRLF for each line, and the longest header that git writes for each hunk.
+    size = sum(len(text.encode(errors="replace")) + 3 for text in lines) + 120 * headers
+    return len(lines) + headers < _MOST_LINES and size < _MOST_BYTES
+
+
+def _anchors(finding: Finding, hunks: list[Hunk]) -> Iterator[Finding]:
+    """The finding narrowed to each hunk that its range reaches, the last one first."""
+    first = min(finding.start_line or finding.line, finding.line)
+    for hunk in reversed(hunks):
+        numbers = [number for number in side_of(hunk, finding.side) if first <= number <= finding.line]
+        if numbers:
+            yield (_on_left if finding.side == "LEFT" else _on_right)(finding, hunk, numbers)
+
+
+def _on_right(finding: Finding, hunk: Hunk, numbers: list[int]) -> Finding:
+    indexes = [index for index, line in enumerate(hunk.lines) if line.new in (numbers[0], numbers[-1])]
+    lines = hunk.lines[indexes[0] : indexes[-1] + 1]
+    applies = (
+        (numbers[0], numbers[-1]) == (finding.start_line or finding.line, finding.line)
+        and all(line.sign != "-" for line in lines)
+        and finding.suggestion != "\n".join(line.text for line in lines)
+    )
+    return _moved(finding, numbers[0], numbers[-1], suggestion=finding.suggestion if applies else None)
+
+
+def _on_left(finding: Finding, hunk: Hunk, numbers: list[int]) -> Finding:
+    """LEFT is for deleted lines only. An unchanged line is addressed on the right."""
+    new_numbers = {line.old: line.new for line in hunk.lines}
+    deleted = {number for number in numbers if new_numbers[number] is None}
+    if not deleted:
+        line = new_numbers[numbers[-1]] or 0
+        return _moved(finding, line, line, side="RIGHT", suggestion=None)
+    first = last = max(deleted)
+    while first - 1 in deleted:
+        first -= 1
+    return _moved(finding, first, last, suggestion=None)
+
+
+def _moved(finding: Finding, first: int, last: int, **changes: str | None) -> Finding:
+    return finding.model_copy(update={"start_line": first if first < last else None, "line": last, **changes})

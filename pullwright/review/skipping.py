@@ -1,0 +1,106 @@
+"""Decides which files the model need not, or must not, read, and notices when that would hide code."""
+
+from dataclasses import dataclass
+
+import re2
+
+from pullwright.config import RepoConfig
+from pullwright.git.diff import FileDiff
+from pullwright.globs import matches
+from pullwright.masking import one_byte_each
+from pullwright.review.attributes import linguist_marks
+from pullwright.review.change import Change, looks_binary
+from pullwright.review.paths import is_private, is_source, skip_reason
+from pullwright.review.sources import Block, Source, top
+
+_HEADER_LINES = 10
+_GENERATED = re2.compile(
+    rb"(?i)^\s*(?:#|//|/\*|\*|--|<!--|;|\"\"\"|''')\W*(?:.*@generated\b"
+    rb"|auto-?generated(?: by| file| code|\W*$)"
+    rb"|.*generated.*do not (?:edit|modify)|.*do not (?:edit|modify).*generated"
+    rb"|this (?:file|code) (?:is|was) (?:auto(?:matically)?[- ]?)?generated)"
+)
+_MINIFIED_LINE = 1000
+_PROSE = (".md", ".rst", ".txt", ".adoc")
+
+
+@dataclass(frozen=True)
+class Skip:
+    reason: str
+    hides_code: bool = False  # source code that the model would have read but for this very change
+
+
+def why_skipped(source: Source, change: Change, config: RepoConfig) -> Skip | None:
+    skip = _by_path(source.file, change, config) or _by_content(source, change) or _as_empty(source.file)
+    if skip and skip.hides_code:
+        is_code = is_source(source.file.path) or source.first_line.startswith("#!")
+        if not is_code or source.file.status == "removed" or change.whole_files:
+            return Skip(skip.reason)
+    return skip
+
+
+def is_withheld(file: FileDiff, config: RepoConfig) -> bool:
+    """Not even the name of such a file goes to the model."""
+    return any(_withheld(path, config) for path in (file.path, file.old_path) if path)
+
+
+def _withheld(path: str, config: RepoConfig) -> str | None:
+    if matches(path, config.exclude):
+        return "excluded by the config"
+    return ".env or key file" if is_private(path) else None
+
+
+def _path_reason(path: str, change: Change, config: RepoConfig) -> str | None:
+    if reason := _withheld(path, config):
+        return reason
+    if matches(path, config.review.ignore):
+        return "ignored by the config"
+    marks = linguist_marks(path, change.attributes)
+    reasons = [*marks, skip_reason(path)]
+    return next((reason for reason in reasons if reason and marks.get(reason, True)), None)
+
+
+def _by_path(file: FileDiff, change: Change, config: RepoConfig) -> Skip | None:
+    reason = _path_reason(file.path, change, config)
+    if not file.old_path:
+        # Anyone can call a script `.env.js`, whereas `exclude` is the maintainers' choice.
+        chosen = matches(file.path, config.exclude) or matches(file.path, config.review.ignore)
+        disguised = file.status == "added" and is_private(file.path) and not chosen
+        return Skip(reason, hides_code=disguised) if reason else None
+    if reason:
+        return Skip(reason, hides_code=not _path_reason(file.old_path, change, config))
+    if _withheld(file.old_path, config):
+        return Skip("renamed from a path that is kept from the model", hides_code=True)
+    return None
+
+
+def _by_content(source: Source, change: Change) -> Skip | None:
+    file = source.file
+    if file.kind == "submodule":
+        return Skip("submodule")
+    if file.kind == "binary":
+        versions = (change.blobs.get(blob or "", b"") for blob in (file.old_blob, file.new_blob))
+        return Skip("binary", hides_code=not all(map(looks_binary, versions)))
+    current = source.old if file.status == "removed" else source.new
+    if _has_generated_header(current):
+        return Skip("generated", hides_code=not _has_generated_header(source.old))
+    if _is_minified(current) and not file.path.lower().endswith(_PROSE):
+        return Skip("minified", hides_code=not _is_minified(source.old))
+    return None
+
+
+def _as_empty(file: FileDiff) -> Skip | None:
+    if file.hunks:
+        return None
+    reasons = {"renamed": "renamed only", "modified": "mode change only"}
+    return Skip(reasons.get(file.status, "empty file"))
+
+
+def _has_generated_header(blocks: list[Block]) -> bool:
+    return any(_GENERATED.search(one_byte_each(line[:300])) for line in top(blocks, _HEADER_LINES))
+
+
+def _is_minified(blocks: list[Block]) -> bool:
+    """Long on average, so that one long line does not take an ordinary file out of every later review."""
+    lengths = [len(line) for block in blocks for line in block.lines]
+    return bool(lengths) and max(lengths) >= _MINIFIED_LINE and sum(lengths) / len(lengths) >= 300
