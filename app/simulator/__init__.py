@@ -15,5 +15,6 @@ them. They return once the webhooks they cause have been answered, so do not cal
 thread. The webhooks that the App causes are sent in the background.
 
 To add a REST endpoint, write its function in the resource's module under rest/, list it with its permission
-in that module's `ROUTES`, and call it in tests/simulator/test_openapi.py.
+in that module's `ROUTES`, and call it in tests/simulator/test_openapi.py. A new module goes in `RESOURCES`
+(rest/gateway.py).
 """

@@ -65,7 +65,8 @@ def _check_times(issued: object, expires: object) -> None:
     if not isinstance(issued, int) or issued > now:
         raise Refusal(
             401,
-            "'Issued at' claim ('iat') must be an Integer representing the time that the assertion was issued",
+            "'Issued at' claim ('iat') must be an Integer representing the time "
+            "that the assertion was issued",
         )
     if not isinstance(expires, int | float) or expires <= now:
         raise Refusal(

@@ -5,18 +5,27 @@ import io
 import tempfile
 from pathlib import Path
 
+from app.simulator.errors import SimulatorError
 from app.simulator.gitdir import GitDir, run_git
 
 
 def copy_commit(source: Path, rev: str, target: GitDir) -> str:
     """Copy `rev` with its history, and return its id in `target`."""
-    sha = run_git(source, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}").decode().strip()
+    sha = _resolve(source, rev)
     known = target.run("for-each-ref", "--format=^%(objectname)")
     wanted = run_git(source, "rev-list", "--objects", "--ignore-missing", sha, "--stdin", stdin=known)
     target.run("index-pack", "--stdin", stdin=run_git(source, "pack-objects", "--stdout", stdin=wanted))
     if run_git(source, "rev-parse", "--is-shallow-repository").strip() == b"true":
         return _make_whole(source, sha, target)
     return sha
+
+
+def _resolve(source: Path, rev: str) -> str:
+    try:
+        found = run_git(source, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
+    except SimulatorError as error:
+        raise SimulatorError(f"{rev!r} is not a commit: {error}") from None
+    return found.decode().strip()
 
 
 def _make_whole(source: Path, sha: str, target: GitDir) -> str:

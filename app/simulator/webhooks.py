@@ -61,13 +61,11 @@ class Webhooks:
         self._client.close()
 
     def _deliver(self, delivery: Delivery, url: str) -> None:
-        body = json.dumps(delivery.payload, ensure_ascii=False, separators=(",", ":")).encode(
-            errors="replace"
-        )
+        body = json.dumps(delivery.payload, ensure_ascii=False).encode(errors="replace")
         try:
             answer = self._client.post(url, content=body, headers=self._headers(delivery, body))
             delivery.status_code = answer.status_code
-        except httpx.HTTPError:
+        except (httpx.HTTPError, httpx.InvalidURL):
             delivery.status_code = None
         self.deliveries.append(delivery)
 

@@ -125,7 +125,14 @@ def _description():
     path = platformdirs.user_cache_path("pullwright-tests", ensure_exists=True) / f"github-{VERSION}.json"
     if not path.exists():
         _download(path)
-    return json.loads(path.read_bytes())
+    return json.loads(path.read_bytes(), object_hook=_admit_null)
+
+
+def _admit_null(schema):
+    """GitHub means `nullable` to overrule an enum or an allOf beside it. In OpenAPI 3.0.3 it does not."""
+    if schema.get("nullable") is True and ("enum" in schema or "allOf" in schema):
+        return {"anyOf": [schema, {"enum": [None]}]}
+    return schema
 
 
 def _download(path):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from app.simulator.issues import Comment, Issue
     from app.simulator.repos import Repo
 
+REACTIONS = ["+1", "-1", "laugh", "hooray", "confused", "heart", "rocket", "eyes"]
+
 
 def label_json(repo: Repo, name: str) -> Json:
     number = zlib.crc32(f"{repo.id}/{name}".encode())
@@ -24,6 +26,7 @@ def label_json(repo: Repo, name: str) -> Json:
         "color": "ededed",
         "default": False,
         "description": "",
+        "archived_at": None,
         "archived_by": None,
     }
 
@@ -64,6 +67,9 @@ def issue_json(issue: Issue) -> Json:
         "repository_url": repo.url,
         "labels_url": url + "/labels{/name}",
         "events_url": url + "/events",
+        "timeline_url": url + "/timeline",
+        "reactions": _no_reactions(url),
+        "draft": any(pull is issue and pull.draft for pull in repo.pulls),
         "performed_via_github_app": via_app_json(repo.world, issue.user),
     }
     if issue in repo.pulls:
@@ -79,19 +85,25 @@ def issue_json(issue: Issue) -> Json:
 
 def comment_json(comment: Comment) -> Json:
     issue, repo = comment.issue, comment.issue.repo
+    url = f"{repo.url}/issues/comments/{comment.id}"
     return {
         "id": comment.id,
         "node_id": node_id("IssueComment", comment.id),
-        "url": f"{repo.url}/issues/comments/{comment.id}",
+        "url": url,
         "html_url": f"{_page(issue)}#issuecomment-{comment.id}",
         "issue_url": f"{repo.url}/issues/{issue.number}",
         "body": comment.body,
         "user": user_json(repo.world, comment.user),
         "author_association": association(repo, comment.user),
         "performed_via_github_app": via_app_json(repo.world, comment.user),
+        "reactions": _no_reactions(url),
         "created_at": comment.created_at,
         "updated_at": comment.updated_at,
     }
+
+
+def _no_reactions(url: str) -> Json:
+    return {"url": f"{url}/reactions", "total_count": 0, **dict.fromkeys(REACTIONS, 0)}
 
 
 def _page(issue: Issue) -> str:

@@ -64,6 +64,7 @@ def pull_json(pull: Pull) -> Json:
         "merged": False,
         "merged_by": None,
         "mergeable": None,
+        "rebaseable": None,
         "mergeable_state": "unknown",
     }
 

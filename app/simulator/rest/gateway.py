@@ -17,7 +17,8 @@ from app.simulator.rest.routing import APP_JWT, Call, Reply, Route
 from app.simulator.traffic import ApiRequest
 from app.simulator.world import World
 
-ROUTES = [route for module in (apps, checks, issues, pulls, repos, reviews, users) for route in module.ROUTES]
+RESOURCES = (apps, checks, issues, pulls, repos, reviews, users)
+ROUTES: list[Route] = [route for resource in RESOURCES for route in resource.ROUTES]
 API_VERSIONS = ("2022-11-28", "2026-03-10")
 
 
@@ -99,7 +100,8 @@ def _check_headers(headers: Headers) -> None:
     if not headers.get("User-Agent"):
         raise Refusal(
             403,
-            "Request forbidden by administrative rules. Please make sure your request has a User-Agent header",
+            "Request forbidden by administrative rules. "
+            "Please make sure your request has a User-Agent header",
         )
     version = headers.get("X-GitHub-Api-Version", API_VERSIONS[0])
     if version not in API_VERSIONS:

@@ -18,7 +18,7 @@ def page_of(call: Call, items: Sequence[T], show: Callable[[T], Json]) -> Reply:
     size = min(_number(call, "per_page", DEFAULT_SIZE), MAX_SIZE)
     page = _number(call, "page", 1)
     last = math.ceil(len(items) / size)
-    others = {}
+    others: dict[str, int] = {}
     if page < last:
         others |= {"next": page + 1, "last": last}
     if page > 1:

@@ -1,0 +1,102 @@
+from dataclasses import replace
+
+import pytest
+
+from app.simulator.rest.gateway import ROUTES
+from tests.simulator.support import Api, app_jwt, ask_for_token, send
+from tests.support.openapi import path_template, validate
+from tests.support.repos import commit
+
+pytestmark = pytest.mark.heavy
+
+
+def call_every_route(github, repo, clone):
+    api = Api(github, repo, repository_ids=[repo.id])
+    repo.grant("alice", "maintain")
+    sha = commit(clone, {"cart.py": "total = 1\ntax = 0\n"})
+    repo.open_pull(clone, sha, fork=True).label("bug")
+    issue = repo.open_issue("Add tax", labels=["agent"])
+    issue.comment("Please")
+    issue.close()
+    repo.push(clone, sha, "agent/2")
+
+    send(github, "GET", "/app", app_jwt(github))
+    api.post("pulls", title="Add tax", head="agent/2", base="main", body="Why", draft=True)
+    comment = api.post("issues/2/comments", body="Working").json()
+    api.patch(f"issues/comments/{comment['id']}", body="Done")
+    anchor = {"path": "cart.py", "body": "Look", "line": 2, "side": "RIGHT"}
+    comments = [anchor, anchor | {"start_line": 1, "start_side": "RIGHT"}]
+    api.post("pulls/1/reviews", commit_id=sha, event="COMMENT", body="Summary", comments=comments)
+    api.post("pulls/3/reviews", body="Pending")
+    check = api.post("check-runs", name="Review", head_sha=sha, status="in_progress").json()
+    api.patch(f"check-runs/{check['id']}", conclusion="success", output={"title": "Clean", "summary": "Yes"})
+    for path in (
+        "",
+        f"/users/{github.bot_login}",
+        "/users/alice",
+        "collaborators/alice/permission",
+        "collaborators/bob/permission",
+        "issues/1",
+        "issues/2",
+        "pulls",
+        "pulls/1",
+        "pulls/1/reviews",
+        "pulls/1/comments",
+        "commits/agent/2/check-runs",
+    ):
+        api.get(path)
+    api.get(api.get("issues/2/comments", per_page=1).links["next"]["url"])
+    api.send("DELETE", "/installation/token")
+
+
+def test_every_route_matches_githubs_description(github, repo, clone):
+    github.requests.clear()
+    call_every_route(github, repo, clone)
+    assert [request for request in github.requests if request.status >= 300] == []
+    called = {(request.method, path_template(request)) for request in github.requests}
+    assert called == {(route.method, route.path) for route in ROUTES}
+    validate(github.requests)
+
+
+def test_errors_match_githubs_description(github, repo, api, pull):
+    github.requests.clear()
+    send(github, "GET", "/app", "wrong")
+    ask_for_token(github, repo, permissions={"workflows": "write"})
+    api.get("pulls/9")
+    api.post("pulls", title="Again", head="feature", base="main")
+    api.post("pulls", title="Absent", head="absent", base="main")
+    api.post("issues/1/comments", body="")
+    api.post("pulls/1/reviews", event="COMMENT", body="Hi", comments=[{"path": "x", "line": 1, "body": "Hi"}])
+    api.post("check-runs", name="Review", head_sha="f" * 40)
+    Api(github, repo, permissions={"issues": "read"}).get("pulls")
+    github.fail("GET", "/pulls", 502, body="Bad gateway")
+    api.get("pulls")
+    assert [each.status for each in github.requests] == [401, 422, 404, *[422] * 5, 201, 403, 502]
+    validate(github.requests)
+
+
+def test_the_validator_finds_each_kind_of_departure(github, repo, api, pull):
+    api.post("issues/1/comments", body="Hi")
+    api.get("pulls", state="open", per_page=5)
+    posted, listed = github.requests[-2:]
+    validate([posted, listed])
+    without_id = {name: value for name, value in posted.response.items() if name != "id"}
+    for wrong, problem in (
+        (replace(posted, path=posted.path + "s"), "no such operation"),
+        (replace(posted, method="PUT"), "no such operation"),
+        (replace(posted, request={"body": 7}), r"request at \$.body"),
+        (replace(posted, request={"body": "Hi", "bodi": "Hi"}), "unknown request field bodi"),
+        (replace(posted, request=None), "needs a body"),
+        (replace(posted, status=200), "never answers 200"),
+        (replace(posted, response=without_id), "'id' is a required property"),
+        (replace(posted, response=posted.response | {"created_at": "noon"}), r"reply at \$.created_at"),
+        (replace(listed, response=[listed.response[0] | {"state": None}]), r"reply at \$\[0\].state"),
+        (replace(listed, request={"state": "open"}), "takes no body"),
+        (replace(listed, query={"state": "merged"}), "query state"),
+        (replace(listed, query={"per_page": "many"}), "query per_page"),
+        (replace(listed, query={"branch": "main"}), "unknown query parameter branch"),
+    ):
+        with pytest.raises(AssertionError, match=problem):
+            validate([posted, wrong])
+    with pytest.raises(AssertionError, match="no requests"):
+        validate([])
