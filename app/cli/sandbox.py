@@ -24,7 +24,7 @@ _TIMED_OUT = 124
 def command(
     context: typer.Context,
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="A program and its arguments.")
+        list[str] | None, typer.Argument(metavar="COMMAND", help="A program and its arguments.")
     ] = None,
     repo: Repo = Path(),
     test: Annotated[bool, typer.Option("--test", help="Run the repository's set-up and tests.")] = False,
@@ -118,5 +118,5 @@ async def _prepared(path: Path, settings: Settings) -> AsyncIterator[tuple["Envi
             note(notice)
         sandbox = await open_sandbox(settings.sandbox, settings.sandbox_hosts, [settings.data_dir])
         tree = scratch / "tree"
-        await checkout(repository, snapshot, tree, partial(matches, globs=loaded.config.exclude))
+        await checkout(repository, snapshot, tree, lambda name: matches(name, loaded.config.exclude))
         yield await Environment.prepare(sandbox, tree, scratch, loaded.config.agent), tree
