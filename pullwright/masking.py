@@ -64,14 +64,21 @@ def one_byte_each(text: str) -> bytes:
     return text.encode("ascii", "replace")
 
 
-def compile_pattern(source: str, parts: dict[str, str]) -> Any:
-    """Compile a pattern from a data file. It may run over several lines, and `{{name}}` inserts a part."""
+def compile_re2(pattern: str) -> Any:
+    """For bytes. Left to itself, RE2 writes to standard error whenever it changes to a slower engine."""
     import re2
 
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern.encode(), options)
+
+
+def compile_pattern(source: str, parts: dict[str, str]) -> Any:
+    """Compile a pattern from a data file. It may run over several lines, and `{{name}}` inserts a part."""
     # Last first, so that a part can use the ones above it.
     for name, part in reversed(parts.items()):
         source = source.replace("{{" + name + "}}", f"(?:{part})")
-    return re2.compile("".join(line.strip() for line in source.splitlines()).encode())
+    return compile_re2("".join(line.strip() for line in source.splitlines()))
 
 
 @cache

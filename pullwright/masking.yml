@@ -9,8 +9,8 @@ parts:
   sample: '(?i:x{8}|example|[_-]your[_-])'
   placeholder: |
     (?i:x{4}|\*{3}|\.{3}|example|sample|dummy|fake|placeholder|redacted|masked|change[_ -]?(?:me|it|this)
-    |replace|^your|[_-]your|[_-]here$|^test|^todo|not[_-]?(?:a[_-]?)?(?:real|set|secret))
-    |\$[{(]|^\$[A-Za-z_]\w*$|^\$\d$|\{\{|\{[\w.\[\]()!:-]*\}|^\{|%\(|^%\w+%$|^%[sv]$|^<|^@\w+@$|^\?+$
+    |^(?:pass(?:word|wd)|secret)\d$|replace|^your|[_-]your|[_-]here$|^test|^todo|not[_-]?(?:a[_-]?)?(?:real|set|secret))
+    |\$[{(]|^\$[A-Za-z_]\w*$|^\$\d$|\{\{|\{[\w.\[\]()!:-]*\}|^\{|%\(|^%\w+%$|^%[sv]$|^[<\[]|^@\w+@$|^\?+$
   # An address, a path, a pattern, a hash or a version, not a credential.
   reference: '://|^[.~]*/|^\^|\\[dws]|^\$(?:2[aby]|argon2|pbkdf2|[156])|^(?:pbkdf2|scrypt|arn)[:_]|^[~<>=v]*\d+\.\d|^ENC\['
   # Words in any of the usual spellings, such as access_token, X-Api-Key or auth.newPassword.
@@ -100,6 +100,7 @@ rules:
     title: Hard-coded password
     cwe: 259
     severity: high
+    severity_in_prose: low # documentation is full of made-up values
     unless: '{{placeholder}}|{{reference}}|^{{words}}$'
     patterns:
       - |
@@ -109,6 +110,7 @@ rules:
     id: hardcoded-key
     title: Hard-coded key or token
     severity: high
+    severity_in_prose: low
     unless: '{{placeholder}}|{{reference}}|^{{words}}$|^[a-z]+\d{0,3}(?:[_.-][a-z]+\d{0,3})+$|^0x'
     patterns:
       - |
@@ -121,10 +123,11 @@ rules:
     id: secret-setting
     title: Secret in a setting
     severity: high
+    severity_in_prose: low
     unless: |
       {{placeholder}}|{{reference}}|^{{words}}$|^[*&!$=]
       |^[A-Za-z_]\w*(?:[?!]?\.[A-Za-z_]\w*)+$|^(?:[A-Z][a-z]+\d{0,3})+[A-Z][a-z]+$
-      |^[A-Za-z]+\d{0,3}(?:_[A-Za-z]+\d{0,3})+$|^(?i:pass(?:word|wd)|secret)\d$
+      |^[A-Za-z]+\d{0,3}(?:_[A-Za-z]+\d{0,3})+$
     patterns:
       - '{{password_name}}(?:=|:[ ]+)({{bare}}{8,}){{line_end}}'
       - '{{key_name}}(?:=|:[ ]+)({{bare}}{16,}){{line_end}}'

@@ -3,25 +3,23 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 
-import re2
-
-from pullwright.masking import one_byte_each
+from pullwright.masking import compile_re2, one_byte_each
 from pullwright.review.paths import Language
 
 # Every token may lack its end. Else a line full of openers would be searched again from each of them.
-_QUOTED = rb""""(?:[^"\\\r\n]|\\.)*"?|'(?:[^'\\\r\n]|\\.)*'?"""
-_TRIPLE_QUOTED = rb'''"""(?:[^\\]|\\.)*?(?:"""|\\?\z)|''' + rb"""'''(?:[^\\]|\\.)*?(?:'''|\\?\z)"""
-_REGEX = rb"(?:[=(,:!&|?;]|=>|\breturn) ?/(?:[^/*\\\[\r\n]|\\.|\[(?:[^\]\\\r\n]|\\.)*\]?)"
-_REGEX += rb"(?:[^/\\\[\r\n]|\\.|\[(?:[^\]\\\r\n]|\\.)*\]?)*/?"
+_QUOTED = "|".join(rf"{quote}(?:[^{quote}\\\r\n]|\\.)*{quote}?" for quote in "\"'")
+_TRIPLE_QUOTED = "|".join(rf"{quote * 3}(?:[^\\]|\\.)*?(?:{quote * 3}|\\?\z)" for quote in "\"'")
+_TEMPLATE = r"`(?:[^`\\]|\\.)*`?"
+# A slash starts a regular expression only where no value comes before it.
+_ESCAPE_OR_CLASS = r"\\.|\[(?:[^\]\\\r\n]|\\.)*\]?"
+_REGEX_BODY = rf"(?:{_ESCAPE_OR_CLASS}|[^*/\\\[\r\n])(?:{_ESCAPE_OR_CLASS}|[^/\\\[\r\n])*"
+_REGEX = rf"(?:[=(,:!&|?;]|=>|\breturn) ?/{_REGEX_BODY}/?"
+# The first group is a comment, the second a string.
 _TOKENS = {
-    "python": re2.compile(
-        rb"(?s)(#[^\r\n]*)|((?i:\b(?:[ft]r?|r[ft]))?(?:%s|%s))" % (_TRIPLE_QUOTED, _QUOTED)
-    ),
-    "javascript": re2.compile(
-        rb"(?s)(//[^\r\n]*|/\*.*?(?:\*/|\z))|(`(?:[^`\\]|\\.)*`?|%s|%s)" % (_QUOTED, _REGEX)
-    ),
+    "python": compile_re2(rf"(?s)(#[^\r\n]*)|((?i:\b(?:fr?|rf))?(?:{_TRIPLE_QUOTED}|{_QUOTED}))"),
+    "javascript": compile_re2(rf"(?s)(//[^\r\n]*|/\*.*?(?:\*/|\z))|({_TEMPLATE}|{_QUOTED}|{_REGEX})"),
 }
-_FIELD = re2.compile(rb"\{[^{}]*\}?")
+_FIELD = compile_re2(r"\{[^{}]*\}?")
 _BLANKS = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))
 
 
@@ -56,7 +54,7 @@ def _string_edges(token: bytes, start: int) -> list[int]:
     if token[-1] not in b"\"'`/":
         return []  # it never closes, so it may be an apostrophe in markup
     # The fields of an f-string or a template are code.
-    has_fields = token[:1].lower() in b"ftr`" and b"{" in token
+    has_fields = token[:2].lower().startswith((b"f", b"rf", b"`"))
     fields = [start + edge for field in _FIELD.finditer(token) for edge in field.span()] if has_fields else []
     last = start + len(token) - 1
     return [start, *(min(edge, last) for edge in fields), last]

@@ -50,6 +50,10 @@ def is_source(path: str) -> bool:
     return _suffix(path) in _SOURCE_SUFFIXES or _named(path, _SOURCE_NAMES)
 
 
+def is_prose(path: str) -> bool:
+    return _suffix(path) in (".md", ".rst", ".adoc")
+
+
 def is_private(path: str) -> bool:
     """An .env or key file."""
     return _named(path, _PRIVATE_NAMES)

@@ -15,15 +15,14 @@ from importlib.resources import files
 from itertools import accumulate
 from typing import Any
 
-import re2
 import yaml
 
 from pullwright.config import CustomRule, ReviewConfig
 from pullwright.globs import matches
-from pullwright.masking import compile_pattern, find_secrets, one_byte_each, secret_rules
+from pullwright.masking import compile_pattern, compile_re2, find_secrets, one_byte_each, secret_rules
 from pullwright.review.findings import Finding
 from pullwright.review.lexing import Code, lex
-from pullwright.review.paths import Language, language
+from pullwright.review.paths import Language, is_prose, language
 from pullwright.review.sources import Block, Source
 from pullwright.severity import Severity
 
@@ -118,10 +117,11 @@ def _lines_matching(rule: Rule, code: Code, added: _AddedLines) -> set[int]:
 
 
 def _built_in(rule: dict[str, Any], path: str, line: int) -> Finding:
+    severity = rule.get("severity_in_prose") if is_prose(path) else None
     return Finding(
         path=path,
         line=line,
-        severity=Severity(rule["severity"]),
+        severity=Severity(severity or rule["severity"]),
         category="security",
         source="rule",
         rule=rule["id"],
@@ -134,7 +134,7 @@ def _built_in(rule: dict[str, Any], path: str, line: int) -> Finding:
 def _custom(rule: CustomRule, source: Source) -> Iterator[Finding]:
     if not matches(source.file.path, rule.paths):
         return
-    pattern = re2.compile(rule.pattern.encode())
+    pattern = compile_re2(rule.pattern)
     for block in source.new:
         for number, text in enumerate(block.lines, block.start):
             if number in source.added and pattern.search(text.encode(errors="replace")):

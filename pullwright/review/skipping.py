@@ -2,26 +2,23 @@
 
 from dataclasses import dataclass
 
-import re2
-
 from pullwright.config import RepoConfig
 from pullwright.git.diff import FileDiff
 from pullwright.globs import matches
-from pullwright.masking import one_byte_each
+from pullwright.masking import compile_re2, one_byte_each
 from pullwright.review.attributes import linguist_marks
 from pullwright.review.change import Change, looks_binary
-from pullwright.review.paths import is_private, is_source, skip_reason
+from pullwright.review.paths import is_private, is_prose, is_source, skip_reason
 from pullwright.review.sources import Block, Source, top
 
 _HEADER_LINES = 10
-_GENERATED = re2.compile(
-    rb"(?i)^\s*(?:#|//|/\*|\*|--|<!--|;|\"\"\"|''')\W*(?:.*@generated\b"
-    rb"|auto-?generated(?: by| file| code|\W*$)"
-    rb"|.*generated.*do not (?:edit|modify)|.*do not (?:edit|modify).*generated"
-    rb"|this (?:file|code) (?:is|was) (?:auto(?:matically)?[- ]?)?generated)"
+_GENERATED = compile_re2(
+    r"(?i)^\s*(?:#|//|/\*|\*|--|<!--|;|\"\"\"|''')\W*(?:.*@generated\b"
+    r"|auto-?generated(?: by| file| code|\W*$)"
+    r"|.*generated.*do not (?:edit|modify)|.*do not (?:edit|modify).*generated"
+    r"|this (?:file|code) (?:is|was) (?:auto(?:matically)?[- ]?)?generated)"
 )
 _MINIFIED_LINE = 1000
-_PROSE = (".md", ".rst", ".txt", ".adoc")
 
 
 @dataclass(frozen=True)
@@ -84,7 +81,7 @@ def _by_content(source: Source, change: Change) -> Skip | None:
     current = source.old if file.status == "removed" else source.new
     if _has_generated_header(current):
         return Skip("generated", hides_code=not _has_generated_header(source.old))
-    if _is_minified(current) and not file.path.lower().endswith(_PROSE):
+    if _is_minified(current) and not is_prose(file.path):
         return Skip("minified", hides_code=not _is_minified(source.old))
     return None
 

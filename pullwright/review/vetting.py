@@ -1,5 +1,6 @@
 """Turns what the model said into findings: real places only, no secrets, no repeats."""
 
+import asyncio
 import re
 
 from pullwright.masking import MASK
@@ -27,10 +28,8 @@ async def vet(
     unchanged = {remark.path for remark in remarks if (remark.path, "RIGHT") not in lengths}
     for path in sorted(unchanged)[:_MOST_LOOKUPS]:
         lengths[path, "RIGHT"] = await _length_at_head(path, change)
-    findings = [_finding(remark, redactor) for remark in remarks]
-    return [
-        finding for finding in findings if 1 <= finding.line <= lengths.get((finding.path, finding.side), 0)
-    ]
+    real = [remark for remark in remarks if 1 <= remark.line <= lengths.get((remark.path, remark.side), 0)]
+    return await asyncio.to_thread(lambda: [_finding(remark, redactor) for remark in real])
 
 
 def merge(findings: list[Finding]) -> list[Finding]:

@@ -155,7 +155,7 @@ rules:
     explanation: Anyone on the network path can pose as the server, and read or change the traffic.
     fix: Leave the check on. For a private authority, pass its certificate as `ca`.
     pattern: |
-      ["']?\b(?:rejectUnauthorized|strictSSL)["']?\s*[:=]\s*false\b
+      ["']?\b(?:rejectUnauthorized|strictSSL)["']?(?::|\s*=)\s*false\b
       |["']?\bNODE_TLS_REJECT_UNAUTHORIZED["']?\]?\s*[:=]\s*["'`]?0
     matches:
       - "new https.Agent({ rejectUnauthorized: false });"
@@ -164,6 +164,7 @@ rules:
     passes:
       - "new https.Agent({ rejectUnauthorized: true });"
       - if (options.rejectUnauthorized === false) {}
+      - "const strict = secure ? options.rejectUnauthorized : false;"
 
   - id: js-weak-hash
     title: Broken hash function

@@ -132,11 +132,11 @@ rules:
     explanation: Markup in the value runs as script in the browser of whoever views the page.
     fix: Pass the value to a template that escapes it, or use `format_html` or `Markup(...).format`.
     pattern: |
-      \b(?:mark_safe|render_template_string)\(|\bMarkup\(\s*(?:{{assembled}}|request\.)
+      \b(?:def\s+)?(?:mark_safe|render_template_string)\(|\bMarkup\(\s*(?:{{assembled}}|request\.)
       |\bEnvironment\({{arguments}}\b(autoescape)\s*=\s*False
       |(?:\breturn\s+|Response\(|\bmake_response\()f?["']<\w[^\n]*?(?:\{|[+%]\s*|format\()request\.(?:args|form|values|GET|POST)
     unless: |
-      [^(]*(?:{{constant_argument}}|\(\s*[A-Z_]+\s*[,)]|\({{arguments}}(?:escape|clean|sanitize)\w*\(|\(\w+\)[ ]*(?::|->))
+      def\s|[^(]*(?:{{constant_argument}}|\(\s*[A-Z_]+\s*[,)]|\({{arguments}}(?:escape|clean|sanitize)\w*\()
     matches:
       - mark_safe(comment.text)
       - Markup(f"<b>{name}</b>")
@@ -150,7 +150,7 @@ rules:
       - Markup("<b>{}</b>").format(name)
       - render_template_string("Hello {{ name }}", name=name)
       - render_template_string(PAGE, name=name)
-      - "def mark_safe(text): ..."
+      - "def render_template_string(source: str, **context): ..."
 
   - id: python-tls-disabled
     title: The TLS certificate is not checked
@@ -214,7 +214,7 @@ rules:
     fix: Use the `secrets` module.
     pattern: |
       (?i:password|secret(?:_key)?|(?:auth|access|api|csrf|reset|session)_(?:token|key)|nonce|salt|\botp)[ ]*=[^=\n][^\n]*?
-      [^\w.]?\brandom\.(?:random|randint|randrange|choices?|getrandbits|sample)\(
+      \brandom\.(?:random|randint|randrange|choices?|getrandbits|sample)\(
     matches:
       - reset_token = "".join(random.choice(letters) for _ in range(32))
       - otp = random.randint(0, 999999)

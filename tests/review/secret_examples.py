@@ -1,0 +1,129 @@
+"""For each secret rule, text that it must and must not match. The values are made up here, at run time."""
+
+import base64
+import random
+import string
+
+_random = random.Random(1)
+
+
+def made_up(length, alphabet=string.ascii_letters + string.digits):
+    return "".join(_random.choices(alphabet, k=length - 2)) + "7Q"
+
+
+def key_lines(size=900):
+    body = base64.b64encode(_random.randbytes(size)).decode()
+    return [body[start : start + 64] for start in range(0, len(body), 64)]
+
+
+def pem(lines, label="RSA PRIVATE KEY"):
+    return "\n".join([f"-----BEGIN {label}-----", *lines, f"-----END {label}-----"])
+
+
+def github_token():
+    return "ghp_" + made_up(36)
+
+
+def _jwt():
+    return f"eyJ{made_up(30)}.eyJ{made_up(120)}-_{made_up(100)}.{made_up(200)}_-{made_up(40)}"
+
+
+def _key(template, join="\n", label="RSA PRIVATE KEY"):
+    lines = key_lines(700)
+    return template, pem(lines, label).replace("\n", join)
+
+
+# (text with {} for the secret, the secret)
+MATCHES = {
+    "github-token": [
+        ("token: {}", github_token()),
+        ("the token is {}.", "ghs_" + made_up(36)),
+        ("https://x-access-token:{}@host.invalid/a.git", f"ghs_12345_{_jwt()}"),
+        ('"line\\n{}"', f"github_pat_{made_up(22)}_{made_up(59)}"),
+    ],
+    "aws-key": [
+        ("id = '{}'", "AKIA" + made_up(16, string.ascii_uppercase)),
+        ("aws_secret_access_key = {}", made_up(40)),
+    ],
+    "service-token": [
+        ('client = Client("{}")', "sk-proj-" + made_up(80)),
+        ("key {}", "sk_live_" + made_up(24)),
+        ("slack {}", f"xoxb-{made_up(12, '123')}-{made_up(24)}"),
+        ("?key={}&q=1", "AIza" + made_up(35)),
+        ("//host.invalid/:_authToken={}", "npm_" + made_up(36)),
+    ],
+    "private-key": [
+        _key("{}\n"),
+        _key("key = '{}'", join="\\n", label="PRIVATE KEY"),
+        _key("key = '{}'", join="\\n' +\r\n    '", label="OPENSSH PRIVATE KEY"),
+        ("{}", pem(["Proc-Type: 4,ENCRYPTED", "DEK-Info: AES-128-CBC,0A1B", "", *key_lines()])),
+        ("{}\nprint(1)", pem(key_lines(960)).rpartition("\n")[0]),
+        ("{}", pem(key_lines()).split("\n", 4)[4]),
+    ],
+    "json-web-token": [("cookie = '{}'", _jwt())],
+    "url-credentials": [
+        ("postgres://admin:{}@db.invalid/app", made_up(12)),
+        ("redis://:{}@[::1]:6379", f"{made_up(6)}@{made_up(6)}"),
+    ],
+    "hardcoded-password": [
+        ('password = "{}"', "hunter" + "2"),
+        ('DB_PASSWORD: str = "{}"', made_up(10) + "!"),
+        ("connect({{'passwd': '{}'}})", made_up(10)),
+        ('app.config["SECRET_KEY"] = "{}"', made_up(32, "0123abcdef")),
+    ],
+    "hardcoded-key": [
+        ('const apiKey = "{}";', made_up(32)),
+        ('headers = {{"Authorization": "Bearer {}"}}', made_up(32)),
+    ],
+    "secret-setting": [
+        ("DB_PASSWORD={}\r\nDEBUG=1", made_up(12)),
+        ("  password: {} # staging", made_up(12)),
+        ("export API_TOKEN={}", made_up(24)),
+    ],
+}
+
+PASSES = {
+    "github-token": ["ghp_" + "x" * 36, 'token.startswith("ghs_")', "ghs_[A-Za-z0-9._-]{36,}"],
+    "aws-key": ["AKIA" + "IOSFODNN7" + "EXAMPLE", "aws_secret_access_key = settings.aws_secret_access_key"],
+    "service-token": ["task-" + made_up(40), "sk-learn-compatible-estimators-and-their-parameters"],
+    "private-key": [
+        'if "-----BEGIN RSA PRIVATE KEY-----" in text:',
+        'pem = "-----BEGIN PRIVATE KEY-----" + formatBase64IntoLines(key) + "-----END PRIVATE KEY-----"',
+        f"# {pem(['os.system(command)'])}",
+        pem(key_lines(), "CERTIFICATE"),
+    ],
+    "json-web-token": ["eyJ" + made_up(40)],
+    "url-credentials": [
+        "postgres://user:password@localhost/db",
+        "postgres://${USER}:${PASSWORD}@db/app",
+        'f"postgres://{user}:{password}@{host}"',
+        "redis://[[username]:[password]]@localhost",
+        "http://localhost:8080?from=a@b.invalid",
+        "http://localhost:8080/@scope/name",
+    ],
+    "hardcoded-password": [
+        'password = os.environ["DB_PASSWORD"]',
+        'password = request.form.get("password")',
+        'password = "changeme123"',
+        'password = "{{ vault_password }}"',
+        'PASSWORD = "auth.newPassword"',
+        '"password": "Contraseña"',
+        'password_field = "field_12"',
+        'if password == "":',
+        'secret = "/run/secrets/db1"',
+    ],
+    "hardcoded-key": [
+        'token = "punctuation.definition.h1"',
+        'api_key = "your-api-key-goes-here"',
+        'headers = {"Authorization": f"Bearer {token}"}',
+    ],
+    "secret-setting": [
+        "DB_PASSWORD=${DB_PASSWORD}",
+        "    password: Base64Str",
+        "    secret: Uint8Array",
+        "    password=settings.db2_password",
+        "    password=sha256_password",
+        "    password=hash256(text)",
+        "password: ${{ secrets.PASSWORD }}",
+    ],
+}

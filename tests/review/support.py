@@ -1,0 +1,55 @@
+from pullwright.config import RepoConfig
+from pullwright.git.local import LocalRepository
+from pullwright.model.client import Model
+from pullwright.model.settings import ModelSettings
+from pullwright.review.change import Change
+from pullwright.review.engine import review
+from tests.support.model_server import say, text_of
+from tests.support.repos import commit, git, make_repo
+
+
+async def change_of(folder, before, after, **about):
+    """A real commit's change. `after` may be a function that edits the clone and returns more edits."""
+    clone = make_repo(folder / "clone", before)
+    base = git(clone, "rev-parse", "HEAD")
+    head = commit(clone, after(clone) if callable(after) else after)
+    repo = await (await LocalRepository.open(clone)).borrow(folder / "git")
+    return await Change.between(repo, base, head, **about)
+
+
+def files(contents):
+    return Change.from_files({path: text.encode() for path, text in contents.items()})
+
+
+async def run(change, server=None, config=None, context=128_000):
+    config = RepoConfig.model_validate(config or {})
+    if not server:
+        return await review(change, config, None)
+    async with Model(ModelSettings("scripted", server.url, context=context)) as model:
+        return await review(change, config, model)
+
+
+def remark(path, line, **details):
+    usual = {"start_line": None, "side": "RIGHT", "title": "Off by one", "body": "The last item is lost."}
+    usual |= {"severity": "high", "category": "bug", "confidence": 0.9, "suggestion": None}
+    return {"path": path, "line": line} | usual | details
+
+
+def answer(*remarks, summary="Adds a thing."):
+    return say({"findings": list(remarks), "summary": summary})
+
+
+def prompts(server):
+    return "\n".join(map(text_of, server.requests))
+
+
+def numbered(count, name="value"):
+    return "".join(f"{name}_{number} = {number}\n" for number in range(1, count + 1))
+
+
+def places(review):
+    return [(finding.path, finding.line) for finding in review.findings]
+
+
+def reasons(review):
+    return {file.path: file.reason for file in review.skipped}

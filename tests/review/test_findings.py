@@ -1,0 +1,73 @@
+"""What becomes of the model's findings."""
+
+from tests.review.support import answer, change_of, files, numbered, places, remark, run
+
+FILE = files({"a.py": numbered(9)})
+
+
+async def test_a_finding_keeps_its_fields(server):
+    given = remark("a.py", 3, start_line=2, suggestion="    fixed = 1", severity="medium", confidence=0.7)
+    server.script(answer(given))
+    review = await run(FILE, server)
+    assert [finding.model_dump() for finding in review.findings] == [
+        given | {"source": "model", "rule": None, "evidence": None}
+    ]
+    assert (review.status, review.model, review.causes) == ("complete", "scripted", [])
+
+
+async def test_only_places_that_exist_are_kept(tmp_path, server):
+    before = {"a.py": numbered(50), "other.py": numbered(5), "gone.py": "a\nb\n"}
+    change = await change_of(tmp_path, before, {"a.py": numbered(40), "gone.py": None})
+    real = [remark("a.py", 2), remark("b/a.py", 40), remark("a.py", 50, side="LEFT")]
+    real += [remark("gone.py", 2), remark("other.py", 5)]
+    unreal = [remark("a.py", line) for line in (0, -1, 41, 10**30)] + [remark("a.py", 51, side="LEFT")]
+    unreal += [
+        remark(path, 6) for path in ("other.py", "none.py", "../a.py", "", "a\0", "\ud800", "x" * 10**6)
+    ]
+    server.script(answer(*real, *unreal, remark("a.py", 9, confidence=0.1)))
+    review = await run(change, server)
+    assert [(finding.path, finding.line, finding.side) for finding in review.findings] == [
+        ("a.py", 2, "RIGHT"),
+        ("a.py", 40, "RIGHT"),
+        ("a.py", 50, "LEFT"),
+        ("gone.py", 2, "LEFT"),
+        ("other.py", 5, "RIGHT"),
+    ]
+
+
+async def test_a_malformed_finding_does_not_lose_the_others(server):
+    loose = {"path": "a.py", "line": "2", "title": "Odd \ud800", "severity": "HIGH", "category": "logic"}
+    server.script(answer(remark("a.py", 1), loose | {"confidence": 85}, remark("a.py", None), "text", None))
+    review = await run(FILE, server)
+    assert [(finding.line, finding.confidence) for finding in review.findings] == [(1, 0.9), (2, 0.85)]
+    assert "3 malformed findings" in review.model_dump_json()
+    assert review.usage.calls == 1
+
+
+async def test_findings_that_are_all_malformed_do_not_read_as_clean(server):
+    server.respond = lambda request: answer(remark("a.py", "somewhere"))
+    assert (await run(FILE, server)).status == "failed"
+
+
+async def test_suggestions_are_tidied_or_dropped(server):
+    server.script(
+        answer(
+            remark("a.py", 1, suggestion="```python\n  a = 1\n```"),
+            remark("a.py", 2, suggestion="a = 1\r\nb = 2\r\n"),
+            remark("a.py", 3, suggestion=""),
+            remark("a.py", 4, suggestion="a = 1", start_line=7),
+            remark("a.py", 5, suggestion="a = 1 [rest of line cut]"),
+        )
+    )
+    review = await run(FILE, server)
+    assert [finding.suggestion for finding in review.findings] == ["  a = 1", "a = 1\nb = 2", "", None, None]
+
+
+async def test_repeats_are_merged(server):
+    same = remark("a.py", 1, category="security", title="Injection", severity="critical", suggestion="int(x)")
+    server.script(answer(same, remark("a.py", 1), remark("a.py", 2), remark("a.py", 2)))
+    review = await run(files({"a.py": "eval(x)\nb = 1\n"}), server)
+    assert places(review) == [("a.py", 1), ("a.py", 1), ("a.py", 2)]
+    merged = review.findings[0]
+    assert (merged.rule, merged.severity, merged.suggestion) == ("python-eval", "critical", "int(x)")
+    assert "Injection" in merged.body
