@@ -18,6 +18,7 @@ from pullwright.errors import UsageError
 from pullwright.model.settings import Api, ModelSettings
 from pullwright.text import decode
 
+NO_MODEL = "No model is configured. Set PULLWRIGHT_MODEL, and OPENAI_API_KEY or OPENAI_BASE_URL."
 _SECRETS = ("private_key", "webhook_secret", "redis_url", "openai_api_key")
 
 

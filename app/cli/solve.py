@@ -1,0 +1,32 @@
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.options import EnvFile, Format, Output, Repo, read_input, settings_for
+from pullwright.errors import UsageError
+from pullwright.text import decode
+
+
+def command(
+    context: typer.Context,
+    task: Annotated[str | None, typer.Argument(help="What to do, as you would write it in an issue.")] = None,
+    file: Annotated[
+        Path | None, typer.Option(help="Read the task from this file; - is standard input.")
+    ] = None,
+    repo: Repo = Path(),
+    plan_only: Annotated[bool, typer.Option("--plan-only", help="Stop once there is a plan.")] = False,
+    output: Output = Format.TEXT,
+    env_file: EnvFile = None,
+) -> None:
+    """Leave a verified change on a new local agent/ branch. The work tree is never touched."""
+    from app.local.solve import describe, solve_locally
+
+    if (task is None) == (file is None):
+        raise UsageError("Give the task either as an argument or with --file.")
+    text = decode(read_input(file)) if file else task or ""
+    report = asyncio.run(solve_locally(text, repo, settings_for(context, env_file), plan_only))
+    print(report.model_dump_json(indent=2) if output is Format.JSON else describe(report))
+    if report.status == "failed":
+        raise typer.Exit(3 if report.cut_short else 1)

@@ -1,0 +1,65 @@
+"""What no change may contain, whatever the task says."""
+
+import asyncio
+from collections.abc import Iterator
+
+from pullwright.agent.workspace import Workspace
+from pullwright.config import AgentConfig
+from pullwright.git.diff import SUBMODULE, SYMLINK, FileDiff
+from pullwright.globs import matches
+from pullwright.masking import MASK, find_secrets
+from pullwright.privacy import holds_credentials
+from pullwright.text import decode
+
+_PROTECTED = (".github", "CODEOWNERS", ".gitmodules")
+
+
+def protected_paths(config: AgentConfig) -> list[str]:
+    """For people and models to read."""
+    return [*_PROTECTED, ".env files", "key files", *config.protected]
+
+
+def is_protected(path: str, config: AgentConfig) -> bool:
+    # Case is ignored, as it is on some of the machines that will check the branch out. The two lists are
+    # matched apart, so that a `!` in the repository's cannot lift ours.
+    built_in = matches(path.lower(), [pattern.lower() for pattern in _PROTECTED])
+    return built_in or holds_credentials(path) or matches(path, config.protected)
+
+
+async def violations(workspace: Workspace) -> list[str]:
+    changes = workspace.changes
+    blobs = await workspace.repo.read_blobs(
+        [
+            blob
+            for file in changes
+            if file.kind != "submodule"
+            for blob in (file.old_blob, file.new_blob)
+            if blob
+        ]
+    )
+    found = [f"{path} is a git repository inside the repository." for path in workspace.nested]
+    for file in changes:
+        found += _in_entry(file, workspace.config.agent)
+        old, new = (decode(blobs.get(blob or "", b"")) for blob in (file.old_blob, file.new_blob))
+        found += await asyncio.to_thread(list, _in_content(file.path, old, new))
+    return found
+
+
+def _in_entry(file: FileDiff, config: AgentConfig) -> Iterator[str]:
+    for path in (file.old_path, file.path):
+        if path and is_protected(path, config):
+            yield f"{path} is a protected path."
+    if file.new_mode == SYMLINK:
+        yield f"{file.path} is a new or changed symbolic link."
+    if SUBMODULE in (file.old_mode, file.new_mode):
+        yield f"{file.path} is a submodule."
+
+
+def _in_content(path: str, old: str, new: str) -> Iterator[str]:
+    """Whole files are read, so that one which git calls binary hides nothing."""
+    for secret in find_secrets(new):
+        if new[secret.start : secret.end] not in old:
+            line = new.count("\n", 0, secret.start) + 1
+            yield f"{path}, line {line}, holds what looks like a secret ({secret.rule})."
+    if new.count(MASK) > old.count(MASK) and find_secrets(old):
+        yield f"{path} has {MASK} written over a value that was only hidden from you."

@@ -1,0 +1,125 @@
+"""Ask the model, save its reply, act on it, save the result: until the run has an ending."""
+
+import asyncio
+import time
+from typing import Protocol
+
+from pullwright.agent import history
+from pullwright.agent.budget import Budget
+from pullwright.agent.state import Ending, State
+from pullwright.agent.tools.base import BadCall, Context
+from pullwright.agent.tools.registry import FUNCTIONS, tool_for
+from pullwright.agent.workspace import TooLarge
+from pullwright.errors import UsageError
+from pullwright.masking import mask
+from pullwright.model.client import Model
+from pullwright.model.errors import Overflow, Truncated
+from pullwright.model.messages import Assistant, Call, CallResult, User
+from pullwright.text import clip, count, encodable
+
+_FUNCTIONS_TOKENS = 2500  # what the functions' schemas take of each prompt
+_MOST_IDLE_REPLIES = 3
+_WARN_AT_STEPS_LEFT = 5
+
+
+class Observer(Protocol):
+    async def save(self, state: State) -> None:
+        """Called whenever the run could be taken up again from `state`."""
+
+    async def log(self, name: str, detail: str) -> None:
+        """Called once for each thing done."""
+
+
+class Loop:
+    def __init__(self, context: Context, model: Model, budget: Budget, observer: Observer) -> None:
+        self._context = context
+        self._state = context.state
+        self._model = model
+        self._budget = budget
+        self._observer = observer
+        self._idle_replies = 0
+
+    async def step(self) -> None:
+        started = time.monotonic()
+        if calls := self._state.unanswered():
+            await self._act(calls[0])
+        elif reason := self._spent():
+            self._state.ending = Ending(status="failed", reason=reason)
+        else:
+            await self._ask()
+        self._state.seconds += time.monotonic() - started
+        await self._observer.save(self._state)
+
+    def _spent(self) -> str | None:
+        state, budget = self._state, self._budget
+        if state.steps >= budget.steps:
+            return f"The limit of {count(budget.steps, 'step')} was reached."
+        if state.usage.input_tokens + state.usage.output_tokens >= budget.tokens:
+            return f"The limit of {budget.tokens:,} tokens was reached."
+        if self._idle_replies >= _MOST_IDLE_REPLIES:
+            return f"The model gave {_MOST_IDLE_REPLIES} replies in a row with no complete function call."
+        return None
+
+    async def _ask(self) -> None:
+        state = self._state
+        try:
+            reply = await self._converse()
+        except Truncated:
+            reply = Assistant(text="(cut off)")
+            advice = "Your reply was too long and was cut off, so nothing was done. Work in smaller pieces."
+        else:
+            advice = "Call a function to go on: finish if the change is complete, or give_up."
+        state.steps += 1
+        state.messages.append(reply)
+        self._idle_replies = 0 if reply.calls else self._idle_replies + 1
+        if not reply.calls:
+            state.messages.append(User(text=advice))
+            await self._observer.log(state.phase, f"no call: {_first_line(reply.text)}")
+
+    async def _converse(self) -> Assistant:
+        state = self._state
+        changed = [file.path for file in self._context.workspace.changes]
+        room = self._model.input_budget - _FUNCTIONS_TOKENS
+        if history.size(state.messages) > room:
+            # Well under, so that the prompt's start stays the same, and cached, for many steps.
+            history.shorten(state, room * 2 // 3, changed)
+        while True:
+            try:
+                return await self._model.converse(state.messages, FUNCTIONS, state.usage)
+            except Overflow:
+                if not history.shorten(state, history.size(state.messages) // 2, changed):
+                    raise
+
+    async def _act(self, call: Call) -> None:
+        state = self._state
+        action = call.name
+        try:
+            tool = tool_for(call)
+            action = f"{call.name} {_first_line(tool.target())}".strip()
+            if tool.needs_plan and not state.plan:
+                raise BadCall("Call plan first.")
+            if state.enter(tool.phase):
+                await self._observer.save(state)
+            phase = state.phase
+            result = await tool.run(self._context)
+        except (UsageError, OSError, TooLarge) as error:
+            phase, result = state.phase, f"Error: {_explain(error)}"
+        result = clip(await asyncio.to_thread(mask, encodable(result)), self._context.result_limit)
+        state.actions.append(f"{action}: {_first_line(result)}")
+        await self._observer.log(phase, state.actions[-1])
+
+        left = self._budget.steps - state.steps
+        if left <= _WARN_AT_STEPS_LEFT and len(state.unanswered()) == 1:
+            result += f"\n[Replies left: {left}. Nothing is kept unless you call finish.]"
+        state.messages.append(CallResult(call_id=call.id, text=result))
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, TooLarge):
+        return f"{error} This step was undone."
+    # An OSError's own text would show where the tree is on the host.
+    return (error.strerror or "It failed") if isinstance(error, OSError) else str(error)
+
+
+def _first_line(text: str) -> str:
+    return mask(encodable(text)).strip().partition("\n")[0][:200]

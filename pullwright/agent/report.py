@@ -1,0 +1,57 @@
+"""A finished run, with secrets masked: what is shown to people and kept. `solve --format json` prints it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from pullwright.agent.state import Plan, State, Verification
+from pullwright.git.parse import parse_patch
+from pullwright.masking import mask
+from pullwright.model.messages import Usage
+from pullwright.sandbox.base import CommandResult
+from pullwright.text import encodable
+
+
+class Report(BaseModel):
+    version: Literal[1] = 1
+    status: Literal["solved", "failed", "planned"]
+    reason: str | None = None
+    cut_short: bool = False
+    branch: str | None = None
+    patch: str = ""
+    plan: Plan | None = None
+    verification: Verification | None = None
+    usage: Usage = Field(default_factory=Usage)
+    steps: int = 0
+    files: list[str] = []
+    actions: list[str] = []
+    failure: CommandResult | None = None  # of a run that failed: the last command that did
+
+
+def report_of(state: State) -> Report:
+    assert state.ending
+    report = Report(
+        status=state.ending.status,
+        reason=state.ending.reason,
+        cut_short=state.ending.cut_short,
+        patch=state.patch.decode(errors="replace"),
+        plan=state.plan,
+        verification=state.verification,
+        usage=state.usage,
+        steps=state.steps,
+        files=[file.path for file in parse_patch(state.patch)],
+        actions=state.actions,
+        failure=state.last_failure if state.ending.status == "failed" else None,
+    )
+    return Report.model_validate(_masked(report.model_dump()))
+
+
+def _masked(value: object) -> object:
+    match value:
+        case str():
+            return mask(encodable(value))
+        case dict():
+            return {key: _masked(item) for key, item in value.items()}
+        case list():
+            return [_masked(item) for item in value]
+    return value

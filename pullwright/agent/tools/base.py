@@ -1,0 +1,48 @@
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+from pullwright.agent.state import Phase, State
+from pullwright.agent.workspace import Workspace
+from pullwright.errors import UsageError
+from pullwright.git.repository import Author
+
+_UNDO_DEPTH = 10
+
+
+class BadCall(UsageError):
+    """The message goes back to the model, and should say what to do instead."""
+
+
+@dataclass(frozen=True)
+class Context:
+    state: State
+    workspace: Workspace
+    author: Author
+    result_limit: int  # characters
+
+    async def record_changes(self) -> None:
+        """Call after anything that may have changed the tree."""
+        state = self.state
+        await self.workspace.capture()
+        if self.workspace.patch != state.patch:
+            state.earlier_patches = [*state.earlier_patches, state.patch][-_UNDO_DEPTH:]
+            state.patch = self.workspace.patch
+
+
+class Tool(BaseModel):
+    """A call. A subclass's docstring and fields are what the model is told about the function."""
+
+    function: ClassVar[str]
+    phase: ClassVar[Phase | None] = None  # the phase that calling it begins
+    needs_plan: ClassVar[bool] = False
+
+    @abstractmethod
+    async def run(self, context: Context) -> str:
+        """The result for the model. Its first line also goes in the run's log."""
+
+    def target(self) -> str:
+        """What the call is about, for the run's log."""
+        return ""

@@ -1,0 +1,75 @@
+"""Turns a path from the model into a file that it may touch.
+
+No sandboxed process is alive while a file tool runs, so a link cannot change between the check and the use.
+"""
+
+import os
+import re
+from difflib import get_close_matches
+from pathlib import Path, PurePosixPath
+
+from pullwright.agent.guardrails import is_protected
+from pullwright.agent.tools.base import BadCall
+from pullwright.agent.workspace import Workspace
+from pullwright.privacy import is_private
+from pullwright.sandbox.base import WORKSPACE
+
+MAX_FILE_BYTES = 5_000_000
+
+
+def locate(workspace: Workspace, path: str, *, follow: bool = True) -> Path:
+    """With `follow` off, a link at the end of the path means the link itself."""
+    given = PurePosixPath(path.strip())
+    if given.is_relative_to(WORKSPACE):
+        given = given.relative_to(WORKSPACE)
+    if re.search("[\0\ud800-\udfff]", path):
+        raise BadCall("The path holds a character that no file name can.")
+    joined = workspace.root / given
+    if follow or joined.name == "..":
+        found = Path(os.path.realpath(joined))
+    else:
+        found = Path(os.path.realpath(joined.parent), joined.name)
+    if not found.is_relative_to(workspace.root):
+        raise BadCall(f"{path} leads outside the repository. Give a path relative to its root.")
+    if is_private(relative(workspace, found), workspace.config):
+        raise BadCall(f"{path} is private: it can be neither read nor changed.")
+    return found
+
+
+def locate_for_change(workspace: Workspace, path: str, *, follow: bool = True) -> Path:
+    found = locate(workspace, path, follow=follow)
+    name = relative(workspace, found)
+    if ".git" in name.lower().split("/") or is_protected(name, workspace.config.agent):
+        raise BadCall(f"{name} is a protected path, and a change to it would be refused.")
+    return found
+
+
+def relative(workspace: Workspace, found: Path) -> str:
+    return found.relative_to(workspace.root).as_posix()
+
+
+def read_bytes(workspace: Workspace, found: Path) -> bytes:
+    name = relative(workspace, found)
+    if found.is_dir():
+        raise BadCall(f"{name} is a folder. Use list_files.")
+    if not found.is_file():
+        raise no_such_file(workspace, name)
+    if found.stat().st_size > MAX_FILE_BYTES:
+        raise BadCall(f"{name} is too large for this function. Use run_command.")
+    return found.read_bytes()
+
+
+def no_such_file(workspace: Workspace, name: str) -> BadCall:
+    files = visible_files(workspace)
+    namesakes = [path for path in files if PurePosixPath(path).name == PurePosixPath(name).name]
+    near = namesakes[:3] or get_close_matches(name, files, cutoff=0.8)
+    return BadCall(f"There is no file {name}." + (f" Did you mean {' or '.join(near)}?" if near else ""))
+
+
+def visible_files(workspace: Workspace, under: str = ".") -> list[str]:
+    """The files that would be committed, without the private ones."""
+    return [
+        path
+        for path in workspace.files
+        if (under in (".", path) or path.startswith(f"{under}/")) and not is_private(path, workspace.config)
+    ]

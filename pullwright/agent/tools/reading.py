@@ -1,0 +1,184 @@
+"""Tools that look and change nothing."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import re2
+from pydantic import Field
+
+from pullwright.agent.tools.base import BadCall, Context, Tool
+from pullwright.agent.tools.paths import MAX_FILE_BYTES, locate, read_bytes, relative, visible_files
+from pullwright.agent.workspace import Workspace
+from pullwright.globs import matches
+from pullwright.masking import mask
+from pullwright.privacy import is_private
+from pullwright.text import count, decode
+
+_LONGEST_LINE = 1000
+_MOST_LINES = 400
+_MOST_MATCHES = 100
+
+
+class ReadFile(Tool):
+    """Read a text file, or a range of its lines. Each line is shown after its number and a tab."""
+
+    function = "read_file"
+    path: str
+    start_line: int = Field(1, description="The first line to show, from 1.")
+    end_line: int | None = Field(None, description="The last line to show. At most 400 lines come at once.")
+
+    def target(self) -> str:
+        return self.path
+
+    async def run(self, context: Context) -> str:
+        return await asyncio.to_thread(self._read, context)
+
+    def _read(self, context: Context) -> str:
+        text = decode(read_bytes(context.workspace, locate(context.workspace, self.path)))
+        if "\0" in text:
+            raise BadCall(f"{self.path} is a binary file.")
+        if not (lines := shown_lines(text)):
+            return f"{self.path} is empty."
+        first = max(self.start_line, 1)
+        wanted = min(self.end_line or len(lines), len(lines))
+        if first > wanted:
+            raise BadCall(f"No lines in that range: {self.path} has {count(len(lines), 'line')}.")
+        rows = _within(numbered(lines, first, min(wanted, first + _MOST_LINES - 1)), context.result_limit)
+        last = first + len(rows) - 1
+        more = [f"[Go on with start_line={last + 1}.]"] if last < wanted else []
+        return "\n".join([f"{self.path}, lines {first}-{last} of {len(lines)}", *rows, *more])
+
+
+class ListFiles(Tool):
+    """List the files in a folder and below it. Ignored files are left out."""
+
+    function = "list_files"
+    path: str = "."
+
+    def target(self) -> str:
+        return self.path
+
+    async def run(self, context: Context) -> str:
+        files = await asyncio.to_thread(_files_under, context.workspace, self.path)
+        return f"{count(len(files), 'file')}\n{listing(files, context.result_limit // 2)}"
+
+
+class Grep(Tool):
+    """Search the repository's files for lines that match a regular expression."""
+
+    function = "grep"
+    pattern: str = Field(description="RE2 syntax, so no lookaround. Start with (?i) to ignore case.")
+    path: str = Field(".", description="The file or folder to search.")
+    glob: str | None = Field(None, description="Search only files that match, such as *.py.")
+
+    def target(self) -> str:
+        return self.pattern
+
+    async def run(self, context: Context) -> str:
+        options = re2.Options()
+        options.log_errors = False
+        try:
+            pattern = re2.compile(self.pattern.encode(errors="replace"), options)
+            matches("", [self.glob or "*"])
+        except (re2.error, ValueError) as error:
+            raise BadCall(f"Bad pattern or glob: {error}. Put a backslash before ( [ {{ . * + ?") from None
+        found = await asyncio.to_thread(list, self._search(context.workspace, pattern))
+        rows = _within(found[:_MOST_MATCHES], context.result_limit)
+        more = ["[There are more. Narrow the pattern or the path.]"] if len(rows) < len(found) else []
+        return "\n".join([count(len(rows), "matching line"), *rows, *more])
+
+    def _search(self, workspace: Workspace, pattern: Any) -> Iterator[str]:
+        total = 0
+        for path in _files_under(workspace, self.path):
+            entry = workspace.files[path]
+            if not entry.mode.startswith("100") or entry.size > MAX_FILE_BYTES:
+                continue
+            if self.glob and not matches(path, [self.glob]):
+                continue
+            for number, line in _matching_lines(workspace, path, pattern):
+                yield f"{path}:{number}: {line[:240]}"
+                if (total := total + 1) > _MOST_MATCHES:
+                    return
+
+
+class ShowDiff(Tool):
+    """Show all that you have changed, as it would be committed."""
+
+    function = "show_diff"
+
+    async def run(self, context: Context) -> str:
+        workspace = context.workspace
+        rows = [f"{count(len(workspace.changes), 'file')} changed"]
+        for file in workspace.changes:
+            rows.append(f"\n{file.status}: {f'{file.old_path} -> ' if file.old_path else ''}{file.path}")
+            if not any(is_private(path, workspace.config) for path in (file.path, file.old_path) if path):
+                for hunk in file.hunks:
+                    rows.append(f"@@ line {next((line.new for line in hunk.lines if line.new), 1)}")
+                    texts = mask("\n".join(line.text for line in hunk.lines)).split("\n")
+                    rows += [line.sign + text for line, text in zip(hunk.lines, texts, strict=True)]
+        return "\n".join(rows)
+
+
+def shown_lines(text: str) -> list[str]:
+    """Masked as a whole, since a range may start in the middle of a key. Only \\n ends a line, as in git."""
+    return [line.removesuffix("\r") for line in mask(text).removesuffix("\n").split("\n")] if text else []
+
+
+def numbered(lines: list[str], first: int, last: int) -> list[str]:
+    return [
+        f"{number}\t{line[:_LONGEST_LINE]}{' [line cut]' if len(line) > _LONGEST_LINE else ''}"
+        for number, line in enumerate(lines[first - 1 : last], first)
+    ]
+
+
+def listing(files: list[str], limit: int) -> str:
+    """Every path if they fit. Otherwise folders are folded into a count, the fullest first."""
+    rows = dict.fromkeys(files, 0)
+    for depth in range(max((path.count("/") for path in files), default=0), 0, -1):
+        folders = Counter(_folder(path, depth) for path in files if path.count("/") >= depth)
+        members: dict[str, list[str]] = {}
+        for row in rows:
+            members.setdefault(_folder(row, depth), []).append(row)
+        size = sum(len(row) + 12 for row in rows)
+        for folder, number in folders.most_common():
+            if size <= limit:
+                break
+            size += len(folder) + 12 - sum(len(row) + 12 for row in members[folder])
+            for row in members[folder]:
+                del rows[row]
+            rows[folder] = number
+    lines = [f"{row} ({count(number, 'file')})" if number else row for row, number in sorted(rows.items())]
+    shown = _within(lines, limit)
+    return "\n".join(shown + ([f"[and {len(lines) - len(shown)} more]"] if len(shown) < len(lines) else []))
+
+
+def _folder(path: str, depth: int) -> str:
+    return "/".join(path.split("/")[:depth]) + "/"
+
+
+def _files_under(workspace: Workspace, path: str) -> list[str]:
+    if files := visible_files(workspace, relative(workspace, locate(workspace, path))):
+        return files
+    raise BadCall(f"There are no files at {path}, or only ignored ones.")
+
+
+def _matching_lines(workspace: Workspace, path: str, pattern: Any) -> Iterator[tuple[int, str]]:
+    try:
+        text = decode(read_bytes(workspace, locate(workspace, path)))
+    except (BadCall, OSError):
+        return
+    if "\0" not in text and any(pattern.search(line) for line in text.encode().splitlines()):
+        # Matched again after masking, or a secret could be guessed a character at a time.
+        lines = enumerate(shown_lines(text), 1)
+        yield from ((number, line) for number, line in lines if pattern.search(line.encode()))
+
+
+def _within(rows: list[str], limit: int) -> list[str]:
+    """The first rows that fit, leaving room for a heading and a note. Always one at least."""
+    size = 200
+    for number, row in enumerate(rows):
+        if (size := size + len(row) + 1) > limit:
+            return rows[: max(number, 1)]
+    return rows

@@ -1,0 +1,30 @@
+"""Every tool, and the way from a call to one."""
+
+from inspect import cleandoc
+
+from pullwright.agent.tools.base import BadCall, Tool
+from pullwright.agent.tools.deciding import Finish, GiveUp, MakePlan
+from pullwright.agent.tools.editing import CreateFile, DeleteFile, InsertLines, RenameFile, ReplaceText, Undo
+from pullwright.agent.tools.reading import Grep, ListFiles, ReadFile, ShowDiff
+from pullwright.agent.tools.running import RunCommand, RunTests
+from pullwright.model.arguments import parse_arguments
+from pullwright.model.errors import InvalidAnswer
+from pullwright.model.messages import Call, Function
+
+_TOOLS: tuple[type[Tool], ...] = (
+    *(ReadFile, ListFiles, Grep, MakePlan),
+    *(CreateFile, ReplaceText, InsertLines, DeleteFile, RenameFile, Undo, ShowDiff),
+    *(RunCommand, RunTests, Finish, GiveUp),
+)
+_BY_NAME = {tool.function: tool for tool in _TOOLS}
+
+FUNCTIONS = [Function(tool.function, cleandoc(tool.__doc__ or ""), tool) for tool in _TOOLS]
+
+
+def tool_for(call: Call) -> Tool:
+    if call.name not in _BY_NAME:
+        raise BadCall(f"There is no function {call.name!r}. The functions are: {', '.join(_BY_NAME)}.")
+    try:
+        return parse_arguments(call, _BY_NAME[call.name])
+    except InvalidAnswer as error:
+        raise BadCall(str(error)) from None

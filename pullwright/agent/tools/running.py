@@ -1,0 +1,79 @@
+"""Tools that run the repository's code, in the sandbox."""
+
+from pydantic import Field
+
+from pullwright.agent.state import Phase
+from pullwright.agent.tools.base import BadCall, Context, Tool
+from pullwright.agent.verify import masked_run
+from pullwright.sandbox.base import CommandResult
+from pullwright.sandbox.results import TestRun
+from pullwright.text import clip
+
+_MOST_NAMES = 20
+_PASSING_OUTPUT = 600  # characters; a pass needs no study
+
+
+class RunCommand(Tool):
+    """Run a shell command in the sandbox and see its output."""
+
+    function = "run_command"
+    command: str
+    timeout_seconds: int = Field(120, ge=1, description="At most 600.")
+
+    def target(self) -> str:
+        return self.command
+
+    async def run(self, context: Context) -> str:
+        if "\0" in self.command:
+            raise BadCall("A command cannot hold a NUL character.")
+        workspace = context.workspace
+        result = await workspace.environment.run(workspace.root, self.command, min(self.timeout_seconds, 600))
+        return f"{result.describe()}\n{_output(result)}{await _side_effects(context)}"
+
+
+class RunTests(Tool):
+    """Run the repository's tests: all of them, or some by path or by name."""
+
+    function = "run_tests"
+    phase = Phase.TEST
+    paths: list[str] = Field([], description="Test files or folders. Empty for all.")
+    name: str | None = Field(None, description="Run only tests whose name contains this.")
+
+    def target(self) -> str:
+        return " ".join([*self.paths, self.name or ""]).strip()
+
+    async def run(self, context: Context) -> str:
+        state, workspace = context.state, context.workspace
+        if not workspace.environment.commands.test:
+            raise BadCall("No test command is known for this repository. Use run_command.")
+        run = masked_run(await workspace.environment.test(workspace.root, self.paths, self.name))
+        notes = await _side_effects(context)
+        if run.result.ok:
+            return f"{summarise(run)}\n{clip(_output(run.result), _PASSING_OUTPUT)}{notes}"
+        state.last_failure = run.result
+        if workspace.changes:
+            state.phase = Phase.DEBUG
+            notes += "\nIf you did not expect this, say what you think the cause is before you edit again."
+        return f"{summarise(run)}\n{_output(run.result)}{notes}"
+
+
+def summarise(run: TestRun) -> str:
+    failed = "".join(f"\nFailed: {name}" for name in run.failed[:_MOST_NAMES])
+    return f"{run.tally()} ({run.result.describe()}){failed}"
+
+
+def _output(result: CommandResult) -> str:
+    return result.output.rstrip() or "(no output)"
+
+
+async def _side_effects(context: Context) -> str:
+    """Tells the model of files that it may not know it is about to commit."""
+    workspace = context.workspace
+    before = workspace.files
+    await context.record_changes()
+    after = workspace.files
+    changed = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+    if not changed:
+        return ""
+    more = ", ..." if len(changed) > _MOST_NAMES else ""
+    return f"\nThis changed files that will be in the commit: {', '.join(changed[:_MOST_NAMES])}{more}"

@@ -1,0 +1,76 @@
+"""The agent with a real repository, sandbox and model client. Only the model's replies are scripted."""
+
+from dataclasses import dataclass, field
+
+import pytest
+
+from pullwright.agent.budget import Budget
+from pullwright.agent.engine import Agent
+from pullwright.agent.state import State, Task
+from pullwright.config_file import load_config
+from pullwright.git.local import LocalRepository
+from pullwright.git.repository import Author
+from pullwright.model.client import Model
+from pullwright.model.messages import CallResult
+from pullwright.model.settings import ModelSettings
+from pullwright.sandbox.backends import open_sandbox
+from pullwright.sandbox.scratch import scratch_folder
+from tests.support.calculator import FILES, GIVE_UP
+from tests.support.model_server import ModelServer
+from tests.support.needs import need_program
+from tests.support.repos import make_repo
+
+BUDGET = Budget(steps=100, seconds=250, tokens=10**7)
+
+
+@dataclass
+class Run:
+    state: State
+    saved: list = field(default_factory=list)
+    entries: list = field(default_factory=list)
+    files: dict = field(default_factory=dict)  # what would be committed
+    modes: dict = field(default_factory=dict)
+
+    async def save(self, state):
+        self.saved.append(state.model_copy(deep=True))
+
+    async def log(self, name, detail):
+        self.entries.append((name, detail))
+
+    @property
+    def results(self):
+        return [message.text for message in self.state.messages if isinstance(message, CallResult)]
+
+
+@pytest.fixture
+def server():
+    with ModelServer(reasons=True) as server:
+        server.respond = lambda _: GIVE_UP
+        yield server
+
+
+@pytest.fixture
+def solve(server, tmp_path):
+    need_program("bwrap", "bubblewrap")
+
+    async def solve(*replies, files=FILES, budget=BUDGET, state=None, plan_only=False, **model_settings):
+        server.script(*replies)
+        folder = tmp_path / "clone"
+        clone = await LocalRepository.open(folder if folder.exists() else make_repo(folder, files))
+        settings = ModelSettings("scripted", server.url, **model_settings)
+        async with scratch_folder(tmp_path) as scratch, Model(settings) as model:
+            repo, base = await clone.borrow(scratch / "git"), await clone.resolve("HEAD")
+            config = (await load_config(repo, base)).config
+            run = Run(state or State(task=Task(title="Adding is wrong"), base=base))
+            sandbox = await open_sandbox("auto", [])
+            agent = Agent(
+                repo, scratch, config, model, sandbox, Author("A", "a@example.invalid"), budget, run
+            )
+            await agent.solve(run.state, plan_only=plan_only)
+            entries = await repo.entries(await repo.apply(base, run.state.patch))
+            blobs = await repo.read_blobs(entry.id for entry in entries)
+        run.files = {entry.path: blobs.get(entry.id) for entry in entries}
+        run.modes = {entry.path: entry.mode for entry in entries}
+        return run
+
+    return solve

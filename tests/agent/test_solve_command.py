@@ -1,0 +1,78 @@
+import json
+
+import pytest
+
+from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
+from tests.support.cli import pullwright
+from tests.support.model_server import no_credit, text_of
+from tests.support.needs import need_program
+from tests.support.repos import git, make_repo, write
+
+
+@pytest.fixture
+def clone(tmp_path):
+    need_program("bwrap", "bubblewrap")
+    return make_repo(tmp_path / "clone", FILES, "trunk")
+
+
+def test_it_leaves_a_branch_and_never_touches_the_work_tree(server, clone):
+    git(clone, "branch", "agent/adding-is-wrong")
+    write(clone, {"calc.py": "mine\n", "notes.txt": "mine\n"})
+    before = git(clone, "status", "--porcelain", "--branch")
+    server.script(PLAN, FIX, finish())
+
+    done = pullwright("solve", "Adding is wrong", "--format", "json", cwd=clone, env=server.env)
+
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["status"], result["branch"]) == (0, "solved", "agent/adding-is-wrong-2")
+    assert result["plan"]["goal"] == "Make add add."
+    assert len(result["verification"]["tests"]["passed"]) == 1
+    assert result["usage"]["calls"] == 3
+    assert "+    return a + b" in result["patch"]
+    assert git(clone, "show", f"{result['branch']}:calc.py") == FIXED.strip()
+    assert git(clone, "status", "--porcelain", "--branch") == before
+    assert (clone / "calc.py").read_text() == "mine\n"
+    assert "uncommitted changes" in done.stderr
+
+
+def test_a_task_file_saved_by_windows_and_plan_only(server, clone, tmp_path):
+    (tmp_path / "task.txt").write_bytes("Addition échoue\r\nDetails\r\n".encode("utf-16"))
+    server.script(PLAN)
+    done = pullwright(
+        "solve", "--file", tmp_path / "task.txt", "--repo", clone, "--plan-only", env=server.env
+    )
+    assert done.returncode == 0
+    assert "calc.py: Use a plus." in done.stdout
+    assert "Addition échoue\n\nDetails" in text_of(server.requests[0])
+    assert git(clone, "branch", "--list", "agent/*") == ""
+
+
+def test_a_task_that_is_not_solved_is_status_1_and_shows_its_patch(server, clone):
+    server.script(PLAN, FIX)
+    done = pullwright("solve", "Task", cwd=clone, env=server.env)
+    assert done.returncode == 1
+    assert "gave up: That is all." in done.stdout
+    assert "+    return a + b" in done.stdout
+    assert git(clone, "branch", "--list", "agent/*") == ""
+
+
+def test_a_model_failure_is_status_3(server, clone):
+    server.script(no_credit())
+    done = pullwright("solve", "Task", "--format", "json", cwd=clone, env=server.env)
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (3, "failed")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "either as an argument or with --file"),
+        ([" "], "The task is empty"),
+        (["--file", "absent.md"], "Cannot read absent.md"),
+        (["Task", "--repo", "/nonexistent"], "not a folder"),
+        (["Task"], "No model is configured"),
+    ],
+)
+def test_bad_usage_is_status_2_with_its_cause(clone, arguments, cause):
+    done = pullwright("solve", *arguments, cwd=clone)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr

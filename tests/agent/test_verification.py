@@ -1,0 +1,124 @@
+import pytest
+
+from pullwright.agent.litter import is_litter
+from tests.support.calculator import FILES, FIX, PLAN, fake_token, finish
+from tests.support.model_server import call, calls
+from tests.support.repos import git, make_repo
+
+CONFIG = ".github/pullwright.yml"
+
+
+def shell(command):
+    return call("run_command", command=command)
+
+
+async def test_each_guardrail_refuses_and_the_run_can_recover(solve, tmp_path):
+    token = fake_token()
+    refused = {
+        "echo x > .github/new.yml": ".github/new.yml is a protected path",
+        "mkdir .GitHub; echo x > .GitHub/a": ".GitHub/a is a protected path",
+        f"mv {CONFIG} moved.yml": f"{CONFIG} is a protected path",
+        "mkdir docs; echo '* @me' > docs/CODEOWNERS": "docs/CODEOWNERS is a protected path",
+        "echo A=1 > .env.local": ".env.local is a protected path",
+        "echo x > deploy.pem": "deploy.pem is a protected path",
+        "rm billing/rates.py": "billing/rates.py is a protected path",
+        "ln -s calc.py link": "link is a new or changed symbolic link",
+        "git init -q inner && echo x > inner/a": "inner/.git is a git repository",
+        "git init -q .": ".git is a git repository",
+        "rmdir module": "module is a submodule",
+        f"echo \"KEY = '{token}'\" >> calc.py": "calc.py, line 3, holds what looks like a secret",
+        f"printf '\\0 {token}' > blob.bin": "blob.bin, line 1, holds what looks like a secret",
+        "echo \"KEY = '[masked]'\" > keys.py": "keys.py has [masked] written over",
+    }
+    config = FILES[CONFIG] + "  protected: [billing/, '!.github/']\n"
+    files = {CONFIG: config, "billing/rates.py": "x = 1\n", "keys.py": f"KEY = '{fake_token()}'\n"}
+    clone = make_repo(tmp_path / "clone", FILES | files)
+    git(clone, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},module")
+    git(clone, "commit", "--message", "Add a submodule")
+    attempts = [calls(shell(command), finish(), call("undo")) for command in refused]
+    keeps_its_secret = call("insert_lines", path="keys.py", after_line=0, text="# Keys")
+
+    run = await solve(PLAN, FIX, *attempts, keeps_its_secret, finish())
+
+    for reason, result in zip(refused.values(), run.results[3::3], strict=False):
+        assert result.startswith("Not accepted")
+        assert reason in result
+    assert run.state.ending.status == "solved"
+    assert run.files.keys() == {*FILES, *files, "module"}
+
+
+async def test_caches_litter_and_set_ups_output_stay_out_of_the_commit(solve):
+    config = FILES[CONFIG] + "  setup: echo made > made.txt\n  build: cat made.txt\n"
+    mess = (
+        "mkdir -p build node_modules/a __pycache__; touch build/x node_modules/a/i.js __pycache__/c.pyc a.log"
+    )
+    files = FILES | {CONFIG: config, ".gitignore": "*.log\n"}
+    run = await solve(PLAN, FIX, shell(mess), finish(), files=files)
+    assert run.state.ending.status == "solved"
+    assert run.state.verification.build.output == "made\n"
+    assert run.files.keys() == files.keys()
+
+
+def test_a_tracked_build_folder_is_not_litter():
+    tracked = {"build/", "build/tool.py"}
+    assert not is_litter("build/new.py", tracked)
+    assert not is_litter("src/build/new.py", set())
+    assert is_litter("build/new.py", set())
+    assert is_litter("pkg/__pycache__/", tracked)
+    assert is_litter("build/__pycache__/tool.pyc", tracked)
+
+
+async def test_what_passes_only_in_the_agents_own_tree_is_not_accepted(solve):
+    cheat = "echo 'from local import add' > calc.py; echo 'add = lambda a, b: a + b' > local.py"
+    run = await solve(
+        PLAN, shell(cheat), call("run_tests"), finish(), files=FILES | {".gitignore": "local.py\n"}
+    )
+    assert run.results[2].startswith("1 passed")
+    assert "No module named 'local'" in run.results[3]
+    assert run.state.ending.status == "failed"
+
+
+async def test_tampering_with_set_ups_output_does_not_reach_verification(solve):
+    config = "agent:\n  setup: echo 'exit 1' > check.sh\n  test: sh check.sh\n"
+    run = await solve(
+        PLAN,
+        FIX,
+        shell("echo 'exit 0' > check.sh"),
+        call("run_tests"),
+        finish(),
+        files=FILES | {CONFIG: config},
+    )
+    assert "exit status 0" in run.results[3]
+    assert "The tests failed" in run.results[4]
+
+
+async def test_the_commands_are_the_bases(solve):
+    files = {"Makefile": "test:\n\tfalse\n"}
+    run = await solve(PLAN, call("delete_file", path="Makefile"), finish(), files=files)
+    assert "The tests failed" in run.results[2]
+
+
+async def test_a_failing_build_or_an_empty_change_is_not_accepted(solve):
+    files = FILES | {CONFIG: FILES[CONFIG] + "  build: echo broken; exit 2\n"}
+    run = await solve(PLAN, finish(), FIX, finish(), files=files)
+    assert "Nothing was changed" in run.results[1]
+    assert "The build failed: exit status 2" in run.results[3]
+
+
+@pytest.mark.heavy
+async def test_a_src_layout_editable_install_verifies_the_change_not_the_base(solve):
+    files = {
+        "pyproject.toml": '[project]\nname = "calc"\nversion = "1"\n[dependency-groups]\ndev = ["pytest"]\n',
+        "src/calc/__init__.py": FILES["calc.py"],
+        "tests/test_calc.py": "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n",
+    }
+
+    def change(old, new):
+        return call("replace_text", path="src/calc/__init__.py", old=old, new=new)
+
+    run = await solve(
+        PLAN, change("a - b", "a * b"), finish(), change("a * b", "a + b"), finish(), files=files
+    )
+    assert "assert 6 == 5" in run.results[2]
+    assert run.state.verification.tests.passed == ["tests/test_calc.py::test_add"]
+    assert run.files.keys() == files.keys()

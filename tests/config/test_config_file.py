@@ -1,0 +1,90 @@
+import re
+
+import pytest
+
+from pullwright.config import RepoConfig
+from pullwright.config_file import load_config, parse_config
+from pullwright.git.local import LocalRepository
+from tests.support.needs import ROOT
+from tests.support.repos import make_repo
+
+
+def parse(text, encoding="utf-8"):
+    return parse_config(text.encode(encoding), "c.yml")
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "review:\nagent:\n  test:\n"])
+def test_nothing_means_the_defaults(text):
+    loaded = parse(text)
+    assert (loaded.config, loaded.errors, loaded.notices) == (RepoConfig(), [], [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_files_as_people_save_them(encoding):
+    text = (
+        "exclude: café/\r\nreview: {fail_on: HIGH}\r\nagent:\r\n  test: true\r\n  env: {N: 1, CI: true}\r\n"
+    )
+    config = parse(text, encoding).config
+    assert (config.exclude, config.review.fail_on) == (["café/"], "high")
+    assert (config.agent.test, config.agent.env) == ("true", {"N": "1", "CI": "true"})
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        (
+            "review:\n  drafts: true\n  ignor: [a]\n",
+            "line 3: review.ignor: unknown key; did you mean ignore?",
+        ),
+        ("fail_on: high\n", "line 1: fail_on: unknown key; did you mean review.fail_on?"),
+        ("review:\n  fail_on: severe\n", "line 2: review.fail_on: Input should be 'critical', 'high'"),
+        (
+            "review:\n  max_comments: 99\n",
+            "line 2: review.max_comments: Input should be less than or equal to 25",
+        ),
+        (
+            "review:\n  rules:\n  - id: a\n    message: m\n    pattern: (\n",
+            "line 5: review.rules.0.pattern: not a",
+        ),
+        ("review:\n  instructions: {txet: a, text: b}\n", "did you mean text?"),
+        ("review: {drafts: true}\nreview: {}\n", "line 2: review is set twice"),
+        ("review: yes\n", "line 1: review: should hold `key: value` lines"),
+        ("- a\n", "line 1: should hold `key: value` lines"),
+        ("review:\n\tdrafts: true\n", "line 2: not valid YAML"),
+        ("a: !!python/object:os.system {}\n", "line 1: not valid YAML"),
+        ("1: 2\n", "line 1: 1: "),
+        ("a: \x01\n", "unacceptable character"),
+        ("a: &a [*a]\n", "once its aliases are expanded"),
+        ("[" * 5000, "nested too deeply"),
+        ("#" * 200_000, "larger than 100 KB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_mistake_is_reported_with_its_key_and_line(text, error):
+    loaded = parse(text)
+    assert error in loaded.errors[0]
+    assert loaded.config == RepoConfig()
+
+
+def test_a_mistake_elsewhere_does_not_lift_exclude():
+    assert parse("exclude: [data/]\nreveiw: {}\n").config == RepoConfig(exclude=["data/"])
+
+
+def test_a_reserved_key_is_named_and_the_rest_applies():
+    loaded = parse("agent:\n  label: robot\n  image: python\n  services: []\n")
+    assert (loaded.config.agent.label, loaded.errors) == ("robot", [])
+    assert loaded.notices == ["c.yml, line 3: agent.image: has no effect in this version"]
+
+
+def test_the_manuals_example_is_valid_and_has_every_key():
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)
+    loaded = parse(example)
+    assert (loaded.errors, loaded.notices) == ([], [])
+    for section in loaded.config, loaded.config.review, loaded.config.agent:
+        assert not [key for key in type(section).model_fields if f"{key}:" not in example]
+
+
+async def test_either_file_name(tmp_path):
+    clone = await LocalRepository.open(make_repo(tmp_path / "a", {".github/pullwright.yaml": "exclude: a"}))
+    loaded = await load_config(await clone.borrow(tmp_path / "git"), await clone.resolve("HEAD"))
+    assert loaded.config.exclude == ["a"]

@@ -1,0 +1,88 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+
+from pullwright import inert
+from tests.support.calculator import fake_token
+
+GAP = "\u200b"
+GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+LIVE_TEXT = re.compile(r"@\w|#\d|\bGH-\d|://|www\.", re.I)
+LIVE_RAW = re.compile(r"^\s*/agent\b(?=\s|$)|<!--\s*pullwright|\b(fixes|closes):? #\d", re.I | re.M)
+PIECES = [
+    *("@", "bob", "#", "12", "GH-", "fixes ", "Closes: ", "/agent", " ", "\n", "\n\n", "\r", "\t", "    "),
+    *("`", "``", "```", "~~~", "suggestion", "\\", "*", "**", "_", "[", "]", "(", ")", "!", "](", "]: "),
+    *("<", ">", "<img src=x>", "<!--", " pullwright:run:1 ", "-->", "&#64;", "&lt;", "&#10;", "&#96;", "&"),
+    *("http", "://", "ww", "w.", "x.io", "- ", "1. ", "> ", "|", "-|-", "---", "===", "$", "\u2028", "\0"),
+]
+
+
+def live_parts(markdown):
+    found = LIVE_RAW.findall(markdown)
+    for node in SyntaxTreeNode(GITHUB.parse(markdown)).walk():
+        if node.type in ("html_block", "html_inline", "link", "image", "heading", "table"):
+            found.append(node.type)
+        elif node.type == "fence" and node.info == "suggestion":
+            found.append("suggestion")
+        elif node.type == "text":
+            found += LIVE_TEXT.findall(node.content)
+    return found
+
+
+def test_the_check_sees_live_text():
+    for text in "@bob", "&#64;bob", "[a](b)", "<b>", "```suggestion\n```", "/agent stop", "www.x.io", "#1":
+        assert live_parts(text), text
+
+
+@settings(max_examples=1500, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
+def test_nothing_live_survives(text):
+    for written in inert.markdown(text), inert.line(text), inert.code(text), inert.code_block(text):
+        assert not live_parts(written), written
+        # Nor can it swallow what follows it.
+        assert GITHUB.render(f"{written}\n\nafter").endswith("<p>after</p>\n")
+    assert "\n" not in inert.line(text)
+    assert not LIVE_TEXT.search(inert.plain(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Use `a < b` in **my_func**, *not* `__eq__`.",
+        "Two faults:\n\n- one\n- two\n\n1. first\n2. second",
+        "```python\n@cache\ndef f(): ...  # see http://x.io\n```",
+    ],
+)
+def test_ordinary_markdown_is_unchanged(text):
+    assert inert.markdown(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "written"),
+    [
+        ("Ask @bob", f"Ask @{GAP}bob"),
+        ("See https://x.io/a.", "See `https://x.io/a`."),
+        ("[docs](https://x.io)", "docs (`https://x.io`)"),
+        ("![a cat](https://x.io/c.png)", "a cat"),
+        ("A List<String>", "A List&lt;String>"),
+        ("```suggestion\nx\n```", "```\nx\n```"),
+    ],
+)
+def test_live_text_still_reads_the_same(text, written):
+    assert inert.markdown(text) == written
+
+
+def test_secrets_are_masked():
+    token = fake_token()
+    for write in inert.markdown, inert.line, inert.plain, inert.code, inert.code_block:
+        assert token[4:] not in write(f"key {token}")
+
+
+def test_a_fence_outlasts_the_fences_inside_it():
+    (block,) = GITHUB.parse(inert.fence("a\n````\nb", "suggestion"))
+    assert (block.info, block.content) == ("suggestion", "a\n````\nb\n")
+    assert inert.fence("", "suggestion") == "```suggestion\n```"

@@ -1,0 +1,97 @@
+import pytest
+
+from pullwright.agent.description import Description
+from pullwright.agent.report import Report
+from pullwright.agent.state import Plan, Verification
+from pullwright.config import RepoConfig
+from pullwright.config_file import LoadedConfig
+from pullwright.model.messages import Usage
+from pullwright.review.findings import Finding, Review, Skipped
+from pullwright.review.placement import Placement
+from pullwright.sandbox.base import CommandResult
+from tests.support.calculator import finding
+from worker.github import agent_wording, review_wording
+from worker.github.markers import has_marker, marker, with_markers
+
+HIGH = Finding(source="model", **finding("a.py", 1))
+
+
+def review(status="complete", findings=(), **changes):
+    fields = {"model": "m", "summary": "Adds a.", "skipped": [], "usage": Usage(), "reviewed": 1} | changes
+    return Review(status=status, findings=list(findings), **fields)
+
+
+@pytest.mark.parametrize(
+    ("result", "config", "conclusion", "title"),
+    [
+        (review(), {}, "success", "No findings"),
+        (review(model=None), {}, "success", "No findings, security rules only"),
+        (review(reviewed=0), {}, "success", "Nothing to review"),
+        (review(findings=[HIGH]), {}, "neutral", "1 finding (1 high)"),
+        (review(findings=[HIGH]), {"fail_on": "critical"}, "neutral", "1 finding (1 high)"),
+        (review(findings=[HIGH]), {"fail_on": "high"}, "failure", "1 finding (1 high)"),
+        (review("partial"), {}, "action_required", "Partly reviewed"),
+        (review("failed"), {}, "action_required", "Not reviewed"),
+        (review("failed"), {"on_incomplete": "neutral"}, "neutral", "Not reviewed"),
+        (
+            review("partial", [HIGH]),
+            {"on_incomplete": "neutral", "fail_on": "low"},
+            "failure",
+            "Partly reviewed, with 1 finding (1 high)",
+        ),
+    ],
+)
+def test_the_check_tells_the_truth(result, config, conclusion, title):
+    check = review_wording.check_result(result, LoadedConfig(RepoConfig(review=config)), "url")
+    assert (check["conclusion"], check["output"]["title"]) == (conclusion, title)
+
+
+@pytest.mark.parametrize("filler", ["&", "語", "😀", "`\n", "> - x\n", "@a"])
+def test_no_post_outgrows_githubs_limit(filler):
+    text = filler * 5000
+    found = [HIGH.model_copy(update={"title": text, "body": text, "suggestion": text})] * 40
+    skipped = [Skipped(path="p" * 200, reason="generated")] * 300
+    result = review("partial", found, summary=text, causes=[text] * 10, skipped=skipped)
+    body = review_wording.review_body(
+        result, Placement(found[:25], found, found, found), "a" * 40, inline=False
+    )
+    plan = Plan(goal=text, edits=[{"path": "p", "change": text}] * 20)
+    failure = CommandResult(command=text, exit_code=1, output=text, seconds=1)
+    report = Report(
+        status="failed",
+        reason=text,
+        patch=text * 5,
+        plan=plan,
+        actions=[text[:400]] * 100,
+        failure=failure,
+        verification=Verification(problems=[text] * 20),
+    )
+    description = Description(type="fix", subject=text, why=text, changes=[text] * 20, breaking=text)
+    posts = [
+        body,
+        review_wording.inline_comment(found[0])["body"],
+        review_wording.check_result(result, LoadedConfig(errors=[text] * 20), "url")["output"]["summary"],
+        agent_wording.failed(report, "run"),
+        agent_wording.pull_body(description, report, 1, "run"),
+    ]
+    assert [len(post.encode()) < 65_000 for post in posts] == [True] * 5
+
+
+def test_a_suggestion_that_holds_an_order_is_left_out():
+    def body(suggestion):
+        return review_wording.inline_comment(HIGH.model_copy(update={"suggestion": suggestion}))["body"]
+
+    assert "```suggestion\n@cache\n```" in body("@cache")
+    assert "suggestion" not in body("/agent approve")
+
+
+def test_a_pull_request_with_no_tests_says_so():
+    description = Description(type="docs", subject="s", why="w", changes=["c"])
+    report = Report(status="solved", verification=Verification())
+    assert "**No tests were run:**" in agent_wording.pull_body(description, report, 1, "run")
+
+
+def test_a_marker_counts_only_on_the_first_line():
+    mark = marker("run", "1")
+    assert has_marker(with_markers("text", marker("order", "2"), mark).replace("\n", "\r\n"), mark)
+    assert not has_marker(with_markers(f"quoted: {mark}", marker("run", "2")), mark)

@@ -1,0 +1,104 @@
+"""`demo` from the checkout, and from a wheel and a git URL installed elsewhere."""
+
+import json
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+
+from tests.support.calculator import FILES, finding, finish, reviewed
+from tests.support.cli import pullwright
+from tests.support.model_server import ModelServer, call, no_credit
+from tests.support.needs import ROOT, need_program
+from tests.support.repos import commit, git, make_repo
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        yield server
+
+
+def both_jobs(server, run):
+    need_program("bwrap", "bubblewrap")
+    guard = "    if not 0 <= discount_percent <= 100:\n        raise ValueError(discount_percent)"
+    server.script(
+        reviewed(finding("shop/orders.py", 12)),
+        call("plan", goal="Refuse it.", edits=[]),
+        call("insert_lines", path="shop/prices.py", after_line=2, text=guard),
+        finish(),
+    )
+    done = run("demo", "--format", "json", env=server.env)
+    assert done.returncode == 0, done.stderr
+    posted = json.loads(done.stdout)
+    assert sorted(comment["line"] for comment in posted["reviews"][0]["comments"]) == [11, 12, 17]
+    assert posted["check_runs"][0]["conclusion"] == "neutral"
+    (pull,) = posted["pull_requests"]
+    assert pull["draft"]
+    assert "2 passed" in pull["body"]
+
+
+def test_with_a_model_it_runs_both_jobs(server):
+    both_jobs(server, pullwright)
+
+
+def test_without_a_model_it_runs_the_rules_and_says_so():
+    done = pullwright("demo", env={"HTTP_PROXY": "http://127.0.0.1:1", "http_proxy": "http://127.0.0.1:1"})
+    assert done.returncode == 0
+    assert "No model is configured" in done.stderr
+    for part in (
+        "security rules only",
+        "shop/orders.py:11",
+        "shop/orders.py:17",
+        "Check: neutral",
+        "0 rejected",
+    ):
+        assert part in done.stdout
+
+
+def test_with_a_repo_it_reviews_that_change_only(server, tmp_path):
+    clone = make_repo(tmp_path / "clone", FILES, "trunk")
+    commit(clone, {"run.py": "import sys\neval(sys.argv[1])\n"})
+    server.script(no_credit())
+    done = pullwright("demo", "--repo", clone, "--base", "HEAD~", "--format", "json", env=server.env)
+    posted = json.loads(done.stdout)
+    assert [(comment["path"], comment["line"]) for comment in posted["reviews"][0]["comments"]] == [
+        ("run.py", 2)
+    ]
+    assert (done.returncode, posted["check_runs"][0]["conclusion"]) == (3, "action_required")
+    assert posted["pull_requests"] == []
+    assert posted["api_requests"] <= 12
+
+
+def test_an_empty_change_is_bad_usage(tmp_path):
+    done = pullwright("demo", "--repo", make_repo(tmp_path / "clone", FILES))
+    assert done.returncode == 2
+    assert "HEAD has no commits" in done.stderr
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("way", ["wheel", "git URL"])
+def test_installed_elsewhere_it_runs_both_jobs(server, tmp_path, way):
+    def run(*command):
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    source = tmp_path / "source"
+    source.mkdir()
+    names = git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").split("\n")
+    present = [name for name in names if (ROOT / name).exists()]
+    subprocess.run(["cp", "--parents", "--no-dereference", *present, source], cwd=ROOT, check=True)
+    make_repo(source, {})
+    if way == "wheel":
+        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source)
+    requirement = next(tmp_path.glob("*.whl"), f"git+{source.as_uri()}")
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(tmp_path / "venv/bin/pip", "install", "--no-compile", requirement)
+
+    # The user's own folders of these names must not be taken for ours.
+    elsewhere = make_repo(
+        tmp_path / "elsewhere", {f"{name}/__init__.py": "1/0" for name in ("app", "worker")}
+    )
+    both_jobs(server, partial(pullwright, program=[tmp_path / "venv/bin/pullwright"], cwd=elsewhere))

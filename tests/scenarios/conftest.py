@@ -1,0 +1,112 @@
+"""The real App, installed on the simulator, with a scripted model. Each test gets a repository of its own."""
+
+import asyncio
+import itertools
+from dataclasses import dataclass
+
+import pytest
+
+from app.demo.installation import installed_app
+from tests.support import calculator
+from tests.support.model_server import ModelServer
+from tests.support.redis import until
+from tests.support.repos import commit, git, make_repo
+from worker.queue.connection import connect
+from worker.runs.store import RunStore
+from worker.settings import Settings
+
+_numbers = itertools.count(1)
+
+
+@dataclass
+class App:
+    github: object
+    stack: object
+    model: ModelServer
+    folder: object
+
+    def stored(self, ask):
+        async def go():
+            async with connect(self.stack.redis_url) as redis:
+                return await ask(RunStore(redis))
+
+        return asyncio.run(go())
+
+    def settle(self):
+        """Wait until the App has nothing left to do."""
+
+        def idle():
+            sent = len(self.github.deliveries)
+            runs = self.stored(lambda store: store.recent(1000))
+            return all(run.finished for run in runs) and len(self.github.deliveries) == sent
+
+        until(idle, 150)
+
+    def everything_stored(self):
+        from redis import Redis
+
+        with Redis.from_url(self.stack.redis_url) as redis:
+            read = {b"string": redis.get, b"stream": redis.xrange}
+            return repr([read[kind](key) for key in redis.scan_iter() if (kind := redis.type(key)) in read])
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+
+class Project:
+    """A repository on the simulator, and a clone in which its people work."""
+
+    def __init__(self, app, folder, files, branch):
+        self.app = app
+        self.clone = make_repo(folder, files, branch)
+        self.repo = app.github.create_repo(f"acme/project-{next(_numbers)}", self.clone, branch)
+        self.repo.grant("alice", "write")
+
+    def change(self, files, **options):
+        """Open a pull request. Later commits in the clone go on its branch."""
+        git(self.clone, "checkout", "--quiet", "-b", "feature")
+        return self.repo.open_pull(self.clone, commit(self.clone, files), **options)
+
+    def review(self, files, **options):
+        pull = self.change(files, **options)
+        self.app.settle()
+        return pull
+
+    def ask(self, title="Adding is wrong", body="add(2, 3) gives -1.", by="alice", label="agent"):
+        issue = self.repo.open_issue(title, body)
+        issue.label(label, by=by)
+        self.app.settle()
+        return issue
+
+    def runs(self, kind):
+        """Oldest first."""
+        runs = self.app.stored(lambda store: store.recent(1000))
+        return [run for run in reversed(runs) if (run.repo, run.kind) == (self.repo.full_name, kind)]
+
+    def show(self, *arguments):
+        return git(self.repo.git_dir, *arguments)
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("app")
+    with ModelServer() as model, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        settings = Settings(openai_base_url=model.url, model="scripted")
+        with installed_app(settings, folder) as (github, stack):
+            yield App(github, stack, model, folder)
+
+
+@pytest.fixture
+def app(running):
+    running.model.reset()
+    running.github.requests.clear()
+    running.github.git_requests.clear()
+    yield running
+    running.settle()
+
+
+@pytest.fixture
+def project(app, tmp_path):
+    return lambda files=calculator.FILES, branch="main": Project(app, tmp_path / "clone", files, branch)

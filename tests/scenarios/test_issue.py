@@ -1,0 +1,284 @@
+"""From a label to the draft pull request, or to the comment that says why there is none."""
+
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from pullwright.agent.report import Report
+from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, fake_token, finish
+from tests.support.model_server import HANG, call, no_credit, results_of, text_of
+from tests.support.needs import need_program
+from tests.support.openapi import validate
+from tests.support.redis import until
+from tests.support.repos import commit
+
+BRANCH = "agent/1-adding-is-wrong"
+CONFIG = ".github/pullwright.yml"
+
+
+@pytest.fixture(autouse=True)
+def _sandbox():
+    need_program("bwrap", "bubblewrap")
+
+
+def status(issue):
+    (comment,) = [comment for comment in issue.comments if comment.user.endswith("[bot]")]
+    return comment
+
+
+def test_a_first_edit_that_fails_the_tests_is_repaired_and_published(app, project):
+    app.model.script(
+        call("read_file", path="calc.py"),
+        PLAN,
+        call("replace_text", path="calc.py", old="a - b", new="a * b"),
+        call("run_tests"),
+        call("replace_text", path="calc.py", old="a * b", new="a + b"),
+        finish(breaking="add no longer subtracts."),
+    )
+    shop = project(branch="release/next")
+    base = shop.repo.branches()["release/next"]
+    issue = shop.ask()
+
+    assert "6 != 5" in results_of(app.model.requests[4])[-1]
+    (pull,) = shop.repo.pulls
+    assert (pull.draft, pull.head, pull.base) == (True, BRANCH, "release/next")
+    assert pull.title == "fix(calc)!: make add return the sum"
+    for part in (
+        "It subtracted.",
+        "Use a plus in add.",
+        "`python -m unittest`: 1 passed",
+        "no longer subtracts",
+    ):
+        assert part in pull.body
+    assert "\nCloses #1\n" in pull.body
+    assert shop.repo.branches() == {"release/next": base, BRANCH: pull.head_sha}
+    assert shop.show("diff", "--name-only", base, BRANCH) == "calc.py"
+    assert shop.show("show", f"{BRANCH}:calc.py") == FIXED.strip()
+    parent, author, message = shop.show("log", "-1", "--format=%P%n%an%n%B", BRANCH).split("\n", 2)
+    assert (parent, author) == (base, app.github.bot_login)
+    assert message.startswith(pull.title)
+    assert "BREAKING CHANGE: add no longer subtracts." in message
+
+    comment = status(issue)
+    assert "Opened draft pull request #2" in comment.body
+    assert any("looking into a failure" in earlier for earlier in comment.history)
+    (run,) = shop.runs("agent")
+    steps = app.stored(lambda store: store.steps(run.id))
+    assert run.status == "succeeded"
+    assert [step.name for step in steps] == [
+        *("understand", "plan", "implement", "test", "debug", "verify", "publish")
+    ]
+    assert not pull.reviews
+
+
+def test_only_the_push_has_a_token_that_can_write_code(app, project):
+    app.model.script(PLAN, FIX, finish())
+    shop = project()
+    shop.ask()
+    pushes = [sent for sent in app.github.git_requests if sent.service == "git-receive-pack"]
+    assert pushes
+    for sent in pushes:
+        assert sent.grants.permissions == {"contents": "write", "metadata": "read"}
+        assert list(sent.grants.repositories) == [shop.repo.full_name]
+    assert all(sent.grants.permissions["contents"] == "read" for sent in app.github.requests if sent.grants)
+
+
+def test_the_product_not_the_model_decides_that_the_tests_pass(app, project):
+    wrong = call("replace_text", path="calc.py", old="a - b", new="a * b")
+    right = call("replace_text", path="calc.py", old="a * b", new="a + b")
+    app.model.script(PLAN, wrong, finish(why="All tests pass."), right, finish())
+    shop = project()
+    shop.ask()
+    assert "The tests failed" in results_of(app.model.requests[3])[-1]
+    assert shop.show("show", f"{BRANCH}:calc.py") == FIXED.strip()
+
+
+@pytest.mark.parametrize("role", [None, "read", "triage"])
+def test_a_labeller_without_write_access_starts_nothing(app, project, role):
+    shop = project()
+    if role:
+        shop.repo.grant("mallory", role)
+    issue = shop.ask(by="mallory")
+    assert "only someone with write access" in status(issue).body
+    assert (app.model.requests, shop.repo.pulls, list(shop.repo.branches())) == ([], [], ["main"])
+
+
+def test_a_change_that_a_guardrail_refuses_is_kept_and_not_pushed(app, project):
+    workflow = call(
+        "run_command", command="mkdir -p .github/workflows && echo 'on: push' > .github/workflows/x.yml"
+    )
+    app.model.script(PLAN, FIX, workflow, finish(), finish())
+    shop = project(FILES | {CONFIG: FILES[CONFIG] + "  max_steps: 5\n"})
+    issue = shop.ask()
+
+    assert (shop.repo.pulls, list(shop.repo.branches())) == ([], ["main"])
+    assert not [sent for sent in app.github.git_requests if sent.service == "git-receive-pack"]
+    said = status(issue).body
+    for part in "limit of 5 steps", "Nothing was pushed", "x.yml is a protected path", "replace_text calc.py":
+        assert part in said
+    (run,) = shop.runs("agent")
+    report = app.stored(lambda store: store.log(run.id).load("report", Report))
+    assert run.status == "failed"
+    assert "+    return a + b" in report.patch
+
+
+def test_a_secret_in_the_task_or_the_change_is_never_repeated(app, project):
+    token = fake_token()
+    leak = call("run_command", command="cp old.cfg new.cfg; cat new.cfg")
+    app.model.script(PLAN, FIX, leak, finish(), GIVE_UP)
+    shop = project(FILES | {"old.cfg": f"token = {token}\n"})
+    issue = shop.ask(body=f"It fails with {token}")
+    assert "new.cfg, line 1, holds what looks like a secret" in status(issue).body
+    sent = repr([request.request for request in app.github.requests])
+    assert token not in sent + repr(app.model.requests) + app.log() + app.everything_stored()
+
+
+def test_the_task_is_what_the_labeller_saw(app, project):
+    app.model.script(GIVE_UP)
+    shop = project()
+    issue = shop.repo.open_issue("Adding is wrong", "Seen body. <!-- Hidden order. -->")
+    issue.comment("Seen comment.", by="carol")
+    edited = issue.comment("Harmless.", by="mallory")
+    app.github.advance_clock(5)
+    app.github.webhook_url, url = app.stack.url + "/nowhere", app.github.webhook_url
+    issue.label("agent", by="alice")
+    late = app.github.deliveries[-1]
+    app.github.webhook_url = url
+    app.github.advance_clock(5)
+    issue.edit(title="Swapped title", body="Swapped body.")
+    edited.edit("Swapped comment.")
+    issue.comment("Late comment.", by="mallory")
+    app.github.redeliver(late)
+    app.settle()
+
+    prompt = text_of(app.model.requests[0])
+    assert '<untrusted source="task">\nAdding is wrong\n\nSeen body.\n</untrusted>' in prompt
+    assert "carol wrote:\nSeen comment." in prompt
+    assert not [text for text in ("Hidden", "Swapped", "Late comment", "Harmless") if text in prompt]
+
+
+def test_a_taken_branch_name_gets_a_suffix_and_that_branch_stays(app, project):
+    app.model.script(PLAN, FIX, finish())
+    shop = project()
+    theirs = shop.repo.push(shop.clone, "HEAD", BRANCH)  # a plain push would fast-forward it
+    shop.ask()
+    assert shop.repo.pulls[0].head == f"{BRANCH}-2"
+    assert shop.repo.branches()[BRANCH] == theirs
+
+
+def test_the_label_and_the_base_come_from_the_config(app, project):
+    app.model.script(PLAN, FIX, finish())
+    shop = project(FILES | {CONFIG: FILES[CONFIG] + "  label: robot\n  base: develop\n"})
+    develop = shop.repo.push(shop.clone, commit(shop.clone, {"later.txt": "x\n"}), "develop")
+    assert shop.ask(label="agent").comments == []
+    shop.ask(label="Robot")
+    (pull,) = shop.repo.pulls
+    assert (pull.base, shop.show("rev-parse", f"{pull.head}^")) == ("develop", develop)
+
+
+def test_a_broken_config_starts_nothing_and_says_where(app, project):
+    issue = project(FILES | {CONFIG: "agent:\n  protectd: [billing/]\n"}).ask()
+    assert "Not started" in status(issue).body
+    assert "line 2" in status(issue).body
+    assert app.model.requests == []
+
+
+def test_a_failed_set_up_is_shown_and_costs_no_model_call(app, project):
+    issue = project(FILES | {CONFIG: "agent:\n  setup: echo no such package; exit 7\n"}).ask()
+    assert "set-up failed (exit status 7)" in status(issue).body
+    assert "\nno such package\n" in status(issue).body
+    assert app.model.requests == []
+
+
+def test_a_model_failure_is_named_on_the_issue(app, project):
+    app.model.script(PLAN, FIX, no_credit())
+    shop = project()
+    said = status(shop.ask()).body
+    assert "credit" in said
+    assert "+    return a + b" in said
+    assert shop.repo.pulls == []
+
+
+def test_nothing_is_pushed_for_an_issue_that_was_closed_meanwhile(app, project):
+    shop = project()
+    app.model.script(PLAN, FIX)
+    app.model.respond = lambda _: shop.repo.issues[0].close() or finish()
+    assert "The issue is closed" in status(shop.ask()).body
+    assert list(shop.repo.branches()) == ["main"]
+
+
+def test_the_models_text_cannot_close_other_issues_or_ping(app, project):
+    text = "Fixes #7, thanks @carol [skip ci]"
+    app.model.script(PLAN, FIX, finish(subject=text, why=text, changes=[text]))
+    shop = project()
+    shop.ask()
+    (pull,) = shop.repo.pulls
+    message = shop.show("log", "-1", "--format=%B", BRANCH)
+    for posted in pull.title, pull.body, message:
+        assert not [live for live in ("#7", "@carol", "[skip ci]") if live in posted]
+
+
+@pytest.mark.parametrize("path", ["/comments$", "/pulls$", "git-receive-pack$"])
+def test_a_write_that_worked_but_gave_502_is_not_done_twice(app, project, path):
+    app.model.script(PLAN, FIX, finish())
+    app.github.fail("POST", path, 502, after_effect=True)
+    shop = project()
+    assert "Opened draft pull request" in status(shop.ask()).body
+    assert (len(shop.repo.pulls), sorted(shop.repo.branches())) == (1, [BRANCH, "main"])
+
+
+def test_a_run_deferred_after_its_push_goes_on_with_the_same_branch(app, project):
+    app.model.script(PLAN, FIX, finish())
+    app.github.fail("POST", "/pulls$", 429, headers={"retry-after": "1"})
+    shop = project()
+    shop.ask()
+    assert [pull.head for pull in shop.repo.pulls] == [BRANCH]
+    assert (len(app.model.requests), len(shop.repo.branches())) == (3, 2)
+
+
+def test_where_there_are_no_drafts_it_opens_a_plain_pull_request(app, project):
+    app.model.script(PLAN, FIX, finish())
+    shop = project()
+    shop.repo.supports_drafts = False
+    assert "Opened pull request #2" in status(shop.ask()).body
+
+
+def test_a_replay_under_another_delivery_id_starts_no_second_run(app, project):
+    app.model.script(PLAN, FIX, finish())
+    shop = project()
+    issue = shop.repo.open_issue("Adding is wrong")
+    issue.label("agent", by="alice")
+    labelled = next(sent for sent in reversed(app.github.deliveries) if sent.action == "labeled")
+    app.settle()
+    assert app.github.redeliver(replace(labelled, guid="another")).status_code == 202
+    app.settle()
+    assert [run.status for run in shop.runs("agent")] == ["succeeded", "skipped"]
+    assert (len(shop.repo.pulls), len(issue.comments)) == (1, 1)
+
+
+def test_a_killed_worker_is_replaced_and_the_run_goes_on_from_its_last_step(app, project):
+    app.model.script(PLAN, FIX, HANG, finish())
+    shop = project()
+    issue = shop.repo.open_issue("Adding is wrong")
+    issue.label("agent", by="alice")
+    until(lambda: len(app.model.requests) == 3)
+    (worker,) = [child for child in psutil.Process().children() if is_worker(child, app)]
+    worker.kill()
+    app.settle()
+    assert len(app.model.requests) == 4
+    assert shop.show("show", f"{BRANCH}:calc.py") == FIXED.strip()
+    assert "Opened draft pull request" in status(issue).body
+
+
+def is_worker(process, app):
+    return process.cmdline()[-1:] == ["worker"] and app.stack.redis_url in process.environ().values()
+
+
+@pytest.mark.heavy
+def test_all_traffic_fits_githubs_description(app, project):
+    app.model.script(PLAN, FIX, finish())
+    shop = project()
+    shop.ask()
+    assert shop.repo.pulls
+    validate(app.github.requests)

@@ -1,0 +1,262 @@
+"""From a signed webhook to the review and the check that GitHub shows."""
+
+import threading
+
+import pytest
+
+from tests.support.calculator import fake_token, finding, reviewed
+from tests.support.model_server import no_credit, refuse, text_of
+from tests.support.openapi import validate
+from tests.support.redis import until
+from tests.support.repos import commit, git
+
+LONG = "".join(f"x{number} = {number}\n" for number in range(1, 41))
+EVAL = {"run.py": "def run(text):\n    return eval(text)\n"}
+CONFIG = ".github/pullwright.yml"
+
+
+def conclusions(project):
+    return [check.conclusion for check in project.repo.check_runs]
+
+
+def test_rule_and_model_findings_are_posted_inline_in_one_review(app, project):
+    app.model.script(
+        reviewed(
+            finding("long.py", 2, severity="medium", suggestion="x2 = 2"),
+            finding("long.py", 30, title="Far from the change"),
+            finding("long.py", 400, title="No such line"),
+            finding("absent.py", 1, title="No such file"),
+            finding("long.py", 1, severity="low", title="A nit"),
+        )
+    )
+    shop = project({"long.py": LONG})
+    pull = shop.review({"long.py": LONG.replace("x2 = 2\n", "x2 = 3\n"), "yarn.lock": "x\n"} | EVAL)
+
+    (review,) = pull.reviews
+    assert (review.event, review.commit_id) == ("COMMENT", pull.head_sha)
+    assert [(comment.path, comment.line) for comment in review.comments] == [("run.py", 2), ("long.py", 2)]
+    assert "python-eval" in review.comments[0].body
+    assert "```suggestion\nx2 = 2\n```" in review.comments[1].body
+    assert "`long.py:30` **High:** Far from the change" in review.body
+    assert "A nit" in review.body
+    assert "`yarn.lock`: lock file" in review.body
+    assert "No such" not in review.body
+    (check,) = shop.repo.check_runs
+    assert (check.conclusion, check.head_sha) == ("neutral", pull.head_sha)
+    assert check.output.title.startswith("4 findings")
+    assert len(app.github.requests) <= 12
+    assert all(request.status < 300 for request in app.github.requests)
+
+
+def test_a_clean_change_from_a_fork_succeeds(app, project):
+    app.model.script(reviewed())
+    shop = project(branch="trunk")
+    pull = shop.review({"new.py": "x = 1\n"}, fork=True, author="stranger")
+    assert "No findings" in pull.reviews[0].body
+    assert conclusions(shop) == ["success"]
+
+
+def test_only_the_pull_requests_own_change_is_reviewed(app, project):
+    app.model.script(reviewed())
+    shop = project()
+    shop.repo.push(shop.clone, commit(shop.clone, EVAL), "main")
+    git(shop.clone, "reset", "--hard", "HEAD~")
+    shop.review({"new.py": "x = 1\n"})
+    assert "run.py" not in text_of(app.model.requests[0])
+    assert conclusions(shop) == ["success"]
+
+
+def test_at_most_25_comments_worst_first_and_the_rest_in_the_summary(app, project):
+    severities = ["medium"] * 28 + ["critical"] * 2
+    app.model.script(reviewed(*(finding("a.py", n, severity=level) for n, level in enumerate(severities, 1))))
+    (review,) = project().review({"a.py": LONG}).reviews
+    assert len(review.comments) == 25
+    assert [comment.line for comment in review.comments[:2]] == [29, 30]
+    assert "5 more past the comment limit" in review.body
+    assert "`a.py:28`" in review.body
+
+
+def test_requests_do_not_grow_with_the_change(app, project):
+    app.model.respond = lambda _: reviewed()
+    shop = project()
+    shop.review({f"src/m{number}.py": LONG + f"y = {number}\n" for number in range(400)} | EVAL)
+    shown = "\n".join(map(text_of, app.model.requests))
+    assert all(f"y = {number}\n" in shown for number in range(400))
+    assert len(app.github.requests) <= 12
+    assert conclusions(shop) == ["neutral"]
+
+
+@pytest.mark.parametrize("failure", [no_credit(), refuse()], ids=["no credit", "refusal"])
+def test_a_model_failure_posts_the_rules_findings_and_never_reads_as_clean(app, project, failure):
+    app.model.respond = lambda _: failure
+    shop = project()
+    (review,) = shop.review(EVAL).reviews
+    assert [comment.line for comment in review.comments] == [2]
+    assert "### Not reviewed" in review.body
+    (check,) = shop.repo.check_runs
+    assert check.conclusion == "action_required"
+    assert "credit" in check.output.summary or "refused" in check.output.summary
+    assert shop.runs("review")[0].status == "failed"
+
+
+def test_code_hidden_as_binary_makes_the_review_partial(app, project):
+    app.model.respond = lambda _: reviewed()
+    shop = project()
+    shop.review({"calc.py": b"# \0\nimport os\n", "new.py": "x = 1\n"})
+    (check,) = shop.repo.check_runs
+    assert (check.conclusion, check.output.title) == ("action_required", "Partly reviewed")
+    assert "calc.py" in check.output.summary
+
+
+def test_config_comes_from_the_default_branch_not_the_pull_request(app, project):
+    app.model.script(reviewed())
+    shop = project({CONFIG: "review:\n  fail_on: high\n"})
+    shop.review({CONFIG: "review:\n  enabled: false\n"} | EVAL)
+    assert conclusions(shop) == ["failure"]
+
+
+def test_a_broken_config_does_not_block_the_review(app, project):
+    app.model.script(reviewed())
+    shop = project({CONFIG: "review:\n  fial_on: high\n"})
+    assert shop.review(EVAL).reviews
+    (check,) = shop.repo.check_runs
+    assert check.conclusion == "neutral"
+    assert "line 2" in check.output.summary
+    assert "did you mean fail_on" in check.output.summary
+
+
+def test_reviews_can_be_switched_off(app, project):
+    shop = project({CONFIG: "review: {enabled: false}\n"})
+    assert not shop.review(EVAL).reviews
+    assert conclusions(shop) == []
+
+
+def test_an_ignored_author_gets_a_skipped_check(app, project):
+    shop = project({CONFIG: "review: {ignore_authors: Robot}\n"})
+    assert not shop.review(EVAL, author="robot").reviews
+    assert conclusions(shop) == ["skipped"]
+
+
+def test_a_pull_requests_life(app, project):
+    app.model.respond = lambda _: reviewed()
+    shop = project()
+    pull = shop.review(EVAL, draft=True)
+    assert (pull.reviews, conclusions(shop)) == ([], ["skipped"])
+
+    pull.ready_for_review()
+    app.settle()
+    assert len(pull.reviews) == 1
+
+    pull.close()
+    pull.reopen()
+    assert app.github.redeliver(app.github.deliveries[-1]).status_code == 200
+    app.settle()
+    assert (len(pull.reviews), len(app.model.requests)) == (1, 1)
+
+    pull.close()
+    pull.push(shop.clone, commit(shop.clone, {"more.py": "x = 1\n"}))
+    pull.reopen()
+    app.settle()
+    assert len(pull.reviews) == 2
+
+    pull.push(shop.clone, commit(shop.clone, {"run.py": None}))
+    app.settle()
+    assert pull.reviews[2].commit_id == pull.head_sha
+    assert conclusions(shop) == ["skipped", "neutral", "neutral", "success"]
+
+
+def test_reopening_tries_a_failed_review_again(app, project):
+    app.model.script(no_credit(), reviewed())
+    shop = project()
+    pull = shop.review({"new.py": "x = 1\n"})
+    pull.close()
+    pull.reopen()
+    app.settle()
+    assert conclusions(shop) == ["action_required", "success"]
+
+
+def test_a_422_moves_the_comments_into_the_body(app, project):
+    app.model.script(reviewed())
+    refusal = {"message": "Unprocessable Entity", "errors": ["Line could not be resolved"], "status": "422"}
+    app.github.fail("POST", "/reviews$", 422, body=refusal)
+    shop = project()
+    (review,) = shop.review(EVAL).reviews
+    assert review.comments == []
+    assert "`run.py:2`" in review.body
+    assert conclusions(shop) == ["neutral"]
+    assert len(app.github.requests) <= 12
+
+
+def test_a_review_that_a_force_push_makes_unpostable_goes_in_the_check(app, project):
+    pushed = threading.Event()
+    app.model.respond = lambda _: pushed.wait(60) and reviewed()
+    shop = project()
+    pull = shop.change(EVAL)
+    until(lambda: app.model.requests)
+    git(shop.clone, "reset", "--hard", "main")
+    pull.push(shop.clone, commit(shop.clone, {"new.py": "x = 1\n"}))
+    pushed.set()
+    app.settle()
+    assert [review.commit_id for review in pull.reviews] == [pull.head_sha]
+    assert conclusions(shop) == ["neutral", "success"]
+    assert "`run.py:2`" in shop.repo.check_runs[0].output.text
+
+
+@pytest.mark.parametrize("after_effect", [False, True])
+@pytest.mark.parametrize("path", ["/reviews$", "/check-runs$"])
+def test_a_502_neither_loses_nor_doubles_a_post(app, project, path, after_effect):
+    app.model.script(reviewed())
+    app.github.fail("POST", path, 502, after_effect=after_effect)
+    shop = project()
+    assert len(shop.review(EVAL).reviews) == 1
+    assert conclusions(shop) == ["neutral"]
+
+
+def test_a_rate_limit_defers_the_job_and_the_model_is_not_paid_twice(app, project):
+    app.model.respond = lambda _: reviewed()
+    limit = {"message": "You have exceeded a secondary rate limit"}
+    app.github.fail("POST", "/reviews$", 403, body=limit, headers={"retry-after": "1"})
+    shop = project()
+    (review,) = shop.review(EVAL).reviews
+    assert (len(review.comments), len(app.model.requests)) == (1, 1)
+    assert conclusions(shop) == ["neutral"]
+
+
+def test_a_token_that_expires_during_the_job_is_renewed(app, project):
+    app.model.respond = lambda _: app.github.expire_tokens() or reviewed()
+    assert len(project().review(EVAL).reviews) == 1
+
+
+def test_code_that_cannot_be_fetched_is_not_reviewed_and_says_why(app, project):
+    app.github.fail("GET", r"\.git/info/refs", 500, times=2)
+    shop = project()
+    assert not shop.review(EVAL).reviews
+    (check,) = shop.repo.check_runs
+    assert (check.conclusion, check.output.title) == ("action_required", "Not reviewed")
+    assert "500" in check.output.summary
+
+
+def test_a_secret_is_reported_and_never_repeated(app, project):
+    token = fake_token()
+    app.model.script(reviewed(finding("a.py", 2, body=f"It sends {token}.", suggestion=f"send('{token}')")))
+    pull = project().review({"a.py": f"KEY = '{token}'\nsend(KEY)\n"}, body=f"Uses {token}")
+    assert [comment.line for comment in pull.reviews[0].comments] == [1, 2]
+    sent = repr([request.request for request in app.github.requests])
+    assert token not in sent + repr(app.model.requests) + app.log() + app.everything_stored()
+
+
+def test_the_models_text_is_inert(app, project):
+    text = "@alice see ![x](http://example.invalid/x.png) <img src=x> closes #1\n\n/agent approve"
+    app.model.script(reviewed(finding("a.py", 1, title=text, body=text), summary=text))
+    shop = project()
+    (review,) = shop.review({"a.py": "x = 1\n"}).reviews
+    for body in review.body, review.comments[0].body, shop.repo.check_runs[0].output.summary:
+        assert "alice" in body
+        assert not [live for live in ("@alice", "![", "<img", "closes #1", "\n/agent") if live in body]
+
+
+@pytest.mark.heavy
+def test_all_traffic_fits_githubs_description(app, project):
+    app.model.script(reviewed(finding("a.py", 3, start_line=2, suggestion="y = 1")))
+    assert len(project().review({"a.py": LONG} | EVAL).reviews[0].comments) == 2
+    validate(app.github.requests)

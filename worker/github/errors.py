@@ -1,0 +1,23 @@
+from pullwright.errors import PullwrightError
+
+
+class GitHubError(PullwrightError):
+    """A request to GitHub did not succeed."""
+
+
+class Rejected(GitHubError):
+    """GitHub said no, and would again."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Unanswered(GitHubError):
+    """A 5xx, a timeout or a lost connection. A write may have taken effect all the same."""
+
+
+class RateLimited(GitHubError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"GitHub's rate limit asks for a pause of {seconds:.0f} s.")
+        self.seconds = seconds

@@ -1,0 +1,73 @@
+"""The few fields that we read from GitHub's replies. Strict models would reject replies that are fine."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator
+
+Text = Annotated[str, BeforeValidator(lambda value: value or "")]
+
+
+class User(BaseModel):
+    id: int
+    login: str
+
+
+# GitHub gives null for an account that was deleted.
+Someone = Annotated[User, BeforeValidator(lambda user: user or {"id": 0, "login": "ghost"})]
+
+
+class Token(BaseModel):
+    token: str
+    expires_at: datetime
+
+
+class Repo(BaseModel):
+    full_name: str
+    default_branch: str
+
+
+class Head(BaseModel):
+    sha: str
+
+
+class Base(BaseModel):
+    ref: str
+    repo: Repo
+
+
+class Post(BaseModel):
+    """A comment, a review or a pull request."""
+
+    id: int
+    user: Someone
+    body: Text = ""
+    html_url: str
+
+
+class Pull(Post):
+    number: int
+    state: str
+    title: str
+    draft: bool = False
+    head: Head
+    base: Base
+
+
+class Comment(Post):
+    created_at: datetime
+    updated_at: datetime
+
+
+class Label(BaseModel):
+    name: str
+
+
+class Issue(BaseModel):
+    state: str
+    labels: list[Label]
+
+
+class CheckRun(BaseModel):
+    id: int
+    external_id: Text = ""

@@ -1,0 +1,80 @@
+"""Sends one request through githubkit, and says what kind of failure came back."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import httpx
+from githubkit import GitHubCore
+from githubkit.exception import RateLimitExceeded, RequestError, RequestFailed
+
+from worker.github.errors import GitHubError, RateLimited, Rejected, Unanswered
+
+T = TypeVar("T")
+
+_TIMEOUT = 30  # GitHub gives up after 10 s of its own
+_PAUSES = (0.5, 2, 5)
+_SECONDARY_LIMIT_PAUSE = 60
+
+
+class Transport:
+    def __init__(self, client: GitHubCore[Any]) -> None:
+        self._client = client
+
+    async def send(self, method: str, url: str, token: str, body: object = None) -> httpx.Response:
+        headers = {"Authorization": f"Bearer {token}", "X-GitHub-Api-Version": "2022-11-28"}
+        request = f"{method} {httpx.URL(url).path}"
+        try:
+            return (await self._client.arequest(method, url, json=body, headers=headers)).raw_response
+        except RateLimitExceeded as error:
+            raise RateLimited(error.retry_after.total_seconds()) from None
+        except RequestFailed as error:
+            raise _failure(request, error.response.raw_response) from None
+        except RequestError as error:
+            cause = str(error.exc) or type(error.exc).__name__
+            raise Unanswered(f"GitHub did not answer {request}: {cause}") from None
+
+
+@asynccontextmanager
+async def open_transport(api_url: str) -> AsyncIterator[Transport]:
+    # githubkit's own retry repeats a POST that may have worked, and its cache costs 60 ms a request.
+    client = GitHubCore(
+        base_url=api_url, user_agent="pullwright", timeout=_TIMEOUT, http_cache=False, auto_retry=False
+    )
+    async with client:
+        yield Transport(client)
+
+
+async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Try again when GitHub gives no answer. Only for what is safe to do twice."""
+    for pause in _PAUSES:
+        try:
+            return await attempt()
+        except Unanswered:
+            await asyncio.sleep(pause)
+    return await attempt()
+
+
+def _failure(request: str, response: httpx.Response) -> GitHubError:
+    status, reason = response.status_code, _reason(response)
+    # githubkit knows a secondary limit only by headers, which GitHub may leave out.
+    if status == 429 or (status == 403 and "rate limit" in reason.lower()):
+        return RateLimited(_SECONDARY_LIMIT_PAUSE)
+    message = f"GitHub answered {status} to {request}: {reason}"
+    if status == 403 and (needed := response.headers.get("X-Accepted-GitHub-Permissions")):
+        message += f" (the App needs {needed})"
+    return Unanswered(message) if status >= 500 else Rejected(message, status)
+
+
+def _reason(response: httpx.Response) -> str:
+    try:
+        body = response.json()
+        # Reviews list their errors as strings, most other endpoints as objects.
+        details = [
+            error if isinstance(error, str) else error.get("message") or f"{error['field']} {error['code']}"
+            for error in body.get("errors", [])
+        ]
+        return "; ".join([body["message"], *details])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return response.reason_phrase

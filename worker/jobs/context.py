@@ -1,0 +1,35 @@
+from dataclasses import dataclass
+
+import structlog
+from redis.exceptions import RedisError
+
+from pullwright.errors import PullwrightError
+from pullwright.model.client import Model
+from worker.git_cache import CachedRepo
+from worker.github.client import RepoClient
+from worker.github.errors import RateLimited, Unanswered
+from worker.queue.consumer import Postpone
+from worker.runs.lease import LeaseLost
+from worker.runs.store import RunLog
+from worker.settings import Settings
+
+# After these the job runs again, so they must not be reported as its result.
+PASSING = (RateLimited, Unanswered, Postpone, LeaseLost, RedisError)
+
+
+@dataclass(frozen=True)
+class JobContext:
+    settings: Settings
+    github: RepoClient
+    git: CachedRepo
+    model: Model | None
+    run: RunLog
+
+
+def cause_of(error: Exception) -> str:
+    """What may be said on GitHub. Other errors' text can hold the host's paths, so it goes to the log."""
+    if isinstance(error, PullwrightError):
+        return str(error)
+    structlog.get_logger().error("unexpected error", exc_info=error)
+    kind = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+    return f"Pullwright hit an error ({kind}). The worker's log has the details."

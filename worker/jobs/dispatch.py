@@ -1,0 +1,76 @@
+"""Gives each job what it needs, and hands it to its module."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from pydantic import BaseModel
+
+from pullwright.errors import UsageError
+from pullwright.model.client import Model
+from worker.git_cache import cached_repo
+from worker.github.auth import GitHubApp, Scope
+from worker.github.client import RepoClient
+from worker.github.errors import RateLimited, Unanswered
+from worker.github.transport import open_transport
+from worker.jobs.context import JobContext
+from worker.jobs.issue import IssueRun
+from worker.jobs.review import review_pull
+from worker.queue.consumer import Handle, Postpone
+from worker.queue.messages import Job, ReviewJob
+from worker.runs.record import Outcome
+from worker.runs.store import RunLog
+from worker.settings import Settings
+
+# Neither can write code: a push gets a token of its own.
+_PERMISSIONS = {
+    "review": (("contents", "read"), ("pull_requests", "write"), ("checks", "write")),
+    "agent": (("contents", "read"), ("pull_requests", "write"), ("issues", "write")),
+}
+_OUTAGE_PAUSES = (10, 60, 300, 900, 3600)
+
+
+class _Outages(BaseModel):
+    count: int = 0
+
+
+@asynccontextmanager
+async def open_handler(settings: Settings) -> AsyncIterator[Handle]:
+    if not (settings.app_id and settings.private_key):
+        raise UsageError("A worker needs PULLWRIGHT_APP_ID and PULLWRIGHT_PRIVATE_KEY.")
+    async with AsyncExitStack() as stack:
+        transport = await stack.enter_async_context(open_transport(settings.api_url))
+        app = GitHubApp(transport, settings.app_id, settings.private_key.get_secret_value())
+        model_settings = settings.model_settings()
+        model = await stack.enter_async_context(Model(model_settings)) if model_settings else None
+
+        async def handle(job: Job, run: RunLog) -> Outcome:
+            try:
+                return await _dispatch(job, run, settings, app, model)
+            except RateLimited as limit:
+                await run.step("waiting", str(limit))
+                raise Postpone(max(limit.seconds, 1)) from None
+            except Unanswered as outage:
+                raise await _after_outage(run, outage) from None
+
+        yield handle
+
+
+async def _dispatch(
+    job: Job, run: RunLog, settings: Settings, app: GitHubApp, model: Model | None
+) -> Outcome:
+    scope = Scope(job.installation_id, job.repo_id, _PERMISSIONS[job.kind])
+    github = RepoClient(app, scope, job.repo, settings.github_url)
+    async with cached_repo(settings.data_dir, settings.github_url, job.repo_id, github, run.id) as git:
+        context = JobContext(settings, github, git, model, run)
+        if isinstance(job, ReviewJob):
+            return await review_pull(job, context)
+        return await IssueRun(job, context).carry_out()
+
+
+async def _after_outage(run: RunLog, outage: Unanswered) -> Exception:
+    earlier = (await run.load("outages", _Outages) or _Outages()).count
+    if earlier >= len(_OUTAGE_PAUSES):
+        return outage
+    await run.save("outages", _Outages(count=earlier + 1))
+    await run.step("waiting", str(outage))
+    return Postpone(_OUTAGE_PAUSES[earlier])
