@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import json
 import shlex
+import signal
 import sys
 from collections.abc import AsyncIterator
 from functools import partial
@@ -40,6 +41,8 @@ def command(
     if timeout is not None and not 0 < timeout < float("inf"):
         raise UsageError("--timeout must be a number of seconds above 0.")
     settings = settings_for(context, env_file)
+    # Like Ctrl-C, so that the copy is removed.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     if words:
         raise typer.Exit(asyncio.run(_run(repo, settings, shlex.join(words), timeout)))
     run = asyncio.run(_test(repo, settings, timeout))

@@ -80,7 +80,8 @@ class Environment:
             self.setup = result.model_copy(update={"command": setup})
             if ".git" not in before:
                 await files.remove(tree / ".git")
-            await self._produced.keep(tree, before)
+            if result.limit != "disk":
+                await self._produced.keep(tree, before)
 
     def produced(self, path: str) -> bool:
         """Whether set-up made or changed this path in the tree, or a folder above it."""

@@ -34,6 +34,7 @@ class BwrapProcess:
         self._init: psutil.Process | None = None
         self._watchers: list[asyncio.Task[Limit]] = []
         self._limit: Limit | None = None
+        self._stopped = False
 
     async def run(self, bwrap: str, arguments: Sequence[str], files: Mapping[str, str]) -> CommandResult:
         """`files` are made in the sandbox with the given text."""
@@ -41,16 +42,20 @@ class BwrapProcess:
         with contextlib.ExitStack() as pipes:
             status, outputs = self._start(bwrap, arguments, files, pipes)
             readers = [asyncio.create_task(self._read_output(*output)) for output in outputs]
-            readers.append(asyncio.create_task(self._read_status(status)))
+            status_reader = asyncio.create_task(self._read_status(status))
             timer = asyncio.get_running_loop().call_later(limits.seconds, self._stop, "time")
             try:
-                await asyncio.gather(*readers)
+                done, _ = await asyncio.wait([*readers, status_reader], return_when=asyncio.FIRST_EXCEPTION)
+                for reader in done:
+                    reader.result()
             except BaseException:
-                self._kill()
+                self._stop(None)
+                # A sandbox that is just starting can be ended only once bwrap has named its init process.
+                await asyncio.wait([status_reader])
                 raise
             finally:
                 timer.cancel()
-                await self._finish(readers)
+                await self._finish([*readers, status_reader])
         if b"started" not in self._status and not self._limit:
             raise SandboxError(f"The sandbox did not start: {self._output.text().strip()}")
         code = self._process.returncode
@@ -131,7 +136,7 @@ class BwrapProcess:
         for watch in (watch_processes(self._init, limits), watch_disk(self._writable, limits)):
             self._watchers.append(asyncio.create_task(watch))
             self._watchers[-1].add_done_callback(self._watcher_ended)
-        if self._limit:
+        if self._stopped:
             self._kill()
 
     def _watcher_ended(self, watcher: asyncio.Task[Limit]) -> None:
@@ -141,6 +146,7 @@ class BwrapProcess:
 
     def _stop(self, limit: Limit | None) -> None:
         self._limit = self._limit or limit
+        self._stopped = True
         self._kill()
 
     def _kill(self) -> None:

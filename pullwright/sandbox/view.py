@@ -31,6 +31,12 @@ _SYSTEM_PRIVATE = ("etc", "src", "pip.conf", "lib/node_modules/npm/npmrc")
 _SYSTEM_PREFIXES = (Path("/usr"), Path("/usr/local"))
 # A toolchain's settings (pip.conf, etc/npmrc) are beside these folders, not in them.
 _TOOLCHAIN_PARTS = ("bin", "lib", "lib64", "libexec", "include")
+# What to take from a prefix that all of a user's programs share, such as ~/.local.
+_OWN_FILES = {
+    "python": ("bin/python*", "lib/python3*", "lib/libpython3*", "include/python3*"),
+    "node": ("bin/node", "bin/npm", "bin/npx", "lib/node_modules", "include/node"),
+    "rust": ("bin/cargo*", "bin/rust*", "lib/rustlib", "lib/librustc*", "lib/libLLVM*"),
+}
 
 
 @dataclass(frozen=True)
@@ -50,8 +56,7 @@ async def find_view(private: Sequence[Path]) -> View:
     toolchains = {
         name: prefix for name, prefix in (await _find_toolchains()).items() if prefix not in _SYSTEM_PREFIXES
     }
-    system = [Path("/", name) for name in _SYSTEM if Path("/", name).exists()]
-    visible = [path for path in system if not path.is_symlink()]
+    visible = [Path("/", name) for name in _SYSTEM if Path("/", name).exists()]
     visible += [path for pattern in _ETC for path in sorted(Path("/etc").glob(pattern)) if path.exists()]
     for name, prefix in toolchains.items():
         visible += _parts(name, prefix)
@@ -63,12 +68,13 @@ async def find_view(private: Sequence[Path]) -> View:
         secret.append(Path(sys.prefix))
 
     arguments = []
-    for link in filter(Path.is_symlink, system):
-        arguments += ["--symlink", str(link.readlink()), str(link)]
     # Outer paths first, so that a toolchain inside a hidden folder shows again.
     hidden = _hidden(secret, visible)
     for path in sorted({*visible, *hidden}):
-        arguments += _hide(path) if path in hidden else [*parents(path), "--ro-bind", str(path), str(path)]
+        if path in hidden:
+            arguments += _hide(path)
+        elif _inside(path, hidden) or not _inside(path, visible):
+            arguments += _show(path, visible)
     for folder in filter(Path.is_dir, hidden):
         arguments += ["--remount-ro", str(folder)]
     return View(arguments, [*(str(prefix / "bin") for prefix in toolchains.values()), *SYSTEM_PATH])
@@ -94,19 +100,26 @@ async def _find_toolchains() -> dict[str, Path]:
 
 def _parts(name: str, prefix: Path) -> list[Path]:
     home = Path.home().resolve()
-    if home.is_relative_to(prefix) or prefix == home / ".local":
-        # A prefix that all of a user's programs share: take only what bears the toolchain's name.
-        return sorted(
-            path for part in _TOOLCHAIN_PARTS for path in prefix.glob(f"{part}/*{name}*") if path.exists()
-        )
-    return [prefix / part for part in _TOOLCHAIN_PARTS if (prefix / part).exists()]
+    shared = home.is_relative_to(prefix) or prefix == home / ".local"
+    patterns = _OWN_FILES[name] if shared else _TOOLCHAIN_PARTS
+    return [path for pattern in patterns for path in prefix.glob(pattern) if path.exists()]
+
+
+def _inside(path: Path, folders: Sequence[Path]) -> bool:
+    return any(folder in path.parents for folder in folders)
+
+
+def _show(path: Path, visible: Sequence[Path]) -> list[str]:
+    """A link stays a link where it can: programs such as npm find their files through it."""
+    if path.is_symlink() and _inside(path.resolve(), visible):
+        return [*parents(path), "--symlink", str(path.resolve()), str(path)]
+    return [*parents(path), "--ro-bind", str(path), str(path)]
 
 
 def _hidden(secret: Iterable[Path], visible: Sequence[Path]) -> list[Path]:
     hidden: list[Path] = []
     for path in sorted({path.resolve() for path in secret}):
-        shown = any(folder in path.parents for folder in visible)
-        if shown and _holds_anything(path) and not any(folder in path.parents for folder in hidden):
+        if _inside(path, visible) and not _inside(path, hidden) and _holds_anything(path):
             hidden.append(path)
     return hidden
 

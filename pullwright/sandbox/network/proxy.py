@@ -37,18 +37,17 @@ class Proxy:
     async def listening(self, path: Path) -> AsyncIterator[None]:
         # A socket's path holds about 100 bytes, so it is bound through its folder's descriptor.
         folder = os.open(path.parent, os.O_RDONLY)
-        try:
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, folder)
             server = await asyncio.start_unix_server(self._accept, f"/proc/self/fd/{folder}/{path.name}")
-        finally:
-            os.close(folder)
-        try:
-            path.chmod(0o666)
-            yield
-        finally:
-            server.close()
-            for client in self._clients:
-                client.cancel()
-            await asyncio.gather(*self._clients, return_exceptions=True)
+            try:
+                path.chmod(0o666)
+                yield
+            finally:
+                server.close()
+                for client in self._clients:
+                    client.cancel()
+                await asyncio.gather(*self._clients, return_exceptions=True)
 
     def _accept(self, reader: StreamReader, writer: StreamWriter) -> None:
         if len(self._clients) >= _MAX_CONNECTIONS:

@@ -1,0 +1,85 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.support.cli import PULLWRIGHT, pullwright
+from tests.support.repos import git, make_repo, write
+
+TESTS = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
+CONFIG = ".github/pullwright.yml"
+
+
+@pytest.fixture
+def repo(tmp_path, sandbox):
+    return make_repo(tmp_path / "repo", {"test_a.py": TESTS, "note": "old", "private/data": ""})
+
+
+def test_a_command_gets_its_arguments_and_gives_its_own_output_and_status(repo):
+    script = 'printf "[%s]" "$@"; echo problem >&2; exit 42'
+    done = pullwright("sandbox", "--", "sh", "-c", script, "sh", "a b", "", "$HOME", "*", "--test", cwd=repo)
+    assert (done.stdout, done.stderr, done.returncode) == ("[a b][][$HOME][*][--test]", "problem\n", 42)
+
+
+def test_it_runs_in_a_copy_with_uncommitted_changes_and_config(repo):
+    write(repo, {"note": "edited ", "new": "new ", CONFIG: "exclude: [private/]\nagent: {env: {A: b}}"})
+    before = git(repo, "status", "--porcelain")
+    done = pullwright("sandbox", "--repo", repo, "--", "sh", "-c", "cat note new; echo $A *; rm -r *")
+    assert done.stdout == "edited new b new note test_a.py\n"
+    assert git(repo, "status", "--porcelain") == before
+
+
+def test_timeout(repo):
+    done = pullwright("sandbox", "--timeout", "0.2", "--", "sleep", "600", cwd=repo)
+    assert (done.returncode, done.stderr) == (124, "pullwright: stopped at the time limit (0.2 s)\n")
+
+
+def test_output_comes_as_it_is_made_and_a_stopped_run_removes_its_copy(repo, scratch):
+    argv = [*PULLWRIGHT, "sandbox", "--", "sh", "-c", "echo ready; sleep 600"]
+    env = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(argv, cwd=repo, env=env, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"ready\n"
+            assert any(scratch.iterdir())
+        finally:
+            process.terminate()
+    assert not any(scratch.iterdir())
+
+
+def test_the_tests(repo):
+    done = pullwright("sandbox", "--test", cwd=repo)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "1 passed (exit status 0)")
+    write(repo, {"test_a.py": f"{TESTS}    @unittest.expectedFailure\n    def test_b(self): pass\n"})
+    done = pullwright("sandbox", "--test", "--format", "json", cwd=repo)
+    assert done.returncode == 1
+    assert json.loads(done.stdout) == {
+        "command": "python -m unittest discover",
+        "exit_code": 1,
+        "passed": ["test_a.A.test_a"],
+        "failed": ["test_a.A.test_b"],
+    }
+
+
+@pytest.mark.parametrize("step", ["setup", "build"])
+def test_a_failed_step_before_the_tests_fails_them(repo, step):
+    write(repo, {CONFIG: f"agent: {{{step}: exit 9}}"})
+    done = pullwright("sandbox", "--test", "--format", "json", cwd=repo)
+    assert done.returncode == 1
+    assert json.loads(done.stdout) == {"command": "exit 9", "exit_code": 9, "passed": [], "failed": []}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "files", "env", "status", "cause"),
+    [
+        ([], {}, {}, 2, "either a command"),
+        (["--timeout", "0", "--", "true"], {}, {}, 2, "--timeout"),
+        (["--test"], {CONFIG: "agent: {tset: a}"}, {}, 2, "did you mean test"),
+        (["--test"], {}, {"PULLWRIGHT_SANDBOX": "container"}, 3, "not in this version"),
+    ],
+)
+def test_mistakes(repo, arguments, files, env, status, cause):
+    write(repo, files)
+    done = pullwright("sandbox", *arguments, cwd=repo, env=env)
+    assert (done.returncode, done.stdout) == (status, "")
+    assert cause in done.stderr

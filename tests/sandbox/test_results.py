@@ -1,0 +1,176 @@
+import json
+import shutil
+from importlib.metadata import distribution
+
+import pytest
+
+from pullwright.errors import UsageError
+from pullwright.sandbox.runners import Selection, plan_tests
+from pullwright.sandbox.toolchains.project import Project
+from tests.support.needs import need_program
+from tests.support.repos import write
+
+UNITTEST = {
+    "tests/test_a.py": """
+import unittest
+class A(unittest.TestCase):
+    def test_good(self): print("test_fake (test_a.A.test_fake) ... ok")
+    def test_bad(self): self.fail()
+    @unittest.skip("later")
+    def test_later(self): pass
+    def test_parts(self):
+        for n in 0, 1:
+            with self.subTest(n): self.assertEqual(n, 0)
+""",
+    "tests/test_b.py": "import unittest\nclass B(unittest.TestCase):\n    def test_good(self): pass",
+    "tests/test_broken.py": "import missing",
+}
+PYTEST = {
+    "tests/test_a.py": """
+import pytest
+@pytest.mark.parametrize("n", [0, 1])
+def test_zero(n): assert n == 0
+class TestGroup:
+    def test_good(self): pass
+    @pytest.mark.skip
+    def test_later(self): pass
+@pytest.fixture
+def messy():
+    yield
+    raise RuntimeError
+def test_teardown(messy): pass
+""",
+    "tests/test_b.py": "def test_good(): pass",
+}
+NODE = {
+    "test/a.test.js": """
+const {test, describe, it} = require('node:test');
+test('adds (1+1)', () => {});
+describe('group', () => { it('breaks', () => { throw new Error('no'); }); it.skip('later', () => {}); });
+test('planned', {todo: true}, () => { throw new Error('not yet'); });
+""",
+    "test/b.test.js": "require('node:test')('other', () => {});",
+}
+
+
+def names(run):
+    return sorted(run.passed), sorted(run.failed), sorted(run.skipped)
+
+
+@pytest.mark.parametrize("command", [None, "cd tests && python3 -m unittest -v"])
+async def test_unittest(prepare, tree, command):
+    environment = await prepare(UNITTEST, test=command)
+    run = await environment.test(tree)
+    assert names(run) == (
+        ["test_a.A.test_good", "test_b.B.test_good"],
+        ["test_a.A.test_bad", "test_a.A.test_parts", "test_broken"],
+        ["test_a.A.test_later"],
+    )
+    assert (run.result.command, run.result.exit_code) == (environment.commands.test, 1)
+    assert run.tally() == "2 passed, 3 failed, 1 skipped"
+    assert names(await environment.test(tree, ["./tests/test_a.py"], "good")) == (
+        ["test_a.A.test_good"],
+        [],
+        [],
+    )
+    assert names(await environment.test(tree, ["tests/test_broken.py"])) == ([], ["test_broken"], [])
+    nothing = await environment.test(tree, ["tests/test_b.py"], "absent")
+    assert (nothing.result.ok, nothing.result.output) == (False, "No test matches.\n")
+
+
+def prepare_pytest(prepare, tree, files, test):
+    """Our own pytest, copied into the tree, so that no index is needed."""
+    (tree / ".vendor").mkdir()
+    for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments"):
+        found = distribution(name)
+        for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+            source = found.locate_file(top)
+            (shutil.copytree if source.is_dir() else shutil.copy)(source, tree / ".vendor" / top)
+    return prepare(files, setup="", test=test, env={"PYTHONPATH": ".vendor"})
+
+
+async def test_pytest(prepare, tree):
+    environment = await prepare_pytest(prepare, tree, PYTEST, "python -m pytest -q tests --junitxml=own.xml")
+    assert names(await environment.test(tree)) == (
+        [
+            "tests/test_a.py::TestGroup::test_good",
+            "tests/test_a.py::test_zero[0]",
+            "tests/test_b.py::test_good",
+        ],
+        ["tests/test_a.py::test_teardown", "tests/test_a.py::test_zero[1]"],
+        ["tests/test_a.py::TestGroup::test_later"],
+    )
+    narrowed = await environment.test(tree, ["tests/test_b.py"], "good")
+    assert names(narrowed) == (["tests/test_b.py::test_good"], [], [])
+
+
+async def test_pytest_behind_a_script_and_a_module_that_does_not_load(prepare, tree):
+    files = {"check": "python -m pytest", "test_broken.py": "import missing"}
+    environment = await prepare_pytest(prepare, tree, files, "sh check")
+    assert names(await environment.test(tree)) == ([], ["test_broken.py"], [])
+
+
+async def test_node(prepare, tree):
+    need_program("npm")
+    environment = await prepare(
+        {**NODE, "package.json": json.dumps({"scripts": {"test": "node --test test/*.js"}})}
+    )
+    run = await environment.test(tree)
+    assert names(run) == (["adds (1+1)", "other"], ["group > breaks"], ["group > later", "planned"])
+    assert "Error: no" in run.result.output
+    narrowed = await environment.test(tree, ["test/a.test.js"], "adds (1+1)")
+    assert (narrowed.passed, narrowed.failed, narrowed.result.ok) == (["adds (1+1)"], [], True)
+
+
+async def test_another_runner_gives_its_status_alone_and_no_report_can_harm_the_host(prepare, tree, scratch):
+    write(scratch, {"outside.xml": '<testsuite><testcase name="outside"/></testsuite>'})
+    reports = (
+        f"ln -s {scratch}/outside.xml .; mkfifo a.xml; mkdir b.xml; echo '<a' >c.xml; echo '<a/>' >d.xml"
+    )
+    environment = await prepare({}, test=f"cd /pullwright/reports && {reports}; exit 4")
+    run = await environment.test(tree)
+    assert (run.result.exit_code, run.result.output, names(run), run.tally()) == (
+        4,
+        "",
+        ([], [], []),
+        "failed",
+    )
+
+
+async def test_no_test_command(prepare, tree):
+    with pytest.raises(UsageError, match=r"agent\.test"):
+        await (await prepare({})).test(tree)
+
+
+@pytest.mark.parametrize(
+    ("command", "paths", "name", "narrowed"),
+    [
+        ("pytest -x tests/ --cov src", ["tests/a b.py"], None, "pytest -x --cov src 'tests/a b.py'"),
+        (
+            "A=1 uv run pytest tests -m 'not slow'",
+            [],
+            "x; y",
+            "A=1 uv run pytest tests -m 'not slow' -k 'x; y'",
+        ),
+        ("python -m pytest .", [], "tests/a.py::test_a[1]", "python -m pytest 'tests/a.py::test_a[1]'"),
+        ("node --test --import ./a.js test/", ["b.js"], None, "node --test --import ./a.js b.js"),
+    ],
+)
+def test_narrowing(tree, command, paths, name, narrowed):
+    write(tree, {"tests/a.py": "", "src/a.py": ""})
+    assert plan_tests(Project(tree), command, Selection(paths, name)).shown == narrowed
+
+
+@pytest.mark.parametrize(
+    "command", ["make pytest", "tox -e pytest", "pytest | tee log", "npm test", "./check"]
+)
+def test_a_command_that_cannot_be_narrowed_is_left_alone(tree, command):
+    assert plan_tests(Project(tree), command, Selection([], None)).command == command
+    with pytest.raises(UsageError, match="cannot be narrowed"):
+        plan_tests(Project(tree), command, Selection(["tests"], None))
+
+
+@pytest.mark.parametrize("path", ["--help", "../other", "/etc"])
+def test_a_path_must_be_in_the_repository(tree, path):
+    with pytest.raises(UsageError, match="not a path in the repository"):
+        plan_tests(Project(tree), "pytest", Selection([path], None))
