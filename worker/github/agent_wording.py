@@ -18,7 +18,7 @@ _DOING = {
     Phase.PUBLISH: "opening a pull request",
 }
 _AGAIN = "To try again, remove the label and add it again."
-_LONGEST_PATCH = 8000  # characters that are shown
+_LONGEST_PATCH = 6000  # characters that are shown
 
 
 def no_access(labeller: str, label: str) -> str:
@@ -53,14 +53,14 @@ def failed(report: Report, run_id: str) -> str:
     verification = report.verification
     problems = verification.problems if verification else []
     return paragraphs(
-        f"**No pull request was opened.** {phrase(report.reason or '', 2000)}",
+        f"**No pull request was opened.** {phrase(report.reason or '', 1000)}",
         f"The change is on the branch {inert.code(report.branch)}."
         if report.branch
         else "Nothing was pushed.",
         _plan(report.plan),
         paragraphs("**Its last attempt was refused:**", bullets(map(phrase, problems))) if problems else "",
         _failure(report.failure),
-        folded("What it did", bullets(map(inert.code, report.actions), 10_000)),
+        folded("What it did", bullets(map(inert.code, report.actions), 8000)),
         folded("The patch, kept with the run", output(report.patch, _LONGEST_PATCH, "diff")),
         _AGAIN,
         _footer(report, run_id),
