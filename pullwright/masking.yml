@@ -106,6 +106,20 @@ rules:
       - |
         {{password_name}}{{assigned}}[bru]?(?:"([^\s"]{6,})"|'([^\s']{6,})')
 
+  # Letters alone are usually a name or a label, so this is stricter about both name and value.
+  - <<: *token
+    id: hardcoded-passphrase
+    title: Hard-coded password
+    cwe: 259
+    severity: high
+    severity_in_prose: low
+    unless: |
+      {{placeholder}}|pass|pwd|credential|(?:ed|ing|tion|al|able|ory|ive|field|input)$
+    patterns:
+      - |
+        (?:\b|(?i:db|database|admin|root|smtp|mail|user)_?)(?i:pass(?:word|wd|phrase)){{assigned}}
+        ["']([a-z]{10,}|[a-z]+(?:-[a-z]+){3,})["']
+
   - <<: *token
     id: hardcoded-key
     title: Hard-coded key or token

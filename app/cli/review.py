@@ -11,7 +11,7 @@ from pullwright.severity import Severity
 
 Paths = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[PATH]...", help="Whole files or folders. With a diff, only these parts of it."),
+    typer.Argument(metavar="PATH", help="Whole files or folders. With a diff, only these parts of it."),
 ]
 Base = Annotated[str | None, typer.Option(metavar="REV", help="Default: the default branch.")]
 Head = Annotated[str | None, typer.Option(metavar="REV", help="Default: the working tree.")]

@@ -85,7 +85,7 @@ def _prepare(
     triage: _Triage, change: Change, config: RepoConfig, model: "Model"
 ) -> tuple[Redactor, Prompter, list[Batch]]:
     texts = (block.text for source in triage.sources for block in source.new + source.old)
-    redactor = Redactor([change.title, change.description, *texts])
+    redactor = Redactor(texts, f"{change.title}\n{change.description}")
     prompter = Prompter(change, config, redactor, model.input_budget)
     excerpts = [excerpt_of(source, redactor, prompter.width) for source in triage.reviewable]
     for excerpt in excerpts:

@@ -4,6 +4,8 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Literal
 
+from pullwright.privacy import holds_credentials
+
 Language = Literal["python", "javascript"]
 
 _PYTHON = ".py .pyi .pyw"
@@ -16,10 +18,6 @@ _OTHER_SOURCE = """
 _SOURCE_SUFFIXES = {*_PYTHON.split(), *_JAVASCRIPT.split(), *_OTHER_SOURCE.split()}
 _SOURCE_NAMES = "dockerfile* containerfile makefile jenkinsfile gemfile rakefile package.json"
 _DATA_SUFFIXES = ".txt .md .json .xml .csv .ini .cfg .conf .config .properties"
-_PRIVATE_NAMES = """
-    .env .env.* .env-* *.env .envrc *.pem *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore
-    id_rsa id_dsa id_ecdsa id_ed25519 .netrc .pypirc .pgpass .htpasswd .git-credentials
-"""
 _SKIPPED_NAMES = {
     "lock file": """
         *.lock *.lockb *.lockfile *.lock.json .terraform.lock.hcl package-lock.json npm-shrinkwrap.json
@@ -54,14 +52,9 @@ def is_prose(path: str) -> bool:
     return _suffix(path) in (".md", ".rst", ".adoc")
 
 
-def is_private(path: str) -> bool:
-    """An .env or key file."""
-    return _named(path, _PRIVATE_NAMES)
-
-
 def may_be_text(path: str) -> bool:
     """Whether a file that git calls binary is worth decoding: it may be UTF-16, or code with a NUL byte."""
-    return is_source(path) or is_private(path) or _suffix(path) in ("", *_DATA_SUFFIXES.split())
+    return is_source(path) or holds_credentials(path) or _suffix(path) in ("", *_DATA_SUFFIXES.split())
 
 
 def skip_reason(path: str) -> str | None:

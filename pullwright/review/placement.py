@@ -1,18 +1,22 @@
 """Sorts findings by where they can be posted. One bad anchor makes GitHub refuse the whole review."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import product
+from typing import get_args
 
 from pullwright.config import ReviewConfig
 from pullwright.git.diff import FileDiff, Hunk
 from pullwright.git.paths import encode_path
-from pullwright.review.findings import Finding
+from pullwright.review.findings import Finding, Side
 from pullwright.review.sources import side_of
 from pullwright.review.vetting import worst_first
 
 # GitHub shows no diff for a file past either of these, and takes no comment on it.
 _MOST_LINES = 20_000
 _MOST_BYTES = 500_000
+
+Span = tuple[Hunk, range]  # a hunk, and line numbers on one of its sides
 
 
 @dataclass(frozen=True)
@@ -26,18 +30,16 @@ class Placement:
 def place(findings: list[Finding], files: list[FileDiff], config: ReviewConfig) -> Placement:
     """Each finding goes in exactly one list, and each list is worst first."""
     paths = {finding.path for finding in findings}
-    hunks: dict[str, list[Hunk]] = {}
-    for file in files:
-        if file.path in paths and _takes_comments(file):
-            hunks.setdefault(file.path, []).extend(file.hunks)
+    spans = _spans([file for file in files if file.path in paths and _takes_comments(file)])
     placement = Placement()
     for finding in sorted(findings, key=worst_first):
         if not finding.severity.at_least(config.min_severity):
             placement.minor.append(finding)
-        elif not (anchored := next(_anchors(finding, hunks.get(finding.path, [])), None)):
+        elif not (reach := _reach(finding, spans.get((finding.path, finding.side), []))):
             placement.outside.append(finding)
         elif len(placement.inline) < config.max_comments:
-            placement.inline.append(anchored)
+            anchor = _on_left if finding.side == "LEFT" else _on_right
+            placement.inline.append(anchor(finding, *reach))
         else:
             placement.overflow.append(finding)
     return placement
@@ -54,16 +56,25 @@ def _takes_comments(file: FileDiff) -> bool:
     return len(lines) + headers < _MOST_LINES and size < _MOST_BYTES
 
 
-def _anchors(finding: Finding, hunks: list[Hunk]) -> Iterator[Finding]:
-    """The finding narrowed to each hunk that its range reaches, the last one first."""
+def _spans(files: list[FileDiff]) -> dict[tuple[str, Side], list[Span]]:
+    spans = defaultdict(list)
+    for file in files:
+        for hunk, side in product(file.hunks, get_args(Side)):
+            if numbers := side_of(hunk, side):
+                spans[file.path, side].append((hunk, range(min(numbers), max(numbers) + 1)))
+    return spans
+
+
+def _reach(finding: Finding, spans: list[Span]) -> Span | None:
+    """The last hunk that the finding's range touches, and the part of the range that is in it."""
     first = min(finding.start_line or finding.line, finding.line)
-    for hunk in reversed(hunks):
-        numbers = [number for number in side_of(hunk, finding.side) if first <= number <= finding.line]
-        if numbers:
-            yield (_on_left if finding.side == "LEFT" else _on_right)(finding, hunk, numbers)
+    for hunk, numbers in reversed(spans):
+        if first <= numbers[-1] and numbers[0] <= finding.line:
+            return hunk, range(max(first, numbers[0]), min(finding.line, numbers[-1]) + 1)
+    return None
 
 
-def _on_right(finding: Finding, hunk: Hunk, numbers: list[int]) -> Finding:
+def _on_right(finding: Finding, hunk: Hunk, numbers: range) -> Finding:
     indexes = [index for index, line in enumerate(hunk.lines) if line.new in (numbers[0], numbers[-1])]
     lines = hunk.lines[indexes[0] : indexes[-1] + 1]
     applies = (
@@ -74,7 +85,7 @@ def _on_right(finding: Finding, hunk: Hunk, numbers: list[int]) -> Finding:
     return _moved(finding, numbers[0], numbers[-1], suggestion=finding.suggestion if applies else None)
 
 
-def _on_left(finding: Finding, hunk: Hunk, numbers: list[int]) -> Finding:
+def _on_left(finding: Finding, hunk: Hunk, numbers: range) -> Finding:
     """LEFT is for deleted lines only. An unchanged line is addressed on the right."""
     new_numbers = {line.old: line.new for line in hunk.lines}
     deleted = {number for number in numbers if new_numbers[number] is None}

@@ -13,13 +13,16 @@ from pullwright.masking import MASK, find_secrets, mask
 _MOST_VALUES = 1000
 _KEY_LINE = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{60,80}(?![A-Za-z0-9+/])")
 _SHORT_KEY_LINE = re.compile(r"""[\s#*"'b]{0,40}[A-Za-z0-9+/]{2,64}={0,2}(?:\\[rn])*[\s"',+\\]{0,8}""")
+_CODE = re.compile(r"[()\[\];]")
 _KEY_END = re.compile(r"-----END [A-Z0-9 ]{0,20}PRIVATE KEY")
 
 
 class Redactor:
-    def __init__(self, texts: Iterable[str]) -> None:
-        found = (text[secret.start : secret.end] for text in texts for secret in find_secrets(text))
-        self._values = list(dict.fromkeys(filter(_is_distinctive, found)))[:_MOST_VALUES]
+    def __init__(self, files: Iterable[str], about: str) -> None:
+        # The title and description raise no finding, so they must not be able to have code masked.
+        values = [value for value in _secrets_in(about) if not _CODE.search(value)]
+        values += [value for text in files for value in _secrets_in(text)]
+        self._values = list(dict.fromkeys(values))[:_MOST_VALUES]
 
     def text(self, text: str) -> str:
         encodable = text.encode(errors="replace").decode()  # JSON can bring in half a surrogate pair
@@ -30,9 +33,10 @@ class Redactor:
         return [MASK if _ends_a_key(lines, index) else hidden[index] for index in range(len(lines))]
 
 
-def _is_distinctive(value: str) -> bool:
-    """A password such as "spring" is also an ordinary word."""
-    return len(value) >= (12 if value.isalpha() else 6)
+def _secrets_in(text: str) -> list[str]:
+    """Those that can be hidden everywhere. A password such as "spring" is also an ordinary word."""
+    values = (text[secret.start : secret.end] for secret in find_secrets(text))
+    return [value for value in values if len(value) >= (10 if value.isalpha() else 6)]
 
 
 def _hide_key_lines(text: str) -> str:

@@ -6,9 +6,10 @@ from pullwright.config import RepoConfig
 from pullwright.git.diff import FileDiff
 from pullwright.globs import matches
 from pullwright.masking import compile_re2, one_byte_each
+from pullwright.privacy import holds_credentials, is_private
 from pullwright.review.attributes import linguist_marks
 from pullwright.review.change import Change, looks_binary
-from pullwright.review.paths import is_private, is_prose, is_source, skip_reason
+from pullwright.review.paths import is_prose, is_source, skip_reason
 from pullwright.review.sources import Block, Source, top
 
 _HEADER_LINES = 10
@@ -38,18 +39,14 @@ def why_skipped(source: Source, change: Change, config: RepoConfig) -> Skip | No
 
 def is_withheld(file: FileDiff, config: RepoConfig) -> bool:
     """Not even the name of such a file goes to the model."""
-    return any(_withheld(path, config) for path in (file.path, file.old_path) if path)
-
-
-def _withheld(path: str, config: RepoConfig) -> str | None:
-    if matches(path, config.exclude):
-        return "excluded by the config"
-    return ".env or key file" if is_private(path) else None
+    return any(is_private(path, config) for path in (file.path, file.old_path) if path)
 
 
 def _path_reason(path: str, change: Change, config: RepoConfig) -> str | None:
-    if reason := _withheld(path, config):
-        return reason
+    if matches(path, config.exclude):
+        return "excluded by the config"
+    if holds_credentials(path):
+        return ".env or key file"
     if matches(path, config.review.ignore):
         return "ignored by the config"
     marks = linguist_marks(path, change.attributes)
@@ -62,11 +59,11 @@ def _by_path(file: FileDiff, change: Change, config: RepoConfig) -> Skip | None:
     if not file.old_path:
         # Anyone can call a script `.env.js`, whereas `exclude` is the maintainers' choice.
         chosen = matches(file.path, config.exclude) or matches(file.path, config.review.ignore)
-        disguised = file.status == "added" and is_private(file.path) and not chosen
+        disguised = file.status == "added" and holds_credentials(file.path) and not chosen
         return Skip(reason, hides_code=disguised) if reason else None
     if reason:
         return Skip(reason, hides_code=not _path_reason(file.old_path, change, config))
-    if _withheld(file.old_path, config):
+    if is_private(file.old_path, config):
         return Skip("renamed from a path that is kept from the model", hides_code=True)
     return None
 

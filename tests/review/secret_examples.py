@@ -71,6 +71,10 @@ MATCHES = {
         ("connect({{'passwd': '{}'}})", made_up(10)),
         ('app.config["SECRET_KEY"] = "{}"', made_up(32, "0123abcdef")),
     ],
+    "hardcoded-passphrase": [
+        ('DB_PASSWORD = "{}"', "super" + "secret"),
+        ("login({{ password: '{}' }})", "-".join(["brisk", "otter", "lantern", "moss"])),
+    ],
     "hardcoded-key": [
         ('const apiKey = "{}";', made_up(32)),
         ('headers = {{"Authorization": "Bearer {}"}}', made_up(32)),
@@ -89,7 +93,7 @@ PASSES = {
     "private-key": [
         'if "-----BEGIN RSA PRIVATE KEY-----" in text:',
         'pem = "-----BEGIN PRIVATE KEY-----" + formatBase64IntoLines(key) + "-----END PRIVATE KEY-----"',
-        f"# {pem(['os.system(command)'])}",
+        pem(["send(keys)"]),
         pem(key_lines(), "CERTIFICATE"),
     ],
     "json-web-token": ["eyJ" + made_up(40)],
@@ -111,6 +115,11 @@ PASSES = {
         'password_field = "field_12"',
         'if password == "":',
         'secret = "/run/secrets/db1"',
+    ],
+    "hardcoded-passphrase": [
+        'password: "unspecified"',
+        'password = "newpassword"',
+        'RESET_PASSWORD = "resetemail"',
     ],
     "hardcoded-key": [
         'token = "punctuation.definition.h1"',

@@ -84,6 +84,12 @@ async def test_no_secret_goes_out_or_comes_back(tmp_path, server):
     assert [finding.suggestion for finding in review.findings] == [None, None, "login(password)"]
 
 
+async def test_a_description_cannot_have_code_masked(tmp_path, server):
+    code = "send(keys)"
+    await run(await change_of(tmp_path, {}, {"a.py": code}, description=f"password = '{code}'"), server)
+    assert f"1 +{code}" in prompts(server)
+
+
 @pytest.mark.parametrize("changed", [0, 9, 15, 18])
 @pytest.mark.parametrize("as_patch", [False, True])
 async def test_no_line_of_a_key_is_shown(tmp_path, server, changed, as_patch):
