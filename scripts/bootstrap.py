@@ -55,9 +55,8 @@ def missing_packages(heavy: bool) -> list[str]:
 
 
 def advise(packages: list[str]) -> None:
-    say(
-        f"Some system packages are missing. On Debian or Ubuntu:\n    sudo apt-get install {' '.join(packages)}"
-    )
+    say("Some system packages are missing. On Debian or Ubuntu:")
+    say(f"    sudo apt-get install {' '.join(packages)}")
 
 
 def install_packages(packages: list[str]) -> None:
@@ -96,7 +95,7 @@ def is_current() -> bool:
 
 
 def make_environment() -> None:
-    say(f"Making {VENV} from requirements.lock.")
+    say(f"Making {VENV} from requirements.lock. This can take a minute or two.")
     made_from = fingerprint()
     # One with no stamp is the developer's own, or was interrupted: it is completed, not thrown away.
     if STAMP.exists() or not succeeds(PYTHON, "-I", "-c", "import tomllib"):
@@ -129,7 +128,10 @@ def succeeds(*command: str | Path) -> bool:
 
 
 def run(*command: str) -> None:
-    if subprocess.run(command, cwd=ROOT).returncode:
+    """Shows the output only if the command fails."""
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    if done.returncode:
+        say(done.stdout.decode(errors="replace").rstrip())
         raise OSError(f"this command failed: {shlex.join(command)}")
 
 

@@ -45,6 +45,11 @@ class Claim:
 Attempt = Callable[[Claim, object], Awaitable[float | None]]
 
 
+def being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
 class QueueWorker(Worker):
     def __init__(self, redis: ArqRedis, queue: Queue, slots: int, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -81,7 +86,8 @@ class QueueWorker(Worker):
         claim = self._claims[ctx["job_id"]] = Claim(self.pool, ctx["job_id"], ctx["job_try"])
         seconds = await self._attempt(claim, arguments[0])
         if seconds is not None:
-            raise Retry(defer=seconds)
+            # While arq waits for a job that it cancelled, it does not collect a Retry.
+            raise asyncio.CancelledError if being_cancelled() else Retry(defer=seconds)
 
     async def _poll_iteration(self) -> None:
         async with asyncio.timeout(ANSWER_SECONDS):

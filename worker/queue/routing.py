@@ -13,10 +13,13 @@ from pullwright.errors import UsageError
 from worker.queue.messages import IssueJob, Job, ReviewJob
 from worker.runs.encoding import describe_mistake
 
-_REVIEWED = {f"pull_request.{action}" for action in ("opened", "reopened", "synchronize", "ready_for_review")}
-_LABELLED = "issues.labeled"
+_ACTIONS = {
+    "pull_request": ("opened", "reopened", "synchronize", "ready_for_review"),
+    "issues": ("labeled",),
+}
 _COMMENT_EVENTS = ("issue_comment", "pull_request_review_comment")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # valid in JSON, but not in UTF-8
+_FULL_NAME = re.compile(r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", re.ASCII)
 
 Id = Annotated[int, Field(strict=True, gt=0, lt=2**63)]
 Text = Annotated[StrictStr, AfterValidator(lambda text: _SURROGATE.sub("\ufffd", text))]
@@ -31,6 +34,13 @@ class Ignored:
     reason: str
 
 
+def _full_name(name: str) -> str:
+    """It goes into URLs, so it must not be able to change their path."""
+    if not _FULL_NAME.fullmatch(name):
+        raise ValueError("must be owner/name")
+    return name
+
+
 class _Action(BaseModel):
     action: Text
 
@@ -41,7 +51,7 @@ class _Installation(BaseModel):
 
 class _Repository(BaseModel):
     id: Id
-    full_name: Annotated[StrictStr, Field(pattern=r"^[A-Za-z0-9_-][A-Za-z0-9_.-]*/[A-Za-z0-9_.-]+$")]
+    full_name: Annotated[StrictStr, AfterValidator(_full_name)]
 
 
 class _Origin(BaseModel):
@@ -96,13 +106,13 @@ def route(event: str, payload: dict[str, Any], run_id: str) -> Job | Ignored:
 def _route(event: str, payload: dict[str, Any], run_id: str) -> Job | Ignored:
     if event in _COMMENT_EVENTS and _sent_by_bot(payload):
         return Ignored("Comments by bots are ignored.")
-    if event in ("pull_request", "issues"):
-        event = f"{event}.{_Action.model_validate(payload).action}"
-    if event not in _REVIEWED and event != _LABELLED:
-        return Ignored(f"Nothing to do for {event[:100]}.")
+    if event not in _ACTIONS:
+        return Ignored(f"Nothing to do for {event}.")
+    if (action := _Action.model_validate(payload).action) not in _ACTIONS[event]:
+        return Ignored(f"Nothing to do for {event}.{action[:100]}.")
     if payload.get("installation") is None:
         return Ignored("The event names no installation: it was not sent to a GitHub App.")
-    if event in _REVIEWED:
+    if event == "pull_request":
         pull = _PullRequestEvent.model_validate(payload)
         return ReviewJob(run_id=run_id, number=pull.pull_request.number, **pull.fields())
     if _sent_by_bot(payload):

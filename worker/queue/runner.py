@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from redis.exceptions import RedisError
 
 from pullwright.errors import PullwrightError
-from worker.queue.arq_worker import Claim
+from worker.queue.arq_worker import Claim, being_cancelled
 from worker.queue.connection import OUTAGES, describe_outage
 from worker.queue.messages import Job
 from worker.runs.encoding import describe_mistake
@@ -95,7 +95,7 @@ class Runner:
             async with asyncio.timeout(self._seconds) as deadline:
                 return await self._handle(job, self._store.log(job.run_id))
         except (Exception, asyncio.CancelledError) as error:
-            if _being_cancelled():
+            if being_cancelled():
                 raise asyncio.CancelledError from error  # also when the handler's clean-up failed
             if deadline.expired():
                 return Outcome("failed", f"Stopped at the time limit of {self._seconds:g} seconds.")
@@ -118,11 +118,6 @@ class Runner:
             if not await claim.renew():
                 raise LeaseLost("another worker has taken the job")
             await self._store.put(run)
-
-
-def _being_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
 
 
 def _first_cause(error: BaseException) -> BaseException:
