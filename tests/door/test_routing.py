@@ -1,0 +1,91 @@
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.door.deliveries import labelled, pull_request
+from worker.queue.messages import IssueJob, ReviewJob
+from worker.queue.routing import Ignored, Malformed, route
+
+WHERE = {"run_id": "r", "installation_id": 11, "repo_id": 22, "repo": "octo/widgets"}
+BOT = {"login": "pullwright[bot]", "type": "Bot"}
+
+
+@pytest.mark.parametrize("action", ["opened", "reopened", "synchronize", "ready_for_review"])
+def test_drafts_and_bots_pull_requests_are_left_to_the_worker(action):
+    payload = pull_request(action=action, pull_request={"number": 7, "draft": True}, sender=BOT)
+    assert route("pull_request", payload, "r") == ReviewJob(number=7, **WHERE)
+
+
+def test_any_label_makes_a_job_with_the_issue_as_it_stood():
+    payload = labelled(label={"name": "bug"})
+    payload["issue"]["body"] = None
+    at = datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)
+    assert route("issues", payload, "r") == IssueJob(
+        number=8, label="bug", labeller="mona", labelled_at=at, title="Fix it", body="", **WHERE
+    )
+
+
+@pytest.mark.parametrize(
+    ("event", "payload", "reason"),
+    [
+        ("ping", {"zen": "..."}, "Nothing to do for ping"),
+        ("pull_request", pull_request(action="closed"), "Nothing to do for pull_request.closed"),
+        ("pull_request", pull_request(action="labeled"), "Nothing to do for pull_request.labeled"),
+        ("pull_request.opened", pull_request(action="closed"), "Nothing to do"),
+        ("issues", labelled(action="opened"), "Nothing to do for issues.opened"),
+        ("pull_request", pull_request(installation=None), "no installation"),
+        ("issues", labelled(installation=None), "no installation"),
+        ("issues", labelled(sender=BOT), "Labels added by bots"),
+        ("issues", labelled(sender={"login": "pullwright[bot]"}), "Labels added by bots"),
+        ("issue_comment", labelled(action="created", sender=BOT), "Comments by bots"),
+        ("pull_request_review_comment", pull_request(action="created", sender=BOT), "Comments by bots"),
+    ],
+)
+def test_an_ignored_event_says_why(event, payload, reason):
+    assert reason in route(event, payload, "r").reason
+
+
+@pytest.mark.parametrize("number", [None, True, "7", 7.5, 0, -1, 2**63, [7]])
+def test_a_wrong_field_is_named(number):
+    with pytest.raises(Malformed, match=r"pull_request\.number"):
+        route("pull_request", pull_request(pull_request={"number": number}), "r")
+
+
+@pytest.mark.parametrize("name", ["", "widgets", "../widgets", "octo/..", "a/b/c", "a/b\n", "a/b?c"])
+def test_a_repository_name_that_would_change_a_url_is_refused(name):
+    with pytest.raises(Malformed, match=r"repository\.full_name"):
+        route("pull_request", pull_request(repository={"id": 1, "full_name": name}), "r")
+
+
+@pytest.mark.parametrize("name", ["octo/.github", "a_b/c-d.e", "octo/...", "o/-"])
+def test_odd_but_real_repository_names_pass(name):
+    assert route("pull_request", pull_request(repository={"id": 1, "full_name": name}), "r").repo == name
+
+
+TEXT = st.text(st.characters() | st.just("\ud800"))
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | TEXT,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@settings(deadline=None, max_examples=300, suppress_health_check=list(HealthCheck))
+@given(
+    st.sampled_from([("issues", labelled), ("pull_request", pull_request)]), JSON, st.booleans(), st.data()
+)
+def test_any_field_may_be_missing_or_hold_anything(kind, value, remove, data):
+    event, payload = kind[0], kind[1]()
+    parts = [payload, *(part for part in payload.values() if isinstance(part, dict))]
+    part, key = data.draw(st.sampled_from([(part, key) for part in parts for key in part]))
+    part[key] = value
+    if remove:
+        del part[key]
+    try:
+        routed = route(event, payload, "r")
+    except Malformed as error:
+        routed = Ignored(str(error))
+    text = routed.reason if isinstance(routed, Ignored) else routed.model_dump_json()
+    assert text.encode()  # fit to be stored or sent

@@ -1,0 +1,36 @@
+"""A worker process whose handler does what an issue's title says."""
+
+import asyncio
+import logging
+import os
+import signal
+
+from pullwright.masking import register_secret
+from worker.logs import configure_logging
+from worker.queue.consumer import consume
+from worker.runs.record import Outcome
+from worker.settings import load_settings
+
+
+async def handle(job, log):
+    await log.step("began")
+    if job.title == "crash":
+        await asyncio.sleep(0.2)  # so that it takes its neighbours with it
+        os.kill(os.getpid(), signal.SIGKILL)
+    if job.title == "leak":
+        secret = os.environ["SECRET"]
+        register_secret(secret)
+        logging.getLogger("library").warning("a library saw %s", secret)
+        await log.step("saw", f"here is {secret}")
+        raise RuntimeError(f"rejected {secret}")
+    try:
+        await asyncio.sleep(float(os.environ.get("SECONDS_A_JOB", "0")))
+    except asyncio.CancelledError:
+        await log.step("cancelled")
+        raise
+    return Outcome("succeeded", f"by {os.getpid()}")
+
+
+if __name__ == "__main__":
+    configure_logging()
+    asyncio.run(consume(load_settings(), ["agent"], handle))

@@ -1,0 +1,201 @@
+"""What each way that a handler can end means for its run."""
+
+import asyncio
+import json
+
+import pytest
+
+from pullwright.errors import PullwrightError
+from tests.queue.harness import eventually
+from worker.queue.arq_worker import QueueWorker
+from worker.queue.consumer import SLOTS, Postpone
+from worker.queue.runner import MAX_CRASHES, Runner
+from worker.runs.record import Outcome
+
+
+async def succeed(job, log):
+    await log.step("ran")
+    return Outcome("succeeded")
+
+
+async def hang(job, log):
+    await log.step("began")
+    await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize("status", ["succeeded", "failed", "skipped"])
+async def test_a_run_goes_from_queued_through_running_to_its_outcome(queue, status):
+    seen = []
+
+    async def handle(job, log):
+        seen.append((job.title, (await queue.store.get(log.id)).status))
+        return Outcome(status, "because")
+
+    run_id = await queue.add("a title")
+    assert (await queue.store.get(run_id)).status == "queued"
+    async with queue.consuming(handle):
+        run = await queue.finished(run_id)
+    assert seen == [("a title", "running")]
+    assert (run.status, run.reason) == (status, "because")
+    assert run.created_at <= run.started_at <= run.finished_at
+    assert not queue.server.client.keys("arq:*")
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (PullwrightError("No credit."), "No credit."),
+        (PullwrightError("No file \udcff."), "No file ?."),
+        (ExceptionGroup("tasks", [PullwrightError("No credit.")]), "No credit."),
+        (KeyError("head"), "Unexpected error: KeyError: 'head'"),
+        (TimeoutError("its own"), "Unexpected error: TimeoutError: its own"),
+        (OSError(28, "No space left"), "Unexpected error: OSError: [Errno 28] No space left"),
+        (asyncio.CancelledError("stray"), "Unexpected error: CancelledError: stray"),
+    ],
+)
+async def test_an_error_fails_the_run_once_with_its_cause(queue, error, reason):
+    async def handle(job, log):
+        await log.step("ran")
+        raise error
+
+    async with queue.consuming(handle):
+        run = await queue.finished(await queue.add())
+    assert (run.status, run.reason) == ("failed", reason)
+    assert await queue.steps(run.id) == ["ran"]
+
+
+async def test_a_job_is_stopped_at_the_time_limit(queue):
+    worker = QueueWorker(queue.redis, "review", 1, Runner(queue.store, hang, seconds=0.2).attempt)
+    task = asyncio.create_task(worker.work())
+    run = await queue.finished(await queue.add())
+    task.cancel()
+    await asyncio.wait([task])
+    assert (run.status, run.reason) == ("failed", "Stopped at the time limit of 0.2 seconds.")
+
+
+async def test_postponing_is_no_crash(queue):
+    async def handle(job, log):
+        await log.step("ran")
+        if len(await queue.steps(log.id)) <= 2 * MAX_CRASHES:
+            raise Postpone(0)
+        return Outcome("succeeded")
+
+    async with queue.consuming(handle):
+        run = await queue.finished(await queue.add())
+    assert (run.status, run.crashes) == ("succeeded", 0)
+
+
+async def test_a_postponed_run_waits_its_time_and_holds_no_worker(queue):
+    async def handle(job, log):
+        await log.step("ran")
+        raise Postpone(3600)
+
+    runs = [await queue.add() for _ in range(SLOTS["review"] + 1)]
+    later = (await queue.store.get(runs[-1])).created_at.timestamp() * 1000 + 3_599_000
+    async with queue.consuming(handle):
+        await eventually(
+            lambda: queue.server.client.zcount("pullwright:queue:review", later, "inf") == len(runs)
+        )
+    for run_id in runs:
+        assert (await queue.store.get(run_id)).status == "queued"
+        assert await queue.steps(run_id) == ["ran"]
+
+
+async def test_a_finished_run_is_not_run_again(queue):
+    """As when a worker dies between recording the outcome and removing the job."""
+    run = await queue.store.get(await queue.add())
+    await queue.store.put(run.model_copy(update={"status": "skipped"}))
+    async with queue.consuming(succeed):
+        assert (await queue.finished(run.id)).status == "skipped"
+    assert await queue.steps(run.id) == []
+
+
+async def test_long_agent_runs_do_not_hold_up_a_review(queue):
+    async def handle(job, log):
+        return await (succeed if job.kind == "review" else hang)(job, log)
+
+    *running, waiting = [await queue.add("long") for _ in range(SLOTS["agent"] + 1)]
+    async with queue.consuming(handle):
+        for run_id in running:
+            await queue.steps(run_id, at_least=1)
+        assert (await queue.finished(await queue.add())).status == "succeeded"
+        assert (await queue.store.get(waiting)).status == "queued"
+
+
+async def test_a_worker_takes_only_its_own_queue(queue):
+    issue, review = await queue.add("issue"), await queue.add()
+    async with queue.consuming(succeed, ["review"]):
+        await queue.finished(review)
+    assert (await queue.store.get(issue)).status == "queued"
+
+
+async def test_competing_workers_run_each_job_once(queue):
+    runs = [await queue.add() for _ in range(30)]
+    async with queue.consuming(succeed), queue.consuming(succeed), queue.consuming(succeed):
+        for run_id in runs:
+            await queue.finished(run_id)
+    assert [await queue.steps(run_id) for run_id in runs] == [["ran"]] * 30
+
+
+async def test_a_job_is_handed_back_even_if_its_clean_up_fails(queue):
+    async def handle(job, log):
+        try:
+            await hang(job, log)
+        finally:
+            raise OSError("cannot clean up")
+
+    run_id = await queue.add()
+    async with queue.consuming(handle):
+        await queue.steps(run_id, at_least=1)
+    assert (await queue.store.get(run_id)).status == "queued"
+    assert queue.server.client.exists(f"arq:job:{run_id}")
+
+
+async def test_a_job_from_a_later_release_is_kept_for_it(queue):
+    run_id, redis = await queue.add(), queue.server.client
+    message = json.loads(redis.get(f"arq:job:{run_id}"))
+    message["a"][0]["version"] = 2
+    redis.set(f"arq:job:{run_id}", json.dumps(message))
+    due = redis.zscore("pullwright:queue:review", run_id)
+    async with queue.consuming(succeed):
+        await eventually(lambda: redis.zscore("pullwright:queue:review", run_id) > due)
+    assert (await queue.store.get(run_id)).status == "queued"
+
+
+async def test_a_pickled_job_is_never_loaded(queue, tmp_path):
+    run_id = await queue.add()
+    queue.server.client.set(f"arq:job:{run_id}", f"cos\nmkdir\n(V{tmp_path / 'loaded'}\ntR.")
+    async with queue.consuming(succeed):
+        await queue.finished(run_id)
+        assert (await queue.finished(await queue.add())).status == "succeeded"
+    assert not (tmp_path / "loaded").exists()
+
+
+async def test_jobs_go_on_after_redis_was_down(queue):
+    async def handle(job, log):
+        return await (succeed if job.kind == "agent" or await queue.steps(log.id) else hang)(job, log)
+
+    run_id = await queue.add()
+    async with queue.consuming(handle):
+        await queue.steps(run_id, at_least=1)
+        queue.server.kill()
+        await eventually(lambda: not any("run_job" in repr(task.get_coro()) for task in asyncio.all_tasks()))
+        queue.server.start()
+        queue.lapse_locks()
+        assert (await queue.finished(run_id)).status == "succeeded"
+        assert (await queue.finished(await queue.add("new"))).status == "succeeded"
+
+
+async def test_a_redis_error_in_a_handler_does_not_fail_the_run(queue):
+    async def handle(job, log):
+        if (await queue.store.get(log.id)).crashes == 0:
+            queue.server.client.config_set("maxmemory", 1)
+            try:
+                await log.step("refused")
+            finally:
+                queue.server.client.config_set("maxmemory", 0)
+        return await succeed(job, log)
+
+    async with queue.consuming(handle):
+        run = await queue.finished(await queue.add())
+    assert (run.status, await queue.steps(run.id)) == ("succeeded", ["ran"])

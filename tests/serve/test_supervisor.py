@@ -1,0 +1,58 @@
+import os
+import re
+
+import psutil
+import pytest
+
+from app.serve.supervisor import Child, Supervisor
+from pullwright.errors import PullwrightError, UsageError
+from tests.serve.processes import has_ended
+from tests.support.redis import until
+
+
+@pytest.fixture
+def log(tmp_path):
+    (tmp_path / "log").touch()
+    return tmp_path / "log"
+
+
+def shell(name, script, is_ready):
+    return Child(name, ["/bin/sh", "-c", script], os.environ, is_ready)
+
+
+def test_children_stop_in_the_reverse_order(log):
+    script = "trap 'echo $NAME stopped; exit' TERM; echo $NAME ready; sleep 3600 & wait"
+    with log.open("ab") as file, Supervisor(file) as supervisor:
+        for name in ("first", "second"):
+            supervisor.start(shell(name, f"NAME={name}; {script}", lambda _, n=name: n in log.read_text()))
+    assert log.read_text().splitlines() == ["first ready", "second ready", "second stopped", "first stopped"]
+
+
+def test_a_child_that_keeps_dying_is_restarted_ever_more_slowly(log, tmp_path):
+    script = f"echo ready; until [ -e '{tmp_path}/die' ]; do sleep 0.05; done; exit 7"
+    with log.open("ab") as file, Supervisor(file) as supervisor:
+        supervisor.start(shell("It", script, lambda _: bool(log.read_text())))
+        (tmp_path / "die").touch()
+        until(lambda: log.read_text().count("restarting") >= 3)
+    assert re.findall(r"status 7; restarting it in (\S+) s", log.read_text())[:3] == ["0.25", "0.5", "1"]
+
+
+def test_what_a_child_started_ends_with_it(log):
+    with log.open("ab") as file, Supervisor(file) as supervisor:
+        supervisor.start(shell("It", "sleep 3600 & echo $!; wait", lambda _: bool(log.read_text())))
+        grandchild = psutil.Process(int(log.read_text()))
+    assert until(lambda: has_ended(grandchild))
+
+
+@pytest.mark.parametrize(("status", "kind"), [(1, PullwrightError), (2, UsageError)])
+def test_a_child_that_dies_while_starting_stops_the_others(status, kind):
+    started = []
+    with (
+        pytest.raises(kind, match=f"Bad exited with status {status} while starting"),
+        Supervisor() as supervisor,
+    ):
+        supervisor.start(
+            shell("Good", "exec sleep 3600", lambda pid: not started.append(psutil.Process(pid))),
+            shell("Bad", f"exit {status}", lambda _: False),
+        )
+    assert has_ended(started[0])
