@@ -72,14 +72,16 @@ def _by_content(source: Source, change: Change) -> Skip | None:
     file = source.file
     if file.kind == "submodule":
         return Skip("submodule")
+    # How the file looked before is no excuse if only its new name makes it code.
+    is_new_code = bool(file.old_path and is_source(file.path) and not is_source(file.old_path))
     if file.kind == "binary":
         versions = (change.blobs.get(blob or "", b"") for blob in (file.old_blob, file.new_blob))
-        return Skip("binary", hides_code=not all(map(looks_binary, versions)))
+        return Skip("binary", hides_code=is_new_code or not all(map(looks_binary, versions)))
     current = source.old if file.status == "removed" else source.new
     if _has_generated_header(current):
-        return Skip("generated", hides_code=not _has_generated_header(source.old))
+        return Skip("generated", hides_code=is_new_code or not _has_generated_header(source.old))
     if _is_minified(current) and not is_prose(file.path):
-        return Skip("minified", hides_code=not _is_minified(source.old))
+        return Skip("minified", hides_code=is_new_code or not _is_minified(source.old))
     return None
 
 

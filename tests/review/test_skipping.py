@@ -64,11 +64,12 @@ async def test_the_rules_scan_skipped_files(tmp_path):
         ({"new.py": HEADER + "eval(x)\n"}, "new.py"),
         ({"new.js": MINIFIED + "eval(x)\n"}, "new.js"),
         ({"script": "#!/usr/bin/env node\neval(x) // \0\n"}, "script"),
+        ({"made.txt": None, "made.py": HEADER + numbered(20, "made") + "eval(x)\n"}, "made.py"),
         ({".env.js": "eval(x)\n"}, ".env.js"),
     ],
 )
 async def test_a_change_cannot_hide_its_own_code(tmp_path, server, after, path):
-    change = await change_of(tmp_path, {"a.js": CODE}, after)
+    change = await change_of(tmp_path, {"a.js": CODE, "made.txt": HEADER + numbered(20, "made")}, after)
     review = await run(change, server, {"exclude": "private/"})
     assert review.status == "partial"
     assert list(reasons(review)) == [finding.path for finding in review.findings] == [path]
