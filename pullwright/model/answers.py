@@ -10,8 +10,8 @@ from pullwright.model.schema import full_schema
 from pullwright.model.validation import T, validate
 
 _THINKING = re.compile(r"\A\s*<(think|thinking|thought)>.*?(?:</\1>|\Z)\s*", re.DOTALL)
-# Some chat templates put the opening tag in the prompt. No line of valid JSON is the closing tag alone.
-_THINKING_END = re.compile(r"^</think>$", re.MULTILINE)
+# Some chat templates put the opening tag in the prompt. Inside a JSON string, neither of these can follow.
+_THINKING_END = re.compile(r'</think>(?=\r?\n| *\{"\w)')
 _OBJECT_START = re.compile(r'\{\s*"')
 
 

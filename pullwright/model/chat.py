@@ -8,6 +8,7 @@ from pullwright.model.dialect import Dialect
 from pullwright.model.messages import Assistant, Call, CallResult, Message
 from pullwright.model.rejection import Rejection
 from pullwright.model.wire import (
+    End,
     Json,
     Reply,
     Request,
@@ -40,7 +41,7 @@ def _message(message: Message, dialect: Dialect) -> Json:
         return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
     if not isinstance(message, Assistant):
         return {"role": dialect.role(message.role), "content": message.text}
-    echo = message.echo.get("chat", {}) if dialect.takes("echo") else {}
+    echo = message.echo.get("chat", {}) if dialect.echoes else {}
     written: Json = echo.get("message", {}) | {"role": "assistant", "content": message.text or None}
     extras = echo.get("calls", [])
     for index, call in enumerate(message.calls):
@@ -95,10 +96,12 @@ class _Choice(BaseModel):
 
 class _Completion(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
+    system_fingerprint: Text = ""
 
 
 def read(body: Json) -> Reply:
-    choice = _Completion.model_validate(body).choices[0]
+    completion = _Completion.model_validate(body)
+    choice = completion.choices[0]
     if choice.error or choice.finish_reason == "error":
         raise Rejection.inside_success({"error": choice.error or "The model failed while answering."})
     message = choice.message or _Message()
@@ -113,8 +116,13 @@ def read(body: Json) -> Reply:
         echo={"chat": echo} if echo["message"] or any(echo["calls"]) else {},
     )
     counts = token_count(body, "prompt_tokens"), token_count(body, "completion_tokens")
-    if message.refusal or choice.finish_reason == "refusal":
-        return Reply(answer, "refused", *counts)
-    if choice.finish_reason.startswith("content_filter"):
-        return Reply(answer, "filtered", *counts)
-    return Reply(answer, "cut off" if choice.finish_reason.endswith("length") else "complete", *counts)
+    end = "refused" if message.refusal else _end(choice.finish_reason)
+    return Reply(answer, end, *counts, completion.system_fingerprint)
+
+
+def _end(finish_reason: str) -> End:
+    if finish_reason == "refusal":
+        return "refused"
+    if finish_reason.startswith("content_filter"):
+        return "filtered"
+    return "cut off" if finish_reason.endswith("length") else "complete"

@@ -16,7 +16,8 @@ Feature = Literal[
     "json_object",
     "include",
     "system role",
-    "echo",
+    "echo",  # the server's own fields, sent back
+    "old echo",  # those in this conversation, which another key or model may have made
 ]
 
 _NEEDS_RESPONSES = r"v1/responses|responses (api|endpoint)|not a chat model|chatCompletion operation does not"
@@ -34,10 +35,8 @@ _SIGNS: dict[Feature, str] = {
     "json_object": _FORMAT,
     "include": r"param=include|['\"`]include['\"`]|encrypted content is not supported",
     "system role": r"not support 'system'|system (role|message)s? (is |are )?not supported",
-    "echo": (
-        r"encrypted.content|not persisted|type 'reasoning'|(invalid|corrupted) thought.signature"
-        rf"|^(?=.*(reasoning|extra_content))(?=.*({_UNKNOWN}))"
-    ),
+    "old echo": r"encrypted.content|not persisted|type 'reasoning'|(invalid|corrupted) thought.signature",
+    "echo": rf"\A(?=.*(reasoning|extra_content))(?=.*({_UNKNOWN}))",
 }
 _SMALLEST_USEFUL_CAP = 1024
 
@@ -64,6 +63,10 @@ class Dialect:
         return role if self.takes("system role") else "user"
 
     @property
+    def echoes(self) -> bool:
+        return self.takes("echo") and self.takes("old echo")
+
+    @property
     def cap_name(self) -> Feature | None:
         names: tuple[Feature, ...] = self.cap_names if self.api == "chat" else ("max_output_tokens",)
         return next(filter(self.takes, names), None)
@@ -82,10 +85,10 @@ class Dialect:
         return found
 
     def merged(self, other: "Dialect") -> "Dialect":
-        """With what a concurrent call has learnt. A refused echo belongs to one conversation alone."""
+        """With what a concurrent call has learnt. An old echo spoils one conversation alone."""
         return replace(
             self,
             api="responses" if other.api == "responses" else self.api,
-            refused=(self.refused | other.refused) - {"echo"},
+            refused=(self.refused | other.refused) - {"old echo"},
             longest_answer=min(self.longest_answer, other.longest_answer),
         )

@@ -4,22 +4,23 @@ import asyncio
 import json
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from pullwright.model import chat, ollama, responses
+from pullwright.model import chat, responses
 from pullwright.model.address import Address
 from pullwright.model.dialect import Dialect
 from pullwright.model.failures import explain, is_overflow, is_passing
-from pullwright.model.messages import Assistant, Message, System, Usage
+from pullwright.model.messages import Message, System, Usage
+from pullwright.model.ollama import CutDetector
 from pullwright.model.rejection import Rejection
 from pullwright.model.retries import Sleep, with_retries
 from pullwright.model.schema import strict_schema
 from pullwright.model.settings import ModelSettings
-from pullwright.model.tokens import at_least, estimate
+from pullwright.model.tokens import estimate
 from pullwright.model.window import Window
-from pullwright.model.wire import Json, Reply, Request
+from pullwright.model.wire import Json, Reply, Request, text_of
 from pullwright.prompts import render
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Exchange:
         self._window = window
         self._sleep = sleep
         self._dialect = Dialect.first_guess(settings)
-        self._ollama_window: int | None = None
+        self._cuts = CutDetector(settings.name, window, self._loaded_in_ollama)
 
     async def open(self) -> None:
         self._connection = await asyncio.to_thread(self._connect)
@@ -59,26 +60,30 @@ class Exchange:
 
     async def send(self, request: Request, usage: Usage) -> Reply:
         tokens = await asyncio.to_thread(_prompt_tokens, request)
-        attempt = self._attempt(request, tokens, self._dialect)
-        rejections: list[Rejection] = []
-        while True:
-            try:
-                body, reply = await with_retries(partial(self._post, attempt), self._sleep)
-                break
-            except Rejection as rejection:
-                rejections.append(rejection)
-                reworded = self._reworded(request, tokens, attempt, rejection)
-                if reworded is None or len(rejections) > _MOST_REWORDINGS:
-                    raise explain(rejection, self._address.quote) from None
-                attempt = reworded
-        # Only what led to an answer is remembered, and a cap that credit forced down is not the model's.
-        if all(rejection.status != 402 for rejection in rejections):
-            self._dialect = self._dialect.merged(attempt.dialect)
+        reply = await self._negotiate(request, tokens)
         usage.calls += 1
         usage.input_tokens += reply.input_tokens or tokens
-        usage.output_tokens += reply.output_tokens or estimate(_text(reply.answer))
-        await self._check_all_was_read(request, tokens, body, reply)
+        usage.output_tokens += reply.output_tokens or estimate(text_of(reply.answer))
+        await self._cuts.check(request, tokens, reply)
         return reply
+
+    async def _negotiate(self, request: Request, tokens: int) -> Reply:
+        attempt = self._attempt(request, tokens, self._dialect)
+        statuses: list[int] = []
+        while True:
+            try:
+                reply = await with_retries(partial(self._post, attempt), self._sleep)
+            except Rejection as rejection:
+                statuses.append(rejection.status)
+                reworded = self._reworded(request, tokens, attempt, rejection)
+                if reworded is None or len(statuses) > _MOST_REWORDINGS:
+                    raise explain(rejection, self._address.quote) from None
+                attempt = reworded
+            else:
+                # Only what led to an answer is remembered, and not a cap that low credit forced down.
+                if 402 not in statuses:
+                    self._dialect = self._dialect.merged(attempt.dialect)
+                return reply
 
     def _attempt(self, request: Request, tokens: int, dialect: Dialect) -> _Attempt:
         if request.shape and (request.schema_in_prompt or not dialect.takes("json_schema")):
@@ -89,13 +94,11 @@ class Exchange:
         cap = min(dialect.longest_answer, self._window.room_after(tokens))
         return _Attempt(dialect, body | {dialect.cap_name: cap} if dialect.cap_name else body, cap)
 
-    async def _post(self, attempt: _Attempt) -> tuple[Json, Reply]:
-        path, read = (
-            (chat.PATH, chat.read) if attempt.dialect.api == "chat" else (responses.PATH, responses.read)
-        )
-        body = await self._connection.post(path, attempt.body)
+    async def _post(self, attempt: _Attempt) -> Reply:
         try:
-            return body, read(body)
+            if attempt.dialect.api == "chat":
+                return chat.read(await self._connection.post(chat.PATH, attempt.body))
+            return responses.read(await self._connection.post(responses.PATH, attempt.body))
         except ValidationError:
             raise Rejection(502, "The reply holds no answer in OpenAI's format.") from None
 
@@ -112,20 +115,8 @@ class Exchange:
         attempts = (self._attempt(request, tokens, dialect) for dialect in dialects)
         return next((attempt for attempt in attempts if attempt.body != last.body), None)
 
-    async def _check_all_was_read(self, request: Request, tokens: int, body: Json, reply: Reply) -> None:
-        from_ollama = ollama.wrote(body)
-        if from_ollama and self._ollama_window is None:
-            status = await self._connection.look_up(ollama.status_url(self._address.url))
-            self._ollama_window = ollama.window_in(status, self._settings.name)
-        if self._ollama_window:
-            self._window.shrink(self._ollama_window)
-            if tokens > self._ollama_window:
-                raise ollama.dropped_prompt(self._ollama_window)
-        # A low count from any other server proves nothing: some leave out the tokens that they had cached.
-        elif (read := reply.input_tokens) and (from_ollama or ollama.is_cut_length(read)):
-            if read < await asyncio.to_thread(at_least, "\n".join(map(_text, request.messages))):
-                self._window.shrink(max(read, ollama.SMALLEST_DEFAULT_WINDOW))
-                raise ollama.dropped_prompt(self._window.size)
+    async def _loaded_in_ollama(self) -> Any:
+        return await self._connection.look_up(f"{self._address.url.removesuffix('/v1')}/api/ps")
 
 
 def _instructed(messages: list[Message], instruction: str) -> list[Message]:
@@ -135,13 +126,8 @@ def _instructed(messages: list[Message], instruction: str) -> list[Message]:
     return [System(text=instruction), *messages]
 
 
-def _text(message: Message) -> str:
-    calls = message.calls if isinstance(message, Assistant) else []
-    return "\n".join([message.text, *(f"{call.name} {call.arguments}" for call in calls)])
-
-
 def _prompt_tokens(request: Request) -> int:
-    parts = [_text(message) for message in request.messages]
+    parts = [text_of(message) for message in request.messages]
     for function in request.functions:
         parts.append(f"{function.name} {function.description} {strict_schema(function.parameters)}")
     if request.shape:

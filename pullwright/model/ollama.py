@@ -1,13 +1,17 @@
-"""Ollama answers a prompt that is too long as if it were whole, after dropping the start of it."""
+"""Ollama drops the start of a prompt that is too long, and answers as if it had read it all."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from pullwright.model.errors import Overflow
-from pullwright.model.wire import Json
+from pullwright.model.tokens import at_least
+from pullwright.model.window import Window
+from pullwright.model.wire import Reply, Request, text_of
 
-SMALLEST_DEFAULT_WINDOW = 4096
+_SMALLEST_DEFAULT_WINDOW = 4096
 
 
 class _Loaded(BaseModel):
@@ -19,31 +23,48 @@ class _Running(BaseModel):
     models: list[_Loaded]
 
 
-def wrote(body: Json) -> bool:
-    return body.get("system_fingerprint") == "fp_ollama"
+class CutDetector:
+    """Turns an answer to a part of the prompt into Overflow. `running` fetches Ollama's loaded models."""
+
+    def __init__(self, model: str, window: Window, running: Callable[[], Awaitable[Any]]) -> None:
+        self._names = (model.lower(), f"{model.lower()}:latest")
+        self._window = window
+        self._running = running
+        self._real_size = 0
+
+    async def check(self, request: Request, tokens: int, reply: Reply) -> None:
+        from_ollama = reply.fingerprint == "fp_ollama"
+        if from_ollama and not self._real_size:
+            self._real_size = await self._ask_size() or self._real_size
+        if self._real_size:
+            self._window.shrink(self._real_size)
+            if tokens > self._real_size:
+                raise self._overflow()
+            return
+        # A low count alone proves nothing: some servers leave out the tokens that they had cached.
+        read = reply.input_tokens
+        if read and (from_ollama or _is_cut_length(read)) and read < await _fewest_tokens(request):
+            self._window.shrink(max(read, _SMALLEST_DEFAULT_WINDOW))
+            raise self._overflow()
+
+    async def _ask_size(self) -> int:
+        try:
+            running = _Running.model_validate(await self._running())
+        except ValidationError:
+            return 0
+        return next((one.context_length for one in running.models if one.name.lower() in self._names), 0)
+
+    def _overflow(self) -> Overflow:
+        return Overflow(
+            f"The model server reads about {self._window.size} tokens of a prompt and drops the rest. "
+            "For Ollama, raise OLLAMA_CONTEXT_LENGTH; then set PULLWRIGHT_MODEL_CONTEXT to the same value."
+        )
 
 
-def status_url(base_url: str) -> str:
-    return f"{base_url.removesuffix('/v1')}/api/ps"
-
-
-def window_in(status: Any, model: str) -> int | None:
-    """The window that the model was really loaded with."""
-    try:
-        running = _Running.model_validate(status)
-    except ValidationError:
-        return None
-    sizes = {loaded.name.lower(): loaded.context_length for loaded in running.models}
-    return sizes.get(model.lower()) or sizes.get(f"{model.lower()}:latest") or None
-
-
-def is_cut_length(tokens: int) -> bool:
+def _is_cut_length(tokens: int) -> bool:
     """A cut prompt fills the window or half of it, which shows even through a gateway."""
     return any(abs(tokens - 2**power) <= 4 for power in range(11, 19))
 
 
-def dropped_prompt(window: int) -> Overflow:
-    return Overflow(
-        f"The model server's window of about {window} tokens is too small, and it drops what does not fit. "
-        "For Ollama, raise OLLAMA_CONTEXT_LENGTH; then set PULLWRIGHT_MODEL_CONTEXT to the same value."
-    )
+async def _fewest_tokens(request: Request) -> int:
+    return await asyncio.to_thread(at_least, "\n".join(map(text_of, request.messages)))

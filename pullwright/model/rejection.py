@@ -31,7 +31,7 @@ class Rejection(Exception):
         return cls.from_body(code if isinstance(code, int) and code in _ERROR_STATUSES else 502, body)
 
     def find(self, pattern: str) -> re.Match[str] | None:
-        return re.search(pattern, f"{self.message} {self.details}", re.IGNORECASE)
+        return re.search(pattern, f"{self.message} {self.details}", re.IGNORECASE | re.DOTALL)
 
     def numbers(self) -> list[int]:
         return [int(number) for number in _NUMBER.findall(self.message)]

@@ -42,7 +42,7 @@ def _items(message: Message, dialect: Dialect) -> list[Json]:
         return [{"type": "function_call_output", "call_id": message.call_id, "output": message.text}]
     if not isinstance(message, Assistant):
         return [{"role": dialect.role(message.role), "content": message.text}]
-    return _answer_items(message, message.echo.get("responses", []) if dialect.takes("echo") else [])
+    return _answer_items(message, message.echo.get("responses", []) if dialect.echoes else [])
 
 
 def _answer_items(answer: Assistant, echoed: list[Json]) -> list[Json]:

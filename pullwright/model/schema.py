@@ -32,7 +32,7 @@ def full_schema(shape: type[BaseModel]) -> Schema:
 @cache
 def strict_schema(shape: type[BaseModel]) -> Schema:
     """Every field is required; one that has a default may be null instead."""
-    return _strict(full_schema(shape))
+    return _member(full_schema(shape))
 
 
 def choices(schema: Schema) -> list[Schema]:

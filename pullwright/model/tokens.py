@@ -8,9 +8,9 @@ _WORD = re.compile(r"[A-Za-z]+|[0-9]+")
 
 
 def estimate(text: str) -> int:
-    """Errs high, so that what is sized by it fits."""
+    """Errs high for code and prose, so that what is sized by it fits. Random data can take more."""
     wide = len(text.encode(errors="replace")) - len(text)
-    return max(_PIECE.subn("", text)[1] + wide // 4, -(-len(text) // 3))
+    return max((_PIECE.subn("", text)[1] + wide // 4) * 11 // 10, -(-len(text) // 3))
 
 
 def at_least(text: str) -> int:

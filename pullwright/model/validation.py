@@ -55,8 +55,9 @@ def _coerce_parts(value: Any, schema: Schema) -> Any:
     if isinstance(value, dict):
         fields, required = schema.get("properties", {}), schema.get("required", [])
         coerced = {key: _coerce(part, fields[key]) if key in fields else part for key, part in value.items()}
+        nullable = {key: None for key in required if {"type": "null"} in choices(fields[key])}
         # A strict schema has no way to leave a field out, so null stands for its default.
-        return {key: part for key, part in coerced.items() if part is not None or key in required}
+        return nullable | {key: part for key, part in coerced.items() if part is not None or key in required}
     if isinstance(value, str) and value not in schema.get("enum", [value]):
         return next((name for name in schema["enum"] if name.lower() == value.strip().lower()), value)
     return value

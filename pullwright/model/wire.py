@@ -12,6 +12,7 @@ from pullwright.model.messages import Assistant, Function, Message
 from pullwright.model.schema import strict_schema
 
 Json = dict[str, Any]
+End = Literal["complete", "cut off", "refused", "filtered"]
 
 
 def _as_text(value: object) -> str:
@@ -35,9 +36,15 @@ class Request:
 @dataclass(frozen=True)
 class Reply:
     answer: Assistant
-    end: Literal["complete", "cut off", "refused", "filtered"]
+    end: End
     input_tokens: int | None
     output_tokens: int | None
+    fingerprint: str = ""  # of the server's software
+
+
+def text_of(message: Message) -> str:
+    calls = message.calls if isinstance(message, Assistant) else []
+    return "\n".join([message.text, *(f"{call.name} {call.arguments}" for call in calls)])
 
 
 def function_definition(function: Function, dialect: Dialect) -> Json:

@@ -305,7 +305,8 @@ class ModelServer:
     A request that breaks a rule gets a 400, and fails the test when the server closes.
     """
 
-    def __init__(self, reasons=False):
+    def __init__(self, reasons=False, tls=None):
+        self._tls = tls  # an ssl.SSLContext
         self.reasons = reasons
         self.respond = None
         self.requests, self.paths, self.headers = [], [], []
@@ -318,10 +319,17 @@ class ModelServer:
     def script(self, *replies):
         self._script.extend(replies)
 
+    @property
+    def unused(self):
+        """How many scripted replies are left."""
+        return len(self._script)
+
     def __enter__(self):
         self._http = _Http(("127.0.0.1", 0), _Handler)
         self._http.model = self
-        self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
+        if self._tls:
+            self._http.socket = self._tls.wrap_socket(self._http.socket, server_side=True)
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._http.server_port}/v1"
         self.env = {"OPENAI_BASE_URL": self.url, "PULLWRIGHT_MODEL": "scripted"}
         self._thread = threading.Thread(target=self._http.serve_forever, args=(0.01,))
         self._thread.start()

@@ -1,0 +1,53 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from pullwright.model.client import Model
+from pullwright.model.messages import Usage
+from pullwright.model.settings import ModelSettings
+from tests.support.model_server import ModelServer
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def usage():
+    return Usage()
+
+
+@pytest.fixture
+def pauses():
+    """The waits that the client asked for, in place of waiting."""
+    return []
+
+
+@pytest.fixture
+async def connect(server, pauses):
+    async def sleep(seconds):
+        pauses.append(seconds)
+
+    async def connect(base_url=server.url, **settings):
+        return await stack.enter_async_context(Model(ModelSettings("small", base_url, **settings), sleep))
+
+    async with AsyncExitStack() as stack:
+        yield connect
+
+
+@pytest.fixture(params=["chat", "responses"])
+def api(request):
+    return request.param
+
+
+@pytest.fixture
+async def model(connect, api):
+    """A test that uses it runs once on each wire format."""
+    return await connect(api=api)
+
+
+@pytest.fixture
+async def chat(connect):
+    return await connect(api="chat")

@@ -1,0 +1,49 @@
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from pullwright.model.messages import CallResult, Function, System, Usage, User
+
+
+class Bug(BaseModel):
+    line: int = Field(ge=1, description="Where it is.")
+    severity: Literal["high", "low"] = "low"
+
+
+class Report(BaseModel):
+    """Every field has a default, so that a careless reader would take anything for a clean report."""
+
+    summary: str = ""
+    bugs: list[Bug] = []
+
+
+class Read(BaseModel):
+    path: str
+    start_line: int = 1
+
+
+PROMPT = [System(text="You review code."), User(text="Look at a.py")]
+FUNCTIONS = [Function("read", "Read a file.", Read)]
+GOOD = {"summary": "One bug", "bugs": [{"line": 3, "severity": "high"}]}
+REPORT = Report.model_validate(GOOD)
+
+
+async def ask(model, messages=PROMPT):
+    return await model.structured(messages, Report, Usage())
+
+
+async def talk(model, messages=PROMPT):
+    return await model.converse(messages, FUNCTIONS, Usage())
+
+
+def answered(answer):
+    return [answer, *(CallResult(call_id=call.id, text=f"result {call.id}") for call in answer.calls)]
+
+
+def cap_of(request):
+    (name,) = (name for name in request if name.startswith("max_"))
+    return request[name]
+
+
+def code(lines):
+    return [PROMPT[0], User(text="total = total + price of item\n" * lines)]

@@ -1,0 +1,140 @@
+import socket
+import time
+from email.utils import formatdate
+
+import pytest
+
+from pullwright.model.errors import ModelError, Refused, Unavailable
+from pullwright.model.retries import LONGEST_WAIT
+from tests.model.samples import GOOD, REPORT, ask, talk
+from tests.support.model_server import DROP, HANG, Raw, fail, no_credit, raw, say
+
+PAGE = "<html><body><h1>Sign in to the proxy</h1></body></html>"
+BILLING_CODES = [
+    "credit_balance_exhausted",
+    "organization_spend_limit_exceeded",
+    "project_spend_limit_exceeded",
+    "organization_usage_limit_exceeded",
+]
+
+
+def gemini(status, message):
+    return raw(status, [{"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}}])
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        fail(429, "Rate limit reached", "rate_limit_exceeded"),
+        fail(429, "Slow down", "slow_down"),
+        gemini(429, "You exceeded your current quota, please check your plan and billing details."),
+        fail(503, "Overloaded", "server_is_overloaded"),
+        fail(408, "Too slow"),
+        fail(402, "Credit is on its way", retry_after=1),
+        raw(502, PAGE),
+        raw(200, {"error": {"code": 502, "message": "The provider failed"}}),
+        raw(200, {"status": "failed", "output": [], "error": {"code": "server_error", "message": "Oops"}}),
+        raw(200, {"status": "cancelled", "output": [], "choices": []}),
+        raw(200, {"choices": [{"message": {"content": '{"bugs": []}'}, "finish_reason": "error"}]}),
+        raw(200, {"choices": [{"message": {"content": '{"bugs": []}'}, "error": {"code": 500}}]}),
+        raw(200, '{"choices": [{"mess'),
+        raw(200, "\n \n"),
+        DROP,
+    ],
+)
+async def test_a_passing_failure_is_retried(server, model, pauses, failure):
+    server.script(failure, say(GOOD))
+    assert await ask(model) == REPORT
+    assert server.requests[0] == server.requests[1]
+    assert len(pauses) == 1
+
+
+@pytest.mark.parametrize(
+    ("failure", "error", "message"),
+    [
+        (no_credit(), Unavailable, "no credit.*Add credit"),
+        (fail(429, "Quota", type="insufficient_quota"), Unavailable, "no credit"),
+        *[(fail(429, "Stopped", code), Unavailable, "no credit") for code in BILLING_CODES],
+        (fail(402, "Insufficient credits", 402), Unavailable, "no credit"),
+        (fail(400, "Your credit balance is too low"), Unavailable, "no credit"),
+        (raw(200, {"error": {"code": 402, "message": "Pay up"}}), Unavailable, "no credit.*Pay up"),
+        (fail(401, "Who are you?"), Unavailable, "OPENAI_API_KEY"),
+        (gemini(400, "API key not valid."), Unavailable, "OPENAI_API_KEY"),
+        (fail(403, "Not in your region"), Unavailable, "denied access.*Not in your region"),
+        (fail(404, "No model `small`", "model_not_found"), Unavailable, "No model `small`.*PULLWRIGHT_MODEL"),
+        (fail(400, "small is not a valid model ID"), Unavailable, "does not know this model"),
+        (raw(404, {"error": "model 'small' not found"}), Unavailable, "model 'small' not found"),
+        (raw(404, "404 page not found"), Unavailable, "404 page not found.*ends in /v1"),
+        (raw(200, PAGE), Unavailable, "not JSON.*OPENAI_BASE_URL"),
+        (raw(403, PAGE), Unavailable, r"denied access \(status 403\).*proxy"),
+        (fail(400, "The response was filtered", "content_filter"), Refused, "content filter"),
+        (fail(403, "Your input was flagged for violence", 403), Refused, "content filter"),
+        (fail(400, "small does not support tools"), Unavailable, "cannot call functions"),
+        (fail(400, '"auto" needs --enable-auto-tool-choice'), Unavailable, "--enable-auto-tool-choice"),
+        (fail(500, "tools param requires --jinja flag"), Unavailable, "cannot call functions.*--jinja"),
+        (gemini(400, "Odd request"), ModelError, "status 400: Odd request"),
+        (raw(200, {"object": "error", "message": "Odd", "code": 400}), ModelError, "status 400: Odd"),
+        (raw(422, {"detail": [{"msg": "Odd request"}]}), ModelError, "Odd request"),
+        (Raw(400, b"\xff\xfe"), ModelError, "rejected the request"),
+    ],
+)
+async def test_a_lasting_failure_costs_one_request(server, model, failure, error, message):
+    server.respond = lambda request: failure
+    with pytest.raises(ModelError, match=message) as raised:
+        await talk(model)
+    assert type(raised.value) is error
+    assert len(server.requests) == 1
+
+
+async def test_waits_as_long_as_the_server_asks(server, model, pauses):
+    asked = [
+        {"Retry-After": "7"},
+        {"Retry-After": "1", "Retry-After-Ms": "250"},
+        {"Retry-After": formatdate(time.time() - 60, usegmt=True)},
+        {"Retry-After": "-3"},
+        {"Retry-After": "soon"},
+    ]
+    server.script(*(raw(429, {}, headers) for headers in asked), say(GOOD))
+    assert await ask(model) == REPORT
+    assert pauses[:4] == [7, 0.25, 0, 0]
+    assert pauses[4] > 0
+
+
+@pytest.mark.parametrize(("asked", "waits"), [(86_400, []), (70, [70, 70])])
+async def test_the_wait_is_bounded(server, model, pauses, asked, waits):
+    server.respond = lambda request: fail(429, "Rate limit reached", retry_after=asked)
+    with pytest.raises(Unavailable, match=r"rate limit.*Try again later"):
+        await ask(model)
+    assert pauses == waits
+
+
+async def test_unguided_pauses_grow_and_outlast_a_minute(server, model, pauses):
+    server.respond = lambda request: fail(429, "Rate limit reached", retry_after=None)
+    with pytest.raises(Unavailable, match="rate limit"):
+        await ask(model)
+    assert pauses == sorted(pauses)
+    assert 60 < sum(pauses) <= LONGEST_WAIT
+
+
+async def test_gives_up_on_an_outage_but_not_for_good(server, model):
+    server.script(*[fail(503, "Overloaded")] * 5, say(GOOD))
+    with pytest.raises(Unavailable, match=r"keeps failing \(status 503: Overloaded\)"):
+        await ask(model)
+    assert await ask(model) == REPORT
+
+
+async def test_a_server_that_never_answers_times_out(server, connect, api, pauses):
+    server.respond = lambda request: HANG
+    with pytest.raises(Unavailable, match=r"timed out.*PULLWRIGHT_MODEL_TIMEOUT"):
+        await ask(await connect(api=api, timeout=0.1))
+    assert len(pauses) == 1
+
+
+async def test_a_refused_connection_names_the_setting(connect, api, pauses):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        model = await connect(f"http://me:open-sesame@127.0.0.1:{closed.getsockname()[1]}/v1", api=api)
+        with pytest.raises(Unavailable, match=r"connection.*failed.*OPENAI_BASE_URL") as raised:
+            await ask(model)
+    assert "open-sesame" not in str(raised.value)
+    assert len(pauses) == 2

@@ -1,0 +1,61 @@
+from enum import StrEnum
+from typing import Any, Literal
+
+import pytest
+from pydantic import BaseModel, Field, create_model
+
+from pullwright.model.schema import strict_schema
+from tests.model.samples import Bug
+from tests.support.model_server import Broken, check_schema
+
+
+class Colour(StrEnum):
+    RED = "red"
+
+
+class Shape(BaseModel):
+    title: str = Field(max_length=80, description="One line.")
+    default: Literal["only"]
+    colour: Colour | None = None
+    bugs: list[Bug] = Field(default_factory=list, max_length=3)
+
+
+class Tree(BaseModel):
+    children: "list[Tree]"
+
+
+def nullable(schema):
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+def closed(**fields):
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+def test_bounds_and_defaults_become_words():
+    bug = closed(
+        line={"type": "integer", "description": "Where it is. At least 1."},
+        severity=nullable({"type": "string", "enum": ["high", "low"]}) | {"description": 'Null means "low".'},
+    )
+    assert strict_schema(Shape) == closed(
+        title={"type": "string", "description": "One line. Most characters: 80."},
+        default={"type": "string", "enum": ["only"]},
+        colour=nullable({"type": "string", "enum": ["red"]}),
+        bugs=nullable({"type": "array", "items": bug}) | {"description": "Most items: 3."},
+    )
+
+
+def test_a_function_may_take_nothing():
+    assert strict_schema(create_model("Nothing")) == closed()
+
+
+@pytest.mark.parametrize("kind", [dict[str, int], Any, tuple[int, str], Tree])
+def test_a_shape_that_strict_mode_cannot_hold_is_a_programming_error(kind):
+    with pytest.raises(TypeError):
+        strict_schema(create_model("Loose", value=(kind, ...)))
+
+
+def test_the_scripted_server_tells_a_strict_schema_from_pydantics_own():
+    check_schema(strict_schema(Shape))
+    with pytest.raises(Broken, match="not permitted"):
+        check_schema(Shape.model_json_schema())

@@ -1,0 +1,113 @@
+import pytest
+
+from pullwright.model.errors import Overflow
+from pullwright.model.messages import User
+from pullwright.model.tokens import at_least, estimate
+from tests.model.samples import GOOD, REPORT, ask, cap_of, code, talk
+from tests.support.model_server import fail, overflow, raw, say
+
+OLLAMA = {"system_fingerprint": "fp_ollama"}
+TOO_LARGE = "Request too large for small on tokens per min (TPM): Limit 8000, Requested 31000."
+LLAMA = {"code": 500, "message": "Too long", "type": "exceed_context_size_error", "n_ctx": 8000}
+
+
+@pytest.mark.parametrize(
+    ("failure", "budget"),
+    [
+        (overflow(), 103_000),
+        (overflow(1_000_000), 103_000),
+        (raw(413, "<html><h1>Request Entity Too Large</h1></html>"), 103_000),
+        (overflow(8000), 6000),
+        (fail(400, "This endpoint's maximum context length is 8000 tokens. You requested 40000."), 6000),
+        (fail(400, "prompt is too long: 9001 tokens > 8000 maximum"), 6000),
+        (fail(400, "input length and `max_tokens` exceed context limit: 9001 + 25000 > 8000"), 6000),
+        (fail(400, "input token count (9001) exceeds the maximum number of tokens allowed (8000)."), 6000),
+        (fail(400, "request (9001 tokens) exceeds the available context size (8000 tokens)"), 6000),
+        (raw(500, {"error": LLAMA}), 6000),
+        (fail(429, TOO_LARGE, "rate_limit_exceeded"), 6000),
+        (raw(200, {"error": {"code": 400, "message": "The maximum context length is 8000 tokens"}}), 6000),
+    ],
+)
+async def test_overflow_is_not_retried_and_teaches_the_window(server, model, failure, budget):
+    server.script(failure)
+    with pytest.raises(Overflow, match="PULLWRIGHT_MODEL_CONTEXT"):
+        await ask(model, code(1000))
+    assert len(server.requests) == 1
+    assert model.input_budget == budget
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        fail(400, "'max_tokens' is too large: 25000. This model's maximum context length is 8000 tokens."),
+        fail(429, TOO_LARGE, "rate_limit_exceeded"),
+    ],
+)
+async def test_when_only_the_cap_overflows_it_is_lowered(server, model, failure):
+    server.respond = lambda request: failure if cap_of(request) > 7500 else say(GOOD)
+    assert [await ask(model), await ask(model)] == [REPORT, REPORT]
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize("window", [2048, 4096, 32_768])
+@pytest.mark.parametrize("use", [ask, talk])
+async def test_a_full_prompt_and_the_cap_fit_the_window(server, connect, api, window, use):
+    model = await connect(api=api, context=window)
+    server.script(say(GOOD))
+    await use(model, [User(text="abc" * model.input_budget)])
+    assert window // 8 < cap_of(server.requests[0]) < window - model.input_budget
+
+
+async def test_a_prompt_beyond_the_window_is_not_sent(server, connect, api):
+    with pytest.raises(Overflow, match="window of 4096"):
+        await ask(await connect(api=api, context=4096), code(1000))
+    assert server.requests == []
+
+
+async def test_ollama_is_asked_for_its_real_window(server, chat):
+    loaded = [
+        {"name": "other:latest", "context_length": 2048},
+        {"name": "small:latest", "context_length": 8192},
+    ]
+    server.pages["/api/ps"] = {"models": loaded}
+    server.respond = lambda request: say(GOOD, fields=OLLAMA)
+    with pytest.raises(Overflow, match="OLLAMA_CONTEXT_LENGTH"):
+        await ask(chat, code(1000))
+    assert chat.input_budget == 6144
+    assert await ask(chat, code(500)) == REPORT
+
+
+async def test_a_short_first_prompt_teaches_ollamas_window_too(server, chat):
+    server.pages["/api/ps"] = {"models": [{"name": "small", "context_length": 4096}]}
+    server.script(say(GOOD, fields=OLLAMA))
+    assert await ask(chat) == REPORT
+    assert chat.input_budget == 3072
+
+
+async def test_without_that_page_a_low_count_from_ollama_shows_the_cut(server, chat):
+    server.script(say(GOOD, usage=(3000, 20), fields=OLLAMA), say(GOOD, usage=(1400, 20), fields=OLLAMA))
+    with pytest.raises(Overflow, match="OLLAMA_CONTEXT_LENGTH"):
+        await ask(chat, code(2000))
+    assert chat.input_budget == 3072
+    assert await ask(chat, code(200)) == REPORT
+
+
+async def test_a_count_of_half_a_window_shows_the_cut_through_a_gateway(server, model):
+    server.script(say(GOOD, usage=(2050, 20)))
+    with pytest.raises(Overflow, match="OLLAMA_CONTEXT_LENGTH"):
+        await talk(model, code(2000))
+
+
+@pytest.mark.parametrize(("lines", "counted"), [(2000, 100), (2000, 3000), (290, 2048)])
+async def test_other_counts_are_no_sign_of_a_cut(server, model, lines, counted):
+    server.script(say(GOOD, usage=(counted, 20)))
+    assert await ask(model, code(lines)) == REPORT
+    assert model.input_budget == 103_000
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [("", 0), ("the cat sat on the mat", 6), ("1234567890", 10), ("a\nb\nc\n", 6), ("日本語の文章", 6)],
+)
+def test_the_bounds_hold_for_a_tokenizer_that_splits_finely(text, tokens):
+    assert at_least(text) <= tokens <= estimate(text) <= tokens * 2
