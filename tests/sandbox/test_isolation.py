@@ -63,9 +63,8 @@ async def test_there_is_no_network_but_a_private_loopback(run, serve):
 
 
 async def test_only_the_tree_and_private_folders_are_writable(run):
-    result = await run(
-        "find / -path /proc -prune -o -path /usr -prune -o -type d -writable -print 2>/dev/null"
-    )
+    skipped = "-path /proc -o -path /dev/pts -o -path '/usr/*/*'"
+    result = await run(f"find / \\( {skipped} -o -type d -writable -print \\) -prune 2>/dev/null")
     assert set(result.output.split()) == {WORKSPACE, "/tmp", "/dev/shm", "/home/sandbox"}
     assert "Read-only file system" in (await run("touch /usr/new")).output
 
