@@ -66,6 +66,7 @@ def private_ca(folder):
     return context, both
 
 
+@pytest.mark.heavy
 async def test_pip_installs_from_the_hosts_index_with_its_ca_and_without_its_password(
     prepare, tree, serve, host_config
 ):
