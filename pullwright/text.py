@@ -1,6 +1,7 @@
 """Text as editors and shells really save it."""
 
 import codecs
+import re
 
 # UTF-32 comes first: its little-endian mark starts with UTF-16's.
 _MARKS = (
@@ -10,6 +11,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_INVISIBLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def decode(data: bytes) -> str:
@@ -38,3 +40,8 @@ def count(number: int, noun: str) -> str:
 def encodable(text: str) -> str:
     """File names and model output can hold lone surrogates, which UTF-8 cannot."""
     return text.encode(errors="replace").decode()
+
+
+def visible(text: str) -> str:
+    """Spell out the characters that could fake a line break or reorder what is shown."""
+    return _INVISIBLE.sub(lambda character: f"<U+{ord(character[0]):04X}>", text)

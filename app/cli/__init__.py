@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
+from app.terminal import note
 from pullwright.errors import PullwrightError, UsageError
+from pullwright.masking import mask
 
 COMMANDS = ("serve", "worker", "demo", "review", "solve", "sandbox")
 
@@ -16,9 +18,7 @@ def main() -> None:
     try:
         _build(sys.argv[1:])()
     except (PullwrightError, OSError) as error:
-        from pullwright.masking import mask
-
-        print(f"pullwright: {mask(str(error))}", file=sys.stderr)
+        note(f"pullwright: {mask(str(error))}")
         sys.exit(2 if isinstance(error, UsageError) else 3)
 
 

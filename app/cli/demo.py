@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from app.cli.options import EnvFile, Format, Output, note, settings_for
+from app.cli.options import EnvFile, Format, Output, settings_for
+from app.terminal import note
 
 
 def command(

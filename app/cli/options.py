@@ -1,13 +1,12 @@
 """What the commands have in common."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pullwright.errors import UsageError
+from pullwright.masking import register_secret
 from worker.settings import Settings, load_settings
 
 
@@ -23,21 +22,7 @@ Output = Annotated[Format, typer.Option("--format", help="With json, all else go
 
 def settings_for(context: typer.Context, env_file: Path | None) -> Settings:
     """`--env-file` may come before or after the command's name."""
-    from pullwright.masking import register_secret
-
     settings = load_settings(env_file or context.obj)
     for secret in settings.secrets():
         register_secret(secret)
     return settings
-
-
-def read_input(path: Path) -> bytes:
-    """A file that the user named; `-` is standard input."""
-    try:
-        return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

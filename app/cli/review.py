@@ -38,8 +38,8 @@ def command(
     """Review a change, a patch or whole files. By default, all that differs from the default branch."""
     import asyncio
 
-    from app.cli.review_local import Target, review_target
-    from app.cli.review_output import print_review
+    from app.local.review import Target, review_target
+    from app.local.review_output import print_review
 
     settings = settings_for(context, env_file)
     target = Target(repo, paths or [], base, head, diff)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from app.cli.options import EnvFile, note, settings_for
+from app.cli.options import EnvFile, settings_for
+from app.terminal import note
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

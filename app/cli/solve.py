@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from app.cli.options import EnvFile, Format, Output, Repo, read_input, settings_for
+from app.cli.options import EnvFile, Format, Output, Repo, settings_for
+from app.terminal import read_input
 from pullwright.errors import UsageError
 from pullwright.text import decode
 

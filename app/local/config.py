@@ -1,18 +1,13 @@
-"""The repository config of a user's own clone."""
-
-from app.cli.options import note
-from app.cli.review_output import harmless
+from app.terminal import note
 from pullwright.config import RepoConfig
-from pullwright.config_file import load_config
+from pullwright.config_file import LoadedConfig
 from pullwright.errors import UsageError
-from pullwright.git.local import LocalRepository
-from pullwright.git.repository import Repository
 
 
-async def clone_config(clone: LocalRepository, repo: Repository) -> RepoConfig:
-    loaded = await load_config(repo, await clone.resolve(await clone.default_branch()))
+def usable(loaded: LoadedConfig) -> RepoConfig:
+    """At a terminal a mistake can be mended at once, so the defaults never stand in for a broken file."""
     if loaded.errors:
-        raise UsageError(harmless("\n".join(loaded.errors)))
+        raise UsageError("\n".join(loaded.errors))
     for notice in loaded.notices:
-        note(harmless(notice))
+        note(notice)
     return loaded.config

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from app.cli.options import note
-from app.cli.review_output import harmless
-from app.local.config import clone_config
+from app.local.config import usable
+from app.terminal import harmless, note
 from pullwright.agent.description import branch_names
 from pullwright.agent.engine import Agent
 from pullwright.agent.report import Report, report_of
 from pullwright.agent.state import State, Task
 from pullwright.agent.task_text import visible_text
 from pullwright.agent.verify import commit_change
+from pullwright.config_file import load_config
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
 from pullwright.model.client import Model
@@ -24,7 +24,7 @@ class _Terminal:
         """A local run is not taken up again, so there is nothing to keep."""
 
     async def log(self, name: str, detail: str) -> None:
-        note(harmless(f"{name:<10} {detail}"))
+        note(f"{name:<10} {detail}")
 
 
 async def solve_locally(text: str, path: Path, settings: Settings, plan_only: bool) -> Report:
@@ -36,7 +36,7 @@ async def solve_locally(text: str, path: Path, settings: Settings, plan_only: bo
         raise UsageError(NO_MODEL)
     async with scratch_folder() as folder, Model(model_settings) as model:
         repo = await clone.borrow(folder / "git")
-        config = await clone_config(clone, repo)
+        config = usable(await load_config(repo, await clone.resolve(await clone.default_branch())))
         base = await clone.resolve(config.agent.base or "HEAD")
         if not config.agent.base and await clone.working_tree(repo) != await repo.tree(base):
             note("The agent starts from HEAD: it does not see your uncommitted changes.")

@@ -1,19 +1,18 @@
 """A file's diff as the model sees it: masked, numbered, and divisible into batches."""
 
-import re
 from dataclasses import dataclass, replace
 
 from pullwright.git.diff import FileDiff, Hunk, Line
 from pullwright.model.tokens import estimate
 from pullwright.review.redaction import Redactor
 from pullwright.review.sources import Source, side_of
+from pullwright.text import visible
 
 CUT = "[rest of line cut]"
 # The start of a deleted file says what it was. The rest would cost tokens and holds no new code.
 _DELETED_LINES = 60
 # A piece of a hunk repeats this many lines of the piece before it.
 _OVERLAP = 3
-_INVISIBLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,6 @@ class Excerpt:
 
 
 Batch = list[Excerpt]
-
-
-def visible(text: str) -> str:
-    """Spell out the characters that could fake a line break or reorder what is shown."""
-    return _INVISIBLE.sub(lambda character: f"<U+{ord(character[0]):04X}>", text)
 
 
 def heading(file: FileDiff, redactor: Redactor) -> str:

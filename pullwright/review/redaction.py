@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 
 from pullwright.masking import MASK, find_secrets, mask
+from pullwright.text import encodable
 
 # Each value costs a pass over the text. Past this many, the rest are hidden by their form alone.
 _MOST_VALUES = 1000
@@ -25,8 +26,7 @@ class Redactor:
         self._values = list(dict.fromkeys(values))[:_MOST_VALUES]
 
     def text(self, text: str) -> str:
-        encodable = text.encode(errors="replace").decode()  # JSON can bring in half a surrogate pair
-        return _hide_key_lines(mask(encodable, also=self._values))
+        return _hide_key_lines(mask(encodable(text), also=self._values))
 
     def lines(self, lines: list[str]) -> list[str]:
         hidden = self.text("\n".join(lines)).split("\n")

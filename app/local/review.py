@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from app.cli.options import note, read_input
-from app.cli.review_output import harmless
+from app.local.config import usable
+from app.terminal import note, read_input
 from pullwright.config import RepoConfig
 from pullwright.config_file import CONFIG_PATHS, LoadedConfig, load_config, parse_config
 from pullwright.errors import UsageError
@@ -121,11 +121,7 @@ async def _config(root: Path, clone: _Clone | None) -> RepoConfig:
     else:
         name = next((name for name in CONFIG_PATHS if (root / name).is_file()), None)
         loaded = parse_config(read_input(root / name), name) if name else LoadedConfig()
-    if loaded.errors:
-        raise UsageError(harmless("\n".join(loaded.errors)))
-    for notice in loaded.notices:
-        note(harmless(notice))
-    return loaded.config
+    return usable(loaded)
 
 
 async def _between(target: Target, clone: _Clone) -> Change:

@@ -3,10 +3,10 @@
 from rich.console import Console
 from rich.text import Text
 
-from pullwright.review.excerpts import visible
+from app.terminal import harmless
 from pullwright.review.findings import Finding, Review
 from pullwright.severity import Severity
-from pullwright.text import count
+from pullwright.text import count, visible
 
 _STYLES = {
     Severity.CRITICAL: "bold white on red",
@@ -15,11 +15,6 @@ _STYLES = {
     Severity.LOW: "cyan",
     Severity.INFO: "dim",
 }
-
-
-def harmless(text: str) -> str:
-    """Text from a model or a file, with no way to send the terminal a control sequence."""
-    return "\n".join(map(visible, text.split("\n")))
 
 
 def print_review(review: Review) -> None:
