@@ -39,13 +39,14 @@ class CutDetector:
         if self._real_size:
             self._window.shrink(self._real_size)
             if tokens > self._real_size:
-                raise self._overflow()
+                raise _overflow(self._real_size)
             return
         # A low count alone proves nothing: some servers leave out the tokens that they had cached.
         read = reply.input_tokens
         if read and (from_ollama or _is_cut_length(read)) and read < await _fewest_tokens(request):
-            self._window.shrink(max(read, _SMALLEST_DEFAULT_WINDOW))
-            raise self._overflow()
+            if from_ollama:  # elsewhere it may be chance, which must not shrink the window for good
+                self._window.shrink(max(read, _SMALLEST_DEFAULT_WINDOW))
+            raise _overflow(read)
 
     async def _ask_size(self) -> int:
         try:
@@ -54,11 +55,12 @@ class CutDetector:
             return 0
         return next((one.context_length for one in running.models if one.name.lower() in self._names), 0)
 
-    def _overflow(self) -> Overflow:
-        return Overflow(
-            f"The model server reads about {self._window.size} tokens of a prompt and drops the rest. "
-            "For Ollama, raise OLLAMA_CONTEXT_LENGTH; then set PULLWRIGHT_MODEL_CONTEXT to the same value."
-        )
+
+def _overflow(size: int) -> Overflow:
+    return Overflow(
+        f"The model server reads about {size} tokens of a prompt and drops the rest. "
+        "For Ollama, raise OLLAMA_CONTEXT_LENGTH; then set PULLWRIGHT_MODEL_CONTEXT to the same value."
+    )
 
 
 def _is_cut_length(tokens: int) -> bool:

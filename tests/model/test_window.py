@@ -96,6 +96,7 @@ async def test_a_count_of_half_a_window_shows_the_cut_through_a_gateway(server, 
     server.script(say(GOOD, usage=(2050, 20)))
     with pytest.raises(Overflow, match="OLLAMA_CONTEXT_LENGTH"):
         await talk(model, code(2000))
+    assert model.input_budget == 103_000
 
 
 @pytest.mark.parametrize(("lines", "counted"), [(2000, 100), (2000, 3000), (290, 2048)])
