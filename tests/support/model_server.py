@@ -324,6 +324,12 @@ class ModelServer:
         """How many scripted replies are left."""
         return len(self._script)
 
+    def reset(self):
+        """For a server that several tests share."""
+        self.respond = None
+        for record in self._script, self.requests, self.paths, self.headers:
+            record.clear()
+
     def __enter__(self):
         self._http = _Http(("127.0.0.1", 0), _Handler)
         self._http.model = self
