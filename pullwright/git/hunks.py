@@ -47,7 +47,8 @@ def split_lines(data: bytes) -> list[bytes]:
 
 def narrow(data: bytes) -> bytes:
     """UTF-16 or UTF-32 with a byte order mark becomes UTF-8; all else stays as it is."""
-    return decode(data).encode() if data.startswith(_WIDE_MARKS) and b"\0" in data else data
+    wide = data in _WIDE_MARKS or (data.startswith(_WIDE_MARKS) and b"\0" in data)
+    return decode(data).encode() if wide else data
 
 
 def added_file(path: str, data: bytes, as_text: bool = False) -> FileDiff:
@@ -104,7 +105,10 @@ def _misfit(cursor: Cursor, start: int) -> str:
     for line in cursor.lines[start + 1 : cursor.index + 10]:
         if not line.startswith((b"+", b"-")) and _WORD_DIFF.search(line):
             return _WORD_DIFF_PROBLEM
-    return f"the hunk that starts at line {start + 1} does not have the lines that its header counts"
+    return (
+        f"the hunk that starts at line {start + 1} does not have the lines that its header counts; "
+        "it was edited or wrapped, or is a word diff"
+    )
 
 
 def _text(line: bytes, first: bool) -> str:

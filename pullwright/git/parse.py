@@ -11,9 +11,10 @@ from pullwright.git.paths import decode_path
 from pullwright.git.series import fold
 
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
-_COLOURED_HEADER = re.compile(rb"^(\x1b\[[0-9;]*m)+(diff |--- |@@ )", re.MULTILINE)
+_COLOURED_LINE = re.compile(rb"^\x1b\[", re.MULTILINE)  # a file's own escape codes come after a sign
 _MAIL = re.compile(rb"From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001")
-_COMMIT = re.compile(rb"commit [0-9a-f]{7,64}\b")
+_COVER_LETTER = re.compile(rb"Subject: \[[^]]*\b0+/\d+\]")
+_COMMIT = re.compile(rb"commit [0-9a-f]{7,64}\b|[0-9a-f]{7,64} ")
 _DIFFSTAT_END = re.compile(
     rb" (\d+ files? changed|(create|delete) mode |mode change |rename |copy |rewrite )"
 )
@@ -32,7 +33,7 @@ _UNSUPPORTED = {
 
 
 def parse_patch(data: bytes) -> list[FileDiff]:
-    """The files that the patch changes. Raises UsageError, naming the line, for what is not such a patch.
+    """The files that the patch changes, by path. Raises UsageError, naming the line, for any other input.
 
     Several commits are folded into one change, with the line numbers of the last. Where the changes to a
     file do not build on each other, it has the hunks of them all, each numbered as in its own commit.
@@ -48,9 +49,11 @@ def _as_git_wrote_it(data: bytes) -> bytes:
         if high_bytes == bytes(4):
             data = data.decode(encoding, "replace").encode()
             break
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
     # Files that were joined have a mark each. No line of a hunk starts with one: the sign comes first.
     data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    return _COLOUR.sub(b"", data) if _COLOURED_HEADER.search(data) else data
+    return _COLOUR.sub(b"", data) if _COLOURED_LINE.search(data) else data
 
 
 class _Reader:
@@ -77,7 +80,7 @@ class _Reader:
                 f"Cannot read the patch: there is no diff from line 1 to line {len(self._cursor.lines)}. "
                 "Give the output of git diff, git show, git log -p, git format-patch or diff -u."
             )
-        return fold(self._commits, newest_first=self._is_log) + omitted
+        return fold(self._commits, newest_first=self._is_log and not self._is_mail) + omitted
 
     def _read_file(self) -> FileDiff | None:
         cursor = self._cursor
@@ -139,12 +142,12 @@ class _Reader:
 def _skip_message(cursor: Cursor) -> None:
     """Move to a mail's diff. Its message may quote diffs, so the real one is that after the last diffstat."""
     lines = cursor.lines
-    starts = []
-    for index in range(cursor.index, len(lines)):
-        if _MAIL.match(lines[index]):
-            break
-        if lines[index].startswith(b"diff --git ") and not lines[index - 1]:
-            starts.append(index)
+    end = next((i for i in range(cursor.index, len(lines)) if _MAIL.match(lines[i])), len(lines))
+    mail = range(cursor.index, end)
+    subject = next((lines[i] for i in mail if lines[i].startswith(b"Subject: ")), b"")
+    starts = [i for i in mail if lines[i].startswith(b"diff --git ") and not lines[i - 1]]
     after_diffstat = [index for index in starts if _DIFFSTAT_END.match(lines[index - 2])]
-    if starts:
+    if _COVER_LETTER.match(subject):
+        cursor.index = end
+    elif starts:
         cursor.index = after_diffstat[-1] if after_diffstat else starts[0]

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -35,9 +36,11 @@ class Remote:
     seconds: float = 1800  # for one command; one that stalls ends sooner
 
     def __post_init__(self) -> None:
-        address = urlsplit(self.url)
-        if address.scheme not in ("https", "http", "file", "") or "@" in address.netloc:
-            raise UsageError("A git remote must be an http or https URL without a user name or password.")
+        with suppress(ValueError):
+            address = urlsplit(self.url)
+            if address.scheme in ("https", "http", "file", "") and "@" not in address.netloc:
+                return
+        raise UsageError("A git remote must be an http or https URL without a user name or password.")
 
 
 async def fetch(repo: Repository, remote: Remote, refspecs: Sequence[str]) -> None:
@@ -70,7 +73,7 @@ async def push_new_branch(repo: Repository, remote: Remote, sha: str, name: str)
 
 
 async def _talk(repo: Repository, remote: Remote, *arguments: str) -> bytes:
-    env = inherited(_PROXY_VARIABLES)
+    env = inherited([*_PROXY_VARIABLES, *_CA_VARIABLES.values()])
     env |= {_CA_VARIABLES[name]: path for name, path in inherited(_CA_VARIABLES).items() if path}
     env |= {"GIT_DIR": str(repo.git_dir), "GIT_ALLOW_PROTOCOL": urlsplit(remote.url).scheme or "file"}
     config = dict(_CONFIG)

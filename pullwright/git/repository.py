@@ -89,7 +89,12 @@ class Repository:
         Binary files named in `as_text` get hunks too, UTF-16 ones of their decoded text. Their kind stays
         binary, because GitHub shows no lines of them.
         """
-        output = await self.git(*_COMPARE, "--raw", "-z", self._rev(base), self._rev(head), "--")
+        try:
+            output = await self.git(*_COMPARE, "--raw", "-z", self._rev(base), self._rev(head), "--")
+        except GitError as error:
+            if "unable to read" in str(error):
+                raise GitError(f"Content is missing: the clone is partial or damaged. {error}") from None
+            raise
         files = await asyncio.to_thread(read_comparison, output)
         wanted = set(as_text)
         forced = await self._as_text([f for f in files if f.kind == "binary" and f.path in wanted])
@@ -129,7 +134,7 @@ class Repository:
             return _line(await self.git("write-tree", env=env))
 
     async def commit(self, tree: str, parent: str | None, message: str, author: Author) -> str:
-        env = {}
+        env: dict[str, str] = {}
         for role in "AUTHOR", "COMMITTER":
             env |= {f"GIT_{role}_NAME": author.name, f"GIT_{role}_EMAIL": author.email}
         parents = ("-p", self._rev(parent)) if parent else ()

@@ -16,6 +16,7 @@ from pullwright.git.repository import Entry
 MAX_FILE_BYTES = 100 * 1024 * 1024  # GitHub refuses larger files
 # Git also refuses the spellings that mean .git on Windows.
 DOT_GIT = re.compile(rb"(.*\\)?(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE | re.DOTALL)
+_GITMODULES = re.compile(rb"(^|[/\\])(\.gitmodules|gitmod~[1-4]|gi7eba~\d)[. ]*($|[:/])", re.IGNORECASE)
 
 
 class Scan:
@@ -81,7 +82,7 @@ class Scan:
             else:
                 folders.create(self.outline, name, SUBMODULE, b"")  # for patterns that match only folders
                 self.undecided[name] = facts
-        elif not (stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)):
+        elif not _git_can_hold(name, facts):
             self.ignored.append(name)
         elif entry:
             self._compare(descriptor, name, facts, self._unseen.pop(name))
@@ -137,3 +138,9 @@ class Scan:
         digest = hashlib.new(self._object_format, b"blob %d\0" % len(content))
         digest.update(content)
         return digest.hexdigest()
+
+
+def _git_can_hold(name: bytes, facts: os.stat_result) -> bool:
+    if stat.S_ISLNK(facts.st_mode):
+        return not _GITMODULES.search(name)  # update-index would drop it without failing
+    return stat.S_ISREG(facts.st_mode)

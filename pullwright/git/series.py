@@ -14,30 +14,36 @@ class _Mismatch(Exception):
 
 def fold(commits: list[list[FileDiff]], newest_first: bool) -> list[FileDiff]:
     """`newest_first` is a guess, which the blob ids overrule."""
-    backward, forward = _links(commits[::-1]), _links(commits)
-    if backward > forward or (backward == forward and newest_first):
-        commits = commits[::-1]
+    orders = (commits[::-1], commits) if newest_first else (commits, commits[::-1])
     files: dict[str, FileDiff] = {}
-    for file in (file for commit in commits for file in commit):
+    removed: dict[str, FileDiff] = {}  # kept apart, because other files may pass through their names
+    for file in (file for commit in min(orders, key=_breaks) for file in commit):
         earlier = files.pop(file.old_path or file.path, None)
-        folded = _combine(earlier, file) if earlier else file
-        if folded and (replaced := files.pop(folded.path, None)):  # renamed to a name that was in use
-            folded = replace(folded, hunks=replaced.hunks + folded.hunks)
-        if folded:
-            files[folded.path] = folded
-    return [replace(file, old_blob=None, new_blob=None) for file in files.values()]
+        if folded := _combine(earlier, file) if earlier else file:
+            place = removed if folded.status == "removed" else files
+            if clash := place.get(folded.path):  # only among commits that do not build on each other
+                folded = replace(folded, hunks=clash.hunks + folded.hunks)
+            place[folded.path] = folded
+    for path, file in removed.items():
+        successor = files.setdefault(path, file)
+        if successor.status == "added":
+            files[path] = _combine(file, successor) or successor
+    return [replace(files[path], old_blob=None, new_blob=None) for path in sorted(files)]
 
 
-def _links(commits: list[list[FileDiff]]) -> int:
-    """How many changes, in this order, start from what an earlier commit left."""
+def _breaks(commits: list[list[FileDiff]]) -> int:
+    """How many changes, in this order, do not start from what the one before left."""
     left: dict[str, str | None] = {}
-    links = 0
-    for commit in commits:
-        for file in commit:
-            blob = left.get(file.old_path or file.path)
-            links += bool(blob and blob.strip("0") and blob == file.old_blob)
-        left |= {file.path: file.new_blob for file in commit}
-    return links
+    breaks = 0
+    for file in (file for commit in commits for file in commit):
+        blob = left.pop(file.old_path or file.path, None)
+        breaks += _differ(blob, file.old_blob)
+        left[file.path] = file.new_blob or blob
+    return breaks
+
+
+def _differ(blob: str | None, other: str | None) -> bool:
+    return bool(blob and other and not blob.startswith(other) and not other.startswith(blob))
 
 
 def _combine(first: FileDiff, second: FileDiff) -> FileDiff | None:
@@ -65,8 +71,7 @@ def _combine(first: FileDiff, second: FileDiff) -> FileDiff | None:
 
 def _combine_hunks(first: FileDiff, second: FileDiff) -> tuple[Hunk, ...]:
     """Hunks that do not build on each other are all kept, each with its own commit's line numbers."""
-    between = first.new_blob, second.old_blob
-    if first.kind == "binary" or (between[0] and between[1] and between[0][:7] != between[1][:7]):
+    if first.kind == "binary" or _differ(first.new_blob, second.old_blob):
         return first.hunks + second.hunks
     try:
         runs = list(_Composition(first, second).runs())
