@@ -42,7 +42,11 @@ def _make_whole(source: Path, sha: str, target: GitDir) -> str:
             old, *parents = line.split()
             original = contents.read(int(contents.readline()) + 1)[:-1]
             commit = _with_parents(original, [renamed[parent] for parent in parents])
-            renamed[old] = hashlib.sha1(b"commit %d\0%b" % (len(commit), commit)).hexdigest().encode()
+            renamed[old] = (
+                hashlib.sha1(b"commit %d\0%b" % (len(commit), commit), usedforsecurity=False)
+                .hexdigest()
+                .encode()
+            )
             Path(folder, old.decode()).write_bytes(commit)
         files = "".join(f"{Path(folder).name}/{old.decode()}\n" for old in renamed)
         target.run("hash-object", "-w", "-t", "commit", "--literally", "--stdin-paths", stdin=files.encode())

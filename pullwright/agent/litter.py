@@ -1,24 +1,28 @@
 """What running code leaves behind. It stays out of the commit even where no .gitignore says so."""
 
+import re
 from collections.abc import Collection
+from fnmatch import translate
 
-from pullwright.globs import matches
-
-_LITTER = (
-    *("__pycache__/", "*.py[co]", "*.egg-info/", ".eggs/", ".venv/", "/venv/", ".tox/", ".nox/"),
+_ANYWHERE = (
+    *("__pycache__/", "*.py[co]", "*.egg-info/", ".eggs/", ".venv/", ".tox/", ".nox/"),
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".cache/"),
-    *(".coverage", ".coverage.*", "/coverage.xml", "/htmlcov/", "/coverage/", ".nyc_output/"),
-    *("node_modules/", "npm-debug.log*", "*.tsbuildinfo", ".eslintcache"),
-    *("/build/", "/dist/", "/target/", "*.o", "*.class"),
+    *(".coverage", ".coverage.*", ".nyc_output/"),
+    *("node_modules/", "npm-debug.log*", "*.tsbuildinfo", ".eslintcache", "*.o", "*.class"),
     *("*.orig", "*.rej", "*.swp", "*~", ".DS_Store", "nohup.out"),
 )
+# Deeper down, these are ordinary names for source folders.
+_AT_ROOT = ("build/", "dist/", "target/", "venv/", "htmlcov/", "coverage/", "coverage.xml")
+_NAME = re.compile("|".join(map(translate, _ANYWHERE)))
 
 
 def is_litter(path: str, tracked: Collection[str]) -> bool:
     """Folders end in a slash, here and in `tracked`. A `build/` that the repository tracks is not litter."""
-    if path in tracked or not matches(path, _LITTER):
-        return False
-    return next(part for part in [*folders_of(path), path] if matches(part, _LITTER)) not in tracked
+    return any(
+        part in _AT_ROOT or _NAME.match(part[part.rfind("/", 0, -1) + 1 :])
+        for part in [*folders_of(path), path]
+        if part not in tracked
+    )
 
 
 def folders_of(path: str) -> list[str]:

@@ -1,13 +1,10 @@
 """Reads git's own comparison of two trees: names from the -z records, lines from the patch."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 
 from pullwright.git.diff import FileDiff, Hunk, Status, kind_of
 from pullwright.git.errors import GitError
-from pullwright.git.hunks import Cursor, narrow, read_hunks
+from pullwright.git.hunks import Cursor, read_hunks
 from pullwright.git.paths import decode_path
 
 # Every line of content starts with a sign, so this finds real headers only.
@@ -33,23 +30,6 @@ def read_comparison(output: bytes) -> list[FileDiff]:
         _file(record, [next(remaining) for _ in range(count)])
         for record, count in zip(records, counts, strict=True)
     ]
-
-
-def write_sides(folder: Path, files: Sequence[FileDiff], blobs: dict[str, bytes]) -> None:
-    """Lay out each file's two versions as old/N and new/N, for `git diff --no-index`."""
-    for side, ids in ("old", [f.old_blob for f in files]), ("new", [f.new_blob for f in files]):
-        (folder / side).mkdir()
-        for number, blob in enumerate(ids):
-            (folder / side / str(number)).write_bytes(narrow(blobs.get(blob or "", b"")))
-
-
-def read_sides(output: bytes, files: Sequence[FileDiff]) -> dict[str, FileDiff]:
-    """The files, by path, with the hunks that git found between the folders of `write_sides`."""
-    found = {}
-    for section in _FILE_HEADER.split(output)[1:]:
-        file = files[int(section.partition(b"\n")[0].rpartition(b"/")[2])]
-        found[file.path] = replace(file, hunks=_read_section(section)[0])
-    return found
 
 
 def _file(record: re.Match[bytes], sections: list[bytes]) -> FileDiff:

@@ -45,17 +45,21 @@ def split_lines(data: bytes) -> list[bytes]:
     return [line.rstrip(b"\r") for line in data.removesuffix(b"\n").split(b"\n")] if data else []
 
 
+def looks_binary(data: bytes) -> bool:
+    return b"\0" in data[:_BINARY_PROBE]
+
+
 def narrow(data: bytes) -> bytes:
     """UTF-16 or UTF-32 with a byte order mark becomes UTF-8; all else stays as it is."""
     wide = data in _WIDE_MARKS or (data.startswith(_WIDE_MARKS) and b"\0" in data)
     return decode(data).encode() if wide else data
 
 
-def added_file(path: str, data: bytes, as_text: bool = False) -> FileDiff:
-    """A whole file as an addition. With `as_text`, a binary one gets its lines too."""
+def added_file(path: str, data: bytes) -> FileDiff:
+    """A whole file as an addition."""
     data = narrow(data)
-    binary = b"\0" in data[:_BINARY_PROBE]
-    contents = split_lines(data) if as_text or not binary else []
+    binary = looks_binary(data)
+    contents = [] if binary else split_lines(data)
     lines = tuple(Line("+", _text(line, new == 1), None, new) for new, line in enumerate(contents, 1))
     return FileDiff(path, "added", "binary" if binary else "text", (Hunk("", lines),) if lines else ())
 

@@ -6,12 +6,13 @@ import io
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
 from pullwright.errors import UsageError
-from pullwright.git.compare import read_comparison, read_sides, write_sides
+from pullwright.git.compare import read_comparison
 from pullwright.git.diff import SUBMODULE, FileDiff
 from pullwright.git.errors import GitError
 from pullwright.git.layout import lay_out
@@ -83,22 +84,15 @@ class Repository:
             )
         raise UsageError(f"{a} and {b} have no common ancestor: their histories are unrelated.")
 
-    async def diff(self, base: str, head: str, as_text: Collection[str] = ()) -> list[FileDiff]:
-        """Compare two commits or trees.
-
-        Binary files named in `as_text` get hunks too, UTF-16 ones of their decoded text. Their kind stays
-        binary, because GitHub shows no lines of them.
-        """
+    async def diff(self, base: str, head: str) -> list[FileDiff]:
+        """Compare two commits or trees."""
         try:
             output = await self.git(*_COMPARE, "--raw", "-z", self._rev(base), self._rev(head), "--")
         except GitError as error:
             if "unable to read" in str(error):
                 raise GitError(f"Content is missing: the clone is partial or damaged. {error}") from None
             raise
-        files = await asyncio.to_thread(read_comparison, output)
-        wanted = set(as_text)
-        forced = await self._as_text([f for f in files if f.kind == "binary" and f.path in wanted])
-        return [forced.get(file.path, file) for file in files]
+        return await asyncio.to_thread(read_comparison, output)
 
     async def read(self, rev: str, path: str) -> bytes | None:
         """A file's bytes or a symlink's target; None for anything else."""
@@ -133,9 +127,13 @@ class Repository:
             await self.git("apply", "--cached", "--whitespace=nowarn", stdin=patch, env=env)
             return _line(await self.git("write-tree", env=env))
 
-    async def commit(self, tree: str, parent: str | None, message: str, author: Author) -> str:
+    async def commit(
+        self, tree: str, parent: str | None, message: str, author: Author, when: datetime | None = None
+    ) -> str:
+        date = f"{(when or datetime.now(UTC)).timestamp():.0f} +0000"
         env: dict[str, str] = {}
         for role in "AUTHOR", "COMMITTER":
+            env[f"GIT_{role}_DATE"] = date
             env |= {f"GIT_{role}_NAME": author.name, f"GIT_{role}_EMAIL": author.email}
         parents = ("-p", self._rev(parent)) if parent else ()
         text = (message.replace("\0", "").strip() + "\n").encode(errors="replace")
@@ -165,16 +163,6 @@ class Repository:
                 yield Path(folder)
         except OSError as error:
             raise GitError(f"Cannot work in {self.git_dir}: {error}") from error
-
-    async def _as_text(self, files: list[FileDiff]) -> dict[str, FileDiff]:
-        if not files:
-            return {}
-        blobs = await self.read_blobs(blob for f in files for blob in (f.old_blob, f.new_blob) if blob)
-        with self.workbench() as folder:
-            await asyncio.to_thread(write_sides, folder, files, blobs)
-            sides = f"{folder.name}/old", f"{folder.name}/new"
-            output = await self.git("diff", "--no-index", "--text", "--no-renames", *sides, ok=(0, 1))
-        return await asyncio.to_thread(read_sides, output, files)
 
     def _rev(self, rev: str) -> str:
         if not is_revision(rev):

@@ -1,9 +1,10 @@
 """What is to be reviewed: two commits, a patch, or whole files."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from pullwright.git.diff import FileDiff, Hunk, Line
+from pullwright.git.diff import FileDiff
+from pullwright.git.hunks import added_file
 from pullwright.git.parse import parse_patch
 from pullwright.git.repository import Repository
 from pullwright.review.attributes import read_attributes
@@ -50,11 +51,6 @@ class Change:
         return await self.repo.read(self.head, path) if self.repo and self.head else None
 
 
-def looks_binary(data: bytes) -> bool:
-    """By git's test."""
-    return b"\0" in data[:8000]
-
-
 def split_lines(data: bytes) -> list[str]:
     """As git counts them: a form feed, U+2028 or lone carriage return ends no line."""
     text = decode(data).replace("\r\n", "\n")
@@ -66,7 +62,5 @@ def _may_hide_text(file: FileDiff) -> bool:
 
 
 def _as_added(path: str, data: bytes) -> FileDiff:
-    if looks_binary(data):
-        return FileDiff(path, "added", "binary", new_blob=path if may_be_text(path) else None)
-    lines = tuple(Line("+", text, None, number) for number, text in enumerate(split_lines(data), 1))
-    return FileDiff(path, "added", hunks=(Hunk("", lines),) if lines else (), new_blob=path)
+    file = added_file(path, data)
+    return replace(file, new_blob=path) if file.kind == "text" or _may_hide_text(file) else file

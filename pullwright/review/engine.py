@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # a review by the rules alone does not pay for loading openai
 
 _SUMMARY_CHARACTERS = 600
 _ERROR_CHARACTERS = 400
+_UNREADABLE = "The model reported a finding that could not be read"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ async def review(change: Change, config: RepoConfig, model: "Model | None") -> R
         findings = findings + await vet(remarks, triage.sources, change, redactor)
         usage, description = reading.usage, _description(reading, redactor)
         malformed = sum(answer.malformed for _, answer in reading.answers)
+        if not findings:  # then one that could not be read is all that stands between this and "clean"
+            for excerpt in (
+                excerpt for batch, answer in reading.answers if answer.malformed for excerpt in batch
+            ):
+                coverage.miss(excerpt.source.path, "partly reviewed: the model failed", _UNREADABLE)
     else:
         coverage.read.update(source.path for source in triage.reviewable)
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from pullwright.config import RepoConfig
 from pullwright.git.diff import FileDiff
+from pullwright.git.hunks import looks_binary
 from pullwright.globs import matches
 from pullwright.masking import compile_re2, one_byte_each
 from pullwright.privacy import holds_credentials, is_private
 from pullwright.review.attributes import linguist_marks
-from pullwright.review.change import Change, looks_binary
+from pullwright.review.change import Change
 from pullwright.review.paths import is_prose, is_source, skip_reason
 from pullwright.review.sources import Block, Source, top
 
@@ -72,6 +73,8 @@ def _by_content(source: Source, change: Change) -> Skip | None:
     file = source.file
     if file.kind == "submodule":
         return Skip("submodule")
+    if file.omitted:
+        return Skip("named by the patch, but not in it", hides_code=True)
     # How the file looked before is no excuse if only its new name makes it code.
     is_new_code = bool(file.old_path and is_source(file.path) and not is_source(file.old_path))
     if file.kind == "binary":

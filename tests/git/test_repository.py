@@ -15,10 +15,10 @@ from tests.support.repos import commit, git, make_repo
 AUTHOR = Author("Zoë [bot]", "bot@example.invalid")
 
 
-async def between(tmp_path, before, after, **options):
+async def between(tmp_path, before, after):
     git(tmp_path, "init", "--quiet")
     base, head = import_commits(tmp_path, {"base": before, "head": after})
-    return await (await reading(tmp_path, tmp_path / "own.git")).diff(base, head, **options)
+    return await (await reading(tmp_path, tmp_path / "own.git")).diff(base, head)
 
 
 async def test_every_awkward_file_has_the_right_path_and_lines(repo, awkward):
@@ -78,16 +78,6 @@ async def test_replace_refs_are_not_followed(repo, awkward):
     assert added(await repo.diff(awkward.base, awkward.head)) == awkward.added
 
 
-async def test_binary_files_can_be_read_as_text(tmp_path):
-    before = {b"nul.py": b"a\nb\n", b"wide.ps1": "é\r\n".encode("utf-16"), b"logo": b"\0a"}
-    after = {b"nul.py": b"a\n#\0\nb\n", b"wide.ps1": "é\r\nü\r\n".encode("utf-16"), b"logo": b"\0b"}
-    files = await between(
-        tmp_path, before, after | {b"n\xe9w": b"\0"}, as_text=["nul.py", "wide.ps1", "n\\xe9w"]
-    )
-    assert added(files) == {"nul.py": {2: "#\0"}, "wide.ps1": {2: "ü"}, "logo": {}, "n\\xe9w": {1: "\0"}}
-    assert {file.kind for file in files} == {"binary"}
-
-
 async def test_a_folder_may_replace_a_file(tmp_path):
     files = await between(tmp_path, {b"a": b"1\n", b"b/c": b"2\n"}, {b"a/d": b"3\n", b"b": b"4\n"})
     assert added(files) == {"a": {}, "a/d": {1: "3"}, "b": {1: "4"}, "b/c": {}}
@@ -107,9 +97,8 @@ def test_a_whole_file_with_a_byte_order_mark_is_text(encoding):
     assert (file.kind, list(file.added())) == ("text", [Line("+", "é", None, 1), Line("+", "上", None, 2)])
 
 
-def test_a_whole_binary_file_has_lines_only_on_request():
+def test_a_whole_binary_file_has_no_lines():
     assert added_file("a", b"a\0\n").hunks == ()
-    assert added([added_file("a", b"a\0\n", as_text=True)]) == {"a": {1: "a\0"}}
 
 
 def test_a_false_byte_order_mark_does_not_garble_a_file():

@@ -118,3 +118,10 @@ def test_a_broken_config_is_status_2(tmp_path):
     done = pullwright("review", "a.py", cwd=tmp_path)
     assert done.returncode == 2
     assert "line 2" in done.stderr and "did you mean ignore" in done.stderr
+
+
+def test_code_that_a_patch_only_names_makes_the_review_partial(tmp_path):
+    patch = b"--- old/a.py\n+++ new/a.py\n@@ -1 +1 @@\n-a = 1\n+a = 2\nOnly in new: b.py\n"
+    result = review("--diff", "-", status=3, cwd=tmp_path, stdin=patch)
+    assert result["status"] == "partial"
+    assert "not in it" in result["causes"][0]

@@ -49,6 +49,12 @@ async def test_findings_that_are_all_malformed_do_not_read_as_clean(server):
     assert (await run(FILE, server)).status == "failed"
 
 
+async def test_a_malformed_finding_beside_a_dropped_one_does_not_read_as_clean(server):
+    server.script(answer(remark("absent.py", 1), remark("a.py", "somewhere")))
+    review = await run(FILE, server)
+    assert (review.status, review.findings) == ("partial", [])
+
+
 async def test_suggestions_are_tidied_or_dropped(server):
     server.script(
         answer(

@@ -5,6 +5,7 @@ import itertools
 from dataclasses import dataclass
 
 import pytest
+from redis import Redis
 
 from app.demo.installation import installed_app
 from tests.support import calculator
@@ -43,8 +44,6 @@ class App:
         until(idle, 150)
 
     def everything_stored(self):
-        from redis import Redis
-
         with Redis.from_url(self.stack.redis_url) as redis:
             read = {b"string": redis.get, b"stream": redis.xrange}
             return repr([read[kind](key) for key in redis.scan_iter() if (kind := redis.type(key)) in read])

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from tests.support.awkward import make_awkward
 from tests.support.calculator import fake_token, finding, reviewed
 from tests.support.model_server import no_credit, refuse, text_of
 from tests.support.openapi import validate
@@ -12,6 +13,7 @@ from tests.support.repos import commit, git
 
 LONG = "".join(f"x{number} = {number}\n" for number in range(1, 41))
 EVAL = {"run.py": "def run(text):\n    return eval(text)\n"}
+MARK = "value = eval(data)"
 CONFIG = ".github/pullwright.yml"
 
 
@@ -45,6 +47,21 @@ def test_rule_and_model_findings_are_posted_inline_in_one_review(app, project):
     assert (check.conclusion, check.head_sha) == ("neutral", pull.head_sha)
     assert check.output.title.startswith("4 findings")
     assert len(app.github.requests) <= 12
+    assert all(request.status < 300 for request in app.github.requests)
+
+
+def test_github_takes_every_anchor_in_an_awkward_change(app, tmp_path):
+    awkward = make_awkward(tmp_path / "awkward", mark=MARK)
+    marked = {(path, n) for path, lines in awkward.added.items() for n, text in lines.items() if text == MARK}
+    app.model.respond = lambda _: reviewed()
+    repo = app.github.create_repo("acme/awkward", awkward.folder, rev=awkward.base)
+    pull = repo.open_pull(awkward.folder, awkward.head)
+    app.settle()
+    (review,) = pull.reviews
+    inline = {(comment.path, comment.line) for comment in review.comments}
+    assert len(inline) == 25
+    assert inline < marked
+    assert repo.check_runs[0].output.title.startswith(f"{len(marked)} findings")
     assert all(request.status < 300 for request in app.github.requests)
 
 
