@@ -5,13 +5,13 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from pullwright.agent.report import Report
 from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, fake_token, finish
 from tests.support.model_server import HANG, call, no_credit, results_of, text_of
 from tests.support.needs import need_program
 from tests.support.openapi import validate
 from tests.support.redis import until
 from tests.support.repos import commit
+from worker.jobs.agent_record import AgentRecord
 
 BRANCH = "agent/1-adding-is-wrong"
 CONFIG = ".github/pullwright.yml"
@@ -118,7 +118,7 @@ def test_a_change_that_a_guardrail_refuses_is_kept_and_not_pushed(app, project):
     for part in "limit of 5 steps", "Nothing was pushed", "x.yml is a protected path", "replace_text calc.py":
         assert part in said
     (run,) = shop.runs("agent")
-    report = app.stored(lambda store: store.log(run.id).load("report", Report))
+    report = app.stored(lambda store: AgentRecord.load(store.log(run.id))).report
     assert run.status == "failed"
     assert "+    return a + b" in report.patch
 

@@ -15,6 +15,7 @@ from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import scratch_folder
 from worker.github import agent_wording as wording
 from worker.github.models import Comment
+from worker.jobs.agent_record import AgentRecord
 from worker.jobs.context import PASSING, JobContext, cause_of
 from worker.jobs.publication import Publication, open_pull, push
 from worker.jobs.status_comment import StatusComment, order_marker, run_marker
@@ -32,9 +33,10 @@ class IssueRun:
 
     async def carry_out(self) -> Outcome:
         job, run = self._job, self._context.run
-        if report := await run.load("report", Report):
-            return _outcome(report)
-        self._state = await run.load("state", State)
+        record = await AgentRecord.load(run)
+        if record.report:
+            return _outcome(record.report)
+        self._state = record.state
         loaded = LoadedConfig()
         try:
             default = (await self._context.github.repository()).default_branch
@@ -67,7 +69,7 @@ class IssueRun:
             await self._status.show(wording.progress(None, context.run.id))
             base = (await context.git.fetch({"base": f"refs/heads/{branch}"}))["base"]
             self._state = State(task=await self._task(comments), base=base)
-            await context.run.save("state", self._state)
+            await self._status.save(self._state)
         else:
             await context.git.fetch({"base": self._state.base})
         for notice in loaded.notices:
@@ -155,9 +157,7 @@ class IssueRun:
 
     async def _end(self, report: Report, text: str) -> Outcome:
         await self._status.show(text)
-        await self._context.run.save("report", report)
-        # The working state holds the exact patch, so it is not masked. The report takes its place.
-        await self._context.run.discard("state")
+        await AgentRecord(report=report).save(self._context.run)
         return _outcome(report)
 
 

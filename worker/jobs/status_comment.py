@@ -7,6 +7,7 @@ from worker.github import agent_wording as wording
 from worker.github.client import RepoClient
 from worker.github.errors import GitHubError, Rejected
 from worker.github.markers import marker, with_markers
+from worker.jobs.agent_record import AgentRecord
 from worker.queue.messages import IssueJob
 from worker.runs.store import RunLog
 
@@ -48,7 +49,7 @@ class StatusComment:
         self._shown = body
 
     async def save(self, state: State) -> None:
-        await self._run.save("state", state)
+        await AgentRecord(state=state).save(self._run)
         try:
             await self.show(wording.progress(state, self._run.id))
         except GitHubError as error:  # progress is not worth stopping the work for
