@@ -1,4 +1,5 @@
 import asyncio
+import signal
 from typing import Annotated, get_args
 
 import typer
@@ -8,6 +9,8 @@ from app.cli.options import EnvFile, settings_for
 from pullwright.errors import UsageError
 from worker.queue.messages import Queue
 from worker.settings import Settings
+
+_EXIT_SECONDS = 5
 
 
 def command(
@@ -40,7 +43,11 @@ async def _work(settings: Settings, queues: list[Queue]) -> None:
     from worker.jobs.dispatch import open_handler  # slow to load, so only once the settings are good
 
     async with open_handler(settings) as handle:
-        await consume(settings, queues, handle)
+        try:
+            await consume(settings, queues, handle)
+        finally:
+            # Python would wait for ever for a job that ignores cancellation, and `serve` may be gone.
+            signal.alarm(_EXIT_SECONDS)
 
 
 def _joined_to_serve(settings: Settings) -> Settings:

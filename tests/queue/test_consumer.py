@@ -199,3 +199,24 @@ async def test_a_redis_error_in_a_handler_does_not_fail_the_run(queue):
     async with queue.consuming(handle):
         run = await queue.finished(await queue.add())
     assert (run.status, await queue.steps(run.id)) == ("succeeded", ["ran"])
+
+
+async def test_a_stop_during_an_outage_still_waits_for_a_jobs_clean_up(queue):
+    events = []
+
+    async def handle(job, log):
+        try:
+            await hang(job, log)
+        finally:
+            events.append("cleaning")
+            await eventually(lambda: "stopping" in events)
+            await asyncio.sleep(0.2)
+            events.append("clean")
+
+    run_id = await queue.add()
+    async with queue.consuming(handle):
+        await queue.steps(run_id, at_least=1)
+        queue.server.kill()
+        await eventually(lambda: events)
+        events.append("stopping")
+    assert events == ["cleaning", "stopping", "clean"]

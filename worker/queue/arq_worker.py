@@ -10,7 +10,7 @@ from typing import Any
 from arq import ArqRedis, Retry, Worker, func
 from arq.constants import in_progress_key_prefix, retry_key_prefix
 
-from worker.queue.connection import FUNCTION, queue_key, worker_key
+from worker.queue.connection import FUNCTION, being_cancelled, queue_key, worker_key
 from worker.queue.messages import Queue
 from worker.queue.producer import to_json
 from worker.runs.lease import ANSWER_SECONDS, LOCK_SECONDS
@@ -45,11 +45,6 @@ class Claim:
 Attempt = Callable[[Claim, object], Awaitable[float | None]]
 
 
-def being_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
-
-
 class QueueWorker(Worker):
     def __init__(self, redis: ArqRedis, queue: Queue, slots: int, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -77,10 +72,17 @@ class QueueWorker(Worker):
         try:
             await self.main()
         finally:
-            for task in self.tasks.values():
-                task.cancel()
-            ended = asyncio.gather(*self.tasks.values(), return_exceptions=True)
-            await asyncio.wait([ended], timeout=_HAND_BACK_SECONDS)
+            handing_back = asyncio.create_task(self._hand_back())
+            try:
+                await asyncio.shield(handing_back)
+            finally:
+                await handing_back  # a stop that comes during an outage must wait for it too
+
+    async def _hand_back(self) -> None:
+        for task in self.tasks.values():
+            task.cancel()
+        ended = asyncio.gather(*self.tasks.values(), return_exceptions=True)
+        await asyncio.wait([ended], timeout=_HAND_BACK_SECONDS)
 
     async def _run(self, ctx: dict[Any, Any], *arguments: Any, **_: Any) -> None:
         claim = self._claims[ctx["job_id"]] = Claim(self.pool, ctx["job_id"], ctx["job_try"])

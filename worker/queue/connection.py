@@ -3,9 +3,11 @@
 import asyncio
 import os
 import socket
+from typing import cast
 
 from arq import ArqRedis
-from redis.asyncio import Redis
+from redis.asyncio import ConnectionPool, Redis
+from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import RedisError
 
 from pullwright.errors import UsageError
@@ -26,13 +28,29 @@ def worker_key(queue: Queue, pid: int | None = None) -> str:
     return f"pullwright:worker:{queue}:{socket.gethostname()}:{pid or os.getpid()}"
 
 
+def being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+class _Pool(ConnectionPool):
+    async def ensure_connection(self, connection: AbstractConnection) -> None:
+        """Lets a cancelled job still write, as it must to be handed back.
+
+        redis-py tests a connection with a timeout of zero. Before Python 3.11.3 (Debian 12 has 3.11.2),
+        that raises CancelledError in a task that is being cancelled.
+        """
+        check = super().ensure_connection(connection)
+        await (asyncio.create_task(check) if being_cancelled() else check)
+
+
 def connect(url: str) -> ArqRedis:
     """Connects on first use, and again after a failure. Callers set their own deadlines.
 
     There is no `socket_timeout`: with one, redis-py can swallow a cancellation on Python 3.11.
     """
-    redis: ArqRedis = ArqRedis.from_url(url, socket_connect_timeout=_CONNECT_SECONDS)
-    return redis
+    pool = _Pool.from_url(url, socket_connect_timeout=_CONNECT_SECONDS)
+    return cast(ArqRedis, ArqRedis.from_pool(pool))
 
 
 async def try_write(redis: Redis) -> None:

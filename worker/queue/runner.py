@@ -8,8 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 from redis.exceptions import RedisError
 
 from pullwright.errors import PullwrightError
-from worker.queue.arq_worker import Claim, being_cancelled
-from worker.queue.connection import OUTAGES, describe_outage
+from worker.queue.arq_worker import Claim
+from worker.queue.connection import OUTAGES, being_cancelled, describe_outage
 from worker.queue.messages import Job
 from worker.runs.encoding import describe_mistake
 from worker.runs.lease import ANSWER_SECONDS, LeaseLost, renewing
