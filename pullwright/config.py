@@ -6,6 +6,7 @@ import re2
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from pullwright.globs import matches
+from pullwright.masking import compile_re2
 from pullwright.severity import Severity
 
 
@@ -28,10 +29,8 @@ def _valid_glob(glob: str) -> str:
 
 
 def _valid_pattern(pattern: str) -> str:
-    options = re2.Options()
-    options.log_errors = False
     try:
-        re2.compile(pattern, options)
+        compile_re2(pattern)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace")
         raise ValueError(f"not a valid RE2 pattern ({reason})") from None

@@ -10,8 +10,8 @@ from pullwright.agent.guardrails import protected_paths
 from pullwright.agent.loop import Loop, Observer
 from pullwright.agent.state import Ending, State
 from pullwright.agent.tools.base import Context
+from pullwright.agent.tools.listing import listing
 from pullwright.agent.tools.paths import visible_files
-from pullwright.agent.tools.reading import listing
 from pullwright.agent.verify import masked
 from pullwright.agent.workspace import Workspace
 from pullwright.config import RepoConfig

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from pullwright.agent import history
 from pullwright.agent.budget import Budget
-from pullwright.agent.state import Ending, State
-from pullwright.agent.tools.base import BadCall, Context
+from pullwright.agent.state import Ending, Phase, State
+from pullwright.agent.tools.base import BadCall, Context, Tool
 from pullwright.agent.tools.registry import FUNCTIONS, tool_for
 from pullwright.agent.workspace import TooLarge
 from pullwright.errors import UsageError
@@ -71,6 +71,7 @@ class Loop:
             advice = "Call a function to go on: finish if the change is complete, or give_up."
         state.steps += 1
         state.messages.append(reply)
+        state.edit_failed = False
         self._idle_replies = 0 if reply.calls else self._idle_replies + 1
         if not reply.calls:
             state.messages.append(User(text=advice))
@@ -92,18 +93,19 @@ class Loop:
 
     async def _act(self, call: Call) -> None:
         state = self._state
-        action = call.name
+        action, tool = call.name, None
         try:
             tool = tool_for(call)
             action = f"{call.name} {_first_line(tool.target())}".strip()
-            if tool.needs_plan and not state.plan:
-                raise BadCall("Call plan first.")
+            _check_turn(tool, state)
             if state.enter(tool.phase):
                 await self._observer.save(state)
             phase = state.phase
             result = await tool.run(self._context)
         except (UsageError, OSError, TooLarge) as error:
             phase, result = state.phase, f"Error: {_explain(error)}"
+            # A call that could not even be read may have been an edit.
+            state.edit_failed |= tool is None or tool.phase == Phase.IMPLEMENT
         result = clip(await asyncio.to_thread(mask, encodable(result)), self._context.result_limit)
         state.actions.append(f"{action}: {_first_line(result)}")
         await self._observer.log(phase, state.actions[-1])
@@ -112,6 +114,13 @@ class Loop:
         if left <= _WARN_AT_STEPS_LEFT and len(state.unanswered()) == 1:
             result += f"\n[Replies left: {left}. Nothing is kept unless you call finish.]"
         state.messages.append(CallResult(call_id=call.id, text=result))
+
+
+def _check_turn(tool: Tool, state: State) -> None:
+    if tool.needs_plan and not state.plan:
+        raise BadCall("Nothing was done. Call plan, then make this call again.")
+    if state.edit_failed and tool.phase in (Phase.TEST, Phase.VERIFY):
+        raise BadCall("Not run, because an earlier call in this reply failed.")
 
 
 def _explain(error: Exception) -> str:

@@ -37,7 +37,7 @@ class Edit(BaseModel):
 class Plan(BaseModel):
     goal: str = Field(description="What will be true when the task is done, in a sentence or two.")
     edits: list[Edit] = Field(description="The files to create, change or delete, in order, tests included.")
-    tests: list[str] = Field([], description="The behaviours that tests will show.")
+    tests: list[str] = Field([], description="The behaviours that tests will show; null if none can.")
 
 
 class Verification(BaseModel):
@@ -72,6 +72,8 @@ class State(BaseModel):
     plan: Plan | None = None
     patch: bytes = b""
     earlier_patches: list[bytes] = []  # for undo, newest last
+    edit_failed: bool = False  # in the model's last reply
+    queried: list[str] = []  # unplanned new files that the model has been asked about
     description: Description | None = None
     actions: list[str] = []  # a line for each call
     last_failure: CommandResult | None = None  # of set-up, the build or the tests

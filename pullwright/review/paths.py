@@ -25,7 +25,7 @@ _SKIPPED_NAMES = {
     """,
     "minified": "*.min.js *.min.mjs *.min.css *-min.js",
     "generated": """
-        *.js.map *.mjs.map *.cjs.map *.ts.map *.css.map *.snap *.generated.* *.designer.cs *.g.dart
+        *.js.map *.mjs.map *.cjs.map *.ts.map *.css.map *.snap *.generated.* *.designer.cs *.g.dart pkg-info
         *_pb2.py *_pb2.pyi *_pb2_grpc.py *_pb.js *.pb.go *.pb.cc *.pb.h
     """,
 }

@@ -1,7 +1,11 @@
 """A command's output, in bounded memory."""
 
+import re
+
 _HEAD_BYTES = 32 * 1024
 _TAIL_BYTES = 96 * 1024
+# Projects force colour on. It costs a model tokens, and can split a secret so that it is not found.
+_TERMINAL_CODE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Output:
@@ -21,4 +25,4 @@ class Output:
     def text(self) -> str:
         missing = self.size - len(self._head) - len(self._tail)
         gap = f"\n[... {missing} bytes left out ...]\n" if missing else ""
-        return (self._head + gap.encode() + self._tail).decode(errors="replace")
+        return _TERMINAL_CODE.sub(b"", self._head + gap.encode() + self._tail).decode(errors="replace")

@@ -16,7 +16,7 @@ from pullwright.sandbox.toolchains.project import Project
 REPORTS = "/pullwright/reports"
 
 _UNITTEST = re.compile(r"(?<=\s)-m\s*unittest(?=$|[\s;&|)])")
-_PYTEST_REPORT = f"--junitxml={REPORTS}/pytest.xml -o junit_family=xunit1"
+_PYTEST_REPORT = f"--junitxml={REPORTS}/pytest.xml -o junit_family=xunit1 --tb=short"
 _LAUNCHERS = ("uv", "poetry", "pdm", "pipenv")
 _PYTEST_VALUE_OPTIONS = {
     *("-c", "-k", "-m", "-p", "--basetemp", "--confcutdir", "--config-file", "--cov", "--cov-config"),

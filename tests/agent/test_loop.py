@@ -19,13 +19,15 @@ async def test_it_solves_on_both_wire_formats_with_a_log_entry_a_step(solve, api
 
 
 async def test_a_reply_is_saved_before_it_is_acted_on_and_a_run_resumes_from_there(solve, server):
-    first = await solve(PLAN, calls(FIX, call("create_file", path="a.txt", content="a"), finish()))
+    first = await solve(
+        PLAN, calls(FIX, call("delete_file", path=".gitignore"), finish()), files=FILES | {".gitignore": "x"}
+    )
     saved = next(state for state in first.saved if len(state.unanswered()) == 2)
     assert any(len(state.unanswered()) == 3 and not state.patch for state in first.saved)
 
     second = await solve(state=type(saved).model_validate_json(saved.model_dump_json()))
     assert second.state.ending.status == "solved"
-    assert (second.files["calc.py"].decode(), second.files["a.txt"]) == (FIXED, b"a")
+    assert (second.files["calc.py"].decode(), second.files.keys()) == (FIXED, FILES.keys())
     assert len(server.requests) == 2
 
 
@@ -82,3 +84,16 @@ async def test_an_overflow_drops_old_steps_and_tries_again(solve, server):
     run = await solve(READ, PLAN, FIX, overflow(), finish())
     assert run.state.ending.status == "solved"
     assert "read_file" not in text_of(server.requests[-1])
+
+
+async def test_half_a_change_is_neither_tested_nor_handed_in(solve):
+    miss = call("replace_text", path="calc.py", old="absent", new="")
+    run = await solve(PLAN, calls(FIX, miss, call("run_tests"), finish()), call("run_tests"))
+    assert run.results[3:5] == ["Error: Not run, because an earlier call in this reply failed."] * 2
+    assert run.results[5].startswith("1 passed")
+
+
+async def test_an_unplanned_new_file_is_queried_once(solve):
+    run = await solve(PLAN, FIX, call("create_file", path="notes.txt", content=""), finish(), finish())
+    assert "not in your plan: notes.txt" in run.results[3]
+    assert run.state.ending.status == "solved"

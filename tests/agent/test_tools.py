@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pullwright.agent.tools.reading import listing
+from pullwright.agent.tools.listing import listing
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, fake_token
 from tests.support.model_server import call, calls, raw_call, text_of
 from tests.support.repos import make_repo
@@ -40,6 +40,11 @@ async def test_reading_listing_and_searching(solve):
 
 
 def test_a_long_listing_folds_the_fullest_folders():
+    locales = [f"src/locale/{number:02}/messages/{name}" for number in range(30) for name in ("a.po", "a.mo")]
+    assert listing(["src/a.py", *locales], 1500).split("\n") == [
+        "src/a.py",
+        *(f"src/locale/{number:02}/ (2 files)" for number in range(30)),
+    ]
     files = ["setup.py", "src/a.py", "src/b.py", *(f"data/set/{number}.csv" for number in range(500))]
     assert listing(files, 400) == "data/set/ (500 files)\nsetup.py\nsrc/a.py\nsrc/b.py"
     assert listing([f"{number:03}.txt" for number in range(500)], 300).endswith("011.txt\n[and 488 more]")
@@ -109,9 +114,9 @@ BAD_CALLS = [
     (call("grep", pattern="add("), "missing )"),
     (call("create_file", path="calc.py", content=""), "exists"),
     (call("create_file", path="calc.py/inner.py", content=""), "Error"),
-    (call("replace_text", path="calc.py", old="a", new="b"), "more than once"),
+    (call("replace_text", path="calc.py", old="a", new="b"), "more than once, at lines 1, 1, 2"),
     (call("replace_text", path="calc.py", old="", new="b"), "empty"),
-    (call("replace_text", path="calc.py", old="def add(a, b):\n  return", new=""), "2\t    return a - b"),
+    (call("replace_text", path="calc.py", old="def add(a, b):\n  return", new=""), "only in spacing"),
     (call("insert_lines", path="calc.py", after_line=3, text="x"), "must be 0 to 2"),
     (call("delete_file", path="absent.py"), "no file absent.py"),
     (call("rename_file", path="calc.py", new_path="test_calc.py"), "exists"),
@@ -124,7 +129,7 @@ BAD_CALLS = [
 
 async def test_a_bad_call_gets_a_helpful_result_and_changes_nothing(solve):
     run = await solve(FIX, PLAN, calls(*(bad for bad, _ in BAD_CALLS)), files=FILES | {"logo.png": b"\0"})
-    assert run.results[0] == "Error: Call plan first."
+    assert run.results[0] == "Error: Nothing was done. Call plan, then make this call again."
     for (bad, hint), result in zip(BAD_CALLS, run.results[2:-1], strict=True):
         assert result.startswith("Error: "), bad
         assert hint in result
@@ -214,3 +219,13 @@ async def test_a_step_that_makes_the_change_huge_is_undone(solve):
     assert "This step was undone" in run.results[2]
     assert "big.bin" not in run.results[3]
     assert run.files["calc.py"].decode() == FIXED
+
+
+async def test_a_name_that_matches_no_test_is_neither_a_pass_nor_a_failure(solve):
+    run = await solve(call("run_tests", name="absent"))
+    assert run.results[0].startswith("No test ran.")
+
+
+async def test_colour_codes_never_reach_the_model(solve):
+    run = await solve(shell(r"printf '\033[31;1mred\033[0m'"))
+    assert run.results[0] == "exit status 0\nred"

@@ -1,8 +1,11 @@
 """Tools with which the model plans the run and ends it."""
 
+import posixpath
+
 from pydantic import Field
 
 from pullwright.agent.description import Description
+from pullwright.agent.guardrails import violations
 from pullwright.agent.state import Ending, Phase, Plan
 from pullwright.agent.tools.base import Context, Tool
 from pullwright.agent.verify import commit_change, verify
@@ -34,6 +37,13 @@ class Finish(Tool, Description):
 
     async def run(self, context: Context) -> str:
         state, workspace = context.state, context.workspace
+        if (strays := _strays(context)) and not await violations(workspace):
+            state.queried += strays
+            state.phase = Phase.IMPLEMENT
+            return (
+                f"Not handed in yet. These new files are not in your plan: {', '.join(strays)}\n"
+                "Delete any that are scratch files, then call finish again."
+            )
         state.description = Description.model_validate(self.model_dump())
         commit = await commit_change(workspace.repo, state, context.author)
         state.verification = result = await verify(workspace, commit)
@@ -51,6 +61,17 @@ class Finish(Tool, Description):
                 result.failure.output.rstrip(),
             ]
         return "\n".join([*lines, "Put this right and call finish again, or call give_up."])
+
+
+def _strays(context: Context) -> list[str]:
+    state = context.state
+    known = {
+        *state.queried,
+        *(posixpath.normpath(edit.path) for edit in (state.plan.edits if state.plan else [])),
+    }
+    return [
+        file.path for file in context.workspace.changes if file.status == "added" and file.path not in known
+    ]
 
 
 class GiveUp(Tool):

@@ -3,7 +3,9 @@
 import asyncio
 import codecs
 import os
+import re
 from abc import abstractmethod
+from itertools import islice
 from pathlib import Path
 
 from pydantic import Field
@@ -71,10 +73,10 @@ class ReplaceText(_Edit):
         start = file.text.find(old)
         if start < 0:
             raise BadCall(f"`old` does not occur in {self.path}. {file.hint(self.old)}")
-        if (second := file.text.find(old, start + 1)) >= 0:
+        if len(places := file.places(old)) > 1:
+            lines = ", ".join(str(file.line_at(place)) for place in places)
             raise BadCall(
-                f"`old` occurs more than once, first at lines {file.line_at(start)} "
-                f"and {file.line_at(second)}. Include more of the text around it."
+                f"`old` occurs more than once, at lines {lines}. Include more of the text around it."
             )
         if old.startswith("\n") and file.text.endswith("\r", 0, start):
             start, old = start - 1, f"\r{old}"
@@ -172,6 +174,10 @@ class _TextFile:
     def line_at(self, offset: int) -> int:
         return self.text.count("\n", 0, offset) + 1
 
+    def places(self, text: str) -> list[int]:
+        """The first few offsets at which it occurs, overlapping ones too."""
+        return [match.start() for match in islice(re.finditer(f"(?={re.escape(text)})", self.text), 10)]
+
     def hint(self, old: str) -> str:
         lines = shown_lines(self.text)
         opening = next((line.strip() for line in old.split("\n") if line.strip()), "")
@@ -179,7 +185,10 @@ class _TextFile:
         if len(places) != 1:
             return "Read the file again and copy the text exactly."
         rows = numbered(lines, places[0], places[0] + old.count("\n") + 1)
-        return "\n".join(["Where its first line occurs, the file reads:", *rows])
+        spacing = (
+            "It differs only in spacing. " if "".join(old.split()) in "".join("".join(lines).split()) else ""
+        )
+        return "\n".join([f"{spacing}Where its first line occurs, the file reads:", *rows])
 
     def splice(self, start: int, end: int, new: str) -> str:
         text = self.text[:start] + self.with_line_endings(new) + self.text[end:]

@@ -1,7 +1,6 @@
 """Tools that look and change nothing."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +8,13 @@ import re2
 from pydantic import Field
 
 from pullwright.agent.tools.base import BadCall, Context, Tool
+from pullwright.agent.tools.listing import listing, within
 from pullwright.agent.tools.paths import MAX_FILE_BYTES, locate, read_bytes, relative, visible_files
 from pullwright.agent.workspace import Workspace
 from pullwright.globs import matches
-from pullwright.masking import mask
+from pullwright.masking import compile_re2, mask
 from pullwright.privacy import is_private
-from pullwright.text import count, decode
+from pullwright.text import count, decode, encodable
 
 _LONGEST_LINE = 1000
 _MOST_LINES = 400
@@ -45,7 +45,7 @@ class ReadFile(Tool):
         wanted = min(self.end_line or len(lines), len(lines))
         if first > wanted:
             raise BadCall(f"No lines in that range: {self.path} has {count(len(lines), 'line')}.")
-        rows = _within(numbered(lines, first, min(wanted, first + _MOST_LINES - 1)), context.result_limit)
+        rows = within(numbered(lines, first, min(wanted, first + _MOST_LINES - 1)), context.result_limit)
         last = first + len(rows) - 1
         more = [f"[Go on with start_line={last + 1}.]"] if last < wanted else []
         return "\n".join([f"{self.path}, lines {first}-{last} of {len(lines)}", *rows, *more])
@@ -77,15 +77,16 @@ class Grep(Tool):
         return self.pattern
 
     async def run(self, context: Context) -> str:
-        options = re2.Options()
-        options.log_errors = False
         try:
-            pattern = re2.compile(self.pattern.encode(errors="replace"), options)
+            pattern = compile_re2(encodable(self.pattern))
             matches("", [self.glob or "*"])
-        except (re2.error, ValueError) as error:
-            raise BadCall(f"Bad pattern or glob: {error}. Put a backslash before ( [ {{ . * + ?") from None
+        except re2.error as error:
+            reason = error.args[0].decode(errors="replace")
+            raise BadCall(f"`pattern` is not valid RE2 ({reason}). To match ( itself, write \\(") from None
+        except ValueError:
+            raise BadCall("`glob` is not a valid pattern.") from None
         found = await asyncio.to_thread(list, self._search(context.workspace, pattern))
-        rows = _within(found[:_MOST_MATCHES], context.result_limit)
+        rows = within(found[:_MOST_MATCHES], context.result_limit)
         more = ["[There are more. Narrow the pattern or the path.]"] if len(rows) < len(found) else []
         return "\n".join([count(len(rows), "matching line"), *rows, *more])
 
@@ -133,31 +134,6 @@ def numbered(lines: list[str], first: int, last: int) -> list[str]:
     ]
 
 
-def listing(files: list[str], limit: int) -> str:
-    """Every path if they fit. Otherwise folders are folded into a count, the fullest first."""
-    rows = dict.fromkeys(files, 0)
-    for depth in range(max((path.count("/") for path in files), default=0), 0, -1):
-        folders = Counter(_folder(path, depth) for path in files if path.count("/") >= depth)
-        members: dict[str, list[str]] = {}
-        for row in rows:
-            members.setdefault(_folder(row, depth), []).append(row)
-        size = sum(len(row) + 12 for row in rows)
-        for folder, number in folders.most_common():
-            if size <= limit:
-                break
-            size += len(folder) + 12 - sum(len(row) + 12 for row in members[folder])
-            for row in members[folder]:
-                del rows[row]
-            rows[folder] = number
-    lines = [f"{row} ({count(number, 'file')})" if number else row for row, number in sorted(rows.items())]
-    shown = _within(lines, limit)
-    return "\n".join(shown + ([f"[and {len(lines) - len(shown)} more]"] if len(shown) < len(lines) else []))
-
-
-def _folder(path: str, depth: int) -> str:
-    return "/".join(path.split("/")[:depth]) + "/"
-
-
 def _files_under(workspace: Workspace, path: str) -> list[str]:
     if files := visible_files(workspace, relative(workspace, locate(workspace, path))):
         return files
@@ -173,12 +149,3 @@ def _matching_lines(workspace: Workspace, path: str, pattern: Any) -> Iterator[t
         # Matched again after masking, or a secret could be guessed a character at a time.
         lines = enumerate(shown_lines(text), 1)
         yield from ((number, line) for number, line in lines if pattern.search(line.encode()))
-
-
-def _within(rows: list[str], limit: int) -> list[str]:
-    """The first rows that fit, leaving room for a heading and a note. Always one at least."""
-    size = 200
-    for number, row in enumerate(rows):
-        if (size := size + len(row) + 1) > limit:
-            return rows[: max(number, 1)]
-    return rows

@@ -10,7 +10,7 @@ from pullwright.sandbox.results import TestRun
 from pullwright.text import clip
 
 _MOST_NAMES = 20
-_PASSING_OUTPUT = 600  # characters; a pass needs no study
+_BRIEF_OUTPUT = 600  # characters, where there is no failure to study
 
 
 class RunCommand(Tool):
@@ -36,7 +36,7 @@ class RunTests(Tool):
 
     function = "run_tests"
     phase = Phase.TEST
-    paths: list[str] = Field([], description="Test files or folders. Empty for all.")
+    paths: list[str] = Field([], description="Test files or folders. Null for all.")
     name: str | None = Field(None, description="Run only tests whose name contains this.")
 
     def target(self) -> str:
@@ -48,16 +48,19 @@ class RunTests(Tool):
             raise BadCall("No test command is known for this repository. Use run_command.")
         run = masked_run(await workspace.environment.test(workspace.root, self.paths, self.name))
         notes = await _side_effects(context)
+        brief = f"{clip(_output(run.result), _BRIEF_OUTPUT)}{notes}"
+        if (self.paths or self.name) and not (run.passed or run.failed or run.skipped or run.result.limit):
+            return f"No test ran. Check the paths and the name, or pass null for both.\n{brief}"
         if run.result.ok:
-            return f"{summarise(run)}\n{clip(_output(run.result), _PASSING_OUTPUT)}{notes}"
+            return f"{_summary(run)}\n{brief}"
         state.last_failure = run.result
         if workspace.changes:
             state.phase = Phase.DEBUG
             notes += "\nIf you did not expect this, say what you think the cause is before you edit again."
-        return f"{summarise(run)}\n{_output(run.result)}{notes}"
+        return f"{_summary(run)}\n{_output(run.result)}{notes}"
 
 
-def summarise(run: TestRun) -> str:
+def _summary(run: TestRun) -> str:
     failed = "".join(f"\nFailed: {name}" for name in run.failed[:_MOST_NAMES])
     return f"{run.tally()} ({run.result.describe()}){failed}"
 
