@@ -11,6 +11,7 @@ from pullwright.git.errors import GitError, MissingRef
 from pullwright.git.remote import fetch
 from pullwright.git.repository import Repository
 from worker.github.client import RepoClient
+from worker.queue.connection import being_cancelled
 
 _LOCK_POLL_SECONDS = 0.05
 
@@ -58,8 +59,9 @@ async def cached_repo(
     try:
         yield cached
     finally:
-        async with _locked(lock):
-            await cached.repo.delete_refs(cached.pins)
+        if not being_cancelled():  # a job that is handed back uses its pins again
+            async with _locked(lock):
+                await cached.repo.delete_refs(cached.pins)
 
 
 @asynccontextmanager

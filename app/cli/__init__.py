@@ -17,8 +17,9 @@ COMMANDS = ("serve", "worker", "demo", "review", "solve", "sandbox")
 def main() -> None:
     try:
         _build(sys.argv[1:])()
-    except (PullwrightError, OSError) as error:
-        note(f"pullwright: {mask(str(error))}")
+    except Exception as error:
+        expected = isinstance(error, PullwrightError | OSError)
+        note(f"pullwright: {mask(str(error) if expected else f'unexpected error: {error!r}')}")
         sys.exit(2 if isinstance(error, UsageError) else 3)
 
 

@@ -41,5 +41,5 @@ def command(
     for run in performance.runs:
         if run.status != "succeeded":
             note(f"The {run.kind} run {'failed' if run.status == 'failed' else 'was skipped'}: {run.reason}")
-    failed = [run.kind for run in performance.runs if run.status == "failed"]
-    raise typer.Exit(3 if "review" in failed else 1 if failed else 0)
+    if failures := sum(run.status == "failed" for run in performance.runs):
+        raise typer.Exit(1 if failures == 1 and performance.unsolved else 3)

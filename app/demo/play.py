@@ -12,6 +12,7 @@ from app.simulator.errors import SimulatorError
 from app.simulator.github import Simulator
 from app.simulator.repos import Repo
 from pullwright.errors import PullwrightError
+from worker.jobs.agent_record import AgentRecord
 from worker.queue.connection import connect
 from worker.runs.record import Run
 from worker.runs.store import RunStore
@@ -25,6 +26,7 @@ _POLL_SECONDS = 0.1
 class Performance:
     posted: dict[str, Any]  # in the shape of GitHub's request bodies
     runs: list[Run]
+    unsolved: bool  # the agent had its chance, and did not solve the issue
 
 
 def play(scene: Scene, settings: Settings, folder: Path, tell: Callable[[str], None]) -> Performance:
@@ -37,12 +39,20 @@ def play(scene: Scene, settings: Settings, folder: Path, tell: Callable[[str], N
         except SimulatorError as error:
             raise PullwrightError(f"The simulator cannot hold this change: {error}") from None
         runs = [asyncio.run(_follow_newest(stack.redis_url, tell))]
+        unsolved = False
         if scene.issue and settings.model_settings():
             tell(f"Labelling an issue `agent`: {scene.issue[0]}")
             repo.open_issue(*scene.issue, author=_PERSON).label("agent")
             github.webhook_url = None  # the demo ends with the App's own pull request
             runs.append(asyncio.run(_follow_newest(stack.redis_url, tell)))
-        return Performance(_posted(github, repo), runs)
+            unsolved = asyncio.run(_unsolved(stack.redis_url, runs[-1]))
+        return Performance(_posted(github, repo), runs, unsolved)
+
+
+async def _unsolved(redis_url: str, run: Run) -> bool:
+    async with connect(redis_url) as redis:
+        report = (await AgentRecord.load(RunStore(redis).log(run.id))).report
+    return bool(report and report.status == "failed" and not report.cut_short)
 
 
 async def _follow_newest(redis_url: str, tell: Callable[[str], None]) -> Run:

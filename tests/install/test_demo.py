@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.calculator import FILES, finding, finish, reviewed
+from tests.support.calculator import FILES, GIVE_UP, finding, finish, reviewed
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, call, no_credit
 from tests.support.needs import ROOT, need_program
@@ -41,6 +41,15 @@ def both_jobs(server, run):
 
 def test_with_a_model_it_runs_both_jobs(server):
     both_jobs(server, pullwright)
+
+
+@pytest.mark.parametrize(("reply", "status"), [(GIVE_UP, 1), (no_credit(), 3)], ids=["gives up", "fails"])
+def test_the_exit_status_tells_an_unsolved_issue_from_a_failed_model(server, reply, status):
+    need_program("bwrap", "bubblewrap")
+    server.script(reviewed(), reply)
+    done = pullwright("demo", env=server.env)
+    assert done.returncode == status
+    assert "No pull request was opened" in done.stdout
 
 
 def test_without_a_model_it_runs_the_rules_and_says_so():

@@ -269,6 +269,7 @@ def test_a_killed_worker_is_replaced_and_the_run_goes_on_from_its_last_step(app,
     assert len(app.model.requests) == 4
     assert shop.show("show", f"{BRANCH}:calc.py") == FIXED.strip()
     assert "Opened draft pull request" in status(issue).body
+    assert list((app.folder / "data/work").iterdir()) == []
 
 
 def is_worker(process, app):

@@ -16,4 +16,5 @@ def pullwright(*arguments, env=None, cwd=None, stdin=b"", program=PULLWRIGHT):
     )
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    assert "pullwright: unexpected error" not in done.stderr, done.stderr
     return done

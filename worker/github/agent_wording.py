@@ -32,10 +32,10 @@ def not_started(cause: str, details: list[str]) -> str:
     return paragraphs(f"**Not started.** {phrase(cause, 2000)}", bullets(map(phrase, details)), _AGAIN)
 
 
-def progress(state: State | None, run_id: str) -> str:
+def progress(state: State, run_id: str) -> str:
     return paragraphs(
-        f"**Working on this:** {_DOING[state.phase] if state else 'setting up'}.",
-        _plan(state.plan if state else None),
+        f"**Working on this:** {_DOING[state.phase] if state.messages else 'setting up'}.",
+        _plan(state.plan),
         small(f"run {inert.code(run_id)}"),
     )
 

@@ -12,7 +12,7 @@ from pullwright.config import RepoConfig
 from pullwright.config_file import LoadedConfig, load_config
 from pullwright.errors import UsageError
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.scratch import remove_tree, scratch_folder
 from worker.github import agent_wording as wording
 from worker.github.models import Comment
 from worker.jobs.agent_record import AgentRecord
@@ -60,22 +60,23 @@ class IssueRun:
 
     async def _obey(self, loaded: LoadedConfig, branch: str) -> Outcome:
         job, context = self._job, self._context
-        if not self._state:
-            comments = await context.github.comments(job.number)
-            if refusal := await self._refusal(comments):
-                return refusal
-            if loaded.errors:
-                raise UsageError("The repository's config has mistakes, so what it protects is not known.")
-            await self._status.show(wording.progress(None, context.run.id))
-            base = (await context.git.fetch({"base": f"refs/heads/{branch}"}))["base"]
-            self._state = State(task=await self._task(comments), base=base)
-            await self._status.save(self._state)
-        else:
-            await context.git.fetch({"base": self._state.base})
+        comments = await context.github.comments(job.number)
+        if not self._state and (refusal := await self._refusal(comments)):
+            return refusal
+        if loaded.errors:
+            raise UsageError("The repository's config has mistakes, so what it protects is not known.")
+        source = self._state.base if self._state else f"refs/heads/{branch}"
+        base = (await context.git.fetch({"base": source}))["base"]
+        self._state = self._state or State(task=await self._task(comments), base=base)
+        await self._status.save(self._state)
         for notice in loaded.notices:
             await context.run.step("config", notice)
-        async with scratch_folder(context.settings.data_dir / "work") as folder:
-            return await self._solve(self._state, loaded.config, branch, folder)
+        own = context.settings.data_dir / "work" / context.run.id
+        try:
+            async with scratch_folder(own) as folder:
+                return await self._solve(self._state, loaded.config, branch, folder)
+        finally:
+            await asyncio.to_thread(remove_tree, own)  # with what an attempt that was killed left
 
     async def _refusal(self, comments: list[Comment]) -> Outcome | None:
         job, github = self._job, self._context.github
@@ -128,7 +129,8 @@ class IssueRun:
             observer=self._status,
         )
         ending = await agent.solve(state)
-        if ending.status == "solved" and (reason := await self._withdrawn()):
+        publishing = await context.run.load("publication", Publication)
+        if ending.status == "solved" and not publishing and (reason := await self._withdrawn()):
             state.ending = ending = Ending(status="failed", reason=reason)
         report = await asyncio.to_thread(report_of, state)
         if ending.status != "solved":

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from redis.asyncio import Redis
 
 from pullwright.masking import mask
-from pullwright.text import clip
+from pullwright.text import clip, encodable
 from worker.runs.encoding import T, decode, encode
 from worker.runs.lease import lease
 from worker.runs.record import Run, Step
@@ -26,7 +26,7 @@ def run_key(run_id: str) -> str:
 
 def storable(text: str) -> str:
     """Masked, then cut: a secret that was cut in two would no longer be found."""
-    return clip(mask(text.encode(errors="replace").decode()), _STORED_CHARACTERS)
+    return clip(mask(encodable(text)), _STORED_CHARACTERS)
 
 
 class RunStore:
