@@ -130,9 +130,7 @@ async def test_the_token_does_not_follow_a_redirect(cache, remote, server, origi
     assert other.requests == []
 
 
-@pytest.mark.parametrize(
-    "url", ["ext::true", "ssh://127.0.0.1/x", "http://user:word@127.0.0.1/x", "http://["]
-)
+@pytest.mark.parametrize("url", ["ext::true", "ssh://127.0.0.1/x", "http://user@127.0.0.1/x", "http://["])
 def test_other_kinds_of_remote_are_refused(url):
     with pytest.raises(UsageError, match="http or https URL"):
         Remote(url)

@@ -1,3 +1,4 @@
+import secrets
 import socket
 import time
 from email.utils import formatdate
@@ -131,10 +132,11 @@ async def test_a_server_that_never_answers_times_out(server, connect, api, pause
 
 
 async def test_a_refused_connection_names_the_setting(connect, api, pauses):
+    password = secrets.token_hex(8)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        model = await connect(f"http://me:open-sesame@127.0.0.1:{closed.getsockname()[1]}/v1", api=api)
+        model = await connect(f"http://me:{password}@127.0.0.1:{closed.getsockname()[1]}/v1", api=api)
         with pytest.raises(Unavailable, match=r"connection.*failed.*OPENAI_BASE_URL") as raised:
             await ask(model)
-    assert "open-sesame" not in str(raised.value)
+    assert password not in str(raised.value)
     assert len(pauses) == 2
