@@ -1,5 +1,6 @@
 """Path patterns, with the meaning they have in .gitignore."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -7,9 +8,13 @@ from pathspec import GitIgnoreSpec
 
 
 def matches(path: str, patterns: Sequence[str]) -> bool:
+    """Raises ValueError for a pattern that is not valid."""
     return _compile(tuple(patterns)).match_file(path)
 
 
 @lru_cache(maxsize=256)
 def _compile(patterns: tuple[str, ...]) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(patterns)
+    try:
+        return GitIgnoreSpec.from_lines(patterns)
+    except re.error as error:
+        raise ValueError(f"not a valid path pattern ({error.msg})") from None

@@ -32,6 +32,8 @@ async def solve_locally(text: str, path: Path, settings: Settings, plan_only: bo
     if not title:
         raise UsageError("The task is empty.")
     clone = await LocalRepository.open(path)
+    if "agent" in await clone.branches():
+        raise UsageError("A branch named `agent` leaves no room for `agent/...` ones. Rename it first.")
     if not (model_settings := settings.model_settings()):
         raise UsageError(NO_MODEL)
     async with scratch_folder() as folder, Model(model_settings) as model:

@@ -38,6 +38,11 @@ class Issue:
                 self.labels.append(name)
                 self.announce("labeled", by, label=label_json(self.repo, name))
 
+    def unlabel(self, name: str, by: str | None = None) -> None:
+        with self._action(by):
+            self.labels.remove(name)
+            self.announce("unlabeled", by, label=label_json(self.repo, name))
+
     def edit(self, title: str | None = None, body: str | None = None, by: str | None = None) -> None:
         with self._action(by):
             changes = {}

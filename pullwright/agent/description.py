@@ -22,7 +22,7 @@ class Description(BaseModel):
     )
     scope: str | None = Field(None, description="One word for the part of the project, if that helps.")
     subject: str = Field(
-        description="The title without its type: imperative, lower case, about 50 characters."
+        min_length=3, description="The title without its type: imperative, lower case, about 50 characters."
     )
     why: str = Field(description="The problem and its cause, for a reviewer, in a few sentences.")
     changes: list[str] = Field(description="What changed, one sentence an item. Leave out test results.")

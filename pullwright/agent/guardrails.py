@@ -38,10 +38,12 @@ async def violations(workspace: Workspace) -> list[str]:
         ]
     )
     found = [f"{path} is a git repository inside the repository." for path in workspace.nested]
+    texts = {blob: decode(data) for blob, data in blobs.items()}
+    before = "\n".join(texts.get(file.old_blob or "", "") for file in changes)
     for file in changes:
         found += _in_entry(file, workspace.config.agent)
-        old, new = (decode(blobs.get(blob or "", b"")) for blob in (file.old_blob, file.new_blob))
-        found += await asyncio.to_thread(list, _in_content(file.path, old, new))
+        old, new = (texts.get(blob or "", "") for blob in (file.old_blob, file.new_blob))
+        found += await asyncio.to_thread(list, _in_content(file.path, old, new, before))
     return found
 
 
@@ -55,11 +57,14 @@ def _in_entry(file: FileDiff, config: AgentConfig) -> Iterator[str]:
         yield f"{file.path} is a submodule."
 
 
-def _in_content(path: str, old: str, new: str) -> Iterator[str]:
+def _in_content(path: str, old: str, new: str, before: str) -> Iterator[str]:
     """Whole files are read, so that one which git calls binary hides nothing."""
     for secret in find_secrets(new):
-        if new[secret.start : secret.end] not in old:
+        if new[secret.start : secret.end] not in before:  # else it was only moved
             line = new.count("\n", 0, secret.start) + 1
-            yield f"{path}, line {line}, holds what looks like a secret ({secret.rule})."
+            yield (
+                f"{path}, line {line}, holds what looks like a secret ({secret.rule}). "
+                "A made-up value passes if it has `example` in it."
+            )
     if new.count(MASK) > old.count(MASK) and find_secrets(old):
         yield f"{path} has {MASK} written over a value that was only hidden from you."

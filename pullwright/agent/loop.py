@@ -9,7 +9,7 @@ from pullwright.agent.budget import Budget
 from pullwright.agent.state import Ending, Phase, State
 from pullwright.agent.tools.base import BadCall, Context, Tool
 from pullwright.agent.tools.registry import FUNCTIONS, tool_for
-from pullwright.agent.workspace import TooLarge
+from pullwright.agent.workspace import TakenBack
 from pullwright.errors import UsageError
 from pullwright.masking import mask
 from pullwright.model.client import Model
@@ -102,7 +102,7 @@ class Loop:
                 await self._observer.save(state)
             phase = state.phase
             result = await tool.run(self._context)
-        except (UsageError, OSError, TooLarge) as error:
+        except (UsageError, OSError, ValueError, TakenBack) as error:
             phase, result = state.phase, f"Error: {_explain(error)}"
             # A call that could not even be read may have been an edit.
             state.edit_failed |= tool is None or tool.phase == Phase.IMPLEMENT
@@ -124,8 +124,6 @@ def _check_turn(tool: Tool, state: State) -> None:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, TooLarge):
-        return f"{error} This step was undone."
     # An OSError's own text would show where the tree is on the host.
     return (error.strerror or "It failed") if isinstance(error, OSError) else str(error)
 

@@ -1,5 +1,6 @@
 """A finished run, with secrets masked: what is shown to people and kept. `solve --format json` prints it."""
 
+import re
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -8,6 +9,7 @@ from pullwright.agent.state import Plan, State, Verification
 from pullwright.git.parse import parse_patch
 from pullwright.masking import mask
 from pullwright.model.messages import Usage
+from pullwright.privacy import holds_credentials
 from pullwright.sandbox.base import CommandResult
 from pullwright.text import encodable
 
@@ -34,7 +36,7 @@ def report_of(state: State) -> Report:
         status=state.ending.status,
         reason=state.ending.reason,
         cut_short=state.ending.cut_short,
-        patch=state.patch.decode(errors="replace"),
+        patch=_readable(state.patch),
         plan=state.plan,
         verification=state.verification,
         usage=state.usage,
@@ -44,6 +46,15 @@ def report_of(state: State) -> Report:
         failure=state.last_failure if state.ending.status == "failed" else None,
     )
     return Report.model_validate(_masked(report.model_dump()))
+
+
+def _readable(patch: bytes) -> str:
+    """Of an .env or key file only the heading is kept, as masking would not find all that it holds."""
+    parts = []
+    for section in re.split(rb"(?m)^(?=diff --git )", patch):
+        paths = (path for file in parse_patch(section) for path in (file.path, file.old_path) if path)
+        parts.append(section.partition(b"\n")[0] + b"\n" if any(map(holds_credentials, paths)) else section)
+    return b"".join(parts).decode(errors="replace")
 
 
 def _masked(value: object) -> object:

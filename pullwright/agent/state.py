@@ -72,8 +72,9 @@ class State(BaseModel):
     plan: Plan | None = None
     patch: bytes = b""
     earlier_patches: list[bytes] = []  # for undo, newest last
+    intended: list[str] = []  # the files that the model has planned or edited
     edit_failed: bool = False  # in the model's last reply
-    queried: list[str] = []  # unplanned new files that the model has been asked about
+    queried: list[str] = []  # files that `finish` has asked about
     description: Description | None = None
     actions: list[str] = []  # a line for each call
     last_failure: CommandResult | None = None  # of set-up, the build or the tests

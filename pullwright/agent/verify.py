@@ -18,7 +18,7 @@ async def commit_change(repo: Repository, state: State, author: Author) -> str:
 
 
 async def verify(workspace: Workspace, commit: str) -> Verification:
-    """`commit` holds the workspace's tree. The commands are the base's, so the change cannot pick its own."""
+    """`commit` holds the workspace's tree. The commands are the base's."""
     if problems := await violations(workspace):
         return Verification(problems=problems)
     if not workspace.changes:
@@ -27,6 +27,7 @@ async def verify(workspace: Workspace, commit: str) -> Verification:
     environment = workspace.environment
     result = Verification()
     async with workspace.clean_copy(commit) as tree:
+        environment.pin_commands(tree)
         if environment.commands.build:
             result.build = masked(await environment.run(tree, environment.commands.build))
             if not result.build.ok:
@@ -38,6 +39,8 @@ async def verify(workspace: Workspace, commit: str) -> Verification:
                 result.problems = [f"The tests failed: {result.tests.result.describe()}."]
             elif result.tests.failed:
                 result.problems = ["The test command exited with status 0, but reported failed tests."]
+            elif result.tests.named and not result.tests.passed:
+                result.problems = ["The test command found no test to run, or skipped them all."]
     return result
 
 

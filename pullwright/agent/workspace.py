@@ -1,6 +1,7 @@
 """The agent's copy of the repository, and the record of how it differs from the base."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -8,21 +9,22 @@ from pullwright.agent.litter import folders_of, is_litter
 from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError
 from pullwright.git.diff import FileDiff
+from pullwright.git.errors import GitError
 from pullwright.git.repository import Entry, Repository
 from pullwright.git.worktree import checkout, snapshot
 from pullwright.globs import matches
 from pullwright.sandbox.base import Sandbox
 from pullwright.sandbox.environment import Environment
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.scratch import remove_tree, scratch_folder
 
 # The patch is saved after every step, so it has to stay small.
-MAX_PATCH_BYTES = 2_000_000
+_MAX_PATCH_BYTES = 2_000_000
 _MAX_CHANGED_BYTES = 100_000_000
+_TOO_LARGE = f"The change would grow past {_MAX_PATCH_BYTES // 1_000_000} MB."
 
 
-class TooLarge(PullwrightError):
-    def __init__(self) -> None:
-        super().__init__(f"The change would grow past {MAX_PATCH_BYTES // 1_000_000} MB.")
+class TakenBack(PullwrightError):
+    """The tree could not be recorded, and is again as it was last recorded."""
 
 
 class Workspace:
@@ -52,28 +54,34 @@ class Workspace:
         environment = await Environment.prepare(sandbox, folder / "base", folder / "setup", config.agent)
         workspace = cls(repo, base, config, environment, folder)
         workspace._base_files = files = {entry.path: entry for entry in await repo.entries(base)}
-        workspace._tracked = {*files, *(parent for path in files for parent in folders_of(path))}
+        workspace._tracked = _with_folders(files)
         return workspace
 
     async def restore(self, patch: bytes) -> None:
         """Make the tree the base plus this patch, and nothing else."""
-        tree = await self.repo.apply(self.base, patch)
-        await self._lay_out(tree, self.root)
+        await self._record(await self.repo.apply(self.base, patch))
+        await asyncio.to_thread(remove_tree, self.root)
+        await self._lay_out(self.tree, self.root)
         self.nested = []
-        await self._record(tree)
 
-    async def capture(self) -> None:
-        """Take note of what is in the tree now. A change that is too large is taken back."""
-        found = await snapshot(self.repo, self.base, self.root, self._left_out)
-        self.nested = found.nested
+    async def capture(self, intended: Iterable[str]) -> None:
+        """Take note of what is in the tree now. `intended` files are never taken for litter or set-up's."""
+        wanted = _with_folders(intended)
+
+        def left_out(path: str) -> bool:
+            unwanted = self.environment.produced(path) or is_litter(path, self._tracked)
+            return self._excluded(path) or (unwanted and path not in wanted)
+
         try:
+            found = await snapshot(self.repo, self.base, self.root, left_out)
+            self.nested = found.nested
             if found.oversized:
-                raise TooLarge
+                raise TakenBack(_TOO_LARGE)
             if found.tree != self.tree:
                 await self._record(found.tree)
-        except TooLarge:
+        except (TakenBack, GitError) as error:
             await self.restore(self.patch)
-            raise
+            raise TakenBack(f"{error} This step was undone.") from None
 
     @asynccontextmanager
     async def clean_copy(self, commit: str) -> AsyncIterator[Path]:
@@ -83,23 +91,31 @@ class Workspace:
             yield folder / "clean"
 
     async def _lay_out(self, rev: str, folder: Path) -> None:
-        await checkout(self.repo, rev, folder, self._excluded)
+        """Set-up's output stands, except in the files that the change itself has."""
+        changed = _with_folders(path for file in self.changes for path in (file.path, file.old_path) if path)
+
+        def skip(path: str) -> bool:
+            return self._excluded(path) or (self.environment.produced(path) and path not in changed)
+
+        folder.mkdir()
         await self.environment.furnish(folder)
+        await checkout(self.repo, rev, folder, skip)
 
     async def _record(self, tree: str) -> None:
         files = {entry.path: entry for entry in await self.repo.entries(tree)}
         known = {entry.id for entry in self._base_files.values()}
         # Checked first, so that a huge patch is never built.
         if sum(entry.size for entry in files.values() if entry.id not in known) > _MAX_CHANGED_BYTES:
-            raise TooLarge
+            raise TakenBack(_TOO_LARGE)
         patch = await self.repo.patch(self.base, tree)
-        if len(patch) > MAX_PATCH_BYTES:
-            raise TooLarge
+        if len(patch) > _MAX_PATCH_BYTES:
+            raise TakenBack(_TOO_LARGE)
         self.changes = await self.repo.diff(self.base, tree)
         self.tree, self.files, self.patch = tree, files, patch
 
     def _excluded(self, path: str) -> bool:
         return matches(path, self.config.exclude)
 
-    def _left_out(self, path: str) -> bool:
-        return self._excluded(path) or self.environment.produced(path) or is_litter(path, self._tracked)
+
+def _with_folders(paths: Iterable[str]) -> set[str]:
+    return {each for path in paths for each in (path, *folders_of(path))}

@@ -15,7 +15,7 @@ from pullwright.sandbox.produced import Produced, inventory
 from pullwright.sandbox.results import TestRun, read_reports
 from pullwright.sandbox.runners import REPORTS, Selection, plan_tests
 from pullwright.sandbox.scratch import scratch_folder
-from pullwright.sandbox.toolchains import python
+from pullwright.sandbox.toolchains import node, python
 from pullwright.sandbox.toolchains.project import Project
 
 _VARIABLES = {
@@ -45,6 +45,7 @@ class Environment:
         self._limits = limits
         self._venv = Mount(scratch / "venv", python.VENV)
         self._produced = Produced(scratch / "produced")
+        self._scripts: dict[str, str] = {}
 
     @classmethod
     async def prepare(
@@ -60,6 +61,7 @@ class Environment:
         scratch.mkdir(parents=True, exist_ok=True)
         own = Path(tempfile.mkdtemp(prefix="environment-", dir=scratch))
         environment = cls(sandbox, own, config, commands, limits or Limits())
+        environment._scripts = node.scripts(Project(base_tree))
         await environment._set_up(base_tree)
         return environment
 
@@ -75,7 +77,7 @@ class Environment:
         elif setup:
             before = await asyncio.to_thread(inventory, tree)
             steps = [f"{step} || exit" for step in python.preparation(Project(tree), setup)]
-            script = "\n".join([*steps, "set -e", setup])
+            script = "\n".join([*steps, "set -e", "(", setup, ")", python.completion()])
             result = await self._sandbox.run(replace(request, command=script, network=True))
             self.setup = result.model_copy(update={"command": setup})
             if ".git" not in before:
@@ -90,6 +92,10 @@ class Environment:
     async def furnish(self, tree: Path) -> None:
         """Give another checkout its own copy of what set-up put in the tree."""
         await self._produced.copy_into(tree)
+
+    def pin_commands(self, tree: Path) -> None:
+        """Make `npm test` and the like mean in this tree what they meant in the base."""
+        node.restore_scripts(Project(tree), self._scripts)
 
     async def run(
         self, tree: Path, command: str, seconds: float | None = None, echo: Echo | None = None

@@ -22,6 +22,7 @@ class TestRun(BaseModel):
     __test__ = False  # not a test, whatever pytest makes of the name
 
     result: CommandResult
+    named: bool = False  # the runner left a report
     passed: list[str] = []
     failed: list[str] = []
     skipped: list[str] = []
@@ -30,6 +31,8 @@ class TestRun(BaseModel):
         """Such as "3 passed, 1 failed"; just "passed" or "failed" if no test is named."""
         groups = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped}
         counts = ", ".join(f"{len(names)} {word}" for word, names in groups.items() if names)
+        if self.named and not counts:
+            return "no tests ran"
         return counts or ("passed" if self.result.ok else "failed")
 
 
@@ -39,17 +42,25 @@ class _Case(TestCase):
 
 def read_reports(folder: Path, result: CommandResult) -> TestRun:
     outcomes: dict[str, dict[str, None]] = {"passed": {}, "failed": {}, "skipped": {}}
+    named = False
     for report in sorted(folder.glob("*.xml"))[:_MAX_REPORTS]:
         try:
             root = JUnitXml.fromstring(read_regular(report, _MAX_REPORT_BYTES) or b"")
             cases = list(_cases(root, nested=report.stem == "node"))
         except (SyntaxError, ValueError, LookupError, RecursionError, JUnitXmlError):
             continue
+        named = True
         for name, case in cases:
             outcomes[_outcome(case)][name] = None
     # A test that passes and then fails in its teardown is listed twice.
     passed = [name for name in outcomes["passed"] if name not in outcomes["failed"]]
-    return TestRun(result=result, passed=passed, failed=[*outcomes["failed"]], skipped=[*outcomes["skipped"]])
+    return TestRun(
+        result=result,
+        named=named,
+        passed=passed,
+        failed=[*outcomes["failed"]],
+        skipped=[*outcomes["skipped"]],
+    )
 
 
 def _cases(parent: Element, nested: bool, prefix: str = "") -> Iterator[tuple[str, TestCase]]:

@@ -95,5 +95,5 @@ async def test_half_a_change_is_neither_tested_nor_handed_in(solve):
 
 async def test_an_unplanned_new_file_is_queried_once(solve):
     run = await solve(PLAN, FIX, call("create_file", path="notes.txt", content=""), finish(), finish())
-    assert "not in your plan: notes.txt" in run.results[3]
+    assert "notes.txt is new but not in your plan" in run.results[3]
     assert run.state.ending.status == "solved"

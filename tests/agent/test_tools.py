@@ -112,6 +112,7 @@ BAD_CALLS = [
     (call("read_file", path="logo.png"), "binary"),
     (call("list_files", path="nowhere"), "no files at nowhere"),
     (call("grep", pattern="add("), "missing )"),
+    (call("grep", pattern="a", glob="[z-a]"), "`glob` is not a valid"),
     (call("create_file", path="calc.py", content=""), "exists"),
     (call("create_file", path="calc.py/inner.py", content=""), "Error"),
     (call("replace_text", path="calc.py", old="a", new="b"), "more than once, at lines 1, 1, 2"),
@@ -214,8 +215,13 @@ async def test_output_is_bounded_and_keeps_its_end(solve, context, most):
     assert run.results[0].endswith("\n200000")
 
 
-async def test_a_step_that_makes_the_change_huge_is_undone(solve):
-    run = await solve(PLAN, FIX, shell("head -c 3000000 /dev/urandom > big.bin"), shell("ls"))
+@pytest.mark.parametrize(
+    "command",
+    ["head -c 3000000 /dev/urandom > big.bin", f"mkdir -p big.bin/{'a/' * 300}"],
+    ids=["huge", "deep"],
+)
+async def test_a_step_that_cannot_be_recorded_is_undone(solve, command):
+    run = await solve(PLAN, FIX, shell(command), shell("ls"))
     assert "This step was undone" in run.results[2]
     assert "big.bin" not in run.results[3]
     assert run.files["calc.py"].decode() == FIXED

@@ -1,8 +1,12 @@
+import json
+
 import pytest
 
 from pullwright.agent.litter import is_litter
+from pullwright.agent.report import report_of
 from tests.support.calculator import FILES, FIX, PLAN, fake_token, finish
 from tests.support.model_server import call, calls
+from tests.support.needs import need_program
 from tests.support.repos import git, make_repo
 
 CONFIG = ".github/pullwright.yml"
@@ -105,9 +109,75 @@ async def test_a_failing_build_or_an_empty_change_is_not_accepted(solve):
     assert "The build failed: exit status 2" in run.results[3]
 
 
-@pytest.mark.heavy
-async def test_a_src_layout_editable_install_verifies_the_change_not_the_base(solve):
+async def test_files_that_the_model_means_are_committed_even_where_litter_or_set_ups_output_goes(solve):
+    setup = "echo set-up >> deps.lock; mkdir data; touch data/made"
+    config = f"agent:\n  setup: {setup}\n  test: cat deps.lock data/*\n"
+    files = {CONFIG: config, "deps.lock": "old\n", "tool.py": "x = 1\n", ".gitignore": "*.log\n"}
+    planned = [{"path": path, "change": "."} for path in ("deps.lock", "./data/x", "a.orig", "a.log")]
+    run = await solve(
+        call("plan", goal="All.", edits=planned),
+        call("rename_file", path="tool.py", new_path="build/tool.py"),
+        shell("echo new > deps.lock; echo x > data/x; echo a > a.orig; echo a > build/junk"),
+        call("create_file", path="a.log", content=""),
+        finish(),
+        finish(),
+        files=files,
+    )
+    assert "will not be in the commit" in run.results[3]
+    assert "a.log is in your plan, but git ignores it" in run.results[4]
+    assert run.files.keys() == {CONFIG, ".gitignore", "deps.lock", "data/x", "a.orig", "build/tool.py"}
+    assert run.state.verification.tests.result.output == "new\nx\n"
+
+
+async def test_a_run_of_no_tests_is_no_pass(solve):
+    run = await solve(PLAN, call("rename_file", path="test_calc.py", new_path="checks.py"), finish())
+    assert run.results[2].startswith("Not accepted")
+    assert run.state.verification.tests.tally() == "no tests ran"
+
+
+async def test_npm_scripts_mean_what_they_meant_in_the_base(solve):
+    need_program("npm")
+    files = {"package.json": '{"scripts": {"test": "exit 3"}}'}
+    run = await solve(
+        PLAN, call("replace_text", path="package.json", old="exit 3", new="true"), finish(), files=files
+    )
+    assert "The tests failed: exit status 3" in run.results[2]
+
+
+async def test_what_npm_prepared_on_the_base_is_built_again(solve):
+    need_program("npm")
+    scripts = {"prepare": "mkdir -p lib && cp src/i.js lib/", "test": "node lib/i.js"}
     files = {
+        "package.json": json.dumps({"scripts": scripts, "devDependencies": {"own": "file:own"}}),
+        "own/package.json": '{"name": "own", "version": "1.0.0"}',
+        "src/i.js": "1;\n",
+    }
+    run = await solve(PLAN, call("replace_text", path="src/i.js", old="1", new="((("), finish(), files=files)
+    assert "SyntaxError" in run.results[2]
+
+
+async def test_a_moved_secret_a_made_up_one_and_an_env_template_are_accepted(solve):
+    files = FILES | {"old.py": f"KEY = '{fake_token()}'\n", "new.py": "", ".env.example": "A=\n"}
+    edits = "cat old.py >> new.py; echo > old.py; echo B= >> .env.example"
+    edits += "; echo 'password = \"example-1x\"' >> calc.py"
+    run = await solve(PLAN, FIX, shell(edits), finish(), files=files)
+    assert run.state.ending.status == "solved"
+
+
+async def test_the_report_shows_nothing_of_an_env_file(solve):
+    run = await solve(PLAN, FIX, shell("echo B=2 >> .env"), files=FILES | {".env": "A=planted\n"})
+    patch = report_of(run.state).patch
+    assert patch.startswith("diff --git a/.env b/.env\ndiff --git a/calc.py")
+    assert "planted" not in patch
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "config", ["", "agent: {setup: pip install . pytest}"], ids=["detected", "not editable"]
+)
+async def test_a_src_layout_install_verifies_the_change_not_the_base(solve, config):
+    files = {
+        CONFIG: config,
         "pyproject.toml": '[project]\nname = "calc"\nversion = "1"\n[dependency-groups]\ndev = ["pytest"]\n',
         "src/calc/__init__.py": FILES["calc.py"],
         "tests/test_calc.py": "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n",

@@ -86,7 +86,7 @@ def test_a_suggestion_that_holds_an_order_is_left_out():
 
 
 def test_a_pull_request_with_no_tests_says_so():
-    description = Description(type="docs", subject="s", why="w", changes=["c"])
+    description = Description(type="docs", subject="explain it", why="w", changes=["c"])
     report = Report(status="solved", verification=Verification())
     assert "**No tests were run:**" in agent_wording.pull_body(description, report, 1, "run")
 

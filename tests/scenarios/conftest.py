@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -12,7 +13,7 @@ from tests.support import calculator
 from tests.support.model_server import ModelServer
 from tests.support.redis import until
 from tests.support.repos import commit, git, make_repo
-from worker.queue.connection import connect
+from worker.queue.connection import connect, queue_key
 from worker.runs.store import RunStore
 from worker.settings import Settings
 
@@ -43,8 +44,15 @@ class App:
 
         until(idle, 150)
 
+    def skip_pause(self, run):
+        """Make a deferred run due now. False if it has not been deferred yet."""
+        with Redis.from_url(self.stack.redis_url) as redis:
+            queue, now = queue_key(run.kind), time.time() * 1000
+            return redis.zscore(queue, run.id) > now and redis.zadd(queue, {run.id: now}, ch=True)
+
     def everything_stored(self):
         with Redis.from_url(self.stack.redis_url) as redis:
+            until(lambda: not redis.keys("arq:job:*"))  # a job goes just after its run has ended
             read = {b"string": redis.get, b"stream": redis.xrange}
             return repr([read[kind](key) for key in redis.scan_iter() if (kind := redis.type(key)) in read])
 

@@ -208,6 +208,50 @@ def test_nothing_is_pushed_for_an_issue_that_was_closed_meanwhile(app, project):
     assert list(shop.repo.branches()) == ["main"]
 
 
+def test_labelling_again_during_a_run_withdraws_the_old_order_and_carries_out_the_new(app, project):
+    shop = project()
+
+    def relabel(_):
+        issue = shop.repo.issues[0]
+        app.github.advance_clock(5)
+        issue.unlabel("agent", by="alice")
+        issue.edit(body="Leave add alone.")
+        issue.label("agent", by="alice")
+        until(lambda: shop.runs("agent")[1].started_at and shop.runs("agent")[1].status == "queued")
+        app.model.script(GIVE_UP)
+        return finish()
+
+    app.model.script(PLAN, FIX)
+    app.model.respond = relabel
+    first, second = shop.ask().comments
+    assert "a newer run takes over" in first.body
+    assert "gave up" in second.body
+    assert "Leave add alone." in text_of(app.model.requests[-1])
+    assert list(shop.repo.branches()) == ["main"]
+
+
+def test_a_refused_last_edit_does_not_deny_the_pull_request(app, project):
+    app.model.script(PLAN, FIX)
+    app.model.respond = lambda _: app.github.fail("PATCH", "/comments/", 403, times=4) or finish()
+    shop = project()
+    assert "No pull request" not in status(shop.ask()).body
+    assert (len(shop.repo.pulls), shop.runs("agent")[0].status) == (1, "succeeded")
+
+
+def test_progress_edits_pause_for_a_rate_limit(app, project):
+    app.model.script(PLAN, FIX)
+    app.github.fail("PATCH", "/comments/", 429, headers={"retry-after": "3600"})
+    app.model.script(GIVE_UP)
+    shop = project()
+    shop.repo.open_issue("Adding is wrong").label("agent", by="alice")
+    (run,) = shop.runs("agent")
+    until(lambda: "waiting" in [step.name for step in app.stored(lambda store: store.steps(run.id))])
+    assert [sent.status for sent in app.github.requests if sent.method == "PATCH"] == [429]
+    until(lambda: app.skip_pause(run))
+    app.settle()
+    assert "gave up" in status(shop.repo.issues[0]).body
+
+
 def test_the_models_text_cannot_close_other_issues_or_ping(app, project):
     text = "Fixes #7, thanks @carol [skip ci]"
     app.model.script(PLAN, FIX, finish(subject=text, why=text, changes=[text]))

@@ -4,6 +4,12 @@ They count only on a post's first line, which never holds other people's text. T
 posts outlive releases.
 """
 
+import hashlib
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
 
 def marker(kind: str, key: str) -> str:
     return f"<!-- pullwright:{kind}:{key} -->"

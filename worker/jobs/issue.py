@@ -2,6 +2,7 @@
 
 import asyncio
 from pathlib import Path
+from typing import NoReturn
 
 from pullwright.agent.engine import Agent
 from pullwright.agent.report import Report, report_of
@@ -14,14 +15,18 @@ from pullwright.errors import UsageError
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import remove_tree, scratch_folder
 from worker.github import agent_wording as wording
+from worker.github.errors import Rejected
 from worker.github.models import Comment
 from worker.jobs.agent_record import AgentRecord
 from worker.jobs.context import PASSING, JobContext, cause_of
 from worker.jobs.publication import Publication, open_pull, push
 from worker.jobs.status_comment import StatusComment, order_marker, run_marker
+from worker.queue.consumer import Postpone
 from worker.queue.messages import IssueJob
 from worker.runs.record import Outcome
 from worker.settings import NO_MODEL
+
+_BUSY_PAUSE = 10
 
 
 class IssueRun:
@@ -29,10 +34,11 @@ class IssueRun:
         self._job = job
         self._context = context
         self._status = StatusComment(context.github, job, context.run)
+        self._name = f"agent:{job.repo_id}:{job.number}"
         self._state: State | None = None
 
     async def carry_out(self) -> Outcome:
-        job, run = self._job, self._context.run
+        run = self._context.run
         record = await AgentRecord.load(run)
         if record.report:
             return _outcome(record.report)
@@ -44,9 +50,9 @@ class IssueRun:
             loaded = await load_config(self._context.git.repo, commits["default"])
             if not self._state and (reason := self._not_an_order(loaded.config)):
                 return Outcome("skipped", reason)
-            async with run.exclusive(f"agent:{job.repo_id}:{job.number}") as held:
+            async with run.exclusive(self._name) as held:
                 if not held:
-                    return Outcome("skipped", "Another run is working on this issue.")
+                    await self._wait_for_turn()
                 return await self._obey(loaded, loaded.config.agent.base or default)
         except PASSING:
             raise
@@ -57,6 +63,13 @@ class IssueRun:
         if self._job.label.lower() != config.agent.label.lower():
             return "The label is not the agent's."
         return None if config.agent.enabled else "The agent is switched off in the repository's config."
+
+    async def _wait_for_turn(self) -> NoReturn:
+        """Another run is working on the issue. It learns of a newer order, and then does not publish."""
+        job = self._job
+        if await self._context.github.can_write(job.labeller):
+            await self._context.run.newest(self._name, job.labelled_at)
+        raise Postpone(_BUSY_PAUSE)
 
     async def _obey(self, loaded: LoadedConfig, branch: str) -> Outcome:
         job, context = self._job, self._context
@@ -83,11 +96,11 @@ class IssueRun:
         answer = await github.marked(comments, order_marker(job))
         if answer and not await github.marked([answer], run_marker(job)):
             return Outcome("skipped", "Another run has answered this labelling.")
-        if not answer and (reason := await self._withdrawn()):
-            return Outcome("skipped", reason)
         if not await github.can_write(job.labeller):
             await self._status.show(wording.no_access(job.labeller, job.label))
             return Outcome("skipped", f"{job.labeller} does not have write access.")
+        if not answer and (reason := await self._withdrawn()):
+            return Outcome("skipped", reason)
         return None
 
     async def _withdrawn(self) -> str | None:
@@ -96,6 +109,8 @@ class IssueRun:
             return "The issue is closed."
         if not any(label.name.lower() == self._job.label.lower() for label in issue.labels):
             return "The label was removed."
+        if not await self._context.run.newest(self._name, self._job.labelled_at):
+            return "The issue was labelled again, so a newer run takes over."
         return None
 
     async def _task(self, comments: list[Comment]) -> Task:
@@ -158,7 +173,10 @@ class IssueRun:
         return await self._end(report, wording.failed(report, self._context.run.id))
 
     async def _end(self, report: Report, text: str) -> Outcome:
-        await self._status.show(text)
+        try:
+            await self._status.show(text)
+        except Rejected as error:  # on a locked issue, say; the run's result is the same
+            await self._context.run.step("status comment", str(error))
         await AgentRecord(report=report).save(self._context.run)
         return _outcome(report)
 

@@ -1,12 +1,12 @@
 """The one comment on an issue that follows a run from start to end."""
 
-import hashlib
+import time
 
 from pullwright.agent.state import State
 from worker.github import agent_wording as wording
 from worker.github.client import RepoClient
-from worker.github.errors import GitHubError, Rejected
-from worker.github.markers import marker, with_markers
+from worker.github.errors import GitHubError, RateLimited, Rejected
+from worker.github.markers import digest, marker, with_markers
 from worker.jobs.agent_record import AgentRecord
 from worker.queue.messages import IssueJob
 from worker.runs.store import RunLog
@@ -15,7 +15,7 @@ from worker.runs.store import RunLog
 def order_marker(job: IssueJob) -> str:
     """Names one act of labelling. A delivery's GUID cannot: it is not signed, so a replay may change it."""
     order = repr((job.labeller, job.labelled_at.timestamp(), job.title, job.body))
-    return marker("order", hashlib.sha256(order.encode()).hexdigest()[:16])
+    return marker("order", digest(order))
 
 
 def run_marker(job: IssueJob) -> str:
@@ -31,8 +31,11 @@ class StatusComment:
         self._run = run
         self._id: int | None = None
         self._shown = ""
+        self._quiet_until = 0.0
 
     async def show(self, text: str) -> None:
+        if (pause := self._quiet_until - time.monotonic()) > 0:
+            raise RateLimited(pause)
         body = with_markers(text, run_marker(self._job), order_marker(self._job))
         if self._id is None:
             comment = await self._github.post_comment(self._job.number, run_marker(self._job), body)
@@ -50,9 +53,13 @@ class StatusComment:
 
     async def save(self, state: State) -> None:
         await AgentRecord(state=state).save(self._run)
+        if time.monotonic() < self._quiet_until:
+            return
         try:
             await self.show(wording.progress(state, self._run.id))
         except GitHubError as error:  # progress is not worth stopping the work for
+            pause = error.seconds if isinstance(error, RateLimited) else 0
+            self._quiet_until = time.monotonic() + pause
             await self._run.step("status comment", str(error))
 
     async def log(self, name: str, detail: str) -> None:

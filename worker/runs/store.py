@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AbstractAsyncContextManager
+from datetime import datetime
 
 import structlog
 from pydantic import BaseModel
@@ -14,6 +15,7 @@ from worker.runs.lease import lease
 from worker.runs.record import Run, Step
 
 RUNS_KEY = "pullwright:runs"
+_NEWEST_SECONDS = 8 * 86400
 _STORED_CHARACTERS = 20_000
 _LOGGED_CHARACTERS = 200
 
@@ -79,6 +81,16 @@ class RunLog:
     def exclusive(self, name: str) -> AbstractAsyncContextManager[bool]:
         """Hold `name` for the length of the block. Gives False if another live run has it."""
         return lease(self._redis, f"pullwright:lease:{name}", self.id)
+
+    async def newest(self, name: str, moment: datetime) -> bool:
+        """Record `moment` under `name`, which all runs share. False if one has recorded a later moment."""
+        key = f"pullwright:newest:{name}"
+        async with self._redis.pipeline() as steps:
+            steps.zadd(key, {self.id: moment.timestamp()})
+            steps.expire(key, _NEWEST_SECONDS)
+            steps.zcount(key, f"({moment.timestamp()}", "+inf")
+            *_, later = await steps.execute()
+        return not later
 
     def _saved_key(self, key: str) -> str:
         return f"{run_key(self.id)}:saved:{key}"

@@ -23,10 +23,11 @@ class Context:
     author: Author
     result_limit: int  # characters
 
-    async def record_changes(self) -> None:
+    async def record_changes(self, *intended: str) -> None:
         """Call after anything that may have changed the tree."""
         state = self.state
-        await self.workspace.capture()
+        state.intended = sorted({*state.intended, *intended})
+        await self.workspace.capture(state.intended)
         if self.workspace.patch != state.patch:
             state.earlier_patches = [*state.earlier_patches, state.patch][-_UNDO_DEPTH:]
             state.patch = self.workspace.patch

@@ -1,14 +1,17 @@
 """Tools with which the model plans the run and ends it."""
 
 import posixpath
+from contextlib import suppress
 
 from pydantic import Field
 
 from pullwright.agent.description import Description
 from pullwright.agent.guardrails import violations
-from pullwright.agent.state import Ending, Phase, Plan
-from pullwright.agent.tools.base import Context, Tool
+from pullwright.agent.state import Ending, Phase, Plan, State
+from pullwright.agent.tools.base import BadCall, Context, Tool
+from pullwright.agent.tools.paths import locate
 from pullwright.agent.verify import commit_change, verify
+from pullwright.sandbox.base import WORKSPACE
 
 
 class MakePlan(Tool, Plan):
@@ -22,6 +25,7 @@ class MakePlan(Tool, Plan):
 
     async def run(self, context: Context) -> str:
         context.state.plan = Plan.model_validate(self.model_dump())
+        await context.record_changes(*_planned(context.state))
         return "Plan recorded. Carry it out."
 
 
@@ -37,12 +41,11 @@ class Finish(Tool, Description):
 
     async def run(self, context: Context) -> str:
         state, workspace = context.state, context.workspace
-        if (strays := _strays(context)) and not await violations(workspace):
-            state.queried += strays
+        if (doubts := _doubts(context)) and not await violations(workspace):
+            state.queried += doubts
             state.phase = Phase.IMPLEMENT
-            return (
-                f"Not handed in yet. These new files are not in your plan: {', '.join(strays)}\n"
-                "Delete any that are scratch files, then call finish again."
+            return "\n".join(
+                ["Not handed in yet. Check these files, then call finish again.", *doubts.values()]
             )
         state.description = Description.model_validate(self.model_dump())
         commit = await commit_change(workspace.repo, state, context.author)
@@ -63,17 +66,6 @@ class Finish(Tool, Description):
         return "\n".join([*lines, "Put this right and call finish again, or call give_up."])
 
 
-def _strays(context: Context) -> list[str]:
-    state = context.state
-    known = {
-        *state.queried,
-        *(posixpath.normpath(edit.path) for edit in (state.plan.edits if state.plan else [])),
-    }
-    return [
-        file.path for file in context.workspace.changes if file.status == "added" and file.path not in known
-    ]
-
-
 class GiveUp(Tool):
     """End without a change, when the task is unclear, already done, or beyond what you are allowed to do."""
 
@@ -85,3 +77,26 @@ class GiveUp(Tool):
     async def run(self, context: Context) -> str:
         context.state.ending = Ending(status="failed", reason=f"The agent gave up: {self.reason}")
         return self.reason
+
+
+def _planned(state: State) -> set[str]:
+    return (
+        {posixpath.normpath(edit.path).removeprefix(f"{WORKSPACE}/") for edit in state.plan.edits}
+        if state.plan
+        else set()
+    )
+
+
+def _doubts(context: Context) -> dict[str, str]:
+    """By path, where the commit and the plan differ in a way that is most often a slip."""
+    workspace, planned = context.workspace, _planned(context.state)
+    added = {file.path for file in workspace.changes if file.status == "added"}
+    doubts = {
+        path: f"{path} is new but not in your plan. Delete it if it is a scratch file."
+        for path in added - planned
+    }
+    for path in planned - workspace.files.keys():
+        with suppress(BadCall, OSError):
+            if locate(workspace, path).is_file():
+                doubts[path] = f"{path} is in your plan, but git ignores it, so it would not be committed."
+    return {path: doubts[path] for path in sorted(doubts) if path not in context.state.queried}

@@ -30,12 +30,16 @@ class _Edit(Tool):
 
     async def run(self, context: Context) -> str:
         workspace = context.workspace
-        before = workspace.tree
         result = await asyncio.to_thread(self._change, workspace)
-        await context.record_changes()
-        if workspace.tree == before:
-            result += "\nThis does not alter the commit: the content is the same, or the path is ignored."
+        names = [relative(workspace, file) for file in self._files(workspace)]
+        await context.record_changes(*names)
+        if names[-1] not in workspace.files and os.path.lexists(workspace.root / names[-1]):
+            result += f"\nA .gitignore or a submodule covers {names[-1]}, so it will not be in the commit."
         return result
+
+    def _files(self, workspace: Workspace) -> list[Path]:
+        """Those that it changed. The one that it wrote comes last."""
+        return [locate_for_change(workspace, self.path)]
 
     @abstractmethod
     def _change(self, workspace: Workspace) -> str: ...
@@ -128,6 +132,9 @@ class RenameFile(_Edit):
         target.parent.mkdir(parents=True, exist_ok=True)
         source.rename(target)
         return f"Renamed {self.path} to {self.new_path}."
+
+    def _files(self, workspace: Workspace) -> list[Path]:
+        return [locate_for_change(workspace, path, follow=False) for path in (self.path, self.new_path)]
 
 
 class Undo(Tool):

@@ -15,7 +15,7 @@ def detect(project: Project) -> Commands | None:
     has_tests = "test" in found and "no test specified" not in found["test"]
     return Commands(
         setup=_setup(project),
-        build="npm run build" if "build" in found else None,
+        build=_build(project),
         lint="npm run lint" if "lint" in found else None,
         test="npm test" if has_tests else None,
     )
@@ -24,6 +24,20 @@ def detect(project: Project) -> Commands | None:
 def scripts(project: Project) -> dict[str, str]:
     listed = table(_manifest(project), "scripts")
     return {name: script for name, script in listed.items() if isinstance(script, str) and script}
+
+
+def restore_scripts(project: Project, original: dict[str, str]) -> None:
+    manifest = _manifest(project)
+    if manifest and not original.items() <= scripts(project).items():
+        manifest["scripts"] = scripts(project) | original
+        (project.root / "package.json").write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def _build(project: Project) -> str | None:
+    if "build" in scripts(project):
+        return "npm run build"
+    # Set-up runs `prepare` on the base, and what that builds would hide a change to the source.
+    return "npm run prepare" if "prepare" in scripts(project) and _setup(project) else None
 
 
 def _setup(project: Project) -> str | None:

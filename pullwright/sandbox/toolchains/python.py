@@ -6,6 +6,7 @@ import shlex
 import tomllib
 from collections.abc import Iterable
 from fnmatch import fnmatch
+from importlib.resources import files
 
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.toolchains.project import Commands, Project, table
@@ -69,6 +70,12 @@ def preparation(project: Project, setup: str) -> list[str]:
         git = "git -c user.name=sandbox -c user.email=sandbox@localhost"
         steps.append(f"git init -q -b main && git add -A && {git} commit -q -m Base")
     return steps
+
+
+def completion() -> str:
+    """What runs after a set-up command."""
+    script = files("pullwright.sandbox.inside").joinpath("editable.py").read_text(encoding="utf-8")
+    return shlex.join([f"{VENV}/bin/python", "-I", "-c", script, WORKSPACE])
 
 
 def _is_python(project: Project) -> bool:
