@@ -1,7 +1,9 @@
 """Reads `.github/pullwright.yml`, and says where each mistake in it is."""
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, get_args
 
@@ -23,6 +25,10 @@ _RESERVED = {
     "agent": ("image", "services", "projects", "approval", "auto_approve"),
 }
 
+_EXCLUDE = re.compile(r"""^["']?exclude["']?[ \t]*:(.*(?:\n(?![A-Za-z]).*)*)""", re.MULTILINE)
+# Quoted or bare, passing over comments and a list's own marks.
+_PATTERN = re.compile(r"""#.*|-\s|"([^"\n]*)"|'([^'\n]*)'|([^\s\[\],'"][^\n\[\],#]*)""")
+
 Location = Sequence[str | int]
 
 
@@ -41,7 +47,12 @@ async def load_config(repo: Repository, rev: str) -> LoadedConfig:
 
 
 def parse_config(data: bytes, name: str) -> LoadedConfig:
-    """A file with mistakes gives the defaults, and its `exclude` if that much can be read."""
+    """A file with mistakes gives the defaults, and as much of its `exclude` as can be made out."""
+    loaded = _parse(data, name)
+    return replace(loaded, config=_only_exclude(data)) if loaded.errors else loaded
+
+
+def _parse(data: bytes, name: str) -> LoadedConfig:
     try:
         root, values = _parse_yaml(data)
     except yaml.MarkedYAMLError as error:
@@ -62,11 +73,12 @@ def parse_config(data: bytes, name: str) -> LoadedConfig:
     errors = [
         f"{name}, line {key.start_mark.line + 1}: {key.value} is set twice" for key in _repeated_keys(root)
     ]
+    config = RepoConfig()
     try:
         config = RepoConfig.model_validate(values)
     except ValidationError as error:
         errors += [at(mistake["loc"], _explain(mistake)) for mistake in error.errors()]
-    return LoadedConfig(_only_exclude(values) if errors else config, errors, notices)
+    return LoadedConfig(config, errors, notices)
 
 
 def _parse_yaml(data: bytes) -> tuple[yaml.Node | None, Any]:
@@ -108,12 +120,14 @@ def _take_reserved(values: Any) -> Iterator[Location]:
             yield from [(section, key) for key in keys if settings.pop(key, None) not in (None, False, [])]
 
 
-def _only_exclude(values: Any) -> RepoConfig:
-    """A typo elsewhere must not send excluded files to the model."""
-    try:
-        return RepoConfig(exclude=values["exclude"])
-    except (TypeError, KeyError, ValidationError):
-        return RepoConfig()
+def _only_exclude(data: bytes) -> RepoConfig:
+    """A typo, even one that breaks the YAML, must not send excluded files to the model."""
+    patterns = []
+    for block in _EXCLUDE.findall(decode(data[:MAX_BYTES])):
+        for groups in _PATTERN.findall(block):
+            with suppress(ValidationError):
+                patterns += RepoConfig(exclude=["".join(groups).strip()]).exclude
+    return RepoConfig(exclude=list(filter(None, patterns)))
 
 
 def _line_of(node: yaml.Node, location: Location) -> int:

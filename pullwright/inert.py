@@ -79,7 +79,7 @@ def is_harmless(text: str) -> bool:
 def fence(text: str, info: str) -> str:
     """`text` exactly as it is, in a block that it cannot end."""
     ticks = _ticks(text, 3)
-    return f"{ticks}{info}\n{text}\n{ticks}" if text else f"{ticks}{info}\n{ticks}"
+    return f"{ticks}{info}\n{text}\n{ticks}"
 
 
 def _ticks(text: str, least: int) -> str:

@@ -45,10 +45,8 @@ def _print_finding(console: Console, finding: Finding) -> None:
         _line(console, Text(f"  {line.plain}".rstrip()))
     if finding.suggestion is not None:
         lines = f"lines {finding.start_line}-{finding.line}" if finding.start_line else f"line {finding.line}"
-        _line(
-            console, Text(f"  Replace {lines} with:" if finding.suggestion else f"  Delete {lines}.", "dim")
-        )
-        for text in finding.suggestion.split("\n") if finding.suggestion else []:
+        _line(console, Text(f"  Replace {lines} with:", "dim"))
+        for text in finding.suggestion.split("\n"):
             _line(console, Text(f"    {visible(text)}", "green"))
     console.print()
 

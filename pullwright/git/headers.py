@@ -1,5 +1,6 @@
 """Reads one file's part of a patch, in git's form or in that of `diff -u`."""
 
+import posixpath
 import re
 
 from pullwright.git.diff import FileDiff, Hunk, Status, kind_of
@@ -123,7 +124,7 @@ def _git_name(names: bytes, label: bytes | None) -> bytes:
 
 
 def _plain_name(old: bytes, new: bytes) -> bytes:
-    """What the two names end with, as in old/src/a.py and new/src/a.py; else the new name."""
+    """What the two names end with, as in old/src/a.py and new/src/a.py; else the file's own name."""
     if _NOTHING in (old, new):
         return _PREFIX.sub(b"", old if new == _NOTHING else new).removeprefix(b"./")
     shared = []
@@ -133,7 +134,15 @@ def _plain_name(old: bytes, new: bytes) -> bytes:
         shared.append(new_part)
     if not shared and (old[:2], new[:2]) == (b"a/", b"b/"):
         return new[2:]
-    return (b"/".join(reversed(shared)) or new).removeprefix(b"./")
+    return (b"/".join(reversed(shared)) or _own_name(old, new)).removeprefix(b"./")
+
+
+def _own_name(old: bytes, new: bytes) -> bytes:
+    """Not that of a copy such as a.py.new, or of a pipe: the ending says which language the file is in."""
+    old_file, new_file = posixpath.basename(old), posixpath.basename(new)
+    is_copy = new_file.startswith(old_file + b".") or new_file == old_file + b"~"
+    is_nameless = b"." in old_file and b"." not in new_file and not old_file.startswith(new_file)
+    return old if is_copy or is_nameless else new
 
 
 def _label(line: bytes) -> tuple[bytes, bytes]:

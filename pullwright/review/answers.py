@@ -24,6 +24,13 @@ _UNSTATED = {
     "confidence": 0.6,
     "suggestion": None,
 }
+_SEVERITY_WORDS = {
+    **dict.fromkeys(("blocker", "fatal"), "critical"),
+    **dict.fromkeys(("major", "error", "severe"), "high"),
+    **dict.fromkeys(("moderate", "warning"), "medium"),
+    **dict.fromkeys(("minor", "nit", "trivial"), "low"),
+    **dict.fromkeys(("informational", "note"), "info"),
+}
 _CONFIDENCE_WORDS = {"high": 0.9, "medium": 0.6, "low": 0.3}
 
 
@@ -49,6 +56,7 @@ class Remark(BaseModel):
         for key, spell in (("side", str.upper), ("severity", str.lower), ("category", str.lower)):
             if isinstance(data.get(key), str):
                 data[key] = spell(data[key].strip())
+        data["severity"] = _SEVERITY_WORDS.get(str(data.get("severity")), data.get("severity"))
         if data.get("category") not in get_args(Category):
             data["category"] = _UNSTATED["category"]
         if isinstance(word := data.get("confidence"), str):

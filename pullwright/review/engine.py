@@ -40,27 +40,21 @@ async def review(change: Change, config: RepoConfig, model: "Model | None") -> R
     """A model that fails shows in the status and its causes, never as an exception."""
     triage = await asyncio.to_thread(_triage, change, config)
     findings, coverage = triage.findings, triage.coverage
-    usage, description, malformed = Usage(), None, 0
+    usage, description, unplaced = Usage(), None, 0
     if model:
         redactor, prompter, batches = await asyncio.to_thread(_prepare, triage, change, config, model)
         reading = await Reader(model, prompter).read(batches)
         _account(reading, coverage, redactor)
         remarks = [remark for _, answer in reading.answers for remark in answer.findings]
-        findings = findings + await vet(remarks, triage.sources, change, redactor)
-        usage, description = reading.usage, _description(reading, redactor)
-        malformed = sum(answer.malformed for _, answer in reading.answers)
-        if not findings:  # then one that could not be read is all that stands between this and "clean"
-            for excerpt in (
-                excerpt for batch, answer in reading.answers if answer.malformed for excerpt in batch
-            ):
-                coverage.miss(excerpt.source.path, "partly reviewed: the model failed", _UNREADABLE)
+        vetted, unplaced = await vet(remarks, triage.sources, change, redactor)
+        findings, usage, description = findings + vetted, reading.usage, _description(reading, redactor)
     else:
         coverage.read.update(source.path for source in triage.reviewable)
 
     findings = await asyncio.to_thread(merge, findings)
     summary = coverage.summary(findings, description)
-    if malformed:
-        summary += f" Left out: {count(malformed, 'malformed finding')} of the model's."
+    if unplaced:
+        summary += f" Dropped: {count(unplaced, 'remark')} by the model on code that does not exist."
     return Review(
         status=coverage.status,
         model=model.name if model else None,
@@ -69,6 +63,7 @@ async def review(change: Change, config: RepoConfig, model: "Model | None") -> R
         skipped=coverage.skipped(),
         usage=usage,
         causes=coverage.causes(),
+        interrupted=coverage.model_failed,
         reviewed=coverage.reviewed,
     )
 
@@ -103,7 +98,10 @@ def _prepare(
 
 def _account(reading: Reading, coverage: Coverage, redactor: Redactor) -> None:
     coverage.read.update(excerpt.source.path for batch, _ in reading.answers for excerpt in batch)
-    coverage.model_failed = bool(reading.losses)
+    garbled = [excerpt for batch, answer in reading.answers if answer.malformed for excerpt in batch]
+    coverage.model_failed = bool(reading.losses or garbled)
+    for excerpt in garbled:
+        coverage.miss(excerpt.source.path, "partly reviewed: the model failed", _UNREADABLE)
     for batch, error in reading.losses:
         cause = " ".join(redactor.text(str(error)).split())[:_ERROR_CHARACTERS]
         for path in (excerpt.source.path for excerpt in batch):

@@ -22,7 +22,7 @@ class Finding(BaseModel):
     rule: str | None = None
     title: str
     body: str
-    suggestion: str | None = None  # replaces the lines from start_line to line; "" deletes them
+    suggestion: str | None = None  # replaces the lines from start_line to line
     confidence: float
     evidence: None = None
 
@@ -40,4 +40,5 @@ class Review(BaseModel):
     skipped: list[Skipped]
     usage: Usage
     causes: list[str] = []  # why the status is not complete, a sentence each
+    interrupted: bool = False  # the model failed somewhere, so another try may get further
     reviewed: int = 0  # files that were read: by the model, or by the rules when there is no model

@@ -9,7 +9,7 @@ from pullwright.privacy import holds_credentials
 Language = Literal["python", "javascript"]
 
 _PYTHON = ".py .pyi .pyw"
-_JAVASCRIPT = ".js .jsx .mjs .cjs .ts .tsx .mts .cts .vue .svelte"
+_JAVASCRIPT = ".js .jsx .mjs .cjs .ts .tsx .mts .cts .vue .svelte .astro"
 _OTHER_SOURCE = """
     .c .h .cc .cpp .cxx .hpp .cs .fs .go .rs .zig .java .kt .kts .scala .groovy .gradle .clj .swift .m .mm
     .dart .rb .rake .erb .php .pl .pm .lua .r .jl .ex .exs .erl .hs .ml .sol .pyx .pth .sql .html .htm

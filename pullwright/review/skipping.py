@@ -96,7 +96,9 @@ def _as_empty(file: FileDiff) -> Skip | None:
 
 
 def _has_generated_header(blocks: list[Block]) -> bool:
-    return any(_GENERATED.search(one_byte_each(line[:300])) for line in top(blocks, _HEADER_LINES))
+    # "The generated files" is how a generator speaks of its output, not how output speaks of itself.
+    lines = (line[:300] for line in top(blocks, _HEADER_LINES) if "the generated" not in line.lower())
+    return any(_GENERATED.search(one_byte_each(line)) for line in lines)
 
 
 def _is_minified(blocks: list[Block]) -> bool:

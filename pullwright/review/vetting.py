@@ -17,19 +17,24 @@ _BODY_CHARACTERS = 4000
 _MOST_LOOKUPS = 20
 # What the prompt showed in place of the file's own text.
 _STAND_INS = re.compile(rf"{re.escape(MASK)}|{re.escape(CUT)}|<U\+[0-9A-F]{{4}}>|&lt;\s*/?\s*untrusted")
+_HEADING_NOTE = re.compile(r" \((?:added|removed|renamed from|symbolic link|mode \d).*\)$")
+# Models write "" for "none" as often as for "delete", and copy the prompt's line numbers and signs.
+_NO_CODE = re.compile(r"\s*(?:null|None|N/A)?\s*\Z|\d+ \+")
 _FENCED = re.compile(r"```\w*\n((?:(?!```).)*)```", re.DOTALL)
 
 
 async def vet(
     remarks: list[Remark], sources: list[Source], change: Change, redactor: Redactor
-) -> list[Finding]:
+) -> tuple[list[Finding], int]:
+    """The findings, and how many were dropped because their place does not exist."""
     lengths = _lengths(sources)
     remarks = [_respelled(remark, lengths) for remark in remarks if remark.confidence >= _LEAST_CONFIDENCE]
     unchanged = {remark.path for remark in remarks if (remark.path, "RIGHT") not in lengths}
     for path in sorted(unchanged)[:_MOST_LOOKUPS]:
         lengths[path, "RIGHT"] = await _length_at_head(path, change)
     real = [remark for remark in remarks if 1 <= remark.line <= lengths.get((remark.path, remark.side), 0)]
-    return await asyncio.to_thread(lambda: [_finding(remark, redactor) for remark in real])
+    findings = await asyncio.to_thread(lambda: [_finding(remark, redactor) for remark in real])
+    return findings, len(remarks) - len(real)
 
 
 def merge(findings: list[Finding]) -> list[Finding]:
@@ -78,10 +83,21 @@ def _lengths(sources: list[Source]) -> dict[tuple[str, Side], int]:
 
 def _respelled(remark: Remark, lengths: dict[tuple[str, Side], int]) -> Remark:
     """Mend the slips that leave no doubt about what was meant."""
-    spellings = (remark.path, re.sub(r"^(?:\./|/|[ab]/)", "", remark.path.strip()))
-    path = next((path for path in spellings if (path, "RIGHT") in lengths), remark.path.removeprefix("./"))
-    is_deleted = lengths.get((path, "RIGHT")) == 0
-    return remark.model_copy(update={"path": path, "side": "LEFT" if is_deleted else remark.side})
+    path = _meant_path(remark.path, [path for path, side in lengths if side == "RIGHT"])
+    side: Side = "LEFT" if lengths.get((path, "RIGHT")) == 0 else remark.side
+    mended: dict[str, object] = {"path": path, "side": side}
+    if remark.start_line and remark.start_line <= (last := lengths.get((path, side), 0)) < remark.line:
+        mended |= {"line": last, "suggestion": None}
+    return remark.model_copy(update=mended)
+
+
+def _meant_path(given: str, changed: list[str]) -> str:
+    tidied = _HEADING_NOTE.sub("", given.strip()).replace("\\", "/")
+    for spelling in given, tidied, re.sub(r"^(?:\./|/|[ab]/)", "", tidied):
+        if spelling in changed:
+            return spelling
+    endings = [path for path in changed if path.endswith(f"/{tidied}")]
+    return endings[0] if len(endings) == 1 else given.removeprefix("./")
 
 
 async def _length_at_head(path: str, change: Change) -> int:
@@ -115,4 +131,4 @@ def _suggestion(remark: Remark, redactor: Redactor) -> str | None:
     if (fenced := _FENCED.fullmatch(text.strip())) and not remark.path.endswith((".md", ".mdx")):
         text = fenced[1]
     text = redactor.text(text).removesuffix("\n")
-    return None if _STAND_INS.search(text) else text
+    return None if _STAND_INS.search(text) or _NO_CODE.match(text) else text

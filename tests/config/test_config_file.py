@@ -48,6 +48,7 @@ def test_files_as_people_save_them(encoding):
         ),
         ("review:\n  instructions: {txet: a, text: b}\n", "did you mean text?"),
         ("review: {drafts: true}\nreview: {}\n", "line 2: review is set twice"),
+        ("exclude: '[z-a]'\n", "line 1: exclude.0: not a valid path pattern"),
         ("review: yes\n", "line 1: review: should hold `key: value` lines"),
         ("- a\n", "line 1: should hold `key: value` lines"),
         ("review:\n\tdrafts: true\n", "line 2: not valid YAML"),
@@ -66,8 +67,18 @@ def test_a_mistake_is_reported_with_its_key_and_line(text, error):
     assert loaded.config == RepoConfig()
 
 
-def test_a_mistake_elsewhere_does_not_lift_exclude():
-    assert parse("exclude: [data/]\nreveiw: {}\n").config == RepoConfig(exclude=["data/"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "exclude: [data/, 'my files/**']\nreveiw: {}\n",
+        "exclude: # private\n  - data/\n  - my files/** # too\nreview:\n\tdrafts: true\n",
+        'exclude: ["data/", "my files/**"\r\nreview: {}\r\n',
+    ],
+)
+def test_a_mistake_does_not_lift_exclude(text):
+    loaded = parse(text)
+    assert loaded.errors
+    assert loaded.config == RepoConfig(exclude=["data/", "my files/**"])
 
 
 def test_a_reserved_key_is_named_and_the_rest_applies():

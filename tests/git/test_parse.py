@@ -219,3 +219,12 @@ def test_anything_else_is_refused_with_cause_and_line(text, line, cause):
 def test_real_word_diffs_are_refused(patch_of, option):
     with pytest.raises(UsageError, match="word diff"):
         parse_patch(patch_of(f"diff {option} main awkward -- plain.py"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("a.py", "a.py.new"), ("a.py", "-"), ("a.py", "/dev/fd/63"), ("a.py.orig", "a.py"), ("old.py", "a.py")],
+)
+def test_a_file_compared_with_a_copy_keeps_its_own_name(old, new):
+    (file,) = parse_patch(f"--- {old}\n+++ {new}\n@@ -1 +1 @@\n-a\n+b\n".encode())
+    assert file.path == "a.py"

@@ -85,4 +85,3 @@ def test_secrets_are_masked():
 def test_a_fence_outlasts_the_fences_inside_it():
     (block,) = GITHUB.parse(inert.fence("a\n````\nb", "suggestion"))
     assert (block.info, block.content) == ("suggestion", "a\n````\nb\n")
-    assert inert.fence("", "suggestion") == "```suggestion\n```"

@@ -35,12 +35,22 @@ async def test_only_places_that_exist_are_kept(tmp_path, server):
     ]
 
 
+async def test_slips_about_a_real_place_are_mended_and_the_rest_are_counted(server):
+    slips = [remark(path, line) for line, path in enumerate(("a.py", "src\\a.py", "src/a.py (added)"), 1)]
+    server.script(answer(*slips, remark("src/a.py", 12, start_line=8, suggestion="x"), remark("b.py", 1)))
+    review = await run(files({"src/a.py": numbered(9), "x/b.py": "1", "y/b.py": "1"}), server)
+    assert places(review) == [("src/a.py", line) for line in (1, 2, 3, 9)]
+    assert review.findings[-1].suggestion is None
+    assert "Dropped: 1 remark" in review.summary
+
+
 async def test_a_malformed_finding_does_not_lose_the_others(server):
-    loose = {"path": "a.py", "line": "2", "title": "Odd \ud800", "severity": "HIGH", "category": "logic"}
+    loose = {"path": "a.py", "line": "2", "title": "Odd \ud800", "severity": "Major", "category": "logic"}
     server.script(answer(remark("a.py", 1), loose | {"confidence": 85}, remark("a.py", None), "text", None))
     review = await run(FILE, server)
     assert [(finding.line, finding.confidence) for finding in review.findings] == [(1, 0.9), (2, 0.85)]
-    assert "3 malformed findings" in review.model_dump_json()
+    assert (review.status, review.interrupted) == ("partial", True)
+    assert "could not be read" in review.causes[0]
     assert review.usage.calls == 1
 
 
@@ -63,10 +73,12 @@ async def test_suggestions_are_tidied_or_dropped(server):
             remark("a.py", 3, suggestion=""),
             remark("a.py", 4, suggestion="a = 1", start_line=7),
             remark("a.py", 5, suggestion="a = 1 [rest of line cut]"),
+            remark("a.py", 6, suggestion="null"),
+            remark("a.py", 7, suggestion="7 +a = 1"),
         )
     )
     review = await run(FILE, server)
-    assert [finding.suggestion for finding in review.findings] == ["  a = 1", "a = 1\nb = 2", "", None, None]
+    assert [finding.suggestion for finding in review.findings] == ["  a = 1", "a = 1\nb = 2", *[None] * 5]
 
 
 async def test_repeats_are_merged(server):

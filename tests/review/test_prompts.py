@@ -43,7 +43,7 @@ async def test_every_line_is_shown_in_prompts_that_fit(server, context):
 
 async def test_a_long_line_is_masked_then_cut_and_the_review_says_so(server):
     token = github_token()
-    line = f"{'a ' * 990}{token}{' b' * 500}"
+    line = f"{'a ' * 4990}{token}{' b' * 500}"
     review = await run(files({"a.txt": f"{numbered(50)}{line}\nlast = 1\n"}), server)
     assert token[:10] not in prompts(server)
     assert "[rest of line cut]\n52 +last = 1" in prompts(server)

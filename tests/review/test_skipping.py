@@ -23,7 +23,7 @@ async def test_skipped_files_are_listed_and_not_sent(tmp_path, server):
         "data.json": f'["marker"{",1" * 1000}]',
         "logo.png": b"\x89PNG\0marker",
         "docs/a.py": "marker",
-        "x.lock/a.py": "shown = 1",
+        "x.lock/a.py": '"""Writes the generated files. Do not edit them."""\nshown = 1',
     }
     review = await run(await change_of(tmp_path, before, after), server, {"review": {"ignore": "docs/**"}})
     assert reasons(review) == {

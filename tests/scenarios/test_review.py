@@ -1,5 +1,6 @@
 """From a signed webhook to the review and the check that GitHub shows."""
 
+import re
 import threading
 
 import pytest
@@ -190,6 +191,38 @@ def test_reopening_tries_a_failed_review_again(app, project):
     pull.reopen()
     app.settle()
     assert conclusions(shop) == ["action_required", "success"]
+
+
+def test_a_second_try_that_is_still_partial_posts_only_if_it_found_more(app, project):
+    def reading(name):
+        def respond(request):
+            shown = re.findall(r"^## (\S+)", text_of(request), re.M)
+            return reviewed(finding(name, 1)) if shown == [name] else refuse()
+
+        return respond
+
+    app.model.respond = reading("a.py")
+    pull = project().review({"a.py": "a = 1\n", "b.py": "b = 1\n"})
+    for name in "a.py", "b.py":
+        app.model.respond = reading(name)
+        pull.close()
+        pull.reopen()
+        app.settle()
+    assert [review.comments[0].path for review in pull.reviews] == ["a.py", "b.py"]
+
+
+def test_a_head_that_hides_code_is_reviewed_again_only_once_the_config_changes(app, project):
+    app.model.respond = lambda _: reviewed()
+    shop = project()
+    pull = shop.review({"made.py": "# @generated\n", "a.py": "a = 1\n"})
+    git(shop.clone, "checkout", "--quiet", "main")
+    for config in None, "review: {ignore: made.py}\n":
+        if config:
+            shop.repo.push(shop.clone, commit(shop.clone, {CONFIG: config}), "main")
+        pull.close()
+        pull.reopen()
+        app.settle()
+    assert (conclusions(shop), len(app.model.requests)) == (["action_required", "success"], 2)
 
 
 def test_a_422_moves_the_comments_into_the_body(app, project):

@@ -13,7 +13,7 @@ from pullwright.review.findings import Review
 from pullwright.review.placement import place
 from worker.github import review_wording as wording
 from worker.github.errors import Rejected
-from worker.github.markers import marker, with_markers
+from worker.github.markers import digest, marker, with_markers
 from worker.github.models import CheckRun, Pull
 from worker.jobs.context import PASSING, JobContext, cause_of
 from worker.queue.consumer import Postpone
@@ -77,7 +77,7 @@ class _HeadReview:
         base = await repo.merge_base(commits["base"], head)
 
         if not self.progress.check:
-            if await github.marked(await github.reviews(self.pull.number), self._marker(base, "complete")):
+            if await github.marked(await github.reviews(self.pull.number), self._marker(base)):
                 return Outcome("skipped", "This head has been reviewed.")
             await self._start_check()
         if reason := self._reason_to_skip():
@@ -89,7 +89,7 @@ class _HeadReview:
             result = self.progress.review = await review(change, self.loaded.config, self.context.model)
             await self.context.run.save("review", self.progress)
             await self.context.run.step("review", wording.headline(result))
-        await self._publish(result, change, self._marker(base, result.status))
+        await self._publish(result, change, self._marker(base, result))
         if result.status == "complete":
             return Outcome("succeeded", wording.headline(result))
         return Outcome("failed", " ".join([f"{wording.headline(result)}.", *result.causes]))
@@ -142,8 +142,13 @@ class _HeadReview:
                 return
         await self._finish_check(wording.check_result(result, self.loaded, self.pull.html_url, whole))
 
-    def _marker(self, base: str, status: str) -> str:
-        return marker("review", f"{base}..{self.progress.head}:{status}")
+    def _marker(self, base: str, result: Review | None = None) -> str:
+        """Names the review of this change under this config. An interrupted one, also by what it found."""
+        config = self.loaded.config.model_dump_json(exclude_defaults=True)
+        key = f"{base}..{self.progress.head}:{digest(config)}"
+        if result and result.interrupted:
+            key += f":{digest(repr([(found.path, found.line, found.rule) for found in result.findings]))}"
+        return marker("review", key)
 
     async def _start_check(self) -> CheckRun:
         if not self.progress.check:
