@@ -92,11 +92,13 @@ def secret_rules() -> dict[str, Any]:
 @cache
 def _forms() -> list[_Form]:
     parts = secret_rules()["parts"]
-    return [
-        _Form(rule["id"], compile_pattern(pattern, parts), compile_pattern(rule["unless"], parts))
-        for rule in secret_rules()["rules"]
-        for pattern in rule["patterns"]
-    ]
+    forms = []
+    for rule in secret_rules()["rules"]:
+        for entry in rule["patterns"]:
+            form = entry if isinstance(entry, dict) else {"pattern": entry, "unless": rule["unless"]}
+            pattern, unless = (compile_pattern(form[key], parts) for key in ("pattern", "unless"))
+            forms.append(_Form(rule["id"], pattern, unless))
+    return forms
 
 
 def _matches(text: str) -> Iterator[Secret]:

@@ -1,26 +1,67 @@
 # The forms of secrets, as RE2 patterns. They drive both masking and the review's secret rules.
 #
 # The secret is the group that matched, or else the whole match. It does not count if `unless` matches it.
+# A pattern may bring its own `unless`, in place of the rule's.
 # Examples are built in tests/review/secret_examples.py, so that no file holds a credential.
 
 parts:
   # A word starts here, also just after an escape such as \n or %3A.
   start: '\b|\\[nrt]|%[0-9A-F]{2}'
   sample: '(?i:x{8}|example|[_-]your[_-])'
+  # Spelled as people spell names: whole words, and at most one short number.
+  name: '\w*_\w*|[A-Za-z][a-z]*(?:[A-Z][a-z]{2,})*[A-Z]*(?:\d{1,3}(?:[a-z]{2,})?(?:[A-Z][a-z]{2,})*)?|[A-Z]+\d{0,3}'
+  # A random value holds any pair of signs now and then, so these must be complete or come first.
+  variable: |
+    ^\$(?:\{|\([\w./-]+\)?$|\d$|{{name}}(?:(?:[.:/\[]|->)[\w.:/\[\]>$-]*)?$)|\$\{(?:[\w.]+[}:(\[]|\{)|\$\([A-Z_]+\)
+    |\{\{|\{[\w.\[\]()!:-]*\}|^\{|%\(\w+\)[sr]|^%\w+%$|^%[sv]$|^@\w+@$
   placeholder: |
-    (?i:x{4}|\*{3}|\.{3}|example|sample|dummy|fake|placeholder|redacted|masked|change[_ -]?(?:me|it|this)
+    (?i:x{4}|\.{3}|example|sample|dummy|fake|placeholder|redacted|masked|change[_ -]?(?:me|it|this)
     |^(?:pass(?:word|wd)|secret)\d$|replace|^your|[_-]your|[_-]here$|^test|^todo|not[_-]?(?:a[_-]?)?(?:real|set|secret))
-    |\$[{(]|^\$[A-Za-z_]\w*$|^\$\d$|\{\{|\{[\w.\[\]()!:-]*\}|^\{|%\(|^%\w+%$|^%[sv]$|^[<\[]|^@\w+@$|^\?+$
+    |{{variable}}|^[\w-]*\*{3,}[\w-]*$|^<|^\[(?:.*\]|[\w-]*)$|^\?+$
+  # What manuals put where a password goes.
+  stock: |
+    ^(?i:(?:my|db|the)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token|api[_-]?key)|postgres|mysql|root|guest|admin|user)$
+    |^[A-Z]+(?:_[A-Z]+)+$
   # An address, a path, a pattern, a hash or a version, not a credential.
-  reference: '://|^[.~]*/|^\^|\\[dws]|^\$(?:2[aby]|argon2|pbkdf2|[156])|^(?:pbkdf2|scrypt|arn)[:_]|^[~<>=v]*\d+\.\d|^ENC\['
+  reference: |
+    ://|^[.~]*/|^[A-Za-z]:[\\/]|^\^(?:[\[.]|\(\?|\d+\.|[\w|()+*-]*\$$)|\\[dws]
+    |^\$(?:2[aby]|argon2\w*|pbkdf2[\w-]*|[156])\$|^(?:pbkdf2|scrypt|arn)[:_]|^[~<>=v]*\d+\.\d|^ENC\[
+  # What a form has under a field's name: a message, validation rules or a selector.
+  form_text: |
+    ^(?i:required|invalid|incorrect|wrong|missing|mismatch|empty|mandatory|[a-z]+(?:ed|ated))[!.]+$
+    |^[a-z_]+(?::[^|]+)?(?:\|[a-z_]+(?::[^|]+)?)+$|^(?:min|max|size|length|between|digits)\w*[:=][\d,]+$
+    |^[\w#.>-]*(?:\[[a-z-]+[~^$*]?=[^\]]+\])+(?::[\w()-]+)?$|:nth-[a-z-]+\(
+    |^[a-z]*[#.](?:[A-Za-z_-]*(?:pass|pw|[a-z]Pass)[A-Za-z_-]*|[a-z]+(?:[_-][a-z]+)+[_-]?)\d?$
+  # A word that shows several words to be a sentence about the password.
+  sentence: |
+    (?i:\b(?:an?|the|is|are|be|must|should|can|not|no|too|to|of|for|or|and|with|at|in|please|enter|your|min|max)\b
+    |pass|char|letter|digit|requir|invalid|hash|encod|base64|sha-?\d|oauth|2fa|\bv\d)
+  # An attribute, a call, an index, a cast, or the end of an argument list.
+  expression: |
+    ^[A-Za-z_]\w*(?:(?:[?!]?\.|::)[A-Za-z_]\w*)+[!?]?$|^\([\w*]+\)[\w.]+$
+    |^[*&!@:=-]*[\w.$?:+]*[()\[\]{}](?:[^@#^]*[()\[\]{}])?(?:[?!]?[.+*/%=-][\w.]*)*[:!?]?$
   # Words in any of the usual spellings, such as access_token, X-Api-Key or auth.newPassword.
   words: '[_.:#@$/-]*(?:(?:[A-Z]?[a-z?]+(?:[A-Z][a-z]{2,})*[A-Z]*|[A-Z]+(?:[A-Z][a-z]{2,})*)(?:[_.:/-]+|$))+'
-  password_name: '(?i:pass(?:word|wd|phrase)|[_.]pass|[_.]pwd|secret(?:[_-]?key)?)'
+  password_name: '(?i:pass(?:word|wd|phrase)|[_.]pass|(?:\b|_|db|user|admin)pwd|secret(?:[_-]?key)?)'
   key_name: '(?i:(?:api|access|auth|private|signing|encryption|account)[_-]?key|token|secret_key_base)'
   assigned: |
     ["']?\]?(?::[ ]?\w+)?[ \t]*(?::=|=>|=|:)[ \t]*
+  # What leads from a name to its value, or to the value that stands in when it is not set.
+  given: |
+    {{assigned}}|["']?[\])]?[ ]*(?:(?:\|\||\?\?)=?|[ ]or[ ])\s*
+  lookup: |
+    (?i:env\w*|env\.\w+|get|getProperty|fetch|config|setdefault)\(\s*["'][\w.-]*
+  default: |
+    ["'],\s*(?:default[ ]?=[ ]?)?
+  before_password: '{{password_name}}{{given}}|{{lookup}}{{password_name}}{{default}}'
+  # Names that hold the password itself, unlike RESET_PASSWORD or hidePassword.
+  plain_name: |
+    (?i:(?:\b|(?:db|database|admin|root|smtp|mail|user)_?)pass(?:word|wd|phrase)|(?:jwt|session|client|app)_?secret|secret_key)
+  before_passphrase: '{{plain_name}}{{given}}|{{lookup}}{{plain_name}}{{default}}'
+  argument: '(?:[^,(){}]|\{(?:[^{}]|\{[^{}]*\})*\}|\([^()]*\))+'
+  connection_key: '(?i:server|host|data source|port|database|dbname|initial catalog|user|user id|username|uid|sslmode)'
   line_end: '(?m:(?:[ \t]+#.*|[ \t\r]*)$)'
-  bare: '[^\s"''`()\[\]{},;<>|\\]'
+  bare: '[^\s"''`,;<>|\\]'
   base64: '[A-Za-z0-9+/=]'
   # What source code, JSON or a numbered listing puts between the lines of a key.
   gap: |
@@ -88,10 +129,7 @@ rules:
     id: url-credentials
     title: Password in a URL
     severity: high
-    unless: |
-      {{placeholder}}|^\d+[?#]
-      |^(?i:(?:my|db|the)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token|api[_-]?key)|postgres|mysql|root|guest|admin|user)$
-      |^[A-Z]+(?:_[A-Z]+)+$
+    unless: '{{placeholder}}|{{stock}}|^\d+[?#]|^\['
     patterns:
       - '[a-z0-9]://[^\s:/@"''`]*:([^\s/"''`]{4,})@[\w\[${]'
 
@@ -101,10 +139,27 @@ rules:
     cwe: 259
     severity: high
     severity_in_prose: low # documentation is full of made-up values
-    unless: '{{placeholder}}|{{reference}}|^{{words}}$'
+    # The last form is the code between two strings.
+    unless: '{{placeholder}}|{{reference}}|{{form_text}}|^{{words}}$|^\+[\w.()\[\]]+\+$'
     patterns:
       - |
-        {{password_name}}{{assigned}}[bru]?(?:"([^\s"]{6,})"|'([^\s']{6,})')
+        {{before_password}}[bru]?(?:"([^\s"]{6,})"|'([^\s']{6,})')
+      - pattern: '{{before_password}}`([^\s`]{6,})`'
+        unless: '{{placeholder}}|{{reference}}|{{form_text}}|^{{words}}$|{{expression}}|\$\{'
+      # Several words, of which one has digits as no sentence would.
+      - pattern: |
+          {{before_passphrase}}["'`]((?:\w[\w!@#$%&*.-]*[ ])*[\w!@#$%&*.-]*(?:[A-Za-z]\d|\d[A-Za-z]|\d{4}|\d\d!)[\w!@#$%&*. -]*)["'`]
+        unless: '{{placeholder}}|{{sentence}}|^\S*$|^\W'
+      # In these arguments even plain words are a credential.
+      - pattern: |
+          (?:\bauth[ ]?=[ ]?|(?:Basic|Digest)Auth)\({{argument}},\s*b?["']([^\s"']{6,})["']\s*,?\s*\)
+          |\b(?:jwt|jsonwebtoken)\.(?:sign|verify|encode|decode)\({{argument}},\s*(?:key=)?b?["'`]([^\n"'`]{8,})["'`]
+        unless: '{{placeholder}}|{{stock}}|^-----'
+      - pattern: |
+          \b{{connection_key}}=[^;\n"']*;[ ]?(?i:password|pwd)=([^\s;"'`]{4,})
+          |\b{{connection_key}}=[^\s,;"']+[ ]password=([^\s,;"'`\\]{4,})
+          |["'](?i:password|pwd)=([^\s;"'`]{4,})[; ]+{{connection_key}}=
+        unless: '{{placeholder}}|{{stock}}|{{expression}}|^[A-Za-z_]*(?:_|(?i:pass))[A-Za-z_]*$|^[:@]{{name}}$'
 
   # Letters alone are usually a name or a label, so this is stricter about both name and value.
   - <<: *token
@@ -114,11 +169,19 @@ rules:
     severity: high
     severity_in_prose: low
     unless: |
-      {{placeholder}}|pass|pwd|credential|(?:ed|ing|tion|al|able|ory|ive|field|input)$
+      {{placeholder}}|pass|pwd|credential|(?:ed|ing|tion|ment|al|able|ory|ive|field|input)$
     patterns:
       - |
-        (?:\b|(?i:db|database|admin|root|smtp|mail|user)_?)(?i:pass(?:word|wd|phrase)){{assigned}}
-        ["']([a-z]{10,}|[a-z]+(?:-[a-z]+){3,})["']
+        {{before_passphrase}}["'`]([a-z]{10,}|[a-z]+(?:-[a-z]+){3,})["'`]
+      - pattern: |
+          {{before_passphrase}}["'`]([a-z]{3,}(?:[ ][a-z]{3,}){3,})["'`]
+        unless: '{{placeholder}}|{{sentence}}'
+      - pattern: |
+          {{before_passphrase}}["'`]([A-Z]?[a-z]+(?:[A-Z][a-z]+){3,})["'`]
+          |(?m:^)(?:export[ ])?[A-Z_]*(?:PASSWORD|SECRET|SECRET_KEY)=((?:[A-Z][a-z]+\d{0,3}){3,}){{line_end}}
+        unless: |
+          {{placeholder}}|(?:Error|Exception|Field|Input|Label|Message|Text|Hint|Name|Type|Required|Invalid|Short|Long)$
+          |^(?i:enter|confirm|reset|forgot|change|invalid|password|get|set)[A-Z]
 
   - <<: *token
     id: hardcoded-key
@@ -128,7 +191,7 @@ rules:
     unless: '{{placeholder}}|{{reference}}|^{{words}}$|^[a-z]+\d{0,3}(?:[_.-][a-z]+\d{0,3})+$|^0x'
     patterns:
       - |
-        {{key_name}}{{assigned}}[bru]?["'`]([\w+/=.~-]{16,})["'`]
+        (?:{{key_name}}{{given}}|{{lookup}}{{key_name}}{{default}})[bru]?["'`]([\w+/=.~-]{16,})["'`]
       - |
         (?i:authorization)["']?\]?[ ]?[:=,][ ]?["'`]?(?i:bearer|basic|token)[ ]([\w+/=.~-]{20,})
 
@@ -139,9 +202,21 @@ rules:
     severity: high
     severity_in_prose: low
     unless: |
-      {{placeholder}}|{{reference}}|^{{words}}$|^[*&!$=]
-      |^[A-Za-z_]\w*(?:[?!]?\.[A-Za-z_]\w*)+$|^(?:[A-Z][a-z]+\d{0,3})+[A-Z][a-z]+$
-      |^[A-Za-z]+\d{0,3}(?:_[A-Za-z]+\d{0,3})+$
+      {{placeholder}}|{{reference}}|{{form_text}}|{{expression}}|^{{words}}$|^[*&!=]+[\w.:/$-]+$
+      |^(?:[A-Z][a-z]+\d{0,3})+[A-Z][a-z]+$|^[A-Za-z]+\d{0,3}(?:_[A-Za-z]+\d{0,3})+$
     patterns:
       - '{{password_name}}(?:=|:[ ]+)({{bare}}{8,}){{line_end}}'
       - '{{key_name}}(?:=|:[ ]+)({{bare}}{16,}){{line_end}}'
+      - pattern: '\b(django-insecure-[a-z0-9!@#$%^&*()_=+-]{50})'
+        unless: '{{sample}}'
+      # With spaces around the sign it could be code, so the value must be one that code would not have.
+      - pattern: '(?m:^)[ \t]*[\w.-]*(?:{{password_name}}|{{key_name}})[ \t]+=[ \t]*({{bare}}{8,}){{line_end}}'
+        unless: |
+          {{placeholder}}|{{reference}}|{{expression}}|^{{words}}$|^\d+$|^0x|^[(=]
+          |^[*&!@:#-]*{{name}}(?:[-+*/%.:?&=]+(?:{{name}}|\d+))*$|^[a-z][A-Za-z]*[!?]$
+          |^\w*(?i:password|secret|token|key)\w*$|^(?:[A-Z]?[a-z]{3,}|[A-Z]{3,}|V?\d{1,3})+$
+      # Right below an INI section's header it is not code.
+      - pattern: |
+          (?m:^)\[[\w .:-]+\]\r?\n(?:(?:[\w.-]+[ \t]*=[^\n(]*|[#;].*)\n)*?
+          [\w.-]*{{password_name}}[ \t]*=[ \t]*({{bare}}{6,}){{line_end}}
+        unless: '{{placeholder}}|{{reference}}|{{stock}}|{{expression}}|^[a-z]+(?:_[a-z]+)+$'

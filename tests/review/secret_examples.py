@@ -24,6 +24,14 @@ def github_token():
     return "ghp_" + made_up(36)
 
 
+def django_key():
+    return "".join(_random.choices(string.ascii_lowercase + string.digits + "!@#$%^&*(-_=+)", k=50))
+
+
+def _phrase(join, spell=str.lower):
+    return join.join(map(spell, ["brisk", "otter", "lantern", "moss"]))
+
+
 def _jwt():
     return f"eyJ{made_up(30)}.eyJ{made_up(120)}-_{made_up(100)}.{made_up(200)}_-{made_up(40)}"
 
@@ -70,19 +78,48 @@ MATCHES = {
         ('DB_PASSWORD: str = "{}"', made_up(10) + "!"),
         ("connect({{'passwd': '{}'}})", made_up(10)),
         ('app.config["SECRET_KEY"] = "{}"', made_up(32, "0123abcdef")),
+        ('os.getenv("DB_PASSWORD", "{}")', made_up(12)),
+        ("config('SECRET_KEY', default='{}')", made_up(12)),
+        ('os.environ.get("DB_PASSWORD") or "{}"', made_up(12)),
+        ('process.env.JWT_SECRET || "{}"', made_up(12)),
+        ('process.env["DB_PASS"] ?? "{}"', made_up(12)),
+        ('"Server=db;User Id=sa;Password={};"', made_up(12)),
+        ('"Uid=sa; Pwd={}"', made_up(12)),
+        ('"Password={};Server=db"', made_up(12)),
+        ('"host=db password={} dbname=x"', made_up(12)),
+        ('pwd = "{}"', made_up(12)),
+        ('password = "{}"', "$uper" + "S3cret9"),
+        ('password = "{}"', f"{made_up(4)}$({made_up(4)}%({made_up(4)}***"),
+        ('password = "{}"', f"{made_up(6)} {made_up(6)}"),
+        ('password = "{}"', "Sunshine" + "!"),
+        ("const password = `{}`;", made_up(12)),
+        ('get(url, auth=("admin", "{}"))', made_up(12)),
+        ("HTTPBasicAuth(user, '{}')", _phrase("")),
+        ('jwt.sign({{ id, role }}, "{}", options)', _phrase("-")),
+        ('jwt.encode(claims, "{}")', made_up(12)),
     ],
     "hardcoded-passphrase": [
         ('DB_PASSWORD = "{}"', "super" + "secret"),
-        ("login({{ password: '{}' }})", "-".join(["brisk", "otter", "lantern", "moss"])),
+        ("login({{ password: '{}' }})", _phrase("-")),
+        ('password = "{}"', _phrase(" ")),
+        ('password = "{}"', _phrase("", str.title)),
+        ("DB_PASSWORD={}", _phrase("", str.title)),
+        ('process.env.JWT_SECRET || "{}"', "super" + "secret"),
     ],
     "hardcoded-key": [
         ('const apiKey = "{}";', made_up(32)),
+        ('os.getenv("API_KEY", "{}")', made_up(32)),
         ('headers = {{"Authorization": "Bearer {}"}}', made_up(32)),
     ],
     "secret-setting": [
         ("DB_PASSWORD={}\r\nDEBUG=1", made_up(12)),
         ("  password: {} # staging", made_up(12)),
         ("export API_TOKEN={}", made_up(24)),
+        ("password = {}", "Tr0ub" + "4dor3"),
+        ("[db]\nuser = app\npassword = {}\nport = 1", "hunter" + "2"),
+        ("password: {}", f"{made_up(4)}[{made_up(4)}]{made_up(4)}"),
+        ("password: {}", f"{made_up(6)}({made_up(6)}"),
+        ("DB_PASSWORD={}", "$uper" + "S3cret9"),
     ],
 }
 
@@ -115,11 +152,34 @@ PASSES = {
         'password_field = "field_12"',
         'if password == "":',
         'secret = "/run/secrets/db1"',
+        '{"password": "Required!"}',
+        'password: "min:8|max:20"',
+        'password: "input[name=password]"',
+        'confirmPassword: "#password2"',
+        'password: "Must have 8 characters, such as A1"',
+        'password = "$DB_PASSWORD_2"',
+        'password = "$dbPassword2"',
+        'password = "%(db_password)s"',
+        'password = "db1-$(SUFFIX)"',
+        'password = "ab1****"',
+        "password = `${prefix}1234`",
+        'os.getenv("DB_PASSWORD", "example-1234")',
+        'fields = ("password", "address1")',
+        'url = "?password="+first1+"&a"',
+        'print("password: " + first1 + " ok")',
+        'pwd = "/home/user1"',
+        'auth=("user", "password")',
+        'jwt.sign(claims, key, "HS256-alg")',
+        'f"host={host} password={password} dbname=x"',
+        '"Server=db;Password=%s;"',
+        "user=name;password=other_name;",
     ],
     "hardcoded-passphrase": [
         'password: "unspecified"',
         'password = "newpassword"',
         'RESET_PASSWORD = "resetemail"',
+        'password: "must not stay empty"',
+        'password: "UserPasswordInputField"',
     ],
     "hardcoded-key": [
         'token = "punctuation.definition.h1"',
@@ -134,5 +194,22 @@ PASSES = {
         "    password=sha256_password",
         "    password=hash256(text)",
         "password: ${{ secrets.PASSWORD }}",
+        "password = other_name",
+        "password = user1Password",
+        "password = p2pPassword",
+        "password = oauth2ClientV2",
+        "token = Base64URLToken",
+        "password = sha256(text).hexdigest()",
+        "password = first1+second2",
+        "password = options?.db2!",
+        "password = @password",
+        "password = values[0]",
+        "connect(password=password)",
+        "connect(password=read_v2(",
+        "if check(password=values[0]):",
+        "    password: Optional[Base64Str]",
+        "password: *db2-password",
+        "DB_PASSWORD=$(read_v2)",
+        "[db]\npassword = example123",
     ],
 }

@@ -5,7 +5,7 @@ import urllib.request
 import pytest
 
 from pullwright.masking import MASK, find_secrets, mask, register_secret, secret_rules
-from tests.review.secret_examples import MATCHES, PASSES, github_token, made_up
+from tests.review.secret_examples import MATCHES, PASSES, django_key, github_token, made_up
 
 
 def cases(examples):
@@ -33,6 +33,13 @@ def test_a_secret_is_found_and_only_it_is_hidden(rule, example):
 def test_what_only_looks_like_a_secret_is_left(rule, text):
     assert find_secrets(text) == []
     assert mask(text) == text
+
+
+@pytest.mark.parametrize("template", ["SECRET_KEY = '{}'", "SECRET_KEY={}"])
+@pytest.mark.parametrize(("prefix", "allowed"), [("django-insecure-", 0), ("", 10)])
+def test_random_signs_do_not_pass_for_a_placeholder(template, prefix, allowed):
+    masked = [mask(template.format(prefix + django_key())) for _ in range(1000)]
+    assert sum(text != template.format(MASK) for text in masked) <= allowed
 
 
 @pytest.mark.parametrize("module", [argparse, urllib.request])

@@ -10,11 +10,17 @@ parts:
   # What comes before a name that is not a property. It takes in `function`, for `definition` to see.
   bare: '\bfunction\s+|^|[^\w.$#]'
   definition: 'function\s|[^(]*\((?:[^()]*\)\s*\{|\s*\w+\??\s*:)'
+  shell_script: |
+    ["'](?:/[\w/]*/)?(?:ba|da|z)?sh["'],\s*\[\s*["']-[a-z]*c["'],\s*(?:{{assembled}}|req\.)
   cleaned: '(?i:escape|sanitize|purify|encode)[\w.]*\('
   sql: |
     SELECT\s|INSERT\s+(?:OR\s+\w+\s+)?INTO\s|UPDATE\s+\S+\s+SET\s|DELETE\s+FROM\s|DROP\s+TABLE\s
     |(?i:select\s+(?:\*|count\(\S+\))\s+from\s|select\s+[\w.]+(?:,\s*[\w.]+)*\s+from\s+\S+\s+where\s
     |insert\s+into\s+\S+\s*(?:\(|values)|update\s+\S+\s+set\s+\w+\s*=|delete\s+from\s+\S+\s+where\s)
+  # A piece that is added to a query.
+  clause: |
+    (?:WHERE|AND|OR|HAVING)\s+\(?[\w.${}]+\s*(?:[=<>]|!=|I?LIKE\s|IN\s)|(?:ORDER|GROUP)\s+BY\s|(?:LIMIT|OFFSET)\s+[$"']
+    |(?:where|and|or)\s+[\w.]+\s*(?:=|like)\s*'
   safe_field: '\$\{(?:(?:\w+\.)*[A-Z_][A-Z0-9_]*|\w*(?i:placeholders?)|[\w.]*escape\w*\([^{}]*\))\}'
 
 rules:
@@ -56,13 +62,15 @@ rules:
     fix: Leave a placeholder in the query and pass the value as a parameter.
     # A template that follows a name is tagged, and the tag turns its values into parameters.
     pattern: |
-      (?:^|[^\w>)]|=>)(["'`])\s*{{sql}}
+      (?:^|[^\w>)]|=>)(["'`])(?:\s*{{sql}}|[ ]{{clause}})
     only_if: '(?s:=>|.)?{{assembled}}'
     unless: |
       (?s:=>|.)?(?:`(?:[^`$]|\$[^{]|{{safe_field}}|\$\$\{[^{}]*\})*`|{{constant}}\s*\+\s*[\w.]*escape\w*\([^()]*\))\s*[^\s+]
     matches:
       - db.query(`SELECT * FROM users WHERE id = ${req.params.id}`);
       - db.query("SELECT * FROM users WHERE name = '" + name + "'");
+      - query += " AND name = '" + name + "'";
+      - query += ` ORDER BY ${column}`;
       - const sql = 'delete from users where id = ' + id;
       - "db.query(`\n  UPDATE users SET name = '${name}'\n`);"
     passes:
@@ -71,6 +79,8 @@ rules:
       - db.query("SELECT * FROM users WHERE id = " + db.escape(id));
       - await sql`SELECT * FROM users WHERE id = ${id}`;
       - await prisma.$queryRaw<User[]>`SELECT * FROM users WHERE id = ${id}`;
+      - query += ` AND name = $${values.length}`;
+      - text += ` AND ${other}`;
       - alert(`Select a file from ${folder}`);
 
   - id: js-command-injection
@@ -82,12 +92,16 @@ rules:
     pattern: |
       (?:{{bare}}|\b(?:child_?[pP]rocess|cp|shell|shelljs)\.|child_process["']\)\.)(exec|execSync|execAsync)\(
       |\b(?:spawn|execFile)(?:Sync)?\({{arguments}}\b(shell)\s*:\s*true
+      |\b(?:spawn|execFile)(?:Sync)?\(\s*{{shell_script}}
     unless: |
       {{definition}}|[^(]*\(\s*(?:\)|{{constant}}\s*(?:\)|,\s*(?:[^\s\[a-z]|function|callback|cb|done|opt|\[(?:\s*{{string}}\s*,?)*\s*\])))
+      |[^(]*\bexec(?:Sync|Async)?\(\s*["'][\w./-]*(?:[^h"'\s]|[^s"'\s]h)["']\s*,\s*\[
     matches:
       - exec(`ping ${host}`, done);
       - child_process.execSync("ls " + folder);
       - require("child_process").exec(req.query.command);
+      - spawn("sh", ["-c", `ls ${folder}`]);
+      - exec("bash", ["-c", "ls " + folder]);
       - 'spawn("ls", [folder], { shell: true });'
     passes:
       - const match = pattern.exec(text);
@@ -95,6 +109,8 @@ rules:
       - execSync("git status");
       - exec("git status", (error, output) => {});
       - execFile("ping", [host]);
+      - exec("git", ["status", folder]);
+      - spawn("sh", ["-c", "ls $1", "sh", folder]);
       - 'spawn("npm", ["test"], { shell: true });'
       - function exec(command) {}
 
@@ -125,16 +141,23 @@ rules:
     pattern: |
       \.(?:inner|outer)HTML\s*\+?=[^=]|\bdocument\.write(?:ln)?\(|\.insertAdjacentHTML\(\s*{{string}}\s*,
       |\bdangerouslySetInnerHTML\s*[=:]\s*\{\{?\s*__html\s*:
+      |(?:(?:\$|\bjQuery)\({{arguments}}\)|\$\w+)(?:\s*\.\w+\({{arguments}}\))*?\s*(\.html)\(\s*[^\s)]
+      |\.bypassSecurityTrust(?:Html|Script|Url|ResourceUrl)\(|(?:^|[^\w.])(bypassSecurityTrustHtml)\(\w+\)
       |\bres\.(?:status\(\d+\)\.)?(?:send|write|end)\(\s*
       (?:`[^`]*\$\{\s*|(?:(?:{{string}}|[\w.]+)\s*\+\s*)+)req\.(?:query|params|body)\b
     unless: |
-      (?:\.\w+\s*\+?=|document\.\w+\(|\.insert[^,]*,|danger[^_]*__html\s*:)\s*
+      (?:\.\w+\s*\+?=|document\.\w+\(|\.insert[^,]*,|danger[^_]*__html\s*:
+      |(?:\$|jQuery)[^;]*?\.html\(|(?s:.)?bypass\w+\()\s*
       (?:{{constant}}\s*(?:[^\s+]|$)|[^;\n]*{{cleaned}})
     matches:
       - element.innerHTML = comment.text;
       - element.innerHTML += "<li>" + name + "</li>";
       - element.innerHTML = `<b>${name}</b>`;
       - document.write(location.hash);
+      - $("#a").html(name);
+      - $row.find("td").html("<b>" + name + "</b>");
+      - this.sanitizer.bypassSecurityTrustHtml(text);
+      - bypassSecurityTrustHtml(text);
       - list.insertAdjacentHTML("beforeend", row);
       - "<div dangerouslySetInnerHTML={{ __html: post.body }} />"
       - res.send("<h1>Hello " + req.query.name + "</h1>");
@@ -142,6 +165,12 @@ rules:
     passes:
       - element.textContent = comment.text;
       - element.innerHTML = "";
+      - const text = $("#a").html();
+      - $("#a").html("<hr>");
+      - $("#a").html(escapeHtml(name));
+      - context.html(page);
+      - sanitizer.bypassSecurityTrustHtml(DOMPurify.sanitize(text));
+      - sanitizer.bypassSecurityTrustHtml("<hr>");
       - element.innerHTML = DOMPurify.sanitize(comment.text);
       - if (element.innerHTML === text) {}
       - list.insertAdjacentHTML("beforeend", "<hr>");

@@ -17,6 +17,10 @@ parts:
     SELECT\s|INSERT\s+(?:OR\s+\w+\s+)?INTO\s|UPDATE\s+\S+\s+SET\s|DELETE\s+FROM\s|DROP\s+TABLE\s
     |(?i:select\s+(?:\*|count\(\S+\))\s+from\s|select\s+[\w.]+(?:,\s*[\w.]+)*\s+from\s+\S+\s+where\s
     |insert\s+into\s+\S+\s*(?:\(|values)|update\s+\S+\s+set\s+\w+\s*=|delete\s+from\s+\S+\s+where\s)
+  # A piece that is added to a query.
+  clause: |
+    (?:WHERE|AND|OR|HAVING)\s+\(?[\w.{}]+\s*(?:[=<>]|!=|I?LIKE\s|IN\s)|(?:ORDER|GROUP)\s+BY\s|(?:LIMIT|OFFSET)\s+(?:[{%]|["'])
+    |(?:where|and|or)\s+[\w.]+\s*(?:=|like)\s*'
   safe_field: '\{(?:(?:\w+\.)*[A-Z_][A-Z0-9_]*|\w*(?:placeholders?|marks)|int\(\w+\))\}'
 
 rules:
@@ -55,7 +59,7 @@ rules:
     explanation: A value that is formatted into a query can change what the query does.
     fix: Leave a placeholder in the query and pass the value as a parameter.
     pattern: |
-      (?:\b(?i:fr?|rf|r|u))?(?:"""|'''|"|')\s*{{sql}}
+      (?:\b(?i:fr?|rf|r|u))?(?:"""|'''|"|')(?:\s*{{sql}}|[ ]{{clause}})
     only_if: '{{assembled}}'
     unless: |
       [^\n]*join\(\[?["'](?:\?|%s)["']
@@ -67,6 +71,10 @@ rules:
       - cursor.execute("SELECT * FROM users WHERE name = '%s'" % name)
       - cursor.execute("DELETE FROM users WHERE id = " + user_id)
       - query = "UPDATE users SET name = '{}'".format(name)
+      - query += " AND name = '" + name + "'"
+      - query += f" ORDER BY {column}"
+      - query = query + " WHERE id = %s" % user_id
+      - query += f" LIMIT {count}"
       - db.execute(f"select id from users where name = '{name}'")
       - "db.execute(\n    \"SELECT id FROM users \"\n    f\"WHERE name = '{name}'\"\n)"
       - "db.execute(f\"\"\"\n    SELECT id FROM {TABLE}\n    WHERE name = '{name}'\n\"\"\")"
@@ -77,6 +85,11 @@ rules:
       - cursor.execute(f"SELECT * FROM {TABLE} WHERE id IN ({placeholders})", ids)
       - cursor.execute("SELECT * FROM users WHERE id IN (%s)" % ",".join("?" * len(ids)), ids)
       - cursor.execute(sql.SQL("SELECT * FROM {}").format(sql.Identifier(table)))
+      - query += " AND name = ?"
+      - query += f" ORDER BY {DEFAULT_ORDER}"
+      - query += f" LIMIT {int(count)}"
+      - text += f" AND {other}"
+      - text += f" and size = {size}"
       - print(f"Select a file from {folder}")
 
   - id: python-command-injection
@@ -88,9 +101,17 @@ rules:
     pattern: |
       \b(?:os\.(?:system|popen)|subprocess\.get(?:status)?output|asyncio\.create_subprocess_shell)\(
       |(?:{{bare}}|\b(?:subprocess|sp)\.)(?:run|call|check_call|check_output|Popen)\({{arguments}}\b(shell)\s*=\s*True
-    unless: 'def\s|[^(]*(?:{{constant_argument}}|\({{arguments}}\bshlex\.(?:quote|join)\()'
+      |\b(?:run|call|check_call|check_output|Popen|create_subprocess_exec)\(\s*[\[(]?\s*
+      ["'](?:/[\w/]*/)?(?:ba|da|z)?sh["'],\s*["']-[a-z]*c["'],\s*(?:{{assembled}}|request\.)
+    unless: |
+      def\s|[^(]*\({{arguments}}\bshlex\.(?:quote|join)\(
+      |(?:os\.|subprocess\.get|asyncio\.create_subprocess_shell)[^(]*{{constant_argument}}
+      |[^(]*{{constant_argument}}{{arguments}}\bshell\s*=
     matches:
       - os.system("ping " + host)
+      - subprocess.run(["sh", "-c", f"ls {folder}"])
+      - Popen(["/bin/bash", "-lc", "ls " + folder])
+      - asyncio.create_subprocess_exec("sh", "-c", "ls %s" % folder)
       - os.popen(f"ls {folder}")
       - subprocess.run(command, shell=True)
       - check_output("cat {}".format(name), shell=True)
@@ -99,6 +120,8 @@ rules:
       - os.system("clear")
       - subprocess.run(["ping", host])
       - subprocess.run(command, shell=False)
+      - subprocess.run(["sh", "-c", 'ls "$1"', "sh", folder])
+      - subprocess.run(["sh", "-c", f"ls {shlex.quote(folder)}"])
       - subprocess.run("make | tee log", shell=True)
       - os.system("ls " + shlex.quote(folder))
       - "def run(command, shell=True): ..."
@@ -161,16 +184,20 @@ rules:
     pattern: |
       (?:\bdef\s+\w+|\bdecode)\({{arguments}}\bverify\w*\s*=\s*False
       |(?:[(,]\s*|\.)(verify|verify_ssl|ssl_verify|verify_certs|check_hostname)\s*=\s*False\b
+      |(?:\bTCPConnector|session\.(?:get|post|put|patch|delete|head|request|ws_connect))\({{arguments}}\b(ssl)\s*=\s*False
       |\bssl\._create_unverified_context\b|\b(?:verify_mode|cert_reqs)\s*=\s*(?:ssl\.|["'])?CERT_NONE
     unless: 'def\s|decode'
     matches:
       - requests.get(url, verify=False)
       - "httpx.Client(\n    verify=False,\n)"
       - session.verify = False
+      - aiohttp.TCPConnector(ssl=False)
+      - await session.get(url, ssl=False)
       - context.verify_mode = ssl.CERT_NONE
       - context = ssl._create_unverified_context()
     passes:
       - requests.get(url, verify="ca.pem")
+      - Redis(host, ssl=False)
       - "def load(path, verify=False): ..."
       - "if context.verify_mode == ssl.CERT_NONE: ..."
 
@@ -215,9 +242,13 @@ rules:
     pattern: |
       (?i:password|secret(?:_key)?|(?:auth|access|api|csrf|reset|session)_(?:token|key)|nonce|salt|\botp)[ ]*=[^=\n][^\n]*?
       \brandom\.(?:random|randint|randrange|choices?|getrandbits|sample)\(
+      |(?i:token|session_?id)[ ]*=[ ]*(?:["']{2}\.join\([\[(]?\s*random\.(?:choices?|sample)|[^\n=]*\brandom\.getrandbits)\(
     matches:
       - reset_token = "".join(random.choice(letters) for _ in range(32))
+      - token = "".join(random.choice(letters) for _ in range(32))
+      - session_id = hex(random.getrandbits(128))
       - otp = random.randint(0, 999999)
     passes:
       - reset_token = secrets.token_urlsafe()
+      - token = random.choice(vocabulary)
       - delay = random.random()
