@@ -1,6 +1,7 @@
 """The `pullwright` command. Each module here is one command, and is imported only when it runs."""
 
 import importlib
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,8 @@ COMMANDS = ("serve", "worker", "demo", "review", "solve", "sandbox")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a narrow locale must not cost the user the result
     try:
         _build(sys.argv[1:])()
     except Exception as error:

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +29,6 @@ def command(
         raise UsageError("Give the task either as an argument or with --file.")
     text = decode(read_input(file)) if file else task or ""
     report = asyncio.run(solve_locally(text, repo, settings_for(context, env_file), plan_only))
-    print(report.model_dump_json(indent=2) if output is Format.JSON else describe(report))
+    print(json.dumps(report.model_dump(mode="json"), indent=2) if output is Format.JSON else describe(report))
     if report.status == "failed":
         raise typer.Exit(3 if report.cut_short else 1)

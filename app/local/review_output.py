@@ -52,6 +52,5 @@ def _print_finding(console: Console, finding: Finding) -> None:
 
 
 def _line(console: Console, text: Text) -> None:
-    """Never wrapped, so that paths and code can be copied, and never stopped by the terminal's encoding."""
-    text.plain = text.plain.encode(console.encoding, "replace").decode(console.encoding)
+    """Never wrapped, so that paths and code can be copied."""
     console.print(text, soft_wrap=True)

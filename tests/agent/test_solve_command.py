@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
 from tests.support.cli import pullwright
-from tests.support.model_server import no_credit, text_of
+from tests.support.model_server import call, no_credit, text_of
 from tests.support.needs import need_program
 from tests.support.repos import git, make_repo, write
 
@@ -54,6 +54,15 @@ def test_a_task_that_is_not_solved_is_status_1_and_shows_its_patch(server, clone
     assert "gave up: That is all." in done.stdout
     assert "+    return a + b" in done.stdout
     assert git(clone, "branch", "--list", "agent/*") == ""
+
+
+@pytest.mark.parametrize(("form", "shown"), [("text", "caf?"), ("json", "caf\\u00e9")])
+def test_an_ascii_terminal_still_gets_the_result(server, clone, form, shown):
+    server.script(call("give_up", reason="café"))
+    done = pullwright(
+        "solve", "Task", "--format", form, cwd=clone, env=server.env | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert (done.returncode, shown in done.stdout) == (1, True)
 
 
 def test_a_model_failure_is_status_3(server, clone):
