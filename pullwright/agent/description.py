@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from pullwright import inert
 from pullwright.masking import mask
 
 _PREFIX = re.compile(r"^(?:feat|fix|docs|test|refactor|perf|build|chore)(?:\([^)]*\))?!?:\s*")
+_NOTHING = ("", "no", "none", "null", "n/a", "nothing", "false")
 _LONGEST_TITLE = 100
 
 
@@ -26,21 +27,22 @@ class Description(BaseModel):
     )
     why: str = Field(description="The problem and its cause, for a reviewer, in a few sentences.")
     changes: list[str] = Field(description="What changed, one sentence an item. Leave out test results.")
-    breaking: str | None = Field(None, description="What existing users must change; null if nothing.")
+    breaking: str | None = Field(
+        None, description="Behaviour that users may rely on and that changes; null if none."
+    )
+    not_done: str | None = Field(
+        None, description="What the task asks that this leaves out, and why; null if nothing."
+    )
 
-    @property
-    def breaking_change(self) -> str | None:
-        text = (self.breaking or "").strip()
-        return (
-            None
-            if text.lower().rstrip(".") in ("", "no", "none", "null", "n/a", "nothing", "false")
-            else text
-        )
+    @field_validator("breaking", "not_done")
+    @classmethod
+    def _nothing_is_none(cls, text: str | None) -> str | None:
+        return None if (text or "").strip(" .\n").lower() in _NOTHING else text
 
     def title(self) -> str:
         scope = f"({name})" if (name := slug(self.scope or "", 20)) else ""
         subject = _PREFIX.sub("", " ".join(inert.plain(self.subject).split())).rstrip(".")
-        title = f"{self.type}{scope}{'!' if self.breaking_change else ''}: {subject}"
+        title = f"{self.type}{scope}{'!' if self.breaking else ''}: {subject}"
         return title if len(title) <= _LONGEST_TITLE else f"{title[: _LONGEST_TITLE - 1]}…"
 
     def commit_message(self, reference: str | None) -> str:
@@ -48,7 +50,8 @@ class Description(BaseModel):
             self.title(),
             _wrap(self.why),
             "\n".join(_wrap(change, "- ", "  ") for change in self.changes),
-            _wrap(self.breaking_change, "BREAKING CHANGE: ") if self.breaking_change else "",
+            _wrap(self.not_done, "Not done: ") if self.not_done else "",
+            _wrap(self.breaking, "BREAKING CHANGE: ") if self.breaking else "",
             f"Refs: {reference}" if reference else "",
         ]
         return "\n\n".join(filter(None, parts)) + "\n"

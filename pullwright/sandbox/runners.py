@@ -58,7 +58,9 @@ def plan_tests(project: Project, command: str, selection: Selection) -> Plan:
         if plan := runner(project, command, selection):
             return plan
     if selection:
-        raise UsageError(f"The test command ({command}) cannot be narrowed to a path or name. Run all tests.")
+        raise UsageError(
+            f"The test command ({command}) cannot be narrowed. Run all tests, or call the runner itself."
+        )
     # pytest may still be behind a script or a Makefile.
     return Plan(command, command, {"PYTEST_ADDOPTS": _PYTEST_REPORT})
 

@@ -235,3 +235,9 @@ async def test_a_name_that_matches_no_test_is_neither_a_pass_nor_a_failure(solve
 async def test_colour_codes_never_reach_the_model(solve):
     run = await solve(shell(r"printf '\033[31;1mred\033[0m'"))
     assert run.results[0] == "exit status 0\nred"
+
+
+async def test_a_failure_in_the_middle_of_long_output_comes_first(solve):
+    config = "agent:\n  test: seq 5000; echo not ok 7 - adds; seq 5000; exit 1\n"
+    run = await solve(call("run_tests"), files={CONFIG: config})
+    assert "marks a failure:\nnot ok 7 - adds\n1\n" in run.results[0][:200]

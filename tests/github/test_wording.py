@@ -66,7 +66,9 @@ def test_no_post_outgrows_githubs_limit(filler):
         failure=failure,
         verification=Verification(problems=[text] * 20),
     )
-    description = Description(type="fix", subject=text, why=text, changes=[text] * 20, breaking=text)
+    description = Description(
+        type="fix", subject=text, why=text, changes=[text] * 20, breaking=text, not_done=text
+    )
     posts = [
         body,
         review_wording.inline_comment(found[0])["body"],

@@ -34,7 +34,7 @@ def test_a_first_edit_that_fails_the_tests_is_repaired_and_published(app, projec
         call("replace_text", path="calc.py", old="a - b", new="a * b"),
         call("run_tests"),
         call("replace_text", path="calc.py", old="a * b", new="a + b"),
-        finish(breaking="add no longer subtracts."),
+        finish(breaking="add no longer subtracts.", not_done="CI is protected."),
     )
     shop = project(branch="release/next")
     base = shop.repo.branches()["release/next"]
@@ -51,7 +51,7 @@ def test_a_first_edit_that_fails_the_tests_is_repaired_and_published(app, projec
         "no longer subtracts",
     ):
         assert part in pull.body
-    assert "\nCloses #1\n" in pull.body
+    assert "## Not done\n\nCI is protected.\n\nCloses #1\n" in pull.body
     assert shop.repo.branches() == {"release/next": base, BRANCH: pull.head_sha}
     assert shop.show("diff", "--name-only", base, BRANCH) == "calc.py"
     assert shop.show("show", f"{BRANCH}:calc.py") == FIXED.strip()

@@ -68,7 +68,7 @@ def failed(report: Report, run_id: str) -> str:
 
 
 def pull_body(description: Description, report: Report, issue_number: int, run_id: str) -> str:
-    breaking = description.breaking_change
+    breaking, not_done = description.breaking, description.not_done
     return paragraphs(
         "## Why",
         prose(description.why),
@@ -78,6 +78,7 @@ def pull_body(description: Description, report: Report, issue_number: int, run_i
         "## What was tested",
         _tested(report.verification),
         paragraphs("## Breaking change", prose(breaking)) if breaking else "",
+        paragraphs("## Not done", prose(not_done, 1000)) if not_done else "",
         f"Closes #{issue_number}",
         _footer(report, run_id, "Written by a model: review it before merging"),
     )

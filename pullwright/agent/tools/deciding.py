@@ -9,6 +9,7 @@ from pullwright.agent.description import Description
 from pullwright.agent.guardrails import violations
 from pullwright.agent.state import Ending, Phase, Plan, State
 from pullwright.agent.tools.base import BadCall, Context, Tool
+from pullwright.agent.tools.failures import failure_output
 from pullwright.agent.tools.paths import locate
 from pullwright.agent.verify import commit_change, verify
 from pullwright.sandbox.base import WORKSPACE
@@ -61,7 +62,7 @@ class Finish(Tool, Description):
             changed = ", ".join(file.path for file in workspace.changes)
             lines += [
                 f"`{result.failure.command}` ran on a fresh copy that held only your changes to: {changed}",
-                result.failure.output.rstrip(),
+                failure_output(result.failure),
             ]
         return "\n".join([*lines, "Put this right and call finish again, or call give_up."])
 

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from pullwright.agent.state import Phase
 from pullwright.agent.tools.base import BadCall, Context, Tool
+from pullwright.agent.tools.failures import failure_output
 from pullwright.agent.verify import masked_run
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.results import TestRun
@@ -18,7 +19,7 @@ class RunCommand(Tool):
 
     function = "run_command"
     command: str
-    timeout_seconds: int = Field(120, ge=1, description="At most 600.")
+    timeout_seconds: int = Field(120, description="From 1 to 600.")
 
     def target(self) -> str:
         return self.command
@@ -27,12 +28,14 @@ class RunCommand(Tool):
         if "\0" in self.command:
             raise BadCall("A command cannot hold a NUL character.")
         workspace = context.workspace
-        result = await workspace.environment.run(workspace.root, self.command, min(self.timeout_seconds, 600))
+        result = await workspace.environment.run(
+            workspace.root, self.command, max(1, min(self.timeout_seconds, 600))
+        )
         return f"{result.describe()}\n{_output(result)}{await _side_effects(context)}"
 
 
 class RunTests(Tool):
-    """Run the repository's tests: all of them, or some by path or by name."""
+    """Run the repository's tests: all, or, where its test runner allows, some by path or by name."""
 
     function = "run_tests"
     phase = Phase.TEST
@@ -57,7 +60,7 @@ class RunTests(Tool):
         if workspace.changes:
             state.phase = Phase.DEBUG
             notes += "\nIf you did not expect this, say what you think the cause is before you edit again."
-        return f"{_summary(run)}\n{_output(run.result)}{notes}"
+        return f"{_summary(run)}\n{failure_output(run.result)}{notes}"
 
 
 def _summary(run: TestRun) -> str:
