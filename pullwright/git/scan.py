@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterable
 from pathlib import Path
 
 from pullwright.git import folders
@@ -34,7 +33,6 @@ class Scan:
         self.undecided: dict[bytes, os.stat_result] = {}
         self.changed: list[tuple[bytes, str, str]] = []  # name, mode, and the copy's name on the bench
         self.nested: list[bytes] = []
-        self.ignored: list[bytes] = []
         self.oversized: list[bytes] = []
 
     def start(self) -> None:
@@ -43,10 +41,9 @@ class Scan:
     def decide(self, ignored: set[bytes]) -> None:
         undecided, self.undecided = self.undecided, {}
         for name, facts in undecided.items():
-            is_folder = stat.S_ISDIR(facts.st_mode)
             if name in ignored:
-                self.ignored.append(name + b"/" if is_folder else name)
-            elif is_folder:
+                continue
+            if stat.S_ISDIR(facts.st_mode):
                 self._walk(name, tracked=False)
             else:
                 folder = name.rpartition(b"/")[0]
@@ -83,7 +80,7 @@ class Scan:
                 folders.create(self.outline, name, SUBMODULE, b"")  # for patterns that match only folders
                 self.undecided[name] = facts
         elif not _git_can_hold(name, facts):
-            self.ignored.append(name)
+            return
         elif entry:
             self._compare(descriptor, name, facts, self._unseen.pop(name))
         else:
@@ -94,22 +91,14 @@ class Scan:
         with folders.open_folder(self._root, name) as descriptor:
             listing = folders.list_folder(descriptor)
         self._take_dot_git(name, listing)
-        self.ignored += self._unskipped(name, listing, listing)
 
     def _take_dot_git(self, folder: bytes, listing: dict[bytes, os.stat_result]) -> bool:
         """Move any .git from the listing to the nested ones. Returns whether there was one."""
         found = [leaf for leaf in listing if DOT_GIT.fullmatch(leaf)]
-        nested = self._unskipped(folder, found, listing)
+        names = {folders.child(folder, leaf): stat.S_ISDIR(listing.pop(leaf).st_mode) for leaf in found}
+        nested = [name for name in names if not folders.is_skipped(self._skip, name, names[name])]
         self.nested += nested
-        for leaf in found:
-            del listing[leaf]
         return bool(nested)
-
-    def _unskipped(
-        self, folder: bytes, leaves: Iterable[bytes], listing: dict[bytes, os.stat_result]
-    ) -> list[bytes]:
-        names = {folders.child(folder, leaf): stat.S_ISDIR(listing[leaf].st_mode) for leaf in leaves}
-        return [name for name in names if not folders.is_skipped(self._skip, name, names[name])]
 
     def _copy_ignore_file(self, descriptor: int, folder: bytes, listing: dict[bytes, os.stat_result]) -> None:
         facts = listing.get(b".gitignore")

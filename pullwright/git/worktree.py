@@ -24,7 +24,6 @@ _BATCH_BYTES = 32 * 1024 * 1024
 class Snapshot:
     tree: str
     nested: list[str]  # each .git entry; a new folder that has one is left out whole
-    ignored: list[str]  # also what git cannot hold, such as a FIFO; a folder has a trailing slash
     oversized: list[str]  # files over 100 MB, which stay as they are in the base
 
 
@@ -41,7 +40,7 @@ async def checkout(repo: Repository, rev: str, folder: Path, skip: Skip = never)
 
 
 async def snapshot(repo: Repository, base: str, folder: Path, skip: Skip = never) -> Snapshot:
-    """Store the folder as a tree. Skipped paths stay as they are in `base`."""
+    """Store the folder as a tree, less what git cannot hold. Skipped paths stay as they are in `base`."""
     entries = await repo.entries(base)
     with repo.workbench() as bench:
         scan = await asyncio.to_thread(Scan, folder, entries, skip, bench, repo.object_format)
@@ -49,7 +48,7 @@ async def snapshot(repo: Repository, base: str, folder: Path, skip: Skip = never
         while scan.undecided:
             await asyncio.to_thread(scan.decide, await _ignored(repo, scan))
         tree = await _store(repo, base, scan, bench)
-    return Snapshot(tree, _paths(scan.nested), _paths(scan.ignored), _paths(scan.oversized))
+    return Snapshot(tree, _paths(scan.nested), _paths(scan.oversized))
 
 
 def _prepare(folder: Path, entries: list[Entry], skip: Skip) -> list[Entry]:

@@ -69,7 +69,7 @@ async def test_a_round_trip_is_exact_whatever_the_attributes_say(work):
     assert os.access(work.folder / "run", os.X_OK) and (work.folder / "link").is_symlink()
     assert list((work.folder / "module").iterdir()) == [] and not (work.folder / ".git").exists()
     assert await work.changes() == {}
-    assert work.found == Snapshot(await work.repo.tree(work.base), [], [], [])
+    assert work.found == Snapshot(await work.repo.tree(work.base), [], [])
 
 
 async def test_a_snapshot_stores_every_awkward_change(repo, awkward, tmp_path):
@@ -106,7 +106,7 @@ async def test_new_files_follow_every_gitignore(work):
     left_out = ["a.log", "build/new", "new/in/b.log", "new/out"]
     write(work.folder, kept | dict.fromkeys([*left_out, "src/node_modules/x/.git/HEAD"], "x"))
     assert await work.changes() == dict.fromkeys(kept, "added")
-    assert (work.found.ignored, work.found.nested) == ([*left_out, "src/node_modules/"], [])
+    assert work.found.nested == []
 
 
 async def test_ignored_and_skipped_folders_are_not_entered(work):
@@ -146,21 +146,19 @@ async def test_git_entries_are_listed_and_never_read(work, tmp_path):
     assert not trace.exists()
 
 
-async def test_what_git_cannot_hold_is_listed(work):
+async def test_what_git_cannot_hold_is_left_out(work):
     write(work.folder, {".gitignore": None, "src/a.py": None, "module/new.py": "x"})
     for name in ".gitignore", "src/a.py", "pipe":
         os.mkfifo(work.folder / name)
     with (work.folder / "huge").open("wb") as sparse:
         sparse.truncate(MAX_FILE_BYTES + 1)
     assert await work.changes() == {".gitignore": "removed", "src/a.py": "removed"}
-    assert work.found.ignored == [".gitignore", "module/new.py", "pipe", "src/a.py"]
     assert work.found.oversized == ["huge"]
 
 
-async def test_a_symlinked_gitmodules_is_not_dropped_in_silence(work):
+async def test_a_symlinked_gitmodules_is_left_out(work):
     (work.folder / ".gitmodules").symlink_to("run")
     assert await work.changes() == {}
-    assert work.found.ignored == [".gitmodules"]
 
 
 async def test_snapshot_follows_no_symlink(work, outside):
