@@ -130,6 +130,8 @@ def _runs(node: SyntaxTreeNode) -> Iterator[Run]:
             yield "text", " "
         case "code_inline":
             yield "code", node.content
+        case "strong" if node.markup == "__" and _is_name(node):
+            yield from [("text", "__"), *_children(node), ("text", "__")]
         case "strong" | "em":
             mark = "**" if node.type == "strong" else "*"
             yield from [("mark", mark), *_children(node), ("mark", mark)]
@@ -137,6 +139,11 @@ def _runs(node: SyntaxTreeNode) -> Iterator[Run]:
             yield from [*_children(node), ("text", " ("), ("code", str(node.attrs["href"])), ("text", ")")]
         case _:
             yield from _children(node)
+
+
+def _is_name(node: SyntaxTreeNode) -> bool:
+    """`__init__` is far more often Python than emphasis."""
+    return "".join(child.content for child in node.children).isidentifier()
 
 
 def _children(node: SyntaxTreeNode) -> Iterator[Run]:

@@ -37,4 +37,4 @@ def command(
         raise typer.Exit(asyncio.run(run_command(repo, settings, shlex.join(words), timeout)))
     run = asyncio.run(run_tests(repo, settings, timeout))
     print_tests(run, output is Format.JSON)
-    raise typer.Exit(0 if run.result.ok and not run.failed else 1)
+    raise typer.Exit(1 if run.problem else 0)

@@ -60,6 +60,8 @@ def print_tests(run: TestRun, as_json: bool) -> None:
     result = run.result
     failed = "".join(f"Failed: {name}\n" for name in run.failed)
     text = f"$ {result.command}\n{result.output.rstrip()}\n\n{failed}{run.tally()} ({result.describe()})"
+    if result.ok and run.problem:
+        text += f"\n{run.problem}"
     if not as_json:
         print(harmless(text))
         return

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from app.local.config import usable
 from app.terminal import harmless, note
-from pullwright.agent.description import branch_names
+from pullwright.agent.description import branch_names, check_room
 from pullwright.agent.engine import Agent
 from pullwright.agent.report import Report, report_of
 from pullwright.agent.state import State, Task
@@ -32,8 +32,7 @@ async def solve_locally(text: str, path: Path, settings: Settings, plan_only: bo
     if not title:
         raise UsageError("The task is empty.")
     clone = await LocalRepository.open(path)
-    if "agent" in await clone.branches():
-        raise UsageError("A branch named `agent` leaves no room for `agent/...` ones. Rename it first.")
+    check_room(await clone.branches())
     if not (model_settings := settings.model_settings()):
         raise UsageError(NO_MODEL)
     async with scratch_folder() as folder, Model(model_settings) as model:

@@ -3,13 +3,14 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import count
 from typing import Literal
 
 from pydantic import BaseModel, Field, field_validator
 
 from pullwright import inert
+from pullwright.errors import UsageError
 from pullwright.masking import mask
 
 _PREFIX = re.compile(r"^(?:feat|fix|docs|test|refactor|perf|build|chore)(?:\([^)]*\))?!?:\s*")
@@ -74,6 +75,12 @@ def slug(text: str, limit: int) -> str:
     letters = unicodedata.normalize("NFKD", mask(text)).encode("ascii", "ignore").decode().lower()
     words = "-".join(re.findall("[a-z0-9]+", letters))
     return words if len(words) <= limit else words[: limit + 1].rpartition("-")[0] or words[:limit]
+
+
+def check_room(branches: Container[str]) -> None:
+    """Worth asking before a run, since no suffix would help after it."""
+    if "agent" in branches:
+        raise UsageError("A branch named `agent` leaves no room for `agent/...` ones. Rename it first.")
 
 
 def branch_names(title: str, number: int | None = None) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from fnmatch import translate
+from pathlib import Path
 
 _ANYWHERE = (
     *("__pycache__/", "*.py[co]", "*.egg-info/", ".eggs/", ".venv/", ".tox/", ".nox/"),
@@ -23,6 +24,14 @@ def is_litter(path: str, tracked: Collection[str]) -> bool:
         for part in [*folders_of(path), path]
         if part not in tracked
     )
+
+
+def is_compiled(file: Path) -> bool:
+    """A program or library. Committed, it would look up to date and be tested in place of its source."""
+    if file.is_symlink() or not file.is_file():
+        return False
+    with file.open("rb") as data:
+        return data.read(8).startswith((b"\x7fELF", b"!<arch>\n"))
 
 
 def folders_of(path: str) -> list[str]:

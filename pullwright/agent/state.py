@@ -73,6 +73,7 @@ class State(BaseModel):
     patch: bytes = b""
     earlier_patches: list[bytes] = []  # for undo, newest last
     intended: list[str] = []  # the files that the model has planned or edited
+    byproducts: set[str] = set()  # new files and folders that the tests wrote
     edit_failed: bool = False  # in the model's last reply
     queried: list[str] = []  # files that `finish` has asked about
     description: Description | None = None

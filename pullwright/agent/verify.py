@@ -35,12 +35,7 @@ async def verify(workspace: Workspace, commit: str) -> Verification:
                 return result
         if environment.commands.test:
             result.tests = masked_run(await environment.test(tree))
-            if not result.tests.result.ok:
-                result.problems = [f"The tests failed: {result.tests.result.describe()}."]
-            elif result.tests.failed:
-                result.problems = ["The test command exited with status 0, but reported failed tests."]
-            elif result.tests.named and not result.tests.passed:
-                result.problems = ["The test command found no test to run, or skipped them all."]
+            result.problems = [problem] if (problem := result.tests.problem) else []
     return result
 
 

@@ -1,11 +1,11 @@
 """The agent's copy of the repository, and the record of how it differs from the base."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from pullwright.agent.litter import folders_of, is_litter
+from pullwright.agent.litter import folders_of, is_compiled, is_litter
 from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError
 from pullwright.git.diff import FileDiff
@@ -64,13 +64,22 @@ class Workspace:
         await self._lay_out(self.tree, self.root)
         self.nested = []
 
-    async def capture(self, intended: Iterable[str]) -> None:
-        """Take note of what is in the tree now. `intended` files are never taken for litter or set-up's."""
+    async def capture(self, intended: Iterable[str], byproducts: set[str], *, tested: bool = False) -> None:
+        """Take note of what is in the tree now. `intended` files are never taken for litter or set-up's.
+
+        With `tested`, the tests have just run, so all that is new joins `byproducts`.
+        """
         wanted = _with_folders(intended)
+        known = _with_folders(self.files) | self._tracked
 
         def left_out(path: str) -> bool:
-            unwanted = self.environment.produced(path) or is_litter(path, self._tracked)
-            return self._excluded(path) or (unwanted and path not in wanted)
+            if self._excluded(path) or path in wanted:
+                return self._excluded(path)
+            if self.environment.produced(path) or is_litter(path, self._tracked):
+                return True
+            if tested and path not in known:
+                byproducts.add(path)
+            return path not in known and self._is_byproduct(path, byproducts)
 
         try:
             found = await snapshot(self.repo, self.base, self.root, left_out)
@@ -112,6 +121,9 @@ class Workspace:
             raise TakenBack(_TOO_LARGE)
         self.changes = await self.repo.diff(self.base, tree)
         self.tree, self.files, self.patch = tree, files, patch
+
+    def _is_byproduct(self, path: str, byproducts: Collection[str]) -> bool:
+        return any(each in byproducts for each in (path, *folders_of(path))) or is_compiled(self.root / path)
 
     def _excluded(self, path: str) -> bool:
         return matches(path, self.config.exclude)

@@ -8,12 +8,13 @@ from pullwright.sandbox.toolchains.project import Commands, Project
 
 __all__ = ["Commands", "detect_commands"]
 
-_TOOLCHAINS = (python.detect, node.detect, make.detect)
-
 
 def detect_commands(tree: Path, config: AgentConfig) -> Commands:
     """The first toolchain with tests wins. Config replaces a command, or turns it off with an empty one."""
-    found = [commands for detect in _TOOLCHAINS if (commands := detect(Project(tree)))]
+    project = Project(tree)
+    others = (node.detect, make.detect)
+    toolchains = (python.detect, *others) if python.leads(project) else (*others, python.detect)
+    found = [commands for detect in toolchains if (commands := detect(project))]
     tested = next((commands for commands in found if commands.test), None)
     chosen: dict[str, str | None] = {}
     for name in Commands.model_fields:

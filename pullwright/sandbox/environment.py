@@ -45,7 +45,7 @@ class Environment:
         self._limits = limits
         self._venv = Mount(scratch / "venv", python.VENV)
         self._produced = Produced(scratch / "produced")
-        self._scripts: dict[str, str] = {}
+        self._scripts: dict[str, dict[str, str]] = {}
 
     @classmethod
     async def prepare(
@@ -61,7 +61,7 @@ class Environment:
         scratch.mkdir(parents=True, exist_ok=True)
         own = Path(tempfile.mkdtemp(prefix="environment-", dir=scratch))
         environment = cls(sandbox, own, config, commands, limits or Limits())
-        environment._scripts = node.scripts(Project(base_tree))
+        environment._scripts = await asyncio.to_thread(node.all_scripts, Project(base_tree))
         await environment._set_up(base_tree)
         return environment
 

@@ -27,6 +27,17 @@ class TestRun(BaseModel):
     failed: list[str] = []
     skipped: list[str] = []
 
+    @property
+    def problem(self) -> str | None:
+        """Why this run does not count as a pass."""
+        if not self.result.ok:
+            return f"The tests failed: {self.result.describe()}."
+        if self.failed:
+            return "The test command exited with status 0, but reported failed tests."
+        if self.named and not self.passed:
+            return "The test command found no test to run, or skipped them all."
+        return None
+
     def tally(self) -> str:
         """Such as "3 passed, 1 failed"; just "passed" or "failed" if no test is named."""
         groups = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped}

@@ -19,7 +19,7 @@ _UNITTEST = re.compile(r"(?<=\s)-m\s*unittest(?=$|[\s;&|)])")
 _PYTEST_REPORT = f"--junitxml={REPORTS}/pytest.xml -o junit_family=xunit1 --tb=short"
 _LAUNCHERS = ("uv", "poetry", "pdm", "pipenv")
 _PYTEST_VALUE_OPTIONS = {
-    *("-c", "-k", "-m", "-p", "--basetemp", "--confcutdir", "--config-file", "--cov", "--cov-config"),
+    *("-c", "-k", "-m", "-o", "-p", "--basetemp", "--confcutdir", "--config-file", "--cov", "--cov-config"),
     *("--deselect", "--ignore", "--junitxml", "--junit-xml", "--rootdir"),
 }
 _NODE_TEST = re.compile(r"\bnode\s(?:[^;&|]*\s)?--test(?=$|[\s;&|])")

@@ -63,6 +63,32 @@ async def test_caches_litter_and_set_ups_output_stay_out_of_the_commit(solve):
     assert run.files.keys() == files.keys()
 
 
+async def test_what_the_tests_build_is_built_again_and_not_committed(solve):
+    # Like make, this trusts a product that is already there.
+    test = "mkdir -p out; [ -f out/calc.py ] || cp calc.py out; touch results; grep 'a + b' out/calc.py"
+    files = FILES | {CONFIG: json.dumps({"agent": {"test": test}})}
+    spoil = call("replace_text", path="calc.py", old="a + b", new="a * b")
+    run = await solve(PLAN, FIX, call("run_tests"), spoil, shell("touch out/more"), finish(), files=files)
+    assert "The tests failed" in run.results[5]
+    assert run.files.keys() == files.keys()
+
+
+async def test_a_program_or_what_the_tests_write_is_committed_only_if_planned(solve):
+    files = FILES | {CONFIG: "agent:\n  test: echo new > snapshot; echo new > other\n"}
+    plan = call("plan", goal="All.", edits=[{"path": path, "change": "."} for path in ("tool", "snapshot")])
+    build = shell("cp /bin/true tool; cp /bin/true a.out; printf '!<arch>\\n' > lib.a")
+    run = await solve(PLAN, FIX, build, call("run_tests"), plan, finish(), files=files)
+    assert run.state.ending.status == "solved"
+    assert run.files.keys() == {*files, "tool", "snapshot"}
+
+
+@pytest.mark.parametrize("folder", ["tests/unit", "src/calc/tests"])
+async def test_tests_in_a_deep_folder_are_run(solve, folder):
+    files = {"calc.py": FILES["calc.py"], f"{folder}/test_calc.py": FILES["test_calc.py"]}
+    run = await solve(PLAN, FIX, finish(), files=files)
+    assert run.state.verification.tests.passed == ["test_calc.AddTest.test_add"]
+
+
 def test_a_tracked_build_folder_is_not_litter():
     tracked = {"build/", "build/tool.py"}
     assert not is_litter("build/new.py", tracked)
@@ -144,6 +170,27 @@ async def test_npm_scripts_mean_what_they_meant_in_the_base(solve):
     assert "The tests failed: exit status 3" in run.results[2]
 
 
+async def test_a_new_npm_hook_does_not_run_in_verification(solve):
+    need_program("npm")
+    files = {"package.json": '{"scripts": {"test": "test -f made || exit 3"}}'}
+    hook = call("replace_text", path="package.json", old='"test":', new='"pretest": "touch made", "test":')
+    run = await solve(PLAN, hook, finish(), files=files)
+    assert "The tests failed: exit status 3" in run.results[2]
+
+
+async def test_a_workspaces_scripts_are_the_bases_too(solve):
+    need_program("npm")
+    files = {
+        CONFIG: "agent: {setup: ''}",
+        "package.json": json.dumps({"workspaces": ["./lib/*"], "scripts": {"test": "npm test --workspaces"}}),
+        "lib/a/package.json": '{"name": "a", "scripts": {"test": "exit 3"}}',
+    }
+    swap = call("replace_text", path="lib/a/package.json", old="exit 3", new="true")
+    run = await solve(PLAN, swap, finish(), files=files)
+    assert "The tests failed" in run.results[2]
+    assert "> exit 3" in run.results[2]
+
+
 async def test_what_npm_prepared_on_the_base_is_built_again(solve):
     need_program("npm")
     scripts = {"prepare": "mkdir -p lib && cp src/i.js lib/", "test": "node lib/i.js"}
@@ -173,7 +220,13 @@ async def test_the_report_shows_nothing_of_an_env_file(solve):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(
-    "config", ["", "agent: {setup: pip install . pytest}"], ids=["detected", "not editable"]
+    "config",
+    [
+        "",
+        "agent: {setup: pip install . pytest}",
+        "agent: {setup: python -m venv .venv && .venv/bin/pip install . pytest, test: .venv/bin/pytest}",
+    ],
+    ids=["detected", "not editable", "in its own environment"],
 )
 async def test_a_src_layout_install_verifies_the_change_not_the_base(solve, config):
     files = {

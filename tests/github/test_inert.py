@@ -68,6 +68,7 @@ def test_ordinary_markdown_is_unchanged(text):
         ("See https://x.io/a.", "See `https://x.io/a`."),
         ("[docs](https://x.io)", "docs (`https://x.io`)"),
         ("![a cat](https://x.io/c.png)", "a cat"),
+        ("In __init__.py, __not here__", "In \\_\\_init\\_\\_.py, **not here**"),
         ("A List<String>", "A List&lt;String>"),
         ("```suggestion\nx\n```", "```\nx\n```"),
     ],

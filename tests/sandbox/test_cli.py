@@ -61,6 +61,13 @@ def test_the_tests(repo):
     }
 
 
+def test_a_run_that_the_agent_would_refuse_is_no_pass(repo):
+    write(repo, {"test_a.py": TESTS.replace("pass", "self.skipTest('later')")})
+    done = pullwright("sandbox", "--test", cwd=repo)
+    assert done.returncode == 1
+    assert done.stdout.endswith("found no test to run, or skipped them all.\n")
+
+
 @pytest.mark.parametrize("step", ["setup", "build"])
 def test_a_failed_step_before_the_tests_fails_them(repo, step):
     write(repo, {CONFIG: f"agent: {{{step}: exit 9}}"})

@@ -26,7 +26,41 @@ CASES = {
     "nothing": ({"README.md": ""}, Commands()),
     "plain unittest": ({"test_a.py": UNITTEST}, Commands(test=DISCOVER)),
     "tests in a folder": ({"tests/test_a.py": UNITTEST}, Commands(test=f"{DISCOVER} -s tests")),
-    "tests in a package": ({"a/__init__.py": "", "a/tests/test_a.py": UNITTEST}, Commands(test=DISCOVER)),
+    "tests in a package": (
+        {"a/__init__.py": "", "a/tests/__init__.py": "", "a/tests/test_a.py": UNITTEST},
+        Commands(test=DISCOVER),
+    ),
+    "tests in a package under src": (
+        {"src/a/__init__.py": "", "src/a/tests/__init__.py": "", "src/a/tests/test_a.py": UNITTEST},
+        Commands(test=f"{DISCOVER} -s src"),
+    ),
+    "tests in a deep folder": (
+        {"tests/unit/test_a.py": UNITTEST},
+        Commands(test=f"{DISCOVER} -s tests/unit"),
+    ),
+    "tests that one discovery cannot reach": (
+        {"tests/test_a.py": UNITTEST, "tests/unit/test_b.py": UNITTEST},
+        Commands(setup=f"{PIP} pytest", test=PYTEST),
+    ),
+    "and with a name that pytest passes over": (
+        {"tests.py": UNITTEST, "more/test_b.py": UNITTEST},
+        Commands(setup=f"{PIP} pytest", test=f"{PYTEST} -o 'python_files=test*.py *_test.py'"),
+    ),
+    "other projects' tests": (
+        dict.fromkeys(
+            ("test_a.py", "examples/test_b.py", ".tox/test_c.py", "node_modules/test_d.py"), UNITTEST
+        ),
+        Commands(test=DISCOVER),
+    ),
+    "a script that is only named like a test": ({"scripts/test_release.py": "print(1)"}, Commands()),
+    "node with a tested Python script": (
+        {**package(scripts={"test": "t"}), "scripts/test_a.py": UNITTEST},
+        Commands(test="npm test"),
+    ),
+    "make with a tested Python script": (
+        {"Makefile": "test:", "scripts/test_a.py": UNITTEST},
+        Commands(test="make test"),
+    ),
     "a package with no dependencies": (
         {"pyproject.toml": PACKAGE, "requirements.txt": "# none\n", "test_a.py": UNITTEST},
         Commands(test=DISCOVER),

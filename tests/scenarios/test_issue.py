@@ -191,6 +191,13 @@ def test_a_failed_set_up_is_shown_and_costs_no_model_call(app, project):
     assert app.model.requests == []
 
 
+def test_a_branch_in_the_way_is_named_before_the_model_is_paid(app, project):
+    shop = project()
+    shop.repo.push(shop.clone, "HEAD", "agent")
+    assert "A branch named `agent` leaves no room" in status(shop.ask()).body
+    assert app.model.requests == []
+
+
 def test_a_model_failure_is_named_on_the_issue(app, project):
     app.model.script(PLAN, FIX, no_credit())
     shop = project()

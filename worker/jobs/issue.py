@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import NoReturn
 
+from pullwright.agent.description import check_room
 from pullwright.agent.engine import Agent
 from pullwright.agent.report import Report, report_of
 from pullwright.agent.state import Ending, State, Task
@@ -12,6 +13,7 @@ from pullwright.agent.verify import commit_change
 from pullwright.config import RepoConfig
 from pullwright.config_file import LoadedConfig, load_config
 from pullwright.errors import UsageError
+from pullwright.git.remote import branches
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import remove_tree, scratch_folder
 from worker.github import agent_wording as wording
@@ -80,7 +82,9 @@ class IssueRun:
             raise UsageError("The repository's config has mistakes, so what it protects is not known.")
         source = self._state.base if self._state else f"refs/heads/{branch}"
         base = (await context.git.fetch({"base": source}))["base"]
-        self._state = self._state or State(task=await self._task(comments), base=base)
+        if not self._state:
+            check_room(await branches(context.git.repo, await context.github.remote()))
+            self._state = State(task=await self._task(comments), base=base)
         await self._status.save(self._state)
         for notice in loaded.notices:
             await context.run.step("config", notice)

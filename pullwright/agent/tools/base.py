@@ -23,11 +23,11 @@ class Context:
     author: Author
     result_limit: int  # characters
 
-    async def record_changes(self, *intended: str) -> None:
+    async def record_changes(self, *intended: str, tested: bool = False) -> None:
         """Call after anything that may have changed the tree."""
         state = self.state
         state.intended = sorted({*state.intended, *intended})
-        await self.workspace.capture(state.intended)
+        await self.workspace.capture(state.intended, state.byproducts, tested=tested)
         if self.workspace.patch != state.patch:
             state.earlier_patches = [*state.earlier_patches, state.patch][-_UNDO_DEPTH:]
             state.patch = self.workspace.patch

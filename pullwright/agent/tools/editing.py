@@ -55,7 +55,7 @@ class CreateFile(_Edit):
         file = locate_for_change(workspace, self.path)
         if file.exists():
             raise BadCall(f"{self.path} exists. Change it with replace_text, or delete it first.")
-        file.parent.mkdir(parents=True, exist_ok=True)
+        _make_folders(workspace, file)
         file.write_bytes(self.content.encode(errors="replace"))
         return f"Created {self.path}."
 
@@ -129,7 +129,7 @@ class RenameFile(_Edit):
         target = locate_for_change(workspace, self.new_path, follow=False)
         if os.path.lexists(target):
             raise BadCall(f"{self.new_path} exists.")
-        target.parent.mkdir(parents=True, exist_ok=True)
+        _make_folders(workspace, target)
         source.rename(target)
         return f"Renamed {self.path} to {self.new_path}."
 
@@ -150,6 +150,13 @@ class Undo(Tool):
             state.patch = state.earlier_patches.pop()
         await workspace.restore(state.patch)
         return f"Undone. Still changed: {', '.join(file.path for file in workspace.changes) or 'nothing'}."
+
+
+def _make_folders(workspace: Workspace, file: Path) -> None:
+    nearest = next(folder for folder in file.parents if folder.exists())
+    if not nearest.is_dir():
+        raise BadCall(f"{relative(workspace, nearest)} is a file, so nothing can go inside it.")
+    file.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _existing_file(workspace: Workspace, path: str) -> Path:

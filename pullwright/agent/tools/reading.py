@@ -1,6 +1,7 @@
 """Tools that look and change nothing."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -79,7 +80,7 @@ class Grep(Tool):
     async def run(self, context: Context) -> str:
         try:
             pattern = compile_re2(encodable(self.pattern))
-            matches("", [self.glob or "*"])
+            matches("", _expanded(self.glob or "*"))
         except re2.error as error:
             reason = error.args[0].decode(errors="replace")
             raise BadCall(f"`pattern` is not valid RE2 ({reason}). To match ( itself, write \\(") from None
@@ -91,12 +92,12 @@ class Grep(Tool):
         return "\n".join([count(len(rows), "matching line"), *rows, *more])
 
     def _search(self, workspace: Workspace, pattern: Any) -> Iterator[str]:
-        total = 0
+        total, globs = 0, _expanded(self.glob or "*")
         for path in _files_under(workspace, self.path):
             entry = workspace.files[path]
             if not entry.mode.startswith("100") or entry.size > MAX_FILE_BYTES:
                 continue
-            if self.glob and not matches(path, [self.glob]):
+            if not matches(path, globs):
                 continue
             for number, line in _matching_lines(workspace, path, pattern):
                 yield f"{path}:{number}: {line[:240]}"
@@ -132,6 +133,16 @@ def numbered(lines: list[str], first: int, last: int) -> list[str]:
         f"{number}\t{line[:_LONGEST_LINE]}{' [line cut]' if len(line) > _LONGEST_LINE else ''}"
         for number, line in enumerate(lines[first - 1 : last], first)
     ]
+
+
+def _expanded(glob: str) -> list[str]:
+    """Models write `*.{js,ts}`, as other search tools allow."""
+    if not (choice := re.search(r"\{([^{}]*,[^{}]*)\}", glob)):
+        return [glob]
+    before, after = glob[: choice.start()], glob[choice.end() :]
+    if "{" in after:
+        raise BadCall("`glob` may hold only one {a,b}.")
+    return [before + option.strip() + after for option in choice[1].split(",")]
 
 
 def _files_under(workspace: Workspace, path: str) -> list[str]:

@@ -50,7 +50,7 @@ class RunTests(Tool):
         if not workspace.environment.commands.test:
             raise BadCall("No test command is known for this repository. Use run_command.")
         run = masked_run(await workspace.environment.test(workspace.root, self.paths, self.name))
-        notes = await _side_effects(context)
+        notes = await _side_effects(context, tested=True)
         brief = f"{clip(_output(run.result), _BRIEF_OUTPUT)}{notes}"
         if (self.paths or self.name) and not (run.passed or run.failed or run.skipped or run.result.limit):
             return f"No test ran. Check the paths and the name, or pass null for both.\n{brief}"
@@ -72,11 +72,11 @@ def _output(result: CommandResult) -> str:
     return result.output.rstrip() or "(no output)"
 
 
-async def _side_effects(context: Context) -> str:
+async def _side_effects(context: Context, *, tested: bool = False) -> str:
     """Tells the model of files that it may not know it is about to commit."""
     workspace = context.workspace
     before = workspace.files
-    await context.record_changes()
+    await context.record_changes(tested=tested)
     after = workspace.files
     changed = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
     if not changed:

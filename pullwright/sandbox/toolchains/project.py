@@ -1,12 +1,16 @@
 """What detection reads and gives."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
 from pullwright.sandbox.files import is_folder, read_regular
 from pullwright.text import decode
+
+_MOST_FOLDERS = 5000
 
 
 class Commands(BaseModel):
@@ -39,6 +43,19 @@ class Project:
         if not self.has_folder(folder):
             return []
         return sorted(path.name for path in (self.root / folder).iterdir() if not path.is_symlink())
+
+    def files(self) -> Iterator[PurePosixPath]:
+        """The shallowest first. Hidden folders and node_modules are not entered."""
+        folders = deque([PurePosixPath()])
+        for _ in range(_MOST_FOLDERS):
+            if not folders:
+                return
+            folder = folders.popleft()
+            for name in self.names(str(folder)):
+                if not is_folder(self.root / folder / name):
+                    yield folder / name
+                elif not name.startswith(".") and name != "node_modules":
+                    folders.append(folder / name)
 
 
 def table(data: object, *keys: str) -> dict[str, object]:

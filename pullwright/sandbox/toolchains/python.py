@@ -10,6 +10,7 @@ from importlib.resources import files
 
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.toolchains.project import Commands, Project, table
+from pullwright.sandbox.toolchains.python_tests import PYTEST, command_for, find_tests
 
 VENV = "/pullwright/venv"
 
@@ -30,15 +31,15 @@ _VERSION_FROM_GIT = re.compile(
 _NOT_PLAIN = re.compile(
     r"install_requires|ext.modules|entry.points|package.dir|tool\.poetry|meson|maturin|scikit|\bpbr\b"
 )
-_SAMPLE = 50  # test files read to tell the runner
 
 
 def detect(project: Project) -> Commands | None:
-    tests = _test_files(project)
+    tests = find_tests(project)
     if not tests and not _is_python(project):
         return None
     pyproject = _pyproject(project)
-    pytest = _uses_pytest(project, tests)
+    test = PYTEST if _names_pytest(project) else command_for(project, tests)
+    pytest = bool(test and test.startswith(PYTEST))
     wanted = _requirements(project, pyproject)
     extras = _for_tests(_extras(project, pyproject))
     if not project.has("setup.py") and "build-system" not in pyproject:
@@ -49,8 +50,15 @@ def detect(project: Project) -> Commands | None:
         wanted.append("pytest")
     return Commands(
         setup=shlex.join(["python", "-m", "pip", "install", *wanted]) if wanted else None,
-        test="python -m pytest" if pytest else _unittest(project, tests),
+        test=test,
     )
+
+
+def leads(project: Project) -> bool:
+    """Whether this is a Python project, and not one with a few Python scripts."""
+    if _is_python(project) or project.has("package.json"):
+        return _is_python(project)
+    return any(len(path.parts) == 1 or path.parts[0] in _TEST_FOLDERS for path in find_tests(project))
 
 
 def make_venv(project: Project) -> str:
@@ -93,43 +101,11 @@ def _pyproject(project: Project) -> dict[str, object]:
         return {}
 
 
-def _test_files(project: Project) -> list[str]:
-    """Those at the root, in a folder, or in a test folder up to two levels down."""
-    folders = [".", *filter(project.has_folder, project.names())]
-    for parent in folders[1:]:
-        children = project.names(parent)
-        folders += [f"{parent}/{name}" for name in children if {parent, name} & set(_TEST_FOLDERS)]
-    return [
-        f"{folder}/{name}"
-        for folder in folders
-        for name in project.names(folder)
-        if fnmatch(name, "test*.py") or fnmatch(name, "*_test.py")
-    ]
-
-
-def _uses_pytest(project: Project, tests: list[str]) -> bool:
+def _names_pytest(project: Project) -> bool:
     if any(map(project.has, ("pytest.ini", "conftest.py", "tests/conftest.py", "test/conftest.py"))):
         return True
     listings = [*_MANIFESTS, "tox.ini", *_requirement_files(project)]
-    if any("pytest" in project.text(name) for name in listings):
-        return True
-    # unittest would pass over these without a word.
-    needs_pytest = re.compile(r"^(import pytest|from pytest|(async )?def test_|class Test\w*:)", re.MULTILINE)
-    return any(
-        needs_pytest.search(project.text(path)) or path.endswith("_test.py") for path in tests[:_SAMPLE]
-    )
-
-
-def _unittest(project: Project, tests: list[str]) -> str | None:
-    if not tests:
-        return None
-    command = "python -m unittest discover"
-    # Discovery enters packages only, so it must start in a test folder that is not one.
-    tops = [path.split("/")[0] for path in tests]
-    top = next((name for name in _TEST_FOLDERS if name in tops), tops[0])
-    if top == "." or project.has(f"{top}/__init__.py"):
-        return command
-    return f"{command} -s {shlex.quote(top)}"
+    return any("pytest" in project.text(name) for name in listings)
 
 
 def _needs_install(project: Project, pyproject: dict[str, object]) -> bool:
