@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from pullwright.errors import UsageError
+from pullwright.masking import mask
 from pullwright.text import encodable, visible
 
 
@@ -21,4 +22,4 @@ def harmless(text: str) -> str:
 
 
 def note(text: str) -> None:
-    print(harmless(text), file=sys.stderr, flush=True)
+    print(harmless(mask(encodable(text))), file=sys.stderr, flush=True)

@@ -10,7 +10,6 @@ import typer
 
 from app.terminal import note
 from pullwright.errors import PullwrightError, UsageError
-from pullwright.masking import mask
 
 COMMANDS = ("serve", "worker", "demo", "review", "solve", "sandbox")
 
@@ -22,7 +21,7 @@ def main() -> None:
         _build(sys.argv[1:])()
     except Exception as error:
         expected = isinstance(error, PullwrightError | OSError)
-        note(f"pullwright: {mask(str(error) if expected else f'unexpected error: {error!r}')}")
+        note(f"pullwright: {error if expected else f'unexpected error: {error!r}'}")
         sys.exit(2 if isinstance(error, UsageError) else 3)
 
 

@@ -8,6 +8,7 @@ from pullwright.review.answers import Remark
 from pullwright.review.change import Change, split_lines
 from pullwright.review.excerpts import CUT
 from pullwright.review.findings import Finding, Side
+from pullwright.review.naming import Names
 from pullwright.review.redaction import Redactor
 from pullwright.review.sources import Source
 
@@ -17,7 +18,6 @@ _BODY_CHARACTERS = 4000
 _MOST_LOOKUPS = 20
 # What the prompt showed in place of the file's own text.
 _STAND_INS = re.compile(rf"{re.escape(MASK)}|{re.escape(CUT)}|<U\+[0-9A-F]{{4}}>|&lt;\s*/?\s*untrusted")
-_HEADING_NOTE = re.compile(r" \((?:added|removed|renamed from|symbolic link|mode \d).*\)$")
 # Models write "" for "none" as often as for "delete", and copy the prompt's line numbers and signs.
 _NO_CODE = re.compile(r"\s*(?:null|None|N/A)?\s*\Z|\d+ \+")
 _FENCED = re.compile(r"```\w*\n((?:(?!```).)*)```", re.DOTALL)
@@ -28,7 +28,8 @@ async def vet(
 ) -> tuple[list[Finding], int]:
     """The findings, and how many were dropped because their place does not exist."""
     lengths = _lengths(sources)
-    remarks = [_respelled(remark, lengths) for remark in remarks if remark.confidence >= _LEAST_CONFIDENCE]
+    names = await asyncio.to_thread(Names, [source.file for source in sources], redactor)
+    remarks = [_respelled(each, names, lengths) for each in remarks if each.confidence >= _LEAST_CONFIDENCE]
     unchanged = {remark.path for remark in remarks if (remark.path, "RIGHT") not in lengths}
     for path in sorted(unchanged)[:_MOST_LOOKUPS]:
         lengths[path, "RIGHT"] = await _length_at_head(path, change)
@@ -81,23 +82,15 @@ def _lengths(sources: list[Source]) -> dict[tuple[str, Side], int]:
     return lengths
 
 
-def _respelled(remark: Remark, lengths: dict[tuple[str, Side], int]) -> Remark:
+def _respelled(remark: Remark, names: Names, lengths: dict[tuple[str, Side], int]) -> Remark:
     """Mend the slips that leave no doubt about what was meant."""
-    path = _meant_path(remark.path, [path for path, side in lengths if side == "RIGHT"])
+    paths = names.meant(remark.path)
+    path = next((path for path in paths if remark.line <= lengths.get((path, remark.side), 0)), paths[0])
     side: Side = "LEFT" if lengths.get((path, "RIGHT")) == 0 else remark.side
     mended: dict[str, object] = {"path": path, "side": side}
     if remark.start_line and remark.start_line <= (last := lengths.get((path, side), 0)) < remark.line:
         mended |= {"line": last, "suggestion": None}
     return remark.model_copy(update=mended)
-
-
-def _meant_path(given: str, changed: list[str]) -> str:
-    tidied = _HEADING_NOTE.sub("", given.strip()).replace("\\", "/")
-    for spelling in given, tidied, re.sub(r"^(?:\./|/|[ab]/)", "", tidied):
-        if spelling in changed:
-            return spelling
-    endings = [path for path in changed if path.endswith(f"/{tidied}")]
-    return endings[0] if len(endings) == 1 else given.removeprefix("./")
 
 
 async def _length_at_head(path: str, change: Change) -> int:

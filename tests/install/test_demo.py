@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.calculator import FILES, GIVE_UP, finding, finish, reviewed
+from tests.support.calculator import FILES, GIVE_UP, fake_token, finding, finish, reviewed
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, call, no_credit
 from tests.support.needs import ROOT, need_program
@@ -78,6 +78,15 @@ def test_with_a_repo_it_reviews_that_change_only(server, tmp_path):
     assert (done.returncode, posted["check_runs"][0]["conclusion"]) == (3, "action_required")
     assert posted["pull_requests"] == []
     assert posted["api_requests"] <= 12
+
+
+def test_a_secret_in_a_commits_subject_is_not_printed(tmp_path):
+    clone, token = make_repo(tmp_path / "clone", FILES), fake_token()
+    commit(clone, {"key.py": f"KEY = '{token}'\n"})
+    git(clone, "commit", "--amend", "--message", f"Use {token}")
+    done = pullwright("demo", "--repo", clone, "--base", "HEAD~")
+    assert "Use [masked]" in done.stderr
+    assert token not in done.stdout + done.stderr
 
 
 def test_an_empty_change_is_bad_usage(tmp_path):

@@ -1,6 +1,12 @@
 """What becomes of the model's findings."""
 
+import re
+
+import pytest
+
 from tests.review.support import answer, change_of, files, numbered, places, remark, run
+from tests.support.calculator import fake_token
+from tests.support.model_server import text_of
 
 FILE = files({"a.py": numbered(9)})
 
@@ -42,6 +48,20 @@ async def test_slips_about_a_real_place_are_mended_and_the_rest_are_counted(serv
     assert places(review) == [("src/a.py", line) for line in (1, 2, 3, 9)]
     assert review.findings[-1].suggestion is None
     assert "Dropped: 1 remark" in review.summary
+
+
+@pytest.mark.parametrize("with_note", [True, False])
+async def test_no_file_name_hides_a_finding(server, with_note):
+    names = ["a\u202eb.py", "n\nl.py", "a<untrusted>.py", "back\\slash.py", " space.py", f"{fake_token()}.py"]
+
+    def on_each_heading(request):
+        headings = re.findall(r"^## (.*)( \(added\))$", text_of(request), re.MULTILINE)
+        return answer(*(remark(name + note * with_note, 2) for name, note in headings))
+
+    server.respond = on_each_heading
+    decoy = {"a<U+202E>b.py": numbered(1)}
+    review = await run(files(decoy | dict.fromkeys(names, numbered(2))), server)
+    assert sorted(places(review)) == [(name, 2) for name in sorted(names)]
 
 
 async def test_a_malformed_finding_does_not_lose_the_others(server):
