@@ -1,5 +1,6 @@
 """What detection reads and gives."""
 
+import os
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,7 +34,8 @@ class Project:
         return decode(read_regular(self.root / path) or b"")
 
     def has(self, path: str) -> bool:
-        return Path(path).name in self.names(str(Path(path).parent))
+        file = self.root / path
+        return self.has_folder(str(Path(path).parent)) and os.path.lexists(file) and not file.is_symlink()
 
     def has_folder(self, path: str) -> bool:
         steps = [Path(path), *Path(path).parents][:-1]
