@@ -22,4 +22,4 @@ def harmless(text: str) -> str:
 
 
 def note(text: str) -> None:
-    print(harmless(mask(encodable(text))), file=sys.stderr, flush=True)
+    print(harmless(mask(text)), file=sys.stderr, flush=True)

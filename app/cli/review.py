@@ -49,7 +49,7 @@ def command(
     else:
         print_review(review)
     # A finding comes first: a script that puts up with an outage must not miss it.
-    if fail_on and any(finding.severity.at_least(fail_on) for finding in review.findings):
+    if review.fails_at(fail_on):
         raise typer.Exit(1)
     if review.status != "complete":
         raise typer.Exit(3)

@@ -15,7 +15,7 @@ from pullwright.git.local import LocalRepository
 from pullwright.git.worktree import checkout
 from pullwright.globs import matches
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import Echo
+from pullwright.sandbox.base import CommandResult, Echo
 from pullwright.sandbox.environment import Environment
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.scratch import scratch_folder
@@ -32,6 +32,10 @@ async def run_command(repo: Path, settings: Settings, line: str, timeout: float 
         result = await environment.run(tree, line, timeout, echo)
     if result.limit:
         note(f"pullwright: {result.describe()}")
+    return _exit_status(result)
+
+
+def _exit_status(result: CommandResult) -> int:
     return _TIMED_OUT if result.limit == "time" else result.exit_code
 
 
@@ -66,7 +70,7 @@ def print_tests(run: TestRun, as_json: bool) -> None:
         print(harmless(text))
         return
     note(text)
-    exit_code = _TIMED_OUT if result.limit == "time" else result.exit_code
+    exit_code = _exit_status(result)
     summary = {"command": result.command, "exit_code": exit_code, "passed": run.passed, "failed": run.failed}
     print(json.dumps(summary, indent=2))
 

@@ -1,7 +1,7 @@
 """The agent's copy of the repository, and the record of how it differs from the base."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -70,16 +70,19 @@ class Workspace:
         With `tested`, the tests have just run, so all that is new joins `byproducts`.
         """
         wanted = _with_folders(intended)
-        known = _with_folders(self.files) | self._tracked
+        changed = _with_folders(file.path for file in self.changes)
 
-        def left_out(path: str) -> bool:
-            if self._excluded(path) or path in wanted:
-                return self._excluded(path)
+        def unwanted(path: str) -> bool:
             if self.environment.produced(path) or is_litter(path, self._tracked):
                 return True
-            if tested and path not in known:
+            if path in self._tracked or path in changed:
+                return False
+            if tested:
                 byproducts.add(path)
-            return path not in known and self._is_byproduct(path, byproducts)
+            return not byproducts.isdisjoint([path, *folders_of(path)]) or is_compiled(self.root / path)
+
+        def left_out(path: str) -> bool:
+            return self._excluded(path) or (path not in wanted and unwanted(path))
 
         try:
             found = await snapshot(self.repo, self.base, self.root, left_out)
@@ -121,9 +124,6 @@ class Workspace:
             raise TakenBack(_TOO_LARGE)
         self.changes = await self.repo.diff(self.base, tree)
         self.tree, self.files, self.patch = tree, files, patch
-
-    def _is_byproduct(self, path: str, byproducts: Collection[str]) -> bool:
-        return any(each in byproducts for each in (path, *folders_of(path))) or is_compiled(self.root / path)
 
     def _excluded(self, path: str) -> bool:
         return matches(path, self.config.exclude)

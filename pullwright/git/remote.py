@@ -12,6 +12,7 @@ from pullwright.git.branches import explain_refusal, read_branches
 from pullwright.git.errors import GitError, MissingRef, Unauthorized
 from pullwright.git.process import inherited, run_git
 from pullwright.git.repository import Repository
+from pullwright.masking import MASK
 
 _PROXY_VARIABLES = [
     spelling
@@ -87,7 +88,7 @@ async def _talk(repo: Repository, remote: Remote, *arguments: str) -> bytes:
     except GitError as error:
         message = str(error)
     for secret in secrets:  # git repeats what the server says
-        message = message.replace(secret, "[masked]")
+        message = message.replace(secret, MASK)
     if _REFUSED.search(message):
         raise Unauthorized(f"{remote.url} refused the token. {message}")
     raise MissingRef(message) if _MISSING.search(message) else GitError(message)

@@ -5,7 +5,7 @@ from base64 import b64encode
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pullwright.errors import UsageError
-from pullwright.masking import mask
+from pullwright.masking import MASK, mask
 from pullwright.model.settings import ModelSettings
 
 # URLs, which may be private or signed; account ids; keys that the server has only half hidden.
@@ -36,6 +36,6 @@ class Address:
     def quote(self, text: str) -> str:
         """A server's or a model's words as one short line that is safe to show."""
         for secret in self._secrets:
-            text = text.replace(secret, "[masked]")
-        line = " ".join(_PRIVATE.sub("[masked]", mask(text)).split()).rstrip(".")
+            text = text.replace(secret, MASK)
+        line = " ".join(_PRIVATE.sub(MASK, mask(text)).split()).rstrip(".")
         return line if len(line) <= _QUOTE_LENGTH else f"{line[:_QUOTE_LENGTH]}..."

@@ -42,3 +42,6 @@ class Review(BaseModel):
     causes: list[str] = []  # why the status is not complete, a sentence each
     interrupted: bool = False  # the model failed somewhere, so another try may get further
     reviewed: int = 0  # files that were read: by the model, or by the rules when there is no model
+
+    def fails_at(self, severity: Severity | None) -> bool:
+        return severity is not None and any(finding.severity.at_least(severity) for finding in self.findings)

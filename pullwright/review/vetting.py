@@ -27,6 +27,8 @@ async def vet(
     remarks: list[Remark], sources: list[Source], change: Change, redactor: Redactor
 ) -> tuple[list[Finding], int]:
     """The findings, and how many were dropped because their place does not exist."""
+    if not remarks:
+        return [], 0
     lengths = _lengths(sources)
     names = await asyncio.to_thread(Names, [source.file for source in sources], redactor)
     remarks = [_respelled(each, names, lengths) for each in remarks if each.confidence >= _LEAST_CONFIDENCE]

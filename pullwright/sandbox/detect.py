@@ -5,6 +5,7 @@ from pathlib import Path
 from pullwright.config import AgentConfig
 from pullwright.sandbox.toolchains import make, node, python
 from pullwright.sandbox.toolchains.project import Commands, Project
+from pullwright.sandbox.toolchains.python_tests import find_tests
 
 __all__ = ["Commands", "detect_commands"]
 
@@ -12,9 +13,9 @@ __all__ = ["Commands", "detect_commands"]
 def detect_commands(tree: Path, config: AgentConfig) -> Commands:
     """The first toolchain with tests wins. Config replaces a command, or turns it off with an empty one."""
     project = Project(tree)
-    others = (node.detect, make.detect)
-    toolchains = (python.detect, *others) if python.leads(project) else (*others, python.detect)
-    found = [commands for detect in toolchains if (commands := detect(project))]
+    tests = find_tests(project)
+    own, others = python.detect(project, tests), [node.detect(project), make.detect(project)]
+    found = list(filter(None, [own, *others] if python.leads(project, tests) else [*others, own]))
     tested = next((commands for commands in found if commands.test), None)
     chosen: dict[str, str | None] = {}
     for name in Commands.model_fields:

@@ -92,7 +92,7 @@ def check_not_reviewed(cause: str, config: ReviewConfig, url: str) -> dict[str, 
 
 
 def _conclusion(review: Review, config: ReviewConfig) -> str:
-    if config.fail_on and any(finding.severity.at_least(config.fail_on) for finding in review.findings):
+    if review.fails_at(config.fail_on):
         return "failure"
     if review.status != "complete":
         return _incomplete(config)

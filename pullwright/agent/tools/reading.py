@@ -80,24 +80,25 @@ class Grep(Tool):
     async def run(self, context: Context) -> str:
         try:
             pattern = compile_re2(encodable(self.pattern))
-            matches("", _expanded(self.glob or "*"))
+            globs = _expanded(self.glob) if self.glob else []
+            matches("", globs)
         except re2.error as error:
             reason = error.args[0].decode(errors="replace")
             raise BadCall(f"`pattern` is not valid RE2 ({reason}). To match ( itself, write \\(") from None
         except ValueError:
             raise BadCall("`glob` is not a valid pattern.") from None
-        found = await asyncio.to_thread(list, self._search(context.workspace, pattern))
+        found = await asyncio.to_thread(list, self._search(context.workspace, pattern, globs))
         rows = within(found[:_MOST_MATCHES], context.result_limit)
         more = ["[There are more. Narrow the pattern or the path.]"] if len(rows) < len(found) else []
         return "\n".join([count(len(rows), "matching line"), *rows, *more])
 
-    def _search(self, workspace: Workspace, pattern: Any) -> Iterator[str]:
-        total, globs = 0, _expanded(self.glob or "*")
+    def _search(self, workspace: Workspace, pattern: Any, globs: list[str]) -> Iterator[str]:
+        total = 0
         for path in _files_under(workspace, self.path):
             entry = workspace.files[path]
             if not entry.mode.startswith("100") or entry.size > MAX_FILE_BYTES:
                 continue
-            if not matches(path, globs):
+            if globs and not matches(path, globs):
                 continue
             for number, line in _matching_lines(workspace, path, pattern):
                 yield f"{path}:{number}: {line[:240]}"

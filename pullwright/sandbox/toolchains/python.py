@@ -7,10 +7,11 @@ import tomllib
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from importlib.resources import files
+from pathlib import PurePosixPath
 
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.toolchains.project import Commands, Project, table
-from pullwright.sandbox.toolchains.python_tests import PYTEST, command_for, find_tests
+from pullwright.sandbox.toolchains.python_tests import PYTEST, command_for
 
 VENV = "/pullwright/venv"
 
@@ -33,8 +34,7 @@ _NOT_PLAIN = re.compile(
 )
 
 
-def detect(project: Project) -> Commands | None:
-    tests = find_tests(project)
+def detect(project: Project, tests: list[PurePosixPath]) -> Commands | None:
     if not tests and not _is_python(project):
         return None
     pyproject = _pyproject(project)
@@ -54,11 +54,10 @@ def detect(project: Project) -> Commands | None:
     )
 
 
-def leads(project: Project) -> bool:
+def leads(project: Project, tests: list[PurePosixPath]) -> bool:
     """Whether this is a Python project, and not one with a few Python scripts."""
-    if _is_python(project) or project.has("package.json"):
-        return _is_python(project)
-    return any(len(path.parts) == 1 or path.parts[0] in _TEST_FOLDERS for path in find_tests(project))
+    tested_at_top = any(len(path.parts) == 1 or path.parts[0] in _TEST_FOLDERS for path in tests)
+    return _is_python(project) or (tested_at_top and not project.has("package.json"))
 
 
 def make_venv(project: Project) -> str:
