@@ -16,6 +16,7 @@ import yaml
 
 from app.demo.installation import installed_app
 from app.simulator.github import Simulator
+from pullwright.settings import Settings
 from tests.doctor.models import capable
 from tests.scenarios.conftest import App
 from tests.serve.processes import Command
@@ -24,7 +25,6 @@ from tests.support.calculator import finding, finish, reviewed
 from tests.support.model_server import ModelServer, call, fail, no_credit, say
 from tests.support.redis import until
 from tests.support.repos import commit, git, make_repo
-from worker.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images"

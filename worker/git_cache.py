@@ -16,10 +16,10 @@ from pullwright.git.origins import Server
 from pullwright.git.remote import fetch
 from pullwright.git.repository import Repository
 from pullwright.sandbox.scratch import remove_tree
+from pullwright.settings import Settings
 from worker.cancelling import being_cancelled
 from worker.disk_faults import CacheDamaged, DiskFull, WatchedRepository, has_room, told_apart
 from worker.github.client import RepoClient
-from worker.settings import Settings
 
 _LOCK_POLL_SECONDS = 0.05
 _NO_BRANCH = re.compile(r"couldn't find remote ref refs/heads/(\S+)")
@@ -82,7 +82,7 @@ class Shelf:
 
     @classmethod
     def of(cls, settings: Settings, repo_id: int) -> "Shelf":
-        cache = settings.cache_of(f"{settings.github_url}/{repo_id}")
+        cache = settings.cache_dir_for(f"{settings.github_url}/{repo_id}")
         return cls(repo_id, _folder(settings) / f"{repo_id}.git", cache)
 
     @classmethod

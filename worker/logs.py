@@ -14,7 +14,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from pullwright.masking import mask
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 
 def configure_logging(settings: Settings) -> None:

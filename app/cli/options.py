@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from worker.settings import Settings, load_settings
+from pullwright.settings import Settings, load_settings
 
 
 class Format(StrEnum):

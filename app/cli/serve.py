@@ -8,7 +8,7 @@ import typer
 
 from app.cli.options import EnvFile, settings_for
 from app.terminal import note
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

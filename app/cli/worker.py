@@ -9,8 +9,8 @@ from pydantic import SecretStr
 from app.cli.options import EnvFile, settings_for
 from app.terminal import note
 from pullwright.errors import UsageError
+from pullwright.settings import Settings
 from worker.queue.messages import Queue
-from worker.settings import Settings
 
 _EXIT_SECONDS = 5
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from app.manifest import load_manifest
 from app.serve.stack import Stack, running_stack
 from app.simulator.github import Simulator
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 
 def settings_on(github: Simulator, settings: Settings, data_dir: Path) -> Settings:

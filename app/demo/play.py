@@ -12,11 +12,11 @@ from app.simulator.errors import SimulatorError
 from app.simulator.github import Simulator
 from app.simulator.repos import Repo
 from pullwright.errors import PullwrightError
+from pullwright.settings import Settings
 from worker.jobs.agent.record import AgentRecord
 from worker.queue.connection import connect
 from worker.runs.record import Run
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 _PERSON = "maintainer"
 _POLL_SECONDS = 0.1

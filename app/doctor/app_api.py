@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from pullwright.errors import UsageError
+from pullwright.settings import Settings
 from worker.github.auth import GitHubApp
 from worker.github.errors import Unanswered
 from worker.github.transport import open_transport
-from worker.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from app.doctor.checks import Check, failed, ok, warning
 from app.manifest import load_manifest
 from app.serve.preflight import missing_for_workers
 from pullwright.errors import UsageError
+from pullwright.settings import Settings
 from pullwright.text import count
 from worker.github.errors import GitHubError, RateLimited, Rejected
-from worker.settings import Settings
 
 SET_UP = "Run `pullwright serve` and open the link that it prints, or see docs/github-app.md."
 _LEVELS = ("", "read", "write", "admin")

@@ -16,8 +16,7 @@ from pullwright.model.client import Model
 from pullwright.model.errors import ModelError, Unavailable
 from pullwright.model.messages import CallResult, Function, Message, Usage, User
 from pullwright.model.settings import ModelSettings
-from worker.limits.settings import Work
-from worker.settings import Settings
+from pullwright.settings import ModelPurpose, Settings
 
 STRUCTURED, FUNCTION = "Structured output", "Function call"
 _LONGEST_ANSWER = 120
@@ -34,7 +33,7 @@ class _File(BaseModel):
 
 
 async def examine(settings: Settings) -> AsyncIterator[Check]:
-    models = {one.name: one for work in get_args(Work) if (one := settings.model_settings(work))}
+    models = {one.name: one for work in get_args(ModelPurpose) if (one := settings.model_settings(work))}
     if not models:
         remedy = "Set PULLWRIGHT_MODEL, and OPENAI_API_KEY or OPENAI_BASE_URL."
         yield warning("Model", "None is set: reviews use the rules only, and the agent is off.", remedy)

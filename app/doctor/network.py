@@ -21,8 +21,8 @@ from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import Limits, Request, SandboxError
 from pullwright.sandbox.network.indexes import find_indexes
 from pullwright.sandbox.scratch import scratch_folder
+from pullwright.settings import Settings
 from pullwright.text import clip
-from worker.settings import Settings
 
 _SECONDS = 20
 _SET_UP = "Set-up"

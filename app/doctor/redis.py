@@ -9,10 +9,11 @@ from redis.exceptions import AuthenticationError, OutOfMemoryError, ReadOnlyErro
 
 from app.doctor.checks import Check, failed, ok, warning
 from app.serve.own_redis import OwnRedis
-from worker.formats import FORMAT_KEY, NewerFormat, require_known
+from pullwright.data_format import NewerFormat, require_known_format
+from pullwright.settings import Settings
+from worker.formats import FORMAT_KEY
 from worker.outages import ANSWER_SECONDS, OUTAGES, describe_outage
 from worker.queue.connection import connect, try_write
-from worker.settings import Settings
 
 _NEARLY_FULL = 0.9
 _REMEDIES = {
@@ -39,7 +40,7 @@ async def examine(settings: Settings) -> AsyncIterator[Check]:
     try:
         async with asyncio.timeout(ANSWER_SECONDS), connect(url) as redis:
             if version := await redis.get(FORMAT_KEY):
-                require_known(version.decode(errors="replace"), "Its data")
+                require_known_format(version.decode(errors="replace"), "Its data")
             await try_write(redis)
             await redis.register_script("return 1")()
             facts = await _facts(redis)

@@ -13,8 +13,8 @@ from app.doctor.checks import Check, Part, failed, failure_of
 from app.terminal import harmless
 from pullwright.errors import PullwrightError
 from pullwright.masking import mask
+from pullwright.settings import Settings
 from pullwright.text import count
-from worker.settings import Settings
 
 _MARKS = {
     "ok": ("ok", "green"),

@@ -13,7 +13,7 @@ from app.doctor.checks import Check, failed, failure_of, ok, warning
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import Limits, Request, Sandbox, SandboxError
 from pullwright.sandbox.scratch import scratch_folder
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 _HOST = "See 'What the host needs' in docs/sandbox.md."
 _VARIABLE = "DOCTOR_BAIT"

@@ -8,8 +8,8 @@ from app.doctor.app_api import open_api, settings_page
 from app.doctor.checks import Check, failed, ok, skipped, warning
 from app.doctor.github import SET_UP
 from pullwright.errors import UsageError
+from pullwright.settings import Settings
 from worker.github.errors import GitHubError, Rejected
-from worker.settings import Settings
 
 _UNREACHED = "Check that `pullwright serve` is running, and that your tunnel or proxy forwards to its port."
 _WRONG_PLACE = "The webhook URL must be the final address, end in /webhook, and lead to Pullwright."

@@ -7,12 +7,12 @@ from typing import get_args
 from app.doctor.checks import Check, failed, ok, skipped
 from app.doctor.redis import url_of
 from app.web.setup.progress import is_open
+from pullwright.settings import Settings
 from pullwright.text import count
 from worker.outages import ANSWER_SECONDS, OUTAGES
 from worker.queue.connection import connect
 from worker.queue.messages import Queue
 from worker.runs import fleet
-from worker.settings import Settings
 
 
 async def examine(settings: Settings) -> AsyncIterator[Check]:

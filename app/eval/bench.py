@@ -7,7 +7,7 @@ from app.eval.meter import CaseMeter
 from pullwright.config import RepoConfig
 from pullwright.git.repository import Repository
 from pullwright.model.client import Model
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 
 @dataclass(frozen=True)

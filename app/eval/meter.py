@@ -8,7 +8,7 @@ from time import monotonic
 from pullwright.model.errors import NoFunctions, Unavailable
 from pullwright.model.messages import Usage
 from pullwright.model.metering import Grant
-from worker.limits.prices import Price
+from pullwright.settings.values import Price
 
 
 @dataclass
@@ -24,7 +24,7 @@ class CaseMeter:
     def cost(self) -> float | None:
         if not self.price:
             return None
-        return self.price.of(self.usage.input_tokens, self.usage.output_tokens, self._cached_tokens)
+        return self.price.cost(self.usage.input_tokens, self.usage.output_tokens, self._cached_tokens)
 
     @asynccontextmanager
     async def call(self, prompt_tokens: int, longest_answer: int) -> AsyncIterator[Grant]:

@@ -29,7 +29,7 @@ from pullwright.model.settings import ModelSettings
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
-from worker.settings import NO_MODEL, Settings
+from pullwright.settings import NO_MODEL, Settings
 
 Work = Callable[[Bench, Case, Result], Awaitable[None]]
 
@@ -59,7 +59,7 @@ async def evaluate(order: Order, settings: Settings) -> Results:
         if len(due) < total:
             note(f"It has {total - len(due)} of the {total} already. --fresh runs them again.")
         # Not the repository's usual cache, whose dependencies were set up on a later commit.
-        cache = settings.cache_of(f"eval {chosen.clone.root}")
+        cache = settings.cache_dir_for(f"eval {chosen.clone.root}")
         try:
             for done, case in enumerate(due):
                 note(f"[{total - len(due) + done + 1}/{total}] {case.id}  {case.title}")

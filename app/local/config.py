@@ -7,7 +7,7 @@ from pullwright.config_file import CONFIG_PATHS, MAX_BYTES, LoadedConfig, parse_
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.settings import SandboxSettings
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 
 def usable(loaded: LoadedConfig) -> RepoConfig:

@@ -10,14 +10,14 @@ from pathlib import Path
 from app.local.config import config_in
 from pullwright.code.codebase import Codebase, Progress
 from pullwright.code.sources import Folder
+from pullwright.settings import Settings
 from pullwright.text import count
-from worker.settings import Settings
 
 
 @contextmanager
 def open_folder(folder: Path, settings: Settings) -> Iterator[Codebase]:
     source = Folder(folder, settings.data_dir)
-    index = settings.index_settings(settings.cache_of(str(folder.resolve())))
+    index = settings.index_settings(settings.cache_dir_for(str(folder.resolve())))
     with _progress_bar() as progress:
         # The config is for its `exclude`: what is indexed may go to an embeddings endpoint.
         yield Codebase(index, source, config_in(folder), progress)

@@ -15,7 +15,7 @@ from pullwright.review.engine import review
 from pullwright.review.findings import Review
 from pullwright.review.options import INSTRUCTION_TOKENS, Earlier, Options
 from pullwright.sandbox.base import Sandbox
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Reviewer:
             )
         if clone and subject.target.is_whole_files:
             change = await clone.around(change)
-        cache = self.settings.cache_of(str(subject.root))
+        cache = self.settings.cache_dir_for(str(subject.root))
         options = Options(
             index=self.settings.index_settings(cache),
             instructions=instructions,

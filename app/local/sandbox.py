@@ -23,7 +23,7 @@ from pullwright.sandbox.projects.model import WHOLE, Subproject
 from pullwright.sandbox.projects.sites import Sites
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.scratch import remove_tree, scratch_folder
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 
 async def run_command(
@@ -84,7 +84,7 @@ async def _opened(path: Path, settings: Settings) -> AsyncIterator[Sites]:
         config = usable(await load_config(repository, snapshot))
         projects = await find_projects(repository, snapshot, config, scratch)
         sandbox = await open_sandbox(clone_sandbox_settings(settings, clone))
-        cache = settings.cache_of(str(clone.root))
+        cache = settings.cache_dir_for(str(clone.root))
         with contextlib.closing(
             Sites(repository, snapshot, config, projects, sandbox, scratch, cache)
         ) as sites:

@@ -6,8 +6,8 @@ from pathlib import Path
 from app.local.index import open_folder
 from app.terminal import harmless, note
 from pullwright.code.search.ranking import Hit, search
+from pullwright.settings import Settings
 from pullwright.text import visible
-from worker.settings import Settings
 
 
 async def print_search(folder: Path, settings: Settings, query: str, top: int, as_json: bool) -> None:

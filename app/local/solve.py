@@ -21,8 +21,8 @@ from pullwright.git.local import LocalRepository
 from pullwright.model.client import Model
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import scratch_folder
+from pullwright.settings import NO_MODEL, Settings
 from pullwright.text import decode
-from worker.settings import NO_MODEL, Settings
 
 _FACTS = "facts.txt"
 
@@ -55,7 +55,7 @@ async def solve_locally(text: str, path: Path, settings: Settings, plan_only: bo
             note("The agent starts from HEAD: it does not see your uncommitted changes.")
         sandbox = await open_sandbox(clone_sandbox_settings(settings, clone))
         author = await clone.author()
-        cache = settings.cache_of(str(clone.root))
+        cache = settings.cache_dir_for(str(clone.root))
         agent = Agent(
             repo=repo,
             folder=folder,

@@ -5,15 +5,15 @@ import stat
 from pathlib import Path
 
 from pullwright.errors import UsageError
-from worker.settings import Settings, variable
+from pullwright.settings import Settings, env_name
 
 
 def missing_for_receiver(settings: Settings) -> list[str]:
-    return [] if settings.webhook_secret else [variable("webhook_secret")]
+    return [] if settings.webhook_secret else [env_name("webhook_secret")]
 
 
 def missing_for_workers(settings: Settings) -> list[str]:
-    return [variable(field) for field in ("app_id", "private_key") if not getattr(settings, field)]
+    return [env_name(field) for field in ("app_id", "private_key") if not getattr(settings, field)]
 
 
 def make_data_folder(folder: Path) -> None:

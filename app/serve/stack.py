@@ -19,10 +19,10 @@ from app.serve.supervisor import Child, Supervisor
 from pullwright.errors import UsageError
 from pullwright.network.route import proxy_for
 from pullwright.network.trust import trust
+from pullwright.settings import Settings
 from worker.outages import OUTAGES
 from worker.queue.connection import check_redis, connect, worker_key
 from worker.queue.messages import Queue
-from worker.settings import Settings
 
 _MODULE = (sys.executable, "-P", "-m")  # -P: the current directory may have an `app` or `worker` of its own
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}

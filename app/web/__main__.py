@@ -7,8 +7,8 @@ import sys
 import uvicorn
 
 from app.web.setup.receiver import Receiver
+from pullwright.settings import load_settings
 from worker.logs import configure_logging
-from worker.settings import load_settings
 
 
 def main() -> None:

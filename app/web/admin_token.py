@@ -8,8 +8,8 @@ from pathlib import Path
 import structlog
 
 from pullwright.masking import register_secret
+from pullwright.settings import Settings
 from pullwright.text import decode
-from worker.settings import Settings
 
 
 def token_file(settings: Settings) -> Path:

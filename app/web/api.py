@@ -14,6 +14,7 @@ from app.web.pages import PRIVATE
 from app.web.queries import find_run, flag, run_filter, whole_number
 from app.web.refusal import Refusal
 from pullwright.errors import UsageError
+from pullwright.settings import Settings
 from worker.outages import ANSWER_SECONDS, OUTAGES
 from worker.pulls.notes import Notes
 from worker.queue.control import Conflict, PullRequestExists, cancel, retry
@@ -21,7 +22,6 @@ from worker.runs.details import details
 from worker.runs.listing import list_runs
 from worker.runs.record import Run
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 
 class Api:

@@ -17,9 +17,9 @@ from app.web.door import Door
 from app.web.metrics import metrics_route
 from app.web.pages import not_found, static_files
 from pullwright.errors import UsageError
+from pullwright.settings import Settings
 from worker import metrics
 from worker.queue.connection import connect
-from worker.settings import Settings
 
 
 def create_application(settings: Settings) -> Starlette:

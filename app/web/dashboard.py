@@ -16,6 +16,7 @@ from app.web.events import event_stream, last_seen
 from app.web.pages import page, problem
 from app.web.queries import find_run, flag, run_filter, whole_number
 from pullwright.errors import UsageError
+from pullwright.settings import Settings
 from worker.pulls.notes import Notes
 from worker.queue.control import AlreadyRetried, Conflict, PullRequestExists, cancel, retry, successors
 from worker.runs.details import details, headings
@@ -26,7 +27,6 @@ from worker.runs.outcomes import outcomes
 from worker.runs.record import CANCELLED, STATUSES, Run, Spend, now
 from worker.runs.statistics import by_day, repositories
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 _PAGE = 50
 _RECENT = 8

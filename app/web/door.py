@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 
 from app.web.delivery import is_signed, parse_payload
+from pullwright.settings import Settings
 from worker import metrics
 from worker.housekeeping.repositories import Removal
 from worker.limits.served import NOT_SERVED, is_asked_for, is_served
@@ -26,7 +27,6 @@ from worker.queue.producer import enqueue
 from worker.queue.routing import Ignored, Malformed, route
 from worker.runs.ignored import IgnoredEvent, note_ignored
 from worker.runs.record import now
-from worker.settings import Settings
 
 T = TypeVar("T")
 

@@ -15,6 +15,7 @@ from starlette.responses import JSONResponse, Response
 from app.web.refusal import Refusal
 from pullwright.errors import PullwrightError
 from pullwright.masking import mask
+from pullwright.settings import Settings
 from worker.github.errors import RateLimited
 from worker.limits.daily import refusal, seconds_to_reset
 from worker.limits.served import NOT_SERVED
@@ -22,7 +23,6 @@ from worker.queue.control import agent_at_work, one_at_a_time
 from worker.queue.messages import IssueJob
 from worker.queue.producer import enqueue
 from worker.runs.record import now
-from worker.settings import Settings
 
 if TYPE_CHECKING:
     from worker.github.locating import Located

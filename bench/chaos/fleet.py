@@ -13,8 +13,8 @@ import psutil
 from pydantic import SecretStr
 
 from bench.chaos.model import LINGERING
+from pullwright.settings import Settings
 from tests.support.redis import RedisServer
-from worker.settings import Settings
 
 _ROOT = Path(__file__).parents[2]
 _NOT_ENDINGS = ("run started", "run cut short")

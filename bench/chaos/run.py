@@ -22,12 +22,12 @@ from bench.chaos.model import Script
 from bench.chaos.people import Event, People
 from bench.chaos.plan import Step
 from bench.chaos.relay import Relay
+from pullwright.settings import Settings
 from tests.support.model_server import ModelServer
 from tests.support.redis import RedisServer
 from worker.queue.connection import queue_key
 from worker.queue.later import LATER_KEY
 from worker.queue.messages import Queue
-from worker.settings import Settings
 
 _BACKLOG = 30  # people wait while there are more jobs, so that the kills are spread over the work
 _PATIENCE = 120  # seconds in which the App writes nothing to GitHub

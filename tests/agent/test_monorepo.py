@@ -14,6 +14,7 @@ from pullwright.sandbox.checkouts import Checkouts
 from pullwright.sandbox.projects.model import WHOLE
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
+from pullwright.settings import Settings
 from tests.support.calculator import FILES, FIX, GIVE_UP, PLAN, finish
 from tests.support.engine import IMAGE, running_engine
 from tests.support.model_server import call, calls
@@ -21,7 +22,6 @@ from tests.support.monorepo import CONFIG, FOLDERS, node_member, node_test, unit
 from tests.support.needs import need_program
 from tests.support.repos import commit, make_repo
 from worker.github.proof_wording import evidence
-from worker.settings import Settings
 
 SHOWS = call("create_file", path="lib/test_sum.py", content=unit_test("calc", "add(2, 3) == 5"))
 MENDS = call("replace_text", path="lib/calc.py", old="a - b", new="a + b")

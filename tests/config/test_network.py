@@ -6,8 +6,8 @@ import pytest
 from pullwright.errors import UsageError
 from pullwright.network.route import PROXY_VARIABLES, proxy_for
 from pullwright.network.trust import trust
+from pullwright.settings import load_settings
 from tests.support.company import Authority
-from worker.settings import load_settings
 
 PROXY = "http://proxy.test:3128"
 

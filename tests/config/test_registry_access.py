@@ -6,8 +6,8 @@ import pytest
 
 from app.local.config import clone_sandbox_settings
 from pullwright.git.local import LocalRepository
+from pullwright.settings import Settings
 from tests.support.repos import git, make_repo
-from worker.settings import Settings
 
 
 def settings(listed):

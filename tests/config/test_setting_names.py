@@ -5,9 +5,9 @@ import re
 import pytest
 
 from pullwright.errors import UsageError
+from pullwright.settings import Settings, env_name, load_settings
 from tests.support.cli import pullwright
 from tests.support.needs import ROOT
-from worker.settings import Settings, load_settings, variable
 
 OURS = "PULLWRIGHT_"
 
@@ -53,7 +53,7 @@ def test_a_near_miss_names_the_likely_setting_and_not_the_value(typed, meant, mo
 
 
 def test_every_setting_is_caught_with_its_last_letter_missing(monkeypatch):
-    names = [name for name in map(variable, Settings.model_fields) if name.startswith(OURS)]
+    names = [name for name in map(env_name, Settings.model_fields) if name.startswith(OURS)]
     for name in names:
         monkeypatch.setenv(name[:-1], "1")
     with pytest.raises(UsageError) as error:
@@ -88,7 +88,7 @@ def test_the_variables_of_our_own_files_are_accepted(tmp_path):
     texts = [path.read_text(errors="replace") for path in files if path.suffix != ".pyc"]
     names = {name for text in texts for name in re.findall(r"PULLWRIGHT_\w*[A-Z]\b", text)}
     others = {
-        name for name in names if name.removesuffix("_FILE") not in map(variable, Settings.model_fields)
+        name for name in names if name.removesuffix("_FILE") not in map(env_name, Settings.model_fields)
     }
     assert others
     (tmp_path / "env").write_text("".join(f"{name}=1\n" for name in others))

@@ -7,10 +7,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from app.manifest import load_manifest
 from pullwright.errors import UsageError
+from pullwright.settings import Settings, env_name, load_settings
 from tests.support.cli import pullwright
 from tests.support.needs import ROOT
 from worker.github.auth import load_key
-from worker.settings import Settings, load_settings, variable
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,7 @@ def test_a_bad_setting_is_status_2_and_named(name, value, cause):
 
 def test_the_manual_lists_every_setting():
     manual = (ROOT / "docs/configuration.md").read_text()
-    assert not [field for field in Settings.model_fields if f"`{variable(field)}`" not in manual]
+    assert not [field for field in Settings.model_fields if f"`{env_name(field)}`" not in manual]
 
 
 def test_the_manifest_asks_for_no_more_than_the_jobs_use():

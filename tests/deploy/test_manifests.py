@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from pullwright.settings import Settings, env_name
 from tests.support.needs import ROOT, need_program
-from worker.settings import Settings, variable
 
 DEPLOY = ROOT / "deploy"
 
@@ -29,7 +29,7 @@ def test_every_setting_that_is_named_exists():
     files += [ROOT / "docs/deployment.md", ROOT / "docs/security.md"]
     named = {name for path in files for name in re.findall(r"PULLWRIGHT_\w+", path.read_text("latin-1"))}
     assert named
-    assert named <= {variable(field) for field in Settings.model_fields}
+    assert named <= {env_name(field) for field in Settings.model_fields}
 
 
 def test_compose_relaxes_the_workers_alone_and_publishes_caddy_alone():

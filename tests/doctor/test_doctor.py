@@ -16,6 +16,7 @@ from app.doctor.sandbox import find_breaches
 from app.manifest import load_manifest
 from app.simulator.github import Simulator
 from pullwright.sandbox.base import CommandResult
+from pullwright.settings import Settings, load_settings
 from tests.doctor.models import capable
 from tests.serve.conftest import app, closed_port  # noqa: F401
 from tests.support.cli import pullwright
@@ -25,7 +26,6 @@ from tests.support.redis import RedisServer
 from tests.support.repos import make_repo
 from worker.queue.connection import connect
 from worker.runs import fleet
-from worker.settings import Settings, load_settings
 
 PERMISSIONS, EVENTS = load_manifest().default_permissions, load_manifest().default_events
 

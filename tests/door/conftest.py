@@ -3,9 +3,9 @@ from contextlib import contextmanager
 import pytest
 
 from app.serve.stack import running_stack
+from pullwright.settings import Settings
 from tests.door.deliveries import SECRET, client
 from tests.support.redis import RedisServer
-from worker.settings import Settings
 
 
 @pytest.fixture(scope="package")

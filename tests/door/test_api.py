@@ -8,10 +8,10 @@ import pytest
 
 from app.serve.stack import running_stack
 from app.web.admin_token import admin_token
+from pullwright.settings import Settings
 from tests.door.deliveries import client
 from worker.pulls.notes import Note, Notes
 from worker.queue.connection import connect
-from worker.settings import Settings
 
 TOKEN = secrets.token_hex()
 

@@ -12,7 +12,7 @@ from app.eval.running import Order, evaluate
 from app.eval.scores import compare, sign_test, summarize, wilson
 from pullwright.errors import UsageError
 from pullwright.model.messages import Usage
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 CASES = [Case(name, "Fix it", "base", "fixed", ["a.py"], ["test_a.py"]) for name in "abc"]
 

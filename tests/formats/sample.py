@@ -12,11 +12,11 @@ import pytest
 from app.manifest import load_manifest
 from app.serve.stack import running_stack
 from app.simulator.github import Simulator
+from pullwright.settings import Settings
 from tests.scenarios.conftest import App
 from tests.support.model_server import ModelServer
 from tests.support.receiver import Receiver
 from tests.support.redis import RedisServer
-from worker.settings import Settings
 
 FOLDER = Path(__file__).parent / "samples"
 DATA_FILES = ("settings.env", "setup.json", "admin-token")

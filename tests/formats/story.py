@@ -3,6 +3,7 @@
 from app.web.setup.progress import Created, Progress
 from app.web.setup.saving import save_settings
 from pullwright.agent.state import Task
+from pullwright.settings import Settings
 from tests.formats.kinds import SAVED
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.model_server import HANG, call, calls, fail, say
@@ -10,7 +11,6 @@ from tests.support.redis import until
 from tests.support.repos import commit, git, make_repo
 from worker.jobs.agent.desk import Desk
 from worker.runs.record import now
-from worker.settings import Settings
 
 # The test looks for these words in every sample, so they stay as they are.
 NOTE = "Callers check that lists are not empty."

@@ -8,8 +8,10 @@ from pydantic import BaseModel
 from app.doctor.redis import examine
 from app.serve.stack import running_stack
 from app.web.setup.progress import close_page, open_page
+from pullwright.data_format import FORMAT_VERSION, NewerFormat
+from pullwright.settings import Settings, load_settings
 from tests.support.redis import RedisServer
-from worker.formats import FORMAT, FORMAT_KEY, NewerFormat
+from worker.formats import FORMAT_KEY
 from worker.jobs.context import cause_of
 from worker.queue.arq_worker import Claim
 from worker.queue.connection import check_redis, connect
@@ -18,10 +20,9 @@ from worker.queue.producer import enqueue
 from worker.queue.runner import Runner
 from worker.runs.record import Outcome
 from worker.runs.store import RunStore
-from worker.settings import Settings, load_settings
 
-NEWER = FORMAT + 1
-CAUSE = f"has format version {NEWER}, and this release of Pullwright knows only version {FORMAT}"
+NEWER = FORMAT_VERSION + 1
+CAUSE = f"has format version {NEWER}, and this release of Pullwright knows only version {FORMAT_VERSION}"
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def server():
 
 async def test_nothing_starts_on_a_newer_redis(server, tmp_path):
     await check_redis(server.url)
-    assert server.client.get(FORMAT_KEY) == str(FORMAT)
+    assert server.client.get(FORMAT_KEY) == str(FORMAT_VERSION)
     server.client.flushall()
     server.client.set(FORMAT_KEY, NEWER)
     settings = Settings(redis_url=server.url, data_dir=tmp_path)

@@ -5,11 +5,12 @@ import json
 import re
 from pathlib import Path
 
+from pullwright.data_format import FORMAT_VERSION
 from tests.formats.keys import parse_keys
 from tests.formats.kinds import DISPOSABLE, LASTING, NEW_KIND, RECORD, kind_of
 from tests.formats.sample import samples, seal
 from tests.formats.shapes import shapes
-from worker.formats import FORMAT, FORMAT_KEY
+from worker.formats import FORMAT_KEY
 from worker.queue import messages
 
 ROOT = Path(__file__).parents[2]
@@ -35,7 +36,7 @@ def test_the_newest_sample_has_todays_shapes():
         f"+ {line}" for line in sorted(today - recorded)
     ]
     assert not changes, "\n".join([f"A stored shape has changed. {NEW_SAMPLE}", *changes])
-    assert newest_keys()[FORMAT_KEY][1] == [("", str(FORMAT))], NEW_SAMPLE
+    assert newest_keys()[FORMAT_KEY][1] == [("", str(FORMAT_VERSION))], NEW_SAMPLE
 
 
 def test_the_newest_sample_has_each_kind_of_key_and_job():

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from app.web.admin_token import admin_token
 from app.web.setup.progress import load_progress
+from pullwright.settings import Settings, env_name
 from tests.formats.github import load_github
 from tests.formats.keys import load_keys, parse_keys
 from tests.formats.kinds import LASTING, kind_of
@@ -23,7 +24,6 @@ from tests.support.redis import until
 from tests.support.repos import git
 from worker.queue.connection import connect
 from worker.runs.encoding import encode
-from worker.settings import Settings, variable
 
 each_sample = pytest.mark.parametrize("sample", samples(), ids=lambda sample: sample.name)
 
@@ -68,7 +68,7 @@ async def test_the_products_readers_drop_nothing(sample, tmp_path):
                     assert is_within(kind.stored(entries), read), f"{key} no longer opens whole"
 
         settings = Settings(data_dir=around.data).with_saved()
-        values = {variable(name): getattr(settings, name) for name in settings.model_fields_set}
+        values = {env_name(name): getattr(settings, name) for name in settings.model_fields_set}
         lines = settings.saved_file.read_text().splitlines()
         saved = dict(line.split("=", 1) for line in lines if not line.startswith("#"))
         for name, text in (saved | {"PULLWRIGHT_PRIVATE_KEY": around.github.private_key}).items():

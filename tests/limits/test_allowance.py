@@ -9,12 +9,12 @@ from pullwright.model.client import Model
 from pullwright.model.errors import LimitReached, Unavailable
 from pullwright.model.messages import Usage, User
 from pullwright.model.settings import ModelSettings
+from pullwright.settings import Settings
 from tests.queue.harness import eventually
 from tests.support.model_server import HANG, ModelServer, cut_off, no_credit, say
 from worker.limits import daily
 from worker.limits.allowance import Allowance
 from worker.runs.store import RunLog, RunStore
-from worker.settings import Settings
 
 REPO = 7
 

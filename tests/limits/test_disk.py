@@ -3,13 +3,13 @@ import time
 
 import pytest
 
+from pullwright.settings import Settings
 from tests.support.repos import commit, git, make_repo
 from worker.git_cache import Shelf, cached_repo
 from worker.housekeeping.disk import Disk
 from worker.housekeeping.repositories import remember
 from worker.runs.record import Run
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 
 class _Client:
@@ -58,7 +58,7 @@ async def test_what_is_unknown_unused_or_left_by_a_crash_goes_and_a_local_comman
     removed = await fill(settings, redis, 2)
     await redis.hdel("pullwright:repositories", 2)
     removed.git.rename(removed.git.with_suffix(".old"))
-    local = settings.cache_of("/home/mona/clone")
+    local = settings.cache_dir_for("/home/mona/clone")
     local.mkdir()
     for name in "running", "succeeded", "expired":
         (settings.data_dir / "work" / name / "tree").mkdir(parents=True)

@@ -1,8 +1,8 @@
 import pytest
 
 from pullwright.errors import UsageError
-from worker.limits.prices import Price
-from worker.settings import Settings, load_settings
+from pullwright.settings import Settings, load_settings
+from pullwright.settings.values import Price
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_prices_and_a_model_for_each_job():
         400_000,
     )
     assert settings.price_of("small") == Price(1, 2, 1)
-    assert settings.price_of(agent.name).of(3_000_000, 100_000, 2_000_000) == 1.25 + 1 + 0.25
+    assert settings.price_of(agent.name).cost(3_000_000, 100_000, 2_000_000) == 1.25 + 1 + 0.25
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import uuid
 from collections import Counter
 from contextlib import asynccontextmanager
 
+from pullwright.settings import Settings
 from tests.queue.harness import eventually
 from worker.limits.slots import Turn, held_back
 from worker.queue.consumer import consume
@@ -12,7 +13,6 @@ from worker.queue.messages import ReviewJob
 from worker.queue.producer import enqueue
 from worker.runs.record import Outcome
 from worker.runs.store import RunLog
-from worker.settings import Settings
 
 
 class Fleet:

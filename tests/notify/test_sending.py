@@ -5,13 +5,13 @@ import time
 import pytest
 from structlog.testing import capture_logs
 
+from pullwright.settings import Settings
 from tests.support.company import Authority
 from tests.support.receiver import Receiver
 from tests.support.redis import RedisServer
 from worker.notify.sending import Notifier
 from worker.queue.connection import connect
 from worker.runs.record import BEHIND_ANOTHER, Run, now
-from worker.settings import Settings
 
 DUE = "pullwright:outbox"
 

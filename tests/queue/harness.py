@@ -6,12 +6,12 @@ import uuid
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from pullwright.settings import Settings
 from worker.queue.consumer import consume
 from worker.queue.messages import IssueJob, ReviewJob
 from worker.queue.producer import enqueue
 from worker.runs.record import now
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 
 async def eventually(condition):

@@ -6,10 +6,10 @@ import os
 import signal
 
 from pullwright.masking import register_secret
+from pullwright.settings import load_settings
 from worker.logs import configure_logging
 from worker.queue.consumer import consume
 from worker.runs.record import Outcome
-from worker.settings import load_settings
 
 
 async def handle(job, log):

@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 from redis.exceptions import RedisError
 
+from pullwright.settings import Settings
 from worker.github.errors import Rejected, Unanswered
 from worker.jobs.context import cause_of
 from worker.queue import consumer, last_word
 from worker.runs.record import Outcome, now
-from worker.settings import Settings
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import pytest
 from app.serve.own_redis import find_server
 from app.serve.stack import running_stack
 from pullwright.errors import UsageError
+from pullwright.settings import Settings
 from tests.door.deliveries import SECRET, client, deliver, pull_request
 from tests.queue.harness import eventually
 from tests.support.needs import need_program
@@ -22,7 +23,6 @@ from worker.queue.connection import check_redis, connect
 from worker.queue.consumer import consume
 from worker.runs.record import Outcome
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 PASSWORD, SENTINELS = f"{secrets.token_hex(8)}/@#", secrets.token_hex(8)
 

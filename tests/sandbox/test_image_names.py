@@ -3,7 +3,7 @@ import pytest
 from pullwright.errors import UsageError
 from pullwright.sandbox.container.names import candidates
 from pullwright.sandbox.settings import ContainerSettings
-from worker.settings import load_settings
+from pullwright.settings import load_settings
 
 HUB = "docker.io/library"
 DIGEST = "@sha256:" + "a" * 64

@@ -11,9 +11,9 @@ from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import Request
 from pullwright.sandbox.network.registries import parse_registries
 from pullwright.sandbox.settings import SandboxSettings
+from pullwright.settings import load_settings
 from tests.support.needs import need_program
 from tests.support.registry import certificate, protect, serving
-from worker.settings import load_settings
 
 CLIENT = """import json, urllib.error, urllib.request
 

@@ -15,6 +15,7 @@ from app.demo.installation import installed_app, settings_on
 from app.manifest import load_manifest
 from app.serve.stack import running_stack
 from app.simulator.github import Simulator
+from pullwright.settings import Settings
 from tests.support import calculator
 from tests.support.model_server import ModelServer
 from tests.support.redis import until
@@ -22,7 +23,6 @@ from tests.support.repos import commit, git, make_repo
 from worker.queue.connection import connect, queue_key
 from worker.queue.later import LATER_KEY
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 _numbers = itertools.count(1)
 

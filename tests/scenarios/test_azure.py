@@ -14,6 +14,7 @@ from pullwright.model.client import Model
 from pullwright.model.errors import Unavailable
 from pullwright.model.messages import Usage, User
 from pullwright.model.settings import ModelSettings
+from pullwright.settings import Settings
 from tests.scenarios.agent import prepare, turns
 from tests.scenarios.conftest import App, Project
 from tests.support.azure import AzureServer, blocked_prompt
@@ -23,7 +24,6 @@ from tests.support.model_server import call, filtered, functions_of, results_of,
 from tests.support.redis import until
 from worker.limits.pace import pace_keys
 from worker.queue.connection import worker_key
-from worker.settings import Settings
 
 DATED = "/openai/deployments/from-the-portal/chat/completions?api-version=2024-10-21"
 STARTED, LINE, _ = pace_keys("prod-eu")

@@ -3,11 +3,11 @@
 import pytest
 
 from app.demo.installation import installed_app
+from pullwright.settings import Settings
 from tests.scenarios.conftest import App, Project
 from tests.support.calculator import FILES, FIX, PLAN, finish, reviewed
 from tests.support.engine import IMAGE, running_engine
 from tests.support.model_server import ModelServer, call, calls
-from worker.settings import Settings
 
 TEST = """import os
 import unittest

@@ -2,10 +2,10 @@
 
 import pytest
 
+from pullwright.settings import Settings
 from tests.scenarios.conftest import Project, running_app
 from tests.support.calculator import FILES, finding, reviewed
 from tests.support.repos import commit, git
-from worker.settings import Settings
 
 SETTING = "PULLWRIGHT_DAILY_EXTERNAL_RUNS"
 

@@ -19,6 +19,7 @@ from pydantic import SecretStr
 from redis import Redis
 
 from app.demo.installation import installed_app, settings_on
+from pullwright.settings import Settings
 from tests.scenarios.agent import posts, prepare, turns
 from tests.scenarios.conftest import App, Project
 from tests.support.calculator import FILES, GIVE_UP, finding, reviewed
@@ -29,7 +30,6 @@ from tests.support.repos import make_repo
 from worker.git_cache import Shelf
 from worker.queue.connection import worker_key
 from worker.runs.fleet import workers
-from worker.settings import Settings
 
 LIMITS = {
     "repositories": "acme, other, leaving, !acme/secret-*",

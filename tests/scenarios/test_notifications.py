@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from app.demo.installation import installed_app
+from pullwright.settings import Settings
 from tests.scenarios.agent import posts, prepare
 from tests.scenarios.conftest import App
 from tests.support.calculator import FIX, fake_token, finish
@@ -15,7 +16,6 @@ from tests.support.company import Authority, CompanyProxy, forward
 from tests.support.model_server import ModelServer, call, calls, no_credit
 from tests.support.receiver import Receiver
 from tests.support.redis import until
-from worker.settings import Settings
 
 SECRET = secrets.token_hex(16)
 LOUD = "<!channel> @here <https://example.test|click> & *now*"

@@ -6,6 +6,7 @@ from pydantic import SecretStr
 
 from app.demo.installation import settings_on
 from app.serve.stack import running_stack
+from pullwright.settings import Settings
 from tests.scenarios.agent import posts, prepare
 from tests.support.calculator import FIX, GIVE_UP, PLAN, fake_token, finding, finish, reviewed
 from tests.support.model_server import HANG, call, say
@@ -15,7 +16,6 @@ from worker.limits.served import NOT_SERVED
 from worker.runs.fleet import workers
 from worker.runs.outcomes import outcomes
 from worker.runs.statistics import by_day
-from worker.settings import Settings
 
 
 @pytest.fixture

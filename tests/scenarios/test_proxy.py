@@ -21,6 +21,7 @@ from pullwright.git.remote import Remote
 from pullwright.model.client import Model
 from pullwright.model.errors import Unavailable
 from pullwright.model.messages import Usage, User
+from pullwright.settings import load_settings
 from tests.doctor.models import capable
 from tests.serve.conftest import closed_port, start  # noqa: F401
 from tests.setup.visitor import Visitor, field
@@ -33,7 +34,6 @@ from tests.support.model_server import ModelServer, call, results_of, say
 from tests.support.needs import need_program
 from tests.support.redis import until
 from tests.support.repos import commit, git, make_repo
-from worker.settings import load_settings
 
 GITHUB, MODEL = "https://github.test", "https://model.test/v1"
 LARGE = b"what LFS holds\n"

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from app.demo.installation import installed_app
+from pullwright.settings import Settings
 from tests.review.support import written
 from tests.scenarios.agent import CONFIG, prepare
 from tests.scenarios.conftest import App
@@ -13,7 +14,6 @@ from tests.support.model_server import ModelServer, call, calls, text_of
 from tests.support.needs import need_program
 from tests.support.registry import certificate, protect, publish_npm, publish_wheel, serving
 from tests.support.repos import commit
-from worker.settings import Settings
 
 pytestmark = pytest.mark.heavy
 

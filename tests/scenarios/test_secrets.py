@@ -19,6 +19,7 @@ from app.manifest import load_manifest
 from app.serve.stack import running_stack
 from app.simulator.github import Simulator
 from pullwright.errors import UsageError
+from pullwright.settings import Settings, env_name, load_settings
 from tests.scenarios.agent import configured, posts, prepare, turns
 from tests.scenarios.conftest import App
 from tests.support.calculator import FIX, PLAN, finish
@@ -26,7 +27,6 @@ from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, call, calls, fail, results_of, say
 from tests.support.receiver import Receiver
 from tests.support.redis import RedisServer, until
-from worker.settings import Settings, load_settings, variable
 
 # Masking would hide a leak into the sandbox, so what is found there comes back in rot13.
 DUMP = "(env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -rIs '' \"$HOME\" /tmp)"
@@ -169,7 +169,7 @@ def test_no_secret_is_in_a_log_a_post_a_prompt_a_stored_run_or_a_sandbox(app, pr
 def test_doctor_shows_none(app, planted):
     done = pullwright(
         "doctor",
-        env={variable(field): value for field, value in planted.values.items()}
+        env={env_name(field): value for field, value in planted.values.items()}
         | {"PULLWRIGHT_MODEL": "m", "PULLWRIGHT_EMBEDDING_MODEL": "e"},
     )
     assert "Model" in done.stdout
@@ -180,10 +180,10 @@ def test_doctor_shows_none(app, planted):
 def test_a_value_is_either_masked_or_refused_without_being_repeated(field, monkeypatch):
     mark = Planted().word(field)
     for form in "https://me:{}@host.test", "https://me:{}/x@host.test", "https://{}@host.test", "x://[{}]":
-        monkeypatch.setenv(variable(field), form.format(mark))
+        monkeypatch.setenv(env_name(field), form.format(mark))
         try:
             settings = load_settings()
         except UsageError as error:
-            assert variable(field) in str(error) and mark not in str(error)
+            assert env_name(field) in str(error) and mark not in str(error)
         else:
             assert any(mark in secret for secret in settings.secrets())

@@ -3,6 +3,7 @@
 import pytest
 
 from app.demo.installation import installed_app
+from pullwright.settings import Settings
 from tests.review.support import written
 from tests.scenarios.agent import CONFIG, posts, prepare
 from tests.scenarios.conftest import App, scripted_model
@@ -10,7 +11,6 @@ from tests.support.calculator import finding, reviewed
 from tests.support.model_server import text_of
 from tests.support.registry import protect, serving
 from tests.support.repos import commit, git
-from worker.settings import Settings
 
 pytestmark = pytest.mark.heavy
 

@@ -4,7 +4,7 @@ from app.web.setup.forms import APP_FIELDS, MODEL_FIELDS, Form, read_draft, read
 from app.web.setup.registration import creation_url, manifest_for
 from app.web.setup.saving import save_settings
 from pullwright.errors import UsageError
-from worker.settings import Settings, load_settings
+from pullwright.settings import Settings, load_settings
 
 PUBLIC = "https://bot.example.com"
 

@@ -1,6 +1,7 @@
 import pytest
 
 from app.simulator.github import Simulator
+from pullwright.settings import Settings
 from tests.simulator.support import EVENTS, PERMISSIONS
 from tests.support.redis import RedisServer
 from worker.github.auth import GitHubApp
@@ -10,7 +11,6 @@ from worker.queue.connection import connect
 from worker.queue.postponing import Postpone
 from worker.queue.routing import Ignored, route
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from pathlib import Path
 import httpx
 
 from app.manifest import load_manifest
+from pullwright.settings import load_settings
 from tests.setup.visitor import Visitor
 from tests.simulator.registering import convert
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, fail
 from tests.support.redis import until
-from worker.settings import load_settings
 
 
 def data_dir():

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app.serve.stack import running_stack
+from pullwright.settings import Settings
 from tests.door.deliveries import SECRET, client
 from tests.support.redis import RedisServer
 from worker.queue.connection import connect
 from worker.queue.messages import ReviewJob
 from worker.queue.producer import enqueue
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 
 class Site:

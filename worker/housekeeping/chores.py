@@ -10,9 +10,11 @@ import structlog
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from pullwright.data_format import NewerFormat
 from pullwright.sandbox.scratch import remove_abandoned
 from pullwright.sandbox.stranded import end_stranded
-from worker.formats import NewerFormat, check_format
+from pullwright.settings import Settings
+from worker.formats import check_format
 from worker.github.auth import GitHubApp
 from worker.housekeeping.deliveries import Redelivery
 from worker.housekeeping.disk import Disk
@@ -22,7 +24,6 @@ from worker.queue.connection import connect
 from worker.queue.later import enqueue_due
 from worker.runs.lease import LeaseLost
 from worker.runs.store import RunLog
-from worker.settings import Settings
 
 _SECONDS = 5
 _EXPIRY_SECONDS = 600  # it walks all keys, so it is rare

@@ -12,11 +12,11 @@ from redis.asyncio import Redis
 from pullwright.git.errors import GitError
 from pullwright.sandbox.files import disk_usage
 from pullwright.sandbox.scratch import remove_tree
+from pullwright.settings import Settings
 from worker.disk_faults import DiskFull
 from worker.git_cache import Shelf
 from worker.housekeeping.repositories import known
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 logger = structlog.get_logger()
 

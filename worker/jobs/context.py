@@ -4,11 +4,12 @@ from pathlib import Path
 import structlog
 from redis.exceptions import RedisError
 
+from pullwright.data_format import NewerFormat
 from pullwright.errors import PullwrightError
 from pullwright.model.client import Model
 from pullwright.sandbox.settings import SandboxSettings
+from pullwright.settings import Settings
 from worker.disk_faults import CacheDamaged, DiskFull, is_disk_full
-from worker.formats import NewerFormat
 from worker.git_cache import CachedRepo
 from worker.github.client import RepoClient
 from worker.github.errors import RateLimited, Unanswered
@@ -21,7 +22,6 @@ from worker.queue.postponing import Postpone
 from worker.runs.lease import LeaseLost
 from worker.runs.stopping import Stopped
 from worker.runs.store import RunLog
-from worker.settings import Settings
 
 # After these the job runs again or was told to stop, so they must not be reported as its failure.
 PASSING = (

@@ -8,6 +8,7 @@ from typing import get_args
 from pullwright.errors import UsageError
 from pullwright.model.client import Model
 from pullwright.model.settings import ModelSettings
+from pullwright.settings import ModelPurpose, Settings
 from worker import metrics
 from worker.git_cache import Shelf, cached_repo, make_room
 from worker.github.auth import GitHubApp, Scope
@@ -32,7 +33,6 @@ from worker.jobs.review.job import review_pull
 from worker.jobs.setbacks import following_moves, putting_off
 from worker.limits.allowance import Allowance
 from worker.limits.served import NOT_SERVED, is_asked_for, is_served
-from worker.limits.settings import Work
 from worker.limits.slots import Turn
 from worker.pulls.policy import last_policy
 from worker.queue.last_word import Explain
@@ -41,7 +41,6 @@ from worker.queue.runner import Handle
 from worker.runs.answers import Answers
 from worker.runs.record import Outcome
 from worker.runs.store import RunLog
-from worker.settings import Settings
 
 # None can write code: a push gets a token of its own.
 _PERMISSIONS = {
@@ -49,7 +48,7 @@ _PERMISSIONS = {
     "command": (("contents", "read"), ("pull_requests", "write"), ("issues", "write"), ("checks", "write")),
     "agent": (("contents", "read"), ("pull_requests", "write"), ("issues", "write")),
 }
-_WORK: dict[str, Work] = {"review": "review", "agent": "agent", "command": "ask"}
+_WORK: dict[str, ModelPurpose] = {"review": "review", "agent": "agent", "command": "ask"}
 
 
 @asynccontextmanager
@@ -118,10 +117,10 @@ async def _end_in_shadow(job: Job, run: RunLog, outcome: Outcome, unguarded: Rep
                 await unguarded.finish_check(check, check_skipped(NOTHING_POSTED))
 
 
-async def _open_models(settings: Settings, stack: AsyncExitStack) -> dict[Work, Model]:
+async def _open_models(settings: Settings, stack: AsyncExitStack) -> dict[ModelPurpose, Model]:
     """Jobs with the same model share one client, and what it learns of the server."""
-    chosen: dict[Work, ModelSettings] = {
-        work: model for work in get_args(Work) if (model := settings.model_settings(work))
+    chosen: dict[ModelPurpose, ModelSettings] = {
+        work: model for work in get_args(ModelPurpose) if (model := settings.model_settings(work))
     }
     clients = {model: await stack.enter_async_context(Model(model)) for model in set(chosen.values())}
     return {work: clients[model] for work, model in chosen.items()}
@@ -133,7 +132,7 @@ async def _dispatch(
     settings: Settings,
     github: RepoClient,
     shadow: ShadowGuard,
-    models: Mapping[Work, Model],
+    models: Mapping[ModelPurpose, Model],
 ) -> Outcome:
     await remember(run.redis, job.repo_id, job.installation_id)
     if not is_served(job, settings):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pydantic import BaseModel
 
 from pullwright.config import AgentConfig
+from pullwright.settings import Settings
 from worker.github.auth import GitHubApp, Scope
 from worker.github.errors import Rejected
 from worker.github.session import Session
@@ -13,7 +14,6 @@ from worker.queue.messages import InstallJob
 from worker.queue.postponing import Postpone
 from worker.runs.record import Outcome
 from worker.runs.store import RunLog
-from worker.settings import Settings
 
 LABEL = {
     "name": AgentConfig().label,

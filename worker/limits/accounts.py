@@ -11,8 +11,8 @@ from typing import Literal
 from redis.asyncio import Redis
 
 from pullwright.model.metering import Spent
+from pullwright.settings.values import Price
 from worker.limits import daily
-from worker.limits.prices import Price
 from worker.runs.store import usage_key
 
 HOLD_SECONDS = 20
@@ -112,7 +112,7 @@ class Account:
     async def reserve(self, call: str, prompt_tokens: int, longest_answer: int) -> Hold | Bound | None:
         """None while it depends on calls that are under way. `call` is a fresh id, in hex."""
         keys, limits, price = self._keys(), self.limits, self.price
-        costs = (price.of(prompt_tokens, 0), price.of(0, 1)) if price else (None, None)
+        costs = (price.cost(prompt_tokens, 0), price.cost(0, 1)) if price else (None, None)
         most = limits.run_tokens, limits.run_cost, limits.daily_tokens
         values = _given(self.run_id, call, prompt_tokens, longest_answer, *costs, *most)
         granted, name = await self.redis.register_script(_RESERVE)(keys, values)
@@ -135,7 +135,9 @@ class Account:
             steps.hincrby(run, "output_tokens", spent.output_tokens)
             steps.hincrby(hold.day, "tokens", more + spent.output_tokens)
             if self.price:
-                steps.hincrbyfloat(run, "cost", self.price.of(more, spent.output_tokens, spent.cached_tokens))
+                steps.hincrbyfloat(
+                    run, "cost", self.price.cost(more, spent.output_tokens, spent.cached_tokens)
+                )
             await steps.execute()
 
     def _keys(self) -> list[str]:

@@ -12,13 +12,13 @@ import structlog
 
 from pullwright.model.errors import LimitReached, ModelError, NoFunctions, Unavailable
 from pullwright.model.metering import Grant, Spent
+from pullwright.settings import ModelPurpose, Settings
 from pullwright.text import count
 from worker import metrics
 from worker.cancelling import may_outlive
 from worker.limits import daily
 from worker.limits.accounts import Account, Bound, Hold, Limits
 from worker.limits.pace import wait_for_room
-from worker.limits.settings import LimitSettings, Work
 from worker.outages import ANSWER_SECONDS
 from worker.runs.lease import renewing
 from worker.runs.store import RunLog
@@ -33,7 +33,7 @@ logger = structlog.get_logger()
 class Allowance:
     """A `Meter`, for one attempt at a run."""
 
-    def __init__(self, settings: LimitSettings, work: Work, model: str, run: RunLog, repo_id: int) -> None:
+    def __init__(self, settings: Settings, work: ModelPurpose, model: str, run: RunLog, repo_id: int) -> None:
         self._settings, self._work, self._model, self._run = settings, work, model, run
         self._kind = "agent" if work == "agent" else "review"  # whose limits hold
         tokens = settings.agent_max_tokens if work == "agent" else settings.review_max_tokens
@@ -125,7 +125,7 @@ class Allowance:
         metrics.TOKENS.add(*labels, "input", amount=spent.input_tokens)
         metrics.TOKENS.add(*labels, "output", amount=spent.output_tokens)
         if price := self._account.price:
-            cost = price.of(spent.input_tokens, spent.output_tokens, spent.cached_tokens)
+            cost = price.cost(spent.input_tokens, spent.output_tokens, spent.cached_tokens)
             metrics.COST.add(*labels, amount=cost)
 
     async def _reached(self, bound: Bound | Literal["run_seconds"]) -> LimitReached:

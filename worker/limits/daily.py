@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from redis.asyncio import Redis
 
+from pullwright.settings import Settings
 from pullwright.text import count
-from worker.limits.settings import LimitSettings
 from worker.runs.record import now
 
 KEPT_SECONDS = 2 * 86400
@@ -42,7 +42,7 @@ def external_explanation(limit: int) -> str:
     return f"{cause} Someone with write access can still ask, with /agent review or /agent ask."
 
 
-async def refusal(redis: Redis, settings: LimitSettings, repo_id: int) -> str | None:
+async def refusal(redis: Redis, settings: Settings, repo_id: int) -> str | None:
     """Why a new agent run would be refused now. Reserves nothing."""
     stored = await redis.execute_command("HMGET", day_key(repo_id), "runs", "tokens")
     runs, tokens = (int(value or 0) for value in stored)

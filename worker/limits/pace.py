@@ -11,12 +11,12 @@ from contextlib import suppress
 
 from redis.asyncio import Redis
 
-from worker.limits.settings import Work
+from pullwright.settings import ModelPurpose
 from worker.outages import ANSWER_SECONDS, OUTAGES
 from worker.runs.lease import LOCK_SECONDS
 
 _POLL_SECONDS = 0.25
-_RANKS: dict[Work, int] = {"review": 0, "ask": 1, "agent": 2}
+_RANKS: dict[ModelPurpose, int] = {"review": 0, "ask": 1, "agent": 2}
 
 # A call is named TOKENS:ID.
 _SCRIPT = f"""
@@ -58,7 +58,12 @@ def pace_keys(model: str) -> list[str]:
 
 
 async def wait_for_room(
-    redis: Redis, model: str, work: Work, tokens: int, limit: int, waiting: Callable[[], Awaitable[None]]
+    redis: Redis,
+    model: str,
+    work: ModelPurpose,
+    tokens: int,
+    limit: int,
+    waiting: Callable[[], Awaitable[None]],
 ) -> None:
     """`waiting` is called whenever there is no room yet."""
     call, keys, script = f"{tokens}:{uuid.uuid4().hex}", pace_keys(model), redis.register_script(_SCRIPT)

@@ -1,14 +1,14 @@
 """What happens in a repository that the operator does not serve. Its code is never fetched."""
 
 from pullwright.config import AgentConfig
+from pullwright.settings import Settings
 from worker.commands.syntax import COMMAND_LINE
-from worker.limits.settings import LimitSettings
 from worker.queue.messages import CommandJob, IssueJob, Job
 
 NOT_SERVED = "Pullwright does not serve this repository. Its operator can add it to PULLWRIGHT_REPOSITORIES."
 
 
-def is_served(job: Job, settings: LimitSettings) -> bool:
+def is_served(job: Job, settings: Settings) -> bool:
     """A job that lists several repositories leaves out by itself those that are not."""
     names = [repo.full_name for repo in getattr(job, "repositories", [])]
     return any(map(settings.serves, [job.repo, *names]))

@@ -12,8 +12,8 @@ from typing import Literal
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from pullwright.settings import Settings
 from worker import metrics
-from worker.limits.settings import LimitSettings
 from worker.queue.connection import queue_key
 from worker.queue.messages import Job, Queue
 from worker.queue.postponing import Postpone
@@ -86,7 +86,7 @@ def _keys(queue: Queue) -> list[str]:
 class Turn:
     """One run's claim to a slot. Commands need none."""
 
-    def __init__(self, redis: Redis, settings: LimitSettings, job: Job) -> None:
+    def __init__(self, redis: Redis, settings: Settings, job: Job) -> None:
         self._redis, self._job = redis, job
         self._most = getattr(settings, f"{job.kind}_concurrency", None)
         self._each = getattr(settings, f"{job.kind}_concurrency_per_installation", None)

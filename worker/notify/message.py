@@ -4,9 +4,9 @@ import hashlib
 import json
 from urllib.parse import quote
 
+from pullwright.settings import Settings
 from pullwright.text import visible
 from worker.runs.record import Run
-from worker.settings import Settings
 
 _SUBJECTS = {"agent": "The agent's run on", "review": "The review of", "command": "A command on"}
 _VERBS = {"waiting": "waits for a person", "succeeded": "has finished", "failed": "has failed"}

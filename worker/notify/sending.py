@@ -10,6 +10,7 @@ from redis.asyncio import Redis
 
 from pullwright.errors import UsageError
 from pullwright.network.client import Outbound
+from pullwright.settings import Settings
 from worker.notify.message import event_of, message, message_id
 from worker.notify.outbox import Letter, Outbox
 from worker.outages import ANSWER_SECONDS, OUTAGES
@@ -17,7 +18,6 @@ from worker.queue.control import kept_job
 from worker.queue.messages import ReviewJob
 from worker.runs.details import headings
 from worker.runs.record import BEHIND_ANOTHER, Run
-from worker.settings import Settings
 
 _PAUSES = (1, 10, 60, 300, 900)  # between tries
 _TRY_SECONDS = 10

@@ -9,6 +9,7 @@ import structlog
 from arq import ArqRedis
 
 from pullwright.errors import UsageError
+from pullwright.settings import Settings
 from worker import metrics
 from worker.limits.slots import Turn
 from worker.notify.sending import Notifier
@@ -19,7 +20,6 @@ from worker.queue.last_word import Explain
 from worker.queue.messages import Lane, Queue
 from worker.queue.runner import Handle, Runner
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 SLOTS: dict[Lane, int] = {"review": 4, "agent": 2, "command": 16}  # jobs at a time, in one process
 _MARGIN_SECONDS = 1800  # for fetching, set-up and publishing, so that a run meets its own limit first

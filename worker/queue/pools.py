@@ -8,9 +8,9 @@ from redis.asyncio import ConnectionPool, Redis
 from redis.asyncio.connection import AbstractConnection, Connection, parse_url
 from redis.exceptions import ConnectionError as RedisConnectionError
 
+from pullwright.settings.values import RedisAddress
 from worker.cancelling import being_cancelled
 from worker.outages import OUTAGES, describe_outage
-from worker.queue.address import RedisAddress
 
 CONNECT_SECONDS = 5
 _SENTINEL_SECONDS = 2  # for one Sentinel's answer

@@ -8,11 +8,12 @@ import structlog
 from pydantic import TypeAdapter, ValidationError
 from redis.exceptions import RedisError
 
+from pullwright.data_format import NewerFormat
 from pullwright.errors import PullwrightError
 from pullwright.mistakes import describe_mistakes
 from worker import metrics
 from worker.cancelling import being_cancelled
-from worker.formats import NewerFormat, check_format
+from worker.formats import check_format
 from worker.outages import ANSWER_SECONDS, OUTAGES, describe_outage
 from worker.queue.arq_worker import Claim
 from worker.queue.control import keep_job

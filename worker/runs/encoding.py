@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
+from pullwright.data_format import FORMAT_VERSION, require_known_format
 from pullwright.errors import PullwrightError
 from pullwright.mistakes import describe_mistakes
-from worker.formats import FORMAT, require_known
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -27,18 +27,18 @@ class Unreadable(PullwrightError):
 
 
 def encode(value: BaseModel) -> bytes:
-    stored = {"version": FORMAT, "value": _pack(value.model_dump(by_alias=True, round_trip=True))}
+    stored = {"version": FORMAT_VERSION, "value": _pack(value.model_dump(by_alias=True, round_trip=True))}
     return json.dumps(stored, ensure_ascii=False).encode("utf-8", "surrogatepass")
 
 
 def decode(data: bytes, shape: type[T]) -> T:
     try:
         match json.loads(data, object_hook=_unpack):
-            case {"version": version, "value": value} if version == FORMAT:
+            case {"version": version, "value": value} if version == FORMAT_VERSION:
                 return shape.model_validate(value)
-            case {"version": version} if version != FORMAT:
-                require_known(version, f"The saved {shape.__name__}")
-        cause = f"it is not in format version {FORMAT}"
+            case {"version": version} if version != FORMAT_VERSION:
+                require_known_format(version, f"The saved {shape.__name__}")
+        cause = f"it is not in format version {FORMAT_VERSION}"
     except ValidationError as error:
         cause = describe_mistakes(error)
     except ValueError:

@@ -11,7 +11,7 @@ from pydantic import SecretStr, ValidationError
 from app.doctor.checks import Check
 from app.web.setup.progress import Draft
 from pullwright.mistakes import what_is_wrong
-from worker.settings import Settings, variable
+from pullwright.settings import Settings, env_name
 
 APP_FIELDS = ("public_url", "organisation", "github_url")
 MODEL_LABELS = {
@@ -34,7 +34,7 @@ class Form:
 
     @classmethod
     def read(cls, names: tuple[str, ...], settings: Settings, posted: Mapping[str, object]) -> "Form":
-        fixed = {name: variable(name) for name in names if name in settings.model_fields_set}
+        fixed = {name: env_name(name) for name in names if name in settings.model_fields_set}
         typed = {name: str(posted.get(name, "")).strip() for name in names}
         return cls(typed | {name: _shown(getattr(settings, name)) for name in fixed}, fixed)
 
@@ -45,7 +45,7 @@ class Form:
     def reworded(self, check: Check) -> Check:
         """A remedy names variables, where this form has fields."""
         labels = {
-            variable(name): f"“{label}”" for name, label in MODEL_LABELS.items() if name not in self.fixed
+            env_name(name): f"“{label}”" for name, label in MODEL_LABELS.items() if name not in self.fixed
         }
         remedy = re.sub(r"\w+", lambda word: labels.get(word[0], word[0]), check.remedy or "")
         return replace(check, remedy=remedy)

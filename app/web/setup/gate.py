@@ -12,8 +12,8 @@ from app.web.access import Endpoint, is_https, refuse_if_forged
 from app.web.pages import PRIVATE, page, problem
 from app.web.setup.progress import Progress, load_progress
 from app.web.throttle import Throttled, count_attempt
+from pullwright.settings import Settings
 from worker.outages import ANSWER_SECONDS, OUTAGES
-from worker.settings import Settings
 
 _COOKIE = "pullwright-setup"
 _COOKIE_SECONDS = 86400

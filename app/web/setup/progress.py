@@ -10,8 +10,8 @@ from pydantic import BaseModel, ValidationError
 
 from app.doctor.checks import Check
 from app.web.setup.saving import write_private
-from worker.formats import FORMAT, require_known
-from worker.settings import Settings
+from pullwright.data_format import FORMAT_VERSION, require_known_format
+from pullwright.settings import Settings
 
 
 class Draft(BaseModel):
@@ -29,7 +29,7 @@ class Created(BaseModel):
 
 
 class _Versioned(BaseModel):
-    version: int = FORMAT
+    version: int = FORMAT_VERSION
 
 
 class Progress(_Versioned):
@@ -61,7 +61,7 @@ class Progress(_Versioned):
 def load_progress(settings: Settings) -> Progress | None:
     try:
         stored = _path(settings).read_bytes()
-        require_known(_Versioned.model_validate_json(stored).version, str(_path(settings)))
+        require_known_format(_Versioned.model_validate_json(stored).version, str(_path(settings)))
         return Progress.model_validate_json(stored)
     except (OSError, ValidationError):
         return None

@@ -12,8 +12,8 @@ from app.web.pages import not_found
 from app.web.setup.gate import onward
 from app.web.setup.progress import is_open
 from app.web.setup.steps import Steps
+from pullwright.settings import Settings
 from worker.queue.connection import connect
-from worker.settings import Settings
 
 
 class Receiver:

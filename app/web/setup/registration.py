@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, SecretStr, ValidationError
 from app.manifest import load_manifest
 from app.web.setup.progress import Draft
 from pullwright.errors import PullwrightError
+from pullwright.settings.values import PrivateKey, WebUrl
 from worker.github.models import VERSION_HEADER
-from worker.setting_values import PrivateKey, WebUrl
 
 _LONGEST_NAME = 34
 _SECONDS = 30

@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from worker.formats import FORMAT
-from worker.settings import Settings, variable
+from pullwright.data_format import FORMAT_VERSION
+from pullwright.settings import Settings, env_name
 
 _HEADER = (
-    f"# Saved by the set-up page. The environment and --env-file overrule it.\n# Format version: {FORMAT}\n"
+    f"# Saved by the set-up page. The environment and --env-file overrule it.\n# Format version: {FORMAT_VERSION}\n"
 ).encode()
 
 
@@ -17,7 +17,7 @@ def save_settings(settings: Settings, values: Mapping[str, str]) -> None:
     """Adds to the file. Of two lines for one variable, the later counts."""
     path = settings.saved_file
     before = path.read_bytes().rstrip() + b"\n" if path.exists() else _HEADER
-    lines = "".join(f"{variable(field)}={_quoted(value)}\n" for field, value in values.items())
+    lines = "".join(f"{env_name(field)}={_quoted(value)}\n" for field, value in values.items())
     write_private(path, before + lines.encode())
 
 

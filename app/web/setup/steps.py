@@ -24,10 +24,10 @@ from app.web.setup.progress import Created, Draft, Progress, close_page, is_open
 from app.web.setup.saving import save_settings
 from app.web.setup.trial import try_model
 from pullwright.errors import PullwrightError, UsageError
+from pullwright.settings import Settings
 from worker.outages import ANSWER_SECONDS, OUTAGES
 from worker.runs.ignored import ignored_events
 from worker.runs.store import RunStore
-from worker.settings import Settings
 
 _DRAFTS = 20
 _LOOKS, _LOOK_SECONDS = 10, 2  # for the first webhook

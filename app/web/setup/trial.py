@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from app.doctor.checks import Check, Part, failed
 from pullwright.masking import mask
 from pullwright.processes import start_process
-from worker.settings import Settings
+from pullwright.settings import Settings
 
 _SECONDS = 180
 _DOCTOR = (sys.executable, "-P", "-m", "app.cli", "doctor", Part.MODEL, "--format", "json")

@@ -12,6 +12,7 @@ from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.repository import Repository
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import remove_tree, scratch_folder
+from pullwright.settings import NO_MODEL
 from worker.jobs.agent.assignment import Assignment, Mainline
 from worker.jobs.agent.ci_approval import explain_privileged_ci
 from worker.jobs.agent.observer import RunObserver
@@ -20,7 +21,6 @@ from worker.jobs.agent.update import merge_again
 from worker.jobs.context import JobContext, job_sandbox_settings
 from worker.jobs.turns import take_agent_turn
 from worker.runs.stopping import Stopped
-from worker.settings import NO_MODEL
 
 _MOST_MOVES = 3
 

@@ -1,11 +1,11 @@
-"""Detects misspelt setting names, which would otherwise leave a limit off without a word."""
+"""Detects misspelt setting names, which would otherwise silently leave a limit switched off."""
 
 import re
 from collections.abc import Collection, Mapping
 from difflib import SequenceMatcher
 
 _PREFIX = "PULLWRIGHT"
-_SIMILAR = 0.8
+_MIN_SIMILARITY = 0.8
 # The words that people use for a limit, with those that the settings have in their place.
 _LIMIT_WORDS = ("MAX", "COST", "TOKENS", "RUNS")
 _SYNONYMS = {"TIMEOUT": ("SECONDS",), "LIMIT": _LIMIT_WORDS, "BUDGET": _LIMIT_WORDS, "CAP": _LIMIT_WORDS}
@@ -15,7 +15,7 @@ _SERVICE_VARIABLE = re.compile(
 )
 
 
-def misspelt_names(variables: Mapping[str, str | None], known: Collection[str]) -> list[str]:
+def find_misspelt_names(variables: Mapping[str, str | None], known: Collection[str]) -> list[str]:
     """Return an error message for each variable whose name is a near miss of a `known` one."""
     errors = []
     for name, value in sorted(variables.items()):
@@ -43,16 +43,16 @@ def _words_after_prefix(name: str) -> list[str]:
 
 def _likely_names(words: list[str], known: Collection[str]) -> list[str]:
     """Return the name with nearly these letters, or else the names that differ by at most one word."""
-    own = {name: name.removeprefix(f"{_PREFIX}_").split("_") for name in known}
-    scores = {name: _similarity("".join(words), "".join(other)) for name, other in own.items()}
+    known_words = {name: name.removeprefix(f"{_PREFIX}_").split("_") for name in known}
+    scores = {name: _similarity("".join(words), "".join(other)) for name, other in known_words.items()}
     ranked = sorted(known, key=lambda name: (-scores[name], name))
     if scores[ranked[0]] >= 0.9:
         return ranked[:1]
-    distances = {name: _word_distance(words, own[name]) for name in ranked}
+    distances = {name: _word_distance(words, known_words[name]) for name in ranked}
     for distance in (0, 1):
-        if near := [name for name in ranked if distances[name] == distance]:
-            return near[:2]
-    return ranked[:1] if scores[ranked[0]] >= _SIMILAR else []
+        if nearest := [name for name in ranked if distances[name] == distance]:
+            return nearest[:2]
+    return ranked[:1] if scores[ranked[0]] >= _MIN_SIMILARITY else []
 
 
 def _word_distance(words: list[str], other: list[str]) -> int | None:
@@ -70,7 +70,7 @@ def _is_same_word(a: str, b: str) -> bool:
     if a in _SYNONYMS.get(b, ()) or b in _SYNONYMS.get(a, ()):
         return True
     short, long = sorted((a, b), key=len)
-    return _similarity(a, b) >= _SIMILAR or (len(short) >= 3 and long.startswith(short))
+    return _similarity(a, b) >= _MIN_SIMILARITY or (len(short) >= 3 and long.startswith(short))
 
 
 def _similarity(a: str, b: str) -> float:
