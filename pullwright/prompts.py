@@ -24,5 +24,5 @@ _templates.filters["untrusted"] = untrusted
 
 
 def render(template: str, **values: object) -> str:
-    """`template` is a path inside the package, such as `review/prompts/system.md`."""
+    """`template` is a path inside the package, such as `review/prompts/review_system.md`."""
     return _templates.get_template(template).render(values).strip()

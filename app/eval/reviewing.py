@@ -9,11 +9,10 @@ from app.eval.results import Comment, Result, Reviewed
 from pullwright.code.guidance import instruction_files
 from pullwright.git.diff import FileDiff
 from pullwright.git.repository import PULLWRIGHT
-from pullwright.review.change import Change
-from pullwright.review.engine import review
 from pullwright.review.findings import Finding, Review
-from pullwright.review.options import INSTRUCTION_TOKENS, Options
-from pullwright.review.placement import place
+from pullwright.review.inputs import INSTRUCTION_TOKENS, Change, ReviewOptions
+from pullwright.review.pipeline import review
+from pullwright.review.placement import anchor_findings
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.settings import SandboxSettings
 
@@ -48,7 +47,7 @@ async def _review(
     base = await repo.commit(await repo.tree(old), None, "Base", PULLWRIGHT)
     head = await repo.commit(await repo.tree(new), base, title, PULLWRIGHT)
     change = await Change.between(repo, base, head, title)
-    options = Options(
+    options = ReviewOptions(
         index=bench.settings.index_settings(bench.cache),
         instructions=await instruction_files(repo, case.base, bench.config, INSTRUCTION_TOKENS, case.files),
         sandbox=partial(open_sandbox, sandbox),
@@ -64,7 +63,7 @@ async def _review(
 
 def _as_posted(bench: Bench, change: Change, found: Review, has_bug: bool) -> Reviewed:
     """What a pull request would show unfolded."""
-    placed = place(found.findings, change.files, bench.config.review)
+    placed = anchor_findings(found.findings, change.files, bench.config.review)
     comments = [
         Comment(**finding.model_dump(), on_the_bug=has_bug and _is_on_the_bug(finding, change.files))
         for finding in (*placed.inline, *placed.outside, *placed.overflow)

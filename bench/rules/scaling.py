@@ -7,7 +7,7 @@ import sys
 from time import process_time
 
 from pullwright.config import ReviewConfig
-from pullwright.review.change import Change
+from pullwright.review.inputs import Change
 from pullwright.review.scanning import scan
 from pullwright.review.sources import source_of
 

@@ -8,10 +8,9 @@ from pullwright.agent.workspace import Workspace
 from pullwright.config import RepoConfig
 from pullwright.masking import secret_rules
 from pullwright.model.client import Model
-from pullwright.review.change import Change
-from pullwright.review.engine import review
 from pullwright.review.findings import Finding
-from pullwright.review.options import Options
+from pullwright.review.inputs import Change, ReviewOptions
+from pullwright.review.pipeline import review
 from pullwright.review.scanning import scan_change
 from pullwright.review.sources import source_of
 from pullwright.severity import Severity
@@ -19,7 +18,7 @@ from pullwright.severity import Severity
 _MOST_ROUNDS = 2  # a model can always find one more thing
 
 
-async def review_own(workspace: Workspace, state: State, model: Model, options: Options) -> SelfReview:
+async def review_own(workspace: Workspace, state: State, model: Model, options: ReviewOptions) -> SelfReview:
     assert state.description
     said = state.description
     change = await Change.between(workspace.repo, state.base, workspace.tree, said.title(), said.why)

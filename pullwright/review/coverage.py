@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pullwright.review.findings import Finding, Skipped, Status
+from pullwright.review.findings import Finding, ReviewStatus, SkippedFile
 from pullwright.text import count
 
 _NAMED_FILES = 3
@@ -27,7 +27,7 @@ class Coverage:
         self._gaps.setdefault(cause, []).append(path)
 
     @property
-    def status(self) -> Status:
+    def status(self) -> ReviewStatus:
         if self.model_failed and not self.read:
             return "failed"
         return "partial" if self._gaps else "complete"
@@ -44,11 +44,11 @@ class Coverage:
     def missed(self) -> set[str]:
         return {path for paths in self._gaps.values() for path in paths}
 
-    def skipped(self) -> list[Skipped]:
+    def skipped(self) -> list[SkippedFile]:
         """The files that needed a review come first, for readers who see only the start of the list."""
         missed = self.missed
         paths = sorted(self._reasons, key=lambda path: (path not in missed, path))
-        return [Skipped(path=path, reason=self._reasons[path]) for path in paths]
+        return [SkippedFile(path=path, reason=self._reasons[path]) for path in paths]
 
     def causes(self) -> list[str]:
         gaps = sorted(self._gaps.items(), key=lambda gap: (-len(gap[1]), gap[0]))[:_MOST_CAUSES]

@@ -10,10 +10,10 @@ from pullwright.severity import Severity
 
 Category = Literal["security", "bug", "performance", "maintainability", "testing", "style"]
 Side = Literal["LEFT", "RIGHT"]
-Outcome = Literal["reproduced", "not reproduced", "inconclusive"]
-Status = Literal["complete", "partial", "failed"]
+ReproductionOutcome = Literal["reproduced", "not reproduced", "inconclusive"]
+ReviewStatus = Literal["complete", "partial", "failed"]
 DropCause = Literal["refuted", "low confidence", "unknown file", "already reviewed"]
-Verdict = Literal["clean", "has findings", "needs changes", "partly reviewed", "not reviewed"]
+ReviewVerdict = Literal["clean", "has findings", "needs changes", "partly reviewed", "not reviewed"]
 
 _DROP_CAUSES: dict[DropCause, str] = {
     "refuted": "refuted by a second pass",
@@ -48,7 +48,7 @@ class Finding(BaseModel):
     suggestion: str | None = None  # replaces the lines from start_line to line
     confidence: float
     evidence: Evidence | None = None  # only if reproduced
-    reproduction: Outcome | None = Field(default=None, exclude_if=lambda value: value is None)
+    reproduction: ReproductionOutcome | None = Field(default=None, exclude_if=lambda value: value is None)
     # The id of the earlier finding that this one is, by the model's word.
     repeats: str | None = Field(default=None, exclude_if=lambda value: value is None)
     # The model named no line that exists, so the finding is about the file. `line` is then a stand-in.
@@ -72,7 +72,7 @@ class Finding(BaseModel):
         return self.severity.at_least(Severity.HIGH) and is_fault and not self.file_level
 
     @property
-    def is_set_aside(self) -> bool:
+    def is_disproved(self) -> bool:
         """Its test passed. For security that is not enough: one input that does no harm rules out no hole."""
         return self.reproduction == "not reproduced" and self.category != "security"
 
@@ -83,7 +83,7 @@ class Finding(BaseModel):
         )
 
 
-class Skipped(BaseModel):
+class SkippedFile(BaseModel):
     path: str
     reason: str
 
@@ -97,7 +97,7 @@ class IgnoreComment(BaseModel):
     honoured: bool  # False if the author has no write access
 
 
-class Dropped(BaseModel):
+class DroppedFinding(BaseModel):
     """A finding of the model that was discarded."""
 
     finding: Finding
@@ -105,13 +105,13 @@ class Dropped(BaseModel):
     reason: str
 
 
-class Attempt(BaseModel):
+class ReproductionAttempt(BaseModel):
     """One try at reproducing a finding."""
 
     path: str
     line: int
     title: str
-    outcome: Outcome
+    outcome: ReproductionOutcome
     reason: str
     evidence: Evidence | None = None  # None if no test was run
 
@@ -146,18 +146,18 @@ class ChangedFiles(BaseModel):
     tests: int = 0
 
 
-class Pass(BaseModel):
+class PassReport(BaseModel):
     name: Literal["context", "refutation", "reproduction"]
     state: Literal["ran", "partly ran", "did not run"]
     note: str  # a sentence
 
 
 class Review(BaseModel):
-    status: Status  # how much was reviewed, not how good the code is
+    status: ReviewStatus  # how much was reviewed, not how good the code is
     model: str | None  # None when only the rules ran
     summary: str
     findings: list[Finding]  # worst first
-    skipped: list[Skipped]
+    skipped: list[SkippedFile]
     usage: Usage
     causes: list[str] = []  # why the status is not complete, a sentence each
     interrupted: bool = False  # the model failed somewhere, so another try may get further
@@ -167,16 +167,16 @@ class Review(BaseModel):
     judgement: Judgement = Judgement()
     changed: ChangedFiles = ChangedFiles()
     not_reproduced: list[Finding] = []  # taken out of `findings`, since their tests passed on the head
-    dropped: list[Dropped] = []  # summaries count them
-    attempts: list[Attempt] = []
-    passes: list[Pass] = []  # those that had something to do
+    dropped: list[DroppedFinding] = []  # summaries count them
+    attempts: list[ReproductionAttempt] = []
+    passes: list[PassReport] = []  # those that had something to do
     fixed: list[str] = []  # ids of open earlier findings that the model saw mended
     ignore_comments: list[IgnoreComment] = []
     without_code_rules: list[str] = []  # if only the rules ran: source files that no code rule covers
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> ReviewVerdict:
         if self.status != "complete":
             return "partly reviewed" if self.status == "partial" else "not reviewed"
         if self.fails_at(Severity.HIGH):
@@ -184,11 +184,11 @@ class Review(BaseModel):
         return "has findings" if self.findings else "clean"
 
     @property
-    def is_off_target(self) -> bool:
+    def contradicts_description(self) -> bool:
         """The model judged that the change does not do what it says."""
         return bool(self.judgement.as_described and not self.judgement.as_described.ok)
 
-    def discarded(self) -> str:
+    def describe_dropped(self) -> str:
         """Counts the discarded findings by cause, as in "2 refuted, 1 in a file that was not found"."""
         causes = Counter(each.cause for each in self.dropped)
         return ", ".join(f"{number} {_DROP_CAUSES[cause]}" for cause, number in causes.items())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from pullwright.model.messages import Usage
-from pullwright.review.findings import Attempt, Dropped, Finding, Judgement, Pass
+from pullwright.review.findings import DroppedFinding, Finding, Judgement, PassReport, ReproductionAttempt
 
 
 @dataclass
@@ -11,9 +11,9 @@ class ModelReview:
     findings: list[Finding] = field(default_factory=list)
     what_changed: str = ""
     judgement: Judgement = field(default_factory=Judgement)
-    dropped: list[Dropped] = field(default_factory=list)
+    dropped: list[DroppedFinding] = field(default_factory=list)
     not_reproduced: list[Finding] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
-    passes: list[Pass] = field(default_factory=list)
+    attempts: list[ReproductionAttempt] = field(default_factory=list)
+    passes: list[PassReport] = field(default_factory=list)
     fixed: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)

@@ -4,21 +4,19 @@ import asyncio
 from collections.abc import Callable
 
 from pullwright.model.errors import Filtered, LimitReached
-from pullwright.review.case import Case
 from pullwright.review.coverage import Coverage
-from pullwright.review.excerpts import MOST_WRAPPED, Batch, excerpt_of, pack
-from pullwright.review.findings import Dropped, Finding, Pass
-from pullwright.review.judging import sum_up
-from pullwright.review.mending import really_fixed
-from pullwright.review.merging import merge
+from pullwright.review.dedup import deduplicate
+from pullwright.review.findings import DroppedFinding, Finding, PassReport
+from pullwright.review.llm.context import ReviewContext
+from pullwright.review.llm.excerpts import MOST_WRAPPED, Batch, excerpt_of, pack
+from pullwright.review.llm.prior_findings import really_fixed
+from pullwright.review.llm.read import Prompter, Reader, Reading, sum_up
+from pullwright.review.llm.refute import refute
+from pullwright.review.llm.suggestions import with_sound_suggestion
+from pullwright.review.llm.validate import vet
 from pullwright.review.model_review import ModelReview
-from pullwright.review.prompting import Prompter
-from pullwright.review.reading import Reader, Reading
-from pullwright.review.refuting import refute
-from pullwright.review.reproduction.engine import reproduce
-from pullwright.review.suggestions import with_sound_suggestion
+from pullwright.review.reproduce import reproduce
 from pullwright.review.triage import Triage
-from pullwright.review.vetting import vet
 from pullwright.severity import Severity
 from pullwright.text import count
 
@@ -29,7 +27,7 @@ _TOO_LONG = (
 _UNPLACED = "The model reported a serious finding in a file that was not found, while it read other files"
 
 
-async def run_passes(case: Case, triage: Triage, on_asking: Callable[[], None]) -> ModelReview:
+async def run_passes(case: ReviewContext, triage: Triage, on_asking: Callable[[], None]) -> ModelReview:
     """What was and was not read goes in `triage.coverage`. After `on_asking` it mostly waits."""
     result = ModelReview(usage=case.inquiry.usage)
     judged = triage.is_whole and not case.change.whole_files
@@ -40,7 +38,7 @@ async def run_passes(case: Case, triage: Triage, on_asking: Callable[[], None]) 
     result.what_changed, result.judgement = await sum_up(case, reading.answers, judged and not reading.losses)
 
     vetted, result.dropped = await _validate(case, reading, triage)
-    for finding in map(prompter.earlier.identified, await asyncio.to_thread(merge, vetted)):
+    for finding in map(prompter.earlier.identified, await asyncio.to_thread(deduplicate, vetted)):
         result.findings.append(await with_sound_suggestion(finding, case.files))
     result.fixed = await really_fixed(case, prompter.earlier.fixed(reading.answers, result.findings))
 
@@ -53,13 +51,17 @@ async def run_passes(case: Case, triage: Triage, on_asking: Callable[[], None]) 
     # A request for tests must not hang on the model's saying a finding again.
     spoken_of = {*result.fixed, *(finding.repeats for finding in result.findings)}
     unspoken = [finding for finding in case.options.retests if finding.repeats not in spoken_of]
-    tested = await reproduce(case, merge([*result.findings, *unspoken]))
-    result.findings, result.not_reproduced, result.attempts = tested.kept, tested.set_aside, tested.attempts
+    tested = await reproduce(case, deduplicate([*result.findings, *unspoken]))
+    result.findings, result.not_reproduced, result.attempts = (
+        tested.kept,
+        tested.not_reproduced,
+        tested.attempts,
+    )
     result.passes = [report for report in (_context_report(case), *reports, tested.report) if report]
     return result
 
 
-def _prepare(case: Case, triage: Triage, judged: bool) -> tuple[Prompter, list[Batch]]:
+def _prepare(case: ReviewContext, triage: Triage, judged: bool) -> tuple[Prompter, list[Batch]]:
     prompter = Prompter(case, judged)
     excerpts = [excerpt_of(source, case.redactor, prompter.width) for source in triage.due]
     for excerpt in excerpts:
@@ -69,7 +71,7 @@ def _prepare(case: Case, triage: Triage, judged: bool) -> tuple[Prompter, list[B
     return prompter, pack(excerpts, prompter.room)
 
 
-def _account(reading: Reading, coverage: Coverage, case: Case) -> None:
+def _account(reading: Reading, coverage: Coverage, case: ReviewContext) -> None:
     coverage.read.update(excerpt.source.path for batch, _ in reading.answers for excerpt in batch)
     coverage.model_failed = bool(reading.losses)
     for batch, answer in reading.answers:
@@ -84,7 +86,9 @@ def _account(reading: Reading, coverage: Coverage, case: Case) -> None:
             coverage.miss(path, f"{extent}: {why}", cause)
 
 
-async def _validate(case: Case, reading: Reading, triage: Triage) -> tuple[list[Finding], list[Dropped]]:
+async def _validate(
+    case: ReviewContext, reading: Reading, triage: Triage
+) -> tuple[list[Finding], list[DroppedFinding]]:
     reported = [(batch, remark) for batch, answer in reading.answers for remark in answer.findings]
     results = await vet([remark for _, remark in reported], triage.sources, case.change, case.redactor)
     kept, dropped = [], []
@@ -105,14 +109,18 @@ def _distrust(batch: Batch, cause: str, coverage: Coverage) -> None:
         coverage.miss(excerpt.source.path, "partly reviewed: the model failed", cause)
 
 
-def _context_report(case: Case) -> Pass | None:
+def _context_report(case: ReviewContext) -> PassReport | None:
     inquiry = case.inquiry
     if case.context and case.context.failure:
         note = f"The code index failed: {case.line(case.context.failure).rstrip('.')}."
-        return Pass(name="context", state="partly ran" if inquiry.lookups > 1 else "did not run", note=note)
+        return PassReport(
+            name="context", state="partly ran" if inquiry.lookups > 1 else "did not run", note=note
+        )
     if inquiry.lookups:
-        return Pass(name="context", state="ran", note=f"The model made {count(inquiry.lookups, 'look-up')}.")
+        return PassReport(
+            name="context", state="ran", note=f"The model made {count(inquiry.lookups, 'look-up')}."
+        )
     if inquiry.cannot_call:
         note = "The model takes no function calls, so it could look nothing up."
-        return Pass(name="context", state="did not run", note=note)
+        return PassReport(name="context", state="did not run", note=note)
     return None

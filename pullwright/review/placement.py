@@ -8,8 +8,8 @@ from typing import get_args
 from pullwright.config import ReviewConfig
 from pullwright.git.diff import FileDiff, Hunk
 from pullwright.git.paths import encode_path
+from pullwright.review.dedup import worst_first
 from pullwright.review.findings import Finding, Side
-from pullwright.review.merging import worst_first
 from pullwright.review.sources import side_of
 
 # GitHub shows no diff for a file past either of these, and takes no comment on it.
@@ -27,7 +27,7 @@ class Placement:
     minor: list[Finding] = field(default_factory=list)  # under min_severity
 
 
-def place(findings: list[Finding], files: list[FileDiff], config: ReviewConfig) -> Placement:
+def anchor_findings(findings: list[Finding], files: list[FileDiff], config: ReviewConfig) -> Placement:
     """Each finding goes in exactly one list, and each list is worst first."""
     paths = {finding.path for finding in findings}
     spans = _spans([file for file in files if file.path in paths and _takes_comments(file)])

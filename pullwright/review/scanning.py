@@ -10,8 +10,8 @@ from functools import cached_property
 from pullwright.code.kinds import is_program, is_prose, skip_reason
 from pullwright.config import CustomRule, RepoConfig, ReviewConfig
 from pullwright.globs import matches
-from pullwright.review.change import Change
 from pullwright.review.findings import Finding, IgnoreComment
+from pullwright.review.inputs import Change
 from pullwright.review.security.baseline import Exposure, Occurrence, new_occurrences, unchanged_position
 from pullwright.review.security.hits import Hit, code_hits, custom_hits, secret_hits
 from pullwright.review.security.inline_tests import inline_tests

@@ -8,7 +8,7 @@ from pullwright.code.surroundings import surroundings
 from pullwright.config import RepoConfig
 from pullwright.git.repository import Repository
 from pullwright.model.tokens import estimate
-from pullwright.review.change import Change
+from pullwright.review.inputs import Change
 from tests.support.calculator import fake_token
 from tests.support.repos import commit, git, make_repo
 

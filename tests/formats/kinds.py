@@ -9,9 +9,9 @@ from pydantic import TypeAdapter, create_model
 
 from pullwright.agent.state import Task
 from pullwright.config import ReviewConfig
-from pullwright.review.asking import Reply
 from pullwright.review.findings import Review
-from pullwright.review.history.state import History
+from pullwright.review.history.state import ReviewHistory
+from pullwright.review.questions import QuestionReply
 from worker.github.whereabouts import Place
 from worker.housekeeping import deliveries
 from worker.housekeeping.repositories import Removal
@@ -100,7 +100,7 @@ SAVED = {
     "review": Progress,
     "holder": Progress,
     "result": Review,
-    "reply": Reply,
+    "reply": QuestionReply,
     "labels": install._Progress,
     "waited": turns._Waited,
     "owed": last_word._Owed,
@@ -127,7 +127,9 @@ LASTING = {
     "run:ID:stop": Kind(),
     "run:ID:retried": Kind(),
     "pull:REPO:NUMBER": _one(PullRecord, lambda *place: PullStore(*place).load(), stored=_unwrapped),
-    "pull:REPO:NUMBER:shadow": _one(History, lambda *place: ShadowStore(*place).load(), stored=_unwrapped),
+    "pull:REPO:NUMBER:shadow": _one(
+        ReviewHistory, lambda *place: ShadowStore(*place).load(), stored=_unwrapped
+    ),
     "pull:REPO:NUMBER:check": _plain(Standing | Override),
     "pull:REPO:NUMBER:explained": Kind(),
     "pull:REPO:policy": _one(_Policy, policy.last_policy),

@@ -10,7 +10,7 @@ from app.manifest import load_manifest
 from app.simulator.github import Simulator
 from app.simulator.traffic import Fault
 from pullwright.git.repository import Repository
-from pullwright.review.history.state import History
+from pullwright.review.history.state import ReviewHistory
 from tests.support.redis import RedisServer
 from tests.support.repos import commit, make_repo
 from worker.github.auth import GitHubApp, Scope
@@ -150,7 +150,7 @@ async def test_a_review_that_a_422_left_without_its_comments_gets_them_in_its_bo
 ):
     client, whole = client_on(transport, github, pull.repo), with_markers("Hello. a.py:1 No", MARK)
     requests = [REVIEW, REVIEW | {"body": whole, "comments": []}]
-    history = History(head=pull.head_sha)
+    history = ReviewHistory(head=pull.head_sha)
     draft = Draft(run=run.id, check=CheckRun(id=1), history=history, marker=MARK, requests=requests)
     await PullStore(run.redis, pull.repo.id, 1).save(PullRecord(draft=draft))
 

@@ -7,9 +7,17 @@ from pullwright.agent.state import Verification
 from pullwright.config import RepoConfig
 from pullwright.config_file import LoadedConfig
 from pullwright.model.messages import Usage
-from pullwright.review.findings import Assessment, Evidence, Finding, Judgement, Pass, Review, Skipped
-from pullwright.review.history.advancing import Advance
-from pullwright.review.history.state import History, Known
+from pullwright.review.findings import (
+    Assessment,
+    Evidence,
+    Finding,
+    Judgement,
+    PassReport,
+    Review,
+    SkippedFile,
+)
+from pullwright.review.history.state import ReviewHistory, TrackedFinding
+from pullwright.review.history.update import HistoryUpdate
 from pullwright.review.placement import Placement
 from pullwright.sandbox.base import CommandResult
 from tests.support.calculator import finding
@@ -21,8 +29,8 @@ HIGH = Finding(source="model", **finding("a.py", 1))
 
 def review(status="complete", findings=(), **changes):
     fields = {"model": "m", "summary": "Adds a.", "skipped": [], "usage": Usage(), "reviewed": 1} | changes
-    known = [Known(id=str(number), finding=found, text=[]) for number, found in enumerate(findings)]
-    return History(head="a" * 40, last=Review(status=status, findings=[], **fields), findings=known)
+    known = [TrackedFinding(id=str(number), finding=found, text=[]) for number, found in enumerate(findings)]
+    return ReviewHistory(head="a" * 40, last=Review(status=status, findings=[], **fields), findings=known)
 
 
 @pytest.mark.parametrize(
@@ -57,9 +65,9 @@ def test_no_post_outgrows_githubs_limit(filler):
     found = [
         HIGH.model_copy(update={"title": text, "body": text, "suggestion": text, "evidence": evidence})
     ] * 40
-    skipped = [Skipped(path="p" * 200, reason="generated")] * 300
+    skipped = [SkippedFile(path="p" * 200, reason="generated")] * 300
     judgement = Judgement(**dict.fromkeys(Judgement.model_fields, Assessment(ok=False, note=text)))
-    passes = [Pass(name="reproduction", state="ran", note=text)] * 3
+    passes = [PassReport(name="reproduction", state="ran", note=text)] * 3
     result = review(
         "partial",
         found,
@@ -69,7 +77,7 @@ def test_no_post_outgrows_githubs_limit(filler):
         judgement=judgement,
         passes=passes,
     )
-    round = review_wording.Round(Advance(result, set_aside=result.findings), result.last)
+    round = review_wording.Round(HistoryUpdate(result, not_reproduced=result.findings), result.last)
     body = review_wording.review_body(
         round, Placement(found[:25], found, found, found), "COMMENT", inline=False
     )
@@ -100,7 +108,7 @@ def test_no_post_outgrows_githubs_limit(filler):
 def test_a_merge_groups_check_has_room_for_the_longest_result():
     text = "&" * 1200
     found = [HIGH.model_copy(update={"title": text[:200]})] * 40
-    skipped = [Skipped(path="p" * 200, reason="generated")] * 20
+    skipped = [SkippedFile(path="p" * 200, reason="generated")] * 20
     history = review("partial", found, what_changed=text, causes=[text[:99]] * 7, skipped=skipped)
     for known in history.findings[30:]:
         known.dismiss("resolved", "alice")

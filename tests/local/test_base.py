@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from app.local.review_target import Target, open_subject
+from app.cli.review.target import ReviewTarget, open_inputs
 from pullwright.errors import UsageError
 from tests.support.repos import commit, git, make_repo, write
 
@@ -58,7 +58,7 @@ def check_out(folder, origin, commands):
 
 
 async def changed(clone, base=None, head=None, watch=False):
-    async with open_subject(Target(clone, [], base, head, None, False, watch)) as subject:
+    async with open_inputs(ReviewTarget(clone, [], base, head, None, False, watch)) as subject:
         return [file.path for file in (await subject.read())[0].files]
 
 

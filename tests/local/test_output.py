@@ -1,6 +1,6 @@
 """What `pullwright review` shows at a terminal."""
 
-from tests.review.support import answer, numbered, remark
+from tests.review.support import answer, numbered, raw_finding
 from tests.support.calculator import fake_token
 from tests.support.cli import pullwright
 from tests.support.repos import make_repo, write
@@ -11,9 +11,9 @@ def test_a_frame_marks_the_lines_among_their_neighbours(tmp_path, server):
     write(tmp_path, {"a.py": numbered(40, "new").replace("\n", "\r\n"), "b.py": "a = 1\nb = 2\n"})
     server.script(
         answer(
-            remark("a.py", 9, start_line=8, suggestion="new_8 = 0"),
-            remark("a.py", 35, start_line=20, title="Far too long", severity="medium"),
-            remark("b.py", 2, side="LEFT", title="The check is gone"),
+            raw_finding("a.py", 9, start_line=8, suggestion="new_8 = 0"),
+            raw_finding("a.py", 35, start_line=20, title="Far too long", severity="medium"),
+            raw_finding("b.py", 2, side="LEFT", title="The check is gone"),
         )
     )
     shown = pullwright("review", "--no-reproduce", cwd=tmp_path, env=server.env).stdout

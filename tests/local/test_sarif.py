@@ -6,7 +6,7 @@ import tarfile
 import jsonschema
 import pytest
 
-from tests.review.support import answer, remark
+from tests.review.support import answer, raw_finding
 from tests.support.calculator import fake_token
 from tests.support.cli import pullwright
 from tests.support.model_server import no_credit
@@ -35,9 +35,11 @@ def varied(tmp_path, server):
     write(folder, {"fix.py": "a = 1\r\nb = 2\r\nc = 3\r\n", "drop.py": "a = 1\nb = 2\n"})
     server.script(
         answer(
-            remark("fix.py", 2, start_line=1, suggestion="a = 2\nb = 3", body="Use {0}.", severity="medium"),
-            remark("drop.py", 1, severity="low", category="security"),
-            remark("cut.py", 3, side="LEFT"),
+            raw_finding(
+                "fix.py", 2, start_line=1, suggestion="a = 2\nb = 3", body="Use {0}.", severity="medium"
+            ),
+            raw_finding("drop.py", 1, severity="low", category="security"),
+            raw_finding("cut.py", 3, side="LEFT"),
         )
     )
     return sarif(folder, "--fail-on", "high", status=1, env=server.env)

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.review.test_command import BAD, paths, review
+from tests.local.test_command import BAD, paths, review
 from tests.support.cli import PULLWRIGHT, pullwright
 from tests.support.needs import ROOT
 from tests.support.repos import GIT_ENV, commit, git, make_repo, write

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.local.review_listings import follow
-from app.local.review_saves import since
-from pullwright.review.change import Change
+from app.cli.review.output import follow
+from app.cli.review.watch import diff_between_saves
+from pullwright.review.inputs import Change
 from tests.review.support import answer, numbered
 from tests.support.cli import PULLWRIGHT
 from tests.support.model_server import no_credit, text_of
@@ -120,7 +120,7 @@ def test_one_file_outside_git_that_is_gone_for_a_moment(tmp_path):
 @given(*[st.lists(st.integers(0, 40), min_size=1, max_size=30, unique=True).map(sorted)] * 2)
 def test_lines_are_followed_across_a_save(old, new):
     changes = (Change.from_files({"a": "".join(f"{n}\n" for n in lines).encode()}) for lines in (old, new))
-    for file in since(*changes).files:
+    for file in diff_between_saves(*changes).files:
         assert [int(line.text) for line in file.added()] == [n for n in new if n not in old]
         for number, value in enumerate(old, 1):
             line, kept = follow(file, number)

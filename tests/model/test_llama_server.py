@@ -13,12 +13,17 @@ import pytest
 
 from pullwright.model.errors import Truncated
 from pullwright.model.messages import Function, User
-from pullwright.review.answers import Answer, LaterAnswer, Overview
-from pullwright.review.asking import _Answer, _ThreadAnswer
-from pullwright.review.mending import _Checks
-from pullwright.review.refuting import Rulings
-from pullwright.review.reproduction.attempt import _Confirmation
-from pullwright.review.reproduction.writing import _Written
+from pullwright.review.llm.schemas import (
+    ConfirmationResponse,
+    FixCheckResponse,
+    FollowUpReviewResponse,
+    QuestionResponse,
+    RefutationResponse,
+    ReproductionResponse,
+    ReviewResponse,
+    SummaryResponse,
+    ThreadResponse,
+)
 from tests.support.calculator import FILES, FIXED
 from tests.support.cli import pullwright
 from tests.support.llama import llama_server
@@ -35,7 +40,17 @@ pytestmark = [
 # With SmolLM2's own template the server drops the functions unread.
 WITH_FUNCTIONS = ("--chat-template-file", ROOT / "tests/support/llama_functions.jinja")
 STEPS = 4
-SHAPES = Answer, LaterAnswer, Overview, Rulings, _Checks, _Written, _Confirmation, _Answer, _ThreadAnswer
+SHAPES = (
+    ReviewResponse,
+    FollowUpReviewResponse,
+    SummaryResponse,
+    RefutationResponse,
+    FixCheckResponse,
+    ReproductionResponse,
+    ConfirmationResponse,
+    QuestionResponse,
+    ThreadResponse,
+)
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from pullwright.review.findings import Finding
-from pullwright.review.history.state import History, Known
-from tests.review.support import remark
+from pullwright.review.history.state import ReviewHistory, TrackedFinding
+from tests.review.support import raw_finding
 from worker.housekeeping.runs import expire_runs
 from worker.pulls.record import PullRecord, PullStore, ShadowStore
 from worker.queue.messages import WithdrawalJob
@@ -15,9 +15,9 @@ from worker.runs.store import RUNS_KEY
 
 async def test_only_the_lines_of_one_that_stayed_closed_go(queue):
     redis = queue.store.redis
-    known = Known(id="k", finding=Finding(source="model", **remark("a.py", 1)), text=["1f"])
+    known = TrackedFinding(id="k", finding=Finding(source="model", **raw_finding("a.py", 1)), text=["1f"])
     known.dismiss("thumbed down", "alice")
-    whole = History(head="h", sketches={("a.py", "RIGHT"): "1f:0"}, findings=[known])
+    whole = ReviewHistory(head="h", sketches={("a.py", "RIGHT"): "1f:0"}, findings=[known])
 
     async def ran(name, number, days_ago, trigger=""):
         at = now() - timedelta(days=days_ago)
@@ -39,6 +39,6 @@ async def test_only_the_lines_of_one_that_stayed_closed_go(queue):
     await redis.set("pullwright:pull:1:5", "{")
 
     assert await expire_runs(redis, 30) == 7
-    expected = [History(head="h", findings=[known]), whole, whole, whole]
+    expected = [ReviewHistory(head="h", findings=[known]), whole, whole, whole]
     assert [(await PullStore(redis, 1, number).load()).history for number in range(1, 5)] == expected
     assert [await ShadowStore(redis, 1, number).load() for number in range(1, 5)] == expected

@@ -2,9 +2,8 @@ from pullwright.config import RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.model.client import Model
 from pullwright.model.settings import ModelSettings
-from pullwright.review.change import Change
-from pullwright.review.engine import review
-from pullwright.review.options import Options
+from pullwright.review.inputs import Change, ReviewOptions
+from pullwright.review.pipeline import review
 from tests.support.model_server import say, text_of
 from tests.support.repos import commit, git, make_repo
 
@@ -18,19 +17,19 @@ async def change_of(folder, before, after, **about):
     return await Change.between(repo, base, head, **about)
 
 
-def files(contents):
+def whole_files(contents):
     return Change.from_files({path: text.encode() for path, text in contents.items()})
 
 
-async def run(change, server=None, config=None, context=128_000, **options):
+async def run_review(change, server=None, config=None, context=128_000, **options):
     config = RepoConfig.model_validate(config or {})
     if not server:
-        return await review(change, config, None, Options(**options))
+        return await review(change, config, None, ReviewOptions(**options))
     async with Model(ModelSettings("scripted", server.url, context=context)) as model:
-        return await review(change, config, model, Options(**options))
+        return await review(change, config, model, ReviewOptions(**options))
 
 
-def remark(path, line, **details):
+def raw_finding(path, line, **details):
     usual = {"start_line": None, "side": "RIGHT", "title": "Off by one", "body": "The last item is lost."}
     usual |= {"severity": "high", "category": "bug", "confidence": 0.9, "suggestion": None}
     return {"path": path, "line": line} | usual | details
@@ -49,7 +48,7 @@ def rulings(*refutations):
     return lambda _: say({"rulings": each})
 
 
-def written(test, path="test_shown.py", name="test_shown", fails_with=None, fix=None):
+def reproduction_reply(test, path="test_shown.py", name="test_shown", fails_with=None, fix=None):
     """The answer to a request for a reproduction."""
     return say({"test": test, "path": path, "name": name, "fails_with": fails_with, "fix": fix})
 
@@ -66,5 +65,5 @@ def places(review):
     return [(finding.path, finding.line) for finding in review.findings]
 
 
-def reasons(review):
+def skip_reasons(review):
     return {file.path: file.reason for file in review.skipped}

@@ -3,7 +3,16 @@
 import pytest
 
 from pullwright.code.settings import IndexSettings
-from tests.review.support import answer, change_of, numbered, places, prompts, remark, rulings, run
+from tests.review.support import (
+    answer,
+    change_of,
+    numbered,
+    places,
+    prompts,
+    raw_finding,
+    rulings,
+    run_review,
+)
 from tests.support.calculator import fake_token
 from tests.support.model_server import (
     call,
@@ -24,7 +33,7 @@ BASE = {
     "long.py": numbered(3000),
 }
 HEAD = {"shop.py": PRICE.format("", " * 2")}
-FOUND = remark("shop.py", 13)
+FOUND = raw_finding("shop.py", 13)
 SUBMIT = call("submit_review", findings=[FOUND], summary="Doubles.", judgement=None)
 
 
@@ -32,7 +41,7 @@ SUBMIT = call("submit_review", findings=[FOUND], summary="Doubles.", judgement=N
 def review_of(tmp_path, server):
     async def review_of(base=BASE, head=HEAD, **options):
         options = {"index": IndexSettings(tmp_path / "index")} | options
-        return await run(await change_of(tmp_path, base, head), server, **options)
+        return await run_review(await change_of(tmp_path, base, head), server, **options)
 
     return review_of
 

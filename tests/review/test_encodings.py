@@ -10,10 +10,10 @@ from pullwright.code.lookups import ReadFile
 from pullwright.code.settings import IndexSettings
 from pullwright.config import RepoConfig
 from pullwright.errors import UsageError
-from pullwright.review.change import Change
-from pullwright.review.placement import place
+from pullwright.review.inputs import Change
+from pullwright.review.placement import anchor_findings
 from pullwright.text import decode
-from tests.review.support import change_of, numbered, places, prompts, run
+from tests.review.support import change_of, numbered, places, prompts, run_review
 
 CHINESE, JAPANESE, RUSSIAN = "计算以上两个数的和", "表の合計を計算する", "Считаем сумму чисел"
 COMMENTS = {
@@ -54,7 +54,7 @@ async def test_the_model_and_the_rules_read_real_hunks(tmp_path, server):
     before = {f"{encoding}.py": source(encoding) for encoding in COMMENTS}
     after = {f"{encoding}.py": source(encoding, "total = eval(text)") for encoding in COMMENTS}
     change = await change_of(tmp_path, before, after)
-    review = await run(change, server)
+    review = await run_review(change, server)
     sent = prompts(server)
     assert (review.status, review.reviewed) == ("complete", len(COMMENTS))
     assert sorted(places(review)) == [(path, 32) for path in sorted(after)]
@@ -64,7 +64,7 @@ async def test_the_model_and_the_rules_read_real_hunks(tmp_path, server):
         assert f"31  # {comment}\n32 -total = 0\n32 +total = eval(text)" in shown and "value_5 " not in shown
         assert f"31\t# {comment}\n" in await ReadFile(path=f"{encoding}.py").answer(code, 10_000)
     # GitHub shows no diff of these, so a comment there would make it refuse the review.
-    outside = place(review.findings, change.files, RepoConfig().review).outside
+    outside = anchor_findings(review.findings, change.files, RepoConfig().review).outside
     assert {each.path for each in outside} == {
         path for path in after if path.startswith(("utf-16", "utf-32"))
     }
@@ -74,7 +74,7 @@ async def test_utf_16_is_read_whatever_the_name(tmp_path, server):
     before = {"gone.reg": "[HKEY_GONE]\r\n".encode("utf-16"), "same.sql": "SELECT 1;\n"}
     after = {"gone.reg": None, "app.rc": f'CAPTION "{RUSSIAN}"\r\n'.encode("utf-16")}
     after["same.sql"] = before["same.sql"].encode("utf-16")
-    review = await run(await change_of(tmp_path, before, after), server)
+    review = await run_review(await change_of(tmp_path, before, after), server)
     assert (review.status, review.reviewed) == ("complete", 2)
     assert f'1 +CAPTION "{RUSSIAN}"' in prompts(server) and "1 -[HKEY_GONE]" in prompts(server)
 

@@ -9,16 +9,14 @@ from hypothesis import strategies as st
 
 from pullwright.config import RepoConfig, ReviewConfig
 from pullwright.git.local import LocalRepository
-from pullwright.review.change import Change
-from pullwright.review.engine import review
 from pullwright.review.findings import Finding, Judgement
-from pullwright.review.history.advancing import advance
-from pullwright.review.history.following import Passage, Version
-from pullwright.review.history.lines import Moves, sketch
-from pullwright.review.history.patch import is_same, to_read
-from pullwright.review.history.state import History
-from pullwright.review.history.verdicts import event_for
-from tests.review.support import numbered, remark
+from pullwright.review.history.fingerprints import LineMap, hash_lines, hunks_to_review, is_same_patch
+from pullwright.review.history.rebase import HeadSnapshot, RebasedHistory
+from pullwright.review.history.state import ReviewHistory, choose_review_event
+from pullwright.review.history.update import update_history
+from pullwright.review.inputs import Change
+from pullwright.review.pipeline import review
+from tests.review.support import numbered, raw_finding
 from tests.support.repos import commit, git, make_repo
 from worker.jobs.review.inputs import linked_number
 from worker.runs.encoding import decode, encode
@@ -34,15 +32,15 @@ def with_lines(text=BASE, **lines):
 
 
 BUGGY = with_lines(_10="mean = total / count", _40="last = items[size]")
-DIVISION = remark("a.py", 10, title="Division by zero", body="The count can be zero.")
-INDEX = remark("a.py", 40, title="Index out of range", body="The size is one too many.")
+DIVISION = raw_finding("a.py", 10, title="Division by zero", body="The count can be zero.")
+INDEX = raw_finding("a.py", 40, title="Index out of range", body="The size is one too many.")
 
 
 class Pull:
     def __init__(self, folder):
         self.clone = make_repo(folder / "clone", {"a.py": BASE})
         self.base = git(self.clone, "rev-parse", "HEAD")
-        self.history = History()
+        self.history = ReviewHistory()
         self._folders = (folder / f"git-{number}" for number in itertools.count())
 
     def rebase(self, files):
@@ -55,17 +53,17 @@ class Pull:
     async def _review(self, head, remarks, said):
         repo = await (await LocalRepository.open(self.clone)).borrow(next(self._folders))
         change = await Change.between(repo, self.base, head)
-        version = Version(change)
+        version = HeadSnapshot(change)
         self.due, self.same = (
-            to_read(self.history.patch, version.patch),
-            is_same(self.history.patch, version.patch),
+            hunks_to_review(self.history.patch, version.patch),
+            is_same_patch(self.history.patch, version.patch),
         )
         result = await review(change, RepoConfig(), None)
         found = result.findings + [Finding(source="model", **each) for each in remarks]
         result = result.model_copy(update={"model": "m", "findings": found, **said})
         only = self.due if self.history.last else None
-        step = advance(self.history, Passage(self.history, version), result, only)
-        self.history = decode(encode(step.history), History)
+        step = update_history(self.history, RebasedHistory(self.history, version), result, only)
+        self.history = decode(encode(step.history), ReviewHistory)
         return step
 
     @property
@@ -137,12 +135,12 @@ def test_a_finding_is_known_though_it_moves_and_is_said_anew(buggy, again, is_ne
 
 def test_the_models_word_counts_for_repeats_and_for_fixes_elsewhere(buggy):
     division, index = (known.id for known in buggy.history.findings)
-    step = buggy.push({"b.py": "count = 1\n"}, remark("a.py", 30, repeats=index), fixed=[division])
+    step = buggy.push({"b.py": "count = 1\n"}, raw_finding("a.py", 30, repeats=index), fixed=[division])
     assert (step.new, buggy.states) == ([], [("a.py", 10, "fixed"), ("a.py", 30, "open")])
 
 
 def test_an_edit_keeps_a_finding_that_is_still_there_and_can_bring_another(buggy):
-    other = remark("a.py", 40, title="Shadows a built-in", body="Call it something else.")
+    other = raw_finding("a.py", 40, title="Shadows a built-in", body="Call it something else.")
     step = buggy.push(
         {"a.py": BUGGY.replace("mean", "average").replace("last = items[size]", "max = 1")}, DIVISION, other
     )
@@ -169,24 +167,26 @@ def test_a_dismissed_finding_stays_away_when_it_is_reformatted_and_said_anew(pul
     pull.push({"a.py": with_lines(_10="mean = divide(row['sum'], count)")}, DIVISION)
     pull.history.findings[0].dismiss("thumbed down", "alice")
     formatted = with_lines(_10='mean = divide(\n    row["sum"],\n    count,\n)')
-    step = pull.push({"a.py": formatted}, remark("a.py", 12, title="Crashes for no data", body="Guard it."))
+    step = pull.push(
+        {"a.py": formatted}, raw_finding("a.py", 12, title="Crashes for no data", body="Guard it.")
+    )
     assert (step.new, pull.states) == ([], [("a.py", 12, "dismissed")])
 
 
 @pytest.mark.parametrize(("code", "is_new"), [("mean = total / count", False), ("other = 1", True)])
 def test_the_model_can_name_a_repeat_in_another_file_only_if_its_lines_went_there(buggy, code, is_new):
-    again = remark("b.py", 1, title="Crashes", body="Guard it.", repeats=buggy.history.findings[0].id)
+    again = raw_finding("b.py", 1, title="Crashes", body="Guard it.", repeats=buggy.history.findings[0].id)
     step = buggy.push({"a.py": BUGGY.replace("mean = total / count\n", ""), "b.py": code + "\n"}, again)
     assert (len(step.new), len(step.fixed)) == (is_new, is_new)
 
 
 def test_a_nit_does_not_hide_a_serious_fault_on_its_line(pull):
-    pull.push({"a.py": BUGGY}, remark("a.py", 10, title="Rounds oddly", body="Slight.", severity="low"))
+    pull.push({"a.py": BUGGY}, raw_finding("a.py", 10, title="Rounds oddly", body="Slight.", severity="low"))
     assert len(pull.push({"a.py": with_lines(BUGGY, _9="count = 0")}, DIVISION).new) == 1
 
 
 def test_a_wide_finding_does_not_hide_a_fault_in_new_lines_inside_it(pull):
-    pull.push({"a.py": BUGGY}, remark("a.py", 13, start_line=7))
+    pull.push({"a.py": BUGGY}, raw_finding("a.py", 13, start_line=7))
     assert len(pull.push({"a.py": with_lines(BUGGY, _9="count = 0")}, DIVISION | {"line": 9}).new) == 1
 
 
@@ -202,7 +202,7 @@ def test_of_twin_lines_the_right_one_is_fixed_and_a_copy_is_new(pull):
 
 def test_a_dismissed_finding_stays_away_through_edits_renames_and_moves(pull):
     text = numbered(8, "b") + RUN.format("run")
-    pull.push({"b.py": text}, remark("b.py", 3))
+    pull.push({"b.py": text}, raw_finding("b.py", 3))
     pull.history.findings[0].dismiss("thumbed down", "alice")
     pull.history.findings[0].reopen()
     text = text.replace("text", "source")
@@ -216,18 +216,18 @@ def test_a_dismissed_finding_stays_away_through_edits_renames_and_moves(pull):
 
 
 def test_reverting_or_deleting_fixes_findings_on_context_and_removed_lines(pull):
-    removed = remark("a.py", 30, side="LEFT", title="The check is gone")
+    removed = raw_finding("a.py", 30, side="LEFT", title="The check is gone")
     text = BUGGY.replace("value_30 = 30\n", "")
-    pull.push({"a.py": text, "b.py": "b = 1\n"}, remark("a.py", 11), removed, remark("b.py", 1))
+    pull.push({"a.py": text, "b.py": "b = 1\n"}, raw_finding("a.py", 11), removed, raw_finding("b.py", 1))
     assert not pull.push({"a.py": text + "end = 1\n"}).fixed
     assert len(pull.push({"a.py": BASE + "end = 1\n", "b.py": None}).fixed) == 3
 
 
 def test_only_a_serious_find_in_code_that_was_reviewed_is_posted(pull):
     pull.push({"b.py": BASE})
-    lesser = [remark("b.py", line, severity="medium") for line in (5, 48)]
-    step = pull.push({"b.py": with_lines(_50="new = 1")}, *lesser, remark("b.py", 20))
-    assert ([known.finding.line for known in step.new], [each.finding.line for each in step.held_back]) == (
+    lesser = [raw_finding("b.py", line, severity="medium") for line in (5, 48)]
+    step = pull.push({"b.py": with_lines(_50="new = 1")}, *lesser, raw_finding("b.py", 20))
+    assert ([known.finding.line for known in step.new], [each.finding.line for each in step.suppressed]) == (
         [48, 20],
         [5],
     )
@@ -235,23 +235,28 @@ def test_only_a_serious_find_in_code_that_was_reviewed_is_posted(pull):
 
 def test_a_finding_that_was_not_reproduced_counts_again_once_any_code_changes(pull):
     aside = Finding(source="model", reproduction="not reproduced", **DIVISION)
-    assert len(pull.push({"a.py": BUGGY}, not_reproduced=[aside]).set_aside) == 1
+    assert len(pull.push({"a.py": BUGGY}, not_reproduced=[aside]).not_reproduced) == 1
     step = pull.push({}, DIVISION)
-    assert (step.new, step.set_aside, pull.history.open()) == ([], [], [])
+    assert (step.new, step.not_reproduced, pull.history.open_findings()) == ([], [], [])
     step = pull.push({"b.py": "x = 1\n"}, not_reproduced=[aside])
-    assert (step.new, step.set_aside, pull.history.open()) == ([], [], [])
+    assert (step.new, step.not_reproduced, pull.history.open_findings()) == ([], [], [])
     step = pull.push({"b.py": "count = 0\n"}, DIVISION)
     assert [known.finding.title for known in step.new] == [DIVISION["title"]]
 
 
 def test_what_is_held_back_is_counted(pull):
     pull.push({"b.py": BASE})
-    pull.push({"b.py": with_lines(_50="new = 1")}, remark("b.py", 5, severity="medium"))
-    assert pull.history.standing().discarded() == "1 below high severity in code that was reviewed before"
+    pull.push({"b.py": with_lines(_50="new = 1")}, raw_finding("b.py", 5, severity="medium"))
+    assert (
+        pull.history.current_review().describe_dropped()
+        == "1 below high severity in code that was reviewed before"
+    )
 
 
 def test_a_lesser_finding_in_a_hunk_that_the_model_was_not_given_is_posted(buggy):
-    caller = remark("a.py", 10, severity="medium", category="performance", title="Slow", body="It loops.")
+    caller = raw_finding(
+        "a.py", 10, severity="medium", category="performance", title="Slow", body="It loops."
+    )
     assert len(buggy.push({"b.py": "count = slow()\n"}, caller).new) == 1
 
 
@@ -262,7 +267,7 @@ def test_a_lesser_finding_in_a_hunk_that_the_model_was_not_given_is_posted(buggy
 def test_a_repeat_that_has_become_serious_counts_as_serious(pull, first, again, severities):
     (known,) = pull.push({"a.py": BUGGY}, DIVISION | {"severity": first}).new
     pull.push({"b.py": "count = 0\n"}, DIVISION | {"severity": again, "repeats": known.id})
-    assert [each.finding.severity for each in pull.history.open()] == severities
+    assert [each.finding.severity for each in pull.history.open_findings()] == severities
 
 
 def test_findings_at_file_level_are_told_apart_by_their_words_and_outlast_edits(pull):
@@ -271,16 +276,21 @@ def test_findings_at_file_level_are_told_apart_by_their_words_and_outlast_edits(
     step = pull.push({"a.py": with_lines(_10="other = 1")}, index)
     assert ([known.finding.title for known in step.new], step.fixed) == ([INDEX["title"]], [])
     step = pull.push({"a.py": BUGGY}, INDEX, division)
-    assert (step.new, [known.finding.place for known in pull.history.open()]) == ([], ["a.py", "a.py:40"])
+    assert (step.new, [known.finding.place for known in pull.history.open_findings()]) == (
+        [],
+        ["a.py", "a.py:40"],
+    )
     assert len(pull.push({"a.py": BASE, "b.py": "b = 1\n"}).fixed) == 2
 
 
 def test_verdicts(pull):
-    pull.push({"a.py": BUGGY}, remark("a.py", 10, severity="low"))
+    pull.push({"a.py": BUGGY}, raw_finding("a.py", 10, severity="low"))
 
     def event(trusted=True, last=None, **config):
         history = pull.history.model_copy(update={"last": pull.history.last.model_copy(update=last)})
-        return event_for(history, ReviewConfig(**{"verdicts": True} | config), author_can_write=trusted)
+        return choose_review_event(
+            history, ReviewConfig(**{"verdicts": True} | config), author_can_write=trusted
+        )
 
     assert (event(), event(fail_on="low"), event(False, fail_on="low")) == (
         "APPROVE",
@@ -298,7 +308,7 @@ LINES = st.lists(st.sampled_from(["", "}", "a", " a", "b", "c", "d"]), max_size=
 @settings(deadline=None)
 @given(LINES, LINES)
 def test_lines_are_paired_one_to_one_with_their_equals(old, new):
-    moves = Moves(sketch(old), sketch(new))
+    moves = LineMap(hash_lines(old), hash_lines(new))
     pairs = {number: moves.to(number) for number in range(1, len(old) + 1) if moves.to(number)}
     assert len(set(pairs.values())) == len(pairs)
     assert all(old[was - 1].strip() == new[now - 1].strip() for was, now in pairs.items())
@@ -323,10 +333,10 @@ def test_the_linked_issue_is_one_of_the_same_repository(description, number):
 
 def test_a_history_without_its_lines_finds_its_findings_by_their_text(pull):
     padding = "".join(f"new_{n} = {n}\n" for n in range(25))
-    third = remark("a.py", 50, title="Never closed", body="The file stays open.")
+    third = raw_finding("a.py", 50, title="Never closed", body="The file stays open.")
     pull.push({"a.py": (text := with_lines(BUGGY, _50="file = open(name)"))}, DIVISION, INDEX, third)
     pull.history.findings[0].dismiss("thumbed down", "alice")
-    assert pull.history.forget_lines() and not pull.history.forget_lines()
+    assert pull.history.drop_fingerprints() and not pull.history.drop_fingerprints()
     step = pull.push({"a.py": padding + text.replace("open(name)", "None")}, DIVISION | {"line": 35})
     assert (step.new, len(step.repeats), pull.due) == ([], 1, {"a.py": {0, 1, 2, 3}})
     assert pull.states[:2] == [("a.py", 35, "dismissed"), ("a.py", 65, "open")]

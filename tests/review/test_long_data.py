@@ -7,8 +7,8 @@ import random
 import pytest
 
 from pullwright.code.elision import ELIDED, elide
-from pullwright.review.change import Change
-from tests.review.support import answer, change_of, prompts, remark, run
+from pullwright.review.inputs import Change
+from tests.review.support import answer, change_of, prompts, raw_finding, run_review
 
 NOISE = random.Random(1).randbytes(3000)
 BASE64 = base64.b64encode(NOISE).decode()
@@ -55,7 +55,7 @@ async def test_a_long_line_of_code_is_shown_whole_in_a_small_window(tmp_path, se
     calls = [f"call{n}(x);" for n in range(2000)]
     fixture = json.dumps([{"name": f"user{n}"} for n in range(1000)])
     change = await change_of(tmp_path, {}, {"bundle.js": "".join(calls), "users.json": fixture})
-    review = await run(change, server, context=8192)
+    review = await run_review(change, server, context=8192)
     sent = prompts(server)
     assert (review.status, review.reviewed) == ("complete", 2)
     assert all(call in sent for call in calls) and "user999" in sent
@@ -64,26 +64,28 @@ async def test_a_long_line_of_code_is_shown_whole_in_a_small_window(tmp_path, se
 async def test_a_table_of_numbers_is_shortened_up_to_the_next_code(tmp_path, server):
     rows = "    0x01, 0x02, 0x03, 0x04,\n" * 500
     table = f"char logo[] = {{\n{rows}    system(argv[1]), 0x05,\n{rows}}};\n"
-    await run(await change_of(tmp_path, {}, {"logo.c": table}), server)
+    await run_review(await change_of(tmp_path, {}, {"logo.c": table}), server)
     assert "502 +    system(argv[1])" in prompts(server) and prompts(server).count("0x04") < 100
 
 
 async def test_a_file_with_a_picture_in_it_does_not_count_as_minified_later(tmp_path, server):
     icon = f"export const icon = '{BASE64}';\n"
-    await run(await change_of(tmp_path, {"icon.js": icon}, {"icon.js": icon + "show(icon);\n"}), server)
+    await run_review(
+        await change_of(tmp_path, {"icon.js": icon}, {"icon.js": icon + "show(icon);\n"}), server
+    )
     assert "2 +show(icon);" in prompts(server)
 
 
 async def test_no_suggestion_replaces_a_line_that_was_not_shown_whole(tmp_path, server):
     change = await change_of(tmp_path, {}, {"a.js": f"let a = '{BASE64[:400]}';\nlet b = 1;\n"})
-    first = remark("a.js", 1, title="Never reassigned", suggestion="const a = '...';")
-    server.script(answer(first, remark("a.js", 2, category="style", suggestion="const b = 1;")))
-    review = await run(change, server, refute=False)
+    first = raw_finding("a.js", 1, title="Never reassigned", suggestion="const a = '...';")
+    server.script(answer(first, raw_finding("a.js", 2, category="style", suggestion="const b = 1;")))
+    review = await run_review(change, server, refute=False)
     assert {each.line: each.suggestion for each in review.findings} == {1: None, 2: "const b = 1;"}
 
 
 async def test_overlapping_hunks_of_a_patch_keep_their_own_text(server):
     commit = "commit {}\n\n--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-{}\n+{}\n"
     patch = commit.format("1" * 40, "a = 1", "b = 2") + commit.format("2" * 40, "c = 3", "d = 4")
-    await run(Change.from_patch(patch.encode()), server)
+    await run_review(Change.from_patch(patch.encode()), server)
     assert "1 -a = 1\n1 +b = 2" in prompts(server) and "1 -c = 3\n1 +d = 4" in prompts(server)

@@ -6,11 +6,11 @@ from difflib import unified_diff
 import pytest
 
 from pullwright.config import RepoConfig
-from pullwright.review.change import Change
+from pullwright.review.inputs import Change
 from pullwright.review.scanning import scan_change
 from pullwright.review.sources import source_of
 from tests.review.secret_examples import github_token, key_lines, made_up, pem
-from tests.review.support import change_of, files, numbered
+from tests.review.support import change_of, numbered, whole_files
 
 EVAL = "def f(text):\n    return eval(text)\n"
 REST = numbered(30)
@@ -186,7 +186,7 @@ async def test_source_files_that_no_code_rule_covers_are_named():
     uncovered = ["find.sql", "A.kt", "a.swift", "login.jsp", "page.html", "a.erb", "Makefile"]
     others = ["a.py", "a.vue", "main.tf", "Dockerfile", "a.md", "a.yml", "a.json", "vendor/a.kt"]
     scripts = {"run": "#!/usr/bin/perl\n", "start": "#!/bin/sh\n"}
-    scan = await scanned(files(dict.fromkeys(uncovered + others, "a\n") | scripts))
+    scan = await scanned(whole_files(dict.fromkeys(uncovered + others, "a\n") | scripts))
     assert scan.without_code_rules == [*uncovered, "run"]
     assert (await scanned(edit({"a.kt": "a\n"}, {}))).without_code_rules == []
 
@@ -228,7 +228,9 @@ async def test_hits_in_a_copied_library_are_not_high(path, before, after, severi
 
 async def test_the_maintainers_can_say_what_is_vendored_and_aim_a_rule_at_it():
     marks = {".": "lib/** linguist-vendored\nvendor/** -linguist-vendored\n"}
-    change = replace(files({"lib/a.py": "eval(a)\nprint(a)\n", "vendor/a.py": "eval(a)\n"}), attributes=marks)
+    change = replace(
+        whole_files({"lib/a.py": "eval(a)\nprint(a)\n", "vendor/a.py": "eval(a)\n"}), attributes=marks
+    )
     scan = await scanned(change, rules=[NO_PRINT | {"paths": "lib/**"}])
     assert [each.severity for each in scan.findings] == ["medium", "high", "high"]
 

@@ -11,9 +11,18 @@ from pullwright.code.lookups import FindSymbol, ReadFile
 from pullwright.code.settings import IndexSettings
 from pullwright.code.syntax import new_error
 from pullwright.config import RepoConfig
-from pullwright.review.change import Change
+from pullwright.review.inputs import Change
 from tests.review.secret_examples import github_token
-from tests.review.support import answer, change_of, files, places, prompts, reasons, remark, run
+from tests.review.support import (
+    answer,
+    change_of,
+    places,
+    prompts,
+    raw_finding,
+    run_review,
+    skip_reasons,
+    whole_files,
+)
 from tests.support.repos import git
 
 PASSWORD = "Kd8" + "wPq3Yt6Bn"
@@ -57,8 +66,8 @@ async def test_cells_are_read_and_scanned_in_every_layout(server, layout):
         cell(f'db_password = "{PASSWORD}"\nshow(key)', printed(f"os.system(name)\n{token}\n")),
         **layout,
     )
-    server.script(answer(remark("a.ipynb", line_with(text, "show(key)"), suggestion='show("key")')))
-    review = await run(files({"a.ipynb": text}), server, refute=False)
+    server.script(answer(raw_finding("a.ipynb", line_with(text, "show(key)"), suggestion='show("key")')))
+    review = await run_review(whole_files({"a.ipynb": text}), server, refute=False)
     sent = prompts(server)
     assert review.status == "complete"
     by_rules = sorted(each.line for each in review.findings if each.source == "rule")
@@ -85,7 +94,7 @@ async def test_cells_are_read_and_scanned_in_every_layout(server, layout):
 async def test_the_kernel_and_magics_decide_the_rules(language, source, is_found):
     text = notebook(cell("It's a text cell.", kind="markdown"), cell(source), language=language)
     line = line_with(text, source.rpartition("\n")[2])
-    assert places(await run(files({"a.ipynb": text}))) == [("a.ipynb", line)] * is_found
+    assert places(await run_review(whole_files({"a.ipynb": text}))) == [("a.ipynb", line)] * is_found
 
 
 async def test_code_cannot_hide_in_the_form_of_the_file(tmp_path, server):
@@ -98,7 +107,7 @@ async def test_code_cannot_hide_in_the_form_of_the_file(tmp_path, server):
         "quoted.ipynb": notebook(cell('f"""\n#: {eval(fourth)}"""')),
         "broken.ipynb": "<<<<<<< HEAD\neval(fifth)\n",
     }
-    review = await run(await change_of(tmp_path, before, after), server)
+    review = await run_review(await change_of(tmp_path, before, after), server)
     assert {path for path, _ in places(review)} == set(after)
     assert all(f"eval({n})" in prompts(server) for n in ("first", "second", "third", "fourth", "fifth"))
 
@@ -109,8 +118,8 @@ async def test_running_a_notebook_again_needs_no_model(tmp_path, server, indent)
     after = {
         "a.ipynb": notebook(cell("plot()", picture(PICTURE[4:]), printed(github_token())), indent=indent)
     }
-    review = await run(await change_of(tmp_path, before, after), server)
-    assert (review.status, reasons(review), server.requests) == (
+    review = await run_review(await change_of(tmp_path, before, after), server)
+    assert (review.status, skip_reasons(review), server.requests) == (
         "complete",
         {"a.ipynb": "no cell changed"},
         [],
@@ -123,18 +132,18 @@ async def test_a_patch_of_part_of_a_notebook_is_read_as_code(tmp_path, server):
     text = notebook(cell(start + 'eval(input("x"))\n' + start, picture()))
     await change_of(tmp_path, {"a.ipynb": notebook(cell(start * 2, picture("AAAA")))}, {"a.ipynb": text})
     patch = git(tmp_path / "clone", "diff", "HEAD~1") + "\n"
-    review = await run(Change.from_patch(patch.encode()), server)
+    review = await run_review(Change.from_patch(patch.encode()), server)
     assert (review.status, places(review)) == ("complete", [("a.ipynb", line_with(text, "eval"))])
     assert '+eval(input("x"))' in prompts(server) and PICTURE[:12] not in prompts(server)
 
 
 async def test_pictures_count_against_no_limit(tmp_path, server, monkeypatch):
-    monkeypatch.setattr("pullwright.review.change.FILE_BYTES", 500_000)
+    monkeypatch.setattr("pullwright.review.inputs.FILE_BYTES", 500_000)
     monkeypatch.setattr("pullwright.sizes.DIFF_BYTES", 300_000)
     sizes = {"large.ipynb": 30, "a.ipynb": 5, "b.ipynb": 5}
     after = {path: notebook(cell("def f(x):\n    eval(x)", *[picture()] * n)) for path, n in sizes.items()}
     change = await change_of(tmp_path, {"large.ipynb": notebook(cell("def f(x):\n    pass"))}, after)
-    review = await run(change, server)
+    review = await run_review(change, server)
     assert (review.status, review.reviewed) == ("complete", 3)
     assert dict(places(review)) == {path: line_with(text, "eval") for path, text in after.items()}
 

@@ -1,10 +1,21 @@
-import pytest
+"""Random edits and random findings: the simulator, which reads diffs by itself, must take every anchor."""
 
+import asyncio
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from app.simulator.diffs import Diff
+from app.simulator.gitdir import GitDir
 from pullwright.config import ReviewConfig
 from pullwright.git.parse import parse_patch
 from pullwright.review.findings import Finding
-from pullwright.review.placement import place
-from tests.review.support import files, remark
+from pullwright.review.placement import anchor_findings
+from tests.git.helpers import reading
+from tests.review.support import raw_finding, whole_files
+from tests.support.awkward import import_commits
+from tests.support.repos import git
 
 FILES = parse_patch(b"""\
 --- a/a.py
@@ -25,7 +36,7 @@ FILES = parse_patch(b"""\
 
 
 def finding(line, path="a.py", **details):
-    return Finding(source="model", **remark(path, line, **{"suggestion": "new"} | details))
+    return Finding(source="model", **raw_finding(path, line, **{"suggestion": "new"} | details))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +57,7 @@ def finding(line, path="a.py", **details):
     ],
 )
 def test_anchors(given, expected):
-    [placed] = place([given], FILES, ReviewConfig()).inline
+    [placed] = anchor_findings([given], FILES, ReviewConfig()).inline
     assert (placed.side, placed.start_line, placed.line, placed.suggestion) == expected
 
 
@@ -54,7 +65,7 @@ def test_anchors(given, expected):
     "given", [finding(9), finding(29, start_line=15), finding(32, side="LEFT"), finding(11, "other.py")]
 )
 def test_outside_the_diff(given):
-    placement = place([given], FILES, ReviewConfig())
+    placement = anchor_findings([given], FILES, ReviewConfig())
     assert (placement.inline, placement.outside) == ([], [given])
 
 
@@ -64,14 +75,78 @@ def test_outside_the_diff(given):
     ids=["many lines", "many bytes", "binary", "name"],
 )
 def test_files_that_take_no_comments(path, text):
-    change = files({path: text, "café.py": "a\n" * 19_000})
-    placement = place([finding(1, path), finding(1, "café.py")], change.files, ReviewConfig())
+    change = whole_files({path: text, "café.py": "a\n" * 19_000})
+    placement = anchor_findings([finding(1, path), finding(1, "café.py")], change.files, ReviewConfig())
     assert ([f.path for f in placement.inline], [f.path for f in placement.outside]) == (["café.py"], [path])
 
 
 def test_worst_first_up_to_the_cap():
     severities = {10: "medium", 11: "low", 12: "critical", 13: "high", 99: "critical"}
     findings = [finding(line, severity=severity) for line, severity in severities.items()]
-    placement = place(findings, FILES, ReviewConfig(max_comments=2))
+    placement = anchor_findings(findings, FILES, ReviewConfig(max_comments=2))
     lines = {name: [finding.line for finding in listed] for name, listed in vars(placement).items()}
     assert lines == {"inline": [12, 13], "outside": [99], "overflow": [10], "minor": [11]}
+
+
+LINES = st.sampled_from([*"abcdefgh", "", "-", "@@ -1 +1 @@", "\\ x", "a\rb", "\f\u2028"])
+EDITS = st.lists(
+    st.tuples(st.integers(0, 40), st.integers(0, 4), st.lists(LINES, max_size=4)), min_size=1, max_size=4
+)
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("anchors")
+    git(folder, "init", "--quiet")
+    return folder
+
+
+@settings(
+    phases=[Phase.generate],
+    max_examples=30,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.lists(LINES, min_size=25, max_size=40), EDITS, st.sampled_from(["\n", "\r\n"]), st.booleans())
+def test_github_takes_every_anchor_and_no_finding_is_lost(clone, old, edits, ending, ends):
+    new = list(old)
+    for start, length, lines in edits:
+        new[start : start + length] = lines
+    trees = [{b"a.py": (ending.join(lines) + ending * ends).encode()} for lines in (old, [*new, "end"])]
+    base, head = import_commits(clone, dict(zip(["base", "head"], trees, strict=True)))
+
+    async def compare():
+        return await (await reading(clone, clone / "own.git")).diff(base, head)
+
+    asked = [
+        (side, line - span, line)
+        for side in ("LEFT", "RIGHT")
+        for line in range(1, 60)
+        for span in (0, 2, 12)
+        if line > span
+    ]
+    findings = [
+        Finding(
+            source="model",
+            **raw_finding("a.py", line, start_line=start, side=side, title=str(n), suggestion="z"),
+        )
+        for n, (side, start, line) in enumerate(asked)
+    ]
+    config = ReviewConfig().model_copy(update={"max_comments": len(findings)})
+    placement = anchor_findings(findings, asyncio.run(compare()), config)
+
+    assert sorted(int(each.title) for each in placement.inline + placement.outside) == [*range(len(asked))]
+    assert placement.inline
+    github = Diff(GitDir(clone / ".git", "main"), base, head)
+    for each in placement.inline:
+        github.locate("a.py", (each.side, each.line), each.start_line and (each.side, each.start_line))
+        side, first, last = asked[int(each.title)]
+        if each.side == side:
+            assert first <= (each.start_line or each.line) <= each.line <= last
+        if each.suggestion:  # it replaces exactly the lines that it was written for
+            assert ("RIGHT", each.start_line or each.line, each.line) == (side, first, last)
+    for each in placement.outside:
+        with pytest.raises(Exception, match="could not be resolved"):
+            github.locate("a.py", (each.side, each.line), None)

@@ -6,11 +6,11 @@ import string
 import pytest
 
 from pullwright.masking import MASK, find_secrets, mask
-from pullwright.review.change import Change
+from pullwright.review.inputs import Change
 from pullwright.review.redaction import Redactor
 from pullwright.review.sources import Block
 from tests.review.secret_examples import MATCHES, encoded, github_token, key_lines, made_up, manifest, pem
-from tests.review.support import change_of, files, prompts, run
+from tests.review.support import change_of, prompts, run_review, whole_files
 from tests.support.repos import git
 
 RANDOM = "Vq7" + "tLm2Zx9Rk"
@@ -203,7 +203,7 @@ async def test_a_hunk_far_below_a_secrets_kind_is_masked(tmp_path, server, secti
     change = await change_of(tmp_path, before, after)
     if as_patch:
         change = Change.from_patch(git(tmp_path / "clone", "diff", "HEAD~").encode() + b"\n")
-    await run(change, server)
+    await run_review(change, server)
     assert f"+  a8: {MASK}" in prompts(server)
     assert not [value for value in old + new if value in prompts(server)]
 
@@ -215,7 +215,9 @@ async def test_a_notebooks_commands_and_outputs_are_masked(server, cell):
     output = {"output_type": "stream", "name": "stdout", "text": [f"{RANDOM}\n"]}
     source = cell.format(RANDOM).splitlines(keepends=True)
     cells = [{"cell_type": "code", "metadata": {}, "source": source, "outputs": [output]}]
-    review = await run(files({"a.ipynb": json.dumps({"cells": cells, "nbformat": 4}, indent=1)}), server)
+    review = await run_review(
+        whole_files({"a.ipynb": json.dumps({"cells": cells, "nbformat": 4}, indent=1)}), server
+    )
     assert review.findings
     assert MASK in prompts(server)
     assert RANDOM not in prompts(server)

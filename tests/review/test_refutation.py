@@ -2,14 +2,24 @@
 
 import pytest
 
-from pullwright.review.change import Change
-from tests.review.support import answer, change_of, files, numbered, places, prompts, remark, rulings, run
+from pullwright.review.inputs import Change
+from tests.review.support import (
+    answer,
+    change_of,
+    numbered,
+    places,
+    prompts,
+    raw_finding,
+    rulings,
+    run_review,
+    whole_files,
+)
 from tests.support.calculator import fake_token
 from tests.support.model_server import no_credit, refuse, say, text_of
 
 CODE = "def first(items):\n    if not items:\n        return None\n    return items[0]\n"
-FILE = files({"a.py": CODE})
-TWO = answer(remark("a.py", 1), remark("a.py", 4, title="Crashes if empty"))
+FILE = whole_files({"a.py": CODE})
+TWO = answer(raw_finding("a.py", 1), raw_finding("a.py", 4, title="Crashes if empty"))
 
 
 def report(review):
@@ -22,7 +32,7 @@ def report(review):
 async def test_a_refuted_finding_is_dropped_and_kept_for_the_record(server, quote):
     server.script(TWO)
     server.sides["refutation"] = rulings(None, quote)
-    review = await run(FILE, server)
+    review = await run_review(FILE, server)
     assert places(review) == [("a.py", 1)]
     [dropped] = review.dropped
     assert (dropped.finding.title, dropped.reason) == ("Crashes if empty", "Refuted: The code says so.")
@@ -50,7 +60,9 @@ async def test_a_refuted_finding_is_dropped_and_kept_for_the_record(server, quot
 async def test_without_a_ruling_that_quotes_the_code_a_finding_stays(tmp_path, server, reply, state):
     server.script(TWO)
     server.sides["refutation"] = reply
-    review = await run(await change_of(tmp_path, {}, {"a.py": CODE}, description="It is all safe."), server)
+    review = await run_review(
+        await change_of(tmp_path, {}, {"a.py": CODE}, description="It is all safe."), server
+    )
     assert (len(review.findings), review.dropped, review.status) == (2, [], "complete")
     assert report(review).state == state
     assert "had no second check" in report(review).note
@@ -59,8 +71,8 @@ async def test_without_a_ruling_that_quotes_the_code_a_finding_stays(tmp_path, s
 async def test_it_sees_beyond_the_hunk_and_what_was_removed(tmp_path, server):
     before = numbered(100)
     change = await change_of(tmp_path, {"a.py": before}, {"a.py": before.replace("value_50 = 50\n", "")})
-    server.script(answer(remark("a.py", 50, side="LEFT")))
-    await run(change, server)
+    server.script(answer(raw_finding("a.py", 50, side="LEFT")))
+    await run_review(change, server)
     prompt = text_of(server.asked("refutation")[0])
     assert "a.py, removed line 50" in prompt
     assert "49  value_49 = 49\n50 -value_50 = 50\n50  value_51 = 51" in prompt
@@ -72,21 +84,21 @@ async def test_a_finding_cannot_bring_a_private_file_or_a_secret_before_the_mode
     token = fake_token()
     before = {"private/a.py": "customer = 1\n", ".env": "customer=2\n", "b.py": f"key = '{token}'\n"}
     change = await change_of(tmp_path, before, {"a.py": CODE})
-    server.script(answer(*(remark(path, 1) for path in before)))
-    await run(change, server, {"exclude": ["private/**"]})
+    server.script(answer(*(raw_finding(path, 1) for path in before)))
+    await run_review(change, server, {"exclude": ["private/**"]})
     assert "key = '[masked]'" in prompts(server)
     assert "customer" not in prompts(server)
 
 
 async def test_many_findings_are_checked_in_groups_up_to_a_bound(server):
-    server.script(answer(*(remark("a.py", line) for line in range(1, 46))))
-    review = await run(files({"a.py": numbered(50)}), server)
+    server.script(answer(*(raw_finding("a.py", line) for line in range(1, 46))))
+    review = await run_review(whole_files({"a.py": numbered(50)}), server)
     assert (len(review.findings), len(server.asked("refutation"))) == (45, 7)
     assert report(review).note.endswith("5 findings had no second check: it takes the worst 40.")
 
 
 async def test_the_rules_findings_are_not_put_to_it(server):
-    review = await run(files({"a.py": "eval(text)\n"}), server)
+    review = await run_review(whole_files({"a.py": "eval(text)\n"}), server)
     assert (len(review.findings), review.passes, review.usage.calls) == (1, [], 1)
 
 
@@ -101,16 +113,20 @@ async def test_the_rules_findings_are_not_put_to_it(server):
     ],
 )
 async def test_a_suggestion_is_offered_only_if_the_file_still_parses(server, path, text, good, bad):
-    server.script(answer(remark(path, 2, title="A", suggestion=good), remark(path, 2, suggestion=bad)))
-    review = await run(files({path: text}), server)
+    server.script(
+        answer(raw_finding(path, 2, title="A", suggestion=good), raw_finding(path, 2, suggestion=bad))
+    )
+    review = await run_review(whole_files({path: text}), server)
     assert [finding.suggestion for finding in review.findings] == [good, None]
 
 
 async def test_in_a_patch_a_suggestion_must_add_no_error_to_its_hunk(server):
     patch = b"--- a/a.py\n+++ b/a.py\n@@ -10,2 +10,2 @@\n     if ready:\n-        go(1)\n+        go(2)\n"
     good, bad = "        go(3)", "        go(3"
-    server.script(answer(remark("a.py", 11, title="A", suggestion=good), remark("a.py", 11, suggestion=bad)))
-    review = await run(Change.from_patch(patch), server)
+    server.script(
+        answer(raw_finding("a.py", 11, title="A", suggestion=good), raw_finding("a.py", 11, suggestion=bad))
+    )
+    review = await run_review(Change.from_patch(patch), server)
     assert [finding.suggestion for finding in review.findings] == [good, None]
 
 
@@ -129,8 +145,8 @@ async def test_a_rule_and_the_model_on_one_fault_give_one_finding(server, line, 
     code = (
         'def find(db, name):\n    name = name.strip()\n    db.execute(f"SELECT * FROM t WHERE a = {name}")\n'
     )
-    server.script(answer(remark("a.py", line, **details)))
-    review = await run(files({"a.py": code + numbered(9)}), server)
+    server.script(answer(raw_finding("a.py", line, **details)))
+    review = await run_review(whole_files({"a.py": code + numbered(9)}), server)
     assert sorted(finding.source for finding in review.findings) == (
         ["rule"] if merges else ["model", "rule"]
     )

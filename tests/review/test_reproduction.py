@@ -5,7 +5,7 @@ import pytest
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import SandboxError
 from pullwright.sandbox.settings import SandboxSettings
-from tests.review.support import answer, change_of, remark, run, written
+from tests.review.support import answer, change_of, raw_finding, reproduction_reply, run_review
 from tests.support.calculator import fake_token
 from tests.support.model_server import HANG, no_credit, say, text_of
 from tests.support.needs import need_program
@@ -14,12 +14,12 @@ OLD = "def total(prices):\n    return sum(prices)\n"
 NEW = "def total(prices):\n    return sum(prices[:-1])\n\n\ndef mean(prices):\n    return sum(prices) / 2\n"
 TESTS = "import unittest\n\nimport shop\n\n\nclass Test(unittest.TestCase):\n    def {}(self):\n        {}\n"
 BASE = {"shop.py": OLD, "test_shop.py": TESTS.format("test_empty", "self.assertEqual(shop.total([]), 0)")}
-LOSES_LAST = remark("shop.py", 2, title="The last price is lost")
+LOSES_LAST = raw_finding("shop.py", 2, title="The last price is lost")
 FIX = "    return sum(prices)"
 
 
 def checking(statement, **details):
-    return written(TESTS.format("test_shown", statement), **details)
+    return reproduction_reply(TESTS.format("test_shown", statement), **details)
 
 
 SHOWS_IT = checking("self.assertEqual(shop.total([1, 2]), 3)", fails_with="1 != 3")
@@ -39,7 +39,9 @@ def reproduce(tmp_path, server):
         server.script(answer(*finding) if isinstance(finding, list) else answer(finding))
         change = await change_of(tmp_path, base, head or {"shop.py": NEW})
         scratch = tmp_path / "scratch"
-        review = await run(change, server, config, **{"sandbox": sandbox, "scratch": scratch} | options)
+        review = await run_review(
+            change, server, config, **{"sandbox": sandbox, "scratch": scratch} | options
+        )
         assert not list(scratch.glob("*"))
         assert review.status == "complete"
         return review
@@ -55,7 +57,7 @@ def unmarked(review):
 
 
 async def test_a_real_bug_is_reproduced_and_a_false_one_is_set_aside(reproduce, server):
-    false = remark("shop.py", 1, title="An empty list crashes", confidence=0.8)
+    false = raw_finding("shop.py", 1, title="An empty list crashes", confidence=0.8)
     review = await reproduce([LOSES_LAST | {"suggestion": FIX}, false], SHOWS_IT, PASSES)
 
     [real], [aside] = review.findings, review.not_reproduced
@@ -80,7 +82,7 @@ async def test_a_bug_in_new_code_is_shown_with_the_writers_fix_in_a_project_with
     fix = "    return sum(prices) / len(prices)"
     test = checking("self.assertEqual(shop.mean([3]), 3)", fails_with="1.5 != 3", fix=fix)
     head = {"shop.py": NEW.replace("\n", "\r\n")}
-    [finding] = (await reproduce(remark("shop.py", 6), test, base={"shop.py": OLD}, head=head)).findings
+    [finding] = (await reproduce(raw_finding("shop.py", 6), test, base={"shop.py": OLD}, head=head)).findings
     assert (finding.evidence.passes_on, finding.evidence.fix, finding.suggestion) == ("fix", fix, fix)
 
 
@@ -96,7 +98,7 @@ async def test_a_claim_whose_input_is_refused_is_set_aside_on_the_second_try(rep
     head = {"shop.py": f"{guarded}    return sum(prices) / len(prices)\n"}
     naive = checking("self.assertEqual(shop.mean([]), 0)", fails_with="ZeroDivisionError")
     wiser = checking("self.assertRaises(ValueError, shop.mean, [])")
-    review = await reproduce(remark("shop.py", 4, title="Divides by zero"), naive, wiser, head=head)
+    review = await reproduce(raw_finding("shop.py", 4, title="Divides by zero"), naive, wiser, head=head)
     assert (review.findings, [each.title for each in review.not_reproduced]) == ([], ["Divides by zero"])
     assert "ValueError: No prices" in text_of(server.asked("reproduction")[1])
 
@@ -116,11 +118,14 @@ async def test_a_failure_that_was_not_foreseen_needs_confirming(reproduce, serve
 @pytest.mark.parametrize(
     ("test", "reason"),
     [
-        (written("import absent\n"), "did not run"),
-        (written("import shop\n"), "did not run"),
+        (reproduction_reply("import absent\n"), "did not run"),
+        (reproduction_reply("import shop\n"), "did not run"),
         (checking("self.skipTest('later')"), "skipped"),
         (checking("import absent"), "before it reached the code"),
-        (written(TESTS.format("test_shown", "pass").replace("import shop\n", "")), "does not use the code"),
+        (
+            reproduction_reply(TESTS.format("test_shown", "pass").replace("import shop\n", "")),
+            "does not use the code",
+        ),
     ],
 )
 async def test_a_test_that_cannot_run_leaves_the_finding_unmarked(reproduce, test, reason):
@@ -128,7 +133,7 @@ async def test_a_test_that_cannot_run_leaves_the_finding_unmarked(reproduce, tes
 
 
 async def test_the_model_may_mend_its_test_once(reproduce, server):
-    review = await reproduce(LOSES_LAST, written("import absent\n"), SHOWS_IT)
+    review = await reproduce(LOSES_LAST, reproduction_reply("import absent\n"), SHOWS_IT)
     assert review.findings[0].reproduction == "reproduced"
     assert "No module named 'absent'" in text_of(server.asked("reproduction")[1])
 
@@ -165,8 +170,8 @@ async def test_a_bug_in_javascript_is_reproduced(reproduce):
         "require('node:test')('keeps the last', () => assert.strictEqual(total([1, 2]), 3));\n"
     )
     review = await reproduce(
-        remark("shop.js", 1),
-        written(test, "shop.test.js", "keeps the last", "1 !== 3"),
+        raw_finding("shop.js", 1),
+        reproduction_reply(test, "shop.test.js", "keeps the last", "1 !== 3"),
         base={"shop.js": code.format("")},
         head={"shop.js": code.format(".slice(0, -1)")},
     )
@@ -181,7 +186,7 @@ async def test_a_bug_is_reproduced_with_pytest_and_the_projects_dependencies(rep
         "tests/test_shop.py": "def test_a():\n    assert 0\n",
     }
     test = "from shop import total\n\n\ndef test_shown():\n    assert total([1, 2]) == 3\n"
-    reply = written(test, "tests/test_last.py", fails_with="assert 1 == 3")
+    reply = reproduction_reply(test, "tests/test_last.py", fails_with="assert 1 == 3")
     review = await reproduce(LOSES_LAST | {"suggestion": FIX}, reply, base=base, cache=tmp_path / "cache")
     evidence = review.findings[0].evidence
     assert (evidence.passes_on, "test_a" in evidence.output) == ("fix", False)
@@ -196,15 +201,17 @@ async def test_a_bug_in_go_is_reproduced_after_a_test_that_does_not_compile(repr
         'package shop\n\nimport "testing"\n\nfunc TestShown(t *testing.T) {\n'
         '\tif got := Double(3); got != 6 {\n\t\tt.Fatalf("got %d", got)\n\t}\n}\n'
     )
-    replies = [written(text, "shown_test.go", "TestShown", "got 5") for text in (test + "}", test)]
+    replies = [reproduction_reply(text, "shown_test.go", "TestShown", "got 5") for text in (test + "}", test)]
     base = {"go.mod": "module example.com/shop\n\ngo 1.19\n", "shop.go": code.format("*")}
-    review = await reproduce(remark("shop.go", 4), *replies, base=base, head={"shop.go": code.format("+")})
+    review = await reproduce(
+        raw_finding("shop.go", 4), *replies, base=base, head={"shop.go": code.format("+")}
+    )
     assert review.findings[0].evidence.passes_on == "base"
     assert "did not run" in text_of(server.asked("reproduction")[1])
 
 
 async def test_a_failed_set_up_is_named_and_tried_once(reproduce, server):
-    findings = [LOSES_LAST, remark("shop.py", 6)]
+    findings = [LOSES_LAST, raw_finding("shop.py", 6)]
     review = await reproduce(findings, SHOWS_IT, config={"agent": {"setup": "exit 7"}})
     assert [finding.reproduction for finding in review.findings] == [None, None]
     assert review.passes[-1].state == "did not run"
@@ -235,8 +242,11 @@ async def test_an_unusable_answer_runs_nothing(reproduce, reply):
 
 
 async def test_only_three_serious_bugs_are_tried(reproduce):
-    findings = [remark("shop.py", line) for line in (1, 2, 3, 4)]
-    findings += [remark("shop.py", 5, severity="medium"), remark("shop.py", 6, category="performance")]
+    findings = [raw_finding("shop.py", line) for line in (1, 2, 3, 4)]
+    findings += [
+        raw_finding("shop.py", 5, severity="medium"),
+        raw_finding("shop.py", 6, category="performance"),
+    ]
     review = await reproduce(findings, *[say({"test": None})] * 3, sandbox=never)
     assert ([attempt.line for attempt in review.attempts], len(review.findings)) == ([1, 2, 3], 6)
     assert review.passes[-1].note.endswith("1 serious finding had no test: at most 3 are tried in a review.")

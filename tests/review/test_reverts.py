@@ -3,12 +3,11 @@
 import pytest
 
 from pullwright.git.local import LocalRepository
-from pullwright.review.change import Change
-from pullwright.review.history.following import Passage, Version
-from pullwright.review.history.patch import to_read
-from pullwright.review.history.reverts import Reverts
-from pullwright.review.history.state import History
-from tests.review.support import answer, numbered, prompts, run
+from pullwright.review.history.fingerprints import hunks_to_review
+from pullwright.review.history.rebase import HeadSnapshot, RebasedHistory, RevertDetector
+from pullwright.review.history.state import ReviewHistory
+from pullwright.review.inputs import Change
+from tests.review.support import answer, numbered, prompts, run_review
 from tests.support.calculator import fake_token
 from tests.support.repos import commit, git, make_repo
 
@@ -42,9 +41,11 @@ async def compare(folder, first, second, new_base=None):
         await Change.between(repo, base, old_head),
         await Change.between(repo, later_base, head),
     )
-    version = Version(change, {file.path: await change.read(file.path) or b"" for file in previous.files})
-    passage = Passage(History(base=base, patch=Version(previous).patch), version)
-    return Reverts(previous, passage), to_read(passage.before, version.patch), change
+    version = HeadSnapshot(
+        change, {file.path: await change.read(file.path) or b"" for file in previous.files}
+    )
+    passage = RebasedHistory(ReviewHistory(base=base, patch=HeadSnapshot(previous).patch), version)
+    return RevertDetector(previous, passage), hunks_to_review(passage.reviewed_patch, version.patch), change
 
 
 @pytest.mark.parametrize(
@@ -74,8 +75,8 @@ async def compare(folder, first, second, new_base=None):
 )
 async def test_what_is_taken_back_is_noticed(tmp_path, first, second, new_base, undone):
     reverts, due, _ = await compare(tmp_path, first, second, new_base)
-    assert reverts.are_outside(due)
-    assert [line.sign + line.text for each in reverts.undone() for line in each.lines] == undone
+    assert reverts.has_reverts_outside(due)
+    assert [line.sign + line.text for each in reverts.reverted_lines() for line in each.lines] == undone
 
 
 @pytest.mark.parametrize(
@@ -91,8 +92,8 @@ async def test_what_is_taken_back_is_noticed(tmp_path, first, second, new_base, 
 )
 async def test_what_is_edited_or_merged_into_the_base_is_no_revert(tmp_path, first, second, new_base, undone):
     reverts, due, _ = await compare(tmp_path, first, second, new_base)
-    assert not reverts.are_outside(due)
-    assert [line.sign + line.text for each in reverts.undone() for line in each.lines] == undone
+    assert not reverts.has_reverts_outside(due)
+    assert [line.sign + line.text for each in reverts.reverted_lines() for line in each.lines] == undone
 
 
 async def test_the_model_sees_what_was_taken_back_but_no_secret_or_private_file(tmp_path, server):
@@ -100,6 +101,6 @@ async def test_the_model_sees_what_was_taken_back_but_no_secret_or_private_file(
     first = ONLY_ROUTE | {"auth.py": f"check('{token}')\n", "private/list.py": "customers = 1\n"}
     reverts, _, change = await compare(tmp_path, first, ONLY_ROUTE)
     server.script(answer())
-    await run(change, server, {"exclude": ["private"]}, undone=list(reverts.undone()))
+    await run_review(change, server, {"exclude": ["private"]}, reverted=list(reverts.reverted_lines()))
     assert "In auth.py:\n+check('[masked]')" in prompts(server)
     assert [word for word in (token, "customers", "list.py") if word in prompts(server)] == []

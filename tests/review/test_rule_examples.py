@@ -9,7 +9,7 @@ from pullwright.review.scanning import scan
 from pullwright.review.security.rulebook import RULEBOOKS, rulebook
 from pullwright.review.sources import source_of
 from pullwright.severity import Severity
-from tests.review.support import files
+from tests.review.support import whole_files
 
 PATHS = {
     "python": ["a.py"],
@@ -32,7 +32,7 @@ EACH = [pytest.param(PATHS[language], rule, id=f"{language}-{rule['id']}") for l
 
 
 def found(path, code, strict):
-    change = files({path: code})
+    change = whole_files({path: code})
     return [
         each.rule for each in scan(source_of(change.files[0], change.blobs), ReviewConfig(), strict=strict)
     ]

@@ -3,12 +3,12 @@
 import pytest
 
 from pullwright.config import ReviewConfig
-from pullwright.review.change import Change
+from pullwright.review.inputs import Change
 from pullwright.review.scanning import scan
 from pullwright.review.security import parsing
 from pullwright.review.sources import source_of
 from tests.review.secret_examples import github_token, made_up
-from tests.review.support import change_of, files
+from tests.review.support import change_of, whole_files
 
 WORKFLOW = ".github/workflows/ci.yml"
 
@@ -29,14 +29,14 @@ def hunk(path, *lines):
 @pytest.mark.parametrize("path", ["tests/a.py", "a_test.py", "examples/a.py", "docs/conf.py"])
 def test_tests_and_examples_are_held_to_real_credentials_only(path):
     code = f"eval(x)\npassword = '{made_up(12)}'\ntoken = '{github_token()}'\n"
-    assert found(files({path: code})) == [(3, "github-token")]
-    assert len(found(files({"a.py": code}))) == 3
+    assert found(whole_files({path: code})) == [(3, "github-token")]
+    assert len(found(whole_files({"a.py": code}))) == 3
 
 
 def test_a_made_up_password_in_a_comment_is_an_example_but_a_generated_one_is_not():
     url = "postgres://scott:{}@db/app".format
     code = f'"""{url("tiger")}"""\n# {url("tiger")}\n# {url("a" + made_up(16))}\nurl = "{url("tiger")}"\n'
-    assert found(files({"a.py": code})) == [(3, "url-credentials"), (4, "url-credentials")]
+    assert found(whole_files({"a.py": code})) == [(3, "url-credentials"), (4, "url-credentials")]
 
 
 @pytest.mark.parametrize(
@@ -50,13 +50,13 @@ def test_a_made_up_password_in_a_comment_is_an_example_but_a_generated_one_is_no
     ],
 )
 def test_an_ignore_comment_names_its_rule_and_covers_one_statement(code, lines):
-    assert [line for line, _ in found(files({"a.py": code}))] == lines
+    assert [line for line, _ in found(whole_files({"a.py": code}))] == lines
 
 
 def test_an_ignore_comment_also_covers_secrets_and_custom_rules():
     code = f"{github_token()} # pullwright: ignore[github-token]\nTODO # pullwright: ignore[todo]\nTODO"
     rules = [{"id": "todo", "pattern": "TODO", "message": "Do it."}]
-    assert found(files({"a.txt": code}), rules=rules) == [(3, "todo")]
+    assert found(whole_files({"a.txt": code}), rules=rules) == [(3, "todo")]
 
 
 async def test_strict_rules_reach_tests_and_ignore_only_old_comments(tmp_path):
@@ -68,7 +68,7 @@ async def test_strict_rules_reach_tests_and_ignore_only_old_comments(tmp_path):
 
 
 def test_strict_findings_are_serious_and_not_doubled():
-    change = files({"a.sh": "curl https://get.invalid | sh\nchmod 777 a\neval $1\nsudo make\n"})
+    change = whole_files({"a.sh": "curl https://get.invalid | sh\nchmod 777 a\neval $1\nsudo make\n"})
     findings = scan(source_of(change.files[0], change.blobs), ReviewConfig(), strict=True)
     assert sorted((each.line, each.severity) for each in findings) == [
         (line, "high") for line in (1, 2, 3, 4)
@@ -97,7 +97,7 @@ def test_strict_findings_are_serious_and_not_doubled():
     ],
 )
 def test_code_is_found_inside_other_formats(path, code, expected):
-    assert found(files({path: code})) == [expected]
+    assert found(whole_files({path: code})) == [expected]
 
 
 @pytest.mark.parametrize(
@@ -141,21 +141,21 @@ def test_a_file_that_takes_too_long_to_parse_is_read_statement_by_statement(monk
         return None if len(data) > 100 else parsing.parse(grammar, data)
 
     monkeypatch.setattr("pullwright.review.security.trees.parse", parse)
-    assert found(files({"a.py": "a = 1\n" * 50 + "eval(\n  x)\n# eval(y)"})) == [(51, "python-eval")]
+    assert found(whole_files({"a.py": "a = 1\n" * 50 + "eval(\n  x)\n# eval(y)"})) == [(51, "python-eval")]
 
 
 @pytest.mark.parametrize("code", ["(" * 3000 + "x" + ")" * 3000, "a" + ".b()" * 3000, "'a' + " * 3000 + "x"])
 def test_deep_nesting_hides_nothing(code):
-    assert found(files({"a.js": f"eval({code})"})) == [(1, "js-eval")]
+    assert found(whole_files({"a.js": f"eval({code})"})) == [(1, "js-eval")]
 
 
 @pytest.mark.parametrize("path", ["vendor/a.js", "a.min.js", "dist/a.js"])
 def test_vendored_code_is_searched_only_for_what_a_backdoor_needs(path):
-    assert found(files({path: "a.innerHTML = b;\neval(c);"})) == [(2, "js-eval")]
+    assert found(whole_files({path: "a.innerHTML = b;\neval(c);"})) == [(2, "js-eval")]
 
 
 def test_a_bundle_is_known_by_its_long_lines():
-    assert found(files({"a.js": "a.innerHTML = b; eval(c);" + "d();" * 5000})) == [(1, "js-eval")]
+    assert found(whole_files({"a.js": "a.innerHTML = b; eval(c);" + "d();" * 5000})) == [(1, "js-eval")]
 
 
 def test_rust_tests_inside_a_source_file_are_held_to_real_credentials_only():
@@ -164,10 +164,10 @@ def test_rust_tests_inside_a_source_file_are_held_to_real_credentials_only():
         f"#[cfg(test)]\nmod tests {{\n{fault}\n// {github_token()}\n}}\n{fault}\n#[test] fn t() {{}} {fault}"
     )
     shipped = [(line, rule) for line in (6, 7) for rule in ("hardcoded-password", "rust-tls-disabled")]
-    assert found(files({"a.rs": code})) == [(4, "github-token"), *shipped]
+    assert found(whole_files({"a.rs": code})) == [(4, "github-token"), *shipped]
 
 
 def test_an_endless_pipeline_is_not_parsed_whole_and_hides_nothing():
     code = "eval $1\n" + "a | " * 2500
     assert parsing.parse("tree_sitter_bash", code.encode()) is None
-    assert found(files({"a.sh": code})) == [(1, "shell-eval")]
+    assert found(whole_files({"a.sh": code})) == [(1, "shell-eval")]

@@ -6,7 +6,7 @@ from pullwright.config import RepoConfig
 from pullwright.review.scanning import scan_change
 from pullwright.review.sources import source_of
 from tests.review.secret_examples import made_up
-from tests.review.support import change_of, files
+from tests.review.support import change_of, whole_files
 
 FAULTS = {
     "py": "eval(text)\n",
@@ -150,12 +150,12 @@ EXEMPT = [
 
 @pytest.mark.parametrize(("path", "others"), SHIPS)
 async def test_code_that_the_application_uses_gets_the_rules(path, others):
-    assert await flagged(files(faulty(path) | others)) == {path}
+    assert await flagged(whole_files(faulty(path) | others)) == {path}
 
 
 @pytest.mark.parametrize(("path", "others"), EXEMPT)
 async def test_real_tests_and_examples_stay_quiet(path, others):
-    assert await flagged(files(faulty(path) | others)) == set()
+    assert await flagged(whole_files(faulty(path) | others)) == set()
 
 
 async def test_the_importers_may_be_unchanged_files(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.review.support import answer, files, remark, run
+from tests.review.support import answer, raw_finding, run_review, whole_files
 
 PYTHON = "def mean(rows):\n    total = sum(rows)\n\n    log(total)\n    return total / 0\n\n\nend = 1\n"
 LOOP = "def first(rows):\n    for row in rows:\n        use(row)\n        return rows\n"
@@ -59,6 +59,6 @@ CASES = {
 
 @pytest.mark.parametrize(("path", "text", "line", "given", "offered"), CASES.values(), ids=CASES)
 async def test_a_suggestion_is_repaired_or_left_out(server, path, text, line, given, offered):
-    server.script(answer(remark(path, line, suggestion=given)))
-    (finding,) = (await run(files({path: text}), server, refute=False)).findings
+    server.script(answer(raw_finding(path, line, suggestion=given)))
+    (finding,) = (await run_review(whole_files({path: text}), server, refute=False)).findings
     assert finding.suggestion == offered

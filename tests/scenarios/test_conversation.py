@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from tests.review.support import rulings, written
+from tests.review.support import reproduction_reply, rulings
 from tests.support.calculator import FILES, FIXED, finding, reviewed
 from tests.support.model_server import no_credit, say, text_of
 from tests.support.needs import need_program
@@ -26,8 +26,8 @@ class Shown(unittest.TestCase):
 
 def write_test(request):
     if REAL["title"] in text_of(request):
-        return written(TEST.format("mean", [2, 4], 3), fails_with="AssertionError")
-    return written(TEST.format("largest", [], None), fails_with="ValueError")
+        return reproduction_reply(TEST.format("mean", [2, 4], 3), fails_with="AssertionError")
+    return reproduction_reply(TEST.format("largest", [], None), fails_with="ValueError")
 
 
 def replies(pull):

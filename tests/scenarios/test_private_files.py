@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from tests.review.support import written
+from tests.review.support import reproduction_reply
 from tests.scenarios.agent import BRANCH, CONFIG, posts, prepare, turns
 from tests.scenarios.conftest import running_app
 from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, fake_token, finding, finish, reviewed
@@ -122,7 +122,7 @@ def test_a_pull_request_that_changes_and_moves_them_is_scanned_reproduced_asked_
     moved = {"data/load.py": None, "load.py": PRIVATE["data/load.py"]}
     moved |= {"certs/server.KEY": None, "server.txt": PRIVATE["certs/server.KEY"]}
     app.model.sides["review"] = lambda _: reviewed(finding("calc.py", 2))
-    app.model.sides["reproduction"] = lambda _: written(SHOWS_ALL, fails_with="AssertionError")
+    app.model.sides["reproduction"] = lambda _: reproduction_reply(SHOWS_ALL, fails_with="AssertionError")
     pull = shop.review(changed | moved | {"calc.py": FILES["calc.py"]}, author="alice")
 
     threads = {thread.first.path: thread for thread in pull.threads}

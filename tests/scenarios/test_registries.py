@@ -6,7 +6,7 @@ import pytest
 
 from app.demo.installation import installed_app
 from pullwright.settings import Settings
-from tests.review.support import written
+from tests.review.support import reproduction_reply
 from tests.scenarios.agent import CONFIG, prepare
 from tests.scenarios.conftest import App
 from tests.support.calculator import finding, finish, reviewed
@@ -80,7 +80,7 @@ def test_pip_installs_for_a_branch_and_a_fork_gets_neither_the_login_nor_the_cac
     }
     shop = project(files)
     app.model.sides["review"] = lambda _: reviewed(finding("price.py", 5))
-    app.model.sides["reproduction"] = lambda _: written(TEST, fails_with="AssertionError")
+    app.model.sides["reproduction"] = lambda _: reproduction_reply(TEST, fails_with="AssertionError")
 
     own = shop.review({"price.py": PRICE.replace("+", "-")})
     (comment,) = own.reviews[0].comments

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.review.support import written
+from tests.review.support import reproduction_reply
 from tests.scenarios.agent import CONFIG, posts, prepare, turns
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.cli import pullwright
@@ -81,7 +81,7 @@ def test_a_fix_is_proven_against_servers_that_are_new_for_each_run(app, project)
 def test_a_review_reproduces_a_bug_with_the_servers(app, project):
     right = SHOP["calc.py"].replace("{a} - {b}", "{a} + {b}")
     app.model.sides["review"] = lambda _: reviewed(finding("calc.py", 5))
-    app.model.sides["reproduction"] = lambda _: written(TEST, fails_with="AssertionError")
+    app.model.sides["reproduction"] = lambda _: reproduction_reply(TEST, fails_with="AssertionError")
     pull = project(SHOP | {"calc.py": right}).review({"calc.py": SHOP["calc.py"]})
     (comment,) = pull.reviews[0].comments
     assert "**Reproduced.**" in comment.body and "-1 != 5" in comment.body

@@ -4,7 +4,7 @@ import pytest
 
 from app.demo.installation import installed_app
 from pullwright.settings import Settings
-from tests.review.support import written
+from tests.review.support import reproduction_reply
 from tests.scenarios.agent import CONFIG, posts, prepare
 from tests.scenarios.conftest import App, scripted_model
 from tests.support.calculator import finding, reviewed
@@ -52,7 +52,7 @@ def running(tmp_path_factory, index):
 def _prepared(app, index):
     prepare(app)
     app.model.sides["review"] = lambda _: reviewed(finding("price.py", 2))
-    app.model.sides["reproduction"] = lambda _: written(TEST, fails_with="AssertionError")
+    app.model.sides["reproduction"] = lambda _: reproduction_reply(TEST, fails_with="AssertionError")
     index.seen.clear()
 
 

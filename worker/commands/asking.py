@@ -2,8 +2,8 @@
 
 import re
 
-from pullwright.review.asking import Reply, ask
-from pullwright.review.history.state import Known
+from pullwright.review.history.state import TrackedFinding
+from pullwright.review.questions import QuestionReply, ask
 from worker.commands.order import Order
 from worker.github import command_wording as wording
 from worker.github.markers import finding_of
@@ -47,7 +47,7 @@ async def answer_reply(order: Order) -> Outcome:
     return await order.or_explain(_answer(order, comments, known))
 
 
-async def _finding(order: Order, comments: list[Comment]) -> Known | None:
+async def _finding(order: Order, comments: list[Comment]) -> TrackedFinding | None:
     job = order.job
     for first in await order.context.github.own(
         [comment for comment in comments if comment.id == job.thread]
@@ -59,14 +59,14 @@ async def _finding(order: Order, comments: list[Comment]) -> Known | None:
     return None
 
 
-async def _answer(order: Order, comments: list[Comment], known: Known | None) -> Outcome:
+async def _answer(order: Order, comments: list[Comment], known: TrackedFinding | None) -> Outcome:
     job, context = order.job, order.context
     if await context.github.marked(comments, order.marker):
         return Outcome("skipped", "It has been answered.")
     thread = [
         comment for comment in comments if job.thread and job.thread in (comment.id, comment.in_reply_to_id)
     ]
-    if not (reply := await context.run.load("reply", Reply)):
+    if not (reply := await context.run.load("reply", QuestionReply)):
         subject = await _subject(order)
         if not subject.loaded.config.review.enabled:
             return await order.decline(wording.SWITCHED_OFF)
@@ -89,7 +89,9 @@ async def _subject(order: Order) -> Subject:
     return await issue_subject(context, job.repo_id, job.number)
 
 
-async def _ask(order: Order, subject: Subject, thread: list[Comment], known: Known | None) -> Reply:
+async def _ask(
+    order: Order, subject: Subject, thread: list[Comment], known: TrackedFinding | None
+) -> QuestionReply:
     context = order.context
     assert context.model
     change = await subject.change(context)
@@ -99,13 +101,13 @@ async def _ask(order: Order, subject: Subject, thread: list[Comment], known: Kno
     question = order.command.text
     if thread and not known:
         question = f"(On {thread[0].path}, line {thread[0].line or 'unknown'}.) {question}"
-    options, finding = await background(context, subject, change), known.earlier() if known else None
+    options, finding = await background(context, subject, change), known.as_prior() if known else None
     return await ask(
         question, change, subject.loaded.config, context.model, options, thread=before, finding=finding
     )
 
 
-async def _dismiss(order: Order, known: Known, note: str | None, url: str) -> None:
+async def _dismiss(order: Order, known: TrackedFinding, note: str | None, url: str) -> None:
     job, redis = order.job, order.context.run.redis
     await PullStore(redis, job.repo_id, job.number).explain(known.id, job.sender)
     if note:

@@ -8,7 +8,7 @@ from pullwright import inert
 from pullwright.config import ReviewConfig
 from pullwright.config_file import LoadedConfig
 from pullwright.review.findings import Review
-from pullwright.review.history.state import History, Known
+from pullwright.review.history.state import ReviewHistory, TrackedFinding
 from worker.github.finding_wording import heading
 from worker.github.layout import bullets, folded, paragraphs, phrase, prose
 from worker.github.review_wording import headline, omissions
@@ -23,7 +23,7 @@ _DISMISSALS = {
 
 
 def check_result(
-    history: History,
+    history: ReviewHistory,
     loaded: LoadedConfig,
     url: str,
     unposted: str | None = None,
@@ -34,20 +34,22 @@ def check_result(
 
     `resolvers` says, by a finding's id, who resolved its thread without having write access.
     """
-    review = history.standing()
+    review = history.current_review()
     if loaded.hides_everything and had_nothing_to_read(review) and review.skipped:
         cause = " ".join([_ALL_HIDDEN, *loaded.errors])
         return check_not_reviewed(cause, loaded.config.review, url, "mend the config and re-run this check")
     if loaded.hides_everything and review.skipped:
         review = review.model_copy(update={"status": "failed", "causes": [_ALL_HIDDEN, *review.causes]})
     settled = [known for known in history.findings if known.state != "open"]
-    tally = ", ".join(f"{number} {state}" for state, number in history.tally().items() if state != "open")
+    tally = ", ".join(
+        f"{number} {state}" for state, number in history.count_by_state().items() if state != "open"
+    )
     summary = paragraphs(
         prose(review.what_changed, 1200),
         bullets(map(phrase, review.causes), 3000),
         next_try(retry_at) if retry_at else "",
         _why_nothing(review) if had_nothing_to_read(review) else "",
-        bullets((_open(known, resolvers or {}) for known in history.open()), 30_000),
+        bullets((_open(known, resolvers or {}) for known in history.open_findings()), 30_000),
         folded(tally, bullets(map(_settled, settled), 10_000)),
         omissions(review),
         _config_remarks(loaded),
@@ -83,12 +85,12 @@ def check_not_reviewed(
     return {"conclusion": _incomplete(config), "details_url": url, "output": output}
 
 
-def check_cut_short(cause: str, config: ReviewConfig, url: str, history: History) -> dict[str, Any]:
+def check_cut_short(cause: str, config: ReviewConfig, url: str, history: ReviewHistory) -> dict[str, Any]:
     """A review that broke off does not clear what an earlier one found."""
     result = check_not_reviewed(cause, config, url)
-    if not (history.last and history.standing().fails_at(config.fail_on)):
+    if not (history.last and history.current_review().fails_at(config.fail_on)):
         return result
-    earlier = bullets((heading(known.finding) for known in history.open()), 30_000)
+    earlier = bullets((heading(known.finding) for known in history.open_findings()), 30_000)
     summary = paragraphs(result["output"]["summary"], "Still open from an earlier review:", earlier)
     return result | {"conclusion": "failure", "output": result["output"] | {"summary": summary}}
 
@@ -99,14 +101,14 @@ def _why_nothing(review: Review) -> str:
     return "The pull request changes nothing."
 
 
-def _open(known: Known, resolvers: Mapping[str, str]) -> str:
+def _open(known: TrackedFinding, resolvers: Mapping[str, str]) -> str:
     if login := resolvers.get(known.id):
         why = f"{inert.code(login)} resolved its thread, but dismissing it takes write access"
         return f"{heading(known.finding)} (still open: {why})"
     return heading(known.finding)
 
 
-def _settled(known: Known) -> str:
+def _settled(known: TrackedFinding) -> str:
     fate: str = known.state
     if known.dismissal:
         how, login = known.dismissal

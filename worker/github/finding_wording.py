@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from pullwright import inert
-from pullwright.review.findings import Attempt, Evidence, Finding
+from pullwright.review.findings import Evidence, Finding, ReproductionAttempt
 from worker.github.layout import bullets, folded, output, paragraphs, phrase, prose, small
 from worker.github.markers import has_marker, marker, with_markers
 
@@ -59,7 +59,7 @@ def listed(findings: list[Finding], limit: int) -> str:
     return bullets(items, limit)
 
 
-def with_passing_tests(findings: list[Finding], attempts: list[Attempt], limit: int) -> str:
+def with_passing_tests(findings: list[Finding], attempts: list[ReproductionAttempt], limit: int) -> str:
     """Findings that were set aside. A test shows only that one input works, so the reader gets to see it."""
     tests = {(each.path, each.line): each.evidence for each in attempts if each.outcome == "not reproduced"}
     room = limit // max(len(findings), 1) // 3

@@ -4,10 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from pullwright import inert
-from pullwright.review.findings import Finding, IgnoreComment, Pass, Review
-from pullwright.review.history.advancing import Advance
-from pullwright.review.history.state import History
-from pullwright.review.history.verdicts import Event
+from pullwright.review.findings import Finding, IgnoreComment, PassReport, Review
+from pullwright.review.history.state import ReviewEvent, ReviewHistory
+from pullwright.review.history.update import HistoryUpdate
 from pullwright.review.placement import Placement
 from pullwright.severity import Severity
 from pullwright.text import count
@@ -29,15 +28,15 @@ _ON_REQUEST = (
 class Round:
     """One review of a pull request."""
 
-    advance: Advance
+    advance: HistoryUpdate
     review: Review | None  # None if the patch was the same as before
     since: str | None = None  # the head of the review before
     may_run: bool = True  # the change's code
 
 
-def headline(history: History) -> str:
+def headline(history: ReviewHistory) -> str:
     """Clean, has findings, partly reviewed and not reviewed must never look alike."""
-    review = history.standing()
+    review = history.current_review()
     by_severity = Counter(finding.severity for finding in review.findings)
     tally = ", ".join(f"{number} {severity}" for severity, number in by_severity.items())
     if len(by_severity) == 1:
@@ -54,10 +53,10 @@ def headline(history: History) -> str:
     return (findings or none) + ("" if review.model else ", security rules only")
 
 
-def review_body(round: Round, placement: Placement, event: Event, *, inline: bool = True) -> str:
+def review_body(round: Round, placement: Placement, event: ReviewEvent, *, inline: bool = True) -> str:
     """`placement` has the new findings. With `inline` off, all of them are in the body."""
-    advance, review, whole = round.advance, round.review, round.advance.history.standing()
-    aside = [known.finding for known in advance.set_aside]
+    advance, review, whole = round.advance, round.review, round.advance.history.current_review()
+    aside = [known.finding for known in advance.not_reproduced]
     outside = [finding for finding in placement.outside if not finding.file_level]
     passes = review.passes if review else []
     # A pass that fell short changes what the findings are worth, so it is not folded away.
@@ -94,7 +93,7 @@ def omissions(review: Review) -> str:
     return paragraphs(
         f"**This change adds {count(len(ignored), 'ignore comment')}**" if ignored else "",
         bullets(map(_ignore_comment, ignored), 2000),
-        f"**Discarded findings:** {review.discarded()}." if review.dropped else "",
+        f"**Discarded findings:** {review.describe_dropped()}." if review.dropped else "",
         folded("Those that were not refuted", bullets(unrefuted, 1500)),
         folded(
             f"{count(len(uncovered), 'source file')} that no code rule covers, scanned for secrets only",
@@ -109,7 +108,7 @@ def _ignore_comment(comment: IgnoreComment) -> str:
     return text if comment.honoured else f"{text}: not honoured, as the author has no write access"
 
 
-def _verdict(whole: Review, event: Event) -> str:
+def _verdict(whole: Review, event: ReviewEvent) -> str:
     serious = sum(finding.severity.at_least(Severity.HIGH) for finding in whole.findings)
     if event != "COMMENT":
         return "approved" if event == "APPROVE" else "changes requested"
@@ -120,7 +119,7 @@ def _verdict(whole: Review, event: Event) -> str:
     if not whole.reviewed and not whole.findings:
         return "none, as no file was read"
     found = "nothing serious" if whole.findings else "no faults found"
-    if whole.is_off_target:
+    if whole.contradicts_description:
         return f"{found}, but it may not do what it says"
     return found if whole.model else f"{found}, as far as the security rules can tell"
 
@@ -131,8 +130,8 @@ def _progress(round: Round) -> str:
     advance = round.advance
     numbers = {
         "fixed": len(advance.fixed),
-        "back again": len(advance.returned),
-        "still open": len(advance.history.open()) - len(advance.new) - len(advance.returned),
+        "back again": len(advance.reopened),
+        "still open": len(advance.history.open_findings()) - len(advance.new) - len(advance.reopened),
     }
     parts = [f"{len(advance.new) or 'nothing'} new", *(f"{n} {name}" for name, n in numbers.items() if n)]
     shown = (f"\n- {heading(known.finding)}" for known in advance.reproduced[:5])
@@ -153,7 +152,7 @@ def _assessment(review: Review | None) -> list[str]:
     return rows
 
 
-def _shortfall(report: Pass, may_run: bool) -> str:
+def _shortfall(report: PassReport, may_run: bool) -> str:
     if report.name == "reproduction" and not may_run:
         return _ON_REQUEST
     return f"**{report.name.capitalize()} {report.state}.** {phrase(report.note, 300)}"
@@ -163,8 +162,8 @@ def _section(title: str, findings: list[Finding], limit: int) -> str:
     return paragraphs(f"**{title}**", listed(findings, limit)) if findings else ""
 
 
-def _footer(history: History, review: Review | None) -> str:
-    model = history.standing().model
+def _footer(history: ReviewHistory, review: Review | None) -> str:
+    model = history.current_review().model
     tokens = review.usage.tokens if review else 0
     return small(
         (history.head or "")[:7],

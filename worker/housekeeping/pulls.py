@@ -20,7 +20,7 @@ async def thin_history(redis: Redis, closing: Run) -> None:
         review = await RunStore(redis).get(record.run) if record.run else None
         if review and review.created_at > closing.created_at:
             return
-        if record.history.forget_lines():
+        if record.history.drop_fingerprints():
             await PullStore(*place).save(record)
-        if (shadow := await ShadowStore(*place).load()).forget_lines():
+        if (shadow := await ShadowStore(*place).load()).drop_fingerprints():
             await ShadowStore(*place).save(shadow)

@@ -7,8 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from redis.asyncio import Redis
 
-from pullwright.review.history.state import History
-from pullwright.review.history.verdicts import Event
+from pullwright.review.history.state import ReviewEvent, ReviewHistory
 from worker.github.models import CheckRun
 from worker.runs.encoding import decode, encode
 from worker.runs.lease import confirm_leases
@@ -24,7 +23,7 @@ class Verdict(BaseModel):
     """An approval or request for changes that stands."""
 
     review_id: int
-    event: Event
+    event: ReviewEvent
     findings: list[str]  # those that go if someone dismisses it
 
 
@@ -33,7 +32,7 @@ class Draft(BaseModel):
 
     run: str
     check: CheckRun
-    history: History  # as it is once this is posted
+    history: ReviewHistory  # as it is once this is posted
     marker: str
     requests: list[dict[str, Any]]  # each is tried if GitHub refuses the one before; none, to post nothing
     covers: list[str] = []  # the findings that its verdict rests on
@@ -53,7 +52,7 @@ class Retry(BaseModel):
 
 
 class PullRecord(BaseModel):
-    history: History = History()
+    history: ReviewHistory = ReviewHistory()
     run: str | None = None  # the one that made the history
     earlier_runs: list[str] = []  # those before it, on the same head
     check: CheckRun | None = None  # on the history's head
@@ -80,7 +79,7 @@ class PullStore:
         encoded = await asyncio.to_thread(encode, record)
         await confirm_leases()
         await self._redis.set(self._key, encoded)
-        await note_findings(self._redis, self._repo_id, self._number, record.history.tally())
+        await note_findings(self._redis, self._repo_id, self._number, record.history.count_by_state())
 
     async def explain(self, finding: str, login: str) -> None:
         """Someone with write access has said that the finding is wrong. Needs no lease."""
@@ -97,9 +96,9 @@ class ShadowStore:
     def __init__(self, redis: Redis, repo_id: int, number: int) -> None:
         self._redis, self._key = redis, f"pullwright:pull:{repo_id}:{number}:shadow"
 
-    async def load(self) -> History:
+    async def load(self) -> ReviewHistory:
         stored = await self._redis.get(self._key)
-        return await asyncio.to_thread(decode, stored, History) if stored else History()
+        return await asyncio.to_thread(decode, stored, ReviewHistory) if stored else ReviewHistory()
 
-    async def save(self, history: History) -> None:
+    async def save(self, history: ReviewHistory) -> None:
         await self._redis.set(self._key, await asyncio.to_thread(encode, history))

@@ -16,7 +16,7 @@ from pullwright.agent.tools.failures import failure_output
 from pullwright.agent.tools.paths import locate
 from pullwright.agent.verify import verify
 from pullwright.prompts import render
-from pullwright.review.options import Options
+from pullwright.review.inputs import ReviewOptions
 
 _MOST_PROBLEMS = 12
 
@@ -78,10 +78,10 @@ class Finish(Tool, Description):
         return f"Accepted. {summary}"
 
 
-def _review_options(context: Context) -> Options:
+def _review_options(context: Context) -> ReviewOptions:
     task = context.state.task
     issue = "\n\n".join([task.title, task.body, *(said.text for said in context.state.guidance)])
-    return Options(
+    return ReviewOptions(
         index=context.index, instructions=context.instructions, issue=issue.strip(), reproduce=False
     )
 

@@ -22,7 +22,7 @@ from pullwright.git.hunks import text_lines
 from pullwright.globs import matches
 from pullwright.patterns import compile_re2
 from pullwright.privacy import is_withheld
-from pullwright.review.change import is_text
+from pullwright.review.inputs import is_text
 from pullwright.text import count, decode, encodable
 
 _MOST_MATCHES = 100

@@ -5,10 +5,10 @@ from collections import Counter
 from typing import Any
 
 from pullwright.config import ReviewConfig
-from pullwright.review.change import Change
 from pullwright.review.findings import Review
-from pullwright.review.history.verdicts import Event, blocking, event_for
-from pullwright.review.placement import place
+from pullwright.review.history.state import ReviewEvent, blocking_findings, choose_review_event
+from pullwright.review.inputs import Change
+from pullwright.review.placement import anchor_findings
 from worker.github.check_wording import had_nothing_to_read
 from worker.github.finding_wording import inline_comment
 from worker.github.markers import marker, with_markers
@@ -29,7 +29,7 @@ async def draft(
     requests = []
     if event != "COMMENT" or wish.awaits_reply or _is_news(record, round):
         requests = await asyncio.to_thread(_requests, round, change, config, event, mark)
-    covers = [known.id for known in (*round.advance.new, *blocking(history, config))]
+    covers = [known.id for known in (*round.advance.new, *blocking_findings(history, config))]
     return Draft(
         run=ledger.context.run.id,
         check=check,
@@ -41,20 +41,20 @@ async def draft(
     )
 
 
-def _event(record: PullRecord, round: Round, config: ReviewConfig, wish: Wish) -> Event:
+def _event(record: PullRecord, round: Round, config: ReviewConfig, wish: Wish) -> ReviewEvent:
     """A verdict that stands is not given again, unless there is a new reason for it."""
     history = round.advance.history
-    event = event_for(history, config, author_can_write=wish.trusted)
+    event = choose_review_event(history, config, author_can_write=wish.trusted)
     standing = [verdict for verdict in record.verdicts if verdict.event == event]
     covered = {finding for verdict in standing for finding in verdict.findings}
-    is_said = standing and all(known.id in covered for known in blocking(history, config))
+    is_said = standing and all(known.id in covered for known in blocking_findings(history, config))
     return "COMMENT" if is_said or not (round.review or wish.asked) else event
 
 
 def _is_news(record: PullRecord, round: Round) -> bool:
     before, step = record.history.last, round.advance
-    after = step.history.standing()
-    if step.new or step.set_aside:
+    after = step.history.current_review()
+    if step.new or step.not_reproduced:
         return True
     if _ignored(after) - _ignored(before):
         return True
@@ -73,12 +73,12 @@ def _ignored(review: Review | None) -> Counter[tuple[str, str]]:
 
 
 def _requests(
-    round: Round, change: Change, config: ReviewConfig, event: Event, mark: str
+    round: Round, change: Change, config: ReviewConfig, event: ReviewEvent, mark: str
 ) -> list[dict[str, Any]]:
     """One bad anchor fails a whole review, and GitHub does not say which. So the second has none."""
     # Placing makes copies, which carry their ids along in `repeats`.
     new = [known.finding.model_copy(update={"repeats": known.id}) for known in round.advance.new]
-    placement = place(new, change.files, config)
+    placement = anchor_findings(new, change.files, config)
     comments = [inline_comment(finding, finding.repeats or "") for finding in placement.inline]
     return [
         {

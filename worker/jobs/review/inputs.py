@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from pullwright.code.guidance import instruction_files
 from pullwright.config_file import LoadedConfig, load_config
-from pullwright.review.change import Change
-from pullwright.review.options import INSTRUCTION_TOKENS, Options
+from pullwright.review.inputs import INSTRUCTION_TOKENS, Change, ReviewOptions
 from worker.github.client import RepoClient
 from worker.github.errors import Rejected
 from worker.github.models import Pull
@@ -73,10 +72,10 @@ async def issue_subject(context: JobContext, repo_id: int, number: int) -> Subje
     return Subject(repo_id, issue.title, issue.body, tip, tip, tip, await load_config(context.git.repo, tip))
 
 
-async def background(context: JobContext, subject: Subject, change: Change) -> Options:
+async def background(context: JobContext, subject: Subject, change: Change) -> ReviewOptions:
     paths = [file.path for file in change.files]
     config, notes = subject.loaded.config, await Notes(context.run.redis).of(subject.repo_id)
-    return Options(
+    return ReviewOptions(
         index=context.settings.index_settings(context.cache),
         instructions=await instruction_files(
             context.git.repo, subject.default, config, INSTRUCTION_TOKENS, paths

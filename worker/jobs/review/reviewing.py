@@ -93,7 +93,7 @@ class HeadReview:
             return await self._review()
         except Stopped as stop:
             if self.job.full:  # the wish passes to the review of the new head
-                self.ledger.record.history.forget_reading()
+                self.ledger.record.history.mark_all_unread()
                 await self.ledger.save()
             with suppress(ShadowMode):
                 await self._finish_check(wording.check_cancelled(str(stop)))
@@ -151,14 +151,16 @@ class HeadReview:
             async with run.stoppable():
                 await (take_quiet_turn(context) if is_retry else take_review_turn(context, check))
                 round, change = await play_round(context, subject, record.history, wish)
-            setback = context.allowance.setback if round.advance.history.standing().interrupted else None
+            setback = (
+                context.allowance.setback if round.advance.history.current_review().interrupted else None
+            )
             record.retry = next_try(setback, record.retry if is_retry else None, run.id, wish)
             record.draft = await draft(self.ledger, round, change, self._config, check, wish)
             await self.ledger.save()
             if not await self.ledger.publish():
                 raise Stopped(MOVED_ON)
         await self._wrap_up(upkeep, check)
-        whole, title = record.history.standing(), headline(record.history)
+        whole, title = record.history.current_review(), headline(record.history)
         if whole.status == "complete":
             return Outcome("succeeded", title)
         return Outcome("failed", " ".join([f"{title}.", *whole.causes]))
@@ -203,7 +205,7 @@ class HeadReview:
     def _is_reviewed(self, subject: Subject) -> bool:
         history = self.ledger.record.history
         now = (self.ledger.pull.head.sha, subject.base, setup_of(self.context, subject))
-        return (history.head, history.base, history.setup) == now and not history.standing().interrupted
+        return (history.head, history.base, history.setup) == now and not history.current_review().interrupted
 
     def _reason_to_skip(self) -> str | None:
         pull = self.ledger.pull

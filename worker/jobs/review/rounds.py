@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pullwright.errors import PullwrightError
-from pullwright.review.change import Change
-from pullwright.review.engine import review
 from pullwright.review.findings import Finding, Review
-from pullwright.review.history.advancing import Advance, advance, carry_over
-from pullwright.review.history.following import Passage, Version
-from pullwright.review.history.patch import digest, is_same, to_read
-from pullwright.review.history.reverts import Reverts, lost_edits
-from pullwright.review.history.state import History
-from pullwright.review.options import Options, Undone
+from pullwright.review.history.fingerprints import digest, hunks_to_review, is_same_patch
+from pullwright.review.history.rebase import HeadSnapshot, RebasedHistory, RevertDetector, has_lost_edits
+from pullwright.review.history.state import ReviewHistory
+from pullwright.review.history.update import HistoryUpdate, carry_over, update_history
+from pullwright.review.inputs import Change, RevertedLines, ReviewOptions
+from pullwright.review.pipeline import review
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import remove_tree
 from pullwright.text import count
@@ -41,45 +39,47 @@ def setup_of(context: JobContext, subject: Subject) -> str:
 
 
 async def play_round(
-    context: JobContext, subject: Subject, history: History, wish: Wish
+    context: JobContext, subject: Subject, history: ReviewHistory, wish: Wish
 ) -> tuple[Round, Change]:
     change, setup = await subject.change(context), setup_of(context, subject)
     version = await _version(change, [known.finding for known in history.findings])
-    passage = await asyncio.to_thread(Passage, history, version)
+    passage = await asyncio.to_thread(RebasedHistory, history, version)
     wants_tests = wish.asked and wish.may_run and subject.loaded.config.review.reproduce
     retests = _untested(passage) if wants_tests and context.model else []
-    settled = history.setup == setup and not history.standing().interrupted
-    if settled and not (wish.full or retests) and is_same(history.patch, version.patch):
+    settled = history.setup == setup and not history.current_review().interrupted
+    if settled and not (wish.full or retests) and is_same_patch(history.patch, version.patch):
         await context.run.step("review", "The patch is the same as the last one that was reviewed.")
         return Round(await asyncio.to_thread(carry_over, history, passage), None, history.head), change
 
     only: dict[str, set[int]] | None = None
-    undone: list[Undone] = []
+    undone: list[RevertedLines] = []
     if history.last and not wish.full:
-        only = to_read(passage.before, version.patch)
+        only = hunks_to_review(passage.reviewed_patch, version.patch)
         for finding in retests:
             only.setdefault(finding.path, set()).update(version.hunks_at(finding))
-        if context.model and lost_edits(passage.before, version.patch):
+        if context.model and has_lost_edits(passage.reviewed_patch, version.patch):
             reverts = await _reverts(context, history, passage)
             undone = await asyncio.to_thread(_readable, reverts, history) if reverts else []
             # Any of the rest may rely on what was taken back, so the model reads all of it again.
-            if not reverts or await asyncio.to_thread(reverts.are_outside, only):
+            if not reverts or await asyncio.to_thread(reverts.has_reverts_outside, only):
                 await context.run.step("review", "Part of the change was taken back, so all of it is read.")
                 only = None
     options = replace(
-        await _options(context, subject, passage, wish), only=only, undone=undone, retests=retests
+        await _options(context, subject, passage, wish), hunks_to_read=only, reverted=undone, retests=retests
     )
     result = await _review(context, subject, change, options)
-    version.others |= await _unchanged_files(change, [*result.findings, *result.not_reproduced])
-    step = await asyncio.to_thread(advance, history, passage, result, only)
+    version.unchanged_files |= await _unchanged_files(change, [*result.findings, *result.not_reproduced])
+    step = await asyncio.to_thread(update_history, history, passage, result, only)
     step.history.setup = setup
     await _record(context.run, result, step)
     return Round(step, result, history.head, wish.may_run), change
 
 
-async def _reverts(context: JobContext, history: History, passage: Passage) -> Reverts | None:
+async def _reverts(
+    context: JobContext, history: ReviewHistory, passage: RebasedHistory
+) -> RevertDetector | None:
     """Compares with the head that was last reviewed. Failing that it gives None, which counts as a revert."""
-    git, version = context.git, passage.version
+    git, version = context.git, passage.snapshot
     dropped = {passage.new_path(path) for path in history.patch} - version.files.keys()
     if not (history.base and history.head) or len(dropped) > _MAX_DROPPED_FILES:
         return None
@@ -89,27 +89,29 @@ async def _reverts(context: JobContext, history: History, passage: Passage) -> R
         previous = await Change.between(git.repo, history.base, history.head)
     except PullwrightError:
         return None
-    version.others |= {path: await version.change.read(path) or b"" for path in dropped}
-    return await asyncio.to_thread(Reverts, previous, passage)
+    version.unchanged_files |= {path: await version.change.read(path) or b"" for path in dropped}
+    return await asyncio.to_thread(RevertDetector, previous, passage)
 
 
-def _readable(reverts: Reverts, history: History) -> list[Undone]:
+def _readable(reverts: RevertDetector, history: ReviewHistory) -> list[RevertedLines]:
     """Leaves out files that the model did not read then, such as lock files."""
     read = {path for path, file in history.patch.items() if file.unread is None}
-    return [each for each in reverts.undone() if each.source.path in read]
+    return [each for each in reverts.reverted_lines() if each.source.path in read]
 
 
-async def _options(context: JobContext, subject: Subject, passage: Passage, wish: Wish) -> Options:
+async def _options(
+    context: JobContext, subject: Subject, passage: RebasedHistory, wish: Wish
+) -> ReviewOptions:
     sandbox = await job_sandbox_settings(context, fork=not subject.own_branch)
     return replace(
-        await background(context, subject, passage.version.change) if context.model else Options(),
-        earlier=[known.earlier() for known in passage.findings if known.is_current],
+        await background(context, subject, passage.snapshot.change) if context.model else ReviewOptions(),
+        prior_findings=[known.as_prior() for known in passage.findings if known.is_current],
         trusted=wish.trusted,
         sandbox=partial(open_sandbox, sandbox) if wish.may_run else None,
     )
 
 
-async def _review(context: JobContext, subject: Subject, change: Change, options: Options) -> Review:
+async def _review(context: JobContext, subject: Subject, change: Change, options: ReviewOptions) -> Review:
     folder = context.settings.work_dir / context.run.id
     try:
         return await review(change, subject.loaded.config, context.model, replace(options, scratch=folder))
@@ -117,7 +119,7 @@ async def _review(context: JobContext, subject: Subject, change: Change, options
         await asyncio.to_thread(remove_tree, folder)  # with what an attempt that was killed left
 
 
-def _untested(passage: Passage) -> list[Finding]:
+def _untested(passage: RebasedHistory) -> list[Finding]:
     """The model's serious findings that are open, in the diff, and have had no test."""
     return [
         known.finding.model_copy(update={"repeats": known.id})
@@ -126,12 +128,12 @@ def _untested(passage: Passage) -> list[Finding]:
         and not (known.tested or known.edited)
         and known.finding.source == "model"
         and known.finding.is_serious_bug
-        and passage.version.hunks_at(known.finding)
+        and passage.snapshot.hunks_at(known.finding)
     ]
 
 
-async def _version(change: Change, findings: list[Finding]) -> Version:
-    return await asyncio.to_thread(Version, change, await _unchanged_files(change, findings))
+async def _version(change: Change, findings: list[Finding]) -> HeadSnapshot:
+    return await asyncio.to_thread(HeadSnapshot, change, await _unchanged_files(change, findings))
 
 
 async def _unchanged_files(change: Change, findings: list[Finding]) -> dict[str, bytes]:
@@ -139,11 +141,11 @@ async def _unchanged_files(change: Change, findings: list[Finding]) -> dict[str,
     return {path: await change.read(path) or b"" for path in paths}
 
 
-async def _record(run: RunLog, result: Review, step: Advance) -> None:
+async def _record(run: RunLog, result: Review, step: HistoryUpdate) -> None:
     """All that is not posted can be looked up in the run."""
     await run.save("result", result)
     await show_review(run, result, step)
-    for dropped in (*result.dropped, *step.held_back):
+    for dropped in (*result.dropped, *step.suppressed):
         await run.step("dropped", f"{_named(dropped.finding)}\n{dropped.finding.body}\nWhy: {dropped.reason}")
     for attempt in result.attempts:
         ran = attempt.evidence

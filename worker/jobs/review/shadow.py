@@ -18,7 +18,7 @@ async def review_in_shadow(context: JobContext, subject: Subject, number: int, w
         await take_quiet_turn(context)
         round, _ = await play_round(context, subject, await store.load(), wish)
     await store.save(history := round.advance.history)
-    whole, conclusion = history.standing(), check_result(history, subject.loaded, "")["conclusion"]
+    whole, conclusion = history.current_review(), check_result(history, subject.loaded, "")["conclusion"]
     account = f"{headline(history)}. The check would be `{conclusion}`."
     reason = " ".join([NOTHING_POSTED, account, *whole.causes, *subject.loaded.errors])
     return Outcome("succeeded" if whole.status == "complete" else "failed", reason)

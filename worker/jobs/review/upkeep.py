@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from pullwright.config import ReviewConfig
-from pullwright.review.history.state import How, Known
-from pullwright.review.history.verdicts import Event, event_for
+from pullwright.review.history.state import DismissalKind, ReviewEvent, TrackedFinding, choose_review_event
 from worker.github.errors import Rejected
 from worker.github.finding_wording import with_test_result
 from worker.github.review_wording import WITHDRAWN
@@ -38,7 +37,9 @@ class Upkeep:
                     await self._tend(known, thread)
         if record.verdicts:
             trusted = await is_trusted(ledger.context.github, ledger.pull)
-            await withdraw_verdicts(ledger, keep=event_for(record.history, config, author_can_write=trusted))
+            await withdraw_verdicts(
+                ledger, keep=choose_review_event(record.history, config, author_can_write=trusted)
+            )
         await ledger.save()
 
     def resolvers(self) -> dict[str, str]:
@@ -69,7 +70,7 @@ class Upkeep:
         record.verdicts = [verdict for verdict in record.verdicts if verdict.review_id not in dismissals]
         await self.ledger.save()
 
-    async def _dismiss(self, known: Known, how: How, logins: Iterable[str | None]) -> None:
+    async def _dismiss(self, known: TrackedFinding, how: DismissalKind, logins: Iterable[str | None]) -> None:
         """A pull request's author can resolve its threads, and anyone can react."""
         if known.dismissal and known.dismissal[0] != "resolved":
             return
@@ -78,7 +79,7 @@ class Upkeep:
                 known.dismiss(how, login)
                 return
 
-    async def _tend(self, known: Known, thread: Thread) -> None:
+    async def _tend(self, known: TrackedFinding, thread: Thread) -> None:
         """A thread is resolved once. If a person opens it again, it stays open."""
         github, closed = self.ledger.context.github, self.ledger.record.closed
         if body := with_test_result(thread.body, known.finding, known.id):
@@ -90,7 +91,7 @@ class Upkeep:
             closed ^= {known.id}
 
 
-async def withdraw_verdicts(ledger: Ledger, keep: Event | None) -> None:
+async def withdraw_verdicts(ledger: Ledger, keep: ReviewEvent | None) -> None:
     """Dismiss the App's own verdicts, but for those of one kind."""
     record = ledger.record
     for verdict in [verdict for verdict in record.verdicts if verdict.event != keep]:
