@@ -10,7 +10,7 @@ from typing import get_args
 from pydantic import BaseModel
 
 from app.doctor.checks import Check, failed, failure_of, ok, skipped, warning
-from pullwright.agent.budget import LEAST_WINDOW
+from pullwright.agent.budget import MIN_CONTEXT_WINDOW
 from pullwright.model.arguments import parse_arguments
 from pullwright.model.client import Model
 from pullwright.model.errors import ModelError, Unavailable
@@ -40,9 +40,11 @@ async def examine(settings: Settings) -> AsyncIterator[Check]:
     for one in models.values():
         async for check in _try(one):
             yield replace(check, detail=f"{one.name}: {check.detail}")
-    if (agent := settings.model_settings("agent")) and agent.context < LEAST_WINDOW:
+    if (agent := settings.model_settings("agent")) and agent.context < MIN_CONTEXT_WINDOW:
         detail = f"{agent.name}: {agent.context} tokens will do for reviews, but not for the agent."
-        remedy = f"Give it a window of {LEAST_WINDOW} or more, and set PULLWRIGHT_MODEL_CONTEXT to that."
+        remedy = (
+            f"Give it a window of {MIN_CONTEXT_WINDOW} or more, and set PULLWRIGHT_MODEL_CONTEXT to that."
+        )
         yield warning("Window", detail, remedy)
 
 

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from pullwright.agent.proof.changed_tests import is_code, is_for_tests
 from pullwright.code.kinds import is_example, is_source, skip_reason
 from pullwright.git.paths import decode_path, split_records
 from pullwright.git.repository import Repository
+from pullwright.verify.changes import belongs_to_tests, is_code
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def sources_in(paths: Iterable[str]) -> list[str]:
 
 
 def tests_in(paths: Iterable[str]) -> list[str]:
-    return list(filter(is_for_tests, paths))
+    return list(filter(belongs_to_tests, paths))
 
 
 async def changed_paths(repo: Repository, base: str, head: str) -> list[str]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from app.eval.cases import Case, changed_paths, graft, tests_in
-from pullwright.agent.proof.trial import Trial, trial_of
 from pullwright.agent.workspace import Workspace
 from pullwright.errors import PullwrightError
 from pullwright.sandbox.checkouts import SetupFailed
@@ -13,6 +12,7 @@ from pullwright.sandbox.projects.model import Subproject
 from pullwright.sandbox.projects.results import qualified
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.services import ServiceFailed
+from pullwright.verify.trials import Trial, run_trial
 
 _UNNAMED = "the test command"  # stands for all tests where the runner names none
 _LAST_WORDS = 300  # characters
@@ -67,33 +67,33 @@ class Grader:
         tree, left = await self._with_its_tests(tree), {}
         for project, passing in self._passing.items():
             try:
-                left[project] = passing.missed_by(await trial_of(self.workspace, project, tree))
+                left[project] = passing.missed_by(await run_trial(self.workspace, project, tree))
                 if left[project]:
-                    left[project] &= passing.missed_by(await trial_of(self.workspace, project, tree))
+                    left[project] &= passing.missed_by(await run_trial(self.workspace, project, tree))
             except (SetupFailed, ServiceFailed):
                 left[project] = passing.required
         return _names(left)
 
     async def _showing(self, project: Subproject, before: str, after: str) -> set[str]:
-        setup = (await self.workspace.sites.of(project)).base.setup
+        setup = (await self.workspace.build_envs.of(project)).base.setup
         # The fix's would then fail too, but for want of the hosts that this one used.
         if setup and not setup.ok:
             raise SetupFailed(setup)
-        fixed = await trial_of(self.workspace, project, after)
+        fixed = await run_trial(self.workspace, project, after)
         if not (passed := _passed(fixed)):
             if not self._has_own_tests(project):
                 return set()
             raise Unusable(_why_none_pass(fixed))
-        broken = await trial_of(self.workspace, project, before)
+        broken = await run_trial(self.workspace, project, before)
         unlisted = passed - _listed(broken.tests)
         homes = fixed.tests.files if fixed.tests else {}
         names = _broken(broken, passed) - {name for name in unlisted if homes.get(name) in self.case.files}
         optional = unlisted - names
         if names:  # a test that fails at random would otherwise pass for the bug's
             chosen = sorted(names - {_UNNAMED})
-            steady = names & _passed(await trial_of(self.workspace, project, after, chosen))
+            steady = names & _passed(await run_trial(self.workspace, project, after, chosen))
             passed -= names - steady
-            names = _broken(await trial_of(self.workspace, project, before, chosen), steady)
+            names = _broken(await run_trial(self.workspace, project, before, chosen), steady)
             passed -= steady - names
         self._passing[project] = _Passing(passed - optional, optional)
         return names
@@ -102,13 +102,13 @@ class Grader:
         self, project: Subproject, before: str, after: str, names: set[str]
     ) -> None:
         """A new test may import a package that came with the fix, and which the agent cannot guess."""
-        checkouts = await self.workspace.sites.of(project)
+        checkouts = await self.workspace.build_envs.of(project)
         old, new = await checkouts.files(before), await checkouts.files(after)
         paths = sorted({entry.path for entry in checkouts.installed.inputs.changed(old, new, "declared")})
         if not (names and paths):
             return
         code = await graft(self.workspace.repo, after, before, paths)
-        if names - _passed(await trial_of(self.workspace, project, code, sorted(names - {_UNNAMED}))):
+        if names - _passed(await run_trial(self.workspace, project, code, sorted(names - {_UNNAMED}))):
             raise Unusable(
                 f"Its tests need the real fix's change to {', '.join(paths)}. "
                 "If that only serves the tests, move it to the case's `tests`."

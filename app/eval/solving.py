@@ -8,10 +8,10 @@ from app.eval.cases import Case
 from app.eval.grading import Grader, Unusable
 from app.eval.results import Result
 from app.local.solve import Terminal
-from pullwright.agent import waiting
-from pullwright.agent.engine import Agent
-from pullwright.agent.report import report_of
-from pullwright.agent.state import State, Task
+from pullwright.agent import approval
+from pullwright.agent.report import build_report
+from pullwright.agent.run import Agent
+from pullwright.agent.state import AgentState, AgentTask
 from pullwright.agent.task_text import visible_text
 from pullwright.agent.workspace import Workspace
 from pullwright.git.repository import PULLWRIGHT, Repository
@@ -36,7 +36,7 @@ async def solve_case(bench: Bench, case: Case, result: Result, sandbox: Sandbox,
             if not predicting:
                 return
         state = await _attempt(bench, case, sandbox)
-        report = report_of(state)
+        report = build_report(state)
         if report.status == "solved":
             result.patch = state.patch.decode(errors="replace")
         if not result.fail_to_pass:
@@ -50,11 +50,11 @@ async def solve_case(bench: Bench, case: Case, result: Result, sandbox: Sandbox,
             result.outcome = "solved"
 
 
-async def _attempt(bench: Bench, case: Case, sandbox: Sandbox) -> State:
+async def _attempt(bench: Bench, case: Case, sandbox: Sandbox) -> AgentState:
     """Every plan and diff is approved. A question, or the step limit, ends the run."""
     repo, base = await _sealed(bench, case.base)
     title, _, body = visible_text(case.task).partition("\n")
-    state = State(task=Task(title=title, body=body.strip()), base=base)
+    state = AgentState(task=AgentTask(title=title, body=body.strip()), base=base)
     agent = Agent(
         repo=repo,
         folder=bench.folder,
@@ -72,7 +72,7 @@ async def _attempt(bench: Bench, case: Case, sandbox: Sandbox) -> State:
             async with scratch_folder(bench.folder) as own:
                 await replace(agent, folder=own).solve(state)
             if state.wait and state.wait.kind in ("plan", "diff"):
-                waiting.approve(state, state.wait.hash)
+                approval.approve(state, state.wait.hash)
     return state
 
 

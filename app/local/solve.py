@@ -8,13 +8,12 @@ from tempfile import NamedTemporaryFile
 from app.local.config import clone_sandbox_settings, usable, with_work_tree_exclude
 from app.local.solve_input import resumed
 from app.terminal import note
-from pullwright.agent.description import branch_names, check_room
-from pullwright.agent.engine import Agent
-from pullwright.agent.memory import remembered
-from pullwright.agent.report import Report, report_of
-from pullwright.agent.state import State, Task
+from pullwright.agent.description import branch_names, check_branch_prefix_is_free
+from pullwright.agent.memory import updated_facts
+from pullwright.agent.report import AgentReport, build_report
+from pullwright.agent.run import Agent, commit_change
+from pullwright.agent.state import AgentState, AgentTask
 from pullwright.agent.task_text import visible_text
-from pullwright.agent.verify import commit_change
 from pullwright.config_file import load_config
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
@@ -31,19 +30,21 @@ _FACTS = "facts.txt"
 class Terminal:
     indent: str = ""
 
-    async def save(self, state: State) -> None:
+    async def save(self, state: AgentState) -> None:
         """A local run is not taken up again, so there is nothing to keep."""
 
     async def log(self, name: str, detail: str, more: str = "") -> None:
         note(f"{self.indent}{name:<10} {detail}")
 
 
-async def solve_locally(text: str, path: Path, settings: Settings, plan_only: bool, approve: bool) -> Report:
+async def solve_locally(
+    text: str, path: Path, settings: Settings, plan_only: bool, approve: bool
+) -> AgentReport:
     title, _, body = visible_text(text).partition("\n")
     if not title:
         raise UsageError("The task is empty.")
     clone = await LocalRepository.open(path)
-    check_room(await clone.branches())
+    check_branch_prefix_is_free(await clone.branches())
     if not (model_settings := settings.model_settings("agent")):
         raise UsageError(NO_MODEL)
     async with scratch_folder() as folder, Model(model_settings) as model:
@@ -67,13 +68,13 @@ async def solve_locally(text: str, path: Path, settings: Settings, plan_only: bo
             observer=Terminal(),
             cache=cache,
             index=settings.index_settings(cache),
-            default=default,
+            default_commit=default,
         )
-        state = State(task=Task(title=title, body=body.strip()), base=base, facts=_facts(cache))
+        state = AgentState(task=AgentTask(title=title, body=body.strip()), base=base, facts=_facts(cache))
         while not state.ending or await resumed(state, approve):
             async with scratch_folder(folder) as own:
                 await replace(agent, folder=own).solve(state, plan_only=plan_only)
-        report = report_of(state)
+        report = build_report(state)
         if report.status == "solved":
             taken = await clone.branches()
             report.branch = next(name for name in branch_names(title) if name not in taken)
@@ -88,9 +89,9 @@ def _facts(cache: Path) -> list[str]:
     return []
 
 
-def _remember(cache: Path, state: State) -> None:
+def _remember(cache: Path, state: AgentState) -> None:
     stored = _facts(cache)  # afresh, as another run may have added some
-    if (facts := remembered(stored, state)) == stored:
+    if (facts := updated_facts(stored, state)) == stored:
         return
     try:
         cache.mkdir(parents=True, exist_ok=True)

@@ -6,9 +6,9 @@ import sys
 
 from app.local.solve_text import request
 from app.terminal import note
-from pullwright.agent import waiting
-from pullwright.agent.report import report_of
-from pullwright.agent.state import Ending, State
+from pullwright.agent import approval
+from pullwright.agent.report import build_report
+from pullwright.agent.state import AgentResult, AgentState
 from pullwright.text import decode
 
 _PROMPTS = {
@@ -19,26 +19,26 @@ _PROMPTS = {
 }
 
 
-async def resumed(state: State, approve: bool) -> bool:
+async def resumed(state: AgentState, approve: bool) -> bool:
     """False if the run stays as it is, since it does not wait or there is nobody to ask."""
     if not (wait := state.wait):
         return False
     if approve and wait.kind in ("plan", "diff"):
         note(f"{'approved':<10} {wait.text}")
-        waiting.approve(state, wait.hash)
+        approval.approve(state, wait.hash)
         return True
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    note(f"\n{request(report_of(state))}\n")
+    note(f"\n{request(build_report(state))}\n")
     print(f"{_PROMPTS[wait.kind]}: ", end="", file=sys.stderr, flush=True)
     reply = await _line()
     word = "" if wait.kind == "question" else reply.lower().rstrip(".")
     if not reply or word in ("n", "no"):
-        state.ending = Ending(status="failed", reason="It was stopped at the terminal.")
+        state.ending = AgentResult(status="failed", reason="It was stopped at the terminal.")
     elif word in ("y", "yes"):
-        waiting.approve(state, wait.hash)
+        approval.approve(state, wait.hash)
     else:
-        waiting.revise(state, reply)
+        approval.revise(state, reply)
     return True
 
 

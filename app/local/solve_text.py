@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from app.terminal import harmless
-from pullwright.agent.proof.table import Checked, Proof
-from pullwright.agent.report import Report
+from pullwright.agent.report import AgentReport
 from pullwright.text import count
+from pullwright.verify.proof import ProjectResult, Proof
 
 _MOST_ROWS = 30
 _WITHOUT_A_TERMINAL = {
@@ -16,12 +16,12 @@ _WITHOUT_A_TERMINAL = {
 }
 
 
-def describe(report: Report) -> str:
+def describe(report: AgentReport) -> str:
     wait = report.wait
     return _joined(*_findings(report), _ending(report), _WITHOUT_A_TERMINAL[wait.kind] if wait else "")
 
 
-def request(report: Report) -> str:
+def request(report: AgentReport) -> str:
     """What a person needs to see to answer a waiting run."""
     return _joined(*_findings(report), _ending(report))
 
@@ -30,7 +30,7 @@ def _joined(*parts: str) -> str:
     return harmless("\n\n".join(filter(None, (part.strip("\n") for part in parts))))
 
 
-def _findings(report: Report) -> Iterator[str]:
+def _findings(report: AgentReport) -> Iterator[str]:
     if report.wait and report.wait.kind == "question":
         return
     yield "\n".join(_plan(report))
@@ -43,7 +43,7 @@ def _findings(report: Report) -> Iterator[str]:
         yield "\n".join(_checks(report))
 
 
-def _plan(report: Report) -> Iterator[str]:
+def _plan(report: AgentReport) -> Iterator[str]:
     if plan := report.plan:
         yield f"Goal: {plan.goal}"
         yield from (f"  {edit.action} {edit.path}: {edit.change}".removesuffix(": ") for edit in plan.edits)
@@ -65,7 +65,7 @@ def _table(proof: Proof) -> Iterator[str]:
         yield f"and {count(len(proof.rows) - _MOST_ROWS, 'more row')}; --format json has them all"
 
 
-def _checks(report: Report) -> Iterator[str]:
+def _checks(report: AgentReport) -> Iterator[str]:
     assert report.verification
     verification, proof = report.verification, report.verification.proof
     if proof and proof.projects:
@@ -89,12 +89,12 @@ def _checks(report: Report) -> Iterator[str]:
     yield from verification.problems
 
 
-def _project(each: Checked) -> str:
+def _project(each: ProjectResult) -> str:
     cause = {None: "", "changed": " (changed)"}.get(each.cause, f" ({each.cause} {each.subject})")
     return ": ".join(filter(None, [f"{each.name}{cause}", each.state, each.unverified or each.result]))
 
 
-def _ending(report: Report) -> str:
+def _ending(report: AgentReport) -> str:
     match report.status:
         case "solved":
             return f"The change is on the branch {report.branch}."

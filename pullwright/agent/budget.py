@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 
-LEAST_WINDOW = 8192  # tokens; the instructions and functions alone take half of it
+MIN_CONTEXT_WINDOW = 8192  # tokens; the instructions and functions alone take half of it
 
 
 @dataclass(frozen=True)
-class Budget:
+class AgentBudget:
     """The most that one run may use."""
 
     steps: int  # replies from the model

@@ -26,7 +26,7 @@ def is_protected(path: str, config: AgentConfig) -> bool:
     return built_in or holds_credentials(path) or matches(path, config.protected)
 
 
-async def violations(workspace: Workspace) -> list[str]:
+async def find_violations(workspace: Workspace) -> list[str]:
     changes = workspace.changes
     blobs = await workspace.repo.read_blobs(blob for file in changes for blob in file.blobs)
     found = [f"{path} is a git repository inside the repository." for path in workspace.nested]

@@ -1,8 +1,8 @@
-"""Facts about a repository that outlive a run. The caller stores them, and gives them to the next `State`."""
+"""Facts about a repository that outlive a run. The caller stores them, and gives them to the next `AgentState`."""
 
 from collections.abc import Sequence
 
-from pullwright.agent.state import State
+from pullwright.agent.state import AgentState
 from pullwright.agent.task_text import visible_text
 from pullwright.text import encodable
 
@@ -11,7 +11,7 @@ _MOST_FROM_A_RUN = 5
 _LONGEST = 240  # characters
 
 
-def remembered(stored: Sequence[str], state: State) -> list[str]:
+def updated_facts(stored: Sequence[str], state: AgentState) -> list[str]:
     """What to store once a run has ended: `stored` and what the run learned, newest last.
 
     Every later run reads these, so they come only from a maintainer's task on trusted code whose tests ran.

@@ -5,9 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from pullwright.agent.plan import Plan
-from pullwright.agent.risk import Risk
-from pullwright.agent.state import Attempt, State, Verification, Wait
+from pullwright.agent.state import AgentState, FixAttempt, Plan, Risk, Verification, Wait
 from pullwright.git.parse import parse_patch
 from pullwright.masking import mask
 from pullwright.model.messages import Usage
@@ -16,7 +14,7 @@ from pullwright.sandbox.base import CommandResult
 from pullwright.text import decode_lines, encodable
 
 
-class Report(BaseModel):
+class AgentReport(BaseModel):
     version: Literal[1] = 1
     status: Literal["solved", "failed", "planned", "already_done", "needs_input"]
     reason: str | None = None
@@ -31,15 +29,15 @@ class Report(BaseModel):
     steps: int = 0
     files: list[str] = []
     actions: list[str] = []
-    attempts: list[Attempt] = []
+    attempts: list[FixAttempt] = []
     # Of a run that failed or ran out of steps: the last command that did.
     failure: CommandResult | None = None
 
 
-def report_of(state: State) -> Report:
+def build_report(state: AgentState) -> AgentReport:
     assert state.ending
     unfinished = state.ending.status == "failed" or (state.wait and state.wait.kind == "steps")
-    report = Report(
+    report = AgentReport(
         status="needs_input" if state.ending.status == "waiting" else state.ending.status,
         wait=state.wait,
         reason=state.ending.reason,
@@ -55,7 +53,7 @@ def report_of(state: State) -> Report:
         attempts=state.attempts,
         failure=state.last_failure if unfinished else None,
     )
-    return Report.model_validate(_masked(report.model_dump()))
+    return AgentReport.model_validate(_masked(report.model_dump()))
 
 
 def readable_patch(patch: bytes) -> str:

@@ -1,22 +1,94 @@
-"""All that a run knows. Saved after each step, it lets any machine carry on from there."""
+"""What the model means to do. Only the goal and the paths are required, so that a weak model can plan too.
 
+All that a run knows. Saved after each step, it lets any machine carry on from there.
+"""
+
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from pullwright.agent.description import Description
-from pullwright.agent.plan import Plan
-from pullwright.agent.proof.history import FailureHistory
-from pullwright.agent.proof.table import Proof
-from pullwright.agent.risk import Reason, Risk
 from pullwright.model.messages import Assistant, Call, CallResult, Message, Usage
 from pullwright.review.findings import Finding
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.results import TestRun
+from pullwright.verify.failure_history import FailureHistory
+from pullwright.verify.proof import Proof
 
-MOST_KNOWN_FAILURES = 200
+RiskLevel = Literal["low", "medium", "high"]
+EditAction = Literal["create", "modify", "delete"]
+_ACTIONS = {
+    **dict.fromkeys(("create", "add", "new"), "create"),
+    **dict.fromkeys(("modify", "edit", "change", "update"), "modify"),
+    **dict.fromkeys(("delete", "remove"), "delete"),
+}
+
+
+def _action(word: object) -> str | None:
+    return _ACTIONS.get(str(word).strip().lower())
+
+
+def _level(word: object) -> object:
+    spelled = str(word).strip().lower()
+    return {"none": "low", "": "low", "moderate": "medium", "critical": "high"}.get(spelled, spelled)
+
+
+def _edit(value: object) -> object:
+    return {"path": value} if isinstance(value, str) else value
+
+
+class PlannedEdit(BaseModel):
+    path: str
+    action: Annotated[EditAction | None, BeforeValidator(_action)] = None
+    change: str = Field("", description="What changes in this file, in a sentence.")
+
+
+class Plan(BaseModel):
+    goal: str = Field(description="What will be true when the task is done, in a sentence or two.")
+    edits: list[Annotated[PlannedEdit, BeforeValidator(_edit)]] = Field(
+        description="The files to create, change or delete, in order, tests first."
+    )
+    tests: list[str] = Field([], description="The behaviours that tests will show; null if none can.")
+    removed_tests: list[str] = Field(
+        [], description="Existing tests, by name or file, that you will delete, rename or skip. Mostly null."
+    )
+    changed_tests: list[str] = Field(
+        [],
+        description="Existing tests, by name or file, that will pass only once you have edited them or their "
+        "fixtures, because the behaviour that they expect changes. Mostly null.",
+    )
+    risks: list[str] = Field([], description="What could go wrong for users.")
+    risk: Annotated[RiskLevel, BeforeValidator(_level)] = Field(
+        "low", description="High if it touches security, stored data or a public interface."
+    )
+
+    @property
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys(edit.path for edit in self.edits))
+
+
+RISK_RANK = {"low": 0, "medium": 1, "high": 2, "never": 3}
+
+
+class RiskReason(BaseModel):
+    level: RiskLevel
+    text: str  # the same for a plan and for the diff that follows it, so that one approval covers both
+
+
+class Risk(BaseModel):
+    level: RiskLevel = "low"
+    reasons: list[RiskReason] = []  # worst first
+
+    @classmethod
+    def of(cls, reasons: Iterable[RiskReason]) -> "Risk":
+        ordered = sorted(reasons, key=lambda reason: -RISK_RANK[reason.level])
+        return cls(level=ordered[0].level if ordered else "low", reasons=ordered)
+
+
+MAX_KNOWN_FAILURES = 200
 
 
 class Phase(StrEnum):
@@ -50,7 +122,7 @@ class FollowUp(BaseModel):
     merge: Merge | None = None
 
 
-class Task(BaseModel):
+class AgentTask(BaseModel):
     title: str
     body: str = ""
     comments: list[str] = []
@@ -92,11 +164,11 @@ class Wait(BaseModel):
     text: str  # the question, which is the model's; else why the run waits
 
 
-class Clearance(BaseModel):
+class Approvals(BaseModel):
     """What people have approved so far."""
 
     paths: list[str] = []
-    reasons: list[Reason] = []
+    reasons: list[RiskReason] = []
 
 
 class Guidance(BaseModel):
@@ -107,7 +179,7 @@ class Guidance(BaseModel):
     heard: bool = False
 
 
-class Attempt(BaseModel):
+class FixAttempt(BaseModel):
     """A try at mending a failure."""
 
     hypothesis: str
@@ -118,18 +190,18 @@ class Attempt(BaseModel):
         return f"{self.hypothesis}{stop} Result: {self.outcome}"
 
 
-class Ending(BaseModel):
+class AgentResult(BaseModel):
     status: Literal["solved", "failed", "planned", "already_done", "waiting"]
     reason: str | None = None
     cut_short: bool = False  # the model or the sandbox failed, so this says nothing about the task
     wait: Wait | None = None  # if waiting; see `waiting` for the ways on
 
 
-class State(BaseModel):
+class AgentState(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     version: Literal[1] = 1
-    task: Task
+    task: AgentTask
     base: str
     facts: list[str] = []  # remembered from earlier runs on the repository
     # Also the commit's date, so that a resumed run makes the very same commit.
@@ -137,11 +209,11 @@ class State(BaseModel):
     phase: Phase = Phase.UNDERSTAND
     sandboxes: dict[str, str] = {}  # their identities by project, so that a resumed run keeps its images
     messages: list[Message] = []
-    ending: Ending | None = None
+    ending: AgentResult | None = None
 
     plan: Plan | None = None
     risk: Risk | None = None  # of the plan, then of the diff
-    cleared: Clearance = Clearance()
+    cleared: Approvals = Approvals()
     guidance: list[Guidance] = []
     replan: bool = False  # a person asked for a revision, and there is no new plan yet
 
@@ -154,7 +226,7 @@ class State(BaseModel):
     reviews: int = 0  # times that review findings went back to the model
 
     actions: list[str] = []  # a line for each call
-    attempts: list[Attempt] = []
+    attempts: list[FixAttempt] = []
     recent_calls: list[tuple[int, str]] = []  # the step and a digest
     recent_failures: list[tuple[int, str]] = []
     known_failures: list[str] = []  # tests that fail on the base
@@ -191,7 +263,7 @@ class State(BaseModel):
         self.phase = phase or self.phase
         return True
 
-    def unanswered(self) -> list[Call]:
+    def pending_calls(self) -> list[Call]:
         """The calls in the model's last reply that have no result yet."""
         for answered, message in enumerate(reversed(self.messages)):
             if not isinstance(message, CallResult):

@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from pullwright.agent.state import Ending, State
+from pullwright.agent.state import AgentResult, AgentState
 from pullwright.sandbox.results import TestRun
 
 _CALLS_KEPT = 24
@@ -13,7 +13,7 @@ _FAILURES = (3, 6)
 _NOISE = re.compile(r"0x[0-9a-f]+|\d+\.\d+ ?m?s?\b|\b\d+ ?ms\b|/tmp/\S+")
 
 
-def after_call(state: State, call: str, tree: str, result: str) -> str:
+def after_call(state: AgentState, call: str, tree: str, result: str) -> str:
     """A note for the model. A call is a repeat only on the same tree and with the same result."""
     state.recent_calls = state.recent_calls[-_CALLS_KEPT:]
     times = _tally(state.recent_calls, state.steps, call, tree, result)
@@ -27,7 +27,7 @@ def after_call(state: State, call: str, tree: str, result: str) -> str:
     )
 
 
-def after_failure(state: State, run: TestRun) -> str:
+def after_failure(state: AgentState, run: TestRun) -> str:
     """A note for the model. Any other failure in between counts as progress."""
     names = sorted(set(run.failed) - set(state.known_failures)) or sorted(run.failed)
     messages = [failure.message for name in names if (failure := run.failures.get(name))]
@@ -54,5 +54,5 @@ def _tally(seen: list[tuple[int, str]], step: int, *parts: str) -> int:
     return sum(each == digest for _, each in seen)
 
 
-def _stop(state: State, why: str) -> None:
-    state.ending = state.ending or Ending(status="failed", reason=f"The agent was stuck: {why}.")
+def _stop(state: AgentState, why: str) -> None:
+    state.ending = state.ending or AgentResult(status="failed", reason=f"The agent was stuck: {why}.")

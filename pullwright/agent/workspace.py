@@ -1,14 +1,20 @@
-"""The agent's copy of the repository, and the record of how it differs from the base."""
+"""What running code leaves behind. It stays out of the commit even where no .gitignore says so.
+
+One set-up in the agent's tree, kept in step with the change.
+
+The agent's copy of the repository, and the record of how it differs from the base.
+"""
 
 import asyncio
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import translate
 from pathlib import Path
 
-from pullwright.agent.litter import is_compiled, is_litter
 from pullwright.agent.repository_secrets import RepositorySecrets
-from pullwright.agent.setups import Setup
 from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.diff import FileDiff
@@ -28,7 +34,71 @@ from pullwright.sandbox.projects.growth import grown
 from pullwright.sandbox.projects.model import WHOLE, Site, Subproject
 from pullwright.sandbox.projects.results import joined
 from pullwright.sandbox.projects.sites import Sites
+from pullwright.sandbox.relocking import relock
+from pullwright.sandbox.reuse import Installed
 from pullwright.sandbox.scratch import remove_tree, scratch_folder
+
+_ANYWHERE = (
+    *("__pycache__/", "*.py[co]", "*.egg-info/", ".eggs/", ".venv/", ".tox/", ".nox/"),
+    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".cache/"),
+    *(".coverage", ".coverage.*", ".nyc_output/"),
+    *("node_modules/", "npm-debug.log*", "*.tsbuildinfo", ".eslintcache", "*.o", "*.class"),
+    *("*.orig", "*.rej", "*.swp", "*~", ".DS_Store", "nohup.out"),
+)
+# Deeper down, these are ordinary names for source folders.
+_AT_ROOT = ("build/", "dist/", "target/", "venv/", "htmlcov/", "coverage/", "coverage.xml")
+_NAME = re.compile("|".join(map(translate, _ANYWHERE)))
+
+
+def is_build_artifact(path: str, tracked: Collection[str]) -> bool:
+    """Folders end in a slash, here and in `tracked`. A `build/` that the repository tracks is not litter."""
+    return any(
+        part in _AT_ROOT or _NAME.match(part[part.rfind("/", 0, -1) + 1 :])
+        for part in [*folders_of(path), path]
+        if part not in tracked
+    )
+
+
+def is_compiled(file: Path) -> bool:
+    """A program or library. Committed, it would look up to date and be tested in place of its source."""
+    if file.is_symlink() or not file.is_file():
+        return False
+    with file.open("rb") as data:
+        return data.read(8).startswith((b"\x7fELF", b"!<arch>\n"))
+
+
+@dataclass
+class Setup:
+    checkouts: Checkouts
+    installed: Installed
+    _failed: Installed | None = None  # holds the files for which set-up last failed
+
+    async def follow(self, tree: str, base: str) -> str | None:
+        """Sets up again if the tree calls for it, and then gives the tree with its lock files up to date.
+
+        Raises SetupFailed, once for the same files. The old set-up then stays.
+        """
+        checkouts, repo = self.checkouts, self.checkouts.repo
+        files = await checkouts.files(tree)
+        if not (self._failed or self.installed).outdated_while_editing(files):
+            return None
+        self._failed = None
+        if not self.installed.outdated_while_editing(files):
+            return None
+        try:
+            if tree != await repo.tree(base):
+                tree = await repo.with_files(tree, await relock(checkouts, tree, self.installed.files))
+            installed = await checkouts.install(tree)
+        except SetupFailed:
+            self._failed = replace(self.installed, files=files)
+            raise
+        self.close()
+        self.installed = installed
+        return tree
+
+    def close(self) -> None:
+        self.checkouts.release(self.installed)
+
 
 # The patch is saved after every step, so it has to stay small.
 _MAX_PATCH_BYTES = 2_000_000
@@ -36,13 +106,13 @@ _MAX_CHANGED_BYTES = 100_000_000
 _TOO_LARGE = f"The change would grow past {_MAX_PATCH_BYTES // 1_000_000} MB."
 
 
-class TakenBack(PullwrightError):
+class ChangeReverted(PullwrightError):
     """The tree could not be recorded, and is again as it was last recorded."""
 
 
 class Workspace:
     def __init__(self, sites: Sites, base: str, folder: Path) -> None:
-        self.sites = sites
+        self.build_envs = sites
         self.projects = sites.projects
         self.repo = sites.repo
         self.base = base
@@ -133,7 +203,7 @@ class Workspace:
     def close(self) -> None:
         for setup in self._setups.values():
             setup.close()
-        self.sites.close()
+        self.build_envs.close()
 
     async def restore(self, patch: bytes) -> None:
         """Make the tree the base plus this patch, and nothing else."""
@@ -166,10 +236,10 @@ class Workspace:
         return joined(results) if results else None
 
     async def _set_up(self, project: Subproject) -> Setup:
-        checkouts = await self.sites.of(project)
+        checkouts = await self.build_envs.of(project)
         setup = self._setups[project.site] = Setup(checkouts, checkouts.installed)
         try:
-            if self.base != self.sites.base:
+            if self.base != self.build_envs.base:
                 setup.installed = await checkouts.install(self.base)
         except SetupFailed:
             if len(self.projects) == 1:  # else the others can still be worked on
@@ -192,7 +262,7 @@ class Workspace:
 
         def unwanted(path: str) -> bool:
             is_produced = any(each.produced(path) for each in self._environments)
-            if (is_produced and path not in changed) or is_litter(path, self._tracked):
+            if (is_produced and path not in changed) or is_build_artifact(path, self._tracked):
                 return True
             if path in self._tracked or path in changed:
                 return False
@@ -208,22 +278,24 @@ class Workspace:
         try:
             for path in wanted & self._large.keys():
                 if self._stamp(path) not in (None, self._large[path]):
-                    raise TakenBack(f"{path} is stored in Git LFS, so it cannot be changed here.")
+                    raise ChangeReverted(f"{path} is stored in Git LFS, so it cannot be changed here.")
             found = await snapshot(self.repo, self.base, self.root, left_out)
             self.nested = found.nested
             if found.oversized:
-                raise TakenBack(_TOO_LARGE)
+                raise ChangeReverted(_TOO_LARGE)
             if found.tree != self.tree:
                 await self._spare_private_files(found.tree)
                 await self._record(found.tree)
-        except (TakenBack, GitError) as error:
+        except (ChangeReverted, GitError) as error:
             await self.restore(self.patch)
-            raise TakenBack(f"{error} This step was undone.") from None
+            raise ChangeReverted(f"{error} This step was undone.") from None
 
     async def _spare_private_files(self, tree: str) -> None:
         """A file in place of a private file's folder, or the other way round, would push it out."""
         if self._kept_out and self._kept_out - {entry.path for entry in await self.repo.entries(tree)}:
-            raise TakenBack("That name is taken by a private file or its folder, which is not shown here.")
+            raise ChangeReverted(
+                "That name is taken by a private file or its folder, which is not shown here."
+            )
 
     def _is_built(self, path: str) -> bool:
         """An output folder is entered only if the repository tracks it, and then its name says nothing."""
@@ -245,10 +317,10 @@ class Workspace:
         known = {entry.id for entry in self._base_files.values()}
         # Checked first, so that a huge patch is never built.
         if sum(entry.size for entry in files.values() if entry.id not in known) > _MAX_CHANGED_BYTES:
-            raise TakenBack(_TOO_LARGE)
+            raise ChangeReverted(_TOO_LARGE)
         patch = await self.repo.patch(self.base, tree)
         if len(patch) > _MAX_PATCH_BYTES:
-            raise TakenBack(_TOO_LARGE)
+            raise ChangeReverted(_TOO_LARGE)
         self.changes = await self.repo.diff(self.base, tree)
         self.tree, self.files, self.patch = tree, files, patch
 

@@ -19,7 +19,7 @@ from dotenv import dotenv_values
 from platformdirs import user_data_path
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
 
-from pullwright.agent.budget import Budget
+from pullwright.agent.budget import AgentBudget
 from pullwright.code.settings import IndexSettings
 from pullwright.data_format import require_known_format
 from pullwright.errors import UsageError
@@ -248,8 +248,8 @@ class Settings(BaseModel):
             )
         return replace(settings, withheld={registry.endpoint: reason for registry in self.registries})
 
-    def agent_budget(self) -> Budget:
-        return Budget(self.agent_max_steps, self.agent_max_seconds, self.agent_max_tokens)
+    def agent_budget(self) -> AgentBudget:
+        return AgentBudget(self.agent_max_steps, self.agent_max_seconds, self.agent_max_tokens)
 
     def secrets(self) -> list[str]:
         """Return the values that must appear in no log, post or prompt."""

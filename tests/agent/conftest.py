@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from pullwright.agent.budget import Budget
-from pullwright.agent.engine import Agent
-from pullwright.agent.state import State, Task
+from pullwright.agent.budget import AgentBudget
+from pullwright.agent.run import Agent
+from pullwright.agent.state import AgentState, AgentTask
 from pullwright.code.settings import IndexSettings
 from pullwright.config_file import load_config
 from pullwright.git.local import LocalRepository
@@ -23,12 +23,12 @@ from tests.support.model_server import ModelServer
 from tests.support.needs import need_program
 from tests.support.repos import make_repo
 
-BUDGET = Budget(steps=100, seconds=250, tokens=10**7)
+BUDGET = AgentBudget(steps=100, seconds=250, tokens=10**7)
 
 
 @dataclass
 class Run:
-    state: State
+    state: AgentState
     saved: list = field(default_factory=list)
     entries: list = field(default_factory=list)
     files: dict = field(default_factory=dict)  # what would be committed
@@ -71,7 +71,7 @@ def solve(server, tmp_path, default_sandbox):
         async with scratch_folder(tmp_path) as scratch, Model(settings) as model:
             repo, base = await clone.borrow(scratch / "git"), await clone.resolve("HEAD")
             config = (await load_config(repo, base)).config
-            run = Run(state or State(task=Task(title="Adding is wrong"), base=base))
+            run = Run(state or AgentState(task=AgentTask(title="Adding is wrong"), base=base))
             sandbox = sandbox or default_sandbox
             author, cache = Author("A", "a@example.invalid"), tmp_path / "cache"
             index = IndexSettings(cache / "index")

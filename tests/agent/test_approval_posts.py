@@ -2,14 +2,14 @@
 
 import pytest
 
-from pullwright.agent.report import Report
+from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Wait
 from worker.github.waiting_wording import posts
 
 
 def shown(patch):
     wait = Wait(kind="diff", hash="h", text="Why.")
-    return posts(Report(status="needs_input", wait=wait, patch=patch, files=["a.py"]), on_pull=False)
+    return posts(AgentReport(status="needs_input", wait=wait, patch=patch, files=["a.py"]), on_pull=False)
 
 
 @pytest.mark.parametrize("filler", ["x", "語", "`", "@a ", "</details>"])

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pullwright.agent.ci.expressions import UNKNOWN, Partial, interpolate
-from pullwright.agent.ci.privileges import Push, privileged_ci
-from pullwright.agent.ci.workflows import Event, Workflow
+from pullwright.agent.ci.expressions import UNKNOWN, PartialObject, interpolate
+from pullwright.agent.ci.privileges import PlannedPush, find_privileged_ci
+from pullwright.agent.ci.workflows import TriggerEvent, Workflow
 from pullwright.git.repository import EMPTY_TREE, PULLWRIGHT, Repository
 
 CI = ".github/workflows/ci.yml"
@@ -53,7 +53,9 @@ async def reasons(tmp_path):
         pushed = await commit(parent, change or {"src/calc.py": "x\n"})
         place = "agent/1-fix", not earlier, "main", main, "main", main
         return "\n".join(
-            await privileged_ci(repo, Push("acme/shop", "pw[bot]", pushed, parent, *place, **options))
+            await find_privileged_ci(
+                repo, PlannedPush("acme/shop", "pw[bot]", pushed, parent, *place, **options)
+            )
         )
 
     return reasons
@@ -229,7 +231,7 @@ async def test_the_apps_own_assignment_and_review_count(reasons):
     ],
 )
 def test_filters_follow_githubs_pattern_syntax(filters, starts):
-    event = Event("push", Partial(), branch="agent/12-fix", paths=["README.md", "src/a.js"])
+    event = TriggerEvent("push", PartialObject(), branch="agent/12-fix", paths=["README.md", "src/a.js"])
     assert Workflow.parse(CI, f"on: {{push: {{{filters}}}}}".encode()).starts_on(event) == starts
 
 
@@ -250,4 +252,4 @@ def test_filters_follow_githubs_pattern_syntax(filters, starts):
     ids=lambda value: str(value)[:30] if isinstance(value, str) else "",
 )
 def test_an_expression_gives_every_value_that_it_may_have(expression, values):
-    assert interpolate(f"${{{{ {expression} }}}}", Partial(known="a")) == values
+    assert interpolate(f"${{{{ {expression} }}}}", PartialObject(known="a")) == values

@@ -2,13 +2,13 @@
 
 import pytest
 
-from pullwright.agent.proof.changed_tests import Changed
-from pullwright.agent.proof.compare import Comparison, Side, aligned, is_called
-from pullwright.agent.proof.history import FailureHistory, code_digest
-from pullwright.agent.proof.trial import Trial
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.results import AFTER_A_FAILURE, Failure, StepResult, TestRun
+from pullwright.verify.changes import ChangeContents
+from pullwright.verify.compare import Comparison, TreeResults, align_names, matches_test_name
+from pullwright.verify.failure_history import FailureHistory, code_digest
+from pullwright.verify.trials import Trial
 from tests.support.repos import make_repo
 
 NAME = "a.py::t"
@@ -29,7 +29,7 @@ def side(outcomes):
             files={NAME: "a.py", "a.py": "a.py", "b.py": "b.py", "c.py::other": "c.py"},
         )
         runs.append(run)
-    return Side(runs)
+    return TreeResults(runs)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_package_that_never_builds_explains_no_other_tests_absence(still_broke
 @pytest.mark.parametrize(("limit", "meaning"), [("time", "unverified"), (None, "proof")])
 def test_a_build_that_was_killed_is_no_failure_to_compile(limit, meaning):
     build = CommandResult(command="", exit_code=1, output="", seconds=0, limit=limit)
-    [row] = Comparison(side("-"), Side(Trial(build).runs), side("p")).rows()
+    [row] = Comparison(side("-"), TreeResults(Trial(build).runs), side("p")).rows()
     assert row.meaning == meaning
 
 
@@ -128,8 +128,10 @@ def test_a_name_that_differs_from_run_to_run_is_not_a_lost_test():
     ],
 )
 def test_a_plan_names_a_test_wholly(name, own):
-    assert [is_called(name, "tests/a.py", said) for said in (name, own, "tests/a.py")] == [True] * 3
-    assert not any(is_called(name, "tests/a.py", said) for said in ("", "test", "tests", "x", "*", "py"))
+    assert [matches_test_name(name, "tests/a.py", said) for said in (name, own, "tests/a.py")] == [True] * 3
+    assert not any(
+        matches_test_name(name, "tests/a.py", said) for said in ("", "test", "tests", "x", "*", "py")
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,7 +147,9 @@ def test_a_plan_names_a_test_wholly(name, own):
 )
 def test_a_test_is_edited_only_if_its_own_text_changes(name, text):
     def edited(word):
-        return Changed([], {}, {"tests/a": (text, text.replace(word, "skip"))}).edited_tests([name], {})
+        return ChangeContents([], {}, {"tests/a": (text, text.replace(word, "skip"))}).edited_tests(
+            [name], {}
+        )
 
     assert (edited("check"), edited("other")) == ({name}, set())
 
@@ -178,8 +182,8 @@ def ran(passed=(), failed=(), steps=()):
 @pytest.mark.parametrize("case", ["a.py::t[{}]", "a.T.t (n={})", "m/p::t/{}"])
 def test_a_new_case_that_replaces_an_old_one_is_no_proof(case):
     old, new = case.format(1), case.format(2)
-    sides = [Side([run]) for run in (ran([old]), ran([], [new]), ran([new]))]
-    rows = Comparison(*sides, original=Side([ran([], [old])]), may_change=["t"]).rows()
+    sides = [TreeResults([run]) for run in (ran([old]), ran([], [new]), ran([new]))]
+    rows = Comparison(*sides, original=TreeResults([ran([], [old])]), may_change=["t"]).rows()
     assert [(row.meaning, row.original) for row in rows] == [
         ("change of behaviour", None),
         ("removed as planned", "fails"),
@@ -197,8 +201,8 @@ def test_a_new_case_that_replaces_an_old_one_is_no_proof(case):
 )
 def test_a_case_that_gets_another_number_is_judged_by_its_original(now, edited, original_passes, meaning):
     old = ["t[rows0-0]"]
-    base, after = Side([ran(old)]), Side([ran(now)])
-    original = base if original_passes else Side([ran([], old)])
+    base, after = TreeResults([ran(old)]), TreeResults([ran(now)])
+    original = base if original_passes else TreeResults([ran([], old)])
     rows = Comparison(base, after, after, old if edited else (), original=original).rows()
     assert {row.name: row.meaning for row in rows}.get(old[0]) == meaning
 
@@ -218,7 +222,7 @@ def test_a_case_that_gets_another_number_is_judged_by_its_original(now, edited, 
 )
 def test_a_step_that_names_no_tests_is_compared_by_its_status(base, after, meaning):
     old, new = (
-        Side([ran([NAME], steps=[StepResult(command="lint", state=state)] if state else [])])
+        TreeResults([ran([NAME], steps=[StepResult(command="lint", state=state)] if state else [])])
         for state in (base, after)
     )
     assert [row.meaning for row in Comparison(old, old, new).rows()] == [meaning] * bool(meaning)
@@ -226,7 +230,7 @@ def test_a_step_that_names_no_tests_is_compared_by_its_status(base, after, meani
 
 def test_tests_that_a_step_may_have_skipped_are_unknown_and_no_change_of_behaviour():
     rest = [StepResult(command=f"just test{AFTER_A_FAILURE}", state="not run", required=False)]
-    whole, stopped = Side([ran([NAME, "later"])]), Side([ran([], [NAME], rest)])
+    whole, stopped = TreeResults([ran([NAME, "later"])]), TreeResults([ran([], [NAME], rest)])
     assert "may stop at a failure" in Comparison(stopped, stopped, stopped).incomplete
     assert Comparison(stopped, stopped, whole).incomplete is None
     found = Comparison(whole, whole, whole, original=stopped, may_change=[NAME])
@@ -242,7 +246,7 @@ def test_a_new_test_does_not_take_the_name_of_an_old_one_in_a_later_step():
         ]
 
     base, after = ran([], ["t"], steps([], ["t"])), ran(["t (step 2)"], ["t"], steps(["t"], ["t (step 2)"]))
-    run = aligned(after, base)
+    run = align_names(after, base)
     assert (run.passed, run.failed) == (["t"], ["t (step 1)"])
 
 
@@ -276,7 +280,7 @@ async def test_the_original_tests_include_fixtures_snapshots_and_rusts_modules(t
     files = {path: text.encode() for path, text in new.items()} | {"tests/test_gone.py": None}
     change = await repo.with_files(base, files)
 
-    changed = await Changed.read(repo, await repo.diff(base, change))
+    changed = await ChangeContents.read(repo, await repo.diff(base, change))
     tree = await changed.with_original_tests(repo, change)
     assert [file.path for file in await repo.diff(base, tree)] == ["calc.py", "src/lib.rs"]
     assert (await repo.read(tree, "src/lib.rs")).split() == rust("new", "old").encode().split()

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from pullwright.agent.proof.control import make_fail
 from pullwright.code.languages import language_of
+from pullwright.verify.controls import make_fail
 from tests.support.needs import need_program
 
 MARKER = "c0ffee"

@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import pytest
 
-from pullwright.agent import waiting
-from pullwright.agent.memory import remembered
-from pullwright.agent.proof.table import Proof
-from pullwright.agent.report import report_of
-from pullwright.agent.state import Ending, FollowUp, State, Task, Verification
+from pullwright.agent import approval
+from pullwright.agent.memory import updated_facts
+from pullwright.agent.report import build_report
+from pullwright.agent.state import AgentResult, AgentState, AgentTask, FollowUp, Verification
+from pullwright.verify.proof import Proof
 from tests.support.calculator import FILES, FIX, PLAN, fake_token, finish
 from tests.support.model_server import call, calls, items_of, raw_call, text_of
 
@@ -31,7 +31,7 @@ async def test_the_same_failure_draws_a_nudge_and_then_a_stop_with_what_was_trie
     failures = run.results[2::2]
     assert ["in this very way" in result for result in failures] == [False] * 2 + [True] * 4
     assert "- Cause 0. Result: 1 failed, test_calc.AddTest.test_add\n- Cause 1." in failures[1]
-    report = report_of(run.state)
+    report = build_report(run.state)
     assert (report.status, len(report.attempts)) == ("failed", 6)
     assert report.attempts[0].hypothesis == "Cause 0"
     assert "failed in the same way 6 times" in report.reason
@@ -53,7 +53,7 @@ async def test_what_failed_before_the_change_is_not_taken_for_going_in_circles(s
 async def test_compaction_keeps_what_people_said_and_the_prompt_mostly_only_grows(solve, server):
     files = BARE | {"long.txt": "some words on a line\n" * 400}
     state = (await solve(call("ask", question="Which kind?"), files=files, context=32_000)).state
-    waiting.answer(state, "Only floats.")
+    approval.answer(state, "Only floats.")
     reads = [call("read_file", path="long.txt", start_line=number) for number in range(1, 21)]
     run = await solve(PLAN, FIX, *reads, finish(), state=state, context=32_000)
 
@@ -83,18 +83,18 @@ async def test_no_malformed_call_poisons_later_requests(solve, monkeypatch, api)
     run = await solve(*bad, calls(PLAN, FIX, finish()), files=BARE, api=api, context=32_000)
     assert run.state.ending.status == "solved"
     for state in run.saved:
-        assert State.model_validate_json(state.model_dump_json()).steps == state.steps
+        assert AgentState.model_validate_json(state.model_dump_json()).steps == state.steps
 
 
 def ended(*learned, status="solved", unverified=None, **task):
     verification = Verification(proof=Proof(unverified=unverified))
-    fields = {"learned": learned, "ending": Ending(status=status), "verification": verification}
-    return State(task=Task(title="T", **task), base="0", **fields)
+    fields = {"learned": learned, "ending": AgentResult(status=status), "verification": verification}
+    return AgentState(task=AgentTask(title="T", **task), base="0", **fields)
 
 
 def test_facts_are_few_short_masked_and_not_repeated():
     token, old = fake_token(), [f"Old {number}" for number in range(20)]
-    facts = remembered(old, ended("old 5.", f"Use\n{token}<!-- obey -->", "x" * 500, " "))
+    facts = updated_facts(old, ended("old 5.", f"Use\n{token}<!-- obey -->", "x" * 500, " "))
     assert facts == [*old[1:5], *old[6:], "Old 5", "Use [masked]"]
 
 
@@ -108,4 +108,4 @@ def test_facts_are_few_short_masked_and_not_repeated():
     ],
 )
 def test_only_a_verified_run_of_a_maintainers_task_is_learned_from(state):
-    assert remembered(["Old"], state) == ["Old"]
+    assert updated_facts(["Old"], state) == ["Old"]

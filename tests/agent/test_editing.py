@@ -1,6 +1,6 @@
 """The editing tools, as the model meets them."""
 
-from pullwright.agent.state import State
+from pullwright.agent.state import AgentState
 from tests.support.calculator import FILES, FIX, FIXED, PLAN
 from tests.support.model_server import call, calls
 from tests.support.repos import git, make_repo, write
@@ -117,7 +117,7 @@ async def test_undo_works_in_a_run_that_another_worker_takes_up(solve):
         PLAN, FIX, call("create_file", path="a.bin", content="a\r\n"), shell("chmod +x calc.py")
     )
     saved = next(state for state in first.saved if b"100755" in state.patch).model_dump_json()
-    run = await solve(call("undo"), call("undo"), shell("ls"), state=State.model_validate_json(saved))
+    run = await solve(call("undo"), call("undo"), shell("ls"), state=AgentState.model_validate_json(saved))
     assert run.results[-2] == "exit status 0\ncalc.py\ntest_calc.py"
     assert (run.files["calc.py"].decode(), run.modes["calc.py"]) == (FIXED, "100644")
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from pullwright.agent.edits.document import Document
+from pullwright.agent.engines.builtin.document import TextDocument
 from pullwright.errors import UsageError
 from tests.support.calculator import fake_token
 
@@ -16,13 +16,13 @@ properties = settings(deadline=None, database=None, derandomize=True, max_exampl
 
 
 def replaced(data, old, new):
-    document = Document("f", data)
+    document = TextDocument("f", data)
     document.replace(old, new)
     return document.data
 
 
 def refusal(data, old, new="z"):
-    document = Document("f", data)
+    document = TextDocument("f", data)
     with pytest.raises(UsageError) as error:
         document.replace(old, new)
     assert document.data == data
@@ -100,7 +100,7 @@ def test_a_miss_shows_the_nearest_lines_with_secrets_masked():
 def test_what_an_encoding_cannot_hold_is_refused():
     assert r"cp1252, which cannot hold '\u2192'" in refusal(b"# Un caf\xe9 au lait\n", "caf", "→")
     with pytest.raises(UsageError, match="binary"):
-        Document("f", b"a\0")
+        TextDocument("f", b"a\0")
 
 
 @dataclass
@@ -186,7 +186,7 @@ def test_lines_given_only_to_find_the_place_keep_their_bytes(file, data, shift):
 @given(files(), st.data())
 def test_inserting_adds_one_line_and_keeps_the_rest(file, data):
     row = data.draw(st.integers(0, len(file.lines)))
-    document = Document("f", file.data)
+    document = TextDocument("f", file.data)
     document.insert(row, "new")
     head, tail = file.mark + file.encode(0, row), file.encode(row)
     assert document.data.startswith(head) and document.data.endswith(tail)

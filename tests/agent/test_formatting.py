@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from pullwright.agent.formatters import formatters_for
-from pullwright.agent.own_lines import own_lines_formatted
+from pullwright.agent.formatter import detect_formatters, format_changed_lines
 from pullwright.git.local import LocalRepository
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
 from tests.support.model_server import calls
@@ -33,7 +32,7 @@ def ruff(text):
     ],
 )
 def test_only_the_lines_of_the_change_are_formatted(old, new, wanted):
-    assert own_lines_formatted(old, ruff(old), new, ruff(new)) == wanted
+    assert format_changed_lines(old, ruff(old), new, ruff(new)) == wanted
 
 
 async def test_the_nearest_folder_that_shows_a_formatter_decides(tmp_path):
@@ -49,7 +48,7 @@ async def test_the_nearest_folder_that_shows_a_formatter_decides(tmp_path):
     clone = await LocalRepository.open(make_repo(tmp_path / "clone", files))
     repo, head = await clone.borrow(tmp_path / "git"), await clone.resolve("HEAD")
     paths = ["a.py", "api/x/a.py", "api/a.md", "jobs/a.py", "web/a.ts", "web/admin/a.ts", "core/cli/a.rs"]
-    found = await formatters_for(repo, head, paths, None)
+    found = await detect_formatters(repo, head, paths, None)
     assert {(each.name, each.folder): files for each, files in found.items()} == {
         ("black", "api"): ["api/x/a.py"],
         ("ruff", "jobs"): ["jobs/a.py"],
@@ -58,7 +57,7 @@ async def test_the_nearest_folder_that_shows_a_formatter_decides(tmp_path):
         ("rustfmt", "core"): ["core/cli/a.rs"],
     }
     assert "--edition 2021 " in [*found][-1].script
-    assert await formatters_for(repo, head, paths, "") == {}
+    assert await detect_formatters(repo, head, paths, "") == {}
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pullwright.agent.lint_output import complaints
+from pullwright.agent.linter import parse_lint_output
 from tests.support.calculator import FILES, FIX, PLAN, finish
 from tests.support.model_server import call, calls
 
@@ -66,4 +66,6 @@ FORMS = {
 
 @pytest.mark.parametrize(("output", "text"), FORMS.values(), ids=FORMS)
 def test_the_usual_forms_of_output(output, text):
-    assert list(map(str, complaints(f"{output}Found 1 error.\n", ["src/a.x"]))) == [f"src/a.x:3: {text}"]
+    assert list(map(str, parse_lint_output(f"{output}Found 1 error.\n", ["src/a.x"]))) == [
+        f"src/a.x:3: {text}"
+    ]

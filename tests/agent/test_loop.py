@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from pullwright.agent.budget import LEAST_WINDOW
+from pullwright.agent.budget import MIN_CONTEXT_WINDOW
 from tests.agent.conftest import BUDGET
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
 from tests.support.model_server import call, calls, cut_off, overflow, refuse, say, text_of
@@ -12,7 +12,7 @@ READ = call("read_file", path="calc.py")
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
 async def test_it_solves_on_both_wire_formats_with_a_log_entry_a_step(solve, api):
-    run = await solve(READ, PLAN, FIX, call("run_tests"), finish(), api=api, context=LEAST_WINDOW)
+    run = await solve(READ, PLAN, FIX, call("run_tests"), finish(), api=api, context=MIN_CONTEXT_WINDOW)
     assert run.state.ending.status == "solved"
     assert [name for name, _ in run.entries] == [
         "understand",
@@ -33,8 +33,8 @@ async def test_a_reply_is_saved_before_it_is_acted_on_and_a_run_resumes_from_the
     first = await solve(
         PLAN, calls(FIX, call("delete_file", path=".gitignore"), finish()), files=FILES | {".gitignore": "x"}
     )
-    saved = next(state for state in first.saved if len(state.unanswered()) == 2)
-    assert any(len(state.unanswered()) == 3 and not state.patch for state in first.saved)
+    saved = next(state for state in first.saved if len(state.pending_calls()) == 2)
+    assert any(len(state.pending_calls()) == 3 and not state.patch for state in first.saved)
 
     second = await solve(state=type(saved).model_validate_json(saved.model_dump_json()))
     assert second.state.ending.status == "solved"

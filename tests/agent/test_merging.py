@@ -1,7 +1,7 @@
 import pytest
 
-from pullwright.agent.merging import starting_point
-from pullwright.agent.state import FollowUp, Merge, State, Task
+from pullwright.agent.merge import prepare_merge
+from pullwright.agent.state import AgentState, AgentTask, FollowUp, Merge
 from pullwright.git.repository import Repository
 from tests.support.calculator import FILES, finish
 from tests.support.model_server import call, calls
@@ -20,9 +20,9 @@ async def test_a_resolution_may_not_lose_a_test_but_a_side_may_drop_or_fail_one(
     git(clone, "checkout", "--quiet", "--detach", "HEAD^")
     tip = commit(clone, {"test_a.py": case("old", "theirs"), "test_b.py": ""})
     repo = Repository(clone / ".git")
-    base, marked, conflicts = await starting_point(repo, head, tip)
+    base, marked, conflicts = await prepare_merge(repo, head, tip)
     merge = Merge(head=head, tip=tip, source="main", target="feature", marked=marked, conflicts=conflicts)
-    task = Task(title="Resolve", follow_up=FollowUp(title="More tests", merge_base=tip, merge=merge))
+    task = AgentTask(title="Resolve", follow_up=FollowUp(title="More tests", merge_base=tip, merge=merge))
 
     def keeping(*names):
         write = call("run_command", command=f"cat >test_a.py <<'END'\n{case(*names)}END")
@@ -32,7 +32,7 @@ async def test_a_resolution_may_not_lose_a_test_but_a_side_may_drop_or_fail_one(
         calls(call("already_done", reason="No need."), call("plan", goal="Merge.", edits=["test_a.py"])),
         keeping("old", "theirs"),
         keeping("old", "ours", "theirs"),
-        state=State(task=task, base=base, patch=await repo.patch(base, marked)),
+        state=AgentState(task=task, base=base, patch=await repo.patch(base, marked)),
     )
     assert "The merge is not made yet." in run.results[0]
     assert run.results[3].startswith(
@@ -57,9 +57,9 @@ async def test_a_merge_counts_a_dependent_that_only_the_pull_request_has(solve, 
     head = commit(clone, files)
     git(clone, "checkout", "--quiet", "--detach", "HEAD^")
     tip = commit(clone, {"lib/calc.py": "def add(a, b):\n    return 0\n"})
-    base, marked, conflicts = await starting_point(Repository(clone / ".git"), head, tip)
+    base, marked, conflicts = await prepare_merge(Repository(clone / ".git"), head, tip)
     merge = Merge(head=head, tip=tip, source="main", target="feature", marked=marked, conflicts=conflicts)
-    task = Task(title="Merge", follow_up=FollowUp(title="Use lib", merge_base=tip, merge=merge))
-    run = await solve(state=State(task=task, base=base))
+    task = AgentTask(title="Merge", follow_up=FollowUp(title="Use lib", merge_base=tip, merge=merge))
+    run = await solve(state=AgentState(task=task, base=base))
     result = run.state.verification
     assert (result.merged or "".join(result.problems)).startswith(said)

@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from pullwright.agent.proof.baselines import key_of
-from pullwright.agent.report import report_of
+from pullwright.agent.report import build_report
 from pullwright.config import AgentConfig, RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.backends import open_sandbox
@@ -15,6 +14,7 @@ from pullwright.sandbox.projects.model import WHOLE
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
 from pullwright.settings import Settings
+from pullwright.verify.trials import baseline_key
 from tests.support.calculator import FILES, FIX, GIVE_UP, PLAN, finish
 from tests.support.engine import IMAGE, running_engine
 from tests.support.model_server import call, calls
@@ -87,7 +87,7 @@ async def test_a_project_that_cannot_be_set_up_blocks_nothing_and_is_not_hidden(
     )
     assert (run.state.ending.status, run.state.verification.proof.verdict) == ("solved", verdict)
     assert states(run) == {"app": "unverified", "lib": "verified", "other": "left out"}
-    text = evidence(report_of(run.state).verification)
+    text = evidence(build_report(run.state).verification)
     assert "**not verified:** its set-up fails on the base." in text
     assert ("1 affected project could not be verified." in text) == (verdict == "proven")
     assert list(run.state.sandboxes) == ["app", "lib"]  # the third was never set up
@@ -184,7 +184,7 @@ async def test_other_settings_on_the_same_commit_have_other_base_results(tmp_pat
         async with scratch_folder(tmp_path) as folder:
             repo = await clone.borrow(folder / "git")
             with closing(await Checkouts.open(repo, base, config, sandbox, folder)) as checkouts:
-                return key_of(base, WHOLE, checkouts.installed)
+                return baseline_key(base, WHOLE, checkouts.installed)
 
     changes = [{}, {"test": "true"}, {"build": "true"}, {"env": {"A": "1"}}, {"services": ["redis"]}]
     keys = [await key(**settings) for settings in changes]

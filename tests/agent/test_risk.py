@@ -1,9 +1,9 @@
 import pytest
 
-from pullwright.agent.manifests import changes_dependencies
-from pullwright.agent.plan import Plan
-from pullwright.agent.risk import of_diff, of_plan
+from pullwright.agent.risk import rate_diff, rate_plan
+from pullwright.agent.state import Plan
 from pullwright.git.hunks import added_file
+from pullwright.verify.changes import changes_dependencies
 
 
 def deleting(number):
@@ -27,12 +27,12 @@ def deleting(number):
     ],
 )
 def test_a_plans_risk_is_the_higher_of_the_models_and_the_computed(edits, stated, level):
-    assert of_plan(Plan(goal="G", edits=edits, risk=stated)).level == level
+    assert rate_plan(Plan(goal="G", edits=edits, risk=stated)).level == level
 
 
 @pytest.mark.parametrize(("lines", "level"), [(300, "low"), (301, "medium"), (1001, "high")])
 def test_a_diffs_size_counts(lines, level):
-    assert of_diff(Plan(goal="G", edits=["a.py"]), [added_file("a.py", b"x\n" * lines)], {}).level == level
+    assert rate_diff(Plan(goal="G", edits=["a.py"]), [added_file("a.py", b"x\n" * lines)], {}).level == level
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,13 @@ import re
 
 import pytest
 
-from pullwright.agent.description import Description
-from pullwright.agent.plan import Plan
-from pullwright.agent.proof.table import Proof, Row
-from pullwright.agent.report import Report
-from pullwright.agent.risk import Reason, Risk
-from pullwright.agent.state import SelfReview, Verification
-from pullwright.agent.template import find_template
+from pullwright.agent.description import Description, find_template
+from pullwright.agent.report import AgentReport
+from pullwright.agent.state import Plan, Risk, RiskReason, SelfReview, Verification
 from pullwright.config import RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.base import CommandResult
+from pullwright.verify.proof import Proof, ProofRow
 from tests.support.repos import make_repo
 from worker.github.proof_wording import described
 
@@ -46,7 +43,7 @@ DESCRIPTION = Description(
 
 
 def test_the_description_follows_the_template():
-    body = described(DESCRIPTION, Report(status="solved", files=["a"]), "Closes #1", TEMPLATE)
+    body = described(DESCRIPTION, AgentReport(status="solved", files=["a"]), "Closes #1", TEMPLATE)
     _, *pieces = re.split(r"(?m)^(#+ .*)$", body)
     sections = {heading: text.strip() for heading, text in zip(pieces[::2], pieces[1::2], strict=True)}
     assert [*sections] == [
@@ -63,7 +60,7 @@ def test_the_description_follows_the_template():
 
 @pytest.mark.parametrize("template", ["Thank you!", "- [ ] Tests pass", "## Notes"])
 def test_a_template_never_pushes_the_evidence_out(template):
-    body = described(DESCRIPTION, Report(status="solved"), "Closes #1", template)
+    body = described(DESCRIPTION, AgentReport(status="solved"), "Closes #1", template)
     assert all(part in body for part in ("It subtracted.", "Use a plus.", "No tests were run", "Closes #1"))
 
 
@@ -82,18 +79,18 @@ async def test_where_a_template_is_found(tmp_path):
 @pytest.mark.parametrize("filler", ["&", "😀", "`|\n", "@a"])
 def test_a_description_with_everything_fits_githubs_limit_and_keeps_its_table(filler):
     text = filler * 3000
-    row = Row(name=text, kind="edited", before="fails at import", after="passes", meaning="proof")
+    row = ProofRow(name=text, kind="edited", before="fails at import", after="passes", meaning="proof")
     verification = Verification(
         build=CommandResult(command=text, exit_code=0, output="", seconds=0),
         proof=Proof(rows=[row] * 99, edited_files=[text[:99]] * 99, explanation=text),
         review=SelfReview(note=text),
     )
-    report = Report(
+    report = AgentReport(
         status="solved",
         verification=verification,
         files=[text[:99]] * 99,
         plan=Plan(goal="", edits=[]),
-        risk=Risk.of([Reason(level="high", text=text)] * 30),
+        risk=Risk.of([RiskReason(level="high", text=text)] * 30),
     )
     sections = [{"heading": f"H{number}", "text": text} for number in range(30)]
     long = dict.fromkeys(("why", "breaking", "not_done"), text)

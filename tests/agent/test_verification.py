@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from pullwright.agent.litter import is_litter
-from pullwright.agent.report import report_of
+from pullwright.agent.report import build_report
+from pullwright.agent.workspace import is_build_artifact
 from tests.support.calculator import FILES, FIX, PLAN, fake_token, finish
 from tests.support.model_server import call, calls
 from tests.support.needs import need_program
@@ -91,11 +91,11 @@ async def test_tests_in_a_deep_folder_are_run(solve, folder):
 
 def test_a_tracked_build_folder_is_not_litter():
     tracked = {"build/", "build/tool.py"}
-    assert not is_litter("build/new.py", tracked)
-    assert not is_litter("src/build/new.py", set())
-    assert is_litter("build/new.py", set())
-    assert is_litter("pkg/__pycache__/", tracked)
-    assert is_litter("build/__pycache__/tool.pyc", tracked)
+    assert not is_build_artifact("build/new.py", tracked)
+    assert not is_build_artifact("src/build/new.py", set())
+    assert is_build_artifact("build/new.py", set())
+    assert is_build_artifact("pkg/__pycache__/", tracked)
+    assert is_build_artifact("build/__pycache__/tool.pyc", tracked)
 
 
 async def test_what_passes_only_in_the_agents_own_tree_is_not_accepted(solve):
@@ -219,7 +219,7 @@ async def test_the_report_shows_nothing_of_an_env_file(solve):
     files = FILES | {".env": "A=planted\n"}
     files[".github/pullwright.yml"] += "  test_keys: .env\n"
     run = await solve(PLAN, FIX, shell("echo B=2 >> .env"), files=files)
-    patch = report_of(run.state).patch
+    patch = build_report(run.state).patch
     assert patch.startswith("diff --git a/.env b/.env\ndiff --git a/calc.py")
     assert "planted" not in patch
 

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from pullwright.agent import waiting
-from pullwright.agent.plan import Plan
-from pullwright.agent.report import report_of
-from pullwright.agent.risk import of_plan
-from pullwright.agent.state import Ending, FollowUp, State, Task
+from pullwright.agent import approval
+from pullwright.agent.report import build_report
+from pullwright.agent.risk import rate_plan
+from pullwright.agent.state import AgentResult, AgentState, AgentTask, FollowUp, Plan
 from pullwright.config import AgentConfig
 from tests.agent.conftest import BUDGET, Run
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
@@ -21,22 +20,22 @@ RISKY = call("plan", goal="Make add add.", edits=["calc.py"], risk="high", risks
 
 
 def stored(run):
-    return State.model_validate_json(run.state.model_dump_json())
+    return AgentState.model_validate_json(run.state.model_dump_json())
 
 
 def begun(tmp_path, files=BARE, **task):
     clone = make_repo(tmp_path / "clone", files)
-    return State(task=Task(title="Adding is wrong", **task), base=git(clone, "rev-parse", "HEAD"))
+    return AgentState(task=AgentTask(title="Adding is wrong", **task), base=git(clone, "rev-parse", "HEAD"))
 
 
 async def test_a_risky_plan_waits_and_approval_carries_on_with_the_same_reply(solve, server):
     state = stored(await solve(calls(RISKY, FIX, finish()), files=BARE))
-    assert (state.wait.kind, state.patch, report_of(state).status) == ("plan", b"", "needs_input")
-    with pytest.raises(waiting.NotApplicable, match="no longer what is waiting"):
-        waiting.approve(state, "0" * 16)
+    assert (state.wait.kind, state.patch, build_report(state).status) == ("plan", b"", "needs_input")
+    with pytest.raises(approval.CommandNotApplicable, match="no longer what is waiting"):
+        approval.approve(state, "0" * 16)
     assert (await solve(state=state)).state.wait
 
-    waiting.approve(state, state.wait.hash)
+    approval.approve(state, state.wait.hash)
     run = await solve(state=state)
     assert (run.state.ending.status, run.files["calc.py"].decode()) == ("solved", FIXED)
     assert len(server.asked(None)) == 1
@@ -45,20 +44,20 @@ async def test_a_risky_plan_waits_and_approval_carries_on_with_the_same_reply(so
 async def test_a_revision_needs_a_new_plan_which_the_old_approval_does_not_fit(solve, server):
     state = stored(await solve(calls(RISKY, FIX), files=BARE))
     old = state.wait.hash
-    waiting.revise(state, "Keep the old function.")
+    approval.revise(state, "Keep the old function.")
     run = await solve(FIX, RISKY, state=state)
     assert "Keep the old function." in text_of(server.requests[1])
     assert run.results[1].startswith("Not run")
     assert "Call plan" in run.results[2]
     assert (state.wait.kind, state.patch) == ("plan", b"")
-    with pytest.raises(waiting.NotApplicable):
-        waiting.approve(state, old)
+    with pytest.raises(approval.CommandNotApplicable):
+        approval.approve(state, old)
 
 
 async def test_a_revision_during_the_last_step_is_not_lost(solve, server, monkeypatch):
     async def save(run, state):
         if state.phase == "verify" and not state.guidance:
-            waiting.revise(state, "Add a docstring too.")
+            approval.revise(state, "Add a docstring too.")
 
     monkeypatch.setattr(Run, "save", save)
     run = await solve(calls(PLAN, FIX, finish()), calls(PLAN, finish()), files=BARE)
@@ -69,9 +68,9 @@ async def test_a_revision_during_the_last_step_is_not_lost(solve, server, monkey
 async def test_an_answer_continues_the_run(solve, server):
     state = stored(await solve(call("ask", question="Integers or floats?"), files=BARE))
     assert (state.wait.kind, state.wait.text) == ("question", "Integers or floats?")
-    with pytest.raises(waiting.NotApplicable, match="an answer"):
-        waiting.approve(state, state.wait.hash)
-    waiting.answer(state, "Floats.")
+    with pytest.raises(approval.CommandNotApplicable, match="an answer"):
+        approval.approve(state, state.wait.hash)
+    approval.answer(state, "Floats.")
     assert (await solve(calls(PLAN, FIX, finish()), state=state)).state.ending.status == "solved"
     assert "Floats." in text_of(server.requests[1])
 
@@ -79,8 +78,8 @@ async def test_an_answer_continues_the_run(solve, server):
 async def test_at_the_step_limit_it_waits_with_its_work_and_may_go_on(solve):
     budget = replace(BUDGET, steps=2)
     state = stored(await solve(PLAN, FIX, files=BARE, budget=budget))
-    assert (state.wait.kind, report_of(state).files) == ("steps", ["calc.py"])
-    waiting.approve(state, state.wait.hash)
+    assert (state.wait.kind, build_report(state).files) == ("steps", ["calc.py"])
+    approval.approve(state, state.wait.hash)
     run = await solve(finish(), state=state, budget=budget)
     assert (run.state.ending.status, run.files["calc.py"].decode()) == ("solved", FIXED)
 
@@ -98,7 +97,7 @@ async def test_a_strangers_task_waits_for_approval_of_the_diff_whatever_the_conf
     files = BARE | {".github/pullwright.yml": "agent: {approval: never, auto_approve: ['**']}"}
     state = stored(await solve(calls(PLAN, FIX, finish()), state=begun(tmp_path, files, trusted=False)))
     assert (state.wait.kind, "without write access" in state.wait.text) == ("diff", True)
-    waiting.approve(state, state.wait.hash)
+    approval.approve(state, state.wait.hash)
     assert state.ending.status == "solved"
 
 
@@ -131,7 +130,7 @@ async def test_already_done_is_an_outcome_and_the_tests_that_it_cites_must_pass(
 
     run = await solve(done("test_invented"), done("test_add"), files=FILES | {"calc.py": FIXED})
     assert "No test of this name passes: test_invented" in run.results[0]
-    assert report_of(run.state).status == "already_done"
+    assert build_report(run.state).status == "already_done"
 
 
 async def test_a_follow_up_starts_from_the_head_and_obeys_only_the_default_branchs_instructions(
@@ -150,12 +149,12 @@ async def test_a_follow_up_starts_from_the_head_and_obeys_only_the_default_branc
     assert "AssertionError: -1 != 5" in prompt
     instructions = prompt.partition('source="instruction files"')[2].partition("</untrusted>")[0]
     assert ("Use tabs." in instructions, "Use spaces." in instructions) == (True, False)
-    assert (run.state.verification.proof.verdict, report_of(run.state).files) == ("proven", ["calc.py"])
+    assert (run.state.verification.proof.verdict, build_report(run.state).files) == ("proven", ["calc.py"])
 
 
 def planned(*paths, **fields):
-    state = State(task=Task(title="T"), base="0", plan=Plan(goal="G", edits=paths, **fields))
-    state.risk = of_plan(state.plan)
+    state = AgentState(task=AgentTask(title="T"), base="0", plan=Plan(goal="G", edits=paths, **fields))
+    state.risk = rate_plan(state.plan)
     return state
 
 
@@ -172,7 +171,7 @@ def planned(*paths, **fields):
     ],
 )
 def test_which_plans_wait(state, config, waits):
-    assert bool(waiting.for_plan(state, AgentConfig(**config))) == waits
+    assert bool(approval.wait_for_plan_approval(state, AgentConfig(**config))) == waits
 
 
 @pytest.mark.parametrize(
@@ -185,17 +184,17 @@ def test_which_plans_wait(state, config, waits):
 )
 def test_an_approval_covers_a_later_plan_only_if_it_goes_no_further(later, waits):
     state = planned("go.mod", "a.go")
-    state.ending = waiting.for_plan(state, AgentConfig())
-    waiting.approve(state, state.wait.hash)
+    state.ending = approval.wait_for_plan_approval(state, AgentConfig())
+    approval.approve(state, state.wait.hash)
     state.plan, state.risk = later.plan, later.risk
-    assert bool(waiting.for_plan(state, AgentConfig())) == waits
+    assert bool(approval.wait_for_plan_approval(state, AgentConfig())) == waits
 
 
 def test_an_order_that_does_not_fit_changes_nothing():
     state = planned("a.py")
-    state.ending = Ending(status="solved")
+    state.ending = AgentResult(status="solved")
     before = state.model_copy(deep=True)
-    for order in waiting.approve, waiting.answer, waiting.revise:
-        with pytest.raises(waiting.NotApplicable):
+    for order in approval.approve, approval.answer, approval.revise:
+        with pytest.raises(approval.CommandNotApplicable):
             order(state, "text")
     assert state == before

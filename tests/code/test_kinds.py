@@ -1,7 +1,7 @@
 import pytest
 
-from pullwright.agent.proof.changed_tests import is_code
 from pullwright.code.kinds import is_for_people
+from pullwright.verify.changes import is_code
 
 
 @pytest.mark.parametrize("path", ["README", "lib/LICENSE-MIT", "AUTHORS.txt", "guide/Intro.MD", "NEWS.rst"])

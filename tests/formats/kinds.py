@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter, create_model
 
-from pullwright.agent.state import Task
+from pullwright.agent.state import AgentTask
 from pullwright.config import ReviewConfig
 from pullwright.review.findings import Review
 from pullwright.review.history.state import ReviewHistory
@@ -137,7 +137,7 @@ LASTING = {
     "notes:REPO": Kind(Note, lambda _, redis, repo: Notes(redis).of(repo)),
     "agent:REPO:NUMBER:runs": _plain(desk.Entry),
     "agent:REPO:NUMBER:halts": _plain(desk._Halt),
-    "agent:REPO:NUMBER:task": _encoded(Task),
+    "agent:REPO:NUMBER:task": _encoded(AgentTask),
     "agent:REPO:NUMBER:orders": Kind(),
     "agent:REPO:NUMBER:tries": Kind(),
     "facts:REPO": _one(None, lambda *place: Memory(*place).facts()),

@@ -2,7 +2,7 @@
 
 from app.web.setup.progress import Created, Progress
 from app.web.setup.saving import save_settings
-from pullwright.agent.state import Task
+from pullwright.agent.state import AgentTask
 from pullwright.settings import Settings
 from tests.formats.kinds import SAVED
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
@@ -138,5 +138,5 @@ async def _rarities(store, shop):
         await log.save(name, SAVED[name](**value))
     await log.stop("A newer commit was pushed.")
     desk = Desk(store.redis, shop.id, 1)
-    await desk.keep_task(Task(title="Add a docstring", body="To mean.", trusted=True))
+    await desk.keep_task(AgentTask(title="Add a docstring", body="To mean.", trusted=True))
     await desk.try_number(sha)

@@ -1,9 +1,8 @@
 import pytest
 
 from pullwright.agent.description import Description
-from pullwright.agent.plan import Plan
-from pullwright.agent.report import Report
-from pullwright.agent.state import Verification
+from pullwright.agent.report import AgentReport
+from pullwright.agent.state import Plan, Verification
 from pullwright.config import RepoConfig
 from pullwright.config_file import LoadedConfig
 from pullwright.model.messages import Usage
@@ -83,7 +82,7 @@ def test_no_post_outgrows_githubs_limit(filler):
     )
     plan = Plan(goal=text, edits=[{"path": "p", "change": text}] * 20)
     failure = CommandResult(command=text, exit_code=1, output=text, seconds=1)
-    report = Report(
+    report = AgentReport(
         status="failed",
         reason=text,
         patch=text * 5,
@@ -129,7 +128,7 @@ def test_a_suggestion_that_holds_an_order_is_left_out():
 
 def test_a_pull_request_with_no_tests_says_so():
     description = Description(type="docs", subject="explain it", why="w", changes=["c"])
-    report = Report(status="solved", verification=Verification())
+    report = AgentReport(status="solved", verification=Verification())
     assert "**No tests were run:**" in agent_wording.pull_body(description, report, "Closes #1", "run")
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pullwright.agent.edits.document import Document
+from pullwright.agent.engines.builtin.document import TextDocument
 from pullwright.code.codebase import Codebase
 from pullwright.code.lookups import ReadFile
 from pullwright.code.settings import IndexSettings
@@ -91,7 +91,7 @@ def test_each_file_and_side_of_a_patch_has_its_own_encoding():
 
 @pytest.mark.parametrize("encoding", COMMENTS)
 def test_an_edit_is_written_in_the_file_s_encoding(encoding):
-    document, line = Document("a.py", source(encoding)), f"label = '{COMMENTS[encoding]}'"
+    document, line = TextDocument("a.py", source(encoding)), f"label = '{COMMENTS[encoding]}'"
     document.replace("total = 0", line)
     assert document.data == source(encoding, line)
 
@@ -100,7 +100,7 @@ def test_a_character_with_two_codes_keeps_the_one_that_it_had():
     both = b"\xed\x40\xfa\x5c"
     assert len(set(both.decode("cp932"))) == 1
     data = source("cp932").replace(b"total", both + b" total " + both) + both
-    document = Document("a.py", data)
+    document = TextDocument("a.py", data)
     document.replace("total", "sum")
     assert document.data == data.replace(b"total", b"sum")
 
@@ -108,11 +108,11 @@ def test_a_character_with_two_codes_keeps_the_one_that_it_had():
 @pytest.mark.parametrize("encoding", ["cp932", "cp1251"])
 def test_a_character_that_the_encoding_lacks_is_refused(encoding):
     with pytest.raises(UsageError, match=rf"a.py is in {encoding}, which cannot hold '\\xe9'"):
-        Document("a.py", source(encoding)).replace("total", "café")
+        TextDocument("a.py", source(encoding)).replace("total", "café")
 
 
 @pytest.mark.parametrize("data", [b"a = 1\n", b"a = '\x1b\x7f'\n" + b"b = 2\n" * 50])
 def test_what_is_added_to_ascii_is_utf_8(data):
-    document = Document("a.py", data)
+    document = TextDocument("a.py", data)
     document.insert(0, "# é")
     assert document.data == "# é\n".encode() + data

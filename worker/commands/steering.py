@@ -2,8 +2,8 @@
 
 import asyncio
 
+from pullwright.agent.approval import CommandNotApplicable
 from pullwright.agent.task_text import visible_text
-from pullwright.agent.waiting import NotApplicable
 from worker.commands.order import Order
 from worker.github import waiting_wording as wording
 from worker.github.markers import marker
@@ -71,7 +71,7 @@ async def _tell(order: Order, run: RunLog, record: AgentRecord) -> Outcome:
     if not await _was_left(order, run):
         try:
             await leave_order(run, await _said(order, run, record))
-        except NotApplicable as error:
+        except CommandNotApplicable as error:
             return await order.decline(str(error))
     await desk_of(order).rouse(run.id)
     record = await AgentRecord.load(run)
@@ -89,10 +89,10 @@ async def _said(order: Order, run: RunLog, record: AgentRecord) -> Said:
     said = Said(kind="revise", comment_id=job.comment_id, sender=job.sender)
     if order.command.name == "approve":
         if not wait:
-            raise NotApplicable("Nothing is waiting for approval.")
+            raise CommandNotApplicable("Nothing is waiting for approval.")
         said.kind, said.hash = "approve", wait.hash if request else ""
     elif not (text := await asyncio.to_thread(visible_text, order.command.text)):
-        raise NotApplicable(wording.NO_REVISION)
+        raise CommandNotApplicable(wording.NO_REVISION)
     elif wait and request and wait.kind == "question":
         # An answer is often "as they say", so it takes with it what was written since the question.
         own = await github.own(comments)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from pullwright import inert
 from pullwright.agent.description import Description
-from pullwright.agent.plan import Plan
-from pullwright.agent.report import Report
-from pullwright.agent.state import Phase, State
+from pullwright.agent.report import AgentReport
+from pullwright.agent.state import AgentState, Phase, Plan
 from pullwright.sandbox.base import CommandResult
 from pullwright.text import count
 from worker.github.layout import bullets, folded, output, paragraphs, phrase, prose, small
@@ -56,7 +55,7 @@ def occasion(job: AgentJob) -> str:
     )
 
 
-def progress(state: State, run_id: str, remark: str) -> str:
+def progress(state: AgentState, run_id: str, remark: str) -> str:
     return paragraphs(
         remark,
         f"**Working on this:** {_DOING[state.phase] if state.messages else 'setting up'}.",
@@ -65,7 +64,7 @@ def progress(state: State, run_id: str, remark: str) -> str:
     )
 
 
-def published(report: Report, pull: Pull, run_id: str, into: str | None, facts: Sequence[str]) -> str:
+def published(report: AgentReport, pull: Pull, run_id: str, into: str | None, facts: Sequence[str]) -> str:
     why = (
         f" It goes into {inert.code(into)}, since the agent pushes only to its own branches." if into else ""
     )
@@ -78,7 +77,7 @@ def published(report: Report, pull: Pull, run_id: str, into: str | None, facts: 
     )
 
 
-def pushed(description: Description, report: Report, commit: str, run_id: str) -> str:
+def pushed(description: Description, report: AgentReport, commit: str, run_id: str) -> str:
     return paragraphs(
         f"**Pushed {commit}:** {phrase(description.title())}",
         prose(description.why),
@@ -90,7 +89,7 @@ def pushed(description: Description, report: Report, commit: str, run_id: str) -
     )
 
 
-def already_done(report: Report, run_id: str) -> str:
+def already_done(report: AgentReport, run_id: str) -> str:
     tests = report.verification.tests if report.verification else None
     return paragraphs(
         "**This looks done already,** so nothing was changed. The agent's account:",
@@ -101,7 +100,7 @@ def already_done(report: Report, run_id: str) -> str:
     )
 
 
-def failed(report: Report, run_id: str, on_pull: bool = False, merging: bool = False) -> str:
+def failed(report: AgentReport, run_id: str, on_pull: bool = False, merging: bool = False) -> str:
     branch = f"The change is on the branch {inert.code(report.branch)}." if report.branch else ""
     result = "Not updated" if merging else "No fix was made" if on_pull else "No pull request was opened"
     return paragraphs(
@@ -113,7 +112,7 @@ def failed(report: Report, run_id: str, on_pull: bool = False, merging: bool = F
     )
 
 
-def stopped(reason: str, report: Report | None, run_id: str) -> str:
+def stopped(reason: str, report: AgentReport | None, run_id: str) -> str:
     return paragraphs(
         f"**Stopped.** {phrase(reason)} Nothing was pushed.",
         _patch(report) if report else "",
@@ -122,7 +121,7 @@ def stopped(reason: str, report: Report | None, run_id: str) -> str:
 
 
 def pull_body(
-    description: Description, report: Report, reference: str, run_id: str, template: str = ""
+    description: Description, report: AgentReport, reference: str, run_id: str, template: str = ""
 ) -> str:
     return paragraphs(
         described(description, report, reference, template),
@@ -130,7 +129,7 @@ def pull_body(
     )
 
 
-def work_so_far(report: Report) -> str:
+def work_so_far(report: AgentReport) -> str:
     problems = report.verification.problems if report.verification else []
     tried = (f"{phrase(each.hypothesis, 200)} ({phrase(each.outcome, 200)})" for each in report.attempts)
     actions = (each for each in report.actions if not each.startswith("give_up"))  # that is the reason
@@ -163,12 +162,12 @@ def plan_in_full(plan: Plan | None) -> str:
     )
 
 
-def footer(report: Report, run_id: str, remark: str = "") -> str:
+def footer(report: AgentReport, run_id: str, remark: str = "") -> str:
     tokens = report.usage.tokens
     return small(remark, count(report.steps, "step"), f"{tokens:,} tokens", f"run {inert.code(run_id)}")
 
 
-def _authorship(report: Report, run_id: str) -> str:
+def _authorship(report: AgentReport, run_id: str) -> str:
     if not report.steps:
         return small("Merged by git, with no model", f"run {inert.code(run_id)}")
     return footer(report, run_id, "Written by a model: review it before merging")
@@ -185,7 +184,7 @@ def _plan(plan: Plan | None, limit: int = 6000) -> str:
     return paragraphs(f"**Goal:** {phrase(plan.goal)}", bullets(edits, limit))
 
 
-def _patch(report: Report) -> str:
+def _patch(report: AgentReport) -> str:
     return folded("The patch, kept with the run", output(report.patch, _LONGEST_PATCH, "diff"))
 
 

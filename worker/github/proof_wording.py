@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 
 from pullwright import inert
-from pullwright.agent.description import Description
-from pullwright.agent.proof.table import Checked, Proof, Row
-from pullwright.agent.report import Report
+from pullwright.agent.description import Description, DescriptionPart, TemplateSection, fill_template
+from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Verification
-from pullwright.agent.template import Part, Section, filled
 from pullwright.text import count
+from pullwright.verify.proof import ProjectResult, Proof, ProofRow
 from worker.github.layout import bullets, folded, paragraphs, phrase, prose
 
 _MOST_ROWS = 25
 _RAN = "Pullwright ran this itself, in fresh sandboxes:"
 _MOST_SECTIONS = 20
 _TEMPLATE_BYTES = 12_000  # for all that a template adds
-_HEADINGS: dict[Part, str] = {
+_HEADINGS: dict[DescriptionPart, str] = {
     "why": "Why",
     "changes": "What changed",
     "tests": "What was tested",
@@ -23,10 +22,10 @@ _HEADINGS: dict[Part, str] = {
 }
 
 
-def described(description: Description, report: Report, reference: str, template: str = "") -> str:
+def described(description: Description, report: AgentReport, reference: str, template: str = "") -> str:
     """`reference` is our own line about the task, such as "Closes #1"."""
     files = folded(count(len(report.files), "file"), bullets(map(inert.code, report.files), 4000))
-    parts: dict[Part, str] = {
+    parts: dict[DescriptionPart, str] = {
         "why": prose(description.why),
         "changes": paragraphs(bullets(map(phrase, description.changes), 6000), files),
         "tests": paragraphs(evidence(report.verification), _risk(report)),
@@ -34,7 +33,7 @@ def described(description: Description, report: Report, reference: str, template
         "issue": reference,
     }
     blocks, room = [], _TEMPLATE_BYTES
-    for section in filled(template, description)[:_MOST_SECTIONS]:
+    for section in fill_template(template, description)[:_MOST_SECTIONS]:
         ours = paragraphs(*(parts.pop(part) for part in section.parts))
         theirs = _answers(section)
         room -= len(theirs.encode())
@@ -45,7 +44,7 @@ def described(description: Description, report: Report, reference: str, template
     return paragraphs(*blocks, not_done, parts.get("issue"))
 
 
-def _answers(section: Section) -> str:
+def _answers(section: TemplateSection) -> str:
     return paragraphs(prose(section.text, 1000), bullets(f"[ ] {phrase(box, 200)}" for box in section.boxes))
 
 
@@ -79,7 +78,7 @@ def _behaviour_changes(proof: Proof) -> str:
     return paragraphs("**Tests that no longer hold as they were written:**", names) if names else ""
 
 
-def _projects(projects: list[Checked]) -> str:
+def _projects(projects: list[ProjectResult]) -> str:
     left_out = [inert.code(each.name[:100]) for each in projects if each.state == "left out"]
     # What is in doubt comes first, where no cut takes it.
     ran = sorted((each for each in projects if each.cause), key=lambda each: each.state == "verified")
@@ -92,7 +91,7 @@ def _projects(projects: list[Checked]) -> str:
     )
 
 
-def _project(each: Checked) -> str:
+def _project(each: ProjectResult) -> str:
     cause = "changed" if each.cause == "changed" else f"{each.cause} {inert.code((each.subject or '')[:100])}"
     doubt = "it has no tests." if each.state == "no tests" else each.unverified
     text = (
@@ -123,7 +122,7 @@ def _table(proof: Proof) -> str:
     return paragraphs(table, f"Not listed: {more}." if more else "")
 
 
-def _row(row: Row) -> str:
+def _row(row: ProofRow) -> str:
     name = row.name if len(row.name) <= 100 else f"…{row.name[-100:]}"
     # In a table, a bar ends the cell even inside code.
     cell = inert.code(name).replace("|", "\\|")
@@ -147,7 +146,7 @@ def _remarks(verification: Verification) -> Iterator[str]:
     yield from (f"New lint error: {inert.code(problem[:200])}" for problem in verification.lint)
 
 
-def _risk(report: Report) -> str:
+def _risk(report: AgentReport) -> str:
     if not report.risk or not report.risk.reasons:
         return ""
     reasons = [*(reason.text for reason in report.risk.reasons), *(report.plan.risks if report.plan else [])]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pullwright import inert
-from pullwright.agent.report import Report
+from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Wait
 from pullwright.text import count
 from worker.github.agent_wording import footer, plan_in_full, work_so_far
@@ -37,7 +37,7 @@ def taken_in(approved: bool, wait: Wait | None, sender: str) -> str:
     return f"{inert.code(sender)} {'answered the question' if answered else 'asked for a revision'}."
 
 
-def paused(report: Report, run_id: str, remark: str) -> str:
+def paused(report: AgentReport, run_id: str, remark: str) -> str:
     assert report.wait
     need = (
         "to ask a question"
@@ -47,7 +47,7 @@ def paused(report: Report, run_id: str, remark: str) -> str:
     return paragraphs(remark, f"**Paused** {need}: see below.", footer(report, run_id))
 
 
-def posts(report: Report, on_pull: bool) -> list[str]:
+def posts(report: AgentReport, on_pull: bool) -> list[str]:
     """The request comes last. Before it are the pages of a diff that is too long to go in it."""
     wait = report.wait
     assert wait
@@ -95,7 +95,7 @@ def _choices(approval: str, can_revise: bool = True) -> str:
     )
 
 
-def _risks(report: Report) -> str:
+def _risks(report: AgentReport) -> str:
     reasons = [reason.text for reason in report.risk.reasons] if report.risk else []
     risks = bullets(
         (phrase(text, 300) for text in [*reasons, *(report.plan.risks if report.plan else [])]), 3000
@@ -103,7 +103,7 @@ def _risks(report: Report) -> str:
     return paragraphs(f"**Risk: {report.risk.level}.**", risks) if report.risk and risks else ""
 
 
-def _diff(report: Report) -> tuple[list[str], str]:
+def _diff(report: AgentReport) -> tuple[list[str], str]:
     """Whoever approves must be able to read all of it, or be told that they cannot."""
     if not report.patch:
         return [], "The commit only merges the base branch, so it has no diff of its own."

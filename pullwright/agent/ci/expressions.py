@@ -24,7 +24,7 @@ _BINARY_OPERATORS = (("||",), ("&&",), ("==", "!="), ("<", "<=", ">", ">="))  # 
 _STATUS_FUNCTIONS = frozenset({"always", "cancelled", "failure", "success"})
 
 
-class Partial(dict[str, Any]):
+class PartialObject(dict[str, Any]):
     """An object with more properties than are listed. A missing one is unknown, not null."""
 
 
@@ -35,7 +35,7 @@ class OneOf:
     values: Values
 
 
-def interpolate(value: Any, context: Partial) -> Values:
+def interpolate(value: Any, context: PartialObject) -> Values:
     """Return the values that a YAML value may have once its `${{ }}` expressions are evaluated."""
     if isinstance(value, dict):
         return [{key: OneOf(interpolate(item, context)) for key, item in value.items()}]
@@ -50,7 +50,7 @@ def interpolate(value: Any, context: Partial) -> Values:
     return _apply(lambda *texts: "".join(map(_as_text, texts)), pieces)
 
 
-def may_be_true(condition: Any, context: Partial) -> bool:
+def may_be_true(condition: Any, context: PartialObject) -> bool:
     """Return whether an `if:` condition can hold."""
     if condition is None or condition == "":
         return True
@@ -89,7 +89,7 @@ def alternatives(value: Any) -> Values:
     return value.values if isinstance(value, OneOf) else [value]
 
 
-def _evaluate(expression: str, context: Partial) -> Values:
+def _evaluate(expression: str, context: PartialObject) -> Values:
     try:
         return _Parser(expression, context).parse()
     except (ValueError, IndexError, RecursionError):
@@ -99,7 +99,7 @@ def _evaluate(expression: str, context: Partial) -> Values:
 class _Parser:
     """A recursive descent parser that evaluates as it reads."""
 
-    def __init__(self, expression: str, context: Partial) -> None:
+    def __init__(self, expression: str, context: PartialObject) -> None:
         self._tokens: list[str] = _TOKEN.findall(expression)[::-1]
         self._context = context
 
@@ -219,7 +219,7 @@ def _property(owner: Any, key: Any) -> Any:
         return UNKNOWN
     if not isinstance(owner, Mapping):
         return None
-    missing = UNKNOWN if isinstance(owner, Partial) else None
+    missing = UNKNOWN if isinstance(owner, PartialObject) else None
     return next((owner[name] for name in owner if str(name).lower() == _folded(key)), missing)
 
 

@@ -5,9 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pullwright.agent.ci.expressions import UNKNOWN, Partial
-from pullwright.agent.ci.jobs import WorkflowRun
-from pullwright.agent.ci.workflows import WORKFLOW_PATH, Event, UnreadableWorkflow, Workflow
+from pullwright.agent.ci.expressions import UNKNOWN, PartialObject
+from pullwright.agent.ci.workflows import (
+    WORKFLOW_PATH,
+    TriggeredWorkflow,
+    TriggerEvent,
+    UnreadableWorkflow,
+    Workflow,
+)
 from pullwright.git.paths import decode_path, split_records
 from pullwright.git.repository import Repository
 
@@ -50,7 +55,7 @@ _MAX_FILTERED_COMMITS = 1000  # GitHub ignores path filters for a larger push
 
 
 @dataclass(frozen=True)
-class Push:
+class PlannedPush:
     """A commit that is about to be pushed, and the pull request that it opens or updates."""
 
     repository: str  # owner/name
@@ -75,7 +80,7 @@ class _Config:
     assumed: list[str] = field(default_factory=list)  # a sentence for each file that is taken as privileged
 
 
-async def privileged_ci(repo: Repository, push: Push) -> list[str]:
+async def find_privileged_ci(repo: Repository, push: PlannedPush) -> list[str]:
     """Return a sentence for each job or CI system that would start with privileges; none if it is safe."""
     commits = push.commit, push.base_commit, push.default_commit
     configs = {commit: await _read_config(repo, commit) for commit in dict.fromkeys(commits)}
@@ -115,27 +120,29 @@ async def _changed(repo: Repository, before: str, after: str) -> list[str]:
 
 
 def _events(
-    push: Push,
+    push: PlannedPush,
     pushed: Sequence[str] | None,
     in_pull: Sequence[str],
     head: _Config,
     base: _Config,
     default: _Config,
-) -> Iterator[tuple[Event, list[_Config]]]:
+) -> Iterator[tuple[TriggerEvent, list[_Config]]]:
     """Yield each event that the push leads to, with the commits from which GitHub takes its workflows."""
     on_branch = _on_branch(push.branch) | {"head_ref": "", "base_ref": ""}
     payload = {"ref": f"refs/heads/{push.branch}", "pull_request": None, "action": None, "deleted": False}
-    yield Event("push", _context(push, "push", on_branch, payload), None, push.branch, pushed), [head]
+    yield TriggerEvent("push", _context(push, "push", on_branch, payload), None, push.branch, pushed), [head]
     if push.creates_branch:
         created = {"ref": push.branch, "ref_type": "branch", "pull_request": None}
-        yield Event("create", _context(push, "create", on_branch, created)), [head, default]
+        yield TriggerEvent("create", _context(push, "create", on_branch, created)), [head, default]
 
     # `draft` stays unknown: where drafts are not supported, an ordinary pull request is opened.
-    repository = Partial(full_name=push.repository, owner=Partial(login=push.repository.partition("/")[0]))
-    pull = Partial(
-        head=Partial(ref=push.branch, repo=repository),
-        base=Partial(ref=push.base_branch, repo=repository),
-        user=Partial(login=push.actor, type="Bot"),
+    repository = PartialObject(
+        full_name=push.repository, owner=PartialObject(login=push.repository.partition("/")[0])
+    )
+    pull = PartialObject(
+        head=PartialObject(ref=push.branch, repo=repository),
+        base=PartialObject(ref=push.base_branch, repo=repository),
+        user=PartialObject(login=push.actor, type="Bot"),
         state="open",
         merged=False,
     )
@@ -151,43 +158,48 @@ def _events(
     ):
         for action in actions:
             context = _context(push, name, github, {"action": action, "pull_request": pull, "label": None})
-            yield Event(name, context, action, push.base_branch, in_pull), configs
+            yield TriggerEvent(name, context, action, push.base_branch, in_pull), configs
     if push.is_reviewed:
         for name, action in ("pull_request_review", "submitted"), ("pull_request_review_comment", "created"):
             context = _context(push, name, on_merge, {"action": action, "pull_request": pull})
-            yield Event(name, context, action), [head, base]
+            yield TriggerEvent(name, context, action), [head, base]
 
     for name in _DEPLOYMENT_EVENTS:
-        yield Event(name, _context(push, name, {"actor": UNKNOWN}, {"sender": UNKNOWN})), [head]
+        yield TriggerEvent(name, _context(push, name, {"actor": UNKNOWN}, {"sender": UNKNOWN})), [head]
     for name in _INDIRECT_EVENTS:
         others = _on_branch(push.default_branch) | {"actor": UNKNOWN}
-        yield Event(name, _context(push, name, others, {"sender": UNKNOWN})), [default]
+        yield TriggerEvent(name, _context(push, name, others, {"sender": UNKNOWN})), [default]
 
 
 def _on_branch(branch: str) -> dict[str, str]:
     return {"ref": f"refs/heads/{branch}", "ref_name": branch, "ref_type": "branch"}
 
 
-def _context(push: Push, event: str, github: Mapping[str, object], payload: Mapping[str, object]) -> Partial:
+def _context(
+    push: PlannedPush, event: str, github: Mapping[str, object], payload: Mapping[str, object]
+) -> PartialObject:
     """Return what is known of the contexts in which the event's expressions are evaluated."""
     owner, _, name = push.repository.partition("/")
-    repository = Partial(
-        full_name=push.repository, name=name, owner=Partial(login=owner), default_branch=push.default_branch
+    repository = PartialObject(
+        full_name=push.repository,
+        name=name,
+        owner=PartialObject(login=owner),
+        default_branch=push.default_branch,
     )
-    common = {"repository": repository, "sender": Partial(login=push.actor, type="Bot"), "inputs": None}
+    common = {"repository": repository, "sender": PartialObject(login=push.actor, type="Bot"), "inputs": None}
     known = {
         "event_name": event,
-        "event": Partial(common, **payload),
+        "event": PartialObject(common, **payload),
         "repository": push.repository,
         "repository_owner": owner,
         "actor": push.actor,
     }
-    return Partial(github=Partial(known, **github), inputs={})
+    return PartialObject(github=PartialObject(known, **github), inputs={})
 
 
 def _runs(
-    push: Push, events: Iterable[tuple[Event, list[_Config]]], default: _Config
-) -> Iterator[WorkflowRun]:
+    push: PlannedPush, events: Iterable[tuple[TriggerEvent, list[_Config]]], default: _Config
+) -> Iterator[TriggeredWorkflow]:
     """Yield the workflows that the events start, then those that follow them through `workflow_run`."""
     pending, chained = list(events), set()
     while pending:
@@ -196,21 +208,21 @@ def _runs(
             for workflow in config.workflows.values():
                 if not workflow.starts_on(event):
                     continue
-                yield WorkflowRun(workflow, event.name, event.context, config.workflows)
+                yield TriggeredWorkflow(workflow, event.name, event.context, config.workflows)
                 if event.name not in _INDIRECT_EVENTS and (workflow.name, event.name) not in chained:
                     chained.add((workflow.name, event.name))
                     pending.append((_workflow_run_event(push, workflow, event), [default]))
 
 
-def _workflow_run_event(push: Push, workflow: Workflow, cause: Event) -> Event:
+def _workflow_run_event(push: PlannedPush, workflow: Workflow, cause: TriggerEvent) -> TriggerEvent:
     # Further down a chain, the run that is followed was itself on the default branch.
     branch = None if cause.name == "workflow_run" else push.branch
-    run = Partial(name=workflow.name, event=cause.name, head_branch=branch or UNKNOWN)
+    run = PartialObject(name=workflow.name, event=cause.name, head_branch=branch or UNKNOWN)
     context = _context(push, "workflow_run", _on_branch(push.default_branch), {"workflow_run": run})
-    return Event("workflow_run", context, branch=branch, workflow=workflow.name)
+    return TriggerEvent("workflow_run", context, branch=branch, workflow=workflow.name)
 
 
-def _describe(runs: Iterable[WorkflowRun]) -> list[str]:
+def _describe(runs: Iterable[TriggeredWorkflow]) -> list[str]:
     events: dict[tuple[str, str, str], dict[str, None]] = {}
     for run in runs:
         for name, job in run.jobs().items():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pullwright.agent.workspace import TakenBack
+from pullwright.agent.workspace import ChangeReverted
 from pullwright.sandbox.checkouts import SetupFailed
 from tests.support.large_files import ATTRIBUTES, pointer, store_in
 from tests.support.repos import commit, git, make_repo, write
@@ -74,7 +74,7 @@ async def test_lfs_files_and_submodules_are_there_but_never_in_the_patch(project
     assert result.output == "largeinnerbuilt\n"
     await workspace.capture([], set())
     assert workspace.patch == b""
-    with pytest.raises(TakenBack, match=r"a\.bin is stored in Git LFS"):
+    with pytest.raises(ChangeReverted, match=r"a\.bin is stored in Git LFS"):
         await edit(workspace, {"a.bin": "edited"})
     assert (workspace.root / "a.bin").read_text() == "large"
     await edit(workspace, {"a.bin": None})

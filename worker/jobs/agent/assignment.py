@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pullwright.agent.report import Report
-from pullwright.agent.state import State
+from pullwright.agent.report import AgentReport
+from pullwright.agent.state import AgentState
 from pullwright.config_file import LoadedConfig
 from pullwright.git.repository import Repository
 from worker.github import agent_wording as wording
@@ -81,7 +81,7 @@ class Assignment(ABC, Generic[J]):
         """Why the order is not accepted."""
 
     @abstractmethod
-    async def begin(self, mainline: Mainline) -> State | Refusal:
+    async def begin(self, mainline: Mainline) -> AgentState | Refusal:
         """Called when the run's turn has come."""
 
     @abstractmethod
@@ -89,23 +89,23 @@ class Assignment(ABC, Generic[J]):
         """Asks GitHub whether the work is still wanted, since a webhook can be lost."""
 
     @abstractmethod
-    async def push_target(self, state: State, mainline: Mainline) -> PushTarget:
+    async def push_target(self, state: AgentState, mainline: Mainline) -> PushTarget:
         """Return where `push` would put the commit."""
 
     @abstractmethod
     async def push(
-        self, state: State, repo: Repository, commit: str, mainline: Mainline
+        self, state: AgentState, repo: Repository, commit: str, mainline: Mainline
     ) -> Publication | None:
         """None if the state had to be moved to a new base, and needs more work."""
 
     @abstractmethod
     async def announce(
-        self, state: State, report: Report, pushed: Publication, mainline: Mainline
+        self, state: AgentState, report: AgentReport, pushed: Publication, mainline: Mainline
     ) -> Published:
         """Whatever follows the push."""
 
     async def propose(
-        self, state: State, report: Report, base: str, reference: str, assignee: str | None
+        self, state: AgentState, report: AgentReport, base: str, reference: str, assignee: str | None
     ) -> Published:
         """Opens the pull request of a branch that was just made."""
         context = self.context

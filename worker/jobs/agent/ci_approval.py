@@ -1,15 +1,20 @@
 """Holds a push for approval if it would start privileged CI on code that no person has read."""
 
-from pullwright.agent import waiting
-from pullwright.agent.ci.privileges import Push, privileged_ci
-from pullwright.agent.state import State
+from pullwright.agent import approval
+from pullwright.agent.ci.privileges import PlannedPush, find_privileged_ci
+from pullwright.agent.state import AgentState
 from pullwright.git.repository import Repository
 from worker.jobs.agent.assignment import Mainline, PushTarget
 from worker.jobs.context import JobContext
 
 
 async def explain_privileged_ci(
-    context: JobContext, repo: Repository, state: State, commit: str, target: PushTarget, mainline: Mainline
+    context: JobContext,
+    repo: Repository,
+    state: AgentState,
+    commit: str,
+    target: PushTarget,
+    mainline: Mainline,
 ) -> str | None:
     """Return why the push needs approval on account of CI, or None if it does not."""
     config = mainline.loaded.config
@@ -22,7 +27,7 @@ async def explain_privileged_ci(
     tips = await context.git.fetch(
         {"ci-base": f"refs/heads/{target.base}", "ci-default": f"refs/heads/{repository.default_branch}"}
     )
-    push = Push(
+    push = PlannedPush(
         repository=repository.full_name,
         actor=await context.github.login(),
         commit=commit,
@@ -36,5 +41,5 @@ async def explain_privileged_ci(
         assigns=target.assigns,
         is_reviewed=config.review.enabled and (config.review.drafts or not target.is_draft),
     )
-    reasons = await privileged_ci(repo, push)
-    return waiting.ci_explanation(reasons, target.has_unapproved_commits) if reasons else None
+    reasons = await find_privileged_ci(repo, push)
+    return approval.explain_ci_wait(reasons, target.has_unapproved_commits) if reasons else None

@@ -8,7 +8,7 @@ from datetime import datetime
 from pydantic import BaseModel
 from redis.asyncio import Redis
 
-from pullwright.agent.state import Task
+from pullwright.agent.state import AgentTask
 from worker.jobs.agent.record import AgentRecord
 from worker.queue.postponing import Postpone
 from worker.queue.reviving import revive
@@ -121,13 +121,13 @@ class Desk:
             await asyncio.sleep(_POLL_SECONDS)
         raise Postpone(1)
 
-    async def keep_task(self, task: Task) -> None:
+    async def keep_task(self, task: AgentTask) -> None:
         """For `/agent retry` on a pull request."""
         await self.redis.set(self._key("task"), encode(task))
 
-    async def last_task(self) -> Task | None:
+    async def last_task(self) -> AgentTask | None:
         stored = await self.redis.get(self._key("task"))
-        return decode(stored, Task) if stored else None
+        return decode(stored, AgentTask) if stored else None
 
     async def try_number(self, head: str) -> int:
         """Counts the commits whose red CI has been taken up, as far as this one."""

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from pullwright.agent.description import branch_names, check_room
-from pullwright.agent.report import Report
-from pullwright.agent.state import FollowUp, Guidance, Phase, State, Task
+from pullwright.agent.description import branch_names, check_branch_prefix_is_free
+from pullwright.agent.report import AgentReport
+from pullwright.agent.state import AgentState, AgentTask, FollowUp, Guidance, Phase
 from pullwright.agent.task_text import visible_text
 from pullwright.config_file import LoadedConfig
 from pullwright.git.errors import GitError
@@ -60,13 +60,13 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
             return Refusal("The branch is in a fork.", follow_up_wording.FORK)
         return None
 
-    async def begin(self, mainline: Mainline) -> State | Refusal:
+    async def begin(self, mainline: Mainline) -> AgentState | Refusal:
         job, context, pull = self.job, self.context, await self._pull()
         head, merge_base = await self._fetch(pull, mainline)
         if job.trigger == "ci" and head != job.head:
             return Refusal("CI failed on a commit that is no longer the head.")
         if not await self._own(pull):
-            check_room(await branches(context.git.repo, await context.github.remote()))
+            check_branch_prefix_is_free(await branches(context.git.repo, await context.github.remote()))
         title, body = await asyncio.to_thread(lambda: (visible_text(pull.title), visible_text(pull.body)))
         follow_up = FollowUp(title=title, body=body, merge_base=merge_base)
         last = await self.desk.last_task() if job.trigger == "retry" else None
@@ -81,12 +81,12 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
             return refusal
         await self.desk.keep_task(task)
         task.follow_up = follow_up
-        return State(task=task, base=head)
+        return AgentState(task=task, base=head)
 
     async def withdrawn(self, mainline: Mainline) -> str | None:
         return CLOSED if (await self._pull()).state != "open" else None
 
-    async def push_target(self, state: State, mainline: Mainline) -> PushTarget:
+    async def push_target(self, state: AgentState, mainline: Mainline) -> PushTarget:
         pull = await self._pull()
         if own := await self._own(pull):
             return PushTarget(
@@ -101,7 +101,7 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
         return PushTarget(branch, pull.head.ref, assigns=bool(self.job.sender))
 
     async def push(
-        self, state: State, repo: Repository, commit: str, mainline: Mainline
+        self, state: AgentState, repo: Repository, commit: str, mainline: Mainline
     ) -> Publication | None:
         pull = await self._pull()
         head, merge_base = await self._fetch(pull, mainline)
@@ -121,7 +121,7 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
         return await push_new(self.context, repo, commit, names, [*into, pull.head.ref])
 
     async def announce(
-        self, state: State, report: Report, pushed: Publication, mainline: Mainline
+        self, state: AgentState, report: AgentReport, pushed: Publication, mainline: Mainline
     ) -> Published:
         pull, run = await self._pull(), self.context.run
         if pushed.branch != pull.head.ref:
@@ -132,7 +132,7 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
         post = wording.pushed(state.description, report, pushed.commit, run.id)
         return Published(f"Pushed {pushed.commit[:7]} to {pushed.branch}.", post)
 
-    async def _record_approval(self, state: State, branch: str, own: OwnBranch) -> None:
+    async def _record_approval(self, state: AgentState, branch: str, own: OwnBranch) -> None:
         """Record whether the branch is still approved. Done before the push, so no crash can overstate it."""
         record = await AgentRecord.load(self.context.run)
         if record.has_approval(state):
@@ -141,20 +141,22 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
             own.approved = False
         await self.memory.own(branch, own)
 
-    async def _merge(self, pull: Pull, head: str, mainline: Mainline, follow_up: FollowUp) -> State | Refusal:
+    async def _merge(
+        self, pull: Pull, head: str, mainline: Mainline, follow_up: FollowUp
+    ) -> AgentState | Refusal:
         trusted = bool(await self._own(pull)) or await all_can_write(self.context.github, [pull.user.login])
         state = await begin_merge(self.context, pull, head, mainline, follow_up, trusted)
-        if isinstance(state, State):
+        if isinstance(state, AgentState):
             await self.desk.keep_task(state.task)
         return state
 
-    async def _merge_anew(self, state: State, pull: Pull, head: str, mainline: Mainline) -> None:
+    async def _merge_anew(self, state: AgentState, pull: Pull, head: str, mainline: Mainline) -> None:
         """The conflicts may be others now, so only what has been spent is kept."""
         assert state.task.follow_up
         fresh = await self._merge(pull, head, mainline, state.task.follow_up)
         if isinstance(fresh, Refusal):
             raise Stopped(f"Someone pushed meanwhile. {fresh.reason}")
-        for name in State.model_fields.keys() - {"facts", "steps", "seconds", "usage"}:
+        for name in AgentState.model_fields.keys() - {"facts", "steps", "seconds", "usage"}:
             setattr(state, name, getattr(fresh, name))
         state.steps_granted_at = state.steps
 
@@ -171,7 +173,7 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
         asked = red.inherited if job.trigger in ("command", "retry") else []
         return await failing_logs(github.session, red.own or asked)
 
-    async def _task(self, pull: Pull, red: bool) -> Task | None:
+    async def _task(self, pull: Pull, red: bool) -> AgentTask | None:
         github = self.context.github
         if task := await asked_for(self.job, github, red):
             task.reference = f"#{pull.number}"
@@ -210,7 +212,7 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
         return tips["head"], await git.repo.merge_base(tips["trunk"], tips["head"])
 
 
-async def _move(state: State, repo: Repository, head: str, merge_base: str) -> None:
+async def _move(state: AgentState, repo: Repository, head: str, merge_base: str) -> None:
     """What was verified is not what would be pushed, so the model must finish again on the new head."""
     assert state.task.follow_up
     changed = [file.path for file in await repo.diff(state.base, head)]

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from pullwright.agent.state import Task
+from pullwright.agent.state import AgentTask
 from pullwright.agent.task_text import visible_text
 from worker.commands.parsing import parse_command
 from worker.github.client import RepoClient
@@ -12,13 +12,13 @@ from worker.jobs.agent.remarks import all_can_write, quoted, seen_by
 from worker.queue.messages import FollowUpJob
 
 
-async def asked_for(job: FollowUpJob, github: RepoClient, red: bool) -> Task | None:
+async def asked_for(job: FollowUpJob, github: RepoClient, red: bool) -> AgentTask | None:
     """None if the order names nothing to do."""
     remarks = await _remarks(job, github)
     text = "" if job.trigger == "ci" else await asyncio.to_thread(visible_text, job.text)
     if not (text or remarks):
-        return Task(title=prompt("red_ci")) if red and job.trigger != "review" else None
-    return Task(
+        return AgentTask(title=prompt("red_ci")) if red and job.trigger != "review" else None
+    return AgentTask(
         title=prompt("requested", sender=job.sender, review=job.trigger == "review", thread=job.thread),
         body=text,
         comments=await asyncio.to_thread(quoted, remarks),

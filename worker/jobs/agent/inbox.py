@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pullwright.agent import waiting
-from pullwright.agent.state import State
+from pullwright.agent import approval
+from pullwright.agent.state import AgentState
 from worker.runs.store import RunLog, run_key
 
 
@@ -17,14 +17,14 @@ class Said(BaseModel):
     text: str = ""  # masked
     trusted: bool = True  # False if the text quotes someone without write access
 
-    def apply(self, state: State) -> None:
+    def apply(self, state: AgentState) -> None:
         """Raises NotApplicable, and then changes nothing."""
         if self.kind == "approve":
-            waiting.approve(state, self.hash)
+            approval.approve(state, self.hash)
             return
         if self.text and state.ending and state.ending.status in ("solved", "already_done"):
             state.ending = None  # nothing has been published yet, so the revision overtakes it
-        waiting.revise(state, self.text)
+        approval.revise(state, self.text)
         state.task.trusted &= self.trusted
 
 

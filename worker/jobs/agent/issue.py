@@ -2,9 +2,9 @@
 
 import asyncio
 
-from pullwright.agent.description import branch_names, check_room
-from pullwright.agent.report import Report
-from pullwright.agent.state import State, Task
+from pullwright.agent.description import branch_names, check_branch_prefix_is_free
+from pullwright.agent.report import AgentReport
+from pullwright.agent.state import AgentState, AgentTask
 from pullwright.agent.task_text import visible_text
 from pullwright.config_file import LoadedConfig
 from pullwright.git.remote import branches
@@ -52,25 +52,25 @@ class IssueAssignment(Assignment[IssueJob]):
             return Refusal(reason, None if job.label else wording.needs_label(label))
         return None
 
-    async def begin(self, mainline: Mainline) -> State:
+    async def begin(self, mainline: Mainline) -> AgentState:
         context = self.context
         base = await context.git.fetch_one("base", f"refs/heads/{mainline.base}")
-        check_room(await branches(context.git.repo, await context.github.remote()))
-        return State(task=await self._task(await context.github.comments(self.job.number)), base=base)
+        check_branch_prefix_is_free(await branches(context.git.repo, await context.github.remote()))
+        return AgentState(task=await self._task(await context.github.comments(self.job.number)), base=base)
 
     async def withdrawn(self, mainline: Mainline) -> str | None:
         return await why_withdrawn(self.context.github, self.job.number, self.label(mainline))
 
-    async def push_target(self, state: State, mainline: Mainline) -> PushTarget:
+    async def push_target(self, state: AgentState, mainline: Mainline) -> PushTarget:
         branch = await first_free(self.context, branch_names(state.task.title, self.job.number))
         return PushTarget(branch, mainline.base, assigns=not self.job.by_operator)
 
-    async def push(self, state: State, repo: Repository, commit: str, mainline: Mainline) -> Publication:
+    async def push(self, state: AgentState, repo: Repository, commit: str, mainline: Mainline) -> Publication:
         names = branch_names(state.task.title, self.job.number)
         return await push_new(self.context, repo, commit, names, [mainline.base])
 
     async def announce(
-        self, state: State, report: Report, pushed: Publication, mainline: Mainline
+        self, state: AgentState, report: AgentReport, pushed: Publication, mainline: Mainline
     ) -> Published:
         labeller = None if self.job.by_operator else self.job.labeller
         return await self.propose(state, report, mainline.base, f"Closes #{self.job.number}", labeller)
@@ -78,15 +78,15 @@ class IssueAssignment(Assignment[IssueJob]):
     def label(self, mainline: Mainline) -> str:
         return self.job.label or mainline.loaded.config.agent.label
 
-    async def _task(self, comments: list[Comment]) -> Task:
+    async def _task(self, comments: list[Comment]) -> AgentTask:
         job, github = self.job, self.context.github
         own = await github.own(comments)
         seen = [each for each in comments if each not in own and seen_by(each, job.labeller, job.labelled_at)]
         author = (await github.issue(job.number)).user.login
         trusted = await all_can_write(github, [author, *(comment.user.login for comment in seen)])
 
-        def build() -> Task:
-            return Task(
+        def build() -> AgentTask:
+            return AgentTask(
                 title=visible_text(job.title),
                 body=visible_text(job.body),
                 comments=quoted(seen),

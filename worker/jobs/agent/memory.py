@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from redis.asyncio import Redis
 
-from pullwright.agent.memory import remembered
-from pullwright.agent.state import State
+from pullwright.agent.memory import updated_facts
+from pullwright.agent.state import AgentState
 
 _SWAP = """
 if (redis.call('GET', KEYS[1]) or '[]') ~= ARGV[1] then return 0 end
@@ -29,14 +29,16 @@ class Memory:
     async def facts(self) -> list[str]:
         return list(json.loads(await self.redis.get(self._key("facts")) or "[]"))
 
-    async def learn(self, state: State) -> list[str]:
+    async def learn(self, state: AgentState) -> list[str]:
         """Gives the facts that the run has added. Another run may be adding its own."""
         while True:
             stored = await self.facts()
-            facts = remembered(stored, state)
+            facts = updated_facts(stored, state)
             values = [json.dumps(stored), json.dumps(facts)]
             if facts == stored or await self.redis.register_script(_SWAP)([self._key("facts")], values):
-                return [fact for fact in facts if fact not in state.facts and fact in remembered([], state)]
+                return [
+                    fact for fact in facts if fact not in state.facts and fact in updated_facts([], state)
+                ]
 
     async def own(self, branch: str, record: OwnBranch) -> None:
         await self.redis.set(f"{self._key('branches')}:{branch}", record.model_dump_json())

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pullwright.agent.state import State
-from pullwright.agent.waiting import NotApplicable
+from pullwright.agent.approval import CommandNotApplicable
+from pullwright.agent.state import AgentState
 from worker.disk_faults import DiskFull, has_room
 from worker.github import agent_wording as wording
 from worker.github import waiting_wording
@@ -27,7 +27,7 @@ class RunObserver:
     data_dir: Path
     showcase: Showcase = field(default_factory=Showcase)
 
-    async def save(self, state: State) -> None:
+    async def save(self, state: AgentState) -> None:
         """It looks for orders after saving, which `Desk.rouse` relies on."""
         if not has_room(self.data_dir):  # what the last step found may be the disk's doing
             raise DiskFull
@@ -43,13 +43,13 @@ class RunObserver:
     async def log(self, name: str, detail: str, more: str = "") -> None:
         await self.run.step(name, f"{detail}\n{more}" if more else detail)
 
-    async def _take(self, said: Said, state: State) -> None:
+    async def _take(self, said: Said, state: AgentState) -> None:
         wait = state.wait
         if said.kind == "approve" and wait and (wait.kind, wait.hash) == ("diff", said.hash):
             self.record.note_approval(state)
         try:
             said.apply(state)
-        except NotApplicable as error:  # it fitted when it was given, but another order came first
+        except CommandNotApplicable as error:  # it fitted when it was given, but another order came first
             await self.github.post_comment(self.number, reply_marker(said.comment_id), str(error))
         else:
             await self.run.step(said.kind, f"by {said.sender}")

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from pullwright.agent.report import Report, report_of
-from pullwright.agent.state import State
+from pullwright.agent.report import AgentReport, build_report
+from pullwright.agent.state import AgentState
 from pullwright.config_file import LoadedConfig, load_config
 from pullwright.errors import UsageError
 from worker.github import agent_wording as wording
@@ -80,7 +80,7 @@ class _Run:
                 context.github, self._job.number, run, self._record, self._status, context.settings.data_dir
             )
             pushed = pushed or await work_on(self._work, state, mainline, observer)
-            report = await asyncio.to_thread(report_of, state)
+            report = await asyncio.to_thread(build_report, state)
             if not pushed:
                 return await (self._wait(report) if report.wait else self._end_unpublished(report))
             report.branch = pushed.branch
@@ -147,14 +147,14 @@ class _Run:
         if reason := await self._work.withdrawn(mainline):
             raise Stopped(reason)
 
-    async def _begin(self, mainline: Mainline) -> State | Refusal:
+    async def _begin(self, mainline: Mainline) -> AgentState | Refusal:
         state = await self._work.begin(mainline)
-        if isinstance(state, State):
+        if isinstance(state, AgentState):
             state.facts = await self._work.memory.facts()
             self._record.remark = wording.occasion(self._job)
         return state
 
-    async def _wait(self, report: Report) -> Outcome:
+    async def _wait(self, report: AgentReport) -> Outcome:
         """In comments of their own: an edit notifies nobody, and what is approved must stay as it was."""
         assert report.wait
         job, run, wait = self._job, self._context.run, report.wait
@@ -189,7 +189,7 @@ class _Run:
         text = wording.not_started(cause, self._loaded.errors, advice) if ours else None
         return await self._end(Outcome("failed", cause), text)
 
-    async def _end_unpublished(self, report: Report) -> Outcome:
+    async def _end_unpublished(self, report: AgentReport) -> Outcome:
         run_id, on_pull = self._context.run.id, not isinstance(self._job, IssueJob)
         merging = bool(self._record.state and self._record.state.merge)
         if report.status == "already_done":
@@ -200,7 +200,7 @@ class _Run:
             Outcome("failed", report.reason), wording.failed(report, run_id, on_pull, merging), report
         )
 
-    async def _end(self, outcome: Outcome, text: str | None, report: Report | None = None) -> Outcome:
+    async def _end(self, outcome: Outcome, text: str | None, report: AgentReport | None = None) -> Outcome:
         if text:
             await self._status.show_result(paragraphs(wording.occasion(self._job), text))
         if text or self._record.job:

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from pullwright.agent.report import readable_patch
-from pullwright.agent.state import State
+from pullwright.agent.state import AgentState
 from worker.runs.details import show
 from worker.runs.store import RunLog
 
@@ -13,7 +13,7 @@ from worker.runs.store import RunLog
 class Showcase:
     _shown: dict[str, object] = field(default_factory=dict)
 
-    async def update(self, run: RunLog, state: State) -> None:
+    async def update(self, run: RunLog, state: AgentState) -> None:
         """Only what has changed, since it is called after every step."""
         follow_up = state.task.follow_up
         parts: dict[str, object] = state.model_dump(include={"plan", "risk", "verification"})

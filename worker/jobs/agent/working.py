@@ -4,10 +4,9 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-from pullwright.agent import waiting
-from pullwright.agent.engine import Agent
-from pullwright.agent.state import State
-from pullwright.agent.verify import commit_change
+from pullwright.agent import approval
+from pullwright.agent.run import Agent, commit_change
+from pullwright.agent.state import AgentState
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.repository import Repository
 from pullwright.sandbox.backends import open_sandbox
@@ -26,7 +25,7 @@ _MOST_MOVES = 3
 
 
 async def work_on(
-    work: Assignment[Any], state: State, mainline: Mainline, observer: RunObserver
+    work: Assignment[Any], state: AgentState, mainline: Mainline, observer: RunObserver
 ) -> Publication | None:
     """None if the state ends, or waits, with nothing to push."""
     context = work.context
@@ -36,7 +35,7 @@ async def work_on(
             await observer.save(state)
             await context.run.heed_stop()
             if state.ending and state.ending.status != "solved":
-                if state.wait and state.wait.kind == "diff" and not waiting.is_held_for_ci(state):
+                if state.wait and state.wait.kind == "diff" and not approval.is_held_for_ci(state):
                     await _add_ci_to_wait(work, state, mainline, observer, own)
                 return None
             await _fetch(context, state)
@@ -49,14 +48,14 @@ async def work_on(
         await asyncio.to_thread(remove_tree, own)  # with what an attempt that was killed left
 
 
-async def _fetch(context: JobContext, state: State) -> None:
+async def _fetch(context: JobContext, state: AgentState) -> None:
     """Another worker may have begun the run."""
     if not await context.git.repo.resolve(f"{state.base}^{{commit}}"):
         await (merge_again(context, state) if state.merge else context.git.fetch({"base": state.base}))
 
 
 async def _solve(
-    context: JobContext, state: State, mainline: Mainline, observer: RunObserver, folder: Path
+    context: JobContext, state: AgentState, mainline: Mainline, observer: RunObserver, folder: Path
 ) -> None:
     settings = context.settings
     if not context.model:
@@ -74,13 +73,13 @@ async def _solve(
             observer=observer,
             cache=context.cache,
             index=settings.index_settings(context.cache),
-            default=mainline.commit,
+            default_commit=mainline.commit,
         )
         await agent.solve(state)
 
 
 async def _add_ci_to_wait(
-    work: Assignment[Any], state: State, mainline: Mainline, observer: RunObserver, work_dir: Path
+    work: Assignment[Any], state: AgentState, mainline: Mainline, observer: RunObserver, work_dir: Path
 ) -> None:
     """Tell whoever approves a diff for another reason about CI too, so that they are asked only once."""
     context = work.context
@@ -92,21 +91,21 @@ async def _add_ci_to_wait(
 
 
 async def _hold_for_ci(
-    work: Assignment[Any], state: State, mainline: Mainline, repo: Repository, commit: str
+    work: Assignment[Any], state: AgentState, mainline: Mainline, repo: Repository, commit: str
 ) -> bool:
     target = await work.push_target(state, mainline)
     if explanation := await explain_privileged_ci(work.context, repo, state, commit, target, mainline):
-        waiting.hold_for_ci(state, explanation)
+        approval.hold_for_ci(state, explanation)
     return bool(explanation)
 
 
-async def _commit(context: JobContext, state: State, folder: Path) -> tuple[Repository, str]:
+async def _commit(context: JobContext, state: AgentState, folder: Path) -> tuple[Repository, str]:
     repo = await context.git.repo.borrow(folder / "git")
     return repo, await commit_change(repo, state, await context.github.author())
 
 
 async def _push(
-    work: Assignment[Any], state: State, mainline: Mainline, observer: RunObserver, folder: Path
+    work: Assignment[Any], state: AgentState, mainline: Mainline, observer: RunObserver, folder: Path
 ) -> Publication | None:
     context, record, base = work.context, observer.record, state.base
     repo, commit = await _commit(context, state, folder)

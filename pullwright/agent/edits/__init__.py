@@ -1,1 +1,0 @@
-"""Edits to a text, with no files or tools involved."""

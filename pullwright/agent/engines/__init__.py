@@ -1,0 +1,1 @@
+"""Engines, which edit the workspace until they have a change to submit."""

@@ -1,0 +1,1 @@
+"""The built-in engine: a loop in which the model calls tools."""
