@@ -5,8 +5,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from pullwright.errors import UsageError
-from pullwright.masking import mask
-from pullwright.sizes import TEXT_CHARACTERS
+from pullwright.input_limits import MAX_TEXT_CHARACTERS
+from pullwright.masking.secrets import mask
 from pullwright.text import decode, encodable, visible
 
 
@@ -21,9 +21,9 @@ def read_input(path: Path, most: int) -> bytes:
 
 def read_text(file: Path | None, argument: str, what: str) -> str:
     """A task or a query, from its file or else from the command line."""
-    text = decode(read_input(file, 4 * (TEXT_CHARACTERS + 1))) if file else argument
-    if len(text) > TEXT_CHARACTERS:
-        raise UsageError(f"The {what} is longer than {TEXT_CHARACTERS:,} characters. Shorten it.")
+    text = decode(read_input(file, 4 * (MAX_TEXT_CHARACTERS + 1))) if file else argument
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise UsageError(f"The {what} is longer than {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
     return text
 
 

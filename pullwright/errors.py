@@ -5,7 +5,7 @@ class PullwrightError(Exception):
     """The work was cut short."""
 
 
-class Transient(PullwrightError):
+class TransientError(PullwrightError):
     """It may well pass, so work that can be resumed is put off and not ended."""
 
 

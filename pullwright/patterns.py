@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def one_byte_each(text: str) -> bytes:
+def to_ascii_bytes(text: str) -> bytes:
     """The text as RE2 is to see it: offsets stay those of the characters, and no surrogate can fail."""
     return text.encode("ascii", "replace")
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_PATIENCE_SECONDS = 1
+_CANCEL_GRACE_SECONDS = 1
 
 
 async def start_process(*argv: str | bytes | Path, **options: Any) -> Process:
@@ -34,7 +34,7 @@ async def start_process(*argv: str | bytes | Path, **options: Any) -> Process:
         if starting.cancelling():
             starting.cancel()  # ends asyncio's wait for the pipes
         if not starting.done():
-            loop.call_later(_PATIENCE_SECONDS, insist)
+            loop.call_later(_CANCEL_GRACE_SECONDS, insist)
 
     starting = loop.create_task(start())
     try:
@@ -42,7 +42,7 @@ async def start_process(*argv: str | bytes | Path, **options: Any) -> Process:
     except asyncio.CancelledError:
         wanted = False
         if not starting.done():
-            loop.call_later(_PATIENCE_SECONDS, insist)
+            loop.call_later(_CANCEL_GRACE_SECONDS, insist)
             await asyncio.wait([starting])
         elif not (starting.cancelled() or starting.exception()):
             await discard(starting.result())

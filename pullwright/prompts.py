@@ -7,14 +7,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 _TAG = re.compile(r"<(?=\s{0,8}/?\s{0,8}untrusted)", re.IGNORECASE)
 
 
-def fenced_in(text: str) -> str:
+def escape_untrusted_tags(text: str) -> str:
     """As it reads inside an untrusted block, which it must not be able to end."""
     return _TAG.sub("&lt;", text)
 
 
 def untrusted(text: str, source: str) -> str:
     """Fence off other people's text, so that it cannot pose as ours."""
-    return f'<untrusted source="{source}">\n{fenced_in(text)}\n</untrusted>'
+    return f'<untrusted source="{source}">\n{escape_untrusted_tags(text)}\n</untrusted>'
 
 
 _templates = Environment(

@@ -1,4 +1,7 @@
-"""Text as editors and shells really save it."""
+"""Text as editors and shells really save it.
+
+Replaces long runs of data in a line with a short note, so that a model reads the code around them.
+"""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +11,22 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "cp1252", "cp1251", "gb18030", "cp932", "cp9
 _WIDE_ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _DECLARATION = re.compile(rb"coding[:=]|charset=")
 _INVISIBLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+ELIDED = "characters of data left out]"  # the end of every such note
+_MIN_DATA_RUN = 200
+_DATA_RUN_PREFIX = 16  # the start of a run often says what it is
+_NUMBER = r"[-+]?+(?:0[xX][0-9a-fA-F]++|(?:\d++\.?+\d*+|\.\d++)(?>[eE][-+]?\d++)?+)[fFlLuU]{0,2}+"
+# No alternative can hold a name next to a bracket, a dot or an equals sign, so none holds a call or an
+# assignment. Each starts only at the start of a run, which keeps the search linear.
+_DATA_RUN = re.compile(
+    # An SVG path, a list of numbers, escaped bytes, one very long word, or padding.
+    r"(?<=[\"'`>])\s?[Mm](?>[-+\d.,\s]++|[ACHLMQSTVZachlmqstvzEe]{1,2}+(?![A-Za-z_(=\[])){20,}+"
+    rf"|(?<![\w.])(?:{_NUMBER}[\s,;:\[\]{{}}\"]++){{9,}}{_NUMBER}(?![\w.])"
+    r"|(?>\\x[0-9a-fA-F]{2}|\\[0-7]{3}|%[0-9a-fA-F]{2}){50,}+"
+    r"|(?<![\w+/-])(?P<word>(?>[\w+/-]|\\[n/]|%2[BbFf]){200,}+)"
+    r"|[ \t]{200,}+",
+    re.ASCII,
+)
 
 
 def encoding_of(data: bytes, *, wide: bool = True) -> str:
@@ -79,3 +98,23 @@ def encodable(text: str) -> str:
 def visible(text: str) -> str:
     """Spell out the characters that could fake a line break or reorder what is shown."""
     return _INVISIBLE.sub(lambda character: f"<U+{ord(character[0]):04X}>", text)
+
+
+def elide(line: str) -> str:
+    """Shorten base64, hexadecimal, SVG paths, lists of numbers and padding. Code is never touched."""
+    return _DATA_RUN.sub(_elide_run, line) if len(line) >= _MIN_DATA_RUN else line
+
+
+def _elide_run(run: re.Match[str]) -> str:
+    text = run[0]
+    if len(text) < _MIN_DATA_RUN or (run["word"] and not _is_encoded(text)):
+        return text
+    return f"{text[:_DATA_RUN_PREFIX]}[{len(text) - _DATA_RUN_PREFIX} {ELIDED}"
+
+
+def _is_encoded(word: str) -> bool:
+    """Tell base64 or hexadecimal from a long sum or a path, whose names and operators are in its alphabet."""
+    if word.isalnum():
+        return True
+    capitals, operators = sum(map(str.isupper, word)), sum(map(word.count, "+-_"))
+    return capitals >= len(word) / 5 and operators <= len(word) / 14

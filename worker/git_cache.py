@@ -12,7 +12,7 @@ from typing import TextIO
 from urllib.parse import quote, urlsplit
 
 from pullwright.git.errors import MissingRef
-from pullwright.git.origins import Server
+from pullwright.git.origins import RemoteOrigin
 from pullwright.git.remote import fetch
 from pullwright.git.repository import Repository
 from pullwright.sandbox.scratch import remove_tree
@@ -38,7 +38,7 @@ class CachedRepo:
     """One run's view. What it fetches is pinned under refs that no other run's fetch can move."""
 
     def __init__(self, repo: Repository, lock: Path, client: RepoClient, run_id: str) -> None:
-        self.repo = replace(repo, origin=Server(client.remote, repo.git_dir / "lfs", self._mainline))
+        self.repo = replace(repo, origin=RemoteOrigin(client.remote, repo.git_dir / "lfs", self._mainline))
         self.pins = f"refs/runs/{run_id}/"
         self._lock = lock
         self._client = client

@@ -6,7 +6,7 @@ import typer
 
 from app.cli.options import Format, Output, Repo
 from app.terminal import harmless, note, read_input
-from pullwright.config_file import CONFIG_PATHS, MAX_BYTES, LoadedConfig, parse_config
+from pullwright.config.loader import CONFIG_PATHS, MAX_CONFIG_BYTES, LoadedConfig, parse_config
 from pullwright.errors import UsageError
 
 # Where people put the file by mistake.
@@ -28,14 +28,14 @@ def command(
 ) -> None:
     """Check a repository's config."""
     if schema:
-        from pullwright.config_schema import config_schema
+        from pullwright.config.json_schema import config_schema
 
         print(json.dumps(config_schema(), indent=2))
         return
     if file is None or file.is_dir():
         file = _config_of(file or repo)
     name = "standard input" if str(file) == "-" else str(file)
-    loaded = parse_config(read_input(file, MAX_BYTES), name) if file else LoadedConfig()
+    loaded = parse_config(read_input(file, MAX_CONFIG_BYTES), name) if file else LoadedConfig()
     if output is Format.JSON:
         config = None if loaded.errors else loaded.config.model_dump(mode="json")
         found = {"errors": loaded.errors, "config": config}

@@ -8,7 +8,7 @@ from rich.markdown import Markdown
 from rich.panel import Panel
 from rich.text import Text
 
-from pullwright import inert
+from pullwright import markdown_escape
 from pullwright.text import count
 
 # The little HTML that our posts hold, which the terminal's Markdown would drop with its text.
@@ -25,7 +25,7 @@ def display(posted: dict[str, Any]) -> None:
     def draw(title: str, body: str, colour: str) -> None:
         for pattern, replacement in _HTML:
             body = pattern.sub(replacement, body)
-        heading = Text(inert.plain(title), "bold")
+        heading = Text(markdown_escape.plain(title), "bold")
         width = min(console.width, 100)
         console.print(
             Panel(Markdown(body), title=heading, title_align="left", border_style=colour, width=width)

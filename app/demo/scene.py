@@ -7,8 +7,7 @@ from pathlib import Path
 import yaml
 
 from pullwright.errors import UsageError
-from pullwright.git.comparison_base import find_base
-from pullwright.git.local import LocalRepository
+from pullwright.git.local import LocalRepository, find_base
 from pullwright.git.repository import EMPTY_TREE, Author, Repository
 from pullwright.git.worktree import snapshot
 

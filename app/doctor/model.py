@@ -11,10 +11,10 @@ from pydantic import BaseModel
 
 from app.doctor.checks import Check, failed, failure_of, ok, skipped, warning
 from pullwright.agent.budget import MIN_CONTEXT_WINDOW
-from pullwright.model.arguments import parse_arguments
 from pullwright.model.client import Model
-from pullwright.model.errors import ModelError, Unavailable
-from pullwright.model.messages import CallResult, Function, Message, Usage, User
+from pullwright.model.errors import ModelError, ModelUnavailable
+from pullwright.model.messages import Message, ToolResult, ToolSpec, Usage, UserMessage
+from pullwright.model.parsing import parse_arguments
 from pullwright.model.settings import ModelSettings
 from pullwright.settings import ModelPurpose, Settings
 
@@ -56,7 +56,7 @@ async def _try(settings: ModelSettings) -> AsyncIterator[Check]:
             yield await _structured(model)
         except ModelError as error:
             yield failure_of(STRUCTURED, error, _OTHER_MODEL)
-            if isinstance(error, Unavailable):
+            if isinstance(error, ModelUnavailable):
                 yield skipped(FUNCTION, "Not tried.")
                 return
         try:
@@ -67,7 +67,7 @@ async def _try(settings: ModelSettings) -> AsyncIterator[Check]:
 
 async def _structured(model: Model) -> Check:
     began = time.monotonic()
-    question = User(text="List the colours that this sentence names: A red van passed the green gate.")
+    question = UserMessage(text="List the colours that this sentence names: A red van passed the green gate.")
     answer = await model.structured([question], Colours, Usage())
     if {colour.strip().lower() for colour in answer.colours} != {"red", "green"}:
         return warning(STRUCTURED, "The answer had the right shape, but was wrong.", _OTHER_MODEL)
@@ -75,14 +75,16 @@ async def _structured(model: Model) -> Check:
 
 
 async def _function(model: Model) -> Check:
-    functions, code = [Function("read_file", "Gives the text of a file.", _File)], secrets.token_hex(3)
-    messages: list[Message] = [User(text="Call read_file on code.txt, then tell me the code that it holds.")]
-    reply = await model.converse(messages, functions, Usage())
+    functions, code = [ToolSpec("read_file", "Gives the text of a file.", _File)], secrets.token_hex(3)
+    messages: list[Message] = [
+        UserMessage(text="Call read_file on code.txt, then tell me the code that it holds.")
+    ]
+    reply = await model.chat(messages, functions, Usage())
     if not reply.calls or reply.calls[0].name != "read_file":
         remedy = "Turn function calls on at the server (docs/models.md), or use a model that has them."
         return failed(FUNCTION, "It did not call the function, so the agent cannot work.", remedy)
     parse_arguments(reply.calls[0], _File)
-    messages += [reply, *(CallResult(call_id=call.id, text=f"The code is {code}.") for call in reply.calls)]
-    if code not in (await model.converse(messages, functions, Usage())).text.lower():
+    messages += [reply, *(ToolResult(call_id=call.id, text=f"The code is {code}.") for call in reply.calls)]
+    if code not in (await model.chat(messages, functions, Usage())).text.lower():
         return warning(FUNCTION, "It called the function, but did not use the result.", _OTHER_MODEL)
     return ok(FUNCTION, "It called the function and used the result.")

@@ -9,14 +9,13 @@ from urllib.parse import urlsplit
 import httpx
 
 from app.doctor.checks import Check, failed, ok, skipped
-from pullwright.git.errors import GitError, Unauthorized
-from pullwright.git.remote import Remote, branches
+from pullwright.git.errors import GitError, RemoteUnauthorized
+from pullwright.git.remote import Remote, list_remote_branches
 from pullwright.git.repository import Repository
-from pullwright.model.address import Address
+from pullwright.model.address import ModelAddress
 from pullwright.model.settings import ModelSettings
-from pullwright.network.client import Outbound
-from pullwright.network.route import has_proxy, proxy_for, without_login
-from pullwright.network.trust import private_ca, trust
+from pullwright.network.outbound import create_tls_context, has_proxy, private_ca, proxy_for, without_login
+from pullwright.network.transport import OutboundTransport
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import Limits, Request, SandboxError
 from pullwright.sandbox.network.indexes import find_indexes
@@ -43,7 +42,9 @@ async def examine(settings: Settings) -> AsyncIterator[Check]:
     if not (has_proxy() or private_ca()):
         yield skipped("Network", "No proxy or private CA is set.")
         return
-    async with httpx.AsyncClient(transport=Outbound(trust()), timeout=_SECONDS) as client:
+    async with httpx.AsyncClient(
+        transport=OutboundTransport(create_tls_context()), timeout=_SECONDS
+    ) as client:
         get = partial(_get, client)
         paths: list[tuple[str, str, Probe]] = [
             ("GitHub's API", settings.api_url, get),
@@ -51,9 +52,9 @@ async def examine(settings: Settings) -> AsyncIterator[Check]:
             ("Git LFS", f"{settings.github_url}/pullwright/doctor.git/info/lfs", get),
         ]
         if model := settings.model_settings():
-            paths.append(("Model server", Address(model).url, get))
+            paths.append(("Model server", ModelAddress(model).url, get))
         if isinstance(endpoint := settings.index_settings(settings.data_dir).embeddings, ModelSettings):
-            paths.append(("Embeddings", Address(endpoint).url, get))
+            paths.append(("Embeddings", ModelAddress(endpoint).url, get))
         for name, url, probe in paths:
             yield await _try(name, url, probe)
     if not (indexes := (await find_indexes()).python):
@@ -107,8 +108,8 @@ async def _get(client: httpx.AsyncClient, url: str) -> str | None:
 async def _git(url: str) -> str | None:
     async with scratch_folder() as folder:
         try:
-            await branches(await Repository.create(folder / "git"), Remote(url, seconds=_SECONDS))
-        except Unauthorized:
+            await list_remote_branches(await Repository.create(folder / "git"), Remote(url, seconds=_SECONDS))
+        except RemoteUnauthorized:
             return None
         except GitError as error:
             return None if "not found" in str(error) else str(error).rpartition("': ")[2]

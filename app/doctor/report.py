@@ -12,7 +12,7 @@ from rich.text import Text
 from app.doctor.checks import Check, Part, failed, failure_of
 from app.terminal import harmless
 from pullwright.errors import PullwrightError
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.settings import Settings
 from pullwright.text import count
 

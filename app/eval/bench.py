@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.eval.meter import CaseMeter
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.git.repository import Repository
 from pullwright.model.client import Model
 from pullwright.settings import Settings

@@ -15,14 +15,14 @@ from pullwright.errors import UsageError
 from pullwright.git.errors import GitError
 from pullwright.git.local import LocalRepository
 from pullwright.git.repository import Repository
-from pullwright.mistakes import describe_mistakes
-from pullwright.sizes import MB, TEXT_CHARACTERS
+from pullwright.input_limits import MAX_TEXT_CHARACTERS, MB
 from pullwright.text import count, decode
+from pullwright.validation_errors import describe_validation_error
 
 _MOST_BYTES = 500 * MB  # all of SWE-bench's test split fits
 _GAP = re.compile(r"\s*")
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=TEXT_CHARACTERS)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_TEXT_CHARACTERS)]
 
 
 class Saved(BaseModel):
@@ -58,7 +58,7 @@ async def read_cases(path: Path, clone: LocalRepository, repo: Repository, limit
                 cases.append(case)
             absent += not case
         except ValidationError as error:
-            raise UsageError(f"{path}, case {number}: {describe_mistakes(error, 2)}.") from None
+            raise UsageError(f"{path}, case {number}: {describe_validation_error(error, 2)}.") from None
         except UsageError as error:
             raise UsageError(f"{path}, case {number}: {error}") from None
         if len(cases) == limit:

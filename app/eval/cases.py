@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from pullwright.code.kinds import is_example, is_source, skip_reason
+from pullwright.code.file_kinds import is_example, is_source, skip_reason
 from pullwright.git.paths import decode_path, split_records
 from pullwright.git.repository import Repository
 from pullwright.verify.changes import belongs_to_tests, is_code

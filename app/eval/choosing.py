@@ -11,7 +11,7 @@ from app.eval.cases import Case
 from app.eval.history import MOST_LINES, MOST_SOURCES, find_cases
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
-from pullwright.git.origins import Clone
+from pullwright.git.origins import LocalOrigin
 from pullwright.git.repository import Repository
 from pullwright.sandbox.scratch import scratch_folder
 
@@ -51,7 +51,7 @@ async def open_cases(choice: Choice) -> AsyncIterator[Chosen]:
     clone = await LocalRepository.open(choice.repo)
     async with scratch_folder() as folder:
         # An origin with no default branch, or set-up could run on that, which has the fix.
-        origin = Clone(clone.root, (clone.git_dir, clone.common_dir))
+        origin = LocalOrigin(clone.root, (clone.git_dir, clone.common_dir))
         repo = replace(await clone.borrow(folder / "git"), origin=origin)
         if choice.file:
             cases = await read_cases(choice.file, clone, repo, choice.limit)

@@ -8,7 +8,7 @@ from app.eval.cases import Case, changed_paths, short, sources_in, tests_in
 from app.eval.messages import is_other_work, says_fix, task_of
 from pullwright.git.paths import split_records
 from pullwright.git.repository import Repository
-from pullwright.sizes import TooLarge
+from pullwright.input_limits import TooLarge
 from pullwright.text import decode
 
 MOST_SOURCES = 5

@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 
-from pullwright.model.errors import NoFunctions, Unavailable
+from pullwright.model.errors import ModelUnavailable, ToolsUnsupported
 from pullwright.model.messages import Usage
-from pullwright.model.metering import Grant
+from pullwright.model.metering import TokenGrant
 from pullwright.settings.values import Price
 
 
@@ -18,7 +18,7 @@ class CaseMeter:
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0
     _cached_tokens: int = 0
-    _outage: Unavailable | None = None
+    _outage: ModelUnavailable | None = None
 
     @property
     def cost(self) -> float | None:
@@ -27,12 +27,12 @@ class CaseMeter:
         return self.price.cost(self.usage.input_tokens, self.usage.output_tokens, self._cached_tokens)
 
     @asynccontextmanager
-    async def call(self, prompt_tokens: int, longest_answer: int) -> AsyncIterator[Grant]:
-        grant = Grant(longest_answer)
+    async def call(self, prompt_tokens: int, max_output_tokens: int) -> AsyncIterator[TokenGrant]:
+        grant = TokenGrant(max_output_tokens)
         try:
             yield grant
-        except Unavailable as error:
-            if self.needs_functions or not isinstance(error, NoFunctions):
+        except ModelUnavailable as error:
+            if self.needs_functions or not isinstance(error, ToolsUnsupported):
                 self._outage = error
             raise
         if spent := grant.spent:

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ValidationError
 
 from app.terminal import read_input
 from pullwright.errors import UsageError
-from pullwright.mistakes import describe_mistakes
+from pullwright.input_limits import MB
 from pullwright.model.messages import Usage
 from pullwright.severity import Severity
-from pullwright.sizes import MB
 from pullwright.text import decode
+from pullwright.validation_errors import describe_validation_error
 
 VERSION = 1
 _MOST_BYTES = 500 * MB
@@ -77,7 +77,7 @@ def load(path: Path) -> Results:
             raise UsageError(f"{path} has format version {version}, and this release reads up to {VERSION}.")
         return Results.model_validate(value)
     except ValidationError as error:
-        problem = describe_mistakes(error) if isinstance(value, dict) else "it is not a JSON object"
+        problem = describe_validation_error(error) if isinstance(value, dict) else "it is not a JSON object"
     except (ValueError, RecursionError):
         problem = "it is not JSON"
     raise UsageError(f"{path} is not a result file of `eval review` or `eval solve`: {problem}.")

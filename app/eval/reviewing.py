@@ -6,9 +6,9 @@ from functools import partial
 from app.eval.bench import Bench
 from app.eval.cases import Case, graft
 from app.eval.results import Comment, Result, Reviewed
-from pullwright.code.guidance import instruction_files
+from pullwright.code.context import read_instruction_files
 from pullwright.git.diff import FileDiff
-from pullwright.git.repository import PULLWRIGHT
+from pullwright.git.repository import DEFAULT_AUTHOR
 from pullwright.review.findings import Finding, Review
 from pullwright.review.inputs import INSTRUCTION_TOKENS, Change, ReviewOptions
 from pullwright.review.pipeline import review
@@ -44,12 +44,14 @@ async def _review(
 ) -> tuple[Change, Review]:
     """Both ways have the same title, so that it gives nothing away."""
     repo, title = bench.repo, f"Update {', '.join(path.rpartition('/')[2] for path in case.files)}"
-    base = await repo.commit(await repo.tree(old), None, "Base", PULLWRIGHT)
-    head = await repo.commit(await repo.tree(new), base, title, PULLWRIGHT)
+    base = await repo.commit(await repo.tree(old), None, "Base", DEFAULT_AUTHOR)
+    head = await repo.commit(await repo.tree(new), base, title, DEFAULT_AUTHOR)
     change = await Change.between(repo, base, head, title)
     options = ReviewOptions(
         index=bench.settings.index_settings(bench.cache),
-        instructions=await instruction_files(repo, case.base, bench.config, INSTRUCTION_TOKENS, case.files),
+        instructions=await read_instruction_files(
+            repo, case.base, bench.config, INSTRUCTION_TOKENS, case.files
+        ),
         sandbox=partial(open_sandbox, sandbox),
         cache=bench.cache,
         scratch=bench.folder,

@@ -22,7 +22,7 @@ from app.eval.solving import solve_case
 from app.eval.text import describe_outcome, duration
 from app.local.config import clone_sandbox_settings, config_in
 from app.terminal import note
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.model.client import Model
 from pullwright.model.settings import ModelSettings

@@ -14,7 +14,7 @@ from pullwright.agent.run import Agent
 from pullwright.agent.state import AgentState, AgentTask
 from pullwright.agent.task_text import visible_text
 from pullwright.agent.workspace import Workspace
-from pullwright.git.repository import PULLWRIGHT, Repository
+from pullwright.git.repository import DEFAULT_AUTHOR, Repository
 from pullwright.sandbox.base import Sandbox
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.text import count
@@ -61,7 +61,7 @@ async def _attempt(bench: Bench, case: Case, sandbox: Sandbox) -> AgentState:
         config=bench.config,
         model=bench.model,
         sandbox=sandbox,
-        author=PULLWRIGHT,
+        author=DEFAULT_AUTHOR,
         budget=bench.settings.agent_budget(),
         observer=Terminal(indent="    "),
         cache=bench.cache,
@@ -82,4 +82,4 @@ async def _sealed(bench: Bench, commit: str) -> tuple[Repository, str]:
     tree = await bench.repo.tree(commit)
     pack = await bench.repo.git("pack-objects", "--revs", "--stdout", "--quiet", stdin=f"{tree}\n".encode())
     await repo.git("index-pack", "--stdin", stdin=pack)
-    return replace(repo, origin=bench.repo.origin), await repo.commit(tree, None, "Base", PULLWRIGHT)
+    return replace(repo, origin=bench.repo.origin), await repo.commit(tree, None, "Base", DEFAULT_AUTHOR)

@@ -2,8 +2,8 @@ import re
 from pathlib import Path
 
 from app.terminal import read_input
-from pullwright.config import RepoConfig
-from pullwright.config_file import CONFIG_PATHS, MAX_BYTES, LoadedConfig, parse_config
+from pullwright.config.loader import CONFIG_PATHS, MAX_CONFIG_BYTES, LoadedConfig, parse_config
+from pullwright.config.models import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.settings import SandboxSettings
@@ -21,7 +21,7 @@ def config_in(folder: Path) -> RepoConfig:
     """As it is on disk, committed or not."""
     for name in CONFIG_PATHS:
         if (folder / name).is_file():
-            return usable(parse_config(read_input(folder / name, MAX_BYTES), name))
+            return usable(parse_config(read_input(folder / name, MAX_CONFIG_BYTES), name))
     return RepoConfig()
 
 

@@ -8,15 +8,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from app.local.config import config_in
-from pullwright.code.codebase import Codebase, Progress
-from pullwright.code.sources import Folder
+from pullwright.code.codebase import Codebase, FolderSource, ProgressCallback
 from pullwright.settings import Settings
 from pullwright.text import count
 
 
 @contextmanager
 def open_folder(folder: Path, settings: Settings) -> Iterator[Codebase]:
-    source = Folder(folder, settings.data_dir)
+    source = FolderSource(folder, settings.data_dir)
     index = settings.index_settings(settings.cache_dir_for(str(folder.resolve())))
     with _progress_bar() as progress:
         # The config is for its `exclude`: what is indexed may go to an embeddings endpoint.
@@ -41,7 +40,7 @@ async def build_index(folder: Path, settings: Settings, as_json: bool) -> None:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Progress | None]:
+def _progress_bar() -> Iterator[ProgressCallback | None]:
     """Only on a terminal, and only once there is much to do."""
     with ExitStack() as stack:
         bar = None
@@ -52,10 +51,12 @@ def _progress_bar() -> Iterator[Progress | None]:
                 return
             if not bar:
                 from rich.console import Console
-                from rich.progress import MofNCompleteColumn, Progress
+                from rich.progress import MofNCompleteColumn
 
-                columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-                bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
+                columns = (*ProgressCallback.get_default_columns(), MofNCompleteColumn())
+                bar = stack.enter_context(
+                    ProgressCallback(*columns, console=Console(stderr=True), transient=True)
+                )
                 bar.add_task(what)
             bar.update(bar.task_ids[0], description=what, completed=done, total=total)
 

@@ -11,9 +11,9 @@ from typing import BinaryIO
 from app.local.config import clone_sandbox_settings, usable
 from app.local.sandbox_report import Outcome, describe, exit_status
 from app.terminal import note
-from pullwright.config_file import load_config
+from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository
-from pullwright.privacy import KEYS_LEFT_OUT
+from pullwright.privacy import KEY_FILES_NOTICE
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import Echo
 from pullwright.sandbox.environment import Copy
@@ -96,6 +96,6 @@ async def _prepared(sites: Sites, project: Subproject) -> tuple[Copy, list[str]]
     checkouts, root = await sites.of(project), sites.folder / "tree"
     await asyncio.to_thread(remove_tree, root)
     await checkouts.lay_out([checkouts.base], sites.base, root)
-    keys = [KEYS_LEFT_OUT] if await checkouts.leaves_out_keys(sites.base) else []
+    keys = [KEY_FILES_NOTICE] if await checkouts.leaves_out_keys(sites.base) else []
     copy = Copy(root, checkouts.base.within(project))
     return copy, [*checkouts.base.kit.warnings, *checkouts.missing, *keys]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from app.terminal import harmless, note
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.environment import Environment
 from pullwright.sandbox.projects.model import WHOLE, shown_in

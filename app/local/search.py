@@ -5,7 +5,7 @@ from pathlib import Path
 
 from app.local.index import open_folder
 from app.terminal import harmless, note
-from pullwright.code.search.ranking import Hit, search
+from pullwright.code.search.ranking import SearchHit, search
 from pullwright.settings import Settings
 from pullwright.text import visible
 
@@ -28,6 +28,6 @@ async def print_search(folder: Path, settings: Settings, query: str, top: int, a
         note("Nothing matches.")
 
 
-def _as_json(hit: Hit) -> dict[str, object]:
+def _as_json(hit: SearchHit) -> dict[str, object]:
     symbols = [{"name": symbol.name, "line": symbol.line} for symbol in hit.symbols]
     return {"path": hit.path, "score": round(hit.score, 4), "symbols": symbols}

@@ -14,7 +14,7 @@ from pullwright.agent.report import AgentReport, build_report
 from pullwright.agent.run import Agent, commit_change
 from pullwright.agent.state import AgentState, AgentTask
 from pullwright.agent.task_text import visible_text
-from pullwright.config_file import load_config
+from pullwright.config.loader import load_config
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
 from pullwright.model.client import Model

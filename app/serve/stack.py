@@ -17,8 +17,7 @@ from app.serve.own_redis import OwnRedis
 from app.serve.preflight import make_data_folder, missing_for_workers
 from app.serve.supervisor import Child, Supervisor
 from pullwright.errors import UsageError
-from pullwright.network.route import proxy_for
-from pullwright.network.trust import trust
+from pullwright.network.outbound import create_tls_context, proxy_for
 from pullwright.settings import Settings
 from worker.outages import OUTAGES
 from worker.queue.connection import check_redis, connect, worker_key
@@ -52,7 +51,7 @@ def running_stack(
         settings.model_settings()  # raises if they are incomplete
         settings.sandbox_settings()
         proxy_for(settings.api_url)
-        trust()
+        create_tls_context()
     make_data_folder(settings.data_dir)
     supervisor = Supervisor(log)
     with ExitStack() as held:

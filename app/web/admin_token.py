@@ -7,7 +7,7 @@ from pathlib import Path
 
 import structlog
 
-from pullwright.masking import register_secret
+from pullwright.masking.secrets import register_secret
 from pullwright.settings import Settings
 from pullwright.text import decode
 

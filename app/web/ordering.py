@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response
 
 from app.web.refusal import Refusal
 from pullwright.errors import PullwrightError
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.settings import Settings
 from worker.github.errors import RateLimited
 from worker.limits.daily import refusal, seconds_to_reset

@@ -10,7 +10,7 @@ import atheris  # type: ignore[import-not-found]
 
 with atheris.instrument_imports(include=["pullwright"]):
     from pullwright.errors import UsageError
-    from pullwright.git.parse import parse_patch
+    from pullwright.git.patch import parse_patch
 
 _GIT = b"diff --git a/a.py b/a.py\n"
 _BODY = b"--- a/a.py\n+++ b/a.py\n@@ -1,2 +1,2 @@ def f():\n a\n-b\n+c\n\\ No newline at end of file\n"

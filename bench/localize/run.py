@@ -13,12 +13,11 @@ import zlib
 from collections import defaultdict
 from pathlib import Path
 
-from pullwright.code.codebase import Codebase
-from pullwright.code.search.query import read_query
+from pullwright.code.codebase import Codebase, FolderSource
+from pullwright.code.search.query import parse_query
 from pullwright.code.search.ranking import WEIGHTS, Ranking, search
 from pullwright.code.settings import IndexSettings
-from pullwright.code.sources import Folder
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 
 DATA = Path(__file__).parents[3] / "shared/data/localize"
 CUTS = (1, 5, 10)
@@ -40,7 +39,7 @@ async def rankings(issue, code, semantic, ablate):
     """Each method's ten best paths."""
 
     def without_each(index):
-        ranking = Ranking(index, read_query(issue), {})
+        ranking = Ranking(index, parse_query(issue), {})
         signals = [name for name in WEIGHTS if name != "meaning"]
         return {f"  without {name}": ranking.best(10, weights=WEIGHTS | {name: 0}) for name in signals}
 
@@ -69,7 +68,9 @@ async def measure(options):
                 archive.extractall(folder)
         bm25 = baseline.Index(wheel)
         code, semantic = (
-            Codebase(IndexSettings(options.cache / "index" / package, model), Folder(folder), RepoConfig())
+            Codebase(
+                IndexSettings(options.cache / "index" / package, model), FolderSource(folder), RepoConfig()
+            )
             for model in (None, options.embeddings)
         )
         for case in cases:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.rules.packages import Package, unpacked
-from pullwright.code.kinds import is_example, is_test
+from pullwright.code.file_kinds import is_example, is_test
 from pullwright.code.languages import language_of
-from pullwright.git.parse import parse_patch
+from pullwright.git.patch import parse_patch
 
 BANDIT = "bandit==1.8.6"
 # The peers' checks for the kinds of fault that we cover. Ruff's S102 is bandit's B102, and so on.

@@ -6,10 +6,10 @@ python -m bench.rules.scaling [PATH...]
 import sys
 from time import process_time
 
-from pullwright.config import ReviewConfig
+from pullwright.code.changed_files import load_changed_file
+from pullwright.config.models import ReviewConfig
 from pullwright.review.inputs import Change
-from pullwright.review.scanning import scan
-from pullwright.review.sources import source_of
+from pullwright.review.rule_findings import scan_file
 
 SMALL, LARGE = 125_000, 1_000_000
 WORKFLOW = ".github/workflows/a.yml"
@@ -50,9 +50,9 @@ def seconds(case: tuple[str, str, str, str], size: int) -> float:
     path, start, piece, closer = case
     count = size // len(piece + closer)
     change = Change.from_files({path: (start + piece * count + closer * count).encode()})
-    source = source_of(change.files[0], change.blobs)
+    source = load_changed_file(change.files[0], change.blobs)
     began = process_time()
-    scan(source, ReviewConfig(), strict=True)
+    scan_file(source, ReviewConfig(), strict=True)
     return process_time() - began
 
 

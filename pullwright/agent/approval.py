@@ -9,11 +9,11 @@ from typing import Literal
 
 from pullwright.agent.risk import reaches
 from pullwright.agent.state import AgentResult, AgentState, Approvals, Guidance, Phase, Wait
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from pullwright.errors import UsageError
-from pullwright.git.parse import parse_patch
-from pullwright.globs import matches
-from pullwright.masking import mask
+from pullwright.git.patch import parse_patch
+from pullwright.gitignore import matches
+from pullwright.masking.secrets import mask
 from pullwright.prompts import render
 from pullwright.text import clip, count, encodable, visible
 

@@ -14,11 +14,11 @@ from typing import Literal
 from markdown_it import MarkdownIt
 from pydantic import BaseModel, Field, field_validator
 
-from pullwright import inert
-from pullwright.config import RepoConfig
+from pullwright import markdown_escape
+from pullwright.config.models import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.git.repository import Repository
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.privacy import is_private
 from pullwright.text import decode
 
@@ -61,7 +61,7 @@ class Description(BaseModel):
 
     def title(self) -> str:
         scope = f"({name})" if (name := slug(self.scope or "", 20)) else ""
-        subject = _PREFIX.sub("", " ".join(inert.plain(self.subject).split())).rstrip(".")
+        subject = _PREFIX.sub("", " ".join(markdown_escape.plain(self.subject).split())).rstrip(".")
         title = f"{self.type}{scope}{'!' if self.breaking else ''}: {subject}"
         return title if len(title) <= _LONGEST_TITLE else f"{title[: _LONGEST_TITLE - 1]}…"
 
@@ -87,7 +87,7 @@ def _wrap(text: str, first: str = "", rest: str = "") -> str:
         break_long_words=False,
         break_on_hyphens=False,
     )
-    return inert.plain(lines)
+    return markdown_escape.plain(lines)
 
 
 def slug(text: str, limit: int) -> str:

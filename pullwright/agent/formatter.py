@@ -15,12 +15,12 @@ from pathlib import PurePosixPath
 
 from pullwright.agent.state import AgentState
 from pullwright.agent.workspace import Workspace
-from pullwright.code.kinds import skip_reason
+from pullwright.code.file_kinds import skip_reason
 from pullwright.errors import PullwrightError
 from pullwright.git.paths import with_folders
 from pullwright.git.repository import Repository
 from pullwright.git.worktree import snapshot
-from pullwright.globs import matches
+from pullwright.gitignore import matches
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.checkouts import SetupFailed
 from pullwright.sandbox.projects.affected import owners

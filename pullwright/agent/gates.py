@@ -10,14 +10,14 @@ from pullwright.agent.guardrails import find_violations
 from pullwright.agent.merge import verify_merge
 from pullwright.agent.state import AgentState, RiskReason, SelfReview, Verification
 from pullwright.agent.workspace import Workspace
-from pullwright.config import RepoConfig
-from pullwright.masking import secret_rules
+from pullwright.code.changed_files import load_changed_file
+from pullwright.config.models import RepoConfig
+from pullwright.masking.secrets import secret_rules
 from pullwright.model.client import Model
 from pullwright.review.findings import Finding
 from pullwright.review.inputs import Change, ReviewOptions
 from pullwright.review.pipeline import review
-from pullwright.review.scanning import scan_change
-from pullwright.review.sources import source_of
+from pullwright.review.rule_findings import scan_change
 from pullwright.sandbox.checkouts import SetupFailed
 from pullwright.sandbox.services import ServiceFailed
 from pullwright.severity import Severity
@@ -47,7 +47,7 @@ async def review_own(
 async def _strictly(change: Change, config: RepoConfig) -> list[Finding]:
     """Run the rules with the strict ones added. Secrets are left to the guardrails, which refuse them."""
     secrets = {rule["id"] for rule in secret_rules()["rules"]}
-    sources = await asyncio.to_thread(list, (source_of(file, change.blobs) for file in change.files))
+    sources = await asyncio.to_thread(list, (load_changed_file(file, change.blobs) for file in change.files))
     scan = await scan_change(change, sources, config, trusted=False, strict=True)
     return [finding for finding in scan.findings if finding.rule not in secrets]
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Iterator
 
 from pullwright.agent.workspace import Workspace
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from pullwright.git.diff import SUBMODULE, SYMLINK, FileDiff
-from pullwright.globs import matches
-from pullwright.masking import MASK, find_secrets, may_be_label
-from pullwright.privacy import holds_credentials
+from pullwright.gitignore import matches
+from pullwright.masking.secrets import MASK, find_secrets, may_be_label
+from pullwright.privacy import is_credential_file
 from pullwright.text import decode
 
 _PROTECTED = (".github", "CODEOWNERS", ".gitmodules")
@@ -23,7 +23,7 @@ def is_protected(path: str, config: AgentConfig) -> bool:
     # Case is ignored, as it is on some of the machines that will check the branch out. The two lists are
     # matched apart, so that a `!` in the repository's cannot lift ours.
     built_in = matches(path.lower(), [pattern.lower() for pattern in _PROTECTED])
-    return built_in or holds_credentials(path) or matches(path, config.protected)
+    return built_in or is_credential_file(path) or matches(path, config.protected)
 
 
 async def find_violations(workspace: Workspace) -> list[str]:

@@ -12,12 +12,11 @@ from pullwright.agent.description import Description
 from pullwright.agent.guardrails import is_protected
 from pullwright.agent.state import AgentResult, AgentState, Merge, Phase, Verification
 from pullwright.agent.workspace import Workspace
-from pullwright.code.kinds import skip_reason
-from pullwright.config import RepoConfig
+from pullwright.code.file_kinds import skip_reason
+from pullwright.config.models import RepoConfig
 from pullwright.git.diff import EXECUTABLE, FILE
-from pullwright.git.merging import merge, taking, with_parent
-from pullwright.git.repository import PULLWRIGHT, Repository
-from pullwright.privacy import hiding, is_private
+from pullwright.git.repository import DEFAULT_AUTHOR, Repository, add_parent, merge_commits, take_paths_from
+from pullwright.privacy import exclude_moved_files, is_private
 from pullwright.sandbox.checkouts import SetupFailed
 from pullwright.sandbox.projects.affected import affected
 from pullwright.sandbox.projects.discovery import find_projects
@@ -28,14 +27,14 @@ from pullwright.verify.trials import combine_trials
 
 _MARKER = re.compile(rb"(?m)^(?:<{7,}|>{7,})(?: .*)?\r?$|^={7}\r?$")
 # Fixed, so that every worker makes the same starting point. It is never pushed.
-_SCAFFOLD = "Merge", PULLWRIGHT, datetime(2000, 1, 1, tzinfo=UTC)
+_SCAFFOLD = "Merge", DEFAULT_AUTHOR, datetime(2000, 1, 1, tzinfo=UTC)
 
 
 async def prepare_merge(repo: Repository, head: str, tip: str) -> tuple[str, str, list[str]]:
     """The commit that a run starts from, the tree with conflict markers, and the files that conflict."""
-    made = await merge(repo, head, tip)
-    tree = await taking(repo, made.tree, made.conflicts, tip)
-    return await with_parent(repo, await repo.commit(tree, head, *_SCAFFOLD), tip), made.tree, made.conflicts
+    made = await merge_commits(repo, head, tip)
+    tree = await take_paths_from(repo, made.tree, made.conflicts, tip)
+    return await add_parent(repo, await repo.commit(tree, head, *_SCAFFOLD), tip), made.tree, made.conflicts
 
 
 async def find_unresolvable_conflicts(repo: Repository, merging: Merge, config: RepoConfig) -> dict[str, str]:
@@ -43,7 +42,7 @@ async def find_unresolvable_conflicts(repo: Repository, merging: Merge, config: 
     if not merging.conflicts:
         return {}
     fork = await repo.merge_base(merging.head, merging.tip)
-    config = hiding(await repo.diff(fork, merging.marked), config)
+    config = exclude_moved_files(await repo.diff(fork, merging.marked), config)
     sides = [
         entry for rev in (merging.head, merging.tip, merging.marked) for entry in await repo.entries(rev)
     ]

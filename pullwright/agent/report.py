@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from pullwright.agent.state import AgentState, FixAttempt, Plan, Risk, Verification, Wait
-from pullwright.git.parse import parse_patch
-from pullwright.masking import mask
+from pullwright.git.patch import parse_patch
+from pullwright.masking.secrets import mask
 from pullwright.model.messages import Usage
-from pullwright.privacy import holds_credentials
+from pullwright.privacy import is_credential_file
 from pullwright.sandbox.base import CommandResult
 from pullwright.text import decode_lines, encodable
 
@@ -61,7 +61,7 @@ def readable_patch(patch: bytes) -> str:
     parts = []
     for section in re.split(rb"(?m)^(?=diff --git )", patch):
         paths = (path for file in parse_patch(section) for path in file.paths)
-        parts.append(section.partition(b"\n")[0] + b"\n" if any(map(holds_credentials, paths)) else section)
+        parts.append(section.partition(b"\n")[0] + b"\n" if any(map(is_credential_file, paths)) else section)
     return "".join("\n".join(decode_lines(part.split(b"\n"))) for part in parts)
 
 

@@ -9,13 +9,21 @@ import asyncio
 import re
 from collections.abc import Iterable, Iterator
 
-from pullwright.code.kinds import is_test
-from pullwright.config import RepoConfig
+from pullwright.code.file_kinds import is_test
+from pullwright.config.models import RepoConfig
 from pullwright.git.diff import SUBMODULE, SYMLINK
-from pullwright.git.repository import Entry, Repository
-from pullwright.literals import reads_as_words
-from pullwright.masking import MAX_REPEATED_VALUES, Span, find_secrets, hide, mask, repeats, values_of
-from pullwright.privacy import holds_credentials, is_private
+from pullwright.git.repository import GitEntry, Repository
+from pullwright.masking.literals import reads_as_words
+from pullwright.masking.secrets import (
+    MAX_REPEATED_VALUES,
+    Span,
+    find_repeats,
+    find_secrets,
+    mask,
+    mask_spans,
+    secret_values,
+)
+from pullwright.privacy import is_credential_file, is_private
 from pullwright.text import decode, encodable
 
 _MAX_FILE_BYTES = 1_000_000
@@ -44,14 +52,14 @@ class RepositorySecrets:
     def spans_in(self, text: str) -> list[Span]:
         """Return where the text holds a secret of its own, or a copy of a collected one."""
         secrets = find_secrets(text)
-        values = dict.fromkeys(self._values + values_of(text, secrets))
-        return [(secret.start, secret.end) for secret in secrets] + repeats(text, values)
+        values = dict.fromkeys(self._values + secret_values(text, secrets))
+        return [(secret.start, secret.end) for secret in secrets] + find_repeats(text, values)
 
     def mask(self, text: str) -> str:
         text = encodable(text)
-        return hide(text, self.spans_in(text))
+        return mask_spans(text, self.spans_in(text))
 
-    def _unread(self, entries: list[Entry]) -> list[Entry]:
+    def _unread(self, entries: list[GitEntry]) -> list[GitEntry]:
         files = [e for e in entries if e.id not in self._blobs and e.mode not in (SUBMODULE, SYMLINK)]
         files = [e for e in files if e.size <= _MAX_FILE_BYTES and not is_private(e.path, self._config)]
         self._blobs.update(entry.id for entry in files)
@@ -61,12 +69,12 @@ class RepositorySecrets:
         ]
 
 
-def _values_in(entries: list[Entry], blobs: dict[str, bytes]) -> list[str]:
+def _values_in(entries: list[GitEntry], blobs: dict[str, bytes]) -> list[str]:
     """Return the secrets' values, those of tests last. Plain words that a test uses as one are left out."""
     values = []
     for entry in sorted(entries, key=lambda entry: is_test(entry.path)):
         if "\0" not in (text := decode(blobs.get(entry.id, b""))):
-            found = values_of(text, find_secrets(text))
+            found = secret_values(text, find_secrets(text))
             values += [value for value in found if not (reads_as_words(value) and is_test(entry.path))]
     return values
 
@@ -91,7 +99,7 @@ async def without_private_lines(text: str, repo: Repository, revs: Iterable[str]
     return await asyncio.to_thread(masked)
 
 
-def _to_read(entries: list[Entry], config: RepoConfig) -> list[Entry]:
+def _to_read(entries: list[GitEntry], config: RepoConfig) -> list[GitEntry]:
     """The smallest first, so that a large data set does not crowd out a key."""
     private = {e for e in entries if e.mode not in (SUBMODULE, SYMLINK) and is_private(e.path, config)}
     total = 0
@@ -100,6 +108,6 @@ def _to_read(entries: list[Entry], config: RepoConfig) -> list[Entry]:
 
 def _pieces(path: str, content: str) -> Iterator[str]:
     yield from map(str.strip, content.splitlines())
-    if holds_credentials(path):
+    if is_credential_file(path):
         yield from map("".join, _VALUE.findall(content))
         yield from _PASSWORD.findall(content)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from pullwright.agent.state import RISK_RANK, Plan, Risk, RiskLevel, RiskReason
-from pullwright.code.kinds import is_prose
+from pullwright.code.file_kinds import is_prose
 from pullwright.git.diff import FileDiff
-from pullwright.globs import matches
+from pullwright.gitignore import matches
 from pullwright.sandbox.runner_config import configures_tests
 from pullwright.verify.changes import FileTexts, changes_dependencies, is_manifest
 

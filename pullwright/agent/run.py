@@ -16,14 +16,13 @@ from pullwright.agent.merge import end_without_the_model
 from pullwright.agent.repository_secrets import without_private_lines
 from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentResult, AgentState
 from pullwright.agent.workspace import Workspace
-from pullwright.code.guidance import instruction_files
+from pullwright.code.context import read_instruction_files
 from pullwright.code.settings import IndexSettings
-from pullwright.config import RepoConfig
-from pullwright.errors import PullwrightError, Transient
-from pullwright.git.merging import with_parent
-from pullwright.git.repository import Author, Repository
+from pullwright.config.models import RepoConfig
+from pullwright.errors import PullwrightError, TransientError
+from pullwright.git.repository import Author, Repository, add_parent
 from pullwright.model.client import Model
-from pullwright.privacy import KEYS_LEFT_OUT, hiding
+from pullwright.privacy import KEY_FILES_NOTICE, exclude_moved_files
 from pullwright.sandbox.base import CommandResult, Sandbox
 from pullwright.sandbox.checkouts import SetupFailed
 from pullwright.verify.prover import Prover
@@ -56,7 +55,7 @@ class Agent:
         try:
             async with deadline, self._workspace(state) as workspace:
                 ending = await self._work(state, workspace, plan_only)
-        except Transient:
+        except TransientError:
             raise
         except PullwrightError as error:
             ending = AgentResult(status="failed", reason=str(error), cut_short=True)
@@ -75,7 +74,7 @@ class Agent:
         # At about four characters a token, one result takes at most an eighth of the window.
         limit = min(_LONGEST_RESULT, self.model.input_budget // 2)
         tokens = min(_INSTRUCTION_TOKENS, self.model.input_budget // 16)
-        instructions = await instruction_files(self.repo, self._default(state), self.config, tokens)
+        instructions = await read_instruction_files(self.repo, self._default(state), self.config, tokens)
         context = AgentContext(
             state, workspace, self.model, Prover(workspace), limit, self.index, instructions
         )
@@ -120,7 +119,11 @@ class Agent:
         started, pull = time.monotonic(), state.task.follow_up
         # A pull request's head is itself a change, so its set-up is held to the rules for one.
         trusted = pull.merge_base if pull else None
-        config = hiding(await self.repo.diff(trusted, state.base), self.config) if trusted else self.config
+        config = (
+            exclude_moved_files(await self.repo.diff(trusted, state.base), self.config)
+            if trusted
+            else self.config
+        )
         try:
             workspace = await Workspace.open(
                 self.repo, state.base, config, self.sandbox, self.folder, self.cache, trusted, state.sandboxes
@@ -145,7 +148,7 @@ def _not_set_up(state: AgentState, result: CommandResult, lacks_keys: bool = Fal
     return PullwrightError(
         f"The repository's set-up failed ({result.describe()}). "
         "Give the right command as `agent.setup` in `.github/pullwright.yml`."
-        + (f" {KEYS_LEFT_OUT}" if lacks_keys else "")
+        + (f" {KEY_FILES_NOTICE}" if lacks_keys else "")
     )
 
 
@@ -155,4 +158,4 @@ async def commit_change(repo: Repository, state: AgentState, author: Author) -> 
     tree = await repo.apply(state.base, state.patch)
     message = state.description.commit_message(state.task.reference)
     commit = await repo.commit(tree, state.head, message, author, state.started)
-    return await with_parent(repo, commit, state.merge.tip) if state.merge else commit
+    return await add_parent(repo, commit, state.merge.tip) if state.merge else commit

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from pullwright.agent.description import Description
-from pullwright.model.messages import Assistant, Call, CallResult, Message, Usage
+from pullwright.model.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage
 from pullwright.review.findings import Finding
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.results import TestRun
@@ -263,9 +263,9 @@ class AgentState(BaseModel):
         self.phase = phase or self.phase
         return True
 
-    def pending_calls(self) -> list[Call]:
+    def pending_calls(self) -> list[ToolCall]:
         """The calls in the model's last reply that have no result yet."""
         for answered, message in enumerate(reversed(self.messages)):
-            if not isinstance(message, CallResult):
-                return message.calls[answered:] if isinstance(message, Assistant) else []
+            if not isinstance(message, ToolResult):
+                return message.calls[answered:] if isinstance(message, AssistantMessage) else []
         return []

@@ -15,15 +15,15 @@ from fnmatch import translate
 from pathlib import Path
 
 from pullwright.agent.repository_secrets import RepositorySecrets
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.diff import FileDiff
 from pullwright.git.errors import GitError
 from pullwright.git.paths import encode_path, folders_of, with_folders
-from pullwright.git.repository import Entry, Repository
+from pullwright.git.repository import GitEntry, Repository
 from pullwright.git.worktree import snapshot
-from pullwright.globs import matches
-from pullwright.privacy import holds_credentials
+from pullwright.gitignore import matches
+from pullwright.privacy import is_credential_file
 from pullwright.sandbox.base import CommandResult, Sandbox
 from pullwright.sandbox.checkouts import Checkouts, SetupFailed
 from pullwright.sandbox.environment import Environment
@@ -119,13 +119,13 @@ class Workspace:
         self.config = sites.config
         self.root = folder / "work"
         self.tree = ""
-        self.files: dict[str, Entry] = {}
+        self.files: dict[str, GitEntry] = {}
         self.patch = b""
         self.changes: list[FileDiff] = []
         self.nested: list[str] = []
         self.secrets = RepositorySecrets(sites.repo, sites.config)
         self._setups: dict[Site, Setup] = {}  # those whose output is in the tree
-        self._base_files: dict[str, Entry] = {}
+        self._base_files: dict[str, GitEntry] = {}
         self._kept_out: set[str] = set()  # of the base's files
         self._tracked: set[str] = set()
         self._large: dict[str, object] = {}
@@ -193,7 +193,7 @@ class Workspace:
 
     @property
     def lacks_keys(self) -> bool:
-        return any(map(holds_credentials, self._kept_out))
+        return any(map(is_credential_file, self._kept_out))
 
     async def mask(self, text: str) -> str:
         """Mask text for the model, with every secret that the base or the current tree holds."""

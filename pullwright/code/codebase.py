@@ -1,38 +1,75 @@
-"""One tree of files with its index. It costs nothing until it is asked, and then parses only what is new."""
+"""One tree of files with its index. It costs nothing until it is asked, and then parses only what is new.
+
+Where the files to index come from: a git tree, or any folder.
+
+Parses on every core, in processes of their own, so that a file on which a grammar hangs or crashes stops
+nothing. Not `multiprocessing`: its children import from the current folder, which may be the repository.
+"""
 
 import asyncio
+import hashlib
+import os
+import pickle
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Self, TypeVar
+from pathlib import Path
+from typing import NamedTuple, Protocol, Self, TypeVar
 
-from pullwright.code.database import Stale
+from pullwright.code.file_kinds import skip_reason
 from pullwright.code.index import store
-from pullwright.code.index.facts import Definition
-from pullwright.code.index.records import Record, key_of
-from pullwright.code.kinds import skip_reason
-from pullwright.code.lines import shown_lines
-from pullwright.code.notebooks import readable_text
-from pullwright.code.parsers import Parsers
+from pullwright.code.index.extraction import Definition
+from pullwright.code.index.records import IndexRecord, record_key
+from pullwright.code.index.store import StaleIndex
+from pullwright.code.notebooks import is_notebook, readable_text
 from pullwright.code.settings import IndexSettings
-from pullwright.code.snapshot import Snapshot
-from pullwright.code.sources import Source, Tree
-from pullwright.config import RepoConfig
+from pullwright.code.snapshot import IndexSnapshot
+from pullwright.code.snippets import masked_lines
+from pullwright.config.models import RepoConfig
+from pullwright.errors import PullwrightError, UsageError
+from pullwright.git.diff import SUBMODULE, SYMLINK
+from pullwright.git.paths import decode_path, encode_path
 from pullwright.git.repository import Repository
+from pullwright.gitignore import UNREADABLE, walk_files
+from pullwright.input_limits import MAX_INDEXED_BYTES
 from pullwright.privacy import is_private
+from pullwright.processes import start_process
 
-T = TypeVar("T")
-Progress = Callable[[str, int, int], None]  # what is being done, how many are done, and of how many
-
+_T = TypeVar("_T")
+ProgressCallback = Callable[[str, int, int], None]  # what is being done, how many are done, and of how many
 _BATCH_BYTES = 1_500_000  # bounds memory, and what a killed process loses
-_TRIES = 3
+_MAX_ATTEMPTS = 3
+
+_MAX_INDEXED_NOTEBOOK_BYTES = 20_000_000  # nearly all of that is pictures, which are not indexed
+
+_MIN_BYTES_PER_PROCESS = 500_000  # less work than this does not pay for starting one
+
+
+class _FileInfo(NamedTuple):
+    blob: str  # git's hash of the content
+    size: int
+
+
+class FileSource(Protocol):
+    files: dict[str, _FileInfo]
+
+    async def scan(self) -> dict[str, str]:
+        """Fills `files`, and gives what it passed over, with the reasons."""
+
+    async def read(self, paths: Collection[str]) -> dict[str, bytes]:
+        """Afterwards `files` describes what was read."""
 
 
 class Codebase:
     """Private files are not in it. May be asked several things at once."""
 
     def __init__(
-        self, settings: IndexSettings, source: Source, config: RepoConfig, progress: Progress | None = None
+        self,
+        settings: IndexSettings,
+        source: FileSource,
+        config: RepoConfig,
+        progress: ProgressCallback | None = None,
     ) -> None:
         self.settings = settings
         self.progress = progress or (lambda *_: None)
@@ -41,17 +78,17 @@ class Codebase:
         self.left_out: dict[str, str] = {}
         self._source = source
         self._config = config
-        self._database = store.index_in(settings.folder)
+        self._database = store.index_database(settings.folder)
         self._paths: set[str] | None = None
         self._is_filled = False
         self._lock = asyncio.Lock()
-        self._snapshots: dict[object, Snapshot] = {}  # the last one, under the state of the index's file
+        self._snapshots: dict[object, IndexSnapshot] = {}  # the last one, under the state of the index's file
         self._answering = threading.Lock()
 
     @classmethod
     def at(cls, settings: IndexSettings, repo: Repository, rev: str, config: RepoConfig) -> Self:
         """`rev` is a commit or a tree."""
-        return cls(settings, Tree(repo, rev), config)
+        return cls(settings, GitTreeSource(repo, rev), config)
 
     async def paths(self) -> set[str]:
         """Of the files that may be read. Needs no index."""
@@ -72,19 +109,19 @@ class Codebase:
     async def lines(self, paths: Iterable[str]) -> dict[str, list[str]]:
         """Masked, for a model."""
         texts = await self.texts(paths)
-        return await asyncio.to_thread(lambda: {path: shown_lines(text) for path, text in texts.items()})
+        return await asyncio.to_thread(lambda: {path: masked_lines(text) for path, text in texts.items()})
 
-    async def ask(self, question: Callable[[Snapshot], T]) -> T:
+    async def ask(self, question: Callable[[IndexSnapshot], _T]) -> _T:
         """`question` runs in a thread, and again if the index turns out to be damaged."""
         paths = await self.paths()
-        for tries_left in reversed(range(_TRIES)):
+        for tries_left in reversed(range(_MAX_ATTEMPTS)):
             try:
                 async with self._lock:
                     if not self._is_filled:
                         await self._fill(paths)
                         self._is_filled = True
                 return await asyncio.to_thread(self._answer, question, paths)
-            except Stale:
+            except StaleIndex:
                 self._is_filled = False
                 if not tries_left:
                     raise
@@ -95,10 +132,10 @@ class Codebase:
 
         Blocks, and indexes nothing.
         """
-        with suppress(Stale):
+        with suppress(StaleIndex):
             if self._database.path.exists():
                 with self._database.open() as connection:
-                    found = {each: store.definitions(connection, key_of(*each)) for each in versions}
+                    found = {each: store.read_definitions(connection, record_key(*each)) for each in versions}
                 return {each: definitions for each, definitions in found.items() if definitions is not None}
         return {}
 
@@ -108,14 +145,14 @@ class Codebase:
             if reason and (reason != "vendored" or "/node_modules/" in f"/{path}"):
                 yield path, reason
 
-    def _answer(self, question: Callable[[Snapshot], T], paths: Collection[str]) -> T:
+    def _answer(self, question: Callable[[IndexSnapshot], _T], paths: Collection[str]) -> _T:
         with self._answering, self._database.open() as connection:
             stat = self._database.path.stat()
             state = stat.st_ino, stat.st_mtime_ns, stat.st_size
             if snapshot := self._snapshots.pop(state, None):
                 snapshot.resume(connection)
             else:
-                snapshot = Snapshot(connection, {path: self._key(path) for path in paths})
+                snapshot = IndexSnapshot(connection, {path: self._key(path) for path in paths})
             answer = question(snapshot)
             self._snapshots = {state: snapshot}
             return answer
@@ -130,8 +167,8 @@ class Codebase:
             self.parsed += 1
             self.progress("Indexing", done, len(missing))
 
-        async with Parsers(sum(self._source.files[path].size for path in missing)) as parsers:
-            parsed: dict[str, Record] = {}
+        async with _ParserPool(sum(self._source.files[path].size for path in missing)) as parsers:
+            parsed: dict[str, IndexRecord] = {}
             for batch in self._batches(missing):
                 # The last batch is stored while this one is parsed.
                 storing = asyncio.create_task(asyncio.to_thread(self._store, parsed))
@@ -147,12 +184,12 @@ class Codebase:
     def _missing(self, paths: Collection[str]) -> list[str]:
         by_key = {self._key(path): path for path in paths}
         with self._database.open(write=True) as connection:
-            return sorted(by_key[key] for key in store.claim(connection, by_key))
+            return sorted(by_key[key] for key in store.mark_used(connection, by_key))
 
-    def _store(self, records: dict[str, Record]) -> None:
+    def _store(self, records: dict[str, IndexRecord]) -> None:
         if records:
             with self._database.open(write=True) as connection:
-                store.add(connection, records)
+                store.add_records(connection, records)
 
     def _batches(self, paths: list[str]) -> Iterator[list[str]]:
         batch: list[str] = []
@@ -165,4 +202,158 @@ class Codebase:
         yield from [batch] if batch else []
 
     def _key(self, path: str) -> str:
-        return key_of(path, self._source.files[path].blob)
+        return record_key(path, self._source.files[path].blob)
+
+
+class GitTreeSource:
+    def __init__(self, repo: Repository, rev: str) -> None:
+        self.files: dict[str, _FileInfo] = {}
+        self._repo, self._rev = repo, rev
+
+    async def scan(self) -> dict[str, str]:
+        passed_over = {}
+        for entry in await self._repo.entries(self._rev):
+            if entry.mode in (SYMLINK, SUBMODULE):
+                passed_over[entry.path] = "symbolic link" if entry.mode == SYMLINK else "submodule"
+            elif entry.size > _max_bytes(entry.path):
+                passed_over[entry.path] = _too_large_reason(entry.path)
+            else:
+                self.files[entry.path] = _FileInfo(entry.id, entry.size)
+        return passed_over
+
+    async def read(self, paths: Collection[str]) -> dict[str, bytes]:
+        blobs = await self._repo.read_blobs(self.files[path].blob for path in paths)
+        return {path: blobs[self.files[path].blob] for path in paths}
+
+
+class FolderSource:
+    """Every file is hashed each time. That costs little, and a clock cannot be trusted to show an edit."""
+
+    def __init__(self, root: Path, own: Path | None = None) -> None:
+        """`own` is the data folder, which may lie inside."""
+        if not root.is_dir():
+            raise UsageError(f"{root} is not a folder.")
+        self.files: dict[str, _FileInfo] = {}
+        self._root = root.resolve()
+        self._prefix = str(self._root).rstrip("/") + "/"
+        inside = own and own.resolve() != self._root and own.resolve().is_relative_to(self._root)
+        self._own = f"{own.resolve()}/" if own and inside else "\0"
+
+    async def scan(self) -> dict[str, str]:
+        return await asyncio.to_thread(self._scan)
+
+    async def read(self, paths: Collection[str]) -> dict[str, bytes]:
+        return await asyncio.to_thread(lambda: {path: self._read_again(path) for path in paths})
+
+    def _scan(self) -> dict[str, str]:
+        passed_over = {}
+        for found, reason in walk_files(self._root, self._root):
+            if found == self._prefix:
+                raise UsageError(f"Cannot read the folder {self._root}.")
+            path = decode_path(os.fsencode(found.removeprefix(self._prefix)))
+            if found.startswith(self._own):
+                continue
+            if reason or (data := _read_file(found)) is None:
+                passed_over[path] = reason or UNREADABLE
+            elif len(data) > _max_bytes(path):
+                passed_over[path] = _too_large_reason(path)
+            else:
+                self.files[path] = _file_info(data)
+        return passed_over
+
+    def _read_again(self, path: str) -> bytes:
+        """It may have changed or gone since the scan."""
+        data = _read_file(self._prefix + os.fsdecode(encode_path(path))) or b""
+        self.files[path] = _file_info(data)
+        return data
+
+
+def _max_bytes(path: str) -> int:
+    return _MAX_INDEXED_NOTEBOOK_BYTES if is_notebook(path) else MAX_INDEXED_BYTES
+
+
+def _too_large_reason(path: str) -> str:
+    return f"over {_max_bytes(path) // 1_000_000} MB"
+
+
+def _read_file(file: str) -> bytes | None:
+    try:
+        with os.fdopen(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
+            return stream.read(min(os.fstat(stream.fileno()).st_size, _max_bytes(file)) + 1)
+    except OSError:
+        return None
+
+
+def _file_info(data: bytes) -> _FileInfo:
+    return _FileInfo(
+        hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest(), len(data)
+    )
+
+
+class _ParserPool:
+    def __init__(self, size: int) -> None:
+        """`size`: the bytes that are to be parsed in all."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._parsers = [_ParserProcess() for _ in range(min(cores, 1 + size // _MIN_BYTES_PER_PROCESS))]
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*(parser.stop() for parser in self._parsers))
+
+    async def records(self, files: dict[str, bytes], on_each: Callable[[], None]) -> dict[str, IndexRecord]:
+        records = {}
+
+        async def work(parser: _ParserProcess, paths: Iterator[str]) -> None:
+            for path in paths:
+                records[path] = await parser.record(path, files[path])
+                on_each()
+
+        # Largest first, so that all finish at about the same time.
+        waiting = iter(sorted(files, key=lambda path: -len(files[path])))
+        outcomes = (work(parser, waiting) for parser in self._parsers)
+        for error in filter(None, await asyncio.gather(*outcomes, return_exceptions=True)):
+            raise error
+        return records
+
+
+class _ParserProcess:
+    _process: asyncio.subprocess.Process | None = None
+
+    async def record(self, path: str, data: bytes) -> IndexRecord:
+        # As plain text if its grammar fails. If that fails too, the fault is not the file's.
+        if record := await self._ask(path, data) or await self._ask("plain.text", data):
+            return record
+        raise PullwrightError(f"Cannot index {path}: the parser's process keeps ending. Is memory short?")
+
+    async def _ask(self, path: str, data: bytes) -> IndexRecord | None:
+        pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+        process = self._process = self._process or await start_process(
+            sys.executable,
+            "-P",
+            "-m",
+            "pullwright.code.index.parser",
+            stdin=pipe,
+            stdout=pipe,
+            stderr=nothing,
+        )
+        assert process.stdin and process.stdout
+        request = pickle.dumps((path, data))
+        try:
+            process.stdin.write(len(request).to_bytes(4) + request)
+            length = int.from_bytes(await process.stdout.readexactly(4))
+            record: IndexRecord | str = pickle.loads(await process.stdout.readexactly(length))
+        except (asyncio.IncompleteReadError, OSError):
+            await self.stop()
+            return None
+        if isinstance(record, str):
+            raise PullwrightError(f"The grammar for {path} is missing, or of another version: {record}")
+        return record
+
+    async def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate(b"")

@@ -11,11 +11,11 @@ from typing import Literal
 import tree_sitter
 
 from pullwright.code.notebooks import is_notebook, kernel_language
-from pullwright.sizes import PARSED_BYTES
+from pullwright.input_limits import MAX_PARSED_BYTES
 
 # Recovering from errors can take a grammar quadratic time. Sound code takes a tenth of this.
-_SECONDS, _SECONDS_A_BYTE = 0.5, 4e-6
-_CHUNK = 512
+_BASE_TIMEOUT_SECONDS, _TIMEOUT_SECONDS_PER_BYTE = 0.5, 4e-6
+_READ_CHUNK_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Language:
         """`source` is UTF-8. A syntax error gives a tree too."""
         return tree_sitter.Parser(load_grammar(self.grammar)).parse(self._legible(source))
 
-    def parse_in_time(self, source: bytes) -> tree_sitter.Node | None:
-        return parse_in_time(self.grammar, self._legible(source))
+    def parse_with_timeout(self, source: bytes) -> tree_sitter.Node | None:
+        return parse_with_timeout(self.grammar, self._legible(source))
 
     def _legible(self, source: bytes) -> bytes:
         """Every byte keeps its place."""
@@ -93,17 +93,17 @@ def load_grammar(grammar: str) -> tree_sitter.Language:
     return tree_sitter.Language(getattr(import_module(module), function or "language")())
 
 
-def parse_in_time(grammar: str, source: bytes) -> tree_sitter.Node | None:
+def parse_with_timeout(grammar: str, source: bytes) -> tree_sitter.Node | None:
     """For a process that has other work. None if it is too large or slow. Chunks let other threads run."""
-    if len(source) > PARSED_BYTES:
+    if len(source) > MAX_PARSED_BYTES:
         return None
-    deadline = thread_time() + _SECONDS + _SECONDS_A_BYTE * len(source)
+    deadline = thread_time() + _BASE_TIMEOUT_SECONDS + _TIMEOUT_SECONDS_PER_BYTE * len(source)
     late = False
 
     def read(offset: int, _: tree_sitter.Point) -> bytes:
         nonlocal late
         late = late or thread_time() > deadline
-        return b"" if late else source[offset : offset + _CHUNK]
+        return b"" if late else source[offset : offset + _READ_CHUNK_BYTES]
 
     tree = tree_sitter.Parser(load_grammar(grammar)).parse(read)
     deadline = math.inf  # the tree keeps `read`, and a query gets the text that it compares from it

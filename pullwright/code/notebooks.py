@@ -19,8 +19,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pullwright.code.elision import elide
-from pullwright.text import decode
+from pullwright.text import decode, elide
 
 _HEADER = re.compile(r"(?:#|//) notebook: ([^\r\n]*)")
 _SLASH_COMMENTS = ("javascript", "typescript", "go", "rust", "java", "c", "cpp", "csharp", "kotlin", "scala")
@@ -34,7 +33,7 @@ _CELL_KEYS = ("cells", "worksheets")  # the second is that of format 3
 _STRUCTURE = ("cell_type", "output_type", "id")
 _OUTPUT = re.compile(r"(?:#|//)> ")
 _OTHER = re.compile(r"(?:#|//): ")
-_OUTPUT_ROWS, _OUTPUT_WIDTH = 10, 200
+_MAX_OUTPUT_ROWS, _MAX_OUTPUT_WIDTH = 10, 200
 # A line of a pretty-printed notebook: an optional key, then a string or the start of a list or an object.
 _JSON_LINE = re.compile(rf"(\s*)(?:({_STRING.pattern}):\s*)?({_STRING.pattern}|[\[{{]|[\]}}])?")
 _SOURCE_INDENTS = (4, 8, 16)  # of a cell's lines, when the file is indented by 1, 2 or 4
@@ -74,10 +73,10 @@ def without_outputs(script: str) -> str:
 def as_script(text: str) -> str | None:
     """Return the script, with as many lines as `text`. None if `text` is no notebook."""
     try:
-        notebook = json.loads(text, object_pairs_hook=_Object)
-        if not isinstance(notebook, _Object) or all(notebook.get(key) is None for key in _CELL_KEYS):
+        notebook = json.loads(text, object_pairs_hook=_JsonObject)
+        if not isinstance(notebook, _JsonObject) or all(notebook.get(key) is None for key in _CELL_KEYS):
             return None
-        script = _Script(text, _language(notebook))
+        script = _ScriptBuilder(text, _notebook_language(notebook))
         script.read(notebook, "", None)
     except (ValueError, RecursionError):
         return None
@@ -86,7 +85,7 @@ def as_script(text: str) -> str | None:
     return script_text.encode(errors="replace").decode()  # JSON can spell a lone surrogate
 
 
-class _Object:
+class _JsonObject:
     """A JSON object that keeps repeated keys, so that its strings come in the order of the file's."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
@@ -95,11 +94,11 @@ class _Object:
     def get(self, *keys: str) -> Any:
         value: Any = self
         for key in keys:
-            value = dict(value.pairs).get(key) if isinstance(value, _Object) else None
+            value = dict(value.pairs).get(key) if isinstance(value, _JsonObject) else None
         return value
 
 
-def _language(notebook: _Object) -> str:
+def _notebook_language(notebook: _JsonObject) -> str:
     names = (
         notebook.get("metadata", "kernelspec", "language"),
         notebook.get("metadata", "language_info", "name"),
@@ -109,12 +108,12 @@ def _language(notebook: _Object) -> str:
     return _ALIASES.get(name, name)
 
 
-class _Piece(NamedTuple):
+class _RowText(NamedTuple):
     row: int
     text: str
 
 
-class _Script:
+class _ScriptBuilder:
     """Walks the parsed notebook and the strings of its text side by side, to learn each string's line."""
 
     def __init__(self, text: str, language: str) -> None:
@@ -124,7 +123,7 @@ class _Script:
 
     def read(self, value: Any, key: str, cell_type: str | None, in_output: bool = False) -> None:
         """`key` is the one that `value` is under. `cell_type` is given for a cell's own keys."""
-        if isinstance(value, _Object):
+        if isinstance(value, _JsonObject):
             own_type = str(value.get("cell_type")) if key == "cells" and not in_output else None
             for inner_key, inner in value.pairs:
                 row = next(self._string_rows)
@@ -133,21 +132,23 @@ class _Script:
                     self.rows[row].append(f"{self._comment} %%{title}")
                 self.read(inner, inner_key, own_type, in_output or key == "outputs")
         elif isinstance(value, str):
-            self._write([_Piece(next(self._string_rows), value)], key, cell_type, in_output)
+            self._write([_RowText(next(self._string_rows), value)], key, cell_type, in_output)
         elif isinstance(value, list) and all(isinstance(each, str) for each in value):
-            self._write([_Piece(next(self._string_rows), each) for each in value], key, cell_type, in_output)
+            self._write(
+                [_RowText(next(self._string_rows), each) for each in value], key, cell_type, in_output
+            )
         elif isinstance(value, list):
             for each in value:
                 self.read(each, key, cell_type, in_output)
 
-    def _write(self, pieces: list[_Piece], key: str, cell_type: str | None, in_output: bool) -> None:
+    def _write(self, pieces: list[_RowText], key: str, cell_type: str | None, in_output: bool) -> None:
         if cell_type and key in ("source", "input"):
             prefix = "" if cell_type == "code" else f"{self._comment} "
-            for row, line in _joined(pieces):
+            for row, line in _cell_lines(pieces):
                 self.rows[row].append(_cell_line(line, prefix))
         elif key not in _STRUCTURE and not _BINARY_TYPE.match(key):
             for row, text in pieces:
-                self.rows[row] += _comments(text, key, self._comment, in_output)
+                self.rows[row] += _as_comments(text, key, self._comment, in_output)
 
 
 def _rows_of_strings(text: str) -> Iterator[int]:
@@ -158,19 +159,19 @@ def _rows_of_strings(text: str) -> Iterator[int]:
         yield row
 
 
-def _joined(pieces: list[_Piece]) -> Iterator[_Piece]:
+def _cell_lines(pieces: list[_RowText]) -> Iterator[_RowText]:
     """Yield a cell's lines. The strings of its `source` need not end where its lines do."""
     start, parts = 0, list[str]()
     for row, text in pieces:
         *ended, rest = _LINE_BREAK.split(text)
         for line in ended:
-            yield _Piece(start if parts else row, "".join([*parts, line]))
+            yield _RowText(start if parts else row, "".join([*parts, line]))
             parts = []
         if rest:
             start = start if parts else row
             parts.append(rest)
     if parts:
-        yield _Piece(start, "".join(parts))
+        yield _RowText(start, "".join(parts))
 
 
 def _cell_line(line: str, prefix: str) -> str:
@@ -178,7 +179,7 @@ def _cell_line(line: str, prefix: str) -> str:
     return f" {line}" if is_output(prefix + line) else prefix + line
 
 
-def _comments(text: str, key: str, comment: str, in_output: bool) -> list[str]:
+def _as_comments(text: str, key: str, comment: str, in_output: bool) -> list[str]:
     lines = [line for line in _LINE_BREAK.split(_COLOUR.sub("", text)) if line.strip()]
     if in_output and key in _TEXT_OUTPUTS:
         return [f"{comment}> {line}" for line in lines]
@@ -214,13 +215,13 @@ def part_as_script(lines: list[str]) -> list[str]:
             is_structure = (own_key or value) and len(line) - parts.end() < 12
             script.append("# %%" if name == "source" and own_key else "" if is_structure else line)
         elif name == "source" or (name is None and len(indent) in _SOURCE_INDENTS):
-            cell = _joined([_Piece(0, text)])
+            cell = _cell_lines([_RowText(0, text)])
             script.append("\r".join(_cell_line(each.text, "" if is_code else "# ") for each in cell))
         elif name in _STRUCTURE or _BINARY_TYPE.match(name or ""):
             is_code = text == "code" if name == "cell_type" else is_code
             script.append("")
         else:
-            script.append("\r".join(_comments(text, name or "text", "#", in_output=True)))
+            script.append("\r".join(_as_comments(text, name or "text", "#", in_output=True)))
     return [line.encode(errors="replace").decode() for line in script]
 
 
@@ -233,8 +234,8 @@ def shown_rows(lines: list[str]) -> Iterator[tuple[int, str]]:
     for index, line in enumerate(lines):
         for row in line.split("\r"):
             if _OUTPUT.match(row):
-                if (outputs := outputs + 1) <= _OUTPUT_ROWS:
-                    yield index, row[:_OUTPUT_WIDTH]
+                if (outputs := outputs + 1) <= _MAX_OUTPUT_ROWS:
+                    yield index, row[:_MAX_OUTPUT_WIDTH]
             elif row.strip() and not _OTHER.match(row):
                 outputs = 0
                 yield index, row

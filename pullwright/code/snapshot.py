@@ -7,19 +7,18 @@ from functools import cached_property
 from sqlite3 import Connection
 from typing import Any, Literal
 
-from pullwright.code.database import Stale
-from pullwright.code.imports import Graph
-from pullwright.code.index.chunks import MOST_CHUNKS
-from pullwright.code.index.facts import Chunk, Definition, Links
-from pullwright.code.index.words import TOKENIZER
+from pullwright.code.import_graph import ImportGraph
+from pullwright.code.index.extraction import Chunk, Definition, FileLinks
+from pullwright.code.index.records import MAX_CHUNKS, TOKENIZER
+from pullwright.code.index.store import StaleIndex
 from pullwright.text import encodable
 
-Place = tuple[str, int]  # a path, and a chunk's number in it
+ChunkId = tuple[str, int]  # a path, and a chunk's number in it
 
 _DECODER = json.JSONDecoder()
 
 
-class Snapshot:
+class IndexSnapshot:
     """Good for as long as its connection is open, and again once it is resumed."""
 
     def __init__(self, connection: Connection, keys: Mapping[str, str]) -> None:
@@ -31,7 +30,7 @@ class Snapshot:
         stored = {key: rest for key, *rest in connection.execute("SELECT key, id, left_out FROM files")}
         for path, key in sorted(keys.items()):
             if key not in stored:
-                raise Stale("The index keeps losing files. Is another version of Pullwright using it?")
+                raise StaleIndex("The index keeps losing files. Is another version of Pullwright using it?")
             id_, reason = stored[key]
             if reason:
                 self.left_out[path] = reason
@@ -57,18 +56,18 @@ class Snapshot:
         return {path: [Chunk(*each) for each in chunks] for path, chunks in self._all("chunks")}
 
     @cached_property
-    def links(self) -> dict[str, Links]:
-        return {path: Links(*links) for path, links in self._all("links")}
+    def links(self) -> dict[str, FileLinks]:
+        return {path: FileLinks(*links) for path, links in self._all("links")}
 
-    def links_of(self, path: str) -> Links:
+    def links_of(self, path: str) -> FileLinks:
         """For a question about a few files."""
         if "links" in vars(self) and path in self._ids:
             return self.links[path]
-        return Links(*self._one("links", path) or ([], [], []))
+        return FileLinks(*self._one("links", path) or ([], [], []))
 
     @cached_property
-    def graph(self) -> Graph:
-        return Graph(self)
+    def graph(self) -> ImportGraph:
+        return ImportGraph(self)
 
     def defining(self, name: str) -> list[tuple[str, Definition]]:
         """`name` may be qualified, as `Cache.get`."""
@@ -90,7 +89,7 @@ class Snapshot:
     def mentioning(self, how: Literal["defined", "used"], identifier: str) -> list[str]:
         """Quick, but blind to case."""
         query = "SELECT rowid FROM symbols WHERE symbols MATCH ?"
-        rows = self._connection.execute(query, (f"{how}: {_quoted(identifier)}",))
+        rows = self._connection.execute(query, (f"{how}: {_fts_phrase(identifier)}",))
         return sorted(path for (id_,) in rows for path in self._paths.get(id_, ()))
 
     def terms(self, texts: list[str]) -> list[list[str]]:
@@ -105,19 +104,19 @@ class Snapshot:
             terms[number].append(term)
         return terms
 
-    def occurrences(self, term: str) -> Iterator[tuple[Place, int, int]]:
+    def occurrences(self, term: str) -> Iterator[tuple[ChunkId, int, int]]:
         """Each chunk that has the term, and how often: in its name, and in its body."""
         query = (
             "SELECT doc, sum(col = 'name'), sum(col = 'body') FROM occurrences WHERE term = ? GROUP BY doc"
         )
         for row, in_name, in_body in self._connection.execute(query, (term,)):
-            for path in self._paths.get(row // MOST_CHUNKS, ()):
-                yield (path, row % MOST_CHUNKS), in_name, in_body
+            for path in self._paths.get(row // MAX_CHUNKS, ()):
+                yield (path, row % MAX_CHUNKS), in_name, in_body
 
-    def quoting(self, phrase: str) -> list[Place]:
-        rows = self._connection.execute("SELECT rowid FROM words WHERE body MATCH ?", (_quoted(phrase),))
+    def quoting(self, phrase: str) -> list[ChunkId]:
+        rows = self._connection.execute("SELECT rowid FROM words WHERE body MATCH ?", (_fts_phrase(phrase),))
         return [
-            (path, row % MOST_CHUNKS) for (row,) in rows for path in self._paths.get(row // MOST_CHUNKS, ())
+            (path, row % MAX_CHUNKS) for (row,) in rows for path in self._paths.get(row // MAX_CHUNKS, ())
         ]
 
     def _one(self, column: str, path: str) -> Any:
@@ -139,5 +138,5 @@ class Snapshot:
         return ((path, json.loads(stored.get(id_, ""))) for path, id_ in self._ids.items())
 
 
-def _quoted(text: str) -> str:
+def _fts_phrase(text: str) -> str:
     return '"{}"'.format(encodable(text).replace('"', '""').replace("\0", " "))

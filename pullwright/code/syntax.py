@@ -16,29 +16,29 @@ from pullwright.code.notebooks import is_notebook
 
 
 @dataclass(frozen=True)
-class Position:
+class ErrorPosition:
     line: int
     column: int
 
 
-def new_error(path: str, before: str, after: str) -> Position | None:
+def find_new_syntax_error(path: str, before: str, after: str) -> ErrorPosition | None:
     """The first error that only `after` has. None also for a kind of file that is not parsed."""
     if is_notebook(path) or not (language := language_of(path, after.partition("\n")[0])):
-        return None if before and _data_error(path, before) else _data_error(path, after)
+        return None if before and _data_file_error(path, before) else _data_file_error(path, after)
     if language.name != "python" or _python_error(before):
-        return _new_in_tree(language, before, after)
+        return _new_tree_error(language, before, after)
     # The grammar lets bad indentation pass, and our Python may be older than the repository's.
     error = _python_error(after)
-    if error and (isinstance(error, IndentationError) or _new_in_tree(language, before, after)):
-        return Position(error.lineno or 1, error.offset or 1)
+    if error and (isinstance(error, IndentationError) or _new_tree_error(language, before, after)):
+        return ErrorPosition(error.lineno or 1, error.offset or 1)
     return None
 
 
-def _new_in_tree(language: Language, before: str, after: str) -> Position | None:
+def _new_tree_error(language: Language, before: str, after: str) -> ErrorPosition | None:
     """Errors are told apart by their line's text, as an edit moves them."""
-    if not (new := list(_errors(language, after))):
+    if not (new := list(_tree_errors(language, after))):
         return None
-    old = Counter(text for text, _ in _errors(language, before))
+    old = Counter(text for text, _ in _tree_errors(language, before))
     if len(new) <= old.total():
         return None
     for text, position in new:
@@ -48,10 +48,10 @@ def _new_in_tree(language: Language, before: str, after: str) -> Position | None
     return None
 
 
-def _errors(language: Language, text: str) -> Iterator[tuple[bytes, Position]]:
+def _tree_errors(language: Language, text: str) -> Iterator[tuple[bytes, ErrorPosition]]:
     source = text.removeprefix("\ufeff").encode(errors="replace")
     lines = source.split(b"\n")
-    root = language.parse_in_time(source)
+    root = language.parse_with_timeout(source)
     waiting = [root] if root else []
     while waiting:
         node = waiting.pop()
@@ -59,7 +59,10 @@ def _errors(language: Language, text: str) -> Iterator[tuple[bytes, Position]]:
         waiting += reversed(inner)
         if node.has_error and not inner:
             row, column = node.start_point
-            yield lines[row].strip(), Position(row + 1, len(lines[row][:column].decode(errors="replace")) + 1)
+            yield (
+                lines[row].strip(),
+                ErrorPosition(row + 1, len(lines[row][:column].decode(errors="replace")) + 1),
+            )
 
 
 def _python_error(text: str) -> SyntaxError | None:
@@ -73,7 +76,7 @@ def _python_error(text: str) -> SyntaxError | None:
     return None
 
 
-def _data_error(path: str, text: str) -> Position | None:
+def _data_file_error(path: str, text: str) -> ErrorPosition | None:
     text = text.removeprefix("\ufeff")
     try:
         match path.rpartition(".")[2].lower():
@@ -85,12 +88,18 @@ def _data_error(path: str, text: str) -> Position | None:
                 for _ in yaml.parse(text, yaml.SafeLoader):
                     pass
     except json.JSONDecodeError as error:
-        return Position(error.lineno, error.colno)
+        return ErrorPosition(error.lineno, error.colno)
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+), column (\d+)", str(error))
-        return Position(int(place[1]), int(place[2])) if place else Position(text.count("\n") + 1, 1)
+        return (
+            ErrorPosition(int(place[1]), int(place[2])) if place else ErrorPosition(text.count("\n") + 1, 1)
+        )
     except yaml.MarkedYAMLError as error:
-        return Position(mark.line + 1, mark.column + 1) if (mark := error.problem_mark) else Position(1, 1)
+        return (
+            ErrorPosition(mark.line + 1, mark.column + 1)
+            if (mark := error.problem_mark)
+            else ErrorPosition(1, 1)
+        )
     except (yaml.YAMLError, ValueError, RecursionError):
-        return Position(1, 1)
+        return ErrorPosition(1, 1)
     return None

@@ -7,11 +7,11 @@ class GitError(PullwrightError):
     """A git operation failed."""
 
 
-class Unauthorized(GitError):
+class RemoteUnauthorized(GitError):
     """The remote refused the token."""
 
 
-class Unreachable(GitError):
+class RemoteUnreachable(GitError):
     """The remote gave a 5xx, a 429 or no answer. A push may have arrived all the same."""
 
     def __init__(self, message: str, throttled: bool = False) -> None:
@@ -19,7 +19,7 @@ class Unreachable(GitError):
         self.throttled = throttled
 
 
-class Misplaced(GitError):
+class RemoteNotFound(GitError):
     """The remote redirects, or knows no such repository."""
 
 

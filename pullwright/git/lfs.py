@@ -14,39 +14,38 @@ from pydantic import BaseModel, ValidationError
 
 from pullwright.git.diff import EXECUTABLE, FILE
 from pullwright.git.errors import GitError
-from pullwright.git.origin import POINTER, Found, Pointer
 from pullwright.git.remote import Remote
-from pullwright.git.repository import Entry, Repository
-from pullwright.globs import matches
-from pullwright.network.client import Outbound
+from pullwright.git.repository import LFS_POINTER, GitEntry, LfsObjects, LfsPointer, Repository
+from pullwright.gitignore import matches
+from pullwright.network.transport import OutboundTransport
 from pullwright.text import decode
 
-_POINTER_BYTES = 1024
-_RULE = re.compile(r"^[ \t]*([^#\s]\S*)[ \t].*?\bfilter=lfs\b", re.MULTILINE)
+_MAX_POINTER_BYTES = 1024
+_LFS_ATTRIBUTE = re.compile(r"^[ \t]*([^#\s]\S*)[ \t].*?\bfilter=lfs\b", re.MULTILINE)
 _MEDIA_TYPE = "application/vnd.git-lfs+json"
-_BATCH = 100  # the most that GitHub takes
-_AT_ONCE = 8
-_SECONDS = 60
+_MAX_BATCH_OBJECTS = 100  # the most that GitHub takes
+_CONCURRENT_DOWNLOADS = 8
+_TIMEOUT_SECONDS = 60
 
 
-async def find_pointers(repo: Repository, entries: Sequence[Entry]) -> dict[Entry, Pointer]:
+async def find_lfs_pointers(repo: Repository, entries: Sequence[GitEntry]) -> dict[GitEntry, LfsPointer]:
     listings = [entry for entry in entries if entry.path.rpartition("/")[2] == ".gitattributes"]
     texts = await repo.read_blobs(entry.id for entry in listings)
     rules = {
         entry.path.removesuffix(".gitattributes"): patterns
         for entry in listings
-        if (patterns := _RULE.findall(decode(texts.get(entry.id, b""))))
+        if (patterns := _LFS_ATTRIBUTE.findall(decode(texts.get(entry.id, b""))))
     }
     if not rules:
         return {}
-    small = await asyncio.to_thread(lambda: [entry for entry in entries if _may_point(entry, rules)])
+    small = await asyncio.to_thread(lambda: [entry for entry in entries if _may_be_pointer(entry, rules)])
     blobs = await repo.read_blobs(entry.id for entry in small)
-    found = {entry: POINTER.match(blobs[entry.id]) for entry in small}
-    return {entry: Pointer(match[1].decode(), int(match[2])) for entry, match in found.items() if match}
+    found = {entry: LFS_POINTER.match(blobs[entry.id]) for entry in small}
+    return {entry: LfsPointer(match[1].decode(), int(match[2])) for entry, match in found.items() if match}
 
 
-def _may_point(entry: Entry, rules: dict[str, list[str]]) -> bool:
-    if entry.mode not in (FILE, EXECUTABLE) or entry.size > _POINTER_BYTES:
+def _may_be_pointer(entry: GitEntry, rules: dict[str, list[str]]) -> bool:
+    if entry.mode not in (FILE, EXECUTABLE) or entry.size > _MAX_POINTER_BYTES:
         return False
     for folder, patterns in rules.items():
         for pattern in patterns if entry.path.startswith(folder) else ():
@@ -66,37 +65,41 @@ class _Object(BaseModel):
     actions: dict[str, _Link] | None = None
 
 
-class _Answer(BaseModel):
+class _BatchResponse(BaseModel):
     objects: list[_Object]
 
 
-async def download(remote: Remote, pointers: Collection[Pointer], store: Path) -> Found:
+async def download_lfs_objects(remote: Remote, pointers: Collection[LfsPointer], store: Path) -> LfsObjects:
     """Into `store`, each under its id."""
-    wanted, found, turn = list(pointers), Found(), asyncio.Semaphore(_AT_ONCE)
+    wanted, found, turn = list(pointers), LfsObjects(), asyncio.Semaphore(_CONCURRENT_DOWNLOADS)
 
-    async def get(pointer: Pointer, link: _Link | None) -> None:
+    async def get(pointer: LfsPointer, link: _Link | None) -> None:
         try:
             if not link:
                 raise GitError("the server does not have it")
             async with turn, asyncio.timeout(remote.seconds):
-                found[pointer] = await _save(client, link, pointer, store)
+                found[pointer] = await _download_object(client, link, pointer, store)
         except GitError as error:
             found[pointer] = str(error)
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:  # their text may hold a signed address
             found[pointer] = f"the download failed ({type(error).__name__})"
 
-    async with httpx.AsyncClient(transport=await asyncio.to_thread(Outbound), timeout=_SECONDS) as client:
-        for start in range(0, len(wanted), _BATCH):
-            batch = wanted[start : start + _BATCH]
+    async with httpx.AsyncClient(
+        transport=await asyncio.to_thread(OutboundTransport), timeout=_TIMEOUT_SECONDS
+    ) as client:
+        for start in range(0, len(wanted), _MAX_BATCH_OBJECTS):
+            batch = wanted[start : start + _MAX_BATCH_OBJECTS]
             try:
-                links = await _ask(client, remote, batch)
+                links = await _request_links(client, remote, batch)
             except GitError as error:
                 return found | dict.fromkeys(wanted[start:], str(error))
             await asyncio.gather(*(get(pointer, links.get(pointer.oid)) for pointer in batch))
     return found
 
 
-async def _ask(client: httpx.AsyncClient, remote: Remote, batch: list[Pointer]) -> dict[str, _Link | None]:
+async def _request_links(
+    client: httpx.AsyncClient, remote: Remote, batch: list[LfsPointer]
+) -> dict[str, _Link | None]:
     objects = [{"oid": pointer.oid, "size": pointer.size} for pointer in batch]
     try:
         response = await client.post(
@@ -107,7 +110,7 @@ async def _ask(client: httpx.AsyncClient, remote: Remote, batch: list[Pointer]) 
         )
         if response.status_code != 200:
             raise GitError(f"the LFS server answered {response.status_code}")
-        answer = _Answer.model_validate_json(response.content)
+        answer = _BatchResponse.model_validate_json(response.content)
     except httpx.HTTPError as error:
         raise GitError(f"the LFS server cannot be reached ({type(error).__name__})") from None
     except ValidationError:
@@ -115,7 +118,7 @@ async def _ask(client: httpx.AsyncClient, remote: Remote, batch: list[Pointer]) 
     return {each.oid: (each.actions or {}).get("download") for each in answer.objects}
 
 
-async def _save(client: httpx.AsyncClient, link: _Link, pointer: Pointer, store: Path) -> Path:
+async def _download_object(client: httpx.AsyncClient, link: _Link, pointer: LfsPointer, store: Path) -> Path:
     """The link brings its own credentials, so our token stays with the host that it is for."""
     digest, size = hashlib.sha256(), 0
     with tempfile.NamedTemporaryFile(dir=store, prefix="draft-") as draft:

@@ -1,27 +1,48 @@
-"""A user's own clone. Only `add_branch` writes to it, and none of its hooks or filters ever runs."""
+"""A user's own clone. Only `add_branch` writes to it, and none of its hooks or filters ever runs.
 
+Stores a clone's files as `git add --all` would, but without its config, hooks and filters.
+
+Finds the commit in a user's clone that a change is compared with, or says what to fetch to get one.
+"""
+
+import asyncio
+import hashlib
 import os
 import re
 import shlex
-from collections.abc import Collection
+import shutil
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from pullwright.errors import UsageError
-from pullwright.git.branches import explain_refusal, read_branches
 from pullwright.git.errors import GitError
-from pullwright.git.origins import Clone
-from pullwright.git.paths import split_records
-from pullwright.git.process import inherited, run_git
-from pullwright.git.repository import PULLWRIGHT, Author, Repository, is_revision
-from pullwright.git.uncommitted import store_working_tree
+from pullwright.git.origins import LocalOrigin
+from pullwright.git.paths import join_records, split_records
+from pullwright.git.process import inherited_env, run_git
+from pullwright.git.repository import (
+    DEFAULT_AUTHOR,
+    LFS_POINTER,
+    Author,
+    Repository,
+    explain_branch_conflict,
+    init_git_dir,
+    is_revision,
+    parse_branches,
+)
 
 _CONFIG_LOCATIONS = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
 _USUAL_DEFAULTS = ("main", "master", "trunk", "develop")
 _ANCESTRY = re.compile(r"[~^]")
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _PULL_REF = re.compile(r"(?:pull|merge-requests)/\d+/(?:head|merge)")
+
+# These say how files on disk relate to those in git. None of them names a program.
+_WORKTREE_SETTINGS = ("autocrlf", "eol", "filemode", "symlinks", "ignorecase", "precomposeunicode")
+
+_NAME_A_BASE = "name the branch or commit that the change started from with --base"
 
 
 @dataclass(frozen=True)
@@ -38,10 +59,15 @@ class LocalRepository:
             raise UsageError(f"{path} is not a folder.")
         try:
             root, git_dir, common_dir = [
-                (path / os.fsdecode((await _ask(path, "rev-parse", option)).removesuffix(b"\n"))).resolve()
+                (
+                    path
+                    / os.fsdecode(
+                        (await _query_with_user_config(path, "rev-parse", option)).removesuffix(b"\n")
+                    )
+                ).resolve()
                 for option in ("--show-toplevel", "--git-dir", "--git-common-dir")
             ]
-            listing = await _ask(path, "config", "--list", "-z")
+            listing = await _query_with_user_config(path, "config", "--list", "-z")
         except GitError as error:
             if "not a git repository" in str(error):
                 raise UsageError(f"{path.resolve()} is not a git repository, nor inside one.") from None
@@ -121,16 +147,16 @@ class LocalRepository:
         """A scratch repository that reads the clone's objects, but not its refs."""
         object_format = self.settings.get("extensions.objectformat", "sha1")
         repo = await Repository.create(git_dir, object_format, self.common_dir)
-        return replace(repo, origin=Clone(self.root, (self.git_dir, self.common_dir), self._mainline))
+        return replace(repo, origin=LocalOrigin(self.root, (self.git_dir, self.common_dir), self._mainline))
 
     async def working_tree(self, scratch: Repository) -> str:
         """The id of a tree in `scratch` that has the uncommitted changes and the new files."""
-        return await store_working_tree(scratch, self.root, self.git_dir, self.common_dir, self.settings)
+        return await _store_working_tree(scratch, self.root, self.git_dir, self.common_dir, self.settings)
 
     async def author(self) -> Author:
         name = os.environ.get("GIT_AUTHOR_NAME") or self.settings.get("user.name")
         email = os.environ.get("GIT_AUTHOR_EMAIL") or self.settings.get("user.email")
-        return Author(name or PULLWRIGHT.name, email or PULLWRIGHT.email)
+        return Author(name or DEFAULT_AUTHOR.name, email or DEFAULT_AUTHOR.email)
 
     async def branches(self) -> set[str]:
         return set(await self._branches())
@@ -147,7 +173,7 @@ class LocalRepository:
         except GitError as error:
             existing = await self._branches()
             if existing.get(name) != sha:
-                raise explain_refusal(error, existing, name) from None
+                raise explain_branch_conflict(error, existing, name) from None
 
     async def _mainline(self) -> str | None:
         try:
@@ -164,7 +190,7 @@ class LocalRepository:
         return {name: target or name for name, _, target in lines}
 
     async def _branches(self) -> dict[str, str]:
-        return read_branches(
+        return parse_branches(
             await self._git("for-each-ref", "--format=%(objectname)%09%(refname)", "refs/heads")
         )
 
@@ -185,9 +211,11 @@ class LocalRepository:
         )
 
 
-async def _ask(path: Path, *arguments: str) -> bytes:
+async def _query_with_user_config(path: Path, *arguments: str) -> bytes:
     """Run a query with the user's config, which alone knows their name, ignore file and safe.directory."""
-    env = inherited(_CONFIG_LOCATIONS) | {"GIT_CONFIG_NOSYSTEM": os.environ.get("GIT_CONFIG_NOSYSTEM", "0")}
+    env = inherited_env(_CONFIG_LOCATIONS) | {
+        "GIT_CONFIG_NOSYSTEM": os.environ.get("GIT_CONFIG_NOSYSTEM", "0")
+    }
     return await run_git(*arguments, cwd=path, env=env)
 
 
@@ -203,3 +231,182 @@ def _only_other_branch(refs: Collection[str], current: str) -> str | None:
         if len(others) == 1:
             return others[0]
     return None
+
+
+async def _store_working_tree(
+    scratch: Repository, root: Path, git_dir: Path, common_dir: Path, settings: Mapping[str, str]
+) -> str:
+    with scratch.workbench() as stand_in:
+        await asyncio.to_thread(_make_stand_in_git_dir, stand_in, scratch, git_dir, common_dir)
+        env = {
+            "GIT_DIR": str(stand_in),
+            "GIT_WORK_TREE": str(root),
+            "GIT_OBJECT_DIRECTORY": str(scratch.git_dir / "objects"),
+        }
+        git = partial(run_git, cwd=root, env=env, config=_worktree_config(settings))
+
+        records = split_records(await git("diff-files", "-z", "--ignore-submodules=dirty"))
+        facts = dict(zip(records[1::2], (record.decode().split() for record in records[::2]), strict=True))
+        removed = [name for name, (*_, status) in facts.items() if status == "D"]
+        touched = {name: blob for name, (_, _, blob, _, status) in facts.items() if status != "D"}
+        await git("update-index", "--force-remove", "-z", "--stdin", stdin=join_records(removed))
+
+        filters = split_records(
+            await git("check-attr", "-z", "--stdin", "filter", stdin=join_records(touched))
+        )
+        in_lfs = {
+            name: touched[name]
+            for name, used in zip(filters[::3], filters[2::3], strict=True)
+            if used == b"lfs"
+        }
+        same = await _unchanged_lfs_files(scratch, root, in_lfs)
+
+        new = split_records(await git("ls-files", "-z", "--others", "--exclude-standard"))
+        # A nested repository is listed with a trailing slash.
+        names = [name for name in (*touched, *new) if name not in same and not name.endswith(b"/")]
+        await git(
+            "update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=join_records(names)
+        )
+        return (await git("write-tree", "--missing-ok")).decode().strip()
+
+
+def _make_stand_in_git_dir(stand_in: Path, scratch: Repository, git_dir: Path, common_dir: Path) -> None:
+    """Make a git directory with the clone's index and its lists of patterns, and nothing else of it."""
+    init_git_dir(stand_in, scratch.object_format)
+    (stand_in / "info/attributes").unlink()
+    sources = {path.name: path for path in (git_dir / "index", *git_dir.glob("sharedindex.*"))}
+    sources |= {name: common_dir / name for name in ("info/exclude", "info/attributes")}
+    for name, source in sources.items():
+        if source.is_file():
+            shutil.copy2(source, stand_in / name)  # git needs the index's time to know which entries to trust
+
+
+def _worktree_config(settings: Mapping[str, str]) -> dict[str, str]:
+    config = {
+        f"core.{name}": settings[f"core.{name}"] for name in _WORKTREE_SETTINGS if f"core.{name}" in settings
+    }
+    home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    for key, usual in ("core.excludesfile", "ignore"), ("core.attributesfile", "attributes"):
+        config[key] = os.path.expanduser(settings.get(key, f"{home}/git/{usual}"))  # noqa: PTH111 (never raises)
+    return config
+
+
+async def _unchanged_lfs_files(scratch: Repository, root: Path, blobs: Mapping[bytes, str]) -> set[bytes]:
+    """The LFS files whose content is still the one that their pointer names."""
+    contents = await scratch.read_blobs(blobs.values())
+    same = set()
+    for name, blob in blobs.items():
+        pointer = LFS_POINTER.match(contents.get(blob, b""))
+        if pointer and pointer[1].decode() == await asyncio.to_thread(_sha256, root / os.fsdecode(name)):
+            same.add(name)
+    return same
+
+
+def _sha256(path: Path) -> str | None:
+    if path.is_symlink() or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+async def find_base(
+    local: LocalRepository, scratch: Repository, base: str | None, head: str, *, needs_commits: bool
+) -> str | None:
+    """Return the commit of `base`, or else of the default branch, which shares history with `head`.
+
+    `needs_commits` says that nothing uncommitted is to be reviewed, so the comparison may come out empty.
+    That is an error where the clone may just lack the real base, as a CI checkout does.
+    None means that a complete clone has no default branch, so only uncommitted work can be reviewed.
+    """
+    tip = await local.resolve(head)
+    if base is not None:
+        start = await local.resolve(base)
+        await _merge_base(local, scratch, base, start, head, tip)
+        return start
+
+    named, lack = await local.named_default_branch(), await _describe_incomplete_clone(local)
+    branch = named or await local.default_branch()
+    if branch == "HEAD" or (lack and await _is_checked_out_branch(local, branch, tip, is_guess=not named)):
+        if lack or needs_commits:
+            raise UsageError(await _no_default_branch_message(local, lack))
+        return None
+
+    start, name = await local.resolve(branch), branch.split("/", 2)[2]
+    is_merged = await _merge_base(local, scratch, name, start, head, tip) == tip
+    # What is uncommitted in a CI checkout is a build's output, and not the change that was meant.
+    is_ci_checkout = local.is_shallow and not await local.current_branch()
+    if is_merged and (is_ci_checkout or (needs_commits and (lack or not named))):
+        cause = f"There is no base to compare with: {name} already has every commit of {head}"
+        if command := await _fetch_command_if_needed(local):
+            raise UsageError(f"{cause}, and {lack}. Run `{command}`, and {_NAME_A_BASE}.")
+        raise UsageError(f"{cause}. To review commits, {_NAME_A_BASE}.")
+    return start
+
+
+async def _merge_base(
+    local: LocalRepository, scratch: Repository, base: str, start: str, head: str, tip: str
+) -> str:
+    try:
+        return await scratch.merge_base(start, tip)
+    except UsageError:
+        if not local.is_shallow:
+            raise UsageError(
+                f"{base} and {head} have no common ancestor: their histories are unrelated."
+            ) from None
+        raise UsageError(
+            f"There is no base to compare with: this shallow clone ends before {base} and {head} meet. "
+            f"Run `{local.fetch_command()}`."
+        ) from None
+
+
+async def _describe_incomplete_clone(local: LocalRepository) -> str | None:
+    """Say why the clone may not show where HEAD came from. None for an ordinary clone."""
+    if local.is_shallow:
+        return "this is a shallow clone"
+    if await _lacks_branches(local):
+        return "this clone has not fetched all branches"
+    return None if await local.current_branch() else "HEAD is detached"
+
+
+async def _lacks_branches(local: LocalRepository) -> bool:
+    if not local.remotes:
+        return False
+    if "*" not in local.settings.get(f"remote.{local.remotes[0]}.fetch", ""):  # as with --single-branch
+        return True
+    # Some CI systems fetch one commit into a new repository, and reset its first branch to that.
+    has_fetched = (local.git_dir / "FETCH_HEAD").exists() and (local.git_dir / "FETCH_HEAD").stat().st_size
+    if not has_fetched:
+        return False
+    # Fetching a branch by name also records it, so the remote's branches need not be empty.
+    fetched, current = await local.remote_branches(), await local.current_branch()
+    named = await local.named_default_branch()
+    is_local_only = named == f"refs/heads/{current}" and not any(
+        ref.endswith(f"/{current}") for ref in fetched
+    )
+    has_only_head = not named and len(fetched) == 1 and await _is_head(local, fetched[0])
+    return is_local_only or has_only_head or not fetched
+
+
+async def _is_head(local: LocalRepository, ref: str) -> bool:
+    return await local.resolve(ref) == await local.resolve("HEAD")
+
+
+async def _is_checked_out_branch(local: LocalRepository, branch: str, tip: str, *, is_guess: bool) -> bool:
+    """Tell whether what passes for the default branch is only the one that the checkout made or fetched."""
+    current = await local.current_branch()
+    if branch == f"refs/heads/{current}":
+        return True
+    return is_guess and (branch == f"refs/remotes/origin/{current}" or await local.resolve(branch) == tip)
+
+
+async def _fetch_command_if_needed(local: LocalRepository) -> str | None:
+    return local.fetch_command() if local.is_shallow or await _lacks_branches(local) else None
+
+
+async def _no_default_branch_message(local: LocalRepository, lack: str | None) -> str:
+    cause = "There is no base to compare with: no default branch was found" + (
+        f", and {lack}" if lack else ""
+    )
+    if local.remotes or local.is_shallow:
+        return f"{cause}. Run `{local.fetch_command()}`. If that is not enough, {_NAME_A_BASE}."
+    return f"{cause}. To review commits, {_NAME_A_BASE}."

@@ -11,30 +11,29 @@ from pathlib import Path
 from posixpath import normpath
 from urllib.parse import urlsplit
 
-from pullwright.git.errors import GitError, MissingRef, Unauthorized
-from pullwright.git.lfs import download
-from pullwright.git.origin import Found, Pointer, Submodule
+from pullwright.git.errors import GitError, MissingRef, RemoteUnauthorized
+from pullwright.git.lfs import download_lfs_objects
 from pullwright.git.remote import Remote, fetch
-from pullwright.git.repository import Repository
+from pullwright.git.repository import LfsObjects, LfsPointer, Repository, Submodule
 
-_STORE_BYTES = 4 * 1024**3
+_MAX_LFS_CACHE_BYTES = 4 * 1024**3
 _SCP_FORM = re.compile(r"(?:[\w.-]+@)?([\w.-]+):(?!//)(.+)")
-_NAME = re.compile(r"/[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", re.ASCII)
+_OWNER_AND_NAME = re.compile(r"/[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", re.ASCII)
 
 
-async def _no_mainline() -> str | None:
+async def _unknown_tip() -> str | None:
     return None
 
 
 @dataclass(frozen=True)
-class Server:
+class RemoteOrigin:
     remote: Callable[[], Awaitable[Remote]]
     store: Path  # for LFS files. They are named by their checksum, so runs can share them
-    mainline: Callable[[], Awaitable[str | None]] = _no_mainline
+    mainline: Callable[[], Awaitable[str | None]] = _unknown_tip
 
     async def submodule(self, wanted: Submodule, folder: Path) -> Repository:
         own = await self.remote()
-        url = _on_same_host(own.url, wanted.url)
+        url = _submodule_url(own.url, wanted.url)
 
         async def remote() -> Remote:
             return replace(await self.remote(), url=url)
@@ -47,21 +46,21 @@ class Server:
         except MissingRef:
             raise GitError(f"{url} does not have commit {wanted.commit[:12]}") from None
         except GitError as error:
-            if isinstance(error, Unauthorized) or "not found" in str(error):
+            if isinstance(error, RemoteUnauthorized) or "not found" in str(error):
                 raise GitError(f"{url} is private or does not exist") from None
             raise
-        return replace(repo, origin=Server(remote, self.store))
+        return replace(repo, origin=RemoteOrigin(remote, self.store))
 
-    async def large_files(self, pointers: Collection[Pointer]) -> Found:
+    async def large_files(self, pointers: Collection[LfsPointer]) -> LfsObjects:
         found = await asyncio.to_thread(self._stored, pointers)
         if absent := [pointer for pointer in pointers if pointer not in found]:
-            found |= await download(await self.remote(), absent, self.store)
+            found |= await download_lfs_objects(await self.remote(), absent, self.store)
             await asyncio.to_thread(self._trim)
         return found
 
-    def _stored(self, pointers: Collection[Pointer]) -> Found:
+    def _stored(self, pointers: Collection[LfsPointer]) -> LfsObjects:
         self.store.mkdir(parents=True, exist_ok=True)
-        found = Found()
+        found = LfsObjects()
         for pointer in pointers:
             with suppress(FileNotFoundError):
                 os.utime(self.store / pointer.oid)
@@ -74,11 +73,11 @@ class Server:
             with suppress(FileNotFoundError):
                 files.append((path, path.stat()))
         for path, facts in sorted(files, key=lambda file: -file[1].st_mtime):
-            if (total := total + facts.st_size) > _STORE_BYTES:
+            if (total := total + facts.st_size) > _MAX_LFS_CACHE_BYTES:
                 path.unlink(missing_ok=True)
 
 
-def _on_same_host(own: str, url: str) -> str:
+def _submodule_url(own: str, url: str) -> str:
     """The address of the repository that `url` names, made from ours and its owner and name alone."""
     home = urlsplit(own)
     if url.startswith(("./", "../")):
@@ -93,23 +92,23 @@ def _on_same_host(own: str, url: str) -> str:
             raise GitError(f"it is not on {home.hostname}, and no other host is asked")
         path = parts.path.rstrip("/")
     path = path.removesuffix(".git")
-    if not _NAME.fullmatch(path):
+    if not _OWNER_AND_NAME.fullmatch(path):
         raise GitError("its address names no repository")
     return f"{home.scheme}://{home.netloc}{path}.git"
 
 
 @dataclass(frozen=True)
-class Clone:
+class LocalOrigin:
     """Nothing is downloaded: what the user has not fetched is missing."""
 
     root: Path
     git_dirs: Collection[Path]  # a linked worktree has two
-    mainline: Callable[[], Awaitable[str | None]] = _no_mainline
+    mainline: Callable[[], Awaitable[str | None]] = _unknown_tip
 
     async def submodule(self, wanted: Submodule, folder: Path) -> Repository:
         root = self.root / wanted.path
-        places = [_inside(git_dir / "modules", wanted.name) for git_dir in self.git_dirs] + [
-            _inside(self.root, f"{wanted.path}/.git")
+        places = [_resolve_inside(git_dir / "modules", wanted.name) for git_dir in self.git_dirs] + [
+            _resolve_inside(self.root, f"{wanted.path}/.git")
         ]
         for place in places:
             if place and (place / "objects").is_dir():
@@ -117,13 +116,13 @@ class Clone:
                     folder, "sha1" if len(wanted.commit) == 40 else "sha256", place
                 )
                 if await repo.resolve(wanted.commit):
-                    return replace(repo, origin=Clone(root, [place]))
+                    return replace(repo, origin=LocalOrigin(root, [place]))
         raise GitError("this clone does not have it: git submodule update --init --recursive")
 
-    async def large_files(self, pointers: Collection[Pointer]) -> Found:
+    async def large_files(self, pointers: Collection[LfsPointer]) -> LfsObjects:
         return await asyncio.to_thread(lambda: {pointer: self._find(pointer) for pointer in pointers})
 
-    def _find(self, pointer: Pointer) -> Path | str:
+    def _find(self, pointer: LfsPointer) -> Path | str:
         oid = pointer.oid
         for git_dir in self.git_dirs:
             path = git_dir / "lfs/objects" / oid[:2] / oid[2:4] / oid
@@ -133,7 +132,7 @@ class Clone:
         return "this clone does not have it: git lfs fetch"
 
 
-def _inside(folder: Path, name: str) -> Path | None:
+def _resolve_inside(folder: Path, name: str) -> Path | None:
     """The name is the repository's word, and must not lead to another of the user's clones."""
     path = Path(os.path.realpath(folder / name))
     return path if path.is_relative_to(os.path.realpath(folder)) else None

@@ -12,8 +12,8 @@ from pullwright.git.errors import GitError
 from pullwright.processes import start_process
 from pullwright.text import clip
 
-_SECONDS = 600.0
-_SECONDS_TO_STOP = 2.0
+_TIMEOUT_SECONDS = 600.0
+_STOP_GRACE_SECONDS = 2.0
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "TMPDIR")
 _ENVIRONMENT = {
     "LC_ALL": "C",  # failures are told apart by their English wording
@@ -34,7 +34,7 @@ _CONFIG = {
 }
 
 
-def inherited(names: Collection[str]) -> dict[str, str]:
+def inherited_env(names: Collection[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
@@ -45,7 +45,7 @@ async def run_git(
     config: Mapping[str, str] | None = None,
     stdin: bytes = b"",
     ok: Collection[int] = (0,),
-    seconds: float = _SECONDS,
+    seconds: float = _TIMEOUT_SECONDS,
     most: int | None = None,
 ) -> bytes:
     """Return git's output; raise GitError, with git's own words, unless its exit status is in `ok`.
@@ -68,32 +68,36 @@ async def run_git(
         missing = isinstance(error, FileNotFoundError) and error.filename == "git"
         cause = "git is not on PATH; install git 2.30 or newer" if missing else error
         raise GitError(f"Cannot run {command}: {cause}") from error
-    talk = asyncio.create_task(process.communicate(stdin) if most is None else _talk(process, stdin, most))
+    talk = asyncio.create_task(
+        process.communicate(stdin) if most is None else _communicate_bounded(process, stdin, most)
+    )
     try:
         output, complaint = await asyncio.wait_for(asyncio.shield(talk), seconds)
     except TimeoutError:
         raise GitError(f"{command} was stopped after {seconds:g} seconds") from None
     finally:
-        await _stop(process.pid, talk)
+        await _stop_process_group(process.pid, talk)
     if process.returncode not in ok and (most is None or len(output) <= most):
         words = clip(complaint.decode(errors="replace").strip(), 2000)
         raise GitError(f"{command} failed: {words or f'exit status {process.returncode}'}")
     return output
 
 
-async def _talk(process: Process, stdin: bytes, most: int) -> tuple[bytes, bytes]:
+async def _communicate_bounded(process: Process, stdin: bytes, most: int) -> tuple[bytes, bytes]:
     """As `communicate`, but with bounded output."""
     assert process.stdin
     assert process.stdout
     assert process.stderr
     process.stdin.write(stdin)
     process.stdin.close()  # once it is all written
-    output, complaint = await asyncio.gather(_head(process.stdout, most, process.pid), process.stderr.read())
+    output, complaint = await asyncio.gather(
+        _read_bounded(process.stdout, most, process.pid), process.stderr.read()
+    )
     await process.wait()
     return output, complaint
 
 
-async def _head(stream: asyncio.StreamReader, most: int, group: int) -> bytes:
+async def _read_bounded(stream: asyncio.StreamReader, most: int, group: int) -> bytes:
     try:
         output = await stream.readexactly(most + 1)
     except asyncio.IncompleteReadError as end:
@@ -109,13 +113,13 @@ def _environment(env: Mapping[str, str], config: Mapping[str, str]) -> dict[str,
     # read it, and unlike GIT_CONFIG_COUNT, git 2.30 knows it.
     settings = (f"{key}={value}".replace("'", r"'\''") for key, value in {**_CONFIG, **config}.items())
     parameters = " ".join(f"'{setting}'" for setting in settings)
-    return {**inherited(_INHERITED), **_ENVIRONMENT, **env, "GIT_CONFIG_PARAMETERS": parameters}
+    return {**inherited_env(_INHERITED), **_ENVIRONMENT, **env, "GIT_CONFIG_PARAMETERS": parameters}
 
 
-async def _stop(group: int, talk: asyncio.Task[tuple[bytes, bytes]]) -> None:
+async def _stop_process_group(group: int, talk: asyncio.Task[tuple[bytes, bytes]]) -> None:
     # SIGTERM comes first because it lets git remove its lock files.
     for signal_number in (signal.SIGTERM, signal.SIGKILL):
         if not talk.done() or talk.cancelled():
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(group, signal_number)
-            await asyncio.wait([talk], timeout=_SECONDS_TO_STOP)
+            await asyncio.wait([talk], timeout=_STOP_GRACE_SECONDS)

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from pullwright.errors import UsageError
-from pullwright.git.branches import explain_refusal, read_branches
-from pullwright.git.errors import GitError, Misplaced, MissingRef, Unauthorized, Unreachable
-from pullwright.git.process import inherited, run_git
-from pullwright.git.repository import Repository
-from pullwright.masking import MASK
-from pullwright.network.route import proxy_for
+from pullwright.git.errors import GitError, MissingRef, RemoteNotFound, RemoteUnauthorized, RemoteUnreachable
+from pullwright.git.process import inherited_env, run_git
+from pullwright.git.repository import Repository, explain_branch_conflict, parse_branches
+from pullwright.masking.secrets import MASK
+from pullwright.network.outbound import proxy_for
 
 # Git's curl ignores OpenSSL's variables on most systems.
 _CA_VARIABLES = {"SSL_CERT_FILE": "GIT_SSL_CAINFO", "SSL_CERT_DIR": "GIT_SSL_CAPATH"}
@@ -23,9 +22,9 @@ _CONFIG = {
     "http.proxyAuthMethod": "basic",  # else it first asks with no login, and some proxies then hang up
     "http.followRedirects": "false",  # git would send the token on to the new address
 }
-_REFUSED = re.compile(r"could not read (Username|Password)|Authentication failed|(error:|HTTP) 40[13]\b")
-_MISSING = re.compile(r"couldn't find remote ref|not our ref|unadvertised object|no such remote ref")
-_MISPLACED = re.compile(r"(error:|HTTP) (30[1278]|404)\b|repository '.*' not found")
+_UNAUTHORIZED = re.compile(r"could not read (Username|Password)|Authentication failed|(error:|HTTP) 40[13]\b")
+_MISSING_REF = re.compile(r"couldn't find remote ref|not our ref|unadvertised object|no such remote ref")
+_NOT_FOUND = re.compile(r"(error:|HTTP) (30[1278]|404)\b|repository '.*' not found")
 _THROTTLED = re.compile(r"(error:|HTTP) 429\b")
 _UNREACHABLE = re.compile(
     r"(error:|HTTP) (5\d\d|408)\b|Could not resolve (host|proxy)|Failed to connect|Couldn't connect"
@@ -34,7 +33,7 @@ _UNREACHABLE = re.compile(
 )
 
 # Is given a failure, and whether that was the last try. Gives the next try's token, or raises.
-Rescue = Callable[[GitError, bool], Awaitable[str]]
+_RetryHook = Callable[[GitError, bool], Awaitable[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +41,7 @@ class Remote:
     url: str  # http, https, or a folder
     token: str | None = field(default=None, repr=False)
     seconds: float = 1800  # for one command; one that stalls ends sooner
-    rescue: Rescue | None = field(default=None, repr=False, compare=False)
+    rescue: _RetryHook | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         with suppress(ValueError):
@@ -57,11 +56,11 @@ async def fetch(repo: Repository, remote: Remote, refspecs: Sequence[str], depth
     if refspecs:
         options = "--quiet", "--force", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"
         shallow = [f"--depth={depth}"] if depth else []
-        await _talk(repo, remote, "fetch", *options, *shallow, "--", remote.url, *refspecs)
+        await _run_with_retries(repo, remote, "fetch", *options, *shallow, "--", remote.url, *refspecs)
 
 
-async def branches(repo: Repository, remote: Remote) -> dict[str, str]:
-    return read_branches(await _talk(repo, remote, "ls-remote", "--heads", "--", remote.url))
+async def list_remote_branches(repo: Repository, remote: Remote) -> dict[str, str]:
+    return parse_branches(await _run_with_retries(repo, remote, "ls-remote", "--heads", "--", remote.url))
 
 
 async def push_new_branch(repo: Repository, remote: Remote, sha: str, name: str) -> None:
@@ -73,13 +72,15 @@ async def push_new_branch(repo: Repository, remote: Remote, sha: str, name: str)
     # would fast-forward someone else's branch.
     only_if_new = f"--force-with-lease={ref}:"
     try:
-        await _talk(repo, remote, "push", "--quiet", only_if_new, "--", remote.url, f"{sha}:{ref}")
-    except Unauthorized:
+        await _run_with_retries(
+            repo, remote, "push", "--quiet", only_if_new, "--", remote.url, f"{sha}:{ref}"
+        )
+    except RemoteUnauthorized:
         raise
     except GitError as error:
-        existing = await branches(repo, remote)
+        existing = await list_remote_branches(repo, remote)
         if existing.get(name) != sha:  # else the push arrived and only its answer was lost
-            raise explain_refusal(error, existing, name) from None
+            raise explain_branch_conflict(error, existing, name) from None
 
 
 async def advance_branch(repo: Repository, remote: Remote, sha: str, name: str, parent: str) -> None:
@@ -89,24 +90,24 @@ async def advance_branch(repo: Repository, remote: Remote, sha: str, name: str, 
     ref = f"refs/heads/{name}"
     # A plain push would bring back a branch that was deleted, or commits that were taken off it.
     lease = f"--force-with-lease={ref}:{parent}"
-    await _talk(repo, remote, "push", "--quiet", lease, "--", remote.url, f"{sha}:{ref}")
+    await _run_with_retries(repo, remote, "push", "--quiet", lease, "--", remote.url, f"{sha}:{ref}")
 
 
-async def _talk(repo: Repository, remote: Remote, *arguments: str) -> bytes:
+async def _run_with_retries(repo: Repository, remote: Remote, *arguments: str) -> bytes:
     """A push is safe to send twice too: the second finds the branch up to date."""
     is_last = False
     while True:
         try:
-            return await _try(repo, remote, *arguments)
-        except (Unauthorized, Unreachable, Misplaced) as error:
+            return await _run_once(repo, remote, *arguments)
+        except (RemoteUnauthorized, RemoteUnreachable, RemoteNotFound) as error:
             if not remote.rescue:
                 raise
             remote, is_last = replace(remote, token=await remote.rescue(error, is_last)), True
 
 
-async def _try(repo: Repository, remote: Remote, *arguments: str) -> bytes:
-    env = inherited(_CA_VARIABLES.values())
-    env |= {_CA_VARIABLES[name]: path for name, path in inherited(_CA_VARIABLES).items() if path}
+async def _run_once(repo: Repository, remote: Remote, *arguments: str) -> bytes:
+    env = inherited_env(_CA_VARIABLES.values())
+    env |= {_CA_VARIABLES[name]: path for name, path in inherited_env(_CA_VARIABLES).items() if path}
     env |= {"GIT_DIR": str(repo.git_dir), "GIT_ALLOW_PROTOCOL": urlsplit(remote.url).scheme or "file"}
     config = _CONFIG | {"http.proxy": proxy_for(remote.url) or ""}
     if "GIT_SSL_CAINFO" in env:
@@ -122,12 +123,12 @@ async def _try(repo: Repository, remote: Remote, *arguments: str) -> bytes:
         message = str(error)
     for secret in secrets:  # git repeats what the server says
         message = message.replace(secret, MASK)
-    if _REFUSED.search(message):
-        raise Unauthorized(f"{remote.url} refused the token. {message}")
-    if _MISSING.search(message):
+    if _UNAUTHORIZED.search(message):
+        raise RemoteUnauthorized(f"{remote.url} refused the token. {message}")
+    if _MISSING_REF.search(message):
         raise MissingRef(message)
-    if _MISPLACED.search(message):
-        raise Misplaced(message)
+    if _NOT_FOUND.search(message):
+        raise RemoteNotFound(message)
     if (throttled := bool(_THROTTLED.search(message))) or _UNREACHABLE.search(message):
-        raise Unreachable(message, throttled)
+        raise RemoteUnreachable(message, throttled)
     raise GitError(message)

@@ -1,33 +1,57 @@
-"""A bare git directory of our own."""
+"""What a repository needs from the place that it came from.
+
+A bare git directory of our own.
+
+Lays out a bare git directory. Unlike `git init`, several processes can do this at once.
+
+Merges two commits with no work tree.
+
+When a new branch's name is taken, here or on a remote.
+"""
 
 import asyncio
 import hashlib
 import io
+import os
 import re
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Protocol, Self
 
 from pullwright.errors import UsageError
-from pullwright.git.compare import read_comparison, read_section
-from pullwright.git.diff import EXECUTABLE, FILE, SUBMODULE, FileDiff, Hunk
-from pullwright.git.errors import GitError
-from pullwright.git.layout import lay_out
-from pullwright.git.origin import Origin
+from pullwright.git.diff import (
+    EXECUTABLE,
+    FILE,
+    SUBMODULE,
+    FileDiff,
+    Hunk,
+    parse_diff_tree,
+    parse_file_section,
+)
+from pullwright.git.errors import BranchTaken, GitError
 from pullwright.git.paths import decode_path, encode_path, is_inside, join_records, split_records
 from pullwright.git.process import run_git
-from pullwright.sizes import DIFF_BYTES, check_diff
+from pullwright.input_limits import MAX_DIFF_BYTES, check_diff_size
+
+LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\noid sha256:([0-9a-f]{64})\r?\nsize (\d{1,15})\s")
 
 # A revision with no files. Every Repository accepts it, whatever its object format.
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-
 # The search for renames with edits is quadratic, hence its limit. Plain renames are always found.
-_COMPARE = ("diff-tree", "-r", "--patch", "--find-renames", "-l1000", "--ignore-submodules=none")
-_MOST_ARGUMENT_BYTES = 20_000
+_DIFF_TREE = ("diff-tree", "-r", "--patch", "--find-renames", "-l1000", "--ignore-submodules=none")
+_MAX_ARGUMENT_BYTES = 20_000
+
+# info/attributes outranks every .gitattributes, so no branch can change how its files are read.
+_ATTRIBUTES = b"* !diff -text !eol -ident -filter !working-tree-encoding\n"
+_CONFIG_BY_OBJECT_FORMAT = {
+    "sha1": b"[core]\nrepositoryformatversion = 0\nbare = true\n",
+    "sha256": b"[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\nobjectformat = sha256\n",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +60,11 @@ class Author:
     email: str
 
 
-PULLWRIGHT = Author("Pullwright", "pullwright@localhost")  # where no person or App is the author
+DEFAULT_AUTHOR = Author("Pullwright", "pullwright@localhost")  # where no person or App is the author
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class GitEntry:
     path: str
     mode: str
     id: str
@@ -48,15 +72,54 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class MergedTree:
+    tree: str  # with conflict markers
+    conflicts: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Submodule:
+    name: str
+    path: str
+    url: str
+    commit: str
+
+
+@dataclass(frozen=True, slots=True)
+class LfsPointer:
+    """To a file in Git LFS."""
+
+    oid: str
+    size: int
+
+
+# Where the content is, or why it is nowhere.
+LfsObjects = dict[LfsPointer, Path | str]
+
+
+class RepoOrigin(Protocol):
+    @property
+    def mainline(self) -> Callable[[], Awaitable[str | None]]:
+        """Gives the default branch's last commit, and makes it readable."""
+        ...
+
+    async def submodule(self, wanted: Submodule, folder: Path) -> "Repository":
+        """A git directory in `folder` that has the commit. A GitError says why there is none."""
+        ...
+
+    async def large_files(self, pointers: Collection[LfsPointer]) -> LfsObjects: ...
+
+
+@dataclass(frozen=True)
 class Repository:
     git_dir: Path
     object_format: str = "sha1"
-    origin: Origin | None = field(default=None, compare=False, repr=False)
+    origin: RepoOrigin | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     async def create(cls, git_dir: Path, object_format: str = "sha1", lender: Path | None = None) -> Self:
         """Open the directory, making it if need be. It reads the objects of the git directory `lender`."""
-        lay_out(git_dir, object_format, lender)
+        init_git_dir(git_dir, object_format, lender)
         return cls(git_dir.resolve(), object_format)
 
     async def borrow(self, git_dir: Path) -> Self:
@@ -82,13 +145,13 @@ class Repository:
         if not is_revision(rev):
             return None
         found = await self.git("rev-parse", "--verify", "--quiet", f"{self._rev(rev)}^{{}}", ok=(0, 1))
-        return _line(found) or None
+        return _output_line(found) or None
 
     async def tree(self, rev: str) -> str:
-        return _line(await self.git("rev-parse", "--verify", f"{self._rev(rev)}^{{tree}}"))
+        return _output_line(await self.git("rev-parse", "--verify", f"{self._rev(rev)}^{{tree}}"))
 
     async def merge_base(self, a: str, b: str) -> str:
-        if found := _line(await self.git("merge-base", self._rev(a), self._rev(b), ok=(0, 1))):
+        if found := _output_line(await self.git("merge-base", self._rev(a), self._rev(b), ok=(0, 1))):
             return found
         if (self.git_dir / "shallow").exists():
             raise UsageError(
@@ -100,15 +163,15 @@ class Repository:
         self, base: str, head: str, largest: int | None = None, pathspecs: Iterable[str] = ()
     ) -> list[FileDiff]:
         """Compare two commits or trees, or raise TooLarge. A file over `largest` bytes counts as binary."""
-        command = (*_COMPARE, "--raw", "-z", self._rev(base), self._rev(head), "--", *pathspecs)
+        command = (*_DIFF_TREE, "--raw", "-z", self._rev(base), self._rev(head), "--", *pathspecs)
         config = {"core.bigFileThreshold": str(largest)} if largest else None
         try:
-            output = await self.git(*command, config=config, most=DIFF_BYTES)
+            output = await self.git(*command, config=config, most=MAX_DIFF_BYTES)
         except GitError as error:
             if "unable to read" in str(error):
                 raise GitError(f"Content is missing: the clone is partial or damaged. {error}") from None
             raise
-        return await asyncio.to_thread(read_comparison, output)
+        return await asyncio.to_thread(parse_diff_tree, output)
 
     async def diff_lines(self, old: list[str], new: list[str]) -> tuple[Hunk, ...]:
         """Compare two versions of a file that git does not take for text, such as one in UTF-16."""
@@ -116,9 +179,9 @@ class Repository:
             for name, lines in ("old", old), ("new", new):
                 (folder / name).write_bytes("".join(f"{line}\n" for line in lines).encode(errors="replace"))
             command = ("diff", "--no-index", "--text", "--", str(folder / "old"), str(folder / "new"))
-            output = await self.git(*command, ok=(0, 1), most=DIFF_BYTES)
-        check_diff(size=len(output), lines=output.count(b"\n"))
-        return (await asyncio.to_thread(read_section, output))[0]
+            output = await self.git(*command, ok=(0, 1), most=MAX_DIFF_BYTES)
+        check_diff_size(size=len(output), lines=output.count(b"\n"))
+        return (await asyncio.to_thread(parse_file_section, output))[0]
 
     async def read(self, rev: str, path: str, most: int | None = None) -> bytes | None:
         """A file's bytes or a symlink's target; None for anything else. Cut to `most` + 1 bytes."""
@@ -136,7 +199,9 @@ class Repository:
         wanted = "".join(f"{blob}\n" for blob in dict.fromkeys(ids))
         if not wanted:
             return {}
-        return await asyncio.to_thread(_blobs, await self.git("cat-file", "--batch", stdin=wanted.encode()))
+        return await asyncio.to_thread(
+            _parse_blobs, await self.git("cat-file", "--batch", stdin=wanted.encode())
+        )
 
     async def sizes(self, ids: Iterable[str]) -> dict[str, int]:
         """In bytes, by id. An id that is not here is left out."""
@@ -145,24 +210,28 @@ class Repository:
         rows = map(str.split, listing.decode().splitlines())
         return {row[0]: int(row[-1]) for row in rows if row[-1].isdigit()}
 
-    async def entries(self, rev: str) -> list[Entry]:
+    async def entries(self, rev: str) -> list[GitEntry]:
         """Every file, symlink and submodule."""
-        return await asyncio.to_thread(_entries, await self.git("ls-tree", "-r", "-l", "-z", self._rev(rev)))
+        return await asyncio.to_thread(
+            _parse_entries, await self.git("ls-tree", "-r", "-l", "-z", self._rev(rev))
+        )
 
-    async def entries_named(self, rev: str, pattern: str) -> list[Entry]:
+    async def entries_named(self, rev: str, pattern: str) -> list[GitEntry]:
         """Those whose path, in any case, holds a match. Much quicker, since git looks up no other sizes."""
         paths = split_records(await self.git("ls-tree", "-r", "-z", "--name-only", self._rev(rev)))
         wanted = list(filter(re.compile(pattern.encode(), re.IGNORECASE).search, paths))
-        if sum(len(path) + 20 for path in wanted) > _MOST_ARGUMENT_BYTES:
+        if sum(len(path) + 20 for path in wanted) > _MAX_ARGUMENT_BYTES:
             names = set(map(decode_path, wanted))
             return [entry for entry in await self.entries(rev) if entry.path in names]
         literal = [b":(literal)" + path for path in wanted if is_inside(path)]
         return (
-            _entries(await self.git("ls-tree", "-l", "-z", self._rev(rev), "--", *literal)) if literal else []
+            _parse_entries(await self.git("ls-tree", "-l", "-z", self._rev(rev), "--", *literal))
+            if literal
+            else []
         )
 
     async def patch(self, base: str, head: str) -> bytes:
-        return await self.git(*_COMPARE, "--binary", self._rev(base), self._rev(head), "--")
+        return await self.git(*_DIFF_TREE, "--binary", self._rev(base), self._rev(head), "--")
 
     async def apply(self, base: str, patch: bytes) -> str:
         """The id of the tree that the patch makes of `base`."""
@@ -170,7 +239,7 @@ class Repository:
             return await self.tree(base)
         async with self.index(base) as env:
             await self.git("apply", "--cached", "--whitespace=nowarn", stdin=patch, env=env)
-            return _line(await self.git("write-tree", env=env))
+            return _output_line(await self.git("write-tree", env=env))
 
     async def with_files(self, rev: str, files: Mapping[str, bytes | None]) -> str:
         """The id of the tree that has these files in place of `rev`'s. None removes one."""
@@ -192,10 +261,10 @@ class Repository:
         orders = (encode_path(f"{' '.join(entry or removal)}\t{path}") for path, entry in entries.items())
         async with self.index(rev) as env:
             await self.git("update-index", "-z", "--index-info", stdin=join_records(orders), env=env)
-            return _line(await self.git("write-tree", env=env))
+            return _output_line(await self.git("write-tree", env=env))
 
     async def write_blob(self, content: bytes) -> str:
-        return _line(await self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=content))
+        return _output_line(await self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=content))
 
     async def commit(
         self, tree: str, parent: str | None, message: str, author: Author, when: datetime | None = None
@@ -207,7 +276,7 @@ class Repository:
             env |= {f"GIT_{role}_NAME": author.name, f"GIT_{role}_EMAIL": author.email}
         parents = ("-p", self._rev(parent)) if parent else ()
         text = (message.replace("\0", "").strip() + "\n").encode(errors="replace")
-        return _line(await self.git("commit-tree", *parents, self._rev(tree), stdin=text, env=env))
+        return _output_line(await self.git("commit-tree", *parents, self._rev(tree), stdin=text, env=env))
 
     async def set_ref(self, name: str, sha: str) -> None:
         await self.git("update-ref", "--", name, sha)
@@ -245,11 +314,11 @@ def is_revision(rev: str) -> bool:
     return bool(rev) and not rev.startswith(("-", "^")) and "\0" not in rev
 
 
-def _line(output: bytes) -> str:
+def _output_line(output: bytes) -> str:
     return output.decode().strip()
 
 
-def _blobs(output: bytes) -> dict[str, bytes]:
+def _parse_blobs(output: bytes) -> dict[str, bytes]:
     blobs = {}
     stream = io.BytesIO(output)
     while header := stream.readline().split():
@@ -261,12 +330,98 @@ def _blobs(output: bytes) -> dict[str, bytes]:
     return blobs
 
 
-def _entries(output: bytes) -> list[Entry]:
+def _parse_entries(output: bytes) -> list[GitEntry]:
     entries = []
     for record in split_records(output):
         facts, _, name = record.partition(b"\t")
         mode, _, blob, size = facts.decode().split()
         if mode != SUBMODULE and not size.isdigit():
             raise GitError(f"The content of {decode_path(name)} is missing: the clone is partial or damaged.")
-        entries.append(Entry(decode_path(name), mode, blob, 0 if mode == SUBMODULE else int(size)))
+        entries.append(GitEntry(decode_path(name), mode, blob, 0 if mode == SUBMODULE else int(size)))
     return entries
+
+
+def init_git_dir(git_dir: Path, object_format: str, lender: Path | None = None) -> None:
+    """Add what is missing. `lender` is a git directory whose objects this one reads."""
+    try:
+        (git_dir / "refs").mkdir(parents=True, exist_ok=True)
+        (git_dir / "objects").mkdir(exist_ok=True)
+        if lender:
+            _write_atomically(git_dir / "objects/info/alternates", os.fsencode(lender / "objects") + b"\n")
+            if (lender / "shallow").exists():
+                _write_atomically(git_dir / "shallow", (lender / "shallow").read_bytes())
+        files = {
+            "config": _CONFIG_BY_OBJECT_FORMAT[object_format],
+            "info/attributes": _ATTRIBUTES,
+            "HEAD": b"ref: refs/heads/main\n",
+        }
+        for name, content in files.items():
+            if not (git_dir / name).exists():
+                _write_atomically(git_dir / name, content)
+    except OSError as error:
+        raise GitError(f"Cannot make a git directory at {git_dir}: {error.strerror}") from error
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+async def merge_commits(repo: Repository, ours: str, theirs: str) -> MergedTree:
+    """Takes commit ids. No merge driver runs, as none is configured."""
+    options = "--write-tree", "--name-only", "--no-messages", "-z"
+    try:
+        output = await repo.git("merge-tree", *options, ours, theirs, ok=(0, 1))
+    except GitError as error:
+        if "usage: git merge-tree" in str(error):
+            raise GitError("Merging needs git 2.38 or newer on the worker.") from None
+        raise
+    if not (records := split_records(output)):
+        raise GitError(f"git cannot merge {theirs} into {ours}.")
+    return MergedTree(records[0].decode(), [decode_path(name) for name in records[1:] if name])
+
+
+async def take_paths_from(repo: Repository, tree: str, paths: list[str], source: str) -> str:
+    """The tree with these paths as `source` has them, or without those that it lacks."""
+    theirs = {entry.path: (entry.mode, entry.id) for entry in await repo.entries(source)}
+    return await repo.with_entries(tree, {path: theirs.get(path) for path in paths})
+
+
+async def add_parent(repo: Repository, commit: str, parent: str) -> str:
+    """The same commit with one more parent."""
+    before, _, after = (await repo.git("cat-file", "commit", commit)).partition(b"\nauthor ")
+    content = before + f"\nparent {parent}\nauthor ".encode() + after
+    return (await repo.git("hash-object", "-w", "-t", "commit", "--stdin", stdin=content)).decode().strip()
+
+
+async def default_branch_tip(repo: "Repository") -> str | None:
+    """The default branch's last commit, if that can be learnt."""
+    try:
+        return await repo.origin.mainline() if repo.origin else None
+    except GitError:
+        return None
+
+
+async def branch_has_held_tree(repo: "Repository", tip: str, rev: str) -> bool:
+    """Whether the branch has lately held this tree. The commits of a merged branch do not count."""
+    trees = await repo.git("log", "--first-parent", "--max-count=1000", "--format=%T", tip, "--")
+    return (await repo.tree(rev)).encode() in trees.split()
+
+
+def parse_branches(listing: bytes) -> dict[str, str]:
+    """Commit ids by branch name, from lines of an id, a tab and a ref."""
+    pairs = (line.partition("\trefs/heads/") for line in listing.decode(errors="replace").split("\n"))
+    return {name: sha for sha, _, name in pairs if name}
+
+
+def explain_branch_conflict(error: GitError, existing: Mapping[str, str], name: str) -> GitError:
+    """Why the branch could not be made: one of the existing branches, or else `error` itself."""
+    for other in existing:
+        if other == name or other.startswith(f"{name}/"):
+            return BranchTaken(f"The branch {other} already exists.")
+        if name.startswith(f"{other}/"):
+            # Not BranchTaken: no suffix would help.
+            return GitError(f"Git cannot make the branch {name} while a branch named {other} exists.")
+    return error

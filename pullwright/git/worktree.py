@@ -1,74 +1,84 @@
 """From a tree to a folder and back, byte for byte. The folder may be in untrusted hands.
 
 `skip` is asked about files, and about folders with a trailing slash; a skipped folder is not entered.
+
+A checkout with what git keeps elsewhere: submodules and LFS files.
+
+Finds how a folder differs from a tree. Git never sees the folder, only copies that this makes.
 """
 
 import asyncio
+import hashlib
+import os
+import re
+import shutil
+import stat
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pullwright.git import folders
-from pullwright.git.diff import SUBMODULE
+from pullwright.git import safe_fs
+from pullwright.git.diff import EXECUTABLE, FILE, SUBMODULE, SYMLINK
 from pullwright.git.errors import GitError
-from pullwright.git.folders import Skip
+from pullwright.git.lfs import find_lfs_pointers
 from pullwright.git.paths import decode_path, encode_path, is_inside, join_records, split_records
 from pullwright.git.process import run_git
-from pullwright.git.repository import Entry, Repository
-from pullwright.git.scan import DOT_GIT, Scan
+from pullwright.git.repository import GitEntry, LfsObjects, LfsPointer, Repository, Submodule
+from pullwright.git.safe_fs import SkipPath
 
 _BATCH_BYTES = 32 * 1024 * 1024
 
+_MAX_SUBMODULES = 100
+_MAX_LFS_BYTES = 2 * 1024**3
+_MAX_NAMED_PATHS = 5
+_NO_ORIGIN = "there is nowhere to fetch it from"
+
+_MAX_FILE_BYTES = 100 * 1024 * 1024  # GitHub refuses larger files
+# Git also refuses the spellings that mean .git on Windows.
+_DOT_GIT = re.compile(rb"(.*\\)?(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE | re.DOTALL)
+_GITMODULES = re.compile(rb"(^|[/\\])(\.gitmodules|gitmod~[1-4]|gi7eba~\d)[. ]*($|[:/])", re.IGNORECASE)
+
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class FolderSnapshot:
     tree: str
     nested: list[str]  # each .git entry; a new folder that has one is left out whole
     oversized: list[str]  # files over 100 MB, which stay as they are in the base
 
 
-def never(path: str) -> bool:
+def _skip_nothing(path: str) -> bool:
     return False
 
 
-async def checkout(repo: Repository, rev: str, folder: Path, skip: Skip = never) -> list[Entry]:
+async def checkout(
+    repo: Repository, rev: str, folder: Path, skip: SkipPath = _skip_nothing
+) -> list[GitEntry]:
     """Make the folder hold `rev` and nothing else. Skipped paths are neither written nor removed."""
     entries = await repo.entries(rev)
-    for batch in _batches(await asyncio.to_thread(_prepare, folder, entries, skip)):
+    for batch in _batches(await asyncio.to_thread(_clear_for_checkout, folder, entries, skip)):
         blobs = await repo.read_blobs(entry.id for entry in batch if entry.mode != SUBMODULE)
-        await asyncio.to_thread(_write, folder, batch, blobs)
+        await asyncio.to_thread(_write_entries, folder, batch, blobs)
     return entries
 
 
-async def snapshot(repo: Repository, base: str, folder: Path, skip: Skip = never) -> Snapshot:
-    """Store the folder as a tree, less what git cannot hold. Skipped paths stay as they are in `base`."""
-    entries = await repo.entries(base)
-    with repo.workbench() as bench:
-        scan = await asyncio.to_thread(Scan, folder, entries, skip, bench, repo.object_format)
-        await asyncio.to_thread(scan.start)
-        while scan.undecided:
-            await asyncio.to_thread(scan.decide, await _ignored(repo, scan))
-        tree = await _store(repo, base, scan, bench)
-    return Snapshot(tree, _paths(scan.nested), _paths(scan.oversized))
-
-
-def _prepare(folder: Path, entries: list[Entry], skip: Skip) -> list[Entry]:
+def _clear_for_checkout(folder: Path, entries: list[GitEntry], skip: SkipPath) -> list[GitEntry]:
     """Empty the folder; return the entries to write."""
     wanted = []
     for entry in entries:
         name = encode_path(entry.path)
-        if not is_inside(name) or any(DOT_GIT.fullmatch(part) for part in name.split(b"/")):
+        if not is_inside(name) or any(_DOT_GIT.fullmatch(part) for part in name.split(b"/")):
             raise GitError(f"The tree holds a path that is unsafe to check out: {entry.path}")
-        if not folders.is_skipped_with_parents(skip, name, entry.mode == SUBMODULE):
+        if not safe_fs.is_skipped_with_parents(skip, name, entry.mode == SUBMODULE):
             wanted.append(entry)
-    with folders.naming("make", bytes(folder)):
+    with safe_fs.reporting_errors("make", bytes(folder)):
         folder.mkdir(parents=True, exist_ok=True)
-    folders.clear(folder, skip)
+    safe_fs.clear(folder, skip)
     return wanted
 
 
-def _batches(entries: list[Entry]) -> Iterator[list[Entry]]:
-    batch: list[Entry] = []
+def _batches(entries: list[GitEntry]) -> Iterator[list[GitEntry]]:
+    batch: list[GitEntry] = []
     size = 0
     for entry in entries:
         batch.append(entry)
@@ -79,13 +89,264 @@ def _batches(entries: list[Entry]) -> Iterator[list[Entry]]:
     yield batch
 
 
-def _write(folder: Path, entries: list[Entry], blobs: dict[str, bytes]) -> None:
+def _write_entries(folder: Path, entries: list[GitEntry], blobs: dict[str, bytes]) -> None:
     for entry in entries:
         content = b"" if entry.mode == SUBMODULE else blobs[entry.id]
-        folders.create(folder, encode_path(entry.path), entry.mode, content)
+        safe_fs.create(folder, encode_path(entry.path), entry.mode, content)
 
 
-async def _ignored(repo: Repository, scan: Scan) -> set[bytes]:
+@dataclass
+class FullCheckout:
+    large: list[str] = field(default_factory=list)  # the LFS files that now hold their content
+    _absent: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    _submodules: int = 0
+    _bytes: int = 0
+
+    @property
+    def missing(self) -> list[str]:
+        """One sentence for each cause."""
+        return [_describe_missing(kind, paths, reason) for (kind, reason), paths in self._absent.items()]
+
+    async def lay_out(self, repo: Repository, rev: str, root: Path, skip: SkipPath, prefix: str = "") -> None:
+        def skipped(entry: GitEntry) -> bool:
+            name = encode_path(prefix + entry.path)
+            return safe_fs.is_skipped_with_parents(skip, name, entry.mode == SUBMODULE)
+
+        entries = await checkout(repo, rev, root / prefix, lambda path: skip(prefix + path))
+        pointers = await find_lfs_pointers(repo, entries)
+        await self._add_large(repo, {e: p for e, p in pointers.items() if not skipped(e)}, root, prefix)
+        links = [entry for entry in entries if entry.mode == SUBMODULE and not skipped(entry)]
+        declared = await _read_gitmodules(repo, entries) if links else {}
+        for link in links:
+            path = prefix + link.path
+            try:
+                inner = await self._open(repo, link, declared)
+                # Fails on a symlink, which the checkout would follow if it were its root.
+                with (
+                    safe_fs.reporting_errors("enter", encode_path(path)),
+                    safe_fs.open_folder(root, encode_path(path)),
+                ):
+                    pass
+                await self.lay_out(inner, link.id, root, skip, f"{path}/")
+            except GitError as error:
+                self._absent["submodule", str(error).rstrip(".")].append(path)
+
+    async def _open(
+        self, repo: Repository, link: GitEntry, declared: dict[str, tuple[str, str]]
+    ) -> Repository:
+        self._submodules += 1
+        if self._submodules > _MAX_SUBMODULES:
+            raise GitError(f"only {_MAX_SUBMODULES} are fetched")
+        if link.path not in declared:
+            raise GitError(".gitmodules gives no address for it")
+        if not repo.origin:
+            raise GitError(_NO_ORIGIN)
+        name, url = declared[link.path]
+        folder = repo.git_dir / "modules" / hashlib.sha256(encode_path(f"{link.id} {url}")).hexdigest()[:16]
+        return await repo.origin.submodule(Submodule(name, link.path, url, link.id), folder)
+
+    async def _add_large(
+        self, repo: Repository, files: dict[GitEntry, LfsPointer], root: Path, prefix: str
+    ) -> None:
+        wanted, found = set(), LfsObjects()
+        for pointer in sorted(files.values(), key=lambda pointer: pointer.size):
+            self._bytes += pointer.size
+            if self._bytes <= _MAX_LFS_BYTES:
+                wanted.add(pointer)
+        if wanted:
+            found = (
+                await repo.origin.large_files(wanted) if repo.origin else dict.fromkeys(wanted, _NO_ORIGIN)
+            )
+        for entry, pointer in files.items():
+            source = found.get(pointer, f"only {_MAX_LFS_BYTES // 1024**3} GB are fetched")
+            if isinstance(source, Path):
+                await asyncio.to_thread(_overwrite_pointer, root, encode_path(prefix + entry.path), source)
+                self.large.append(prefix + entry.path)
+            else:
+                self._absent["LFS file", source].append(prefix + entry.path)
+
+
+async def checkout_full(
+    repo: Repository, rev: str, folder: Path, skip: SkipPath = _skip_nothing
+) -> FullCheckout:
+    """What cannot be had stays an empty folder or a pointer, and is named."""
+    whole = FullCheckout()
+    await whole.lay_out(repo, rev, folder, skip)
+    return whole
+
+
+async def _read_gitmodules(repo: Repository, entries: list[GitEntry]) -> dict[str, tuple[str, str]]:
+    """Each submodule's name and address, by its path."""
+    blob = next((entry.id for entry in entries if entry.path == ".gitmodules"), None)
+    if not blob:
+        return {}
+    listing = await repo.git("config", "--no-includes", "--blob", blob, "--list", "-z", ok=(0, 1, 128))
+    settings = {
+        key: value for key, _, value in (decode_path(r).partition("\n") for r in split_records(listing))
+    }
+    sections = [key.removesuffix(".path") for key in settings if key.endswith(".path")]
+    return {
+        settings[f"{section}.path"].rstrip("/"): (section.removeprefix("submodule."), url)
+        for section in sections
+        if (url := settings.get(f"{section}.url"))
+    }
+
+
+def _overwrite_pointer(root: Path, name: bytes, source: Path) -> None:
+    folder, _, leaf = name.rpartition(b"/")
+    with (
+        safe_fs.reporting_errors("write", name),
+        safe_fs.open_folder(root, folder) as parent,
+        source.open("rb") as content,
+        os.fdopen(os.open(leaf, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW, dir_fd=parent), "wb") as file,
+    ):
+        shutil.copyfileobj(content, file)
+
+
+def _describe_missing(kind: str, paths: list[str], reason: str) -> str:
+    if len(paths) == 1:
+        return f"The {kind} {paths[0]} is missing: {reason}."
+    more = f" and {len(paths) - _MAX_NAMED_PATHS} more" if len(paths) > _MAX_NAMED_PATHS else ""
+    return f"The {kind}s {', '.join(paths[:_MAX_NAMED_PATHS])}{more} are missing. For each, {reason}."
+
+
+async def snapshot(
+    repo: Repository, base: str, folder: Path, skip: SkipPath = _skip_nothing
+) -> FolderSnapshot:
+    """Store the folder as a tree, less what git cannot hold. Skipped paths stay as they are in `base`."""
+    entries = await repo.entries(base)
+    with repo.workbench() as bench:
+        scan = await asyncio.to_thread(_FolderScan, folder, entries, skip, bench, repo.object_format)
+        await asyncio.to_thread(scan.start)
+        while scan.undecided:
+            await asyncio.to_thread(scan.decide, await _find_ignored(repo, scan))
+        tree = await _write_tree(repo, base, scan, bench)
+    return FolderSnapshot(tree, _sorted_paths(scan.nested), _sorted_paths(scan.oversized))
+
+
+class _FolderScan:
+    """A walk in rounds. Each round ends at new names, of which git says whether they are ignored."""
+
+    def __init__(
+        self, root: Path, base: list[GitEntry], skip: SkipPath, bench: Path, object_format: str
+    ) -> None:
+        self._root = root
+        self._skip = skip
+        self._bench = bench
+        self._object_format = object_format
+        self._unseen = {encode_path(entry.path): entry for entry in base}
+        self._tracked_folders = {folder for name in self._unseen for folder in safe_fs.parents(name)}
+        self.outline = bench / "outline"  # the folders and .gitignore files found so far
+        self.outline.mkdir()
+        self.undecided: dict[bytes, os.stat_result] = {}
+        self.changed: list[tuple[bytes, str, str]] = []  # name, mode, and the copy's name on the bench
+        self.nested: list[bytes] = []
+        self.oversized: list[bytes] = []
+
+    def start(self) -> None:
+        self._walk(b"", tracked=True)
+
+    def decide(self, ignored: set[bytes]) -> None:
+        undecided, self.undecided = self.undecided, {}
+        for name, facts in undecided.items():
+            if name in ignored:
+                continue
+            if stat.S_ISDIR(facts.st_mode):
+                self._walk(name, tracked=False)
+            else:
+                folder = name.rpartition(b"/")[0]
+                with (
+                    safe_fs.reporting_errors("read", name),
+                    safe_fs.open_folder(self._root, folder) as descriptor,
+                ):
+                    self._compare(descriptor, name, facts, None)
+
+    def removed(self) -> list[str]:
+        return [
+            entry.path
+            for name, entry in self._unseen.items()
+            if not safe_fs.is_skipped_with_parents(self._skip, name, entry.mode == SUBMODULE)
+        ]
+
+    def _walk(self, folder: bytes, tracked: bool) -> None:
+        with safe_fs.reporting_errors("read", folder), safe_fs.open_folder(self._root, folder) as descriptor:
+            listing = safe_fs.list_folder(descriptor)
+            if self._take_dot_git(folder, listing) and not tracked:
+                return
+            self._copy_ignore_file(descriptor, folder, listing)
+            for leaf, facts in listing.items():
+                name = safe_fs.child(folder, leaf)
+                if not safe_fs.is_skipped(self._skip, name, stat.S_ISDIR(facts.st_mode)):
+                    with safe_fs.reporting_errors("read", name):
+                        self._visit(descriptor, name, facts)
+
+    def _visit(self, descriptor: int, name: bytes, facts: os.stat_result) -> None:
+        entry = self._unseen.get(name)
+        if stat.S_ISDIR(facts.st_mode):
+            if name in self._tracked_folders:
+                self._walk(name, tracked=True)
+            elif entry and entry.mode == SUBMODULE:
+                self._visit_submodule(name)
+            else:
+                safe_fs.create(self.outline, name, SUBMODULE, b"")  # for patterns that match only folders
+                self.undecided[name] = facts
+        elif not _git_can_hold(name, facts):
+            return
+        elif entry:
+            self._compare(descriptor, name, facts, self._unseen.pop(name))
+        else:
+            self.undecided[name] = facts
+
+    def _visit_submodule(self, name: bytes) -> None:
+        del self._unseen[name]
+        with safe_fs.open_folder(self._root, name) as descriptor:
+            listing = safe_fs.list_folder(descriptor)
+        self._take_dot_git(name, listing)
+
+    def _take_dot_git(self, folder: bytes, listing: dict[bytes, os.stat_result]) -> bool:
+        """Move any .git from the listing to the nested ones. Returns whether there was one."""
+        found = [leaf for leaf in listing if _DOT_GIT.fullmatch(leaf)]
+        names = {safe_fs.child(folder, leaf): stat.S_ISDIR(listing.pop(leaf).st_mode) for leaf in found}
+        nested = [name for name in names if not safe_fs.is_skipped(self._skip, name, names[name])]
+        self.nested += nested
+        return bool(nested)
+
+    def _copy_ignore_file(self, descriptor: int, folder: bytes, listing: dict[bytes, os.stat_result]) -> None:
+        facts = listing.get(b".gitignore")
+        if facts and stat.S_ISREG(facts.st_mode) and facts.st_size <= _MAX_FILE_BYTES:
+            with safe_fs.open_file(descriptor, b".gitignore") as file:
+                rules = file.read(facts.st_size)
+            safe_fs.create(self.outline, safe_fs.child(folder, b".gitignore"), FILE, rules)
+
+    def _compare(self, descriptor: int, name: bytes, facts: os.stat_result, entry: GitEntry | None) -> None:
+        leaf = name.rpartition(b"/")[2]
+        if stat.S_ISLNK(facts.st_mode):
+            mode, content = SYMLINK, os.readlink(leaf, dir_fd=descriptor)
+        elif facts.st_size > _MAX_FILE_BYTES and not (entry and entry.size == facts.st_size):
+            self.oversized.append(name)
+            return
+        else:
+            mode = EXECUTABLE if facts.st_mode & stat.S_IXUSR else FILE
+            with safe_fs.open_file(descriptor, leaf) as file:
+                content = file.read(facts.st_size)
+        if not entry or (entry.mode, entry.id) != (mode, self._blob_id(content)):
+            copy = str(len(self.changed))
+            (self._bench / copy).write_bytes(content)
+            self.changed.append((name, mode, copy))
+
+    def _blob_id(self, content: bytes) -> str:
+        digest = hashlib.new(self._object_format, b"blob %d\0" % len(content))
+        digest.update(content)
+        return digest.hexdigest()
+
+
+def _git_can_hold(name: bytes, facts: os.stat_result) -> bool:
+    if stat.S_ISLNK(facts.st_mode):
+        return not _GITMODULES.search(name)  # update-index would drop it without failing
+    return stat.S_ISREG(facts.st_mode)
+
+
+async def _find_ignored(repo: Repository, scan: _FolderScan) -> set[bytes]:
     env = {"GIT_DIR": str(repo.git_dir), "GIT_WORK_TREE": str(scan.outline)}
     names = join_records(b"./" + name for name in scan.undecided)  # a leading colon would be magic
     arguments = "check-ignore", "--no-index", "--stdin", "-z"
@@ -93,7 +354,7 @@ async def _ignored(repo: Repository, scan: Scan) -> set[bytes]:
     return {name.removeprefix(b"./") for name in split_records(output)}
 
 
-async def _store(repo: Repository, base: str, scan: Scan, bench: Path) -> str:
+async def _write_tree(repo: Repository, base: str, scan: _FolderScan, bench: Path) -> str:
     entries: dict[str, tuple[str, str] | None] = dict.fromkeys(await asyncio.to_thread(scan.removed))
     if scan.changed:
         copies = "".join(f"{bench.name}/{copy}\n" for _, _, copy in scan.changed).encode()
@@ -103,5 +364,5 @@ async def _store(repo: Repository, base: str, scan: Scan, bench: Path) -> str:
     return await repo.with_entries(base, entries)
 
 
-def _paths(names: list[bytes]) -> list[str]:
+def _sorted_paths(names: list[bytes]) -> list[str]:
     return sorted(map(decode_path, names))

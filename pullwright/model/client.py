@@ -1,25 +1,38 @@
-"""The model, as the rest of the product sees it."""
+"""The model, as the rest of the product sees it.
+
+Keeps a conversation in a state that every server accepts, whatever the model did earlier in it.
+"""
 
 import asyncio
 import copy
+import json
+import re
+import secrets
 from collections.abc import Sequence
 from typing import Self
 
-from pullwright.model.address import Address
-from pullwright.model.answers import parse_answer, without_thinking
-from pullwright.model.errors import Filtered, InvalidAnswer, Refused, Truncated
-from pullwright.model.exchange import Exchange
-from pullwright.model.history import well_formed, with_unique_ids
-from pullwright.model.messages import Assistant, Function, Message, Usage, User
-from pullwright.model.metering import Meter, Unmetered
-from pullwright.model.recall import Paid, Recall, digest_of
-from pullwright.model.retries import Sleep
+from pullwright.model.address import ModelAddress
+from pullwright.model.errors import AnswerTruncated, ContentFiltered, InvalidAnswer, ModelRefused
+from pullwright.model.messages import (
+    AssistantMessage,
+    Message,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Usage,
+    UserMessage,
+)
+from pullwright.model.metering import CachedResponse, Meter, ResponseCache, Unmetered, response_cache_key
+from pullwright.model.negotiation import RequestNegotiator
+from pullwright.model.parsing import Shape, decode_arguments, parse_answer, strip_thinking
+from pullwright.model.retry import Sleep
 from pullwright.model.settings import ModelSettings
-from pullwright.model.validation import T
-from pullwright.model.window import Window
-from pullwright.model.wire import Request
+from pullwright.model.tokens import ContextWindow
+from pullwright.model.wire_formats import ModelRequest
 from pullwright.prompts import render
 from pullwright.text import clip
+
+_EMPTY_TEXT = "(empty)"
 
 
 class Model:
@@ -27,11 +40,11 @@ class Model:
 
     def __init__(self, settings: ModelSettings, sleep: Sleep = asyncio.sleep) -> None:
         self.name = settings.name
-        self._address = Address(settings)
-        self._window = Window(settings.context)
-        self._exchange = Exchange(settings, self._address, self._window, sleep)
+        self._address = ModelAddress(settings)
+        self._window = ContextWindow(settings.context)
+        self._exchange = RequestNegotiator(settings, self._address, self._window, sleep)
         self._meter: Meter = Unmetered()
-        self._recall: Recall | None = None
+        self._recall: ResponseCache | None = None
 
     async def __aenter__(self) -> Self:
         await self._exchange.open()
@@ -40,7 +53,7 @@ class Model:
     async def __aexit__(self, *_: object) -> None:
         await self._exchange.close()
 
-    def metered(self, meter: Meter, recall: Recall | None = None) -> Self:
+    def metered(self, meter: Meter, recall: ResponseCache | None = None) -> Self:
         """Shares this one's connection, and all that it learns of the server."""
         model = copy.copy(self)
         model._meter, model._recall = meter, recall
@@ -51,26 +64,28 @@ class Model:
         """Tokens that a prompt may use. It shrinks when the server turns out to have a smaller window."""
         return self._window.input_budget
 
-    async def converse(
-        self, messages: Sequence[Message], functions: Sequence[Function], usage: Usage
-    ) -> Assistant:
-        answer = await self._ask(Request(well_formed(messages), functions=functions), usage)
-        return with_unique_ids(answer, messages)
+    async def chat(
+        self, messages: Sequence[Message], functions: Sequence[ToolSpec], usage: Usage
+    ) -> AssistantMessage:
+        answer = await self._ask(ModelRequest(_repair_history(messages), functions=functions), usage)
+        return _with_unique_call_ids(answer, messages)
 
-    async def structured(self, messages: Sequence[Message], shape: type[T], usage: Usage) -> T:
-        request = Request(
-            well_formed(messages), shape=shape, schema_in_prompt=self._exchange.remind_of_schema
+    async def structured(self, messages: Sequence[Message], shape: type[Shape], usage: Usage) -> Shape:
+        request = ModelRequest(
+            _repair_history(messages), shape=shape, schema_in_prompt=self._exchange.remind_of_schema
         )
         answer = await self._ask(request, usage)
         try:
             return parse_answer(answer.text, shape)
         except InvalidAnswer as problem:
-            complaint = User(text=render("model/prompts/repair.md", problem=problem))
+            complaint = UserMessage(text=render("model/prompts/repair.md", problem=problem))
         # Some servers take a schema and never show it to the model.
         self._exchange.remind_of_schema = True
         # At most about a ninth of the budget, so that the repair fits where the prompt did.
-        attempt = Assistant(text=clip(answer.text, self.input_budget // 3))
-        repair = Request(well_formed([*messages, attempt, complaint]), shape=shape, schema_in_prompt=True)
+        attempt = AssistantMessage(text=clip(answer.text, self.input_budget // 3))
+        repair = ModelRequest(
+            _repair_history([*messages, attempt, complaint]), shape=shape, schema_in_prompt=True
+        )
         answer = await self._ask(repair, usage)
         try:
             return parse_answer(answer.text, shape)
@@ -80,30 +95,76 @@ class Model:
                 "Try again, or set PULLWRIGHT_MODEL to a more capable model."
             ) from None
 
-    async def _ask(self, request: Request, usage: Usage) -> Assistant:
+    async def _ask(self, request: ModelRequest, usage: Usage) -> AssistantMessage:
         if not self._recall:
             return await self._send(request, usage)
-        question, used = await asyncio.to_thread(digest_of, self.name, request), Usage()
+        question, used = await asyncio.to_thread(response_cache_key, self.name, request), Usage()
         try:
             if paid := await self._recall.take(question):
                 used = paid.usage
                 return paid.answer
             answer = await self._send(request, used)
-            await self._recall.keep(question, Paid(answer=answer, usage=used))
+            await self._recall.put(question, CachedResponse(answer=answer, usage=used))
             return answer
         finally:
             usage.add(used)
 
-    async def _send(self, request: Request, usage: Usage) -> Assistant:
+    async def _send(self, request: ModelRequest, usage: Usage) -> AssistantMessage:
         reply = await self._exchange.send(request, usage, self._meter)
         if reply.end == "refused":
             reason = self._address.quote(reply.answer.text) or "it gave no reason"
-            raise Refused(f"The model refused to answer ({reason}). Another model may not.")
+            raise ModelRefused(f"The model refused to answer ({reason}). Another model may not.")
         if reply.end == "filtered":
-            raise Filtered("The provider's content filter blocked the answer. Check the filter's settings.")
+            raise ContentFiltered(
+                "The provider's content filter blocked the answer. Check the filter's settings."
+            )
         if reply.end == "cut off":
-            raise Truncated(
+            raise AnswerTruncated(
                 "The model's answer was cut off at its output limit. Raise PULLWRIGHT_MODEL_OUTPUT, "
                 "or use a model with a larger window and set PULLWRIGHT_MODEL_CONTEXT to it."
             )
-        return reply.answer.model_copy(update={"text": without_thinking(reply.answer.text)})
+        return reply.answer.model_copy(update={"text": strip_thinking(reply.answer.text)})
+
+
+def _with_unique_call_ids(answer: AssistantMessage, history: Sequence[Message]) -> AssistantMessage:
+    """Some servers leave call ids empty, or count from zero in every answer."""
+    taken = {"", *(call.id for past in history if isinstance(past, AssistantMessage) for call in past.calls)}
+    calls = []
+    for call in answer.calls:
+        id = f"call_{secrets.token_hex(12)}" if call.id in taken else call.id
+        taken.add(id)
+        calls.append(call.model_copy(update={"id": id}))
+    return answer.model_copy(update={"calls": calls})
+
+
+def _repair_history(messages: Sequence[Message]) -> list[Message]:
+    """Each call is valid and has its result straight after it, and no message is empty."""
+    results = {message.call_id: message.text for message in messages if isinstance(message, ToolResult)}
+    called: set[str] = set()
+    mended: list[Message] = []
+    for message in messages:
+        if isinstance(message, AssistantMessage) and message.calls:
+            mended.append(
+                message.model_copy(update={"calls": [_repair_call(call) for call in message.calls]})
+            )
+            for call in message.calls:
+                text = results.get(call.id, "This call was not run.")
+                mended.append(ToolResult(call_id=call.id, text=text or _EMPTY_TEXT))
+                called.add(call.id)
+        elif not isinstance(message, ToolResult):
+            mended.append(
+                message if message.text.strip() else message.model_copy(update={"text": _EMPTY_TEXT})
+            )
+        elif message.call_id not in called:
+            mended.append(UserMessage(text=f"The result of an earlier call:\n{message.text}"))
+    return mended
+
+
+def _repair_call(call: ToolCall) -> ToolCall:
+    """Servers parse the calls in the history, and refuse the whole request for one that is malformed."""
+    try:
+        arguments = decode_arguments(call.arguments)
+    except InvalidAnswer:
+        arguments = {}
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+    return ToolCall(id=call.id, name=name, arguments=json.dumps(arguments, ensure_ascii=False))

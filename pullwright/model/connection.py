@@ -13,22 +13,19 @@ import httpx2
 import openai
 
 from pullwright.errors import UsageError
-from pullwright.model.address import Address
-from pullwright.model.decoding import decode
-from pullwright.model.errors import Unavailable
-from pullwright.model.rejection import Rejection, holds_error
-from pullwright.model.retries import Unreachable
-from pullwright.model.wire import Json
-from pullwright.network.route import proxy_for
-from pullwright.network.trust import trust
+from pullwright.model.address import ModelAddress
+from pullwright.model.errors import ApiError, ModelUnavailable, ModelUnreachable, is_error_body
+from pullwright.model.parsing import decode_json
+from pullwright.model.wire_formats import Json
+from pullwright.network.outbound import create_tls_context, proxy_for
 
 _CONNECT_SECONDS = 15
 
 
-class Connection:
+class ModelConnection:
     """Bodies stay plain JSON: the package's typed replies hide what compatible servers really send."""
 
-    def __init__(self, address: Address, timeout: float) -> None:
+    def __init__(self, address: ModelAddress, timeout: float) -> None:
         self._timeout, self._address = timeout, address
         self._has_answered = False
         # Set on each request, so that the package never sends a key that it found in the environment.
@@ -36,7 +33,7 @@ class Connection:
             "headers": {"Authorization": openai.omit, **address.headers},
             "follow_redirects": False,
         }
-        tls, proxy = trust(), proxy_for(address.url)
+        tls, proxy = create_tls_context(), proxy_for(address.url)
         try:
             via = proxy and httpx2.Proxy(proxy, ssl_context=tls if proxy.startswith("https:") else None)
             self._client = openai.AsyncOpenAI(
@@ -67,15 +64,15 @@ class Connection:
                 data = await self._client.post(path, cast_to=bytes, content=content, options=self._options)
         except openai.APIStatusError as error:
             wait = _retry_after(error.response.headers)
-            raise Rejection.from_body(error.status_code, _error_body(error.response.content), wait) from None
+            raise ApiError.from_body(error.status_code, _error_body(error.response.content), wait) from None
         except TimeoutError:
-            raise Unreachable(
+            raise ModelUnreachable(
                 f"The model server timed out: no answer in {self._timeout:g} seconds. "
                 "If the model is that slow, raise PULLWRIGHT_MODEL_TIMEOUT.",
                 tries=2,
             ) from None
         except openai.APIConnectionError as error:
-            raise _unreachable(error) from None
+            raise _describe_connection_error(error) from None
         answer = _answer_body(data, self._has_answered)
         self._has_answered = True
         return answer
@@ -84,33 +81,35 @@ class Connection:
         """The JSON at `url`, or None if there is none to be had."""
         with suppress(openai.APIError, TimeoutError):
             async with asyncio.timeout(_CONNECT_SECONDS):
-                return _json(await self._client.get(url, cast_to=bytes, options=self._options))
+                return _parse_json(await self._client.get(url, cast_to=bytes, options=self._options))
         return None
 
 
-def _json(data: bytes) -> Any:
+def _parse_json(data: bytes) -> Any:
     try:
-        return decode(data.decode("utf-8-sig", "replace"))
+        return decode_json(data.decode("utf-8-sig", "replace"))
     except ValueError:
         return None
 
 
 def _error_body(data: bytes) -> Any:
     """Plain text is a message too, but a proxy's page is not worth repeating."""
-    return _json(data) or (None if b"</" in data else {"message": data.decode(errors="replace").strip()})
+    return _parse_json(data) or (
+        None if b"</" in data else {"message": data.decode(errors="replace").strip()}
+    )
 
 
 def _answer_body(data: bytes, has_answered: bool) -> Json:
-    body = _json(data)
-    if holds_error(body):
-        raise Rejection.inside_success(body)
+    body = _parse_json(data)
+    if is_error_body(body):
+        raise ApiError.inside_success(body)
     if isinstance(body, dict):
         return body
     if data.lstrip()[:1] in (b"", b"{"):
-        raise Rejection(502, "The reply broke off.")
+        raise ApiError(502, "The reply broke off.")
     if has_answered:  # so the address is right, and this is likely a gateway's passing trouble
-        raise Rejection(502, "The reply is not JSON; it may be a proxy's or a login page.")
-    raise Unavailable(
+        raise ApiError(502, "The reply is not JSON; it may be a proxy's or a login page.")
+    raise ModelUnavailable(
         "The model server's reply is not JSON; it may be a proxy's or a login page. "
         "Check OPENAI_BASE_URL (it usually ends in /v1) and HTTPS_PROXY."
     )
@@ -126,22 +125,22 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def _unreachable(error: BaseException) -> Unreachable:
+def _describe_connection_error(error: BaseException) -> ModelUnreachable:
     cause: BaseException | None = error
     while cause and not isinstance(cause, ssl.SSLCertVerificationError):
         cause = cause.__cause__ or cause.__context__
     if cause:
-        return Unreachable(
+        return ModelUnreachable(
             "The model server's TLS certificate is not trusted. For a private CA, set SSL_CERT_FILE.", tries=1
         )
     if isinstance(error.__cause__, httpx2.ProxyError):
         status = str(error.__cause__)[:3]
-        return Unreachable(
+        return ModelUnreachable(
             f"The proxy gave no way to the model server{f' (status {status})' * status.isdecimal()}. "
             "Check the login in HTTPS_PROXY, and that the proxy allows that host.",
             tries=1 if status.startswith("4") else 3,
         )
-    return Unreachable(
+    return ModelUnreachable(
         f"The connection to the model server failed ({type(error.__cause__ or error).__name__}). "
         "Check that it is running, and OPENAI_BASE_URL and HTTPS_PROXY.",
         tries=3,

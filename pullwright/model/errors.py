@@ -1,39 +1,225 @@
-"""What a caller can do about a failed call. Every message is fit to post: it holds no secret."""
+"""What a caller can do about a failed call. Every message is fit to post: it holds no secret.
+
+A request that got no answer, in one form for all the ways in which servers say so.
+
+Tells what a rejection means, and words it for the people who must act on it.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 from pullwright.errors import PullwrightError
+
+# Not a part of a name or a date, such as a model's.
+_NUMBER = re.compile(r"(?<![\w.-])\d{1,9}(?![\w-]|\.\d)")
+_MAX_MESSAGE_CHARACTERS = 4000
+_ERROR_STATUSES = range(400, 600)
+_OVERFLOW = (
+    r"context_length_exceeded|maximum context length|exceeds the context window|prompt is too long"
+    r"|input token count.{0,40}exceeds the maximum|exceeds the available context size"
+    r"|exceed_context_size_error|exceed context limit|request too large"
+)
+_SHARED_WINDOW_FULL = r"context size has been exceeded"
+_NO_CREDIT = (
+    r"insufficient_quota|credit_balance_exhausted|(organization|project)_(spend|usage)_limit_exceeded"
+    r"|credit balance is too low"
+)
+_BAD_KEY = r"invalid_api_key|api_key_invalid|api key not valid|pass a valid api key"
+_FILTERED = r"content_filter|ResponsibleAIPolicyViolation|content_policy_violation|\bflagged\b"
+_NO_TOOLS = r"does not support (tools|function)|enable-auto-tool-choice|--jinja|support tool use"
+_NO_MODEL = r"model_not_found|not a valid model|invalid model"
 
 
 class ModelError(PullwrightError):
     """This call failed; another may work."""
 
+    kind = "ModelError"  # names the failure in logs and, in lower case, in the metric of model calls
 
-class Overflow(ModelError):
+
+class ContextWindowExceeded(ModelError):
     """The prompt is too big. Shrink or split it; `Model.input_budget` may be smaller now."""
 
+    kind = "Overflow"
 
-class Truncated(ModelError):
+
+class AnswerTruncated(ModelError):
     """The answer was cut off."""
 
+    kind = "Truncated"
 
-class Refused(ModelError):
+
+class ModelRefused(ModelError):
     """The model or a content filter declined."""
 
+    kind = "Refused"
 
-class Filtered(Refused):
+
+class ContentFiltered(ModelRefused):
     """The provider's content filter blocked the prompt or the answer."""
+
+    kind = "Filtered"
 
 
 class InvalidAnswer(ModelError):
     """The answer, or a call's arguments, do not have the shape asked for."""
 
+    kind = "InvalidAnswer"
 
-class Unavailable(ModelError):
+
+class ModelUnavailable(ModelError):
     """Further calls are pointless until someone mends the account, the settings or the server."""
 
+    kind = "Unavailable"
 
-class NoFunctions(Unavailable):
+
+class ToolsUnsupported(ModelUnavailable):
     """The server or its model takes no function calls. A request without them may work."""
 
+    kind = "NoFunctions"
 
-class LimitReached(Unavailable):
+
+class LimitReached(ModelUnavailable):
     """The operator allows no more calls."""
+
+    kind = "LimitReached"
+
+
+@dataclass
+class ApiError(Exception):
+    status: int
+    message: str = ""  # the server's words: untrusted, and they may hold a secret
+    details: str = ""  # the error's other fields, as `name=value`
+    retry_after: float | None = None
+
+    @classmethod
+    def from_body(cls, status: int, body: Any, retry_after: float | None = None) -> "ApiError":
+        error = _error_fields(body)
+        message = error.pop("message", None) or error.pop("detail", None) or ""
+        details = " ".join(f"{name}={value}" for name, value in error.items() if value is not None)
+        return cls(
+            status, str(message)[:_MAX_MESSAGE_CHARACTERS], details[:_MAX_MESSAGE_CHARACTERS], retry_after
+        )
+
+    @classmethod
+    def inside_success(cls, body: Any) -> "ApiError":
+        """A gateway that has already sent 200 puts the real status in the error's code, if anywhere."""
+        code = _error_fields(body).get("code")
+        return cls.from_body(code if isinstance(code, int) and code in _ERROR_STATUSES else 502, body)
+
+    def find(self, pattern: str) -> re.Match[str] | None:
+        return re.search(pattern, f"{self.message} {self.details}", re.IGNORECASE | re.DOTALL)
+
+    def numbers(self) -> list[int]:
+        return [int(number) for number in _NUMBER.findall(self.message)]
+
+
+def is_error_body(body: Any) -> bool:
+    body = _unwrap_array(body)
+    return isinstance(body, dict) and bool(body.get("error") or body.get("object") == "error")
+
+
+def _unwrap_array(body: Any) -> Any:
+    """Gemini wraps its error in an array."""
+    return body[0] if isinstance(body, list) and body else body
+
+
+def _error_fields(body: Any) -> dict[str, Any]:
+    body = _unwrap_array(body)
+    if not isinstance(body, dict):
+        return {}
+    error = body.get("error") or body
+    return dict(error) if isinstance(error, dict) else {"message": body.get("message") or error}
+
+
+def is_context_overflow(rejection: ApiError) -> bool:
+    return rejection.status == 413 or bool(rejection.find(_OVERFLOW))
+
+
+def is_shared_window_full(rejection: ApiError) -> bool:
+    """llama.cpp's requests share one window, and all fail when they fill it together."""
+    return bool(rejection.find(_SHARED_WINDOW_FULL))
+
+
+def is_transient(rejection: ApiError) -> bool:
+    """Whether the same request may succeed later. Some servers give lasting faults a 429 or a 500."""
+    if rejection.find("|".join((_OVERFLOW, _NO_CREDIT, _BAD_KEY, _FILTERED, _NO_TOOLS, _NO_MODEL))):
+        return False
+    if rejection.status == 402:
+        return rejection.retry_after is not None
+    return rejection.status in (408, 409, 429) or (rejection.status >= 500 and rejection.status != 501)
+
+
+def to_model_error(rejection: ApiError, quote: Callable[[str], str]) -> ModelError:
+    """`quote` makes the server's words safe to show."""
+    if rejection.status == 401 or rejection.find(_BAD_KEY):
+        # Not quoted at all: the server's message repeats a part of the key.
+        return ModelUnavailable(
+            "The model server wants a valid API key. Check OPENAI_API_KEY and OPENAI_BASE_URL."
+        )
+    kind, cause, remedy = _diagnose_by_text(rejection) or _diagnose_by_status(rejection.status)
+    said = f": {quote(rejection.message)}" if rejection.message else ""
+    return kind(f"{cause} (status {rejection.status}{said}). {remedy}")
+
+
+def _diagnose_by_text(rejection: ApiError) -> tuple[type[ModelError], str, str] | None:
+    if rejection.status == 402 or rejection.find(_NO_CREDIT):
+        return (
+            ModelUnavailable,
+            "The model account has no credit left",
+            "Add credit or raise its spending limit.",
+        )
+    if is_context_overflow(rejection):
+        remedy = "Set PULLWRIGHT_MODEL_CONTEXT to what the server allows, or use a larger model."
+        return ContextWindowExceeded, "The prompt is too large for the model", remedy
+    if is_shared_window_full(rejection):
+        remedy = "Start llama-server with `--parallel 1`, or with a larger `--ctx-size`."
+        return ModelUnavailable, "Other requests fill the model server's window", remedy
+    if rejection.find(_FILTERED):
+        return (
+            ContentFiltered,
+            "The provider's content filter blocked the prompt",
+            "Check the filter's settings.",
+        )
+    if rejection.find(_NO_TOOLS):
+        remedy = "Turn function calls on at the server, or set PULLWRIGHT_MODEL to a model that has them."
+        return ToolsUnsupported, "The model cannot call functions", remedy
+    if rejection.find("DeploymentNotFound"):
+        remedy = "Set PULLWRIGHT_MODEL to the deployment's name, not the model's."
+        return ModelUnavailable, "The Azure resource has no such deployment", remedy
+    if rejection.status in (404, 405) or rejection.find(_NO_MODEL):
+        remedy = "Check PULLWRIGHT_MODEL, OPENAI_BASE_URL (it usually ends in /v1) and PULLWRIGHT_MODEL_API."
+        return ModelUnavailable, "The model server does not know this model or this API", remedy
+    return None
+
+
+def _diagnose_by_status(status: int) -> tuple[type[ModelError], str, str]:
+    if status < 400:
+        return (
+            ModelUnavailable,
+            "The model server redirects elsewhere",
+            "Set OPENAI_BASE_URL to the final address.",
+        )
+    if status in (403, 407):
+        remedy = "Check that OPENAI_API_KEY may use PULLWRIGHT_MODEL, and that no proxy is in the way."
+        return ModelUnavailable, "The model server denied access", remedy
+    if status == 429:
+        return ModelUnavailable, "The model's rate limit is used up", "Try again later, or raise the limit."
+    if status in (408, 409) or status >= 500:
+        return ModelUnavailable, "The model server keeps failing", "Try again later."
+    return (
+        ModelError,
+        "The model server rejected the request",
+        "Check PULLWRIGHT_MODEL and PULLWRIGHT_MODEL_API.",
+    )
+
+
+class ModelUnreachable(ModelUnavailable):
+    """No status came back."""
+
+    kind = "Unreachable"
+
+    def __init__(self, message: str, tries: int) -> None:
+        super().__init__(message)
+        self.tries = tries

@@ -6,41 +6,41 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 
-class System(BaseModel):
+class SystemMessage(BaseModel):
     role: Literal["system"] = "system"
     text: str
 
 
-class User(BaseModel):
+class UserMessage(BaseModel):
     role: Literal["user"] = "user"
     text: str
 
 
-class Call(BaseModel):
+class ToolCall(BaseModel):
     id: str
     name: str
     arguments: str  # as the model wrote them, so perhaps not JSON
 
 
-class Assistant(BaseModel):
+class AssistantMessage(BaseModel):
     role: Literal["assistant"] = "assistant"
     text: str = ""
-    calls: list[Call] = []
+    calls: list[ToolCall] = []
     # By wire format, what the server sent and wants back on the next turn (reasoning, signatures).
     echo: dict[str, Any] = {}
 
 
-class CallResult(BaseModel):
+class ToolResult(BaseModel):
     role: Literal["result"] = "result"
     call_id: str
     text: str
 
 
-Message = Annotated[System | User | Assistant | CallResult, Field(discriminator="role")]
+Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult, Field(discriminator="role")]
 
 
 @dataclass(frozen=True)
-class Function:
+class ToolSpec:
     name: str
     description: str
     parameters: type[BaseModel]

@@ -26,46 +26,50 @@ _BOUNDS = {
 def full_schema(shape: type[BaseModel]) -> Schema:
     """Pydantic's schema with its references resolved, which rules out recursive shapes."""
     schema = shape.model_json_schema()
-    return _inline(schema, schema.pop("$defs", {}))
+    return _inline_references(schema, schema.pop("$defs", {}))
 
 
 @cache
 def strict_schema(shape: type[BaseModel]) -> Schema:
     """Every field is required; one that has a default may be null instead."""
-    return _member(full_schema(shape))
+    return _strict_type(full_schema(shape))
 
 
-def name_of(shape: type[BaseModel]) -> str:
+def schema_name(shape: type[BaseModel]) -> str:
     return shape.model_config.get("title") or "answer"
 
 
-def choices(schema: Schema) -> list[Schema]:
+def union_members(schema: Schema) -> list[Schema]:
     """The members of a union, or the schema alone."""
     members: list[Schema] = schema.get("anyOf", [schema])
     return members
 
 
-def _inline(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+def _inline_references(schema: Schema, definitions: dict[str, Schema]) -> Schema:
     schema = dict(schema)
     if reference := schema.pop("$ref", None):
         name = reference.rpartition("/")[2]
         if name not in definitions:
             raise TypeError(f"{name} contains itself, which not every provider accepts")
         others = {other: value for other, value in definitions.items() if other != name}
-        return _inline(definitions[name], others) | schema
+        return _inline_references(definitions[name], others) | schema
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
     if "items" in schema:
-        schema["items"] = _inline(schema["items"], definitions)
+        schema["items"] = _inline_references(schema["items"], definitions)
     if "properties" in schema:
-        schema["properties"] = {key: _inline(part, definitions) for key, part in schema["properties"].items()}
+        schema["properties"] = {
+            key: _inline_references(part, definitions) for key, part in schema["properties"].items()
+        }
     if members := schema.pop("oneOf", None) or schema.get("anyOf"):
-        schema["anyOf"] = [one for member in members for one in choices(_inline(member, definitions))]
+        schema["anyOf"] = [
+            one for member in members for one in union_members(_inline_references(member, definitions))
+        ]
     return schema
 
 
-def _strict(schema: Schema, optional: bool = False) -> Schema:
-    members = [_member(member) for member in choices(schema)]
+def _strict_field(schema: Schema, optional: bool = False) -> Schema:
+    members = [_strict_type(member) for member in union_members(schema)]
     if optional and {"type": "null"} not in members:
         members.append({"type": "null"})
     strict = members[0] if len(members) == 1 else {"anyOf": members}
@@ -73,14 +77,14 @@ def _strict(schema: Schema, optional: bool = False) -> Schema:
     return strict | {"description": description} if description else strict
 
 
-def _member(schema: Schema) -> Schema:
+def _strict_type(schema: Schema) -> Schema:
     kind = schema.get("type")
     if kind == "object" and "properties" in schema:
         required = schema.get("required", [])
-        fields = {key: _strict(part, key not in required) for key, part in schema["properties"].items()}
+        fields = {key: _strict_field(part, key not in required) for key, part in schema["properties"].items()}
         return {"type": kind, "properties": fields, "required": list(fields), "additionalProperties": False}
     if kind == "array" and "items" in schema:
-        return {"type": kind, "items": _strict(schema["items"])}
+        return {"type": kind, "items": _strict_field(schema["items"])}
     if kind in (None, "object", "array"):
         raise TypeError(f"A strict schema has no dictionaries, tuples or untyped values: {schema}")
     return {key: schema[key] for key in ("type", "enum") if key in schema}
@@ -88,7 +92,7 @@ def _member(schema: Schema) -> Schema:
 
 def _description(schema: Schema) -> str:
     notes = [schema.get("description", "")]
-    for member in choices(schema):
+    for member in union_members(schema):
         notes += [words.format(member[bound]) for bound, words in _BOUNDS.items() if bound in member]
     if schema.get("default") not in (None, "", []):
         notes.append(f"Null means {json.dumps(schema['default'])}.")

@@ -10,20 +10,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from pullwright.code.kinds import is_data, is_source
+from pullwright.code.changed_files import ChangedFile
+from pullwright.code.file_kinds import is_data, is_source, read_attributes
 from pullwright.code.notebooks import as_script, is_notebook
 from pullwright.code.settings import IndexSettings
-from pullwright.config import RepoConfig
-from pullwright.git.diff import FileDiff, Line
-from pullwright.git.hunks import all_added, looks_binary, text_lines
-from pullwright.git.parse import parse_patch
+from pullwright.config.models import RepoConfig
+from pullwright.git.diff import FileDiff, Line, all_added, looks_binary, text_lines
+from pullwright.git.patch import parse_patch
 from pullwright.git.repository import Repository
-from pullwright.privacy import holds_credentials
-from pullwright.review.attributes import read_attributes
+from pullwright.input_limits import (
+    MAX_FILE_BYTES,
+    MAX_NOTEBOOK_BYTES,
+    MB,
+    TooLarge,
+    check_content_size,
+    check_diff_size,
+)
+from pullwright.privacy import is_credential_file
 from pullwright.review.findings import Finding
-from pullwright.review.sources import Source
 from pullwright.sandbox.base import Sandbox
-from pullwright.sizes import FILE_BYTES, MB, NOTEBOOK_BYTES, TooLarge, check_content, check_diff
 from pullwright.text import decode
 
 _SCRIPT_KEY = "\0script"  # added to a notebook's id, since another path may hold the same bytes
@@ -68,7 +73,7 @@ class Change:
         plain = [file for file in readable if file.kind == "text" and not is_notebook(file.path)]
         # With repeats, since each file's text is split by itself.
         wanted = [blob for file in plain for blob in file.blobs]
-        check_content(size=(size := sum(sizes.get(blob, 0) for blob in wanted)))
+        check_content_size(size=(size := sum(sizes.get(blob, 0) for blob in wanted)))
         blobs, converted = await repo.read_blobs(wanted), dict[str, FileDiff]()
         others = [file for file in readable if file.kind == "binary" or is_notebook(file.path)]
         for batch in _batches(others, sizes):
@@ -77,10 +82,10 @@ class Change:
                 converted[file.path], texts = await _as_text(repo, file, contents)
                 blobs |= texts
                 wanted += texts
-                check_content(size=(size := size + sum(map(len, texts.values()))))
+                check_content_size(size=(size := size + sum(map(len, texts.values()))))
         files = [converted.get(file.path, file) for file in files]
-        check_diff(lines=sum(len(hunk.lines) for file in files for hunk in file.hunks))
-        check_content(lines=await asyncio.to_thread(_count_lines, [blobs.get(id, b"") for id in wanted]))
+        check_diff_size(lines=sum(len(hunk.lines) for file in files for hunk in file.hunks))
+        check_content_size(lines=await asyncio.to_thread(_count_lines, [blobs.get(id, b"") for id in wanted]))
         return cls(files, title, description, blobs, attributes, repo, head, base=base)
 
     @classmethod
@@ -107,12 +112,12 @@ class Change:
 
 
 def largest_readable(path: str) -> int:
-    return NOTEBOOK_BYTES if is_notebook(path) else FILE_BYTES
+    return MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_FILE_BYTES
 
 
 def may_be_text(path: str) -> bool:
     """Whether the name alone says that the file holds text, whatever git makes of its bytes."""
-    return is_source(path) or is_data(path) or is_notebook(path) or holds_credentials(path)
+    return is_source(path) or is_data(path) or is_notebook(path) or is_credential_file(path)
 
 
 def is_text(path: str, data: bytes) -> bool:
@@ -128,12 +133,12 @@ def is_text(path: str, data: bytes) -> bool:
 
 async def _diff(repo: Repository, base: str, head: str) -> list[FileDiff]:
     try:
-        return await repo.diff(base, head, FILE_BYTES)
+        return await repo.diff(base, head, MAX_FILE_BYTES)
     except TooLarge:
         # It may be so only through the pictures in notebooks. Those are then compared as scripts.
-        files = await repo.diff(base, head, FILE_BYTES, [":(exclude,icase)*.ipynb"])
+        files = await repo.diff(base, head, MAX_FILE_BYTES, [":(exclude,icase)*.ipynb"])
         files += await repo.diff(base, head, _SMALL_NOTEBOOK_BYTES, [":(icase)*.ipynb"])
-        check_diff(files=len(files))
+        check_diff_size(files=len(files))
         return sorted(files, key=lambda file: file.path)
 
 
@@ -183,7 +188,7 @@ def _readable(file: FileDiff, contents: Mapping[str, bytes]) -> tuple[FileDiff, 
         keys = {blob: blob + _SCRIPT_KEY * (blob in scripts) for blob in texts}
         texts = {keys[blob]: scripts[blob].encode() if blob in scripts else texts[blob] for blob in texts}
         file = replace(file, old_blob=keys.get(file.old_blob or ""), new_blob=keys.get(file.new_blob or ""))
-        if any(len(data) > FILE_BYTES for data in texts.values()):
+        if any(len(data) > MAX_FILE_BYTES for data in texts.values()):
             return _as_oversized(file), {}
     verdicts = {blob: is_text(file.path, data) for blob, data in texts.items()}
     if not verdicts.get(file.new_blob or "", True):
@@ -212,7 +217,7 @@ class PriorFinding:
 class RevertedLines:
     """Lines of a file's last reviewed diff that a later push has rewritten or taken back."""
 
-    source: Source  # as of that review
+    source: ChangedFile  # as of that review
     lines: Sequence[Line]
 
 

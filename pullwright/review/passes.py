@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from pullwright.model.errors import Filtered, LimitReached
+from pullwright.model.errors import ContentFiltered, LimitReached
 from pullwright.review.coverage import Coverage
 from pullwright.review.dedup import deduplicate
 from pullwright.review.findings import DroppedFinding, Finding, PassReport
@@ -80,7 +80,7 @@ def _account(reading: Reading, coverage: Coverage, case: ReviewContext) -> None:
             _distrust(batch, cause, coverage)
     for batch, error in reading.losses:
         cause, coverage.limited = case.line(error), isinstance(error, LimitReached)
-        why = "blocked by a content filter" if isinstance(error, Filtered) else coverage.failure
+        why = "blocked by a content filter" if isinstance(error, ContentFiltered) else coverage.failure
         for path in (excerpt.source.path for excerpt in batch):
             extent = "partly reviewed" if path in coverage.read else "not reviewed"
             coverage.miss(path, f"{extent}: {why}", cause)

@@ -3,12 +3,12 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.review.dedup import deduplicate
 from pullwright.review.findings import Review
 from pullwright.review.inputs import Change, ReviewOptions
 from pullwright.review.model_review import ModelReview
-from pullwright.review.scanning import Scan, scan_change
+from pullwright.review.rule_findings import RuleFindings, scan_change
 from pullwright.review.triage import Triage, triage
 
 if TYPE_CHECKING:  # a review by the rules alone does not pay for loading openai
@@ -63,7 +63,7 @@ async def review(
 
 async def _by_the_rules(
     change: Change, config: RepoConfig, options: ReviewOptions, triaged: Triage, idle: asyncio.Event
-) -> Scan:
+) -> RuleFindings:
     await idle.wait()
     return await scan_change(change, triaged.sources, config, trusted=options.trusted)
 

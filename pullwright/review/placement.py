@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import get_args
 
-from pullwright.config import ReviewConfig
+from pullwright.code.changed_files import hunk_lines
+from pullwright.config.models import ReviewConfig
 from pullwright.git.diff import FileDiff, Hunk
 from pullwright.git.paths import encode_path
 from pullwright.review.dedup import worst_first
 from pullwright.review.findings import Finding, Side
-from pullwright.review.sources import side_of
 
 # GitHub shows no diff for a file past either of these, and takes no comment on it.
 _MOST_LINES = 20_000
@@ -60,7 +60,7 @@ def _spans(files: list[FileDiff]) -> dict[tuple[str, Side], list[Span]]:
     spans = defaultdict(list)
     for file in files:
         for hunk, side in product(file.hunks, get_args(Side)):
-            if numbers := side_of(hunk, side):
+            if numbers := hunk_lines(hunk, side):
                 spans[file.path, side].append((hunk, range(min(numbers), max(numbers) + 1)))
     return spans
 

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from pullwright.config import RepoConfig
+from pullwright.code.changed_files import load_changed_file
+from pullwright.config.models import RepoConfig
 from pullwright.model.errors import InvalidAnswer
-from pullwright.model.messages import System, Usage, User
-from pullwright.model.tokens import estimate
-from pullwright.privacy import is_withheld
+from pullwright.model.messages import SystemMessage, Usage, UserMessage
+from pullwright.model.tokens import estimate_tokens
+from pullwright.privacy import is_private_change
 from pullwright.prompts import render
 from pullwright.review.inputs import Change, PriorFinding, ReviewOptions
 from pullwright.review.llm.context import ReviewContext
 from pullwright.review.llm.excerpts import excerpt_of, heading, pack
 from pullwright.review.llm.schemas import QuestionResponse, ThreadResponse
 from pullwright.review.llm.tools import Prompt
-from pullwright.review.sources import source_of
 from pullwright.review.triage import why_skipped
 from pullwright.text import clip, shorten, visible
 
@@ -55,7 +55,9 @@ async def ask(
     finding: PriorFinding | None = None,
 ) -> QuestionReply:
     """`thread` holds the logins and comments that came before, oldest first. Raises ModelError."""
-    sources = await asyncio.to_thread(lambda: [source_of(file, change.blobs) for file in change.files])
+    sources = await asyncio.to_thread(
+        lambda: [load_changed_file(file, change.blobs) for file in change.files]
+    )
     case = await ReviewContext.open(change, config, options, sources, model)
     code = ""
     if finding and finding.line:
@@ -78,7 +80,9 @@ async def _answer(case: ReviewContext, user: str, in_thread: bool) -> QuestionRe
         return await inquiry.ask(prompt, shape, lambda text: shape(answer=text))
     except InvalidAnswer:
         system = render("review/prompts/question_system.md", in_thread=in_thread, json=False)
-        plain = await inquiry.model.converse([System(text=system), User(text=user)], [], inquiry.usage)
+        plain = await inquiry.model.chat(
+            [SystemMessage(text=system), UserMessage(text=user)], [], inquiry.usage
+        )
         if not plain.text.strip() or plain.text.lstrip().startswith("{"):
             raise
         return QuestionResponse(answer=plain.text)
@@ -107,7 +111,7 @@ def _user(
         ),
         "question": clip(hide(question), min(_QUESTION, budget // 4)),
     }
-    taken = estimate(render("review/prompts/question_user.md", diff="", others="", **values)) + _NAMES
+    taken = estimate_tokens(render("review/prompts/question_user.md", diff="", others="", **values)) + _NAMES
     room = min(_THREAD_DIFF_TOKENS if finding else _DIFF_TOKENS, budget * 9 // 10 - taken)
     diff, others = _diff(case, f"{question} {finding.path if finding else ''}", max(room, 200))
     return render("review/prompts/question_user.md", diff=diff, others=shorten(others, _NAMES), **values)
@@ -121,5 +125,5 @@ def _diff(case: ReviewContext, wanted: str, room: int) -> tuple[str, str]:
     first, *rest = pack(excerpts, room) or [[]]
     whole = {part.source.path for part in first} - {part.source.path for batch in rest for part in batch}
     others = [file for file in case.change.files if file.path not in whole]
-    names = (heading(file, case.redactor) for file in others if not is_withheld(file, case.config))
+    names = (heading(file, case.redactor) for file in others if not is_private_change(file, case.config))
     return "\n\n".join(part.text for part in first), "\n".join(names)

@@ -14,20 +14,20 @@ from itertools import accumulate
 
 import tree_sitter
 
-from pullwright.code.languages import language_of, parse_in_time
-from pullwright.literals import Literals, reads_as_words
-from pullwright.masking import (
+from pullwright.code.changed_files import LineBlock
+from pullwright.code.languages import language_of, parse_with_timeout
+from pullwright.masking.literals import LiteralChecker, reads_as_words
+from pullwright.masking.secrets import (
     MAX_REPEATED_VALUES,
     Secret,
     Span,
+    find_repeats,
     find_secrets,
-    hide,
-    repeats,
+    mask_spans,
     secret_rules,
-    values_of,
+    secret_values,
 )
-from pullwright.patterns import one_byte_each
-from pullwright.review.sources import Block
+from pullwright.patterns import to_ascii_bytes
 from pullwright.text import encodable
 
 _KEY_LINE = re.compile(r"(?:(?<![\w+/])|(?<=\\n))[A-Za-z0-9+/]{60,80}+={0,2}(?![\w+/])")
@@ -51,12 +51,12 @@ _VARIABLES = ("simple_expansion", "variable_name")
 
 
 class Redactor:
-    def __init__(self, blocks: Iterable[Block], about: str, tests: Iterable[Block] = ()) -> None:
+    def __init__(self, blocks: Iterable[LineBlock], about: str, tests: Iterable[LineBlock] = ()) -> None:
         """Collect the secrets of the changed files, the description and the changed tests.
 
         The last two raise no finding, so plain words that they call a password are not hidden elsewhere.
         """
-        unreported = (value for block in (Block(1, [about]), *tests) for value in _values_in(block))
+        unreported = (value for block in (LineBlock(1, [about]), *tests) for value in _values_in(block))
         values = [value for block in blocks for value in _values_in(block)]
         values += [value for value in unreported if not reads_as_words(value)]
         self._values = list(dict.fromkeys(values))[:MAX_REPEATED_VALUES]
@@ -64,12 +64,12 @@ class Redactor:
     def text(self, text: str) -> str:
         """Mask prose, or code in an unknown language."""
         text = encodable(text)
-        return hide(text, self._spans(text, find_secrets(text)))
+        return mask_spans(text, self._spans(text, find_secrets(text)))
 
     def lines(self, lines: list[str]) -> list[str]:
         return self.text("\n".join(lines)).split("\n") if lines else []
 
-    def file_lines(self, path: str, blocks: Iterable[Block]) -> dict[int, str]:
+    def file_lines(self, path: str, blocks: Iterable[LineBlock]) -> dict[int, str]:
         """Return a file's masked lines by number. Cut hunks from these, as a secret's name may be far off."""
         lines: dict[int, str] = {}
         for block in filter(lambda block: block.lines, blocks):
@@ -81,12 +81,14 @@ class Redactor:
                 tokens = {(secret.start, secret.end) for secret in secrets if _is_token(text, secret)}
                 tokens |= {line for secret in secrets for line in _random_key_lines(text, secret)}
                 spans = [*tokens, *_without_code(text, root, spans)]
-            lines |= enumerate(hide(text, spans).split("\n"), block.start)
+            lines |= enumerate(mask_spans(text, spans).split("\n"), block.start)
         return lines
 
     def _spans(self, text: str, secrets: list[Secret]) -> list[Span]:
-        values = dict.fromkeys([*self._values, *values_of(text, secrets)])
-        return [(secret.start, secret.end) for secret in secrets] + repeats(text, values) + _key_lines(text)
+        values = dict.fromkeys([*self._values, *secret_values(text, secrets)])
+        return (
+            [(secret.start, secret.end) for secret in secrets] + find_repeats(text, values) + _key_lines(text)
+        )
 
 
 def _without_code(text: str, root: tree_sitter.Node, spans: list[Span]) -> list[Span]:
@@ -153,9 +155,9 @@ def _parse(path: str, text: str) -> tree_sitter.Node | None:
         return None  # its shell commands would be read as Python, and their passwords as variables
     first_line = text.partition("\n")[0]
     if language := language_of(path, first_line):
-        return language.parse_in_time(one_byte_each(text))
+        return language.parse_with_timeout(to_ascii_bytes(text))
     return (
-        parse_in_time("tree_sitter_bash", one_byte_each(text))
+        parse_with_timeout("tree_sitter_bash", to_ascii_bytes(text))
         if _SHELL.search(f"{path}\n{first_line}")
         else None
     )
@@ -176,13 +178,13 @@ def _random_key_lines(text: str, secret: Secret) -> list[Span]:
     return [line.span(1) for line in lines if not reads_as_words(line[1])]
 
 
-def _values_in(block: Block) -> list[str]:
-    return values_of(block.text, block.secrets)
+def _values_in(block: LineBlock) -> list[str]:
+    return secret_values(block.text, block.secrets)
 
 
 def _key_lines(text: str) -> list[Span]:
     """Return the lines that may belong to a private key whose markers are out of view."""
-    literals = Literals(text)
+    literals = LiteralChecker(text)
     spans = [
         run.span()
         for run in _KEY_LINE.finditer(text)

@@ -18,16 +18,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from pullwright.code.kinds import is_test
+from pullwright.code.file_kinds import is_test
 from pullwright.code.languages import language_of
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.repository import Repository
 from pullwright.git.worktree import checkout
-from pullwright.masking import MASK
-from pullwright.model.errors import InvalidAnswer, ModelError, Unavailable
-from pullwright.model.messages import Message, System, User
-from pullwright.privacy import hiding, is_kept_out
+from pullwright.masking.secrets import MASK
+from pullwright.model.errors import InvalidAnswer, ModelError, ModelUnavailable
+from pullwright.model.messages import Message, SystemMessage, UserMessage
+from pullwright.privacy import exclude_moved_files, is_excluded_from_sandbox
 from pullwright.prompts import render
 from pullwright.review.findings import Evidence, Finding, PassReport, ReproductionAttempt, ReproductionOutcome
 from pullwright.review.llm.context import ReviewContext
@@ -86,7 +86,7 @@ class ReproductionHarness:
             self._repo = await self._repo.borrow(self._folder / "git")
             self.paths = [entry.path for entry in await self._repo.entries(self.head)]
             self._taken = {*self.paths, *(entry.path for entry in await self._repo.entries(self.base))}
-            await checkout(self._repo, self.base, tree, lambda path: is_kept_out(path, config))
+            await checkout(self._repo, self.base, tree, lambda path: is_excluded_from_sandbox(path, config))
             self._projects = await asyncio.to_thread(discover, tree, config.agent)
         candidates = [*owners(self._projects, suspect), *affected(self._projects, [suspect])]
         if self._projects == [WHOLE]:
@@ -315,7 +315,7 @@ class Reproducer:
                 setback = outcome
             except UnusableTest as flaw:
                 setback = FailedTry(str(flaw))
-            except Unavailable:
+            except ModelUnavailable:
                 raise
             except ModelError as error:
                 cause = "Its answer could not be read." if isinstance(error, InvalidAnswer) else error
@@ -382,8 +382,10 @@ class Reproducer:
     async def _is_confirmed(self, evidence: Evidence) -> bool:
         inquiry, claim = self._case.inquiry, self._case.claim(self._finding)
         messages: list[Message] = [
-            System(text=render("review/prompts/confirm_failure_system.md")),
-            User(text=render("review/prompts/confirm_failure_user.md", claim=claim, evidence=evidence)),
+            SystemMessage(text=render("review/prompts/confirm_failure_system.md")),
+            UserMessage(
+                text=render("review/prompts/confirm_failure_user.md", claim=claim, evidence=evidence)
+            ),
         ]
         return (await inquiry.model.structured(messages, ConfirmationResponse, inquiry.usage)).as_stated
 
@@ -412,7 +414,7 @@ async def reproduce(case: ReviewContext, findings: list[Finding]) -> Reproductio
     cause = f"at most {_MOST_FINDINGS} are tried in a review"
     try:
         async with scratch_folder(options.scratch) as folder:
-            config = hiding(change.files, case.config)
+            config = exclude_moved_files(change.files, case.config)
             bench = ReproductionHarness(
                 change.repo, change.base, change.head, config, options.sandbox, folder, options.cache
             )

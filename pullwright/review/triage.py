@@ -5,28 +5,33 @@ Decides which files the model need not, or must not, read, and notices when that
 
 from dataclasses import dataclass, replace
 
-from pullwright.code.elision import elide
-from pullwright.code.kinds import is_example, is_prose, is_source, is_test, skip_reason
+from pullwright.code.changed_files import (
+    ChangedFile,
+    LineBlock,
+    first_lines,
+    load_changed_file,
+    looks_minified,
+)
+from pullwright.code.file_kinds import is_example, is_prose, is_source, is_test, linguist_marks, skip_reason
 from pullwright.code.notebooks import is_notebook, is_output, shown_rows
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.git.diff import FileDiff
-from pullwright.globs import matches
-from pullwright.patterns import compile_re2, one_byte_each
-from pullwright.privacy import holds_credentials, is_private, is_withheld
-from pullwright.review.attributes import linguist_marks
+from pullwright.gitignore import matches
+from pullwright.input_limits import MAX_FILE_BYTES, MB
+from pullwright.patterns import compile_re2, to_ascii_bytes
+from pullwright.privacy import is_credential_file, is_private, is_private_change
 from pullwright.review.coverage import Coverage
 from pullwright.review.findings import ChangedFiles
 from pullwright.review.inputs import Change, ReviewOptions, is_text, may_be_text
 from pullwright.review.llm.excerpts import MOST_WRAPPED, WRAP_WIDTH
-from pullwright.review.sources import Block, Source, looks_minified, source_of, top
-from pullwright.sizes import FILE_BYTES, MB
+from pullwright.text import elide
 
 
 @dataclass(frozen=True)
 class Triage:
-    sources: list[Source]
-    reviewable: list[Source]
-    due: list[Source]  # of those, what the model is to read, with only those hunks
+    sources: list[ChangedFile]
+    reviewable: list[ChangedFile]
+    due: list[ChangedFile]  # of those, what the model is to read, with only those hunks
     coverage: Coverage
 
     @property
@@ -43,7 +48,7 @@ class Triage:
 
 
 def triage(change: Change, config: RepoConfig, options: ReviewOptions) -> Triage:
-    result = Triage([source_of(file, change.blobs) for file in change.files], [], [], Coverage())
+    result = Triage([load_changed_file(file, change.blobs) for file in change.files], [], [], Coverage())
     merged = options.merged_config
     for source in result.sources:
         if not (skip := why_skipped(source, change, config)):
@@ -69,7 +74,9 @@ def triage(change: Change, config: RepoConfig, options: ReviewOptions) -> Triage
     return result
 
 
-def _is_hidden_by_unmerged_exclude(source: Source, change: Change, skip: "Skip", merged: RepoConfig) -> bool:
+def _is_hidden_by_unmerged_exclude(
+    source: ChangedFile, change: Change, skip: "Skip", merged: RepoConfig
+) -> bool:
     """Return whether the file needs a review by the merged config, and the unmerged one skips it."""
     other = why_skipped(source, change, merged)
     return other != skip and (other is None or other.too_large or other.hides_code)
@@ -93,7 +100,7 @@ class Skip:
     too_large: bool = False  # it may be text, and not even the rules could read it
 
 
-def why_skipped(source: Source, change: Change, config: RepoConfig) -> Skip | None:
+def why_skipped(source: ChangedFile, change: Change, config: RepoConfig) -> Skip | None:
     """Return why the model does not read the file. What only this change would have skipped is read."""
     file = source.file
     if file.oversized:
@@ -114,13 +121,13 @@ def _as_too_large(file: FileDiff, config: RepoConfig) -> Skip:
     """Only the maintainers can excuse it: the rules would have scanned even a vendored file."""
     excused = all(_is_left_out(path, config) for path in file.paths)
     matters = may_be_text(file.path) and file.status != "removed" and not excused
-    return Skip(f"larger than {FILE_BYTES // MB} MB", too_large=matters)
+    return Skip(f"larger than {MAX_FILE_BYTES // MB} MB", too_large=matters)
 
 
 def _path_reason(path: str, change: Change, config: RepoConfig) -> str | None:
     if matches(path, config.exclude):
         return "excluded by the config"
-    if holds_credentials(path):
+    if is_credential_file(path):
         return ".env or key file"
     if matches(path, config.review.ignore):
         return "ignored by the config"
@@ -134,12 +141,12 @@ def _by_path(file: FileDiff, change: Change, config: RepoConfig) -> Skip | None:
     if not file.old_path:
         # Anyone can call a script `.env.js`, whereas `exclude` is the maintainers' choice.
         chosen = _is_left_out(file.path, config) or file.path.lower().endswith(_SETTINGS)
-        disguised = file.status == "added" and holds_credentials(file.path) and not chosen
+        disguised = file.status == "added" and is_credential_file(file.path) and not chosen
         return Skip(reason, hides_code=disguised) if reason else None
     was_skipped = _path_reason(file.old_path, change, config)
     if reason and was_skipped:
         return Skip(reason)
-    if not is_withheld(file, config):
+    if not is_private_change(file, config):
         return None
     if not is_private(file.path, config):
         reason = "renamed from a path that is kept from the model"
@@ -152,7 +159,7 @@ def _becomes_code(file: FileDiff) -> bool:
     return bool(file.old_path and is_source(file.path) and not is_source(file.old_path))
 
 
-def _by_content(source: Source, change: Change) -> Skip | None:
+def _by_content(source: ChangedFile, change: Change) -> Skip | None:
     file = source.file
     if file.kind == "submodule":
         return Skip("submodule")
@@ -181,7 +188,7 @@ def _by_content(source: Source, change: Change) -> Skip | None:
     return None
 
 
-def _as_empty(source: Source) -> Skip | None:
+def _as_empty(source: ChangedFile) -> Skip | None:
     file = source.file
     if file.hunks:
         return Skip("no cell changed") if is_notebook(file.path) and not _changes_a_cell(file) else None
@@ -197,7 +204,7 @@ def _changes_a_cell(file: FileDiff) -> bool:
     return cells("-") != cells("+")
 
 
-def _has_generated_header(blocks: list[Block]) -> bool:
+def _has_generated_header(blocks: list[LineBlock]) -> bool:
     # "The generated files" is how a generator speaks of its output, not how output speaks of itself.
-    lines = (line[:300] for line in top(blocks, _HEADER_LINES) if "the generated" not in line.lower())
-    return any(_GENERATED.search(one_byte_each(line)) for line in lines)
+    lines = (line[:300] for line in first_lines(blocks, _HEADER_LINES) if "the generated" not in line.lower())
+    return any(_GENERATED.search(to_ascii_bytes(line)) for line in lines)

@@ -6,13 +6,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError
 from pullwright.git.diff import SUBMODULE
-from pullwright.git.origin import has_been_at, mainline
-from pullwright.git.repository import Repository
-from pullwright.git.whole import Whole, checkout_whole
-from pullwright.privacy import holds_credentials, is_kept_out, kept_out_by
+from pullwright.git.repository import Repository, branch_has_held_tree, default_branch_tip
+from pullwright.git.worktree import FullCheckout, checkout_full
+from pullwright.privacy import is_credential_file, is_excluded_from_sandbox, sandbox_exclusion_rules
 from pullwright.sandbox.base import CommandResult, Limits, Sandbox
 from pullwright.sandbox.detect import Detection, detect
 from pullwright.sandbox.environment import Copy, Environment
@@ -84,9 +83,9 @@ class Checkouts:
         tip = (
             None
             if store is self._own or not staged.bench.detection.commands.setup
-            else await mainline(self.repo)
+            else await default_branch_tip(self.repo)
         )
-        if tip and await has_been_at(self.repo, tip, base):
+        if tip and await branch_has_held_tree(self.repo, tip, base):
             return await install(staged, store, trusted=True)
         # Where the default branch declares the same, its set-up serves this tree and the later ones too.
         inputs = staged.inputs
@@ -139,7 +138,7 @@ class Checkouts:
 
     async def lay_out(
         self, environments: Sequence[Environment], rev: str, root: Path, keep: Collection[str] = ()
-    ) -> Whole:
+    ) -> FullCheckout:
         """Where set-up rewrote one of the tree's files its version stands, except for those in `keep`."""
         produced = Produced.together(each.record.produced for each in environments)
         files = await self.files(rev)
@@ -159,7 +158,7 @@ class Checkouts:
         for environment in environments:
             await environment.furnish(root, without)
         return self._noted(
-            await checkout_whole(self.repo, rev, root, lambda p: self._excluded(p) or stands(p))
+            await checkout_full(self.repo, rev, root, lambda p: self._excluded(p) or stands(p))
         )
 
     async def files(self, rev: str) -> Files:
@@ -168,7 +167,7 @@ class Checkouts:
 
     async def leaves_out_keys(self, rev: str) -> bool:
         paths = (entry.path for entry in await self.repo.entries(rev))
-        return any(holds_credentials(path) and self._excluded(path) for path in paths)
+        return any(is_credential_file(path) and self._excluded(path) for path in paths)
 
     @asynccontextmanager
     async def _staged(
@@ -176,18 +175,18 @@ class Checkouts:
     ) -> AsyncIterator[Staged]:
         async with scratch_folder(self._folder) as folder:
             tree = folder / "tree"
-            whole = self._noted(await checkout_whole(self.repo, rev, tree, self._excluded))
+            whole = self._noted(await checkout_full(self.repo, rev, tree, self._excluded))
             detection = await asyncio.to_thread(detect, tree, self._config.agent, self.site)
             yield Staged(
                 await bench(detection),
                 tree,
                 await self.files(rev),
-                [*whole.missing, *kept_out_by(self._config)],
+                [*whole.missing, *sandbox_exclusion_rules(self._config)],
             )
 
-    def _noted(self, whole: Whole) -> Whole:
+    def _noted(self, whole: FullCheckout) -> FullCheckout:
         self.missing += [sentence for sentence in whole.missing if sentence not in self.missing]
         return whole
 
     def _excluded(self, path: str) -> bool:
-        return is_kept_out(path, self._config)
+        return is_excluded_from_sandbox(path, self._config)

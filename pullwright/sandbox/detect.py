@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pullwright.config import AgentConfig, ProjectConfig
+from pullwright.config.models import AgentConfig, ProjectConfig
 from pullwright.sandbox.base import Versions
 from pullwright.sandbox.projects.model import ROOT, WHOLE, Site, in_folder, prefix
 from pullwright.sandbox.toolchains import dotnet, go, java, make, node, node_scripts, python, ruby, rust

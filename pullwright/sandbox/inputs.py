@@ -9,9 +9,9 @@ from fnmatch import translate
 from posixpath import normpath
 from typing import Literal
 
-from pullwright.code.kinds import is_test
+from pullwright.code.file_kinds import is_test
 from pullwright.git.diff import SUBMODULE
-from pullwright.git.repository import Entry
+from pullwright.git.repository import GitEntry
 from pullwright.sandbox.detect import Detection
 from pullwright.sandbox.projects.model import prefix
 from pullwright.sandbox.toolchains.project import Project, table
@@ -19,7 +19,7 @@ from pullwright.sandbox.toolchains.project import Project, table
 # The files that declare dependencies; those and the project's source; every file.
 Scope = Literal["declared", "source", "all"]
 SCOPES: tuple[Scope, ...] = ("declared", "source", "all")
-Files = Mapping[str, Entry]
+Files = Mapping[str, GitEntry]
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -89,12 +89,12 @@ class Inputs:
             return "all"
         return "source" if built or self.builds else "declared"
 
-    def declares(self, entry: Entry) -> bool:
+    def declares(self, entry: GitEntry) -> bool:
         path = entry.path
         known = _DECLARING.match(path.rpartition("/")[2]) or _DECLARING_FOLDER.search(path)
         return bool(known) or path in self.named or entry.mode == SUBMODULE
 
-    def reads(self, entry: Entry, scope: Scope) -> bool:
+    def reads(self, entry: GitEntry, scope: Scope) -> bool:
         if scope == "all" or self.declares(entry):
             return True
         spared = _PROSE.search(entry.path) or (_SCRIPT.search(entry.path) and is_test(entry.path))
@@ -104,7 +104,7 @@ class Inputs:
         read = [(e.path, e.mode, e.id) for e in files.values() if self.reads(e, scope)]
         return hashlib.sha256(json.dumps([self.recipe, scope, sorted(read)]).encode()).hexdigest()
 
-    def changed(self, before: Files, after: Files, scope: Scope) -> list[Entry]:
+    def changed(self, before: Files, after: Files, scope: Scope) -> list[GitEntry]:
         return [entry for entry in {*before.values()} ^ {*after.values()} if self.reads(entry, scope)]
 
 

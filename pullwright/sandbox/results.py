@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.reports import Found
 from pullwright.text import clip

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pullwright.git.repository import Entry
+from pullwright.git.repository import GitEntry
 from pullwright.sandbox.environment import Environment
 from pullwright.sandbox.files import disk_usage
 from pullwright.sandbox.inputs import SCOPES, Files, Inputs, Scope
@@ -47,7 +47,7 @@ class Installed:
     inputs: Inputs
     files: Files  # of the tree that it is for
 
-    def outdated_by(self, files: Files) -> list[Entry]:
+    def outdated_by(self, files: Files) -> list[GitEntry]:
         """Both versions of each file that differs, and that set-up depends on."""
         return self.inputs.changed(
             self.files, files, self.inputs.scope(self.environment.record.produced.paths)

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable
 from posixpath import basename
 
-from pullwright.globs import matches
+from pullwright.gitignore import matches
 from pullwright.sandbox.toolchains.project import table
 
 _WHOLLY = (

@@ -6,8 +6,8 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-from pullwright.config import Service
-from pullwright.masking import mask
+from pullwright.config.models import Service
+from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import CommandResult, Mount, Request, SandboxError
 from pullwright.sandbox.files import read_regular
 from pullwright.sandbox.scratch import scratch_folder

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from pullwright.sandbox import files
 from pullwright.sandbox.base import CommandResult, Limits, Mount, Request, Sandbox
 from pullwright.sandbox.detect import Detection

@@ -23,10 +23,9 @@ from pullwright.agent.budget import AgentBudget
 from pullwright.code.settings import IndexSettings
 from pullwright.data_format import require_known_format
 from pullwright.errors import UsageError
-from pullwright.masking import register_secret
-from pullwright.mistakes import what_is_wrong
+from pullwright.masking.secrets import register_secret
 from pullwright.model.settings import Api, ModelSettings
-from pullwright.network.route import PROXY_VARIABLES, proxy_passwords
+from pullwright.network.outbound import PROXY_VARIABLES, proxy_passwords
 from pullwright.sandbox.network.registries import Registry, parse_registries
 from pullwright.sandbox.settings import Client, ContainerSettings, Kind, SandboxSettings
 from pullwright.settings.misspellings import find_misspelt_names
@@ -52,6 +51,7 @@ from pullwright.settings.values import (
     matches_repository,
 )
 from pullwright.text import decode
+from pullwright.validation_errors import validation_message
 
 NO_MODEL = "No model is configured. Set PULLWRIGHT_MODEL, and OPENAI_API_KEY or OPENAI_BASE_URL."
 DEFAULT_LEASE_SECONDS = 10
@@ -369,7 +369,7 @@ def _validate(values: dict[str, str], error_prefix: str = "") -> Settings:
         return Settings.model_validate(values)
     except ValidationError as error:
         lines = (
-            f"{error_prefix}{env_name(str(detail['loc'][0]))}: {what_is_wrong(detail)}"
+            f"{error_prefix}{env_name(str(detail['loc'][0]))}: {validation_message(detail)}"
             for detail in error.errors()
         )
         raise UsageError("\n".join(lines)) from None

@@ -9,10 +9,10 @@ import tomllib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from pullwright.code.kinds import is_for_people, is_test
+from pullwright.code.file_kinds import is_documentation, is_test
 from pullwright.git.diff import FileDiff
 from pullwright.git.repository import Repository
-from pullwright.globs import matches
+from pullwright.gitignore import matches
 from pullwright.sandbox.runner_config import configures_tests
 from pullwright.text import decode
 from pullwright.verify.compare import short_name
@@ -84,7 +84,7 @@ def belongs_to_tests(path: str) -> bool:
 
 def is_code(path: str) -> bool:
     """Something that a test could show a change in."""
-    return not (belongs_to_tests(path) or is_for_people(path) or matches(path, ["/docs/**/*.txt"]))
+    return not (belongs_to_tests(path) or is_documentation(path) or matches(path, ["/docs/**/*.txt"]))
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ async def _files_naming(repo: Repository, rev: str, folder: str, name: str, file
 def make_fail(path: str, source: bytes, name: str, marker: str) -> bytes | None:
     """Return the source with the named test made to fail, or None if it is there and that cannot be done."""
     language, editor = language_of(path), _editor(path)
-    if not language or not editor or not (root := language.parse_in_time(source)):
+    if not language or not editor or not (root := language.parse_with_timeout(source)):
         return None
     edits = list(editor(root, parent_name(runners_name(name))))
     if None in edits:

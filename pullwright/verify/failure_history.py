@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import BaseModel
 
-from pullwright.code.kinds import is_for_people
+from pullwright.code.file_kinds import is_documentation
 from pullwright.code.languages import language_of
 
 _MAX_TREES = 20
@@ -78,14 +78,14 @@ def code_digest(texts: Mapping[str, tuple[str, str]]) -> str:
     """Return a digest of a change that ignores comments, layout and documents. `texts` are old and new."""
     digest = hashlib.sha256()
     for path, (old, new) in sorted(texts.items()):
-        if not is_for_people(path) and (tokens := _tokens(path, new)) != _tokens(path, old):
+        if not is_documentation(path) and (tokens := _tokens(path, new)) != _tokens(path, old):
             digest.update(repr((path, tokens)).encode(errors="replace"))
     return digest.hexdigest()[:32]
 
 
 def _tokens(path: str, text: str) -> list[object]:
     language, source = language_of(path), text.encode(errors="replace")
-    if not language or not (root := language.parse_in_time(source)):
+    if not language or not (root := language.parse_with_timeout(source)):
         return [text]
     tokens: list[object] = []
     waiting = [(root, 0)]

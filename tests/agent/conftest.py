@@ -9,11 +9,11 @@ from pullwright.agent.budget import AgentBudget
 from pullwright.agent.run import Agent
 from pullwright.agent.state import AgentState, AgentTask
 from pullwright.code.settings import IndexSettings
-from pullwright.config_file import load_config
+from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository
 from pullwright.git.repository import Author
 from pullwright.model.client import Model
-from pullwright.model.messages import CallResult
+from pullwright.model.messages import ToolResult
 from pullwright.model.settings import ModelSettings
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import scratch_folder
@@ -42,7 +42,7 @@ class Run:
 
     @property
     def results(self):
-        return [message.text for message in self.state.messages if isinstance(message, CallResult)]
+        return [message.text for message in self.state.messages if isinstance(message, ToolResult)]
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from pullwright.agent.ci.expressions import UNKNOWN, PartialObject, interpolate
 from pullwright.agent.ci.privileges import PlannedPush, find_privileged_ci
 from pullwright.agent.ci.workflows import TriggerEvent, Workflow
-from pullwright.git.repository import EMPTY_TREE, PULLWRIGHT, Repository
+from pullwright.git.repository import DEFAULT_AUTHOR, EMPTY_TREE, Repository
 
 CI = ".github/workflows/ci.yml"
 OTHER = ".github/workflows/other.yml"
@@ -43,7 +43,7 @@ async def reasons(tmp_path):
             for path, text in files.items()
         }
         return await repo.commit(
-            await repo.with_entries(parent or EMPTY_TREE, entries), parent, "c", PULLWRIGHT
+            await repo.with_entries(parent or EMPTY_TREE, entries), parent, "c", DEFAULT_AUTHOR
         )
 
     async def reasons(files, change=None, earlier=None, on_main=None, **options):

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from pullwright.agent.report import build_report
-from pullwright.config import AgentConfig, RepoConfig
+from pullwright.config.models import AgentConfig, RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.checkouts import Checkouts

@@ -1,5 +1,5 @@
-from pullwright.masking import MASK
-from tests.review.secret_examples import made_up, manifest
+from pullwright.masking.secrets import MASK
+from tests.rules.secret_examples import made_up, manifest
 from tests.support.calculator import FILES
 from tests.support.model_server import call, calls, text_of
 

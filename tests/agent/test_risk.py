@@ -2,7 +2,7 @@ import pytest
 
 from pullwright.agent.risk import rate_diff, rate_plan
 from pullwright.agent.state import Plan
-from pullwright.git.hunks import added_file
+from pullwright.git.diff import added_file
 from pullwright.verify.changes import changes_dependencies
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pullwright.code.listing import listing
+from pullwright.code.snippets import list_paths
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, fake_token
 from tests.support.model_server import call, calls, raw_call, text_of
 from tests.support.repos import make_repo
@@ -41,13 +41,13 @@ async def test_reading_listing_and_searching(solve):
 
 def test_a_long_listing_folds_the_fullest_folders():
     locales = [f"src/locale/{number:02}/messages/{name}" for number in range(30) for name in ("a.po", "a.mo")]
-    assert listing(["src/a.py", *locales], 1500).split("\n") == [
+    assert list_paths(["src/a.py", *locales], 1500).split("\n") == [
         "src/a.py",
         *(f"src/locale/{number:02}/ (2 files)" for number in range(30)),
     ]
     files = ["setup.py", "src/a.py", "src/b.py", *(f"data/set/{number}.csv" for number in range(500))]
-    assert listing(files, 400) == "data/set/ (500 files)\nsetup.py\nsrc/a.py\nsrc/b.py"
-    assert listing([f"{number:03}.txt" for number in range(500)], 300).endswith("011.txt\n[and 488 more]")
+    assert list_paths(files, 400) == "data/set/ (500 files)\nsetup.py\nsrc/a.py\nsrc/b.py"
+    assert list_paths([f"{number:03}.txt" for number in range(500)], 300).endswith("011.txt\n[and 488 more]")
 
 
 async def test_every_kind_of_edit_and_undo(solve):

@@ -8,7 +8,7 @@ from pullwright.agent import approval
 from pullwright.agent.report import build_report
 from pullwright.agent.risk import rate_plan
 from pullwright.agent.state import AgentResult, AgentState, AgentTask, FollowUp, Plan
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from tests.agent.conftest import BUDGET, Run
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
 from tests.support.model_server import call, calls, text_of

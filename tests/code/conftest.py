@@ -1,9 +1,8 @@
 import pytest
 
-from pullwright.code.codebase import Codebase
+from pullwright.code.codebase import Codebase, FolderSource
 from pullwright.code.settings import IndexSettings
-from pullwright.code.sources import Folder
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from tests.support.repos import write
 
 
@@ -19,6 +18,8 @@ def codebase(folder, tmp_path):
 
     def make(files=(), embeddings=None, **config):
         write(folder, dict(files))
-        return Codebase(IndexSettings(tmp_path / "index", embeddings), Folder(folder), RepoConfig(**config))
+        return Codebase(
+            IndexSettings(tmp_path / "index", embeddings), FolderSource(folder), RepoConfig(**config)
+        )
 
     return make

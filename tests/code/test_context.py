@@ -1,13 +1,11 @@
 import pytest
 
-from pullwright.code.briefing import for_task
 from pullwright.code.codebase import Codebase
-from pullwright.code.guidance import instruction_files
+from pullwright.code.context import diff_context, read_instruction_files, task_context
 from pullwright.code.settings import IndexSettings
-from pullwright.code.surroundings import surroundings
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.git.repository import Repository
-from pullwright.model.tokens import estimate
+from pullwright.model.tokens import estimate_tokens
 from pullwright.review.inputs import Change
 from tests.support.calculator import fake_token
 from tests.support.repos import commit, git, make_repo
@@ -36,13 +34,13 @@ def around(repo, folder, tmp_path):
         base, head = git(folder, "rev-parse", "HEAD"), commit(folder, files)
         change = await Change.between(repo, base, head)
         code = Codebase.at(IndexSettings(tmp_path / "index"), repo, head, RepoConfig())
-        return await surroundings(code, change.files, change.blobs, tokens)
+        return await diff_context(code, change.files, change.blobs, tokens)
 
     return run
 
 
 async def test_a_task_s_context(codebase):
-    text = await for_task(codebase(SHOP), "discount() ignores its code", 3000)
+    text = await task_context(codebase(SHOP), "discount() ignores its code", 3000)
     for expected in (
         "## Files\npyproject.toml\nshop/api.py\n",
         "by search\nshop/prices.py: discount (line 3)\n",
@@ -60,7 +58,8 @@ async def test_a_task_s_context_keeps_to_its_budget(codebase):
     files = {f"shop/part_{number}/prices.py": PRICES + STEPS * number for number in range(60)}
     code = codebase(SHOP | files)
     sizes = {
-        tokens: estimate(await for_task(code, "discount is wrong", tokens)) for tokens in (0, 60, 400, 3000)
+        tokens: estimate_tokens(await task_context(code, "discount is wrong", tokens))
+        for tokens in (0, 60, 400, 3000)
     }
     assert all(size <= tokens for tokens, size in sizes.items())
     assert 0 < sizes[400] < 400 < sizes[3000]
@@ -77,13 +76,13 @@ async def test_instruction_files(repo, folder):
         "web/AGENTS.md": "No classes.\n",
         ".github/CONTRIBUTING.md": "Be kind.\n" * 500,
     }
-    text = await instruction_files(repo, commit(folder, files), RepoConfig(), 200, ["shop/prices.py"])
+    text = await read_instruction_files(repo, commit(folder, files), RepoConfig(), 200, ["shop/prices.py"])
     assert text.startswith(
         "## AGENTS.md\nUse tabs.\nLog in with [masked]\n## shop/AGENTS.md\nPrices are cents.\n"
         "## .github/CONTRIBUTING.md\nBe kind.\n"
     )
     assert text.endswith("Be kind.\n[The rest is left out.]")
-    assert estimate(text) <= 200
+    assert estimate_tokens(text) <= 200
 
 
 async def test_a_diff_gets_the_rest_of_its_function_and_needs_no_index_for_it(around, tmp_path):
@@ -116,7 +115,7 @@ async def test_what_the_index_holds_gives_the_same_as_parsing(around, folder, mo
     first = await around(edited)
     assert "def rate(total):" in first["shop/zone.py"] and "shop/api.py:4" in first["shop/prices.py"]
     await around({"shop/prices.py": PRICES, "shop/zone.py": ZONE})
-    monkeypatch.setattr("pullwright.code.surroundings.definitions_of", None)
+    monkeypatch.setattr("pullwright.code.context.parse_definitions", None)
     assert await around(edited) == first
 
 

@@ -6,11 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pullwright.code
-from pullwright.code.index.chunks import cut
-from pullwright.code.index.extraction import extract
-from pullwright.code.index.records import definitions_of, facts_of, record_of
-from pullwright.code.languages import LANGUAGES, language_of, parse_in_time
-from pullwright.code.syntax import new_error
+from pullwright.code.index.extraction import extract_facts
+from pullwright.code.index.records import build_record, parse_definitions, parse_facts, split_into_chunks
+from pullwright.code.languages import LANGUAGES, language_of, parse_with_timeout
+from pullwright.code.syntax import find_new_syntax_error
 from tests.code.samples import SAMPLES
 
 SIGNATURES = {
@@ -30,7 +29,7 @@ SIGNATURES = {
 
 
 def names(path, text):
-    return [f"{each.kind} {each.name}" for each in facts_of(path, text).definitions]
+    return [f"{each.kind} {each.name}" for each in parse_facts(path, text).definitions]
 
 
 def test_every_language_has_a_query_and_a_sample():
@@ -41,7 +40,7 @@ def test_every_language_has_a_query_and_a_sample():
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize("path", SAMPLES)
 def test_a_definition_has_its_kind_name_lines_signature_and_doc(path, ending):
-    facts = facts_of(path, SAMPLES[path].replace("\n", ending))
+    facts = parse_facts(path, SAMPLES[path].replace("\n", ending))
     [found] = [each for each in facts.definitions if each.short_name == "get"]
     assert (found.kind, found.name) == (("function", "get") if path == "a.c" else ("method", "Cache.get"))
     assert (found.first, found.line, found.head, found.last) == (4, 5, 6, 9)
@@ -50,7 +49,7 @@ def test_a_definition_has_its_kind_name_lines_signature_and_doc(path, ending):
 
 @pytest.mark.parametrize("path", SAMPLES)
 def test_references_are_whole_identifiers_in_code(path):
-    references = facts_of(path, SAMPLES[path]).references
+    references = parse_facts(path, SAMPLES[path]).references
     assert references["lookup"] == [9 if path == "a.py" else 8]
     assert not {"absent", "get"} & references.keys()
 
@@ -73,7 +72,7 @@ def test_references_are_whole_identifiers_in_code(path):
     ],
 )
 def test_imports_and_exports(path, imported, exports):
-    links = facts_of(path, SAMPLES[path]).links
+    links = parse_facts(path, SAMPLES[path]).links
     assert (links.imports, links.exports) == ([imported], exports)
 
 
@@ -112,25 +111,25 @@ def test_fields_and_enum_members(path, text, fields, constants):
 )
 def test_cpp_that_reads_as_something_else(text, expected):
     assert names("a.h", text) == expected
-    assert definitions_of("a.h", text) == facts_of("a.h", text).definitions
+    assert parse_definitions("a.h", text) == parse_facts("a.h", text).definitions
 
 
 def test_a_parse_that_runs_out_of_time_gives_nothing(monkeypatch):
     monkeypatch.setattr("pullwright.code.languages.thread_time", count(step=100).__next__)
-    assert definitions_of("a.js", SAMPLES["a.js"]) == []
-    assert new_error("a.js", "f();", "f(;") is None
+    assert parse_definitions("a.js", SAMPLES["a.js"]) == []
+    assert find_new_syntax_error("a.js", "f();", "f(;") is None
 
 
 def test_a_tree_that_was_parsed_in_time_can_be_queried_later(monkeypatch):
     ruby, source = language_of("a.rb"), b"class A\n  attr_reader :x\nend\n"
-    root = parse_in_time(ruby.grammar, source)
+    root = parse_with_timeout(ruby.grammar, source)
     monkeypatch.setattr("pullwright.code.languages.thread_time", lambda: 1e9)
-    assert [each.name for each in extract(ruby, source, root).definitions] == ["A", "A.x"]
+    assert [each.name for each in extract_facts(ruby, source, root).definitions] == ["A", "A.x"]
 
 
 def test_what_lies_thousands_deep_is_passed_over():
     text = "(" * 3000 + "deep" + ")" * 3000 + ";\nshallow;\n"
-    assert facts_of("a.js", text).references == {"shallow": [2]}
+    assert parse_facts("a.js", text).references == {"shallow": [2]}
 
 
 def test_the_older_ways_to_define_and_export_in_javascript():
@@ -142,11 +141,11 @@ def test_the_older_ways_to_define_and_export_in_javascript():
         module.exports = { Queue };
     """
     assert names("a.js", text) == ["function Queue", "method Queue.push", "function drain"]
-    assert facts_of("a.js", text).links == (["fs"], ["drain", "Queue"], [], "javascript")
+    assert parse_facts("a.js", text).links == (["fs"], ["drain", "Queue"], [], "javascript")
 
 
 def test_python_exports_what_it_lists_and_a_script_is_known_by_its_first_line():
-    assert facts_of("a.py", "__all__ = ['b']\ndef a(): pass\ndef b(): pass\n").links.exports == ["b"]
+    assert parse_facts("a.py", "__all__ = ['b']\ndef a(): pass\ndef b(): pass\n").links.exports == ["b"]
     assert names("bin/tool", "#!/usr/bin/env python3\ndef main():\n  def inner(): pass\n") == [
         "function main",
         "function main.inner",
@@ -160,8 +159,8 @@ def test_definitions_around_a_syntax_error_are_kept():
 
 def test_chunks_follow_definitions_and_hold_every_line_once():
     text = "import os\nclass A:\n    def a(self):\n        pass\n    def long(self):\n" + "        b()\n" * 99
-    facts = facts_of("a.py", text)
-    chunks = [chunk for chunk, _ in cut(text.splitlines(), facts.definitions)]
+    facts = parse_facts("a.py", text)
+    chunks = [chunk for chunk, _ in split_into_chunks(text.splitlines(), facts.definitions)]
     assert [(chunk.first, chunk.last, chunk.definition) for chunk in chunks] == [
         *((1, 1, None), (2, 2, 0), (3, 4, 1), (5, 54, 2), (55, 104, 2)),
     ]
@@ -172,11 +171,11 @@ def test_chunks_follow_definitions_and_hold_every_line_once():
 def test_a_mangled_file_still_gives_a_record(path, start, length, junk):
     data = SAMPLES[path].encode()
     mangled = data[:start] + junk + data[start + length :]
-    record = record_of(path, mangled)
+    record = build_record(path, mangled)
     assert record.left_out == "binary" or record.texts
 
 
 def test_a_macro_before_a_class_name_is_no_syntax_error():
     widget = "class EXPORT Widget : public Base {\n public:\n  int size() const;\n};\n"
-    assert new_error("a.h", "", widget) is None
-    assert new_error("a.h", widget, widget.replace("size()", "size(")).line == 3
+    assert find_new_syntax_error("a.h", "", widget) is None
+    assert find_new_syntax_error("a.h", widget, widget.replace("size()", "size(")).line == 3

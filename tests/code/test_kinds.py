@@ -1,14 +1,14 @@
 import pytest
 
-from pullwright.code.kinds import is_for_people
+from pullwright.code.file_kinds import is_documentation
 from pullwright.verify.changes import is_code
 
 
 @pytest.mark.parametrize("path", ["README", "lib/LICENSE-MIT", "AUTHORS.txt", "guide/Intro.MD", "NEWS.rst"])
 def test_prose_and_notices_need_no_test(path):
-    assert (is_for_people(path), is_code(path)) == (True, False)
+    assert (is_documentation(path), is_code(path)) == (True, False)
 
 
 @pytest.mark.parametrize("path", ["LICENSE_check.py", "AUTHORS/list.go", "a.md/run.sh", "licenses.json"])
 def test_code_with_such_a_name_is_still_code(path):
-    assert (is_for_people(path), is_code(path)) == (False, True)
+    assert (is_documentation(path), is_code(path)) == (False, True)

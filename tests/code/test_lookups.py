@@ -1,6 +1,6 @@
 import pytest
 
-from pullwright.code.lookups import FindReferences, FindSymbol, ReadFile, SearchCode
+from pullwright.code.tools import FindReferences, FindSymbol, ReadFile, SearchCode
 from pullwright.errors import UsageError
 from tests.support.calculator import fake_token
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pullwright.code.search.query import Frame, read_query
+from pullwright.code.search.query import StackFrame, parse_query
 from pullwright.code.search.ranking import search
 
 SAME = "def run(order):\n    return order.total\n"
@@ -97,8 +97,8 @@ async def test_the_innermost_frame_comes_first_and_a_library_s_namesake_is_no_ma
     ],
 )
 def test_tracebacks_of_each_language(text, inner, outer):
-    frames = sorted(read_query(f"Title\n{text}").frames, key=lambda frame: frame.depth)
-    assert frames == [Frame(*inner.split(" "), 0), Frame(*outer.split(" "), 1)]
+    frames = sorted(parse_query(f"Title\n{text}").frames, key=lambda frame: frame.depth)
+    assert frames == [StackFrame(*inner.split(" "), 0), StackFrame(*outer.split(" "), 1)]
 
 
 async def test_a_quoted_message_beats_the_same_words_in_another_order(codebase):
@@ -139,6 +139,6 @@ async def test_nothing_to_find(codebase):
 @settings(max_examples=100, deadline=None)
 @given(st.text('aB_./\\:(`"<!-> \n9'))
 def test_any_text_reads_as_a_query(text):
-    query = read_query(text)
+    query = parse_query(text)
     assert "\n" not in query.title
     assert all(name.text for name in query.names)

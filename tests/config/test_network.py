@@ -4,8 +4,7 @@ import ssl
 import pytest
 
 from pullwright.errors import UsageError
-from pullwright.network.route import PROXY_VARIABLES, proxy_for
-from pullwright.network.trust import trust
+from pullwright.network.outbound import PROXY_VARIABLES, create_tls_context, proxy_for
 from pullwright.settings import load_settings
 from tests.support.company import Authority
 
@@ -64,10 +63,10 @@ def test_the_environment_comes_before_the_file_and_that_before_saved_settings(mo
 
 
 def test_a_private_ca_adds_to_the_public_ones(monkeypatch, tmp_path):
-    public = set(trust().get_ca_certs(binary_form=True))
+    public = set(create_tls_context().get_ca_certs(binary_form=True))
     ours = Authority(tmp_path).file
     monkeypatch.setenv("SSL_CERT_FILE", str(ours))
     assert len(public) > 20
-    assert set(trust().get_ca_certs(binary_form=True)) == public | {
+    assert set(create_tls_context().get_ca_certs(binary_form=True)) == public | {
         ssl.PEM_cert_to_DER_cert(ours.read_text())
     }

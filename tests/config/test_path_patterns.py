@@ -5,9 +5,9 @@ import unicodedata
 
 import pytest
 
-from pullwright.config import RepoConfig
-from pullwright.config_file import parse_config
-from pullwright.globs import matches
+from pullwright.config.loader import parse_config
+from pullwright.config.models import RepoConfig
+from pullwright.gitignore import matches
 
 PRIVATE = ["data/people.csv", "data/old/people.json", "keys/a.txt"]
 OTHERS = ["src/app.py", "README.md", "database/schema.sql"]
@@ -192,7 +192,7 @@ def test_every_key_reads_patterns_alike(key, form):
 
 
 def test_braces_cannot_multiply_the_patterns_without_bound(monkeypatch):
-    monkeypatch.setattr("pullwright.config_file.MAX_PATTERNS", 20)
+    monkeypatch.setattr("pullwright.config.loader._MAX_PATTERNS", 20)
     loaded = parse("exclude:" + "".join(f"\n- '{number}/{{a,b,c,d}}'" for number in range(7)))
     assert loaded.errors == ["c.yml, line 8: exclude.6: more than 20 path patterns once braces are expanded"]
 

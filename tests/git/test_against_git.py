@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from pullwright.errors import UsageError
-from pullwright.git.parse import parse_patch
+from pullwright.git.patch import parse_patch
 from pullwright.git.paths import decode_path, encode_path
 from tests.git.helpers import output, reading
 from tests.support.awkward import ODD_NAMES, import_commits

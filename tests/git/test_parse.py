@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from pullwright.errors import UsageError
-from pullwright.git.parse import parse_patch
+from pullwright.git.patch import parse_patch
 from tests.git.helpers import added, facts, output
 from tests.support.needs import need_program
 from tests.support.repos import commit, git, make_repo, write

@@ -8,8 +8,15 @@ import psutil
 import pytest
 
 from pullwright.errors import UsageError
-from pullwright.git.errors import BranchTaken, GitError, Misplaced, MissingRef, Unauthorized, Unreachable
-from pullwright.git.remote import Remote, branches, fetch, push_new_branch
+from pullwright.git.errors import (
+    BranchTaken,
+    GitError,
+    MissingRef,
+    RemoteNotFound,
+    RemoteUnauthorized,
+    RemoteUnreachable,
+)
+from pullwright.git.remote import Remote, fetch, list_remote_branches, push_new_branch
 from pullwright.git.repository import Author, Repository
 from tests.git.helpers import output, tripwire
 from tests.git.server import serve
@@ -104,13 +111,19 @@ async def test_a_refused_token_asks_nobody_for_another(cache, remote, fix, home,
     for name in "GIT_ASKPASS", "SSH_ASKPASS":
         monkeypatch.setenv(name, str(home / "helper"))
     wrong = Remote(remote.url, "expired")
-    for attempt in fetch(cache, wrong, MAIN), branches(cache, wrong), push_new_branch(cache, wrong, fix, "x"):
-        with pytest.raises(Unauthorized, match="refused the token"):
+    for attempt in (
+        fetch(cache, wrong, MAIN),
+        list_remote_branches(cache, wrong),
+        push_new_branch(cache, wrong, fix, "x"),
+    ):
+        with pytest.raises(RemoteUnauthorized, match="refused the token"):
             await attempt
     assert not trace.exists()
 
 
-@pytest.mark.parametrize(("status", "kind"), [(403, Unauthorized), (404, Misplaced), (502, Unreachable)])
+@pytest.mark.parametrize(
+    ("status", "kind"), [(403, RemoteUnauthorized), (404, RemoteNotFound), (502, RemoteUnreachable)]
+)
 async def test_failures_are_told_apart_and_never_repeat_the_token(cache, remote, server, status, kind):
     echo = {"Content-Type": "text/plain"}
     server.intercept = lambda handler: handler.answer(
@@ -164,10 +177,10 @@ async def test_a_proxy_is_used_unless_no_proxy_says_otherwise(cache, remote, ori
     with serve(origin.parent) as proxy:
         proxy.token = server.token
         monkeypatch.setenv("http_proxy", proxy.url)
-        await branches(cache, remote)
+        await list_remote_branches(cache, remote)
         assert proxy.requests[0].startswith(remote.url) and server.requests == []
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        await branches(cache, remote)
+        await list_remote_branches(cache, remote)
         assert server.requests
 
 
@@ -181,16 +194,19 @@ async def test_a_private_certificate_authority(cache, origin, tmp_path, monkeypa
         remote = Remote(f"{server.url}/origin", server.token)
         monkeypatch.setenv("GIT_SSL_NO_VERIFY", "1")
         with pytest.raises(GitError, match="certificate"):
-            await branches(cache, remote)
+            await list_remote_branches(cache, remote)
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-        assert list(await branches(cache, remote)) == ["main"]
+        assert list(await list_remote_branches(cache, remote)) == ["main"]
 
 
 async def test_a_push_can_be_repeated(cache, remote, origin, fix):
     trace = tripwire(cache.git_dir / "hooks/pre-push")
     for _ in range(2):
         await push_new_branch(cache, remote, fix, "agent/1-é")
-    assert await branches(cache, remote) == {"main": git(origin, "rev-parse", "main"), "agent/1-é": fix}
+    assert await list_remote_branches(cache, remote) == {
+        "main": git(origin, "rev-parse", "main"),
+        "agent/1-é": fix,
+    }
     assert not trace.exists()
 
 
@@ -199,10 +215,10 @@ async def test_a_push_can_be_repeated(cache, remote, origin, fix):
 )
 async def test_a_push_never_moves_a_branch_even_by_fast_forward(cache, remote, origin, fix, existing, kind):
     git(origin, "branch", existing)
-    before = await branches(cache, remote)
+    before = await list_remote_branches(cache, remote)
     with pytest.raises(GitError, match=existing) as refusal:
         await push_new_branch(cache, remote, fix, "agent/1")
-    assert (refusal.type, await branches(cache, remote)) == (kind, before)
+    assert (refusal.type, await list_remote_branches(cache, remote)) == (kind, before)
 
 
 async def test_a_branch_made_during_the_push_is_not_moved(cache, remote, server, origin, fix):

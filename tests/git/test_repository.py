@@ -4,10 +4,9 @@ import codecs
 import pytest
 
 from pullwright.errors import UsageError
-from pullwright.git.diff import Line
+from pullwright.git.diff import Line, added_file
 from pullwright.git.errors import GitError
-from pullwright.git.hunks import added_file
-from pullwright.git.repository import EMPTY_TREE, Author, Entry, Repository
+from pullwright.git.repository import EMPTY_TREE, Author, GitEntry, Repository
 from tests.git.helpers import added, facts, reading, tripwire
 from tests.support.awkward import import_commits
 from tests.support.repos import commit, git, make_repo
@@ -126,7 +125,7 @@ async def test_a_missing_commit_is_an_error_not_a_missing_file(repo):
 async def test_entries_and_blobs(repo, awkward):
     entries = {entry.path: entry for entry in await repo.entries(awkward.head)}
     assert set(entries) == {case.path for case in awkward.cases if case.after is not None}
-    assert entries["module"] == Entry("module", "160000", "2" * 40, 0)
+    assert entries["module"] == GitEntry("module", "160000", "2" * 40, 0)
     blobs = await repo.read_blobs(entry.id for entry in entries.values())
     assert blobs[entries["image.png"].id] == b"\x89PNG\0\2"
     assert {blob: len(data) for blob, data in blobs.items()} == {
@@ -136,7 +135,7 @@ async def test_entries_and_blobs(repo, awkward):
 
 @pytest.mark.parametrize("most", [0, 100_000])
 async def test_entries_by_name(repo, awkward, monkeypatch, most):
-    monkeypatch.setattr("pullwright.git.repository._MOST_ARGUMENT_BYTES", most)
+    monkeypatch.setattr("pullwright.git.repository._MAX_ARGUMENT_BYTES", most)
     every = await repo.entries(awkward.head)
     assert await repo.entries_named(awkward.head, "") == every
     assert await repo.entries_named(awkward.head, r"\.PNG") == [one for one in every if ".png" in one.path]

@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 
 from pullwright.git.local import LocalRepository
-from pullwright.git.origins import Server
+from pullwright.git.origins import RemoteOrigin
 from pullwright.git.remote import Remote, fetch
 from pullwright.git.repository import Repository
-from pullwright.git.whole import checkout_whole
+from pullwright.git.worktree import checkout_full
 from tests.git.server import serve
 from tests.support.large_files import ATTRIBUTES, pointer, store_in
 from tests.support.repos import commit, git, make_repo
@@ -71,8 +71,8 @@ def check_out(host, tmp_path):
 
         repo = await Repository.create(tmp_path / f"{name}.git")
         await fetch(repo, own, ["main:refs/main"])
-        repo = replace(repo, origin=Server(remote, tmp_path / "store"))
-        return await checkout_whole(repo, "refs/main", tmp_path / name, **options)
+        repo = replace(repo, origin=RemoteOrigin(remote, tmp_path / "store"))
+        return await checkout_full(repo, "refs/main", tmp_path / name, **options)
 
     return check_out
 
@@ -167,7 +167,7 @@ async def test_a_clone_gives_what_the_user_has_fetched(tmp_path):
     git(app, "update-index", "--add", "--cacheinfo", f"160000,{sha},escape")
     head = link(app, [("never", str(library), sha)])
     repo = await (await LocalRepository.open(app)).borrow(tmp_path / "git")
-    whole = await checkout_whole(repo, head, tmp_path / "tree")
+    whole = await checkout_full(repo, head, tmp_path / "tree")
     assert [(tmp_path / "tree" / name).read_text() for name in ("lib/file", "here.bin")] == ["pinned", "here"]
     assert whole.missing == [
         "The LFS file away.bin is missing: this clone does not have it: git lfs fetch.",

@@ -4,8 +4,7 @@ import shutil
 import pytest
 
 from pullwright.git.errors import GitError
-from pullwright.git.scan import MAX_FILE_BYTES
-from pullwright.git.worktree import Snapshot, checkout, never, snapshot
+from pullwright.git.worktree import _MAX_FILE_BYTES, FolderSnapshot, _skip_nothing, checkout, snapshot
 from tests.git.helpers import added, reading, tripwire
 from tests.support.awkward import import_commits
 from tests.support.repos import git, write
@@ -41,7 +40,7 @@ class Work:
     def __init__(self, repo, base, folder):
         self.repo, self.base, self.folder = repo, base, folder
 
-    async def changes(self, skip=never):
+    async def changes(self, skip=_skip_nothing):
         self.found = await snapshot(self.repo, self.base, self.folder, skip)
         self.files = await self.repo.diff(self.base, self.found.tree)
         return {file.path: file.status for file in self.files}
@@ -69,7 +68,7 @@ async def test_a_round_trip_is_exact_whatever_the_attributes_say(work):
     assert os.access(work.folder / "run", os.X_OK) and (work.folder / "link").is_symlink()
     assert list((work.folder / "module").iterdir()) == [] and not (work.folder / ".git").exists()
     assert await work.changes() == {}
-    assert work.found == Snapshot(await work.repo.tree(work.base), [], [])
+    assert work.found == FolderSnapshot(await work.repo.tree(work.base), [], [])
 
 
 async def test_a_snapshot_stores_every_awkward_change(repo, awkward, tmp_path):
@@ -151,7 +150,7 @@ async def test_what_git_cannot_hold_is_left_out(work):
     for name in ".gitignore", "src/a.py", "pipe":
         os.mkfifo(work.folder / name)
     with (work.folder / "huge").open("wb") as sparse:
-        sparse.truncate(MAX_FILE_BYTES + 1)
+        sparse.truncate(_MAX_FILE_BYTES + 1)
     assert await work.changes() == {".gitignore": "removed", "src/a.py": "removed"}
     assert work.found.oversized == ["huge"]
 

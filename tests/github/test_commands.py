@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pullwright import inert
+from pullwright import markdown_escape
 from worker.commands.parsing import Command, parse_command
 from worker.commands.syntax import COMMAND_LINE, NAMES
 
@@ -95,7 +95,12 @@ def test_the_receiver_lets_every_command_through(comment):
 @example("/review!")
 def test_what_is_quoted_or_made_inert_holds_no_command(comment):
     quoted = "> " + comment.replace("\r\n", "\n").replace("\r", "\n").replace("\n", "\n> ")
-    for text in quoted, inert.fence(comment, ""), inert.markdown(comment), inert.line(comment):
+    for text in (
+        quoted,
+        markdown_escape.fence(comment, ""),
+        markdown_escape.markdown(comment),
+        markdown_escape.line(comment),
+    ):
         assert parse_command(text) is None, text
 
 

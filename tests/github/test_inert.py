@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
-from pullwright import inert
+from pullwright import markdown_escape
 from tests.support.calculator import fake_token
 
 GAP = "\u200b"
@@ -41,12 +41,17 @@ def test_the_check_sees_live_text():
 @settings(max_examples=1500, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_nothing_live_survives(text):
-    for written in inert.markdown(text), inert.line(text), inert.code(text), inert.code_block(text):
+    for written in (
+        markdown_escape.markdown(text),
+        markdown_escape.line(text),
+        markdown_escape.code(text),
+        markdown_escape.code_block(text),
+    ):
         assert not live_parts(written), written
         # Nor can it swallow what follows it.
         assert GITHUB.render(f"{written}\n\nafter").endswith("<p>after</p>\n")
-    assert "\n" not in inert.line(text)
-    assert not LIVE_TEXT.search(inert.plain(text))
+    assert "\n" not in markdown_escape.line(text)
+    assert not LIVE_TEXT.search(markdown_escape.plain(text))
 
 
 @pytest.mark.parametrize(
@@ -58,7 +63,7 @@ def test_nothing_live_survives(text):
     ],
 )
 def test_ordinary_markdown_is_unchanged(text):
-    assert inert.markdown(text) == text
+    assert markdown_escape.markdown(text) == text
 
 
 @pytest.mark.parametrize(
@@ -74,15 +79,21 @@ def test_ordinary_markdown_is_unchanged(text):
     ],
 )
 def test_live_text_still_reads_the_same(text, written):
-    assert inert.markdown(text) == written
+    assert markdown_escape.markdown(text) == written
 
 
 def test_secrets_are_masked():
     token = fake_token()
-    for write in inert.markdown, inert.line, inert.plain, inert.code, inert.code_block:
+    for write in (
+        markdown_escape.markdown,
+        markdown_escape.line,
+        markdown_escape.plain,
+        markdown_escape.code,
+        markdown_escape.code_block,
+    ):
         assert token[4:] not in write(f"key {token}")
 
 
 def test_a_fence_outlasts_the_fences_inside_it():
-    (block,) = GITHUB.parse(inert.fence("a\n````\nb", "suggestion"))
+    (block,) = GITHUB.parse(markdown_escape.fence("a\n````\nb", "suggestion"))
     assert (block.info, block.content) == ("suggestion", "a\n````\nb\n")

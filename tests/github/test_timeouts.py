@@ -7,7 +7,7 @@ import pytest
 from app.manifest import load_manifest
 from app.simulator.github import Simulator
 from app.simulator.traffic import Fault
-from pullwright.git.remote import branches, push_new_branch
+from pullwright.git.remote import list_remote_branches, push_new_branch
 from pullwright.git.repository import Repository
 from tests.support.repos import commit, make_repo
 from worker.github import transport
@@ -61,11 +61,11 @@ async def test_git_that_times_out_is_tried_again_and_then_counts_as_an_outage(sc
     remote = await client.push_remote()
     github.intercept(repo.installation_id, lambda _, path: LATE if path.endswith("info/refs") else None)
     with pytest.raises(Unanswered, match="was stopped after"):
-        await branches(ours, replace(remote, seconds=0.3))
+        await list_remote_branches(ours, replace(remote, seconds=0.3))
 
     github.intercept(repo.installation_id, lambda *_: Fault(429))
     with pytest.raises(RateLimited):
-        await branches(ours, remote)
+        await list_remote_branches(ours, remote)
 
     left = once_on(github, repo, "POST", "git-receive-pack")
     await push_new_branch(ours, replace(remote, seconds=PATIENCE), sha, "agent/x")

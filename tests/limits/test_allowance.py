@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from pullwright.model.client import Model
-from pullwright.model.errors import LimitReached, Unavailable
-from pullwright.model.messages import Usage, User
+from pullwright.model.errors import LimitReached, ModelUnavailable
+from pullwright.model.messages import Usage, UserMessage
 from pullwright.model.settings import ModelSettings
 from pullwright.settings import Settings
 from tests.queue.harness import eventually
@@ -29,7 +29,7 @@ def provider():
 async def ask(provider, redis):
     async def ask(run="a", repo=REPO, **limits):
         allowance = Allowance(Settings(**limits), "review", "small", RunLog(redis, run), repo)
-        return await model.metered(allowance).converse([User(text="word " * 300)], [], Usage())
+        return await model.metered(allowance).chat([UserMessage(text="word " * 300)], [], Usage())
 
     async with Model(ModelSettings("small", provider.url, output=1000)) as model:
         yield ask
@@ -105,7 +105,7 @@ async def test_money_counts_cached_tokens_at_their_price_and_is_never_passed(ask
 
 async def test_a_refused_call_is_free_and_one_that_is_broken_off_costs_its_prompt(ask, provider, server):
     provider.script(no_credit(), HANG)
-    with pytest.raises(Unavailable, match="no credit"):
+    with pytest.raises(ModelUnavailable, match="no credit"):
         await ask()
     assert day(server, "tokens") == 0
     with pytest.raises(LimitReached, match="1 second for one run"):

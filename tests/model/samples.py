@@ -2,7 +2,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from pullwright.model.messages import CallResult, Function, System, Usage, User
+from pullwright.model.messages import SystemMessage, ToolResult, ToolSpec, Usage, UserMessage
 
 
 class Bug(BaseModel):
@@ -22,8 +22,8 @@ class Read(BaseModel):
     start_line: int = 1
 
 
-PROMPT = [System(text="You review code."), User(text="Look at a.py")]
-FUNCTIONS = [Function("read", "Read a file.", Read)]
+PROMPT = [SystemMessage(text="You review code."), UserMessage(text="Look at a.py")]
+FUNCTIONS = [ToolSpec("read", "Read a file.", Read)]
 GOOD = {"summary": "One bug", "bugs": [{"line": 3, "severity": "high"}]}
 REPORT = Report.model_validate(GOOD)
 
@@ -33,11 +33,11 @@ async def ask(model, messages=PROMPT):
 
 
 async def talk(model, messages=PROMPT):
-    return await model.converse(messages, FUNCTIONS, Usage())
+    return await model.chat(messages, FUNCTIONS, Usage())
 
 
 def answered(answer):
-    return [answer, *(CallResult(call_id=call.id, text=f"result {call.id}") for call in answer.calls)]
+    return [answer, *(ToolResult(call_id=call.id, text=f"result {call.id}") for call in answer.calls)]
 
 
 def cap_of(request):
@@ -46,4 +46,4 @@ def cap_of(request):
 
 
 def code(lines):
-    return [PROMPT[0], User(text="total = total + price of item\n" * lines)]
+    return [PROMPT[0], UserMessage(text="total = total + price of item\n" * lines)]

@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from pullwright.errors import UsageError
-from pullwright.model.address import Address
-from pullwright.model.dialect import Dialect
-from pullwright.model.errors import ModelError, Unavailable
+from pullwright.model.address import ModelAddress
+from pullwright.model.errors import ModelError, ModelUnavailable
 from pullwright.model.settings import ModelSettings
+from pullwright.model.wire_formats import Dialect
 from tests.model.samples import GOOD, REPORT, ask
 from tests.support.model_server import ModelServer, fail, raw, refuse, say
 
@@ -60,7 +60,7 @@ async def test_only_the_configured_key_is_sent(server, connect, api, key, monkey
 async def test_a_redirect_is_not_followed(server, connect, api, key):
     with ModelServer() as other:
         server.script(raw(307, "", {"Location": f"{other.url}/responses"}))
-        with pytest.raises(Unavailable, match=r"redirects.*OPENAI_BASE_URL"):
+        with pytest.raises(ModelUnavailable, match=r"redirects.*OPENAI_BASE_URL"):
             await ask(await connect(api=api, api_key=key))
     assert other.requests == []
 
@@ -83,7 +83,7 @@ async def test_a_redirect_is_not_followed(server, connect, api, key):
     ],
 )
 def test_any_address_of_an_azure_resource_leads_to_its_v1_api(given, used, key):
-    address = Address(ModelSettings("deployment", f"https://{given}", key))
+    address = ModelAddress(ModelSettings("deployment", f"https://{given}", key))
     assert (address.url, address.query) == (f"https://{used}", {})
     assert address.headers == {"Authorization": f"Bearer {key}"}
 
@@ -163,7 +163,7 @@ def self_signed(path):
 async def test_a_private_certificate_is_trusted_once_it_is_named(connect, tmp_path, monkeypatch, pauses):
     with ModelServer(tls=self_signed(tmp_path / "server.pem")) as server:
         server.script(say(GOOD))
-        with pytest.raises(Unavailable, match=r"certificate is not trusted.*SSL_CERT_FILE"):
+        with pytest.raises(ModelUnavailable, match=r"certificate is not trusted.*SSL_CERT_FILE"):
             await ask(await connect(server.url))
         assert pauses == []
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "server.pem"))

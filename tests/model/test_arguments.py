@@ -6,9 +6,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from pullwright.model.arguments import parse_arguments
 from pullwright.model.errors import InvalidAnswer
-from pullwright.model.messages import Call
+from pullwright.model.messages import ToolCall
+from pullwright.model.parsing import parse_arguments
 
 
 class Edit(BaseModel):
@@ -34,7 +34,7 @@ EDIT = {"old": "[1]", "new": "null", "times": 2}
 
 def parse(arguments, shape=Tool):
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return parse_arguments(Call(id="1", name="tool", arguments=text), shape)
+    return parse_arguments(ToolCall(id="1", name="tool", arguments=text), shape)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import threading
 import pytest
 from pydantic import TypeAdapter
 
-from pullwright.model.exchange import CONCURRENT_REQUESTS
-from pullwright.model.messages import Assistant, Call, CallResult, Message, Usage, User
+from pullwright.model.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage, UserMessage
+from pullwright.model.negotiation import CONCURRENT_REQUESTS
 from pullwright.model.schema import strict_schema
 from tests.model.samples import PROMPT, Read, answered, talk
 from tests.support.model_server import (
@@ -46,7 +46,7 @@ async def test_calls_and_their_results_make_the_round_trip(server, model):
 
 async def test_a_conversation_needs_no_functions(server, model):
     server.script(say("Hello"))
-    assert (await model.converse(PROMPT, [], Usage())).text == "Hello"
+    assert (await model.chat(PROMPT, [], Usage())).text == "Hello"
 
 
 async def test_reasoning_and_signatures_are_echoed_after_the_history_was_saved(server, model, api):
@@ -120,13 +120,13 @@ async def test_a_history_with_gaps_is_mended(server, model):
     server.script(say("Fine"))
     history = [
         *PROMPT,
-        CallResult(call_id="trimmed", text="its call is gone"),
-        Assistant(calls=[Call(id=id, name="read", arguments="{}") for id in "abc"]),
-        User(text="Hurry up"),
-        CallResult(call_id="c", text=""),
-        CallResult(call_id="a", text="late"),
-        Assistant(),
-        User(text="Go on"),
+        ToolResult(call_id="trimmed", text="its call is gone"),
+        AssistantMessage(calls=[ToolCall(id=id, name="read", arguments="{}") for id in "abc"]),
+        UserMessage(text="Hurry up"),
+        ToolResult(call_id="c", text=""),
+        ToolResult(call_id="a", text="late"),
+        AssistantMessage(),
+        UserMessage(text="Go on"),
     ]
     assert (await talk(model, history)).text == "Fine"
     assert results_of(server.requests[0]) == ["late", "This call was not run.", "(empty)"]
@@ -147,7 +147,7 @@ async def test_calls_run_together_up_to_a_bound(server, model):
 
     server.respond = respond
     texts = [str(number) for number in range(CONCURRENT_REQUESTS * 3)]
-    answers = await asyncio.gather(*(talk(model, [User(text=text)]) for text in texts))
+    answers = await asyncio.gather(*(talk(model, [UserMessage(text=text)]) for text in texts))
     assert [answer.text for answer in answers] == texts
     assert max(seen) == CONCURRENT_REQUESTS
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from pullwright.model.errors import ModelError, Unavailable
+from pullwright.model.errors import ModelError, ModelUnavailable
 from tests.model.samples import GOOD, PROMPT, REPORT, answered, ask, cap_of, talk
 from tests.support.model_server import (
     call,
@@ -75,7 +75,7 @@ def can_afford(tokens):
 async def test_low_credit_lowers_the_cap_for_one_call(server, model):
     server.script(can_afford(5000), say(GOOD), can_afford(12))
     assert await ask(model) == REPORT
-    with pytest.raises(Unavailable, match="no credit"):
+    with pytest.raises(ModelUnavailable, match="no credit"):
         await ask(model)
     assert list(map(cap_of, server.requests)) == [25_000, 5000, 25_000]
 

@@ -5,8 +5,8 @@ from email.utils import formatdate
 
 import pytest
 
-from pullwright.model.errors import Filtered, ModelError, NoFunctions, Unavailable
-from pullwright.model.retries import LONGEST_WAIT
+from pullwright.model.errors import ContentFiltered, ModelError, ModelUnavailable, ToolsUnsupported
+from pullwright.model.retry import MAX_TOTAL_BACKOFF_SECONDS
 from tests.model.samples import GOOD, REPORT, ask, talk
 from tests.support.model_server import DROP, HANG, Raw, fail, no_credit, raw, say
 
@@ -53,26 +53,30 @@ async def test_a_passing_failure_is_retried(server, model, pauses, failure):
 @pytest.mark.parametrize(
     ("failure", "error", "message"),
     [
-        (no_credit(), Unavailable, "no credit.*Add credit"),
-        (fail(429, "Quota", type="insufficient_quota"), Unavailable, "no credit"),
-        *[(fail(429, "Stopped", code), Unavailable, "no credit") for code in BILLING_CODES],
-        (fail(402, "Insufficient credits", 402), Unavailable, "no credit"),
-        (fail(400, "Your credit balance is too low"), Unavailable, "no credit"),
-        (raw(200, {"error": {"code": 402, "message": "Pay up"}}), Unavailable, "no credit.*Pay up"),
-        (fail(401, "Who are you?"), Unavailable, "OPENAI_API_KEY"),
-        (gemini(400, "API key not valid."), Unavailable, "OPENAI_API_KEY"),
-        (fail(403, "Not in your region"), Unavailable, "denied access.*Not in your region"),
-        (fail(404, "No model `small`", "model_not_found"), Unavailable, "No model `small`.*PULLWRIGHT_MODEL"),
-        (fail(400, "small is not a valid model ID"), Unavailable, "does not know this model"),
-        (raw(404, {"error": "model 'small' not found"}), Unavailable, "model 'small' not found"),
-        (raw(404, "404 page not found"), Unavailable, "404 page not found.*ends in /v1"),
-        (raw(200, PAGE), Unavailable, "not JSON.*OPENAI_BASE_URL"),
-        (raw(403, PAGE), Unavailable, r"denied access \(status 403\).*proxy"),
-        (fail(400, "The response was filtered", "content_filter"), Filtered, "content filter"),
-        (fail(403, "Your input was flagged for violence", 403), Filtered, "content filter"),
-        (fail(400, "small does not support tools"), NoFunctions, "cannot call functions"),
-        (fail(400, '"auto" needs --enable-auto-tool-choice'), NoFunctions, "--enable-auto-tool-choice"),
-        (fail(500, "tools param requires --jinja flag"), NoFunctions, "cannot call functions.*--jinja"),
+        (no_credit(), ModelUnavailable, "no credit.*Add credit"),
+        (fail(429, "Quota", type="insufficient_quota"), ModelUnavailable, "no credit"),
+        *[(fail(429, "Stopped", code), ModelUnavailable, "no credit") for code in BILLING_CODES],
+        (fail(402, "Insufficient credits", 402), ModelUnavailable, "no credit"),
+        (fail(400, "Your credit balance is too low"), ModelUnavailable, "no credit"),
+        (raw(200, {"error": {"code": 402, "message": "Pay up"}}), ModelUnavailable, "no credit.*Pay up"),
+        (fail(401, "Who are you?"), ModelUnavailable, "OPENAI_API_KEY"),
+        (gemini(400, "API key not valid."), ModelUnavailable, "OPENAI_API_KEY"),
+        (fail(403, "Not in your region"), ModelUnavailable, "denied access.*Not in your region"),
+        (
+            fail(404, "No model `small`", "model_not_found"),
+            ModelUnavailable,
+            "No model `small`.*PULLWRIGHT_MODEL",
+        ),
+        (fail(400, "small is not a valid model ID"), ModelUnavailable, "does not know this model"),
+        (raw(404, {"error": "model 'small' not found"}), ModelUnavailable, "model 'small' not found"),
+        (raw(404, "404 page not found"), ModelUnavailable, "404 page not found.*ends in /v1"),
+        (raw(200, PAGE), ModelUnavailable, "not JSON.*OPENAI_BASE_URL"),
+        (raw(403, PAGE), ModelUnavailable, r"denied access \(status 403\).*proxy"),
+        (fail(400, "The response was filtered", "content_filter"), ContentFiltered, "content filter"),
+        (fail(403, "Your input was flagged for violence", 403), ContentFiltered, "content filter"),
+        (fail(400, "small does not support tools"), ToolsUnsupported, "cannot call functions"),
+        (fail(400, '"auto" needs --enable-auto-tool-choice'), ToolsUnsupported, "--enable-auto-tool-choice"),
+        (fail(500, "tools param requires --jinja flag"), ToolsUnsupported, "cannot call functions.*--jinja"),
         (gemini(400, "Odd request"), ModelError, "status 400: Odd request"),
         (raw(200, {"object": "error", "message": "Odd", "code": 400}), ModelError, "status 400: Odd"),
         (raw(422, {"detail": [{"msg": "Odd request"}]}), ModelError, "Odd request"),
@@ -90,7 +94,7 @@ async def test_a_lasting_failure_costs_one_request(server, model, failure, error
 async def test_a_page_from_a_server_that_has_answered_is_retried(server, model):
     server.script(say(GOOD), raw(200, PAGE), say(GOOD), *[raw(200, PAGE)] * 5)
     assert [await ask(model), await ask(model)] == [REPORT, REPORT]
-    with pytest.raises(Unavailable, match=r"keeps failing.*not JSON"):
+    with pytest.raises(ModelUnavailable, match=r"keeps failing.*not JSON"):
         await ask(model)
     assert server.unused == 0
 
@@ -112,29 +116,29 @@ async def test_waits_as_long_as_the_server_asks(server, model, pauses):
 @pytest.mark.parametrize(("asked", "waits"), [(86_400, []), (70, [70, 70])])
 async def test_the_wait_is_bounded(server, model, pauses, asked, waits):
     server.respond = lambda request: fail(429, "Rate limit reached", retry_after=asked)
-    with pytest.raises(Unavailable, match=r"rate limit.*Try again later"):
+    with pytest.raises(ModelUnavailable, match=r"rate limit.*Try again later"):
         await ask(model)
     assert pauses == waits
 
 
 async def test_unguided_pauses_grow_and_outlast_a_minute(server, model, pauses):
     server.respond = lambda request: fail(429, "Rate limit reached", retry_after=None)
-    with pytest.raises(Unavailable, match="rate limit"):
+    with pytest.raises(ModelUnavailable, match="rate limit"):
         await ask(model)
     assert pauses == sorted(pauses)
-    assert 60 < sum(pauses) <= LONGEST_WAIT
+    assert 60 < sum(pauses) <= MAX_TOTAL_BACKOFF_SECONDS
 
 
 async def test_gives_up_on_an_outage_but_not_for_good(server, model):
     server.script(*[fail(503, "Overloaded")] * 5, say(GOOD))
-    with pytest.raises(Unavailable, match=r"keeps failing \(status 503: Overloaded\)"):
+    with pytest.raises(ModelUnavailable, match=r"keeps failing \(status 503: Overloaded\)"):
         await ask(model)
     assert await ask(model) == REPORT
 
 
 async def test_a_server_that_never_answers_times_out(server, connect, api, pauses):
     server.respond = lambda request: HANG
-    with pytest.raises(Unavailable, match=r"timed out.*PULLWRIGHT_MODEL_TIMEOUT"):
+    with pytest.raises(ModelUnavailable, match=r"timed out.*PULLWRIGHT_MODEL_TIMEOUT"):
         await ask(await connect(api=api, timeout=0.1))
     assert len(pauses) == 1
 
@@ -144,7 +148,7 @@ async def test_a_refused_connection_names_the_setting(connect, api, pauses):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         model = await connect(f"http://me:{password}@127.0.0.1:{closed.getsockname()[1]}/v1", api=api)
-        with pytest.raises(Unavailable, match=r"connection.*failed.*OPENAI_BASE_URL") as raised:
+        with pytest.raises(ModelUnavailable, match=r"connection.*failed.*OPENAI_BASE_URL") as raised:
             await ask(model)
     assert password not in str(raised.value)
     assert len(pauses) == 2

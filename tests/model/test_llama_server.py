@@ -11,8 +11,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from pullwright.model.errors import Truncated
-from pullwright.model.messages import Function, User
+from pullwright.model.errors import AnswerTruncated
+from pullwright.model.messages import ToolSpec, UserMessage
 from pullwright.review.llm.schemas import (
     ConfirmationResponse,
     FixCheckResponse,
@@ -105,12 +105,12 @@ def test_doctor_tells_that_the_model_calls_no_functions(start):
 async def test_each_of_the_reviewers_schemas_is_taken_as_a_format_and_as_a_function(start, connect, usage):
     relay = start(4096, *WITH_FUNCTIONS)
     relay.added = {"max_tokens": 1}  # the server compiles a schema before it starts to answer
-    model, question = await connect(relay.url, context=4096), [User(text="Answer.")]
+    model, question = await connect(relay.url, context=4096), [UserMessage(text="Answer.")]
     for shape in SHAPES:
-        with suppress(Truncated):
+        with suppress(AnswerTruncated):
             await model.structured(question, shape, usage)
-        with suppress(Truncated):
-            await model.converse(question, [Function("submit", "Give your answer.", shape)], usage)
+        with suppress(AnswerTruncated):
+            await model.chat(question, [ToolSpec("submit", "Give your answer.", shape)], usage)
     assert_accepted(relay.exchanges, 4096)
     requests = [each.request for each in relay.exchanges]
     assert len(requests) == 2 * len(SHAPES)

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from pullwright.model.errors import InvalidAnswer, Refused, Truncated
-from pullwright.model.messages import Usage, User
+from pullwright.model.errors import AnswerTruncated, InvalidAnswer, ModelRefused
+from pullwright.model.messages import Usage, UserMessage
 from pullwright.model.schema import strict_schema
 from tests.model.samples import GOOD, PROMPT, REPORT, Report, ask, code, talk
 from tests.support.model_server import (
@@ -116,11 +116,11 @@ async def test_the_repair_of_a_long_answer_fits_a_small_window(server, connect, 
 @pytest.mark.parametrize(
     ("reply", "error", "message"),
     [
-        (refuse("Not this."), Refused, r"refused to answer \(Not this\)"),
-        (filtered(), Refused, "content filter"),
-        (cut_off(say(GOOD)), Truncated, "cut off"),
-        (cut_off(call("read", path="a.py")), Truncated, "cut off"),
-        (cut_off(Answer()), Truncated, "cut off"),
+        (refuse("Not this."), ModelRefused, r"refused to answer \(Not this\)"),
+        (filtered(), ModelRefused, "content filter"),
+        (cut_off(say(GOOD)), AnswerTruncated, "cut off"),
+        (cut_off(call("read", path="a.py")), AnswerTruncated, "cut off"),
+        (cut_off(Answer()), AnswerTruncated, "cut off"),
     ],
 )
 async def test_a_refused_or_cut_answer_is_never_read(server, model, use, reply, error, message):
@@ -132,7 +132,7 @@ async def test_a_refused_or_cut_answer_is_never_read(server, model, use, reply, 
 
 async def test_a_cut_answer_is_still_paid_for(server, model, usage):
     server.script(cut_off(say(GOOD, usage=(7, 900))))
-    with pytest.raises(Truncated):
+    with pytest.raises(AnswerTruncated):
         await model.structured(PROMPT, Report, usage)
     assert usage == Usage(calls=1, input_tokens=7, output_tokens=900)
 
@@ -167,6 +167,6 @@ async def test_content_may_come_in_parts(server, chat):
 
 async def test_half_a_surrogate_pair_breaks_neither_the_request_nor_the_answer(server, model):
     server.script(say('{"summary": "bad \\ud83d"}'))
-    report = await ask(model, [User(text="café " + b"\xff".decode(errors="surrogateescape"))])
+    report = await ask(model, [UserMessage(text="café " + b"\xff".decode(errors="surrogateescape"))])
     assert text_of(server.requests[0]) == "café ?"
     assert "bad ?" in report.model_dump_json()

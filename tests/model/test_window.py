@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from pullwright.model.errors import Overflow, Unavailable
-from pullwright.model.messages import User
-from pullwright.model.tokens import at_least, estimate
+from pullwright.model.errors import ContextWindowExceeded, ModelUnavailable
+from pullwright.model.messages import UserMessage
+from pullwright.model.tokens import estimate_tokens, min_tokens
 from tests.model.samples import GOOD, REPORT, ask, cap_of, code, talk
 from tests.support.model_server import fail, overflow, raw, say
 
@@ -35,7 +35,7 @@ CROWDED = fail(500, "Context size has been exceeded.", 500, type="server_error")
 )
 async def test_overflow_is_not_retried_and_teaches_the_window(server, model, failure, budget):
     server.script(failure)
-    with pytest.raises(Overflow, match="PULLWRIGHT_MODEL_CONTEXT"):
+    with pytest.raises(ContextWindowExceeded, match="PULLWRIGHT_MODEL_CONTEXT"):
         await ask(model, code(1000))
     assert len(server.requests) == 1
     assert model.input_budget == budget
@@ -59,12 +59,12 @@ async def test_when_only_the_cap_overflows_it_is_lowered(server, model, failure)
 async def test_a_full_prompt_and_the_cap_fit_the_window(server, connect, api, window, use):
     model = await connect(api=api, context=window)
     server.script(say(GOOD))
-    await use(model, [User(text="abc" * model.input_budget)])
+    await use(model, [UserMessage(text="abc" * model.input_budget)])
     assert window // 8 < cap_of(server.requests[0]) < window - model.input_budget
 
 
 async def test_a_prompt_beyond_the_window_is_not_sent(server, connect, api):
-    with pytest.raises(Overflow, match="window of 4096"):
+    with pytest.raises(ContextWindowExceeded, match="window of 4096"):
         await ask(await connect(api=api, context=4096), code(1000))
     assert server.requests == []
 
@@ -90,7 +90,7 @@ async def test_requests_that_fill_a_shared_window_take_turns_from_then_on(server
 
 async def test_a_window_that_others_keep_full_names_the_remedy(server, chat):
     server.respond = lambda request: CROWDED
-    with pytest.raises(Unavailable, match="--parallel 1"):
+    with pytest.raises(ModelUnavailable, match="--parallel 1"):
         await ask(chat)
 
 
@@ -101,7 +101,7 @@ async def test_ollama_is_asked_for_its_real_window(server, chat):
     ]
     server.pages["/api/ps"] = {"models": loaded}
     server.respond = lambda request: say(GOOD, fields=OLLAMA)
-    with pytest.raises(Overflow, match="OLLAMA_CONTEXT_LENGTH"):
+    with pytest.raises(ContextWindowExceeded, match="OLLAMA_CONTEXT_LENGTH"):
         await ask(chat, code(1000))
     assert chat.input_budget == 6144
     assert await ask(chat, code(500)) == REPORT
@@ -116,7 +116,7 @@ async def test_a_short_first_prompt_teaches_ollamas_window_too(server, chat):
 
 async def test_without_that_page_a_low_count_from_ollama_shows_the_cut(server, chat):
     server.script(say(GOOD, usage=(3000, 20), fields=OLLAMA), say(GOOD, usage=(1400, 20), fields=OLLAMA))
-    with pytest.raises(Overflow, match="OLLAMA_CONTEXT_LENGTH"):
+    with pytest.raises(ContextWindowExceeded, match="OLLAMA_CONTEXT_LENGTH"):
         await ask(chat, code(2000))
     assert chat.input_budget == 3072
     assert await ask(chat, code(200)) == REPORT
@@ -124,7 +124,7 @@ async def test_without_that_page_a_low_count_from_ollama_shows_the_cut(server, c
 
 async def test_a_count_of_half_a_window_shows_the_cut_through_a_gateway(server, model):
     server.script(say(GOOD, usage=(2050, 20)))
-    with pytest.raises(Overflow, match="OLLAMA_CONTEXT_LENGTH"):
+    with pytest.raises(ContextWindowExceeded, match="OLLAMA_CONTEXT_LENGTH"):
         await talk(model, code(2000))
     assert model.input_budget == 103_000
 
@@ -141,4 +141,4 @@ async def test_other_counts_are_no_sign_of_a_cut(server, model, lines, counted):
     [("", 0), ("the cat sat on the mat", 6), ("1234567890", 10), ("a\nb\nc\n", 6), ("日本語の文章", 6)],
 )
 def test_the_bounds_hold_for_a_tokenizer_that_splits_finely(text, tokens):
-    assert at_least(text) <= tokens <= estimate(text) <= tokens * 2
+    assert min_tokens(text) <= tokens <= estimate_tokens(text) <= tokens * 2

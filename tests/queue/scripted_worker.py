@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 
-from pullwright.masking import register_secret
+from pullwright.masking.secrets import register_secret
 from pullwright.settings import load_settings
 from worker.logs import configure_logging
 from worker.queue.consumer import consume

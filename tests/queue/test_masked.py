@@ -1,5 +1,5 @@
 from pullwright.agent.task_text import visible_text
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from tests.support.calculator import fake_token
 from worker.queue.masked import masked
 

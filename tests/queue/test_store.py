@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from pullwright.masking import register_secret
+from pullwright.masking.secrets import register_secret
 from tests.queue.harness import eventually
 from worker.runs.encoding import Unreadable, decode, encode
 from worker.runs.lease import LeaseLost

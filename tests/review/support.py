@@ -1,4 +1,4 @@
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.model.client import Model
 from pullwright.model.settings import ModelSettings

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from pullwright.agent.engines.builtin.document import TextDocument
 from pullwright.code.codebase import Codebase
-from pullwright.code.lookups import ReadFile
 from pullwright.code.settings import IndexSettings
-from pullwright.config import RepoConfig
+from pullwright.code.tools import ReadFile
+from pullwright.config.models import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.review.inputs import Change
 from pullwright.review.placement import anchor_findings

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from pullwright.code.elision import ELIDED, elide
 from pullwright.review.inputs import Change
+from pullwright.text import ELIDED, elide
 from tests.review.support import answer, change_of, prompts, raw_finding, run_review
 
 NOISE = random.Random(1).randbytes(3000)

@@ -7,12 +7,11 @@ import random
 import pytest
 
 from pullwright.code.codebase import Codebase
-from pullwright.code.lookups import FindSymbol, ReadFile
 from pullwright.code.settings import IndexSettings
-from pullwright.code.syntax import new_error
-from pullwright.config import RepoConfig
+from pullwright.code.syntax import find_new_syntax_error
+from pullwright.code.tools import FindSymbol, ReadFile
+from pullwright.config.models import RepoConfig
 from pullwright.review.inputs import Change
-from tests.review.secret_examples import github_token
 from tests.review.support import (
     answer,
     change_of,
@@ -23,6 +22,7 @@ from tests.review.support import (
     skip_reasons,
     whole_files,
 )
+from tests.rules.secret_examples import github_token
 from tests.support.repos import git
 
 PASSWORD = "Kd8" + "wPq3Yt6Bn"
@@ -139,7 +139,7 @@ async def test_a_patch_of_part_of_a_notebook_is_read_as_code(tmp_path, server):
 
 async def test_pictures_count_against_no_limit(tmp_path, server, monkeypatch):
     monkeypatch.setattr("pullwright.review.inputs.FILE_BYTES", 500_000)
-    monkeypatch.setattr("pullwright.sizes.DIFF_BYTES", 300_000)
+    monkeypatch.setattr("pullwright.input_limits.MAX_DIFF_BYTES", 300_000)
     sizes = {"large.ipynb": 30, "a.ipynb": 5, "b.ipynb": 5}
     after = {path: notebook(cell("def f(x):\n    eval(x)", *[picture()] * n)) for path, n in sizes.items()}
     change = await change_of(tmp_path, {"large.ipynb": notebook(cell("def f(x):\n    pass"))}, after)
@@ -156,5 +156,7 @@ async def test_pictures_count_against_no_limit(tmp_path, server, monkeypatch):
 
 def test_an_edit_must_leave_a_notebook_valid_json():
     text = notebook(cell("a = 1"))
-    assert new_error("a.ipynb", text, text.replace("a = 1", 'a = "1"')).line == line_with(text, "a = 1")
-    assert new_error("a.ipynb", text, text.replace("a = 1", "a = 2")) is None
+    assert find_new_syntax_error("a.ipynb", text, text.replace("a = 1", 'a = "1"')).line == line_with(
+        text, "a = 1"
+    )
+    assert find_new_syntax_error("a.ipynb", text, text.replace("a = 1", "a = 2")) is None

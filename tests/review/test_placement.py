@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from app.simulator.diffs import Diff
 from app.simulator.gitdir import GitDir
-from pullwright.config import ReviewConfig
-from pullwright.git.parse import parse_patch
+from pullwright.config.models import ReviewConfig
+from pullwright.git.patch import parse_patch
 from pullwright.review.findings import Finding
 from pullwright.review.placement import anchor_findings
 from tests.git.helpers import reading

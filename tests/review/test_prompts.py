@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from pullwright.model.tokens import estimate
+from pullwright.model.tokens import estimate_tokens
 from pullwright.review.inputs import Change
-from tests.review.secret_examples import github_token, key_lines, made_up, pem
 from tests.review.support import (
     answer,
     change_of,
@@ -17,6 +16,7 @@ from tests.review.support import (
     skip_reasons,
     whole_files,
 )
+from tests.rules.secret_examples import github_token, key_lines, made_up, pem
 from tests.support.model_server import text_of
 from tests.support.repos import git
 
@@ -45,7 +45,9 @@ async def test_every_line_is_shown_in_prompts_that_fit(server, context):
     lines = {(str(n), line) for text in contents.values() for n, line in enumerate(text.splitlines(), 1)}
     assert shown == lines
     assert len(server.requests) > 1
-    assert max(estimate(text_of(request)) for request in server.requests) < min(context * 3 / 4, 18_000)
+    assert max(estimate_tokens(text_of(request)) for request in server.requests) < min(
+        context * 3 / 4, 18_000
+    )
     assert (review.status, review.usage.calls) == ("complete", len(server.requests))
     assert review.summary == "Adds a thing. Reviewed 9 files: 0 findings."
 

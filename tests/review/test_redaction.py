@@ -5,12 +5,12 @@ import string
 
 import pytest
 
-from pullwright.masking import MASK, find_secrets, mask
+from pullwright.code.changed_files import LineBlock
+from pullwright.masking.secrets import MASK, find_secrets, mask
 from pullwright.review.inputs import Change
 from pullwright.review.redaction import Redactor
-from pullwright.review.sources import Block
-from tests.review.secret_examples import MATCHES, encoded, github_token, key_lines, made_up, manifest, pem
 from tests.review.support import change_of, prompts, run_review, whole_files
+from tests.rules.secret_examples import MATCHES, encoded, github_token, key_lines, made_up, manifest, pem
 from tests.support.repos import git
 
 RANDOM = "Vq7" + "tLm2Zx9Rk"
@@ -18,7 +18,7 @@ LONG_NAME = "q" + made_up(63)
 
 
 def block(text):
-    return Block(1, text.split("\n"))
+    return LineBlock(1, text.split("\n"))
 
 
 def shown(path, text, other="", about="", test=""):

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from app.cli.review.target import collect_files
-from pullwright import sizes
-from pullwright.code.languages import parse_in_time
-from pullwright.config_file import parse_config
-from pullwright.git.parse import parse_patch
+from pullwright import input_limits
+from pullwright.code.languages import parse_with_timeout
+from pullwright.config.loader import parse_config
+from pullwright.git.patch import parse_patch
 from pullwright.git.repository import EMPTY_TREE, Repository
 from pullwright.review.inputs import Change
 from tests.review.support import change_of, places, run_review, skip_reasons, whole_files
@@ -16,7 +16,7 @@ from tests.support.cli import pullwright
 from tests.support.repos import write
 
 EVAL = "def run(text):\n    return eval(text)\n"
-LARGE = "x" * sizes.FILE_BYTES + "\n"
+LARGE = "x" * input_limits.MAX_FILE_BYTES + "\n"
 
 
 async def copies(repo, count, content):
@@ -28,7 +28,7 @@ async def copies(repo, count, content):
 
 async def test_a_file_that_is_too_large_is_named_and_the_rest_is_reviewed(tmp_path):
     before = {
-        "gone.py": "0123456789" * (sizes.FILE_BYTES // 10 + 1),
+        "gone.py": "0123456789" * (input_limits.MAX_FILE_BYTES // 10 + 1),
         "grown.py": "a = 1\n",
         "old.py": "y" + LARGE,
     }
@@ -59,7 +59,7 @@ async def test_a_file_that_is_too_large_is_named_and_the_rest_is_reviewed(tmp_pa
 async def test_a_change_past_a_limit_is_refused(tmp_path, count, before, after, excess):
     repo = await Repository.create(tmp_path / "git")
     base = await copies(repo, count, before) if before else EMPTY_TREE
-    with pytest.raises(sizes.TooLarge, match=excess):
+    with pytest.raises(input_limits.TooLarge, match=excess):
         await Change.between(repo, base, await copies(repo, count, after))
 
 
@@ -70,8 +70,8 @@ async def test_a_thousand_files_are_reviewed_whole(tmp_path):
 
 
 async def test_the_rules_still_read_a_file_that_is_too_large_to_parse_whole():
-    text = f"# {'x ' * (sizes.PARSED_BYTES // 2)}\n{EVAL}"
-    assert parse_in_time("tree_sitter_python", text.encode()) is None
+    text = f"# {'x ' * (input_limits.MAX_PARSED_BYTES // 2)}\n{EVAL}"
+    assert parse_with_timeout("tree_sitter_python", text.encode()) is None
     assert places(await run_review(whole_files({"run.py": "a = 1\n" * 10_000 + text}))) == [
         ("run.py", 10_003)
     ]
@@ -85,14 +85,14 @@ def test_more_patterns_than_can_be_compiled_hide_every_file():
 
 
 def test_a_patch_past_a_limit_is_refused(monkeypatch):
-    with pytest.raises(sizes.TooLarge, match="1,000,000 lines"):
+    with pytest.raises(input_limits.TooLarge, match="1,000,000 lines"):
         parse_patch(b"\n" * 1_000_001)
-    with pytest.raises(sizes.TooLarge, match="20,000 files"):
+    with pytest.raises(input_limits.TooLarge, match="20,000 files"):
         parse_patch(b"diff --git a/a b/a\nold mode 100644\n" * 20_001)
-    monkeypatch.setattr("pullwright.git.series.SERIES_LINES", 40)  # the real one takes seconds to reach
+    monkeypatch.setattr("pullwright.git.patch.MAX_SERIES_LINES", 40)  # the real one takes seconds to reach
     commits = [b"commit\n--- a/a\n+++ b/a\n@@ -%d,0 +%d @@\n+a\n" % (n, n + 1) for n in range(10)]
     assert len(list(parse_patch(b"".join(commits[:9]))[0].added())) == 9
-    with pytest.raises(sizes.TooLarge, match="too many of its commits"):
+    with pytest.raises(input_limits.TooLarge, match="too many of its commits"):
         parse_patch(b"".join(commits))
 
 
@@ -102,7 +102,7 @@ def test_whole_files_have_the_same_limits(tmp_path):
     result = json.loads(done.stdout)
     assert (done.returncode, result["status"], len(result["findings"])) == (3, "partial", 1)
     assert result["skipped"] == [{"path": "src/large.py", "reason": "larger than 10 MB"}]
-    with pytest.raises(sizes.TooLarge, match="1,000,000 lines"):
+    with pytest.raises(input_limits.TooLarge, match="1,000,000 lines"):
         collect_files([tmp_path / "rows"], tmp_path)
 
 

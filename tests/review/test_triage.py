@@ -3,8 +3,8 @@ import json
 import pytest
 
 from pullwright.review.inputs import Change
-from tests.review.secret_examples import github_token
 from tests.review.support import change_of, numbered, places, prompts, run_review, skip_reasons
+from tests.rules.secret_examples import github_token
 from tests.support.repos import git
 
 CODE = numbered(20)

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import Limits, Request
 from pullwright.sandbox.scratch import scratch_folder

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from pullwright.sandbox.detect import detect
 from pullwright.sandbox.toolchains.project import Commands
 from tests.support.repos import write

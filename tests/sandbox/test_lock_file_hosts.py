@@ -5,7 +5,7 @@ import json
 import pytest
 from packageurl.contrib.purl2url import get_download_url
 
-from pullwright.config_file import parse_config
+from pullwright.config.loader import parse_config
 from pullwright.sandbox.network.addresses import Endpoint
 from pullwright.sandbox.network.allowlist import DEFAULT_HOSTS, hosts_in
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from pullwright.config import AgentConfig
-from pullwright.config_file import parse_config
+from pullwright.config.loader import parse_config
+from pullwright.config.models import AgentConfig
 from pullwright.errors import UsageError
 from pullwright.sandbox.projects.affected import affected
 from pullwright.sandbox.projects.choosing import by_paths, meant_by

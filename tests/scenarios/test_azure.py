@@ -11,8 +11,8 @@ from app.manifest import load_manifest
 from app.serve.stack import running_stack
 from app.simulator.github import Simulator
 from pullwright.model.client import Model
-from pullwright.model.errors import Unavailable
-from pullwright.model.messages import Usage, User
+from pullwright.model.errors import ModelUnavailable
+from pullwright.model.messages import Usage, UserMessage
 from pullwright.model.settings import ModelSettings
 from pullwright.settings import Settings
 from tests.scenarios.agent import prepare, turns
@@ -91,11 +91,11 @@ def test_a_content_filter_costs_one_file_and_the_review_names_it(app, project, b
 async def test_each_url_style_reaches_the_deployment_that_is_named(app, path, api):
     async def ask(deployment):
         async with Model(ModelSettings(deployment, app.model.resource + path, app.model.key, api)) as model:
-            return (await model.converse([User(text="Hello")], [], Usage())).text
+            return (await model.chat([UserMessage(text="Hello")], [], Usage())).text
 
     app.model.script(say("Hello to you"))
     assert await ask("prod-eu") == "Hello to you"
-    with pytest.raises(Unavailable, match="the deployment's name, not the model's"):
+    with pytest.raises(ModelUnavailable, match="the deployment's name, not the model's"):
         await ask("gpt-5")
 
 

@@ -1,6 +1,6 @@
 """What GitHub shows for a pull request that is past a limit."""
 
-from pullwright.sizes import DIFF_LINES, FILE_BYTES
+from pullwright.input_limits import MAX_DIFF_LINES, MAX_FILE_BYTES
 from tests.support.calculator import reviewed
 
 
@@ -8,7 +8,7 @@ def test_a_large_file_gives_a_partial_review_and_a_large_diff_a_refusal(app, pro
     app.model.script(reviewed())
     shop = project()
     pull = shop.review(
-        {"big.py": "x" * (FILE_BYTES + 1), "run.py": "def run(text):\n    return eval(text)\n"}
+        {"big.py": "x" * (MAX_FILE_BYTES + 1), "run.py": "def run(text):\n    return eval(text)\n"}
     )
 
     (review,) = pull.reviews
@@ -18,7 +18,7 @@ def test_a_large_file_gives_a_partial_review_and_a_large_diff_a_refusal(app, pro
     blocked = shop.check.conclusion
     assert blocked not in ("success", "neutral", "skipped")
 
-    shop.push(pull, {"rows.txt": "\n" * (DIFF_LINES + 1)})
+    shop.push(pull, {"rows.txt": "\n" * (MAX_DIFF_LINES + 1)})
     assert (shop.check.head_sha, shop.check.conclusion) == (pull.head_sha, blocked)
     assert "The change is too large: its diff has more than 1,000,000 lines." in shop.check.output.summary
     assert (len(pull.reviews), len(app.model.requests)) == (1, 1)

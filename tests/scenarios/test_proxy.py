@@ -12,15 +12,15 @@ import pytest
 from app.doctor.checks import Part
 from app.doctor.report import examine
 from app.simulator.github import Simulator
-from pullwright.code.search.embedders import open_embedder
+from pullwright.code.search.semantic import open_embedder
 from pullwright.errors import PullwrightError
 from pullwright.git.errors import GitError
-from pullwright.git.origin import Pointer, Submodule
-from pullwright.git.origins import Server
+from pullwright.git.origins import RemoteOrigin
 from pullwright.git.remote import Remote
+from pullwright.git.repository import LfsPointer, Submodule
 from pullwright.model.client import Model
-from pullwright.model.errors import Unavailable
-from pullwright.model.messages import Usage, User
+from pullwright.model.errors import ModelUnavailable
+from pullwright.model.messages import Usage, UserMessage
 from pullwright.settings import load_settings
 from tests.doctor.models import capable
 from tests.serve.conftest import closed_port, start  # noqa: F401
@@ -197,14 +197,14 @@ async def test_without_the_ca_no_kind_of_traffic_gets_through(company):
     async def remote():
         return Remote(f"{GITHUB}/operator/shop.git")
 
-    settings, server = company.settings(SSL_CERT_FILE=""), Server(remote, company.folder / "lfs")
+    settings, server = company.settings(SSL_CERT_FILE=""), RemoteOrigin(remote, company.folder / "lfs")
     with pytest.raises(GitError, match="certificate"):
         await server.submodule(Submodule("own", "own", "../own", "a" * 40), company.folder / "own")
-    large = Pointer(hashlib.sha256(LARGE).hexdigest(), len(LARGE))
+    large = LfsPointer(hashlib.sha256(LARGE).hexdigest(), len(LARGE))
     assert "cannot be reached" in (await server.large_files([large]))[large]
     async with Model(settings.model_settings()) as model:
-        with pytest.raises(Unavailable, match=r"not trusted.*SSL_CERT_FILE"):
-            await model.converse([User(text="Hello")], [], Usage())
+        with pytest.raises(ModelUnavailable, match=r"not trusted.*SSL_CERT_FILE"):
+            await model.chat([UserMessage(text="Hello")], [], Usage())
     embedder = await open_embedder(settings.index_settings(company.folder))
     with pytest.raises(PullwrightError, match=r"not trusted.*SSL_CERT_FILE"):
         await embedder.embed(["text"])
@@ -218,8 +218,8 @@ async def test_doctor_names_the_remedy_for_each_fault_of_the_proxy(company, clos
         found = await company.doctor(HTTPS_PROXY=url)
         assert [name for name, line in found.items() if remedy in line] == PATHS, found
     async with Model(company.settings(HTTPS_PROXY=wrong_login).model_settings()) as model:
-        with pytest.raises(Unavailable, match=r"status 407.*login in HTTPS_PROXY"):
-            await model.converse([User(text="Hello")], [], Usage())
+        with pytest.raises(ModelUnavailable, match=r"status 407.*login in HTTPS_PROXY"):
+            await model.chat([UserMessage(text="Hello")], [], Usage())
 
     company.proxy.sites.clear()
     found = await company.doctor()
@@ -240,7 +240,7 @@ async def test_a_proxy_behind_tls_and_a_server_that_no_proxy_names(company):
         for server, url in (company.model, MODEL), (inside, inside.url):
             server.script(say(url))
             async with Model(company.settings(**exempt, OPENAI_BASE_URL=url).model_settings()) as model:
-                assert (await model.converse([User(text="Hello")], [], Usage())).text == url
+                assert (await model.chat([UserMessage(text="Hello")], [], Usage())).text == url
 
         os.environ["PIP_INDEX_URL"] = inside.url
         names = ("PULLWRIGHT_GITHUB_URL", "OPENAI_BASE_URL", "PULLWRIGHT_EMBEDDING_URL")

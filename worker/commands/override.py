@@ -1,6 +1,6 @@
 """`/agent override REASON`. It never waits for the lease, which a review that hangs may hold."""
 
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.text import clip
 from worker.commands.order import Order
 from worker.github import gate_wording as wording

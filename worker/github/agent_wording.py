@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pullwright import inert
+from pullwright import markdown_escape
 from pullwright.agent.description import Description
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import AgentState, Phase, Plan
@@ -28,13 +28,13 @@ _LONGEST_PATCH = 6000  # characters that are shown
 
 def no_access(labeller: str, label: str) -> str:
     return (
-        f"**Not started.** {inert.code(labeller)} added the {inert.code(label)} label, but only someone with "
+        f"**Not started.** {markdown_escape.code(labeller)} added the {markdown_escape.code(label)} label, but only someone with "
         "write access can start a run. A maintainer can start one with `/agent retry`."
     )
 
 
 def needs_label(label: str) -> str:
-    return f"**Not started.** The agent works only on an open issue with the {inert.code(label)} label."
+    return f"**Not started.** The agent works only on an open issue with the {markdown_escape.code(label)} label."
 
 
 def not_started(cause: str, details: Sequence[str] = (), advice: str = "") -> str:
@@ -43,7 +43,7 @@ def not_started(cause: str, details: Sequence[str] = (), advice: str = "") -> st
 
 def queued(run_id: str) -> str:
     text = "**Queued.** This starts when the run before it has ended."
-    return paragraphs(text, small(f"run {inert.code(run_id)}"))
+    return paragraphs(text, small(f"run {markdown_escape.code(run_id)}"))
 
 
 def occasion(job: AgentJob) -> str:
@@ -51,7 +51,9 @@ def occasion(job: AgentJob) -> str:
     if isinstance(job, IssueJob) or job.trigger in ("command", "update", "retry"):
         return ""
     return (
-        f"CI failed on {job.head}." if job.trigger == "ci" else f"{inert.code(job.sender)} requested changes."
+        f"CI failed on {job.head}."
+        if job.trigger == "ci"
+        else f"{markdown_escape.code(job.sender)} requested changes."
     )
 
 
@@ -60,13 +62,15 @@ def progress(state: AgentState, run_id: str, remark: str) -> str:
         remark,
         f"**Working on this:** {_DOING[state.phase] if state.messages else 'setting up'}.",
         _plan(state.plan),
-        small(f"run {inert.code(run_id)}"),
+        small(f"run {markdown_escape.code(run_id)}"),
     )
 
 
 def published(report: AgentReport, pull: Pull, run_id: str, into: str | None, facts: Sequence[str]) -> str:
     why = (
-        f" It goes into {inert.code(into)}, since the agent pushes only to its own branches." if into else ""
+        f" It goes into {markdown_escape.code(into)}, since the agent pushes only to its own branches."
+        if into
+        else ""
     )
     return paragraphs(
         f"**Opened {'draft ' if pull.draft else ''}pull request #{pull.number}.**{why}",
@@ -94,14 +98,16 @@ def already_done(report: AgentReport, run_id: str) -> str:
     return paragraphs(
         "**This looks done already,** so nothing was changed. The agent's account:",
         prose(report.reason or ""),
-        f"Pullwright ran {inert.code(tests.result.command[:300])}: {tests.tally()}." if tests else "",
+        f"Pullwright ran {markdown_escape.code(tests.result.command[:300])}: {tests.tally()}."
+        if tests
+        else "",
         f"If something is missing, say what in a comment. Then {AGAIN}",
         footer(report, run_id),
     )
 
 
 def failed(report: AgentReport, run_id: str, on_pull: bool = False, merging: bool = False) -> str:
-    branch = f"The change is on the branch {inert.code(report.branch)}." if report.branch else ""
+    branch = f"The change is on the branch {markdown_escape.code(report.branch)}." if report.branch else ""
     result = "Not updated" if merging else "No fix was made" if on_pull else "No pull request was opened"
     return paragraphs(
         f"**{result}.** {phrase(report.reason or '', 1000)}",
@@ -116,7 +122,7 @@ def stopped(reason: str, report: AgentReport | None, run_id: str) -> str:
     return paragraphs(
         f"**Stopped.** {phrase(reason)} Nothing was pushed.",
         _patch(report) if report else "",
-        footer(report, run_id) if report else small(f"run {inert.code(run_id)}"),
+        footer(report, run_id) if report else small(f"run {markdown_escape.code(run_id)}"),
     )
 
 
@@ -139,7 +145,7 @@ def work_so_far(report: AgentReport) -> str:
         paragraphs(refused, bullets(map(phrase, problems))) if problems else "",
         paragraphs("**What it tried:**", bullets(tried, 3000)) if report.attempts else "",
         _failure(report.failure),
-        folded("What it did", bullets(map(inert.code, actions), 8000)),
+        folded("What it did", bullets(map(markdown_escape.code, actions), 8000)),
         _patch(report),
     )
 
@@ -164,12 +170,14 @@ def plan_in_full(plan: Plan | None) -> str:
 
 def footer(report: AgentReport, run_id: str, remark: str = "") -> str:
     tokens = report.usage.tokens
-    return small(remark, count(report.steps, "step"), f"{tokens:,} tokens", f"run {inert.code(run_id)}")
+    return small(
+        remark, count(report.steps, "step"), f"{tokens:,} tokens", f"run {markdown_escape.code(run_id)}"
+    )
 
 
 def _authorship(report: AgentReport, run_id: str) -> str:
     if not report.steps:
-        return small("Merged by git, with no model", f"run {inert.code(run_id)}")
+        return small("Merged by git, with no model", f"run {markdown_escape.code(run_id)}")
     return footer(report, run_id, "Written by a model: review it before merging")
 
 
@@ -177,7 +185,7 @@ def _plan(plan: Plan | None, limit: int = 6000) -> str:
     if not plan:
         return ""
     edits = (
-        f"{(edit.action or 'modify').capitalize()} {inert.code(edit.path)}"
+        f"{(edit.action or 'modify').capitalize()} {markdown_escape.code(edit.path)}"
         + (f": {phrase(edit.change)}" if edit.change else "")
         for edit in plan.edits
     )
@@ -191,5 +199,5 @@ def _patch(report: AgentReport) -> str:
 def _failure(result: CommandResult | None) -> str:
     if not result:
         return ""
-    heading = f"{inert.code(result.command[:500])}: {result.describe()}"
+    heading = f"{markdown_escape.code(result.command[:500])}: {result.describe()}"
     return folded("The last failure", paragraphs(heading, output(result.output, 3000)))

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from pullwright import inert
-from pullwright.config import ReviewConfig
-from pullwright.config_file import LoadedConfig
+from pullwright import markdown_escape
+from pullwright.config.loader import LoadedConfig
+from pullwright.config.models import ReviewConfig
 from pullwright.review.findings import Review
 from pullwright.review.history.state import ReviewHistory, TrackedFinding
 from worker.github.finding_wording import heading
@@ -103,7 +103,7 @@ def _why_nothing(review: Review) -> str:
 
 def _open(known: TrackedFinding, resolvers: Mapping[str, str]) -> str:
     if login := resolvers.get(known.id):
-        why = f"{inert.code(login)} resolved its thread, but dismissing it takes write access"
+        why = f"{markdown_escape.code(login)} resolved its thread, but dismissing it takes write access"
         return f"{heading(known.finding)} (still open: {why})"
     return heading(known.finding)
 
@@ -112,7 +112,7 @@ def _settled(known: TrackedFinding) -> str:
     fate: str = known.state
     if known.dismissal:
         how, login = known.dismissal
-        fate = f"{_DISMISSALS[how]} by {inert.code(login)}"
+        fate = f"{_DISMISSALS[how]} by {markdown_escape.code(login)}"
     return f"{heading(known.finding)} ({fate})"
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
-from pullwright.git.errors import GitError, Unauthorized, Unreachable
+from pullwright.git.errors import GitError, RemoteUnauthorized, RemoteUnreachable
 from pullwright.git.remote import Remote
 from pullwright.git.repository import Author
 from worker.github.auth import GitHubApp, Scope
@@ -175,13 +175,13 @@ class RepoClient:
 
     async def _remote(self, session: Session, fresh: bool) -> Remote:
         async def rescue(error: GitError, is_last: bool) -> str:
-            if isinstance(error, Unreachable):
+            if isinstance(error, RemoteUnreachable):
                 if is_last or error.throttled:
                     raise git_failure(error) from None
             elif is_last:
                 await session.confirm_place()
                 raise error
-            elif isinstance(error, Unauthorized):
+            elif isinstance(error, RemoteUnauthorized):
                 self._app.forget_token(session.scope)
             return await token()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pullwright import inert
+from pullwright import markdown_escape
 from worker.github.layout import paragraphs, phrase, prose, small
 
 CLOSED = "The pull request is closed. Reopen it to have it reviewed."
@@ -15,7 +15,7 @@ def help_text(commands: Iterable[tuple[str, str]], unknown: str | None = None) -
     """Takes each command's usage and what it does."""
     rows = [f"| `/agent {usage}` | {does} |" for usage, does in [*commands, ("help", "Show this list")]]
     return paragraphs(
-        f"There is no command {inert.code(unknown[:60])}." if unknown else "",
+        f"There is no command {markdown_escape.code(unknown[:60])}." if unknown else "",
         "\n".join(["| Command | Does |", "| --- | --- |", *rows]),
         "A command starts a line, outside quotes and code, and needs write access. "
         "To discuss a finding, reply in its thread.",
@@ -23,7 +23,9 @@ def help_text(commands: Iterable[tuple[str, str]], unknown: str | None = None) -
 
 
 def no_access(login: str) -> str:
-    return f"Commands need write access to this repository, which {inert.code(login)} does not have."
+    return (
+        f"Commands need write access to this repository, which {markdown_escape.code(login)} does not have."
+    )
 
 
 def needs_pull(name: str) -> str:

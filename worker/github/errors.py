@@ -1,4 +1,4 @@
-from pullwright.errors import PullwrightError, Transient
+from pullwright.errors import PullwrightError, TransientError
 
 
 class GitHubError(PullwrightError):
@@ -13,11 +13,11 @@ class Rejected(GitHubError):
         self.status = status
 
 
-class Unanswered(GitHubError, Transient):
+class Unanswered(GitHubError, TransientError):
     """A 5xx, a timeout or a lost connection. A write may have taken effect all the same."""
 
 
-class RateLimited(GitHubError, Transient):
+class RateLimited(GitHubError, TransientError):
     def __init__(self, seconds: float | None = None) -> None:
         """With no `seconds`, GitHub did not say how long. It then wants at least a minute."""
         self.seconds, self.is_guess = 60 if seconds is None else seconds, seconds is None

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 from typing import Any
 
-from pullwright import inert
+from pullwright import markdown_escape
 from pullwright.review.findings import Evidence, Finding, ReproductionAttempt
 from worker.github.layout import bullets, folded, output, paragraphs, phrase, prose, small
 from worker.github.markers import has_marker, marker, with_markers
@@ -29,7 +29,11 @@ def with_test_result(body: str, finding: Finding, finding_id: str) -> str | None
 
 
 def _comment(finding: Finding, finding_id: str) -> str:
-    source = f"rule {inert.code(finding.rule)}" if finding.rule else f"model, {finding.confidence:.0%} sure"
+    source = (
+        f"rule {markdown_escape.code(finding.rule)}"
+        if finding.rule
+        else f"model, {finding.confidence:.0%} sure"
+    )
     suggestion, test = _suggestion(finding.suggestion), _test_result(finding)
     if suggestion and finding.evidence and finding.evidence.fix == finding.suggestion:
         test = _proof(finding.evidence, "passes with the suggestion")
@@ -44,7 +48,7 @@ def title(finding: Finding) -> str:
 
 
 def heading(finding: Finding) -> str:
-    place = inert.code(finding.place) + (" (old file)" if finding.side == "LEFT" else "")
+    place = markdown_escape.code(finding.place) + (" (old file)" if finding.side == "LEFT" else "")
     return f"{place} {title(finding)}"
 
 
@@ -94,7 +98,7 @@ def _proof(evidence: Evidence, passes: str | None = None, limit: int = 3000) -> 
     fix = "" if passes else output(evidence.fix or "", limit // 2, language)
     passes = passes or ("passes on the base" if evidence.passes_on == "base" else "passes with a fix")
     details = paragraphs(
-        inert.code(evidence.path[:300]),
+        markdown_escape.code(evidence.path[:300]),
         output(evidence.test, limit, language),
         output(f"$ {evidence.command}\n{evidence.output}", limit),
         fix and "The fix, in place of the finding's lines:",
@@ -108,6 +112,6 @@ def _proof(evidence: Evidence, passes: str | None = None, limit: int = 3000) -> 
 
 def _suggestion(text: str | None) -> str:
     """A suggestion is committed as it stands, so one that would need disarming is left out instead."""
-    if text is None or len(text.encode()) > _LONGEST_SUGGESTION or not inert.is_harmless(text):
+    if text is None or len(text.encode()) > _LONGEST_SUGGESTION or not markdown_escape.is_harmless(text):
         return ""
-    return inert.fence(text, "suggestion")
+    return markdown_escape.fence(text, "suggestion")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from pullwright import inert
+from pullwright import markdown_escape
 from worker.github.layout import bullets, paragraphs
 
 CLOSED = "**Not started.** The pull request is closed."
@@ -21,21 +21,21 @@ NO_EARLIER = "**Not started.** The agent has done nothing here that it could try
 
 
 def up_to_date(base: str) -> str:
-    return f"**Up to date.** This branch already has all of {inert.code(base)}."
+    return f"**Up to date.** This branch already has all of {markdown_escape.code(base)}."
 
 
 def hard_conflicts(base: str, reasons: Mapping[str, str]) -> str:
     return paragraphs(
-        f"**Not updated.** A person must merge {inert.code(base)}, since the agent does not "
+        f"**Not updated.** A person must merge {markdown_escape.code(base)}, since the agent does not "
         "resolve conflicts in these files:",
-        bullets(f"{inert.code(path)} ({reason})" for path, reason in sorted(reasons.items())),
+        bullets(f"{markdown_escape.code(path)} ({reason})" for path, reason in sorted(reasons.items())),
     )
 
 
 def left_alone(base: str, names: Iterable[str]) -> str:
     return paragraphs(
-        f"**Left alone.** These fail on {inert.code(base)} too, at its tip or where this branch left it:",
-        bullets(inert.code(name[:200]) for name in names),
+        f"**Left alone.** These fail on {markdown_escape.code(base)} too, at its tip or where this branch left it:",
+        bullets(markdown_escape.code(name[:200]) for name in names),
         "Once the base is mended, `/agent update` merges it. `/agent fix` has the agent try all the same.",
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pullwright import inert
+from pullwright import markdown_escape
 from pullwright.text import count
 from worker.github.layout import bullets, paragraphs, phrase
 
@@ -21,7 +21,7 @@ _WORST_FIRST = ("failure", "action_required", "cancelled", "neutral", "success",
 def overridden(result: Result | None, by: str, reason: str, url: str) -> Result:
     """Never `success`, and what the review said stays in sight."""
     said = result["output"] if result else {"title": "Not reviewed", "summary": "The review gave no result."}
-    note = f"**[Overridden]({url}) by {inert.code(by)}, for this commit alone:** {phrase(reason)}"
+    note = f"**[Overridden]({url}) by {markdown_escape.code(by)}, for this commit alone:** {phrase(reason)}"
     output = {"title": f"{said['title']}; overridden by {by}", "summary": paragraphs(note, said["summary"])}
     return (result or {}) | {"conclusion": "neutral", "output": said | output}
 

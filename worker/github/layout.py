@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from textwrap import indent
 
-from pullwright import inert
-from pullwright.masking import mask
+from pullwright import markdown_escape
+from pullwright.masking.secrets import mask
 from pullwright.text import clip
 
 
@@ -28,15 +28,15 @@ def bullets(items: Iterable[str], limit: int = 6000) -> str:
 
 def prose(text: str, limit: int = 2000) -> str:
     """Untrusted Markdown, made inert and at most about `limit` characters long."""
-    return inert.markdown(_cut(text, limit))
+    return markdown_escape.markdown(_cut(text, limit))
 
 
 def phrase(text: str, limit: int = 500) -> str:
-    return inert.line(_cut(text, limit))
+    return markdown_escape.line(_cut(text, limit))
 
 
 def output(text: str, limit: int = 4000, language: str = "") -> str:
-    return inert.code_block(clip(mask(text).strip("\n"), limit), language) if text.strip() else ""
+    return markdown_escape.code_block(clip(mask(text).strip("\n"), limit), language) if text.strip() else ""
 
 
 def small(*parts: str) -> str:

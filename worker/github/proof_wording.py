@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pullwright import inert
+from pullwright import markdown_escape
 from pullwright.agent.description import Description, DescriptionPart, TemplateSection, fill_template
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Verification
@@ -24,7 +24,7 @@ _HEADINGS: dict[DescriptionPart, str] = {
 
 def described(description: Description, report: AgentReport, reference: str, template: str = "") -> str:
     """`reference` is our own line about the task, such as "Closes #1"."""
-    files = folded(count(len(report.files), "file"), bullets(map(inert.code, report.files), 4000))
+    files = folded(count(len(report.files), "file"), bullets(map(markdown_escape.code, report.files), 4000))
     parts: dict[DescriptionPart, str] = {
         "why": prose(description.why),
         "changes": paragraphs(bullets(map(phrase, description.changes), 6000), files),
@@ -58,11 +58,15 @@ def evidence(verification: Verification | None) -> str:
     build, tests, proof = verification.build, verification.tests, verification.proof
     ran = []
     if build:
-        ran.append(f"{inert.code(build.command[:300])}: {'succeeded' if build.ok else build.describe()}")
+        ran.append(
+            f"{markdown_escape.code(build.command[:300])}: {'succeeded' if build.ok else build.describe()}"
+        )
     if tests:
         on_base = f" (on the base: {proof.on_base})" if proof and proof.on_base else ""
-        ran.append(f"{inert.code(tests.result.command[:300])}: {tests.tally()}{on_base}")
-        ran += [f"Step {inert.code(step.command)}: {step.state}" for step in tests.steps[:_MOST_ROWS]]
+        ran.append(f"{markdown_escape.code(tests.result.command[:300])}: {tests.tally()}{on_base}")
+        ran += [
+            f"Step {markdown_escape.code(step.command)}: {step.state}" for step in tests.steps[:_MOST_ROWS]
+        ]
     return paragraphs(
         verdict(proof) if proof else _stressed(verification.merged or ""),
         _behaviour_changes(proof) if proof else "",
@@ -74,12 +78,12 @@ def evidence(verification: Verification | None) -> str:
 
 
 def _behaviour_changes(proof: Proof) -> str:
-    names = bullets((inert.code(name[-200:]) for name in proof.behaviour_changes), 2000)
+    names = bullets((markdown_escape.code(name[-200:]) for name in proof.behaviour_changes), 2000)
     return paragraphs("**Tests that no longer hold as they were written:**", names) if names else ""
 
 
 def _projects(projects: list[ProjectResult]) -> str:
-    left_out = [inert.code(each.name[:100]) for each in projects if each.state == "left out"]
+    left_out = [markdown_escape.code(each.name[:100]) for each in projects if each.state == "left out"]
     # What is in doubt comes first, where no cut takes it.
     ran = sorted((each for each in projects if each.cause), key=lambda each: each.state == "verified")
     more = f" and {len(left_out) - _MOST_ROWS} more" if len(left_out) > _MOST_ROWS else ""
@@ -92,14 +96,16 @@ def _projects(projects: list[ProjectResult]) -> str:
 
 
 def _project(each: ProjectResult) -> str:
-    cause = "changed" if each.cause == "changed" else f"{each.cause} {inert.code((each.subject or '')[:100])}"
-    doubt = "it has no tests." if each.state == "no tests" else each.unverified
-    text = (
-        f"{inert.code(each.name[:100])} ({cause}): {f'**not verified:** {doubt}' if doubt else 'verified.'}"
+    cause = (
+        "changed"
+        if each.cause == "changed"
+        else f"{each.cause} {markdown_escape.code((each.subject or '')[:100])}"
     )
+    doubt = "it has no tests." if each.state == "no tests" else each.unverified
+    text = f"{markdown_escape.code(each.name[:100])} ({cause}): {f'**not verified:** {doubt}' if doubt else 'verified.'}"
     if each.command and each.result:
         base = f" (on the base: {each.on_base}{', cached' * each.base_cached})" if each.on_base else ""
-        text += f" {inert.code(each.command[:300])}: {each.result}{base}"
+        text += f" {markdown_escape.code(each.command[:300])}: {each.result}{base}"
     return text
 
 
@@ -125,25 +131,29 @@ def _table(proof: Proof) -> str:
 def _row(row: ProofRow) -> str:
     name = row.name if len(row.name) <= 100 else f"…{row.name[-100:]}"
     # In a table, a bar ends the cell even inside code.
-    cell = inert.code(name).replace("|", "\\|")
+    cell = markdown_escape.code(name).replace("|", "\\|")
     kind = {"new": " (new)", "edited": " (**edited**)", "existing": ""}[row.kind]
     return f"| {cell}{kind} | {row.before} | {row.after} | {row.meaning} |"
 
 
 def _remarks(verification: Verification) -> Iterator[str]:
     if proof := verification.proof:
-        yield from (f"Existing tests were edited in {inert.code(path)}." for path in proof.edited_files)
-        yield from (f"{inert.code(path)} changes how the tests are run." for path in proof.runner_config)
+        yield from (
+            f"Existing tests were edited in {markdown_escape.code(path)}." for path in proof.edited_files
+        )
+        yield from (
+            f"{markdown_escape.code(path)} changes how the tests are run." for path in proof.runner_config
+        )
         if proof.control == "unavailable":
             yield "No control test could be run, so the test report was not checked for forgery."
     if review := verification.review:
         for finding in review.findings:
-            place = inert.code(f"{finding.path}:{finding.line}")
+            place = markdown_escape.code(f"{finding.path}:{finding.line}")
             yield f"Pullwright's review flagged {place}, and the agent left it: {phrase(finding.title, 200)}"
         if review.note:
             yield f"Pullwright's review of this diff is incomplete. {phrase(review.note, 300)}"
     yield from map(phrase, verification.caveats)
-    yield from (f"New lint error: {inert.code(problem[:200])}" for problem in verification.lint)
+    yield from (f"New lint error: {markdown_escape.code(problem[:200])}" for problem in verification.lint)
 
 
 def _risk(report: AgentReport) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from pullwright import inert
+from pullwright import markdown_escape
 from pullwright.review.findings import Finding, IgnoreComment, PassReport, Review
 from pullwright.review.history.state import ReviewEvent, ReviewHistory
 from pullwright.review.history.update import HistoryUpdate
@@ -89,7 +89,7 @@ def omissions(review: Review) -> str:
     """Lists what the findings leave out: all that was ignored, discarded, skipped or covered by no rule."""
     ignored, uncovered = review.ignore_comments, review.without_code_rules
     unrefuted = (heading(each.finding) for each in review.dropped if each.cause != "refuted")
-    skipped = (f"{inert.code(file.path)}: {phrase(file.reason)}" for file in review.skipped)
+    skipped = (f"{markdown_escape.code(file.path)}: {phrase(file.reason)}" for file in review.skipped)
     return paragraphs(
         f"**This change adds {count(len(ignored), 'ignore comment')}**" if ignored else "",
         bullets(map(_ignore_comment, ignored), 2000),
@@ -97,14 +97,14 @@ def omissions(review: Review) -> str:
         folded("Those that were not refuted", bullets(unrefuted, 1500)),
         folded(
             f"{count(len(uncovered), 'source file')} that no code rule covers, scanned for secrets only",
-            bullets(map(inert.code, uncovered), 1500),
+            bullets(map(markdown_escape.code, uncovered), 1500),
         ),
         folded(f"{count(len(review.skipped), 'file')} skipped", bullets(skipped, 3000)),
     )
 
 
 def _ignore_comment(comment: IgnoreComment) -> str:
-    text = f"{inert.code(f'{comment.path}:{comment.line}')} for {inert.code(', '.join(comment.rules)[:200])}"
+    text = f"{markdown_escape.code(f'{comment.path}:{comment.line}')} for {markdown_escape.code(', '.join(comment.rules)[:200])}"
     return text if comment.honoured else f"{text}: not honoured, as the author has no write access"
 
 
@@ -168,6 +168,6 @@ def _footer(history: ReviewHistory, review: Review | None) -> str:
     return small(
         (history.head or "")[:7],
         f"{count(review.reviewed, 'file')} reviewed" if review else "",
-        inert.code(model) if model else "no model is configured",
+        markdown_escape.code(model) if model else "no model is configured",
         f"{tokens:,} tokens" if model else "",
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from redis.asyncio import Redis
 
-from pullwright.config_file import CONFIG_PATHS, MAX_BYTES, LoadedConfig, parse_config
+from pullwright.config.loader import CONFIG_PATHS, MAX_CONFIG_BYTES, LoadedConfig, parse_config
 from pullwright.text import decode
 from worker.github.errors import Rejected
 from worker.github.session import Session
@@ -18,7 +18,7 @@ from worker.pulls.policy import last_policy, note_shadow
 NOTHING_POSTED = "Shadow mode, so nothing was posted."
 
 _EMPTY_REPOSITORY = 409
-_LARGEST_DOWNLOAD = 10 * MAX_BYTES
+_LARGEST_DOWNLOAD = 10 * MAX_CONFIG_BYTES
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 # A key and the first word of its value, in text that need not be valid YAML.
 _KEY = re.compile(
@@ -88,7 +88,7 @@ class ShadowGuard:
         for path in CONFIG_PATHS:
             if file := files.get(path.partition("/")[2]):
                 if file["size"] > _LARGEST_DOWNLOAD:
-                    return b" " * (MAX_BYTES + 1)  # enough for it to be refused as too large
+                    return b" " * (MAX_CONFIG_BYTES + 1)  # enough for it to be refused as too large
                 blob = await self.session.send("GET", f"git/blobs/{file['sha']}")
                 return base64.b64decode(blob["content"])
         return b""
@@ -103,7 +103,7 @@ def asks_for_shadow(data: bytes) -> bool:
 
     The mistake may be in this very key, so a misspelt or misplaced one counts, with any value but false.
     """
-    text = _COMMENT.sub("", decode(data[:MAX_BYTES])).lower()
+    text = _COMMENT.sub("", decode(data[:MAX_CONFIG_BYTES])).lower()
     return any(
         value not in ("false", "no", "off") and get_close_matches(key, ["shadow", "shadow_mode"], cutoff=0.82)
         for key, value in _KEY.findall(text)

@@ -10,8 +10,8 @@ import httpx
 from githubkit import GitHubCore
 from githubkit.exception import RequestError, RequestFailed
 
-from pullwright.git.errors import Unreachable
-from pullwright.network.client import Outbound
+from pullwright.git.errors import RemoteUnreachable
+from pullwright.network.transport import OutboundTransport
 from worker.github.errors import GitHubError, RateLimited, Rejected, Unanswered
 from worker.github.models import VERSION_HEADER
 
@@ -47,13 +47,13 @@ async def open_transport(api_url: str) -> AsyncIterator[Transport]:
         timeout=_TIMEOUT,
         http_cache=False,
         auto_retry=False,
-        async_transport=Outbound(),
+        async_transport=OutboundTransport(),
     )
     async with client:
         yield Transport(client, api_url)
 
 
-def git_failure(error: Unreachable) -> GitHubError:
+def git_failure(error: RemoteUnreachable) -> GitHubError:
     """Git does not pass on a response's headers."""
     return RateLimited() if error.throttled else Unanswered(str(error))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pullwright import inert
+from pullwright import markdown_escape
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Wait
 from pullwright.text import count
@@ -32,9 +32,11 @@ def no_run(on_pull: bool) -> str:
 
 def taken_in(approved: bool, wait: Wait | None, sender: str) -> str:
     if approved and wait:
-        return f"{inert.code(sender)} approved {_SUBJECTS[wait.kind]}."
+        return f"{markdown_escape.code(sender)} approved {_SUBJECTS[wait.kind]}."
     answered = wait and wait.kind == "question"
-    return f"{inert.code(sender)} {'answered the question' if answered else 'asked for a revision'}."
+    return (
+        f"{markdown_escape.code(sender)} {'answered the question' if answered else 'asked for a revision'}."
+    )
 
 
 def paused(report: AgentReport, run_id: str, remark: str) -> str:
@@ -84,7 +86,7 @@ def posts(report: AgentReport, on_pull: bool) -> list[str]:
             work_so_far(report),
             _choices("gives it as many steps again"),
         ]
-    return [*pages, paragraphs(*parts, small(f"{wait.kind} {inert.code(wait.hash)}"))]
+    return [*pages, paragraphs(*parts, small(f"{wait.kind} {markdown_escape.code(wait.hash)}"))]
 
 
 def _choices(approval: str, can_revise: bool = True) -> str:
@@ -108,17 +110,17 @@ def _diff(report: AgentReport) -> tuple[list[str], str]:
     if not report.patch:
         return [], "The commit only merges the base branch, so it has no diff of its own."
     if len(report.patch.encode()) <= _INLINE_BYTES:
-        return [], inert.code_block(report.patch, "diff")
+        return [], markdown_escape.code_block(report.patch, "diff")
     pieces = list(_pieces(report.patch))
     pages = [
-        folded(f"The diff, part {number} of {len(pieces)}", inert.code_block(piece, "diff"))
+        folded(f"The diff, part {number} of {len(pieces)}", markdown_escape.code_block(piece, "diff"))
         for number, piece in enumerate(pieces[:_MOST_PAGES], 1)
     ]
     where = f"The diff is in the {count(len(pages), 'comment')} above."
     if len(pieces) > _MOST_PAGES:
         unseen = sum(piece.count("\n") for piece in pieces[_MOST_PAGES:])
         where = f"**The diff is too long to show:** its last {unseen:,} lines are not in the comments above."
-    return pages, paragraphs(where, bullets(map(inert.code, report.files), 4000))
+    return pages, paragraphs(where, bullets(map(markdown_escape.code, report.files), 4000))
 
 
 def _pieces(text: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pydantic import BaseModel
 
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from pullwright.settings import Settings
 from worker.github.auth import GitHubApp, Scope
 from worker.github.errors import Rejected

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import BaseModel
 
-from pullwright import inert
+from pullwright import markdown_escape
 from worker.github.layout import paragraphs, phrase, small
 from worker.github.models import CheckRun
 from worker.jobs.context import JobContext
@@ -39,6 +39,6 @@ async def take_quiet_turn(context: JobContext) -> None:
 
 async def take_agent_turn(context: JobContext, show: Callable[[str], Awaitable[None]]) -> None:
     """Raises LimitReached, before any sandbox is set up, if the repository's day is used up."""
-    footer = small(f"run {inert.code(context.run.id)}")
+    footer = small(f"run {markdown_escape.code(context.run.id)}")
     await context.turn.take(lambda why: show(paragraphs(f"**Queued.** {phrase(why)}", footer)))
     await context.allowance.admit()

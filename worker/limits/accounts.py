@@ -10,7 +10,7 @@ from typing import Literal
 
 from redis.asyncio import Redis
 
-from pullwright.model.metering import Spent
+from pullwright.model.metering import CallUsage
 from pullwright.settings.values import Price
 from worker.limits import daily
 from worker.runs.store import usage_key
@@ -84,7 +84,7 @@ class Hold:
     member: str
     day: str  # a call that spans midnight belongs to the day on which it began
     prompt_tokens: int
-    longest_answer: int
+    max_output_tokens: int
     bound: Bound | None  # that made the answer shorter than was asked for
 
 
@@ -109,12 +109,12 @@ class Account:
         """Admit the run without counting it."""
         await self.redis.execute_command("HSETNX", self._keys()[0], "calls", 0)
 
-    async def reserve(self, call: str, prompt_tokens: int, longest_answer: int) -> Hold | Bound | None:
+    async def reserve(self, call: str, prompt_tokens: int, max_output_tokens: int) -> Hold | Bound | None:
         """None while it depends on calls that are under way. `call` is a fresh id, in hex."""
         keys, limits, price = self._keys(), self.limits, self.price
         costs = (price.cost(prompt_tokens, 0), price.cost(0, 1)) if price else (None, None)
         most = limits.run_tokens, limits.run_cost, limits.daily_tokens
-        values = _given(self.run_id, call, prompt_tokens, longest_answer, *costs, *most)
+        values = _given(self.run_id, call, prompt_tokens, max_output_tokens, *costs, *most)
         granted, name = await self.redis.register_script(_RESERVE)(keys, values)
         bound: Bound | None = name.decode() or None
         if granted <= 0:
@@ -125,7 +125,7 @@ class Account:
         await self.redis.register_script(_RENEW)(self._keys()[2:], [hold.member])
         return True
 
-    async def settle(self, hold: Hold, spent: Spent, *, answered: bool) -> None:
+    async def settle(self, hold: Hold, spent: CallUsage, *, answered: bool) -> None:
         run, _, holds = self._keys()
         more = spent.input_tokens - hold.prompt_tokens
         async with self.redis.pipeline() as steps:

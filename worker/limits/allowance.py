@@ -10,8 +10,8 @@ from typing import Literal
 
 import structlog
 
-from pullwright.model.errors import LimitReached, ModelError, NoFunctions, Unavailable
-from pullwright.model.metering import Grant, Spent
+from pullwright.model.errors import LimitReached, ModelError, ModelUnavailable, ToolsUnsupported
+from pullwright.model.metering import CallUsage, TokenGrant
 from pullwright.settings import ModelPurpose, Settings
 from pullwright.text import count
 from worker import metrics
@@ -59,25 +59,25 @@ class Allowance:
             raise await self._reached(bound)
 
     @asynccontextmanager
-    async def call(self, prompt_tokens: int, longest_answer: int) -> AsyncIterator[Grant]:
+    async def call(self, prompt_tokens: int, max_output_tokens: int) -> AsyncIterator[TokenGrant]:
         await self.admit(0)
-        hold = await self._reserve(prompt_tokens, longest_answer)
-        grant, started = Grant(hold.longest_answer), time.monotonic()
-        unanswered, result = Spent(0, 0, 0, False), "cancelled"
+        hold = await self._reserve(prompt_tokens, max_output_tokens)
+        grant, started = TokenGrant(hold.max_output_tokens), time.monotonic()
+        unanswered, result = CallUsage(0, 0, 0, False), "cancelled"
         deadline = asyncio.timeout(self._deadline and self._deadline - started)
         try:
             async with renewing(partial(self._account.renew, hold)), deadline:
-                await self._pace(prompt_tokens + hold.longest_answer)
+                await self._pace(prompt_tokens + hold.max_output_tokens)
                 # Of a call that is broken off, the provider has read the prompt. One it turned down is free.
-                unanswered, started = Spent(prompt_tokens, 0, 0, False), time.monotonic()
+                unanswered, started = CallUsage(prompt_tokens, 0, 0, False), time.monotonic()
                 yield grant
         except TimeoutError:
             if not deadline.expired():
                 raise
             raise await self._reached("run_seconds") from None
         except ModelError as error:
-            unanswered, result = Spent(0, 0, 0, False), type(error).__name__
-            if isinstance(error, Unavailable) and not isinstance(error, NoFunctions | LimitReached):
+            unanswered, result = CallUsage(0, 0, 0, False), error.kind
+            if isinstance(error, ModelUnavailable) and not isinstance(error, ToolsUnsupported | LimitReached):
                 self.setback = self.setback or "outage"
             logger.warning("model call failed", model=self._model, error=result, detail=str(error))
             raise
@@ -88,9 +88,9 @@ class Allowance:
         if hold.bound and grant.spent and grant.spent.cut_off:
             raise await self._reached(hold.bound)
 
-    async def _reserve(self, prompt_tokens: int, longest_answer: int) -> Hold:
+    async def _reserve(self, prompt_tokens: int, max_output_tokens: int) -> Hold:
         while not self._deadline or time.monotonic() < self._deadline:
-            answer = await self._account.reserve(uuid.uuid4().hex, prompt_tokens, longest_answer)
+            answer = await self._account.reserve(uuid.uuid4().hex, prompt_tokens, max_output_tokens)
             if isinstance(answer, Hold):
                 return answer
             if answer:
@@ -112,11 +112,11 @@ class Allowance:
                 "(PULLWRIGHT_TOKENS_PER_MINUTE). This run goes on by itself; reviews go first.",
             )
 
-    async def _settle(self, hold: Hold, spent: Spent, answered: bool) -> None:
+    async def _settle(self, hold: Hold, spent: CallUsage, answered: bool) -> None:
         async with asyncio.timeout(ANSWER_SECONDS):
             await self._account.settle(hold, spent, answered=answered)
 
-    def _count(self, spent: Spent | None, result: str, seconds: float) -> None:
+    def _count(self, spent: CallUsage | None, result: str, seconds: float) -> None:
         labels = self._work, self._model
         metrics.MODEL_CALLS.add(*labels, "answered" if spent else result.lower())
         if not spent:

@@ -1,6 +1,6 @@
 """What happens in a repository that the operator does not serve. Its code is never fetched."""
 
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from pullwright.settings import Settings
 from worker.commands.syntax import COMMAND_LINE
 from worker.queue.messages import CommandJob, IssueJob, Job

@@ -9,7 +9,7 @@ import structlog
 from redis.asyncio import Redis
 
 from pullwright.errors import UsageError
-from pullwright.network.client import Outbound
+from pullwright.network.transport import OutboundTransport
 from pullwright.settings import Settings
 from worker.notify.message import event_of, message, message_id
 from worker.notify.outbox import Letter, Outbox
@@ -95,7 +95,7 @@ class Notifier:
             digest = hmac.digest(secret.get_secret_value().encode(), letter.body, "sha256")
             headers["X-Pullwright-Signature-256"] = f"sha256={digest.hex()}"
         try:
-            transport = await asyncio.to_thread(Outbound)
+            transport = await asyncio.to_thread(OutboundTransport)
             async with (
                 asyncio.timeout(_TRY_SECONDS),
                 httpx.AsyncClient(transport=transport, timeout=None) as client,

@@ -2,8 +2,8 @@
 
 from redis.asyncio import Redis
 
-from pullwright.config import ReviewConfig
-from pullwright.config_file import LoadedConfig
+from pullwright.config.loader import LoadedConfig
+from pullwright.config.models import ReviewConfig
 
 _DESPITE_MISTAKES = {"fail_on", "on_incomplete", "shadow"}
 _KEPT = {"enabled", *_DESPITE_MISTAKES}

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, AliasChoices, AwareDatetime, BaseModel, Field, StrictStr
 
-from pullwright.sizes import TEXT_CHARACTERS
+from pullwright.input_limits import MAX_TEXT_CHARACTERS
 
 _SURROGATE = re.compile("[\ud800-\udfff]")  # valid in JSON, but not in UTF-8
 _FULL_NAME = re.compile(r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", re.ASCII)
@@ -15,8 +15,8 @@ Sha = Annotated[StrictStr, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
 def _text(text: str) -> str:
-    if len(text) > TEXT_CHARACTERS:
-        raise ValueError(f"is longer than {TEXT_CHARACTERS:,} characters")
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise ValueError(f"is longer than {MAX_TEXT_CHARACTERS:,} characters")
     return _SURROGATE.sub("\ufffd", text)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 
 _TEXTS = ("title", "body", "text")
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pullwright.errors import UsageError
-from pullwright.mistakes import describe_mistakes
+from pullwright.validation_errors import describe_validation_error
 from worker.commands.syntax import COMMAND_LINE
 from worker.github.markers import pull_of_check
 from worker.github.merge_queue import queued_pull
@@ -38,7 +38,7 @@ def route(event: str, payload: Payload, run_id: str) -> Job | Removal | Ignored:
     try:
         return _route(event, payload, run_id)
     except ValidationError as error:
-        raise Malformed(f"Not a valid {event} payload: {describe_mistakes(error)}.") from None
+        raise Malformed(f"Not a valid {event} payload: {describe_validation_error(error)}.") from None
 
 
 def _route(event: str, payload: Payload, run_id: str) -> Job | Removal | Ignored:

@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 
 from pullwright.data_format import NewerFormat
 from pullwright.errors import PullwrightError
-from pullwright.mistakes import describe_mistakes
+from pullwright.validation_errors import describe_validation_error
 from worker import metrics
 from worker.cancelling import being_cancelled
 from worker.formats import check_format
@@ -74,7 +74,7 @@ class Runner:
             except Postpone as postponed:
                 return postponed.seconds
             except (ValidationError, NewerFormat) as error:
-                cause = describe_mistakes(error) if isinstance(error, ValidationError) else str(error)
+                cause = describe_validation_error(error) if isinstance(error, ValidationError) else str(error)
                 logger.error("run left for a release that can read it", cause=cause)
                 return _UNREADABLE_SECONDS
             except (*OUTAGES, LeaseLost) as error:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from redis.asyncio import Redis
 
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.text import clip, encodable
 from worker.runs.record import Spend
 from worker.runs.store import RunLog, run_key, usage_key

@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from pullwright.data_format import FORMAT_VERSION, require_known_format
 from pullwright.errors import PullwrightError
-from pullwright.mistakes import describe_mistakes
+from pullwright.validation_errors import describe_validation_error
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -40,7 +40,7 @@ def decode(data: bytes, shape: type[T]) -> T:
                 require_known_format(version, f"The saved {shape.__name__}")
         cause = f"it is not in format version {FORMAT_VERSION}"
     except ValidationError as error:
-        cause = describe_mistakes(error)
+        cause = describe_validation_error(error)
     except ValueError:
         cause = "it is not JSON"
     raise Unreadable(f"Cannot read the saved {shape.__name__}: {cause}.")

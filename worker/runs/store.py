@@ -7,7 +7,7 @@ import structlog
 from pydantic import BaseModel
 from redis.asyncio import Redis
 
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.text import clip, encodable
 from worker.runs.encoding import T, decode, encode
 from worker.runs.lease import confirm_leases, lease

@@ -9,13 +9,13 @@ from rich.console import Console
 from rich.text import Text
 
 from app.terminal import harmless
-from pullwright.config import RepoConfig
+from pullwright.code.changed_files import ChangedFile, load_changed_file
+from pullwright.config.models import RepoConfig
 from pullwright.git.diff import FileDiff
 from pullwright.privacy import is_private
 from pullwright.review.findings import Evidence, Finding, Review, Side
 from pullwright.review.inputs import Change
 from pullwright.review.redaction import Redactor
-from pullwright.review.sources import Source, source_of
 from pullwright.severity import Severity
 from pullwright.text import count, visible
 
@@ -52,8 +52,8 @@ class SourceListings:
         return "\r\n" if data.partition(b"\n")[0].endswith(b"\r") else "\n"
 
     @cached_property
-    def _sources(self) -> dict[str, Source]:
-        return {path: source_of(file, self._change.blobs) for path, file in self._files.items()}
+    def _sources(self) -> dict[str, ChangedFile]:
+        return {path: load_changed_file(file, self._change.blobs) for path, file in self._files.items()}
 
     @cached_property
     def _redactor(self) -> Redactor:

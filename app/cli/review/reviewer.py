@@ -28,14 +28,14 @@ class LocalReviewer:
     ) -> Review:
         if not self.model:
             return await review(change, subject.config, None)
-        from pullwright.code.guidance import instruction_files
+        from pullwright.code.context import read_instruction_files
         from pullwright.model.client import Model
 
         clone, instructions = subject.clone, ""
         config = with_work_tree_exclude(subject.config, subject.root)
         if clone and clone.default:
             paths = (file.path for file in change.files)
-            instructions = await instruction_files(
+            instructions = await read_instruction_files(
                 clone.scratch, clone.default, config, INSTRUCTION_TOKENS, paths
             )
         if clone and subject.target.is_whole_files:

@@ -15,21 +15,20 @@ from typing import Self
 
 from app.local.config import config_in, usable
 from app.terminal import note, read_input
+from pullwright.code.file_kinds import read_attributes
 from pullwright.code.notebooks import is_notebook, readable_text
-from pullwright.config import RepoConfig
-from pullwright.config_file import load_config
+from pullwright.config.loader import load_config
+from pullwright.config.models import RepoConfig
 from pullwright.errors import UsageError
-from pullwright.git.comparison_base import find_base
-from pullwright.git.local import LocalRepository
+from pullwright.git.local import LocalRepository, find_base
 from pullwright.git.paths import decode_path
-from pullwright.git.repository import EMPTY_TREE, PULLWRIGHT, Repository
-from pullwright.review.attributes import read_attributes
+from pullwright.git.repository import DEFAULT_AUTHOR, EMPTY_TREE, Repository
+from pullwright.gitignore import UNREADABLE, walk_files
+from pullwright.input_limits import MAX_DIFF_BYTES, check_diff_size
 from pullwright.review.findings import SkippedFile
 from pullwright.review.inputs import Change, is_text, largest_readable, may_be_text
 from pullwright.sandbox.scratch import scratch_folder
-from pullwright.sizes import DIFF_BYTES, check_diff
 from pullwright.text import decode
-from pullwright.walking import UNREADABLE, walk
 
 
 @dataclass
@@ -56,7 +55,7 @@ class FileCollection:
             self.contents[name] = data
             self._size += len(data)
             self._lines += data.count(b"\n")
-        check_diff(self._size, self._lines, len(self.contents) + len(self.oversized))
+        check_diff_size(self._size, self._lines, len(self.contents) + len(self.oversized))
 
 
 def collect_files(paths: Sequence[Path], root: Path) -> FileCollection:
@@ -64,7 +63,7 @@ def collect_files(paths: Sequence[Path], root: Path) -> FileCollection:
     collection = FileCollection()
     for path in paths:
         try:
-            for found, reason in sorted(walk(path, root)) if path.is_dir() else [(str(path), None)]:
+            for found, reason in sorted(walk_files(path, root)) if path.is_dir() else [(str(path), None)]:
                 if reason == UNREADABLE:
                     raise UsageError(f"Cannot read the folder {found}.")
                 if reason:
@@ -156,7 +155,7 @@ class CloneReader:
 
     async def _commit(self, tree: str, parent: str | None) -> str:
         """In the scratch repository, since a sandbox's checkout needs a commit."""
-        return await self.scratch.commit(tree, parent, "Uncommitted changes", PULLWRIGHT)
+        return await self.scratch.commit(tree, parent, "Uncommitted changes", DEFAULT_AUTHOR)
 
     async def _head(self) -> str | None:
         try:
@@ -267,7 +266,7 @@ async def _config(root: Path, clone: CloneReader | None) -> RepoConfig:
 
 def _from_disk(target: ReviewTarget, paths: list[Path], root: Path) -> tuple[Change, list[SkippedFile]]:
     if target.diff:
-        return Change.from_patch(read_input(target.diff, DIFF_BYTES)), []
+        return Change.from_patch(read_input(target.diff, MAX_DIFF_BYTES)), []
     collection = collect_files(paths, root)
     return Change.from_files(collection.contents, sorted(collection.oversized)), collection.skipped
 

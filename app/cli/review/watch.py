@@ -20,8 +20,7 @@ from app.cli.review.reviewer import LocalReviewer
 from app.cli.review.target import LocalReviewInputs, ReviewTarget, open_inputs
 from app.terminal import note
 from pullwright.errors import PullwrightError
-from pullwright.git.diff import FileDiff, Hunk, Line
-from pullwright.git.hunks import text_lines
+from pullwright.git.diff import FileDiff, Hunk, Line, text_lines
 from pullwright.review.findings import Finding, Judgement, Review
 from pullwright.review.inputs import Change, PriorFinding
 from pullwright.text import count

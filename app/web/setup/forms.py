@@ -10,8 +10,8 @@ from pydantic import SecretStr, ValidationError
 
 from app.doctor.checks import Check
 from app.web.setup.progress import Draft
-from pullwright.mistakes import what_is_wrong
 from pullwright.settings import Settings, env_name
+from pullwright.validation_errors import validation_message
 
 APP_FIELDS = ("public_url", "organisation", "github_url")
 MODEL_LABELS = {
@@ -116,6 +116,6 @@ def read_model(form: Form, settings: Settings) -> Settings | None:
         typed = Settings.model_validate(form.typed)
     except ValidationError as error:
         for mistake in error.errors():
-            text = what_is_wrong(mistake).partition(", unable")[0]
+            text = validation_message(mistake).partition(", unable")[0]
             errors[str(mistake["loc"][0])] = re.sub(r"^(Input |(?=[a-z]))", "This ", f"{text}.")
     return None if errors else settings.model_copy(update={name: getattr(typed, name) for name in form.typed})

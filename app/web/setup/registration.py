@@ -83,11 +83,13 @@ async def _send(
     """Its errors leave out the path, since the code in it is worth the App's key."""
     import httpx
 
-    from pullwright.network.client import Outbound
+    from pullwright.network.transport import OutboundTransport
 
     plain = {"Accept": "application/vnd.github+json", "User-Agent": "pullwright", **VERSION_HEADER}
     try:
-        async with httpx.AsyncClient(transport=Outbound(), timeout=_SECONDS, headers=plain) as client:
+        async with httpx.AsyncClient(
+            transport=OutboundTransport(), timeout=_SECONDS, headers=plain
+        ) as client:
             answer = await client.request(method, api_url + path, json=body, headers=headers)
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, ImportError) as error:
         raise PullwrightError(

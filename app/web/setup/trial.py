@@ -8,7 +8,7 @@ from subprocess import DEVNULL, PIPE
 from pydantic import BaseModel, ValidationError
 
 from app.doctor.checks import Check, Part, failed
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.processes import start_process
 from pullwright.settings import Settings
 

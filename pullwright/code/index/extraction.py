@@ -1,4 +1,6 @@
-"""Reads a file's facts from its syntax tree, by its language's query.
+"""What is known of one file. It follows from the content and the language alone, never from the folder.
+
+Reads a file's facts from its syntax tree, by its language's query.
 
 What a query may capture:
 - `@definition.KIND` with `@name` (or a C `@declarator` that holds the name), and optionally `@body`, where
@@ -15,33 +17,86 @@ from bisect import bisect_left
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from tree_sitter import Node, Query, QueryCursor
 
-from pullwright.code.index.facts import CALLABLES, CONTAINERS, Definition, Facts, Links
 from pullwright.code.languages import Language, load_grammar
 
-Match = dict[str, list[Node]]
+CONTAINERS = frozenset(("class", "struct", "interface", "trait", "enum", "impl", "module"))
+CALLABLES = frozenset(("function", "method", "prototype", "macro"))
+VALUES = frozenset(("variable", "constant", "field"))
 
-_LONGEST = 1000  # characters of a signature or a doc comment
-_DEEPEST = 20  # definitions nested further are passed over, or their names would grow without end
-_DEEPEST_NODE = 2000  # a query takes minutes over a tree that is tens of thousands deep
+_Captures = dict[str, list[Node]]
+_MAX_TEXT_LENGTH = 1000  # characters of a signature or a doc comment
+_MAX_DEFINITION_DEPTH = (
+    20  # definitions nested further are passed over, or their names would grow without end
+)
+_MAX_NODE_DEPTH = 2000  # a query takes minutes over a tree that is tens of thousands deep
 _COMMENT_MARKS = re.compile(r"^[ \t]*(?:/\*+|\*+(?!/)|//[/!]?|#+) ?|\s*\*/\s*$", re.MULTILINE)
 _GENERICS = re.compile(r"<[^<>]*>|\[[^\[\]]*\]|\.prototype\b|[*&()\s]")
 
 
-def extract(language: Language, source: bytes, root: Node, *, with_references: bool = True) -> Facts:
+class Definition(NamedTuple):
+    kind: str
+    name: str  # qualified within its file, with dots in every language: `Cache.get`
+    line: int  # of the name
+    first: int  # with decorators and the comment above
+    head: int  # the signature's last line
+    last: int
+    parent: int | None  # its place in the file's definitions, which are in the order of the text
+    signature: str
+    doc: str
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    def is_called(self, name: str) -> bool:
+        return self.name == name or self.name.endswith(f".{name}")
+
+
+class FileLinks(NamedTuple):
+    imports: list[str]  # as written; a leading `./` marks one that is relative though it does not say so
+    exports: list[str]
+    namespaces: list[str]  # that it declares; for a manifest such as go.mod, the package's name
+    language: str = ""  # a script's name does not tell
+
+
+class Chunk(NamedTuple):
+    """Lines that are searched as one: a definition, a part of a long one, or what lies between them."""
+
+    first: int
+    last: int
+    size: int  # in characters, without spaces
+    definition: int | None
+
+
+class FileFacts(NamedTuple):
+    definitions: list[Definition]
+    references: dict[str, list[int]]  # the lines of each identifier, other than where it is defined
+    links: FileLinks
+
+
+def enclosing_definition(definitions: list[Definition], line: int) -> Definition | None:
+    """The innermost one."""
+    return next((each for each in reversed(definitions) if each.first <= line <= each.last), None)
+
+
+def extract_facts(
+    language: Language, source: bytes, root: Node, *, with_references: bool = True
+) -> FileFacts:
     """`source` is UTF-8, and `root` its tree."""
     cursor = QueryCursor(_query(language, with_references))
-    cursor.set_max_start_depth(_DEEPEST_NODE)
-    file = _File(source)
+    cursor.set_max_start_depth(_MAX_NODE_DEPTH)
+    file = _FactCollector(source)
     references = []
-    found: dict[int, tuple[int, str, Node, Match]] = {}
+    found: dict[int, tuple[int, str, Node, _Captures]] = {}
     for pattern, match in cursor.matches(root):
         if "reference" in match:
             references += match["reference"]
         elif kind := next((key for key in match if key.startswith("definition.")), None):
-            name = match["name"][0] if "name" in match else _declared(match["declarator"][0])
+            name = match["name"][0] if "name" in match else _declarator_name(match["declarator"][0])
             if pattern <= found.get(name.start_byte, (pattern,))[0] and not name.is_missing:
                 found[name.start_byte] = (pattern, kind, name, match)
         else:
@@ -56,12 +111,12 @@ def extract(language: Language, source: bytes, root: Node, *, with_references: b
             lines[source[start:end]].append(node.start_point[0] + 1)
     imports, exports, namespaces = (
         list(dict.fromkeys(names))
-        for names in (file.imports, file.exports or _public(language, definitions), file.namespaces)
+        for names in (file.imports, file.exports or _public_names(language, definitions), file.namespaces)
     )
-    return Facts(
+    return FileFacts(
         definitions,
         {name.decode(errors="replace"): sorted(set(rows)) for name, rows in lines.items()},
-        Links(imports, exports, namespaces, language.name),
+        FileLinks(imports, exports, namespaces, language.name),
     )
 
 
@@ -82,14 +137,14 @@ def _query_text(name: str) -> str:
     return _query_text(inherited[1]) + text if inherited else text
 
 
-def _declared(node: Node) -> Node:
+def _declarator_name(node: Node) -> Node:
     """C hides a name inside pointers, brackets and parameters."""
     while node.type.endswith("declarator") and node.named_child_count:
         node = node.child_by_field_name("declarator") or node.named_children[-1]
     return node
 
 
-def _public(language: Language, definitions: list[Definition]) -> list[str]:
+def _public_names(language: Language, definitions: list[Definition]) -> list[str]:
     return [
         each.name
         for each in definitions
@@ -106,7 +161,7 @@ def _last_line(node: Node) -> int:
     return row + 1 if column or row == node.start_point[0] else row
 
 
-class _File:
+class _FactCollector:
     def __init__(self, source: bytes) -> None:
         self.imports: list[str] = []
         self.exports: list[str] = []
@@ -117,7 +172,7 @@ class _File:
         self._wrappers: dict[int, Node] = {}  # by last byte
         self._docstrings: dict[int, Node] = {}  # by their statement's first byte
 
-    def note(self, match: Match) -> None:
+    def note(self, match: _Captures) -> None:
         if nodes := match.get("comment") or match.get("attribute"):
             node = nodes[0]
             if "comment" in match:
@@ -139,7 +194,7 @@ class _File:
             self.exports += map(self._text, match.get("export", ()))
             self.namespaces += map(self._text, match.get("namespace", ()))
 
-    def definitions(self, found: list[tuple[str, Node, Match]]) -> list[Definition]:
+    def definitions(self, found: list[tuple[str, Node, _Captures]]) -> list[Definition]:
         found.sort(key=lambda entry: (entry[2][entry[0]][0].start_byte, -entry[2][entry[0]][0].end_byte))
         self._comments.sort()
         definitions: list[Definition] = []
@@ -148,7 +203,7 @@ class _File:
             node = match[capture][0]
             while around and around[-1][1] <= node.start_byte:
                 around.pop()
-            if len(around) < _DEEPEST:
+            if len(around) < _MAX_DEFINITION_DEPTH:
                 parent = next(
                     (index for start, _, index in reversed(around) if start <= node.start_byte), None
                 )
@@ -162,7 +217,7 @@ class _File:
         return definitions
 
     def _definition(
-        self, capture: str, name: Node, match: Match, parent: int | None, earlier: list[Definition]
+        self, capture: str, name: Node, match: _Captures, parent: int | None, earlier: list[Definition]
     ) -> Definition:
         node, kind = match[capture][0], capture.removeprefix("definition.")
         outer = earlier[parent] if parent is not None else None
@@ -185,8 +240,8 @@ class _File:
             node.start_point[0] + 1 + header.rstrip().count("\n"),
             _last_line(node),
             parent,
-            " ".join(header.split()).rstrip(" :={;")[:_LONGEST],
-            (self._text(docstring) if docstring else comment).strip()[:_LONGEST],
+            " ".join(header.split()).rstrip(" :={;")[:_MAX_TEXT_LENGTH],
+            (self._text(docstring) if docstring else comment).strip()[:_MAX_TEXT_LENGTH],
         )
 
     def _preamble(self, first: int) -> tuple[int, str]:
@@ -198,7 +253,7 @@ class _File:
         return first, _COMMENT_MARKS.sub("", "\n".join(reversed(comments)))
 
     def _without_comments(self, start: int, end: int) -> str:
-        end, pieces = min(end, start + 10 * _LONGEST), []
+        end, pieces = min(end, start + 10 * _MAX_TEXT_LENGTH), []
         for begin, stop in self._comments[
             bisect_left(self._comments, (start,)) : bisect_left(self._comments, (end,))
         ]:

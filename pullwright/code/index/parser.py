@@ -7,9 +7,9 @@ import sys
 
 from tree_sitter import QueryError
 
-from pullwright.code.index.records import record_of
+from pullwright.code.index.records import build_record
 
-_MOST_CPU_SECONDS = 20  # for one file; the signal's default action ends the process
+_MAX_CPU_SECONDS = 20  # for one file; the signal's default action ends the process
 
 
 def serve() -> None:
@@ -18,9 +18,9 @@ def serve() -> None:
     requests, answers = sys.stdin.buffer, sys.stdout.buffer
     while length := int.from_bytes(requests.read(4)):
         path, data = pickle.loads(requests.read(length))
-        signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_CPU_SECONDS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _MAX_CPU_SECONDS)
         try:
-            answer = pickle.dumps(record_of(path, data))
+            answer = pickle.dumps(build_record(path, data))
         except (QueryError, ImportError) as error:  # no fault of the file's
             answer = pickle.dumps(str(error))
         answers.write(len(answer).to_bytes(4) + answer)

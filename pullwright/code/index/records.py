@@ -1,17 +1,28 @@
-"""Makes of a file's bytes the record that is stored."""
+"""Makes of a file's bytes the record that is stored.
+
+Cuts a file into the pieces that are searched. Every line is in exactly one.
+
+Text as the full-text index is to see it. The index itself splits at underscores, folds case and stems.
+"""
 
 import json
 import re
+from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
-from pullwright.code.elision import elide
-from pullwright.code.index.chunks import MOST_CHUNKS, cut
-from pullwright.code.index.extraction import extract
-from pullwright.code.index.facts import Definition, Facts, Links
-from pullwright.code.index.words import spaced
+from pullwright.code.index.extraction import (
+    CONTAINERS,
+    VALUES,
+    Chunk,
+    Definition,
+    FileFacts,
+    FileLinks,
+    extract_facts,
+)
 from pullwright.code.languages import Language, language_of
 from pullwright.code.notebooks import is_notebook, readable_text, without_outputs
-from pullwright.text import is_minified
+from pullwright.text import elide, is_minified
 
 # The files that give a folder the name under which other code imports it.
 _MANIFESTS = {
@@ -20,8 +31,17 @@ _MANIFESTS = {
     "Cargo.toml": r'(?m)^\[package\].*\n(?:(?!\[).*\n)*?name\s*=\s*"([^"]+)"',
 }
 
+MAX_CHUNKS = 1 << 16
+_MAX_CHUNK_LINES = 60
 
-class Record(NamedTuple):
+TOKENIZER = "porter unicode61"
+# Led by the capital, since a pattern that starts with a look-behind is tried at every character.
+_CAMEL_CASE_BOUNDARY = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]))")
+# Chinese and Japanese have no spaces, so each sign is taken for a word.
+_CJK_CHARACTER = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
+
+
+class IndexRecord(NamedTuple):
     left_out: str | None = None  # why
     # As JSON:
     definitions: str = "[]"
@@ -34,7 +54,7 @@ class Record(NamedTuple):
     texts: tuple[tuple[str, str], ...] = ()  # each chunk's name and body
 
 
-def key_of(path: str, blob: str) -> str:
+def record_key(path: str, blob: str) -> str:
     """Files with one key have one record. `blob` is git's hash of the content."""
     name = path.rpartition("/")[2]
     if is_notebook(name):
@@ -43,48 +63,86 @@ def key_of(path: str, blob: str) -> str:
     return f"{blob} {language.name if language else name if name in _MANIFESTS else '.' in name[1:]}"
 
 
-def facts_of(path: str, text: str) -> Facts:
-    if language := _language(path, text):
+def parse_facts(path: str, text: str) -> FileFacts:
+    if language := _detect_language(path, text):
         source = text.encode(errors="replace")
-        return extract(language, source, language.parse(source).root_node)
+        return extract_facts(language, source, language.parse(source).root_node)
     pattern = _MANIFESTS.get(path.rpartition("/")[2])
-    return Facts([], {}, Links([], [], re.findall(pattern, text[:10_000])[:1] if pattern else []))
+    return FileFacts([], {}, FileLinks([], [], re.findall(pattern, text[:10_000])[:1] if pattern else []))
 
 
-def definitions_of(path: str, text: str) -> list[Definition]:
+def parse_definitions(path: str, text: str) -> list[Definition]:
     """For use outside a parser's process. A file that takes too long has none."""
-    language, source = _language(path, text), text.encode(errors="replace")
-    root = language.parse_in_time(source) if language else None
-    return extract(language, source, root, with_references=False).definitions if language and root else []
-
-
-def record_of(path: str, data: bytes) -> Record:
-    text = readable_text(path, data)
-    text = without_outputs(text) if is_notebook(path) else text
-    if "\0" in text[:8000]:
-        return Record("binary")
-    lines = list(map(elide, text.removesuffix("\n").split("\n")))
-    if is_minified(lines) and not path.endswith((".md", ".rst", ".txt", ".ipynb")):
-        return Record("minified")
-    facts = facts_of(path, text)
-    chunks = list(cut(lines, facts.definitions))[:MOST_CHUNKS]
-    names = [
-        facts.definitions[at].name if (at := chunk.definition) is not None else "" for chunk, _ in chunks
-    ]
-    return Record(
-        definitions=_json(facts.definitions),
-        references=_json(facts.references),
-        links=_json(facts.links),
-        chunks=_json([chunk for chunk, _ in chunks]),
-        defined=" ".join({each.short_name for each in facts.definitions}),
-        used=" ".join(facts.references),
-        texts=tuple((spaced(name), spaced(body)) for name, (_, body) in zip(names, chunks, strict=True)),
+    language, source = _detect_language(path, text), text.encode(errors="replace")
+    root = language.parse_with_timeout(source) if language else None
+    return (
+        extract_facts(language, source, root, with_references=False).definitions if language and root else []
     )
 
 
-def _language(path: str, text: str) -> Language | None:
+def build_record(path: str, data: bytes) -> IndexRecord:
+    text = readable_text(path, data)
+    text = without_outputs(text) if is_notebook(path) else text
+    if "\0" in text[:8000]:
+        return IndexRecord("binary")
+    lines = list(map(elide, text.removesuffix("\n").split("\n")))
+    if is_minified(lines) and not path.endswith((".md", ".rst", ".txt", ".ipynb")):
+        return IndexRecord("minified")
+    facts = parse_facts(path, text)
+    chunks = list(split_into_chunks(lines, facts.definitions))[:MAX_CHUNKS]
+    names = [
+        facts.definitions[at].name if (at := chunk.definition) is not None else "" for chunk, _ in chunks
+    ]
+    return IndexRecord(
+        definitions=_to_json(facts.definitions),
+        references=_to_json(facts.references),
+        links=_to_json(facts.links),
+        chunks=_to_json([chunk for chunk, _ in chunks]),
+        defined=" ".join({each.short_name for each in facts.definitions}),
+        used=" ".join(facts.references),
+        texts=tuple(
+            (split_identifiers(name), split_identifiers(body))
+            for name, (_, body) in zip(names, chunks, strict=True)
+        ),
+    )
+
+
+def _detect_language(path: str, text: str) -> Language | None:
     return language_of(path, text[:200].partition("\n")[0])
 
 
-def _json(value: object) -> str:
+def _to_json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
+
+
+def split_into_chunks(lines: list[str], definitions: list[Definition]) -> Iterator[tuple[Chunk, str]]:
+    """Each chunk with its text. Blank ones are left out."""
+    owners: list[int | None] = [None] * len(lines)
+    for index, each in enumerate(definitions):
+        if _gets_own_chunk(each, definitions):
+            last = min(each.last, len(lines))
+            owners[each.first - 1 : last] = [index] * (last - each.first + 1)
+    done = 0
+    for owner, run in groupby(owners):
+        length = len(list(run))
+        step = -(-length // -(-length // _MAX_CHUNK_LINES))  # in equal parts
+        for start in range(done, done + length, step):
+            end = min(start + step, done + length)
+            text = "\n".join(lines[start:end])
+            if text.strip():
+                yield Chunk(start + 1, end, len(text) - text.count(" "), owner), text
+        done += length
+
+
+def _gets_own_chunk(definition: Definition, definitions: list[Definition]) -> bool:
+    """A short value stays with its neighbours, and a helper with the short function that holds it."""
+    if definition.kind in VALUES and definition.last - definition.first < 5:
+        return False
+    outer = definitions[definition.parent] if definition.parent is not None else None
+    return not outer or outer.kind in CONTAINERS or outer.last - outer.first >= _MAX_CHUNK_LINES
+
+
+def split_identifiers(text: str) -> str:
+    """`parseHTTPResponse` becomes `parse HTTP Response`."""
+    text = text if text.isascii() else _CJK_CHARACTER.sub(r" \g<0> ", text)
+    return _CAMEL_CASE_BOUNDARY.sub(lambda capital: f" {capital[0]}", text)

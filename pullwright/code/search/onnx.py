@@ -13,10 +13,10 @@ from tokenizers import Padding, Tokenizer, Truncation
 from pullwright.errors import UsageError
 
 _MODEL_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")  # the fastest first
-_MOST_TOKENS = 256
+_MAX_TOKENS = 256
 
 
-class LocalModel:
+class OnnxEmbedder:
     def __init__(self, name: str, model: Path, tokenizer: Path) -> None:
         self.name = name
         self._tokenizer = Tokenizer.from_file(str(tokenizer)).compile()
@@ -33,7 +33,7 @@ class LocalModel:
 
     def _embed(self, texts: list[str]) -> list[list[float]]:
         encoded = self._tokenizer.encode_batch(
-            texts, padding=Padding(), truncation=Truncation(max_length=_MOST_TOKENS)
+            texts, padding=Padding(), truncation=Truncation(max_length=_MAX_TOKENS)
         )
         ids = np.array([each.ids for each in encoded])
         real = np.array([each.attention_mask for each in encoded])
@@ -48,10 +48,10 @@ class LocalModel:
 
 
 @cache
-def load(name: str) -> LocalModel:
+def load_model(name: str) -> OnnxEmbedder:
     """`name` is a folder, or a model's name on Hugging Face, which is downloaded once."""
     try:
-        return LocalModel(name, _first(name, _MODEL_FILES), _first(name, ("tokenizer.json",)))
+        return OnnxEmbedder(name, _find_file(name, _MODEL_FILES), _find_file(name, ("tokenizer.json",)))
     except UsageError:
         raise
     except Exception as error:  # each library has errors of its own
@@ -60,9 +60,9 @@ def load(name: str) -> LocalModel:
         ) from None
 
 
-def _first(name: str, files: tuple[str, ...]) -> Path:
+def _find_file(name: str, files: tuple[str, ...]) -> Path:
     folder = Path(name).expanduser()
-    found = (folder / file for file in files) if folder.is_dir() else _from_hub(name, files)
+    found = (folder / file for file in files) if folder.is_dir() else _download_from_hub(name, files)
     if path := next((path for path in found if path.is_file()), None):
         return path
     raise UsageError(
@@ -71,7 +71,7 @@ def _first(name: str, files: tuple[str, ...]) -> Path:
     )
 
 
-def _from_hub(name: str, files: tuple[str, ...]) -> Iterator[Path]:
+def _download_from_hub(name: str, files: tuple[str, ...]) -> Iterator[Path]:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 

@@ -1,24 +1,31 @@
-"""Adds up the signals. Nothing here is about one repository, or one language."""
+"""Adds up the signals. Nothing here is about one repository, or one language.
+
+Scores files, chunks and paths by the words that they share with the query, with BM25.
+
+Scores files by what the query names or quotes: symbols, paths, tracebacks and messages.
+
+Each score is from 0 to 1. A clue that fits several files is shared among them.
+"""
 
 import heapq
 import logging
-from collections import defaultdict
-from collections.abc import Mapping
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from pullwright.code.codebase import Codebase
-from pullwright.code.index.facts import Definition
-from pullwright.code.kinds import is_example, is_test, skip_reason
+from pullwright.code.file_kinds import is_example, is_test, skip_reason
+from pullwright.code.index.extraction import VALUES, Definition
+from pullwright.code.index.records import split_identifiers
 from pullwright.code.languages import language_of
-from pullwright.code.search.clues import Clues
-from pullwright.code.search.query import Query, read_query
-from pullwright.code.search.words import score_words
-from pullwright.code.snapshot import Place, Snapshot
+from pullwright.code.search.query import QueryName, SearchQuery, parse_query
+from pullwright.code.snapshot import ChunkId, IndexSnapshot
 from pullwright.errors import PullwrightError
 
 K = TypeVar("K")
-
 # Each signal runs from 0 to 1.
 WEIGHTS = {
     "file": 1.0,
@@ -31,13 +38,29 @@ WEIGHTS = {
     "imports": 0.1,
     "meaning": 0.5,
 }
-_LEADERS = 5  # files that pass some of their score along their imports
-_SYMBOLS = 3
-_TESTS = ("test", "tests", "spec")
+_MAX_LEADERS = 5  # files that pass some of their score along their imports
+_MAX_SYMBOLS = 3
+_TEST_WORDS = ("test", "tests", "spec")
+
+_Key = TypeVar("_Key")
+_K1, _B = 1.2, 0.75  # BM25's customary values
+_TITLE_WEIGHT = 3  # a title's word counts as this many
+_NAME_WEIGHT = 2  # as does a word in a definition's name, besides its place in the body
+_MAX_TERMS = 400
+_STOP_WORDS = """
+    a about also am an and are as at be been but by can could did do does for from had has have how i if in
+    into is it its me my of on or our should so that the their them then there these they this those to too
+    us was we were what when where which while who why will with would you your
+"""
+
+_MAX_NAMES = 300
+_MAX_PHRASES = 400
+_PHRASE_WORDS = 5
+_MAX_FILES_PER_PHRASE = 3  # a phrase in more files than this is a commonplace
 
 
 @dataclass(frozen=True)
-class Hit:
+class SearchHit:
     path: str
     score: float  # 1 for the best
     symbols: list[Definition]  # best first
@@ -46,10 +69,10 @@ class Hit:
 
 async def search(
     code: Codebase, text: str, top: int = 10, under: str = "", *, strict: bool = False
-) -> list[Hit]:
+) -> list[SearchHit]:
     """`under` is a folder. If embeddings fail, words alone decide, unless `strict`."""
-    query = read_query(text)
-    meaning: dict[Place, float] = {}
+    query = parse_query(text)
+    meaning: dict[ChunkId, float] = {}
     if code.settings.embeddings:
         from pullwright.code.search.semantic import similarities
 
@@ -63,16 +86,16 @@ async def search(
 
 
 class Ranking:
-    def __init__(self, index: Snapshot, query: Query, meaning: Mapping[Place, float]) -> None:
+    def __init__(self, index: IndexSnapshot, query: SearchQuery, meaning: Mapping[ChunkId, float]) -> None:
         self._index, self._meaning = index, meaning
-        self._words, self._clues = score_words(index, query), Clues(index, query)
-        self._wants_tests = any(name.in_title and name.text.lower() in _TESTS for name in query.names)
+        self._words, self._clues = _score_words(index, query), _Mentions(index, query)
+        self._wants_tests = any(name.in_title and name.text.lower() in _TEST_WORDS for name in query.names)
         # Whoever types just a name wants its definition. An issue names much in passing.
         pointedness = 1 if query.body.strip() else 3
         self._signals = {
-            "file": _scaled(self._words.files),
-            "chunk": _scaled(_best_chunks(self._words.chunks)),
-            "path words": _scaled(self._words.paths),
+            "file": _normalize(self._words.files),
+            "chunk": _normalize(_best_chunks(self._words.chunks)),
+            "path words": _normalize(self._words.paths),
             "symbols": {path: pointedness * score for path, score in self._clues.symbols().items()},
             "named paths": self._clues.paths(),
             "traceback": self._clues.frames(),
@@ -80,7 +103,7 @@ class Ranking:
             "meaning": _best_chunks(meaning),
         }
 
-    def best(self, top: int, under: str = "", weights: Mapping[str, float] = WEIGHTS) -> list[Hit]:
+    def best(self, top: int, under: str = "", weights: Mapping[str, float] = WEIGHTS) -> list[SearchHit]:
         priors = {
             path: _prior(path, self._wants_tests)
             for path in self._index.paths
@@ -91,16 +114,16 @@ class Ranking:
             for path in signal.keys() & priors.keys():
                 scores[path] += weights[name] * signal[path]
         # A test that matches well points at the code that it tests, so this comes before the priors.
-        for path, share in _spread(self._index, scores).items():
+        for path, share in _spread_along_imports(self._index, scores).items():
             if path in priors:
                 scores[path] += weights["imports"] * share
-        final = _scaled({path: score * priors[path] for path, score in scores.items() if score > 0})
+        final = _normalize({path: score * priors[path] for path, score in scores.items() if score > 0})
         best = heapq.nsmallest(top, final, key=lambda path: (-final[path], path))
 
-        chunks = defaultdict(float, _scaled(self._words.chunks))
+        chunks = defaultdict(float, _normalize(self._words.chunks))
         for place, similarity in self._meaning.items():
             chunks[place] += weights["meaning"] * similarity
-        return [_hit(self._index, path, final[path], chunks, self._clues) for path in best]
+        return [_build_hit(self._index, path, final[path], chunks, self._clues) for path in best]
 
 
 def _prior(path: str, wants_tests: bool) -> float:
@@ -112,29 +135,16 @@ def _prior(path: str, wants_tests: bool) -> float:
     return 1 if language_of(path) and not is_example(path) else 0.6
 
 
-def _spread(index: Snapshot, scores: Mapping[str, float]) -> dict[str, float]:
+def _spread_along_imports(index: IndexSnapshot, scores: Mapping[str, float]) -> dict[str, float]:
     """A file that imports few others says more about each."""
     shares: dict[str, float] = defaultdict(float)
-    for leader in heapq.nlargest(_LEADERS, sorted(scores), key=scores.__getitem__):
+    for leader in heapq.nlargest(_MAX_LEADERS, sorted(scores), key=scores.__getitem__):
         for path in (imported := index.graph.imports(leader)):
             shares[path] += scores[leader] / len(imported) ** 0.5
-    return _scaled(shares)
+    return _normalize(shares)
 
 
-def _hit(index: Snapshot, path: str, score: float, chunks: Mapping[Place, float], clues: Clues) -> Hit:
-    definitions = index.definitions(path)
-    scored = [(chunks.get((path, number), 0), chunk) for number, chunk in enumerate(index.chunks[path])]
-    symbols = {each: clues.definitions.get((path, each), 0) for each in definitions}
-    best = {chunk.definition: value for value, chunk in sorted(scored, key=lambda entry: entry[0])}
-    for number, value in best.items():
-        if number is not None:
-            symbols[definitions[number]] += value
-    leading = heapq.nlargest(_SYMBOLS, symbols, key=symbols.__getitem__)
-    line = max(scored, key=lambda entry: entry[0])[1].first if scored else 1
-    return Hit(path, score, [each for each in leading if symbols[each] > symbols[leading[0]] / 2], line)
-
-
-def _best_chunks(chunks: Mapping[Place, float]) -> dict[str, float]:
+def _best_chunks(chunks: Mapping[ChunkId, float]) -> dict[str, float]:
     best: dict[str, float] = {}
     for (path, _), score in chunks.items():
         if score > best.get(path, 0):
@@ -142,6 +152,224 @@ def _best_chunks(chunks: Mapping[Place, float]) -> dict[str, float]:
     return best
 
 
-def _scaled(scores: Mapping[K, float]) -> dict[K, float]:
+def _normalize(scores: Mapping[K, float]) -> dict[K, float]:
     highest = max(scores.values(), default=0) or 1
     return {key: score / highest for key, score in scores.items()}
+
+
+@dataclass(frozen=True)
+class _WordScores:
+    files: dict[str, float]
+    chunks: dict[ChunkId, float]
+    paths: dict[str, float]
+
+
+def _score_words(index: IndexSnapshot, query: SearchQuery) -> _WordScores:
+    weights = _term_weights(index, query)
+    chunk_sizes = {
+        (path, number): chunk.size for path, all_ in index.chunks.items() for number, chunk in enumerate(all_)
+    }
+    files = _Bm25({path: sum(chunk.size for chunk in all_) for path, all_ in index.chunks.items()})
+    chunks = _Bm25(chunk_sizes)
+    for term, weight in weights.items():
+        in_files: dict[str, int] = defaultdict(int)
+        in_chunks = {}
+        for place, in_name, in_body in index.occurrences(term):
+            in_files[place[0]] += in_body
+            in_chunks[place] = in_body + _NAME_WEIGHT * in_name
+        files.add(in_files, weight)
+        chunks.add(in_chunks, weight)
+    return _WordScores(files.scores, chunks.scores, _score_paths(index, weights))
+
+
+def _term_weights(index: IndexSnapshot, query: SearchQuery) -> dict[str, float]:
+    """A word that a log repeats a hundred times is not a hundred times as telling."""
+    title, body, grammar = index.terms(
+        [split_identifiers(query.title), split_identifiers(query.body), _STOP_WORDS]
+    )
+    counts = Counter(title + body)
+    telling = [term for term in counts if len(term.encode()) > 1 and term not in grammar] or list(counts)
+    return {
+        term: math.log(counts[term]) + (_TITLE_WEIGHT if term in title else 1)
+        for term in telling[:_MAX_TERMS]
+    }
+
+
+def _score_paths(index: IndexSnapshot, weights: dict[str, float]) -> dict[str, float]:
+    paths = list(index.paths)
+    folders, names = zip(*map(_folder_and_name, paths), strict=True) if paths else ((), ())
+    having: dict[str, dict[str, float]] = defaultdict(dict)
+    for texts, share in (folders, 0.5), (names, 1.0):
+        for path, terms in zip(paths, index.terms([split_identifiers(text) for text in texts]), strict=True):
+            for term in weights.keys() & terms:
+                having[term][path] = share / (len(terms) ** 0.5 if texts is names else 1)
+    scores: dict[str, float] = defaultdict(float)
+    for term, shares in having.items():
+        for path, share in shares.items():
+            scores[path] += weights[term] * _inverse_document_frequency(len(shares), len(paths)) * share
+    return scores
+
+
+def _folder_and_name(path: str) -> tuple[str, str]:
+    """A file that stands for its folder goes by the folder's name."""
+    folder, _, name = path.rpartition("/")
+    stem = name.rpartition(".")[0] or name
+    if stem in ("__init__", "index", "mod"):
+        folder, _, stem = folder.rpartition("/")
+    return folder, stem
+
+
+class _Bm25(Generic[_Key]):
+    def __init__(self, sizes: dict[_Key, int]) -> None:
+        self.scores: dict[_Key, float] = defaultdict(float)
+        mean = sum(sizes.values()) / (len(sizes) or 1) or 1
+        self._norms = {key: _K1 * (1 - _B + _B * size / mean) for key, size in sizes.items()}
+
+    def add(self, counts: dict[_Key, int], weight: float) -> None:
+        weight *= _inverse_document_frequency(len(counts), len(self._norms))
+        for key, count in counts.items():
+            self.scores[key] += weight * count / (count + self._norms[key])
+
+
+def _inverse_document_frequency(having: int, total: int) -> float:
+    return math.log(1 + (total - having + 0.5) / (having + 0.5))
+
+
+class _Mentions:
+    def __init__(self, index: IndexSnapshot, query: SearchQuery) -> None:
+        self._index = index
+        self._query = query
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for path in index.paths:
+            self._by_name[_module_path(path).rpartition("/")[2]].append(path)
+        self.definitions: dict[tuple[str, Definition], float] = defaultdict(float)  # filled on the way
+
+    def symbols(self) -> dict[str, float]:
+        clues = []
+        for name in sorted(self._query.names, key=_name_strength, reverse=True)[:_MAX_NAMES]:
+            for found, exactness in self._defining(name):
+                files = {path for path, _ in found}
+                for path, definition in found:
+                    strength = _name_strength(name) * exactness / len(files)
+                    strength *= 0.3 if definition.kind in VALUES else 1
+                    self.definitions[path, definition] = max(self.definitions[path, definition], strength)
+        for (path, _), strength in self.definitions.items():
+            clues.append((path, strength))
+        return _noisy_or(clues)
+
+    def paths(self) -> dict[str, float]:
+        clues = [(path, 0.9 / len(found)) for found in map(self._files, self._query.paths) for path in found]
+        for name in self._query.names:
+            found = self._modules(name.text) if "." in name.text else []
+            clues += [(path, _name_strength(name) / len(found)) for path in found]
+        return _noisy_or(_strongest_per_path(clues))
+
+    def frames(self) -> dict[str, float]:
+        clues = []
+        for frame in self._query.frames:
+            for path in (found := self._files(frame.path)):
+                strength = 1 / (1 + frame.depth / 3) / len(found)
+                clues.append((path, strength))
+                for each in self._index.definitions(path):
+                    if each.short_name == frame.function:
+                        self.definitions[path, each] = max(self.definitions[path, each], strength)
+        return dict(_strongest_per_path(clues))
+
+    def phrases(self) -> dict[str, float]:
+        """An error's message or a pasted line. Runs of words, since a message has values filled in."""
+        lines = split_identifiers(f"{self._query.title}\n{self._query.body}").split("\n")
+        runs = (re.findall(r"[^\W_]+", line.lower()) for line in lines)
+        phrases = dict.fromkeys(
+            " ".join(words[start : start + _PHRASE_WORDS])
+            for words in runs
+            for start in range(len(words) - _PHRASE_WORDS + 1)
+        )
+        step = len(phrases) // _MAX_PHRASES + 1
+        clues = []
+        for phrase in list(phrases)[::step]:
+            if len(files := {path for path, _ in self._index.quoting(phrase)}) <= _MAX_FILES_PER_PHRASE:
+                clues += [(path, 0.2 / len(files)) for path in files]
+        return _noisy_or(clues)
+
+    def _defining(self, name: QueryName) -> Iterable[tuple[list[tuple[str, Definition]], float]]:
+        """`a.B.c` may name `B.c`; failing that, its parts count for less."""
+        parts = name.text.split(".")[-4:]
+        if len(parts) > 1 and (found := self._index.defining(".".join(parts[-2:]))):
+            yield found, 1
+            return
+        for part in parts:
+            if len(part) > 2 and len(self._index.mentioning("defined", part)) <= 20:
+                yield self._index.defining(part), 1 if part == parts[-1] else 0.7
+
+    def _files(self, written: str) -> list[str]:
+        """Those that share the longest ending with a path from another machine."""
+        name = written.rpartition("/")[2]
+        alike = [
+            path
+            for path in self._by_name.get(_module_path(written).rpartition("/")[2], [])
+            if path.endswith(name)
+        ]
+        shared = {path: _shared_ending(path, written) for path in alike}
+        best = max(shared.values(), default=0)
+        # If their folders differ, one name in common is chance.
+        return [
+            path
+            for path in alike
+            if shared[path] == best and (best > 1 or "/" not in written or "/" not in path)
+        ]
+
+    def _modules(self, dotted: str) -> list[str]:
+        parts = dotted.split(".")
+        for count in range(len(parts), 1, -1):
+            ending = "/" + "/".join(parts[:count])
+            if found := [
+                path
+                for path in self._by_name.get(parts[count - 1], [])
+                if f"/{_module_path(path)}".endswith(ending)
+            ]:
+                return found
+        return []
+
+
+def _name_strength(name: QueryName) -> float:
+    if name.in_title:
+        return 0.8 if name.is_code else 0.3
+    return 0.3 if name.is_code else 0.1
+
+
+def _module_path(path: str) -> str:
+    return re.sub(r"(?:/__init__|/index|/mod)?\.\w+$", "", path)
+
+
+def _shared_ending(one: str, other: str) -> int:
+    pairs = zip(reversed(one.split("/")), reversed(other.split("/")), strict=False)
+    return next(
+        (count for count, (a, b) in enumerate(pairs) if a != b), min(one.count("/"), other.count("/")) + 1
+    )
+
+
+def _strongest_per_path(clues: Iterable[tuple[str, float]]) -> Iterable[tuple[str, float]]:
+    return dict(sorted(clues, key=lambda clue: clue[1])).items()
+
+
+def _noisy_or(clues: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """As if each were a chance of its own: more clues add less and less."""
+    scores: dict[str, float] = defaultdict(float)
+    for path, strength in clues:
+        scores[path] += (1 - scores[path]) * strength
+    return scores
+
+
+def _build_hit(
+    index: IndexSnapshot, path: str, score: float, chunks: Mapping[ChunkId, float], clues: _Mentions
+) -> SearchHit:
+    definitions = index.definitions(path)
+    scored = [(chunks.get((path, number), 0), chunk) for number, chunk in enumerate(index.chunks[path])]
+    symbols = {each: clues.definitions.get((path, each), 0) for each in definitions}
+    best = {chunk.definition: value for value, chunk in sorted(scored, key=lambda entry: entry[0])}
+    for number, value in best.items():
+        if number is not None:
+            symbols[definitions[number]] += value
+    leading = heapq.nlargest(_MAX_SYMBOLS, symbols, key=symbols.__getitem__)
+    line = max(scored, key=lambda entry: entry[0])[1].first if scored else 1
+    return SearchHit(path, score, [each for each in leading if symbols[each] > symbols[leading[0]] / 2], line)

@@ -1,4 +1,7 @@
-"""Search by meaning. Each chunk's start is embedded once, and kept by the hash of that text."""
+"""Search by meaning. Each chunk's start is embedded once, and kept by the hash of that text.
+
+Turns texts into vectors, at an OpenAI-compatible endpoint or with a local model.
+"""
 
 import asyncio
 import hashlib
@@ -9,67 +12,84 @@ from array import array
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
 from operator import mul
+from typing import Protocol
 
 from pullwright.code.codebase import Codebase
-from pullwright.code.database import Database, Stale, today
-from pullwright.code.index.words import spaced
-from pullwright.code.search.embedders import Embedder, open_embedder
-from pullwright.code.snapshot import Place
-from pullwright.errors import PullwrightError
-from pullwright.masking import mask
+from pullwright.code.index.records import split_identifiers
+from pullwright.code.index.store import CacheDatabase, StaleIndex, today
+from pullwright.code.settings import IndexSettings
+from pullwright.code.snapshot import ChunkId
+from pullwright.errors import PullwrightError, UsageError
+from pullwright.masking.secrets import mask
+from pullwright.model.address import ModelAddress
+from pullwright.model.errors import ApiError, ModelError
+from pullwright.model.retry import with_retries
+from pullwright.model.settings import ModelSettings
 
-_GIST = 400  # characters: a name, a signature and the start of a doc comment say what code is for
-_LONGEST_QUERY = 1000  # characters, which any embedding model takes
-_SMALLEST = 40  # a chunk with fewer characters says nothing
-_FILES_AT_ONCE = 200
-_TEXTS_AT_ONCE = 64
-_NEAREST = 100
-_KEPT_DAYS = 30
+_MAX_SUMMARY_LENGTH = (
+    400  # characters: a name, a signature and the start of a doc comment say what code is for
+)
+_MAX_QUERY_LENGTH = 1000  # characters, which any embedding model takes
+_MIN_CHUNK_SIZE = 40  # a chunk with fewer characters says nothing
+_FILES_PER_BATCH = 200
+_TEXTS_PER_BATCH = 64
+_MAX_NEIGHBOURS = 100
+_RETENTION_DAYS = 30
 _SCHEMA = "CREATE TABLE vectors (hash BLOB PRIMARY KEY, day INTEGER NOT NULL, vector BLOB NOT NULL)"
+
+_REMEDY = "Check PULLWRIGHT_EMBEDDING_URL, PULLWRIGHT_EMBEDDING_MODEL and PULLWRIGHT_EMBEDDING_KEY."
+
+
+class Embedder(Protocol):
+    name: str  # vectors are comparable only under one name
+
+    async def embed(self, texts: list[str]) -> list[list[float]]: ...
+
+    async def aclose(self) -> None: ...
 
 
 async def embed_all(code: Codebase) -> None:
     async with aclosing(await open_embedder(code.settings)) as embedder:
         [probe] = await embedder.embed(["size"])
-        await _embedded(code, embedder, len(probe))
+        await _embed_missing_chunks(code, embedder, len(probe))
 
 
-async def similarities(code: Codebase, text: str) -> dict[Place, float]:
+async def similarities(code: Codebase, text: str) -> dict[ChunkId, float]:
     """For the nearest chunks: 1 for the best, falling to 0 for the last. Models differ too much in their
     range for the cosine itself to be added to anything."""
     async with aclosing(await open_embedder(code.settings)) as embedder:
-        [query] = await embedder.embed([mask(text).strip()[:_LONGEST_QUERY]])
+        [query] = await embedder.embed([mask(text).strip()[:_MAX_QUERY_LENGTH]])
         for _ in range(2):
-            hashes = await _embedded(code, embedder, len(query))
-            with suppress(Stale):
-                return await asyncio.to_thread(_nearest, _cache(code), hashes, _unit(query))
+            hashes = await _embed_missing_chunks(code, embedder, len(query))
+            with suppress(StaleIndex):
+                return await asyncio.to_thread(_nearest_chunks, _cache(code), hashes, _unit_vector(query))
     raise PullwrightError("The cache of embeddings in the data folder keeps losing them.")
 
 
-async def _embedded(code: Codebase, embedder: Embedder, size: int) -> dict[Place, bytes]:
+async def _embed_missing_chunks(code: Codebase, embedder: Embedder, size: int) -> dict[ChunkId, bytes]:
     """Makes the vectors that are missing. Gives each chunk's key in the cache.
 
     The vectors' `size` is part of it, since some servers answer to any name with whatever model is loaded.
     """
-    gists = await _gists(code)
-    hashes = {place: _hash(f"{embedder.name} {size}", gist) for place, gist in gists.items()}
+    gists = await _chunk_summaries(code)
+    hashes = {place: _cache_key(f"{embedder.name} {size}", gist) for place, gist in gists.items()}
     cache = _cache(code)
     try:
-        stored = await asyncio.to_thread(_claim, cache, set(hashes.values()))
-    except Stale:  # and so thrown away
+        stored = await asyncio.to_thread(_mark_used, cache, set(hashes.values()))
+    except StaleIndex:  # and so thrown away
         stored = set()
     # Texts of one length go together, since a batch is padded to its longest.
     missing = {hashes[place]: gists[place] for place in gists if hashes[place] not in stored}
     keys = sorted(missing, key=lambda key: len(missing[key]))
-    for start in range(0, len(keys), _TEXTS_AT_ONCE):
-        batch = keys[start : start + _TEXTS_AT_ONCE]
+    for start in range(0, len(keys), _TEXTS_PER_BATCH):
+        batch = keys[start : start + _TEXTS_PER_BATCH]
         vectors = await embedder.embed([missing[key] for key in batch])
-        await asyncio.to_thread(_store, cache, dict(zip(batch, vectors, strict=True)))
+        await asyncio.to_thread(_store_vectors, cache, dict(zip(batch, vectors, strict=True)))
         code.progress("Embedding", start + len(batch), len(keys))
     return hashes
 
 
-async def _gists(code: Codebase) -> dict[Place, str]:
+async def _chunk_summaries(code: Codebase) -> dict[ChunkId, str]:
     """Masked, since they may go to an endpoint."""
     spans = await code.ask(
         lambda index: {
@@ -80,65 +100,121 @@ async def _gists(code: Codebase) -> dict[Place, str]:
                     index.definitions(path)[chunk.definition].name if chunk.definition is not None else "",
                 )
                 for number, chunk in enumerate(chunks)
-                if chunk.size >= _SMALLEST
+                if chunk.size >= _MIN_CHUNK_SIZE
             ]
             for path, chunks in index.chunks.items()
         }
     )
 
-    def written(lines: Mapping[str, list[str]]) -> dict[Place, str]:
+    def written(lines: Mapping[str, list[str]]) -> dict[ChunkId, str]:
         gists = {}
         for path in lines:
             for number, chunk, name in spans[path]:
                 text = " ".join([path.rpartition("/")[2], name, *lines[path][chunk.first - 1 : chunk.last]])
-                gists[path, number] = " ".join(re.findall(r"[^\W_]+", spaced(text[: 5 * _GIST])))[:_GIST]
+                gists[path, number] = " ".join(
+                    re.findall(r"[^\W_]+", split_identifiers(text[: 5 * _MAX_SUMMARY_LENGTH]))
+                )[:_MAX_SUMMARY_LENGTH]
         return gists
 
     paths = list(spans)
-    gists: dict[Place, str] = {}
-    for start in range(0, len(paths), _FILES_AT_ONCE):
-        gists |= await asyncio.to_thread(written, await code.lines(paths[start : start + _FILES_AT_ONCE]))
+    gists: dict[ChunkId, str] = {}
+    for start in range(0, len(paths), _FILES_PER_BATCH):
+        gists |= await asyncio.to_thread(written, await code.lines(paths[start : start + _FILES_PER_BATCH]))
     return {place: gist for place, gist in gists.items() if gist}
 
 
-def _cache(code: Codebase) -> Database:
+def _cache(code: Codebase) -> CacheDatabase:
     """Apart from the index, which is rebuilt far more cheaply."""
-    return Database(code.settings.folder / "embeddings.sqlite", _SCHEMA, 1)
+    return CacheDatabase(code.settings.folder / "embeddings.sqlite", _SCHEMA, 1)
 
 
-def _hash(model: str, text: str) -> bytes:
+def _cache_key(model: str, text: str) -> bytes:
     return hashlib.sha256(f"{model}\0{text}".encode(errors="replace")).digest()[:16]
 
 
-def _claim(cache: Database, hashes: Collection[bytes]) -> set[bytes]:
+def _mark_used(cache: CacheDatabase, hashes: Collection[bytes]) -> set[bytes]:
     with cache.open(write=True) as connection:
         days = dict(connection.execute("SELECT hash, day FROM vectors"))
         # Renewed only now and then, since a row is rewritten whole.
         used = [(today(), key) for key, day in days.items() if key in hashes and day < today() - 7]
         connection.executemany("UPDATE vectors SET day = ? WHERE hash = ?", used)
-        connection.execute("DELETE FROM vectors WHERE day < ?", (today() - _KEPT_DAYS,))
+        connection.execute("DELETE FROM vectors WHERE day < ?", (today() - _RETENTION_DAYS,))
     return set(days)
 
 
-def _store(cache: Database, vectors: Mapping[bytes, Sequence[float]]) -> None:
-    rows = [(key, today(), _unit(vector).tobytes()) for key, vector in vectors.items()]
+def _store_vectors(cache: CacheDatabase, vectors: Mapping[bytes, Sequence[float]]) -> None:
+    rows = [(key, today(), _unit_vector(vector).tobytes()) for key, vector in vectors.items()]
     with cache.open(write=True) as connection:
         connection.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
 
 
-def _nearest(cache: Database, hashes: Mapping[Place, bytes], query: "array[float]") -> dict[Place, float]:
+def _nearest_chunks(
+    cache: CacheDatabase, hashes: Mapping[ChunkId, bytes], query: "array[float]"
+) -> dict[ChunkId, float]:
     wanted, numbers = set(hashes.values()), query.tolist()
     with cache.open() as connection:
         rows = connection.execute("SELECT hash, vector FROM vectors")
         cosines = {key: sum(map(mul, numbers, array("f", vector))) for key, vector in rows if key in wanted}
     if len(cosines) < len(wanted):
-        raise Stale("An embedding is missing.")
-    best = heapq.nlargest(_NEAREST, hashes, key=lambda place: cosines[hashes[place]])
+        raise StaleIndex("An embedding is missing.")
+    best = heapq.nlargest(_MAX_NEIGHBOURS, hashes, key=lambda place: cosines[hashes[place]])
     values = [cosines[hashes[place]] for place in best]
     spread = (values[0] - values[-1] if values else 0) or 1
     return {place: (value - values[-1]) / spread for place, value in zip(best, values, strict=True)}
 
 
-def _unit(vector: Sequence[float]) -> "array[float]":
+def _unit_vector(vector: Sequence[float]) -> "array[float]":
     length = math.hypot(*vector) or 1
     return array("f", (number / length for number in vector))
+
+
+async def open_embedder(settings: IndexSettings) -> Embedder:
+    if isinstance(settings.embeddings, ModelSettings):
+        return await asyncio.to_thread(_EndpointEmbedder, settings.embeddings)
+    return await asyncio.to_thread(_load_local_model, settings.embeddings or "")
+
+
+def _load_local_model(name: str) -> Embedder:
+    try:
+        from pullwright.code.search.onnx import load_model
+    except ImportError:
+        raise UsageError(
+            "A local embedding model needs the `onnx` extra: run `pip install '.[onnx]'` in "
+            "Pullwright's checkout. For an endpoint, set PULLWRIGHT_EMBEDDING_URL."
+        ) from None
+    return load_model(name)
+
+
+class _EndpointEmbedder:
+    def __init__(self, settings: ModelSettings) -> None:
+        from pullwright.model.connection import ModelConnection
+
+        self._model = settings.name
+        self._address = ModelAddress(settings)
+        self._connection = ModelConnection(self._address, settings.timeout)
+        self.name = f"{self._address.url} {settings.name}"
+
+    async def aclose(self) -> None:
+        await self._connection.close()
+
+    async def embed(self, texts: list[str]) -> list[list[float]]:
+        body = {"model": self._model, "input": texts, "encoding_format": "float"}
+        try:
+            answer = await with_retries(lambda: self._connection.post("/embeddings", body), asyncio.sleep)
+        except ApiError as rejection:
+            # A refusal of the key may repeat a part of it.
+            said = "" if rejection.status == 401 else f": {self._address.quote(rejection.message)}"
+            raise PullwrightError(
+                f"The embeddings endpoint answered {rejection.status}{said}. {_REMEDY}"
+            ) from None
+        except ModelError as error:
+            cause = re.split(r"\.(?: |$)", str(error))[0].replace("model server", "embeddings endpoint")
+            remedy = "For a private CA, set SSL_CERT_FILE." if "certificate" in cause else _REMEDY
+            raise PullwrightError(f"{cause}. {remedy}") from None
+        with suppress(KeyError, TypeError, ValueError, AttributeError):
+            rows = sorted(answer["data"], key=lambda row: row.get("index", 0))
+            vectors = [list(map(float, row["embedding"])) for row in rows]
+            is_sound = all(vector and math.isfinite(sum(vector)) for vector in vectors)
+            if is_sound and len(vectors) == len(texts) and len(set(map(len, vectors))) == 1:
+                return vectors
+        raise PullwrightError(f"The embeddings endpoint did not answer with one vector a text. {_REMEDY}")

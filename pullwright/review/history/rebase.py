@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
-from pullwright.git.diff import FileDiff, Hunk, Line
-from pullwright.git.hunks import text_lines
+from pullwright.code.changed_files import hunk_lines, load_changed_file
+from pullwright.git.diff import FileDiff, Hunk, Line, text_lines
 from pullwright.review.findings import Finding, Side
 from pullwright.review.history.fingerprints import (
     FileFingerprint,
@@ -27,7 +27,6 @@ from pullwright.review.history.fingerprints import (
 )
 from pullwright.review.history.state import ReviewHistory, TrackedFinding
 from pullwright.review.inputs import Change, RevertedLines
-from pullwright.review.sources import side_of, source_of
 
 _SIDES: tuple[Side, ...] = ("LEFT", "RIGHT")
 
@@ -210,7 +209,7 @@ class RevertDetector:
                 if line.text.strip() and max(_sign(line) * net[line.text] for net in (in_patch, in_head)) < 0
             ]
             if lines:
-                yield RevertedLines(source_of(file, self._old.change.blobs), lines)
+                yield RevertedLines(load_changed_file(file, self._old.change.blobs), lines)
 
     def _is_reverted(self, file: FileDiff, path: str, due: Mapping[str, Collection[int]]) -> bool:
         old, new = self._old.lines(file.path, "RIGHT"), self._new.lines(path, "RIGHT")
@@ -218,7 +217,7 @@ class RevertDetector:
         if not now and not (file.hunks and old):  # a rename, a removal or a binary file, undone
             return self._old.change.base == self._new.change.base or old != new
         kept = Counter(chain(*self._new.patch[path].edits)) if now else Counter()
-        shown = {n for at in due.get(path, ()) for n in side_of(now.hunks[at], "RIGHT")} if now else set()
+        shown = {n for at in due.get(path, ()) for n in hunk_lines(now.hunks[at], "RIGHT")} if now else set()
         lost: list[Hunk] = []
         for edit, lines in (pair for hunk in file.hunks for pair in edits_of(hunk)):
             kept[edit] -= 1
@@ -227,7 +226,7 @@ class RevertDetector:
         if not lost:
             return False
         moves = LineMap(self._old.sketch(file.path, "RIGHT"), self._new.sketch(path, "RIGHT"))
-        for numbered in (side_of(edit, "RIGHT") for edit in lost):
+        for numbered in (hunk_lines(edit, "RIGHT") for edit in lost):
             places = [place for number in numbered for place in moves.reach(number)] or [1]
             is_still_there = new[min(places) - 1 : max(places)] == list(numbered.values())
             if not is_still_there and shown.isdisjoint(places):

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pullwright.config import ReviewConfig
+from pullwright.config.models import ReviewConfig
 from pullwright.review.dedup import worst_first
 from pullwright.review.findings import Finding, Review, Side
 from pullwright.review.history.fingerprints import FileFingerprint, NormalizedCode

@@ -4,16 +4,16 @@ import asyncio
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pullwright.code.kinds import is_test
-from pullwright.config import Instruction, RepoConfig
-from pullwright.globs import matches
+from pullwright.code.changed_files import ChangedFile, LineBlock, hunk_lines
+from pullwright.code.file_kinds import is_test
+from pullwright.config.models import Instruction, RepoConfig
+from pullwright.gitignore import matches
 from pullwright.prompts import render
 from pullwright.review.findings import Finding
 from pullwright.review.inputs import Change, ReviewOptions
 from pullwright.review.llm.excerpts import SnippetReader
 from pullwright.review.llm.tools import CodeTools, ToolLoop
 from pullwright.review.redaction import Redactor
-from pullwright.review.sources import Block, Source, side_of
 from pullwright.text import shorten, visible
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class ReviewContext:
     change: Change
     config: RepoConfig
     options: ReviewOptions
-    sources: list[Source]
+    sources: list[ChangedFile]
     redactor: Redactor
     files: SnippetReader
     context: CodeTools | None
@@ -42,7 +42,12 @@ class ReviewContext:
 
     @classmethod
     async def open(
-        cls, change: Change, config: RepoConfig, options: ReviewOptions, sources: list[Source], model: "Model"
+        cls,
+        change: Change,
+        config: RepoConfig,
+        options: ReviewOptions,
+        sources: list[ChangedFile],
+        model: "Model",
     ) -> "ReviewContext":
         code = [block for each in sources if not is_test(each.path) for block in each.new + each.old]
         tests = (block for each in sources if is_test(each.path) for block in each.new + each.old)
@@ -88,8 +93,8 @@ class ReviewContext:
         return words if len(words) <= limit else f"{words[: limit - 4]} ..."
 
 
-def _under_sections(source: Source) -> list[Block]:
+def _under_sections(source: ChangedFile) -> list[LineBlock]:
     """Return a Kubernetes Secret's hunks below their heading, since a patch may show no more of it."""
     hunks = (hunk for hunk in source.file.hunks if hunk.section.strip() == "stringData:")
-    sides = (side_of(hunk, side) for hunk in hunks for side in ("LEFT", "RIGHT"))
-    return [Block(1, ["stringData:", *lines.values()]) for lines in sides]
+    sides = (hunk_lines(hunk, side) for hunk in hunks for side in ("LEFT", "RIGHT"))
+    return [LineBlock(1, ["stringData:", *lines.values()]) for lines in sides]

@@ -13,19 +13,17 @@ from difflib import SequenceMatcher
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from pullwright.code.elision import ELIDED, elide
+from pullwright.code.changed_files import ChangedFile, LineBlock, hunk_blocks
 from pullwright.code.notebooks import is_notebook, is_output, readable_text, shown_rows
-from pullwright.config import RepoConfig
-from pullwright.git.diff import FileDiff, Hunk, Line
-from pullwright.git.hunks import text_lines
-from pullwright.model.tokens import estimate
-from pullwright.privacy import is_private, is_withheld
-from pullwright.prompts import fenced_in
+from pullwright.config.models import RepoConfig
+from pullwright.git.diff import FileDiff, Hunk, Line, text_lines
+from pullwright.model.tokens import estimate_tokens
+from pullwright.privacy import is_private, is_private_change
+from pullwright.prompts import escape_untrusted_tags
 from pullwright.review.findings import Side
 from pullwright.review.inputs import Change
 from pullwright.review.redaction import Redactor
-from pullwright.review.sources import Block, Source, blocks_of
-from pullwright.text import visible
+from pullwright.text import ELIDED, elide, visible
 
 CUT = "[rest of line cut]"
 CONTINUED = "[line continues]"
@@ -48,7 +46,7 @@ _OVERLAP = 3
 class Excerpt:
     """All or part of one file's diff."""
 
-    source: Source
+    source: ChangedFile
     heading: str
     rows: list[str]
     cut: bool = False  # its added lines were too long to show whole
@@ -88,7 +86,7 @@ class CodeRow(NamedTuple):
     text: str
 
 
-def excerpt_of(source: Source, redactor: Redactor, width: int) -> Excerpt:
+def excerpt_of(source: ChangedFile, redactor: Redactor, width: int) -> Excerpt:
     """Render the file's hunks. An added line over `width` is wrapped, and any other is cut.
 
     Lines are masked before they are shortened, since half a secret is not recognised.
@@ -113,13 +111,15 @@ def excerpt_of(source: Source, redactor: Redactor, width: int) -> Excerpt:
     return Excerpt(source, heading(source.file, redactor), rows, cut)
 
 
-def _masked_hunks(source: Source, redactor: Redactor) -> Iterator[tuple[Hunk, list[CodeRow]]]:
+def _masked_hunks(source: ChangedFile, redactor: Redactor) -> Iterator[tuple[Hunk, list[CodeRow]]]:
     """Mask each side as a whole. The hunks of a patch of several commits may overlap, so each goes alone."""
     overlap = any(
         later.start <= block.end for blocks in (source.old, source.new) for block, later in pairwise(blocks)
     )
     for hunks in [(hunk,) for hunk in source.file.hunks] if overlap else [source.file.hunks]:
-        sides = (blocks_of(hunks, "LEFT"), blocks_of(hunks, "RIGHT")) if overlap else (source.old, source.new)
+        sides = (
+            (hunk_blocks(hunks, "LEFT"), hunk_blocks(hunks, "RIGHT")) if overlap else (source.old, source.new)
+        )
         old, new = (masked_lines(source.path, blocks, redactor) for blocks in sides)
         for hunk in hunks:
             yield hunk, [_masked_row(line, old, new) for line in hunk.lines]
@@ -132,13 +132,13 @@ def _masked_row(line: Line, old: dict[int, str], new: dict[int, str]) -> CodeRow
     return CodeRow(line.new or line.old or 0, line.sign, text or "")
 
 
-def masked_lines(path: str, blocks: list[Block], redactor: Redactor) -> dict[int, str]:
+def masked_lines(path: str, blocks: list[LineBlock], redactor: Redactor) -> dict[int, str]:
     """Return a file's masked lines by number."""
     if not is_notebook(path):
         return redactor.file_lines(path, blocks)
     masked = {}
     for block in blocks:  # with each line of a cell on a line of its own, which masking expects
-        rows = iter(redactor.file_lines(path, [Block(1, re.split("[\r\n]", block.text))]).values())
+        rows = iter(redactor.file_lines(path, [LineBlock(1, re.split("[\r\n]", block.text))]).values())
         for number, line in enumerate(block.lines, block.start):
             masked[number] = "\r".join(next(rows) for _ in line.split("\r"))
     return masked
@@ -202,7 +202,7 @@ def pack(excerpts: list[Excerpt], room: int) -> list[Batch]:
 
 def _fit(excerpt: Excerpt, room: int) -> list[tuple[Excerpt, int]]:
     """Each piece with its size."""
-    if (size := estimate(excerpt.text) + 1) <= room or len(halves := excerpt.halves()) == 1:
+    if (size := estimate_tokens(excerpt.text) + 1) <= room or len(halves := excerpt.halves()) == 1:
         return [(excerpt, size)]
     return [sized for half in halves for sized in _fit(half, room)]
 
@@ -215,7 +215,9 @@ _MOST_NOTEBOOK_ROWS = 300  # one line of the JSON may hold every cell
 class SnippetReader:
     """The head's files, changed or not. It gives nothing of one that no model may see."""
 
-    def __init__(self, change: Change, config: RepoConfig, sources: list[Source], redactor: Redactor) -> None:
+    def __init__(
+        self, change: Change, config: RepoConfig, sources: list[ChangedFile], redactor: Redactor
+    ) -> None:
         self._change = change
         self._config = config
         self._sources = {source.path: source for source in sources}
@@ -224,9 +226,9 @@ class SnippetReader:
 
     def is_private(self, path: str) -> bool:
         source = self._sources.get(path)
-        return is_withheld(source.file, self._config) if source else is_private(path, self._config)
+        return is_private_change(source.file, self._config) if source else is_private(path, self._config)
 
-    async def block_with(self, path: str, lines: range) -> Block | None:
+    async def block_with(self, path: str, lines: range) -> LineBlock | None:
         """Return the block in which a suggestion would replace `lines`.
 
         None if the model was not shown them as the file has them: what it wrote would then destroy the JSON
@@ -268,7 +270,7 @@ class SnippetReader:
             self._masked[path, side] = await asyncio.to_thread(masked_lines, path, blocks, self._redactor)
         return self._masked[path, side]
 
-    async def _blocks(self, path: str, side: Side) -> list[Block]:
+    async def _blocks(self, path: str, side: Side) -> list[LineBlock]:
         if self.is_private(path):
             return []
         if source := self._sources.get(path):
@@ -276,7 +278,7 @@ class SnippetReader:
         data = await self._change.read(path) if side == "RIGHT" else None
         if data and is_notebook(path):
             data = (await asyncio.to_thread(readable_text, path, data)).encode()
-        return [Block(1, text_lines(data))] if data else []
+        return [LineBlock(1, text_lines(data))] if data else []
 
 
 def _interleaved(hunks: tuple[Hunk, ...], new: dict[int, str]) -> list[Line]:
@@ -314,4 +316,4 @@ def is_quoted(quote: str | None, shown: Iterable[str]) -> bool:
 
 
 def _squeezed(text: str) -> str:
-    return "".join(fenced_in(text).split())
+    return "".join(escape_untrusted_tags(text).split())

@@ -11,11 +11,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pullwright.model.errors import Filtered, ModelError, Overflow, Refused, Truncated, Unavailable
-from pullwright.model.messages import Message, System, User
+from pullwright.model.errors import (
+    AnswerTruncated,
+    ContentFiltered,
+    ContextWindowExceeded,
+    ModelError,
+    ModelRefused,
+    ModelUnavailable,
+)
+from pullwright.model.messages import Message, SystemMessage, UserMessage
 from pullwright.model.schema import strict_schema
-from pullwright.model.tokens import estimate
-from pullwright.privacy import is_withheld
+from pullwright.model.tokens import estimate_tokens
+from pullwright.privacy import is_private_change
 from pullwright.prompts import render
 from pullwright.review.findings import Assessment, Judgement
 from pullwright.review.llm.context import ReviewContext
@@ -51,12 +58,12 @@ class Prompter:
         self._names_limit = min(_NAMES_CHARACTERS, budget // 10)
         self._surroundings = min(_SURROUNDINGS_TOKENS, budget // 10) if case.context else 0
         self._undone = _undone(case, min(_UNDONE_CHARACTERS, budget // 4))
-        files = [file for file in change.files if not is_withheld(file, case.config)]
+        files = [file for file in change.files if not is_private_change(file, case.config)]
         self._names = {file.path: heading(file, case.redactor) for file in files if not change.whole_files}
 
         fixed = self._system + json.dumps(strict_schema(self.shape))
         fixed += self._user({file.path for file in files}, "", "")
-        free = budget - estimate(fixed) - self._names_limit - self._surroundings
+        free = budget - estimate_tokens(fixed) - self._names_limit - self._surroundings
         self.room = min(max(free, _LEAST_TOKENS), _MOST_TOKENS)  # tokens of diff in a batch
         self.width = min(_LINE_CHARACTERS, self.room)  # characters of a line
 
@@ -90,7 +97,7 @@ class Prompter:
 
 def _undone(case: ReviewContext, limit: int) -> str:
     """Lists what an earlier push had changed and the head no longer does, within `limit` characters."""
-    shown = [each for each in case.options.reverted if not is_withheld(each.source.file, case.config)]
+    shown = [each for each in case.options.reverted if not is_private_change(each.source.file, case.config)]
     # A push often takes a secret back, and the present change then knows nothing of it.
     redactor = Redactor((block for each in shown for block in each.source.new + each.source.old), "")
     parts = []
@@ -150,7 +157,7 @@ class Reader:
         prompt = await self._prompter.prompt(batch)
         try:
             return await self._inquiry.ask(prompt, self._prompter.shape)
-        except Filtered:
+        except ContentFiltered:
             # What the filter objects to may be a neighbour's code, shown with this file or looked up.
             bare = self._prompter.bare(batch)
             if len(batch) > 1 or (bare.user == prompt.user and not prompt.found):
@@ -158,10 +165,14 @@ class Reader:
         return await self._inquiry.ask(bare, self._prompter.shape)
 
     async def _recover(self, batch: Batch, halvings: int, error: ModelError) -> None:
-        if len(batch) > 1 and isinstance(error, Overflow | Truncated | Refused):
+        if len(batch) > 1 and isinstance(error, ContextWindowExceeded | AnswerTruncated | ModelRefused):
             await self._ask(batch[: len(batch) // 2], halvings)
             await self._ask(batch[len(batch) // 2 :], halvings)
-        elif halvings and isinstance(error, Overflow | Truncated) and len(halves := batch[0].halves()) > 1:
+        elif (
+            halvings
+            and isinstance(error, ContextWindowExceeded | AnswerTruncated)
+            and len(halves := batch[0].halves()) > 1
+        ):
             for half in halves:
                 await self._ask([half], halvings - 1)
         else:
@@ -170,8 +181,8 @@ class Reader:
     def _give_up(self, batch: Batch, error: ModelError) -> None:
         self._reading.losses.append((batch, error))
         # A refusal is about one file, and says nothing of the next.
-        self._losses_in_a_row += not isinstance(error, Refused)
-        if isinstance(error, Unavailable) or self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW:
+        self._losses_in_a_row += not isinstance(error, ModelRefused)
+        if isinstance(error, ModelUnavailable) or self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW:
             self._fatal = error
 
 
@@ -205,8 +216,8 @@ async def _overview(case: ReviewContext, answers: Sequence[tuple[Batch, ReviewRe
     parts = [shorten(case.redactor.text(_account(*pair)), _PART_CHARACTERS) for pair in answers]
     accounts = shorten("\n\n".join(parts), case.inquiry.budget)
     messages: list[Message] = [
-        System(text=render("review/prompts/summary_system.md")),
-        User(
+        SystemMessage(text=render("review/prompts/summary_system.md")),
+        UserMessage(
             text=render(
                 "review/prompts/summary_user.md", background=case.background(set()), accounts=accounts
             )

@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from pullwright.model.errors import LimitReached, ModelError, Unavailable
-from pullwright.model.tokens import estimate
+from pullwright.model.errors import LimitReached, ModelError, ModelUnavailable
+from pullwright.model.tokens import estimate_tokens
 from pullwright.prompts import render
 from pullwright.review.findings import DroppedFinding, Finding, PassReport
 from pullwright.review.llm.context import ReviewContext
@@ -59,7 +59,7 @@ class _Refuter:
         self.failure: ModelError | None = None
 
     async def examine(self, claims: list[_Claim]) -> None:
-        if isinstance(self.failure, Unavailable):
+        if isinstance(self.failure, ModelUnavailable):
             return
         background = self._case.background({claim.finding.path for claim in claims})
         user = render("review/prompts/claims_user.md", background=background, claims=claims)
@@ -82,7 +82,7 @@ class _Refuter:
 async def _claim(case: ReviewContext, finding: Finding, room: int) -> _Claim:
     for margin in _MARGINS:
         code = await case.files.around(finding.path, finding.lines, margin, finding.side)
-        if estimate(code) < room // 2:
+        if estimate_tokens(code) < room // 2:
             break
     return _Claim(finding, case.claim(finding), code)
 
@@ -91,7 +91,7 @@ def _grouped(claims: list[_Claim], room: int) -> list[list[_Claim]]:
     groups: list[list[_Claim]] = []
     free = 0
     for claim in sorted(claims, key=lambda claim: (claim.finding.path, claim.finding.line)):
-        size = estimate(claim.text + claim.code)
+        size = estimate_tokens(claim.text + claim.code)
         if size > free or len(groups[-1]) == _IN_A_REQUEST:
             groups.append([])
             free = room
@@ -107,7 +107,7 @@ def _report(total: int, refuter: _Refuter) -> PassReport:
     cause = "the model gave no usable ruling"
     if isinstance(refuter.failure, LimitReached):
         cause = str(refuter.failure).rstrip(".")
-    elif isinstance(refuter.failure, Unavailable):
+    elif isinstance(refuter.failure, ModelUnavailable):
         cause = "the model was unavailable"
     elif refuter.checked == _MOST_FINDINGS:
         cause = f"it takes the worst {_MOST_FINDINGS}"

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from pullwright.model.validation import T
+from pullwright.model.parsing import Shape
 from pullwright.review.findings import Category, Side
 from pullwright.severity import Severity
 
@@ -159,7 +159,7 @@ class FollowUpReviewResponse(ReviewResponse):
         return [each for each in fixed if isinstance(each, str)] if isinstance(fixed, list) else []
 
 
-def readable(items: Any, shape: type[T]) -> list[T]:
+def readable(items: Any, shape: type[Shape]) -> list[Shape]:
     """Those of the items that have the shape."""
     found = []
     for item in items if isinstance(items, list) else []:

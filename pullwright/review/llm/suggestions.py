@@ -7,14 +7,13 @@ from itertools import dropwhile
 from statistics import mode
 from textwrap import dedent
 
-from pullwright.code.elision import ELIDED
-from pullwright.code.syntax import new_error
-from pullwright.masking import MASK
+from pullwright.code.changed_files import LineBlock
+from pullwright.code.syntax import find_new_syntax_error
+from pullwright.masking.secrets import MASK
 from pullwright.review.findings import Finding
 from pullwright.review.llm.excerpts import CONTINUED, CUT, SnippetReader
 from pullwright.review.redaction import Redactor
-from pullwright.review.sources import Block
-from pullwright.text import indent_of
+from pullwright.text import ELIDED, indent_of
 
 # What the prompt showed in place of the file's own text.
 _STAND_INS = re.compile(
@@ -69,7 +68,7 @@ def applied(code: str, lines: range, data: bytes) -> bytes:
     return b"\n".join(rows)
 
 
-def _fit(code: str, finding: Finding, block: Block) -> str | None:
+def _fit(code: str, finding: Finding, block: LineBlock) -> str | None:
     first, last = finding.lines[0] - block.start, finding.line - block.start
     above, old, below = block.lines[:first], block.lines[first : last + 1], block.lines[last + 1 :]
     if not code.strip() or _is_diff(code.split("\n"), old):
@@ -78,7 +77,7 @@ def _fit(code: str, finding: Finding, block: Block) -> str | None:
         before, after = block.text, "\n".join([*above, *new, *below])
         if block.start > 1:  # of a patch, only the hunk is known
             before, after = dedent(before), dedent(after)
-        if new_error(finding.path, f"{before}\n", f"{after}\n") is None:
+        if find_new_syntax_error(finding.path, f"{before}\n", f"{after}\n") is None:
             return None if new == old else "\n".join(new)
     return None
 

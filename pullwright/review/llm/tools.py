@@ -11,19 +11,26 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 from pullwright.code.codebase import Codebase
-from pullwright.code.database import Stale
-from pullwright.code.lookups import LOOKUPS
-from pullwright.code.surroundings import surroundings
-from pullwright.config import RepoConfig
+from pullwright.code.context import diff_context
+from pullwright.code.index.store import StaleIndex
+from pullwright.code.tools import CODE_TOOLS
+from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.diff import FileDiff
-from pullwright.model.answers import parse_answer
-from pullwright.model.arguments import parse_arguments
-from pullwright.model.errors import InvalidAnswer, ModelError, NoFunctions, Overflow
-from pullwright.model.messages import Assistant, Call, CallResult, Function, Message, System, Usage, User
-from pullwright.model.schema import name_of
-from pullwright.model.validation import T
-from pullwright.privacy import hiding
+from pullwright.model.errors import ContextWindowExceeded, InvalidAnswer, ModelError, ToolsUnsupported
+from pullwright.model.messages import (
+    AssistantMessage,
+    Message,
+    SystemMessage,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Usage,
+    UserMessage,
+)
+from pullwright.model.parsing import Shape, parse_answer, parse_arguments
+from pullwright.model.schema import schema_name
+from pullwright.privacy import exclude_moved_files
 from pullwright.prompts import render, untrusted
 from pullwright.review.inputs import Change, ReviewOptions
 from pullwright.review.redaction import Redactor
@@ -36,7 +43,7 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 # The first question may have to index the repository. What was indexed by then is kept for the next review.
 _SECONDS = 120
-_BY_NAME = {lookup.function: lookup for lookup in LOOKUPS}
+_BY_NAME = {lookup.function: lookup for lookup in CODE_TOOLS}
 _UNAVAILABLE = "The code cannot be looked up now. Answer from what you have."
 
 
@@ -46,7 +53,7 @@ class CodeTools:
     def __init__(self, code: Codebase, change: Change, redactor: Redactor) -> None:
         self.failure: str | None = None
         self.functions = [
-            Function(name, " ".join((lookup.__doc__ or "").split()), lookup)
+            ToolSpec(name, " ".join((lookup.__doc__ or "").split()), lookup)
             for name, lookup in _BY_NAME.items()
         ]
         self._code = code
@@ -61,7 +68,7 @@ class CodeTools:
         if not (options.context and options.index and change.repo and change.head):
             return None
         return cls(
-            Codebase.at(options.index, change.repo, change.head, hiding(change.files, config)),
+            Codebase.at(options.index, change.repo, change.head, exclude_moved_files(change.files, config)),
             change,
             redactor,
         )
@@ -74,11 +81,11 @@ class CodeTools:
         found = None
         async with self._turn:  # so that one batch need not parse what another is having indexed
             if self.works and not self._change.whole_files:
-                found = await self._guarded(surroundings(self._code, files, self._change.blobs, tokens))
+                found = await self._guarded(diff_context(self._code, files, self._change.blobs, tokens))
         text = "\n".join(f"In {visible(path)}:\n{rows}" for path, rows in (found or {}).items())
         return await asyncio.to_thread(self._redactor.text, text)
 
-    async def look_up(self, call: Call, limit: int) -> str:
+    async def look_up(self, call: ToolCall, limit: int) -> str:
         """What to tell the model, also if its call was wrong."""
         if call.name not in _BY_NAME:
             return f"There is no such function. Use {', '.join(_BY_NAME)}."
@@ -104,7 +111,7 @@ class CodeTools:
                 return await work
         except TimeoutError:
             self.failure = f"it took over {_SECONDS} s"
-        except (PullwrightError, Stale, OSError, sqlite3.Error) as error:
+        except (PullwrightError, StaleIndex, OSError, sqlite3.Error) as error:
             # An operating system's message names the worker's own folders.
             self.failure = getattr(error, "strerror", None) or str(error) or "it is damaged"
         return None
@@ -148,34 +155,42 @@ class ToolLoop:
         reserved = _DEFINITION_TOKENS + self._characters // 3 if self._context else 0
         return self.model.input_budget - reserved
 
-    async def ask(self, prompt: Prompt, shape: type[T], from_prose: Callable[[str], T] | None = None) -> T:
+    async def ask(
+        self, prompt: Prompt, shape: type[Shape], from_prose: Callable[[str], Shape] | None = None
+    ) -> Shape:
         """Raises ModelError. `from_prose` makes an answer of one that came as plain text."""
         may_look_up = prompt.may_look_up and not self.cannot_call and self._lookups_left()
         if self._context and self._context.works and may_look_up:
             try:
                 if (answer := await self._converse(prompt, shape, from_prose, self._context)) is not None:
                     return answer
-            except Overflow:
+            except ContextWindowExceeded:
                 prompt.found.clear()
             except ModelError as error:
                 # A bare rejection may be of the functions too, in words that we do not know.
-                if not isinstance(error, NoFunctions) and type(error) is not ModelError:
+                if not isinstance(error, ToolsUnsupported) and type(error) is not ModelError:
                     raise
-                self.cannot_call |= isinstance(error, NoFunctions)
+                self.cannot_call |= isinstance(error, ToolsUnsupported)
         user = render("review/prompts/with_tool_results.md", question=prompt.user, found=prompt.found)
-        return await self.model.structured([System(text=prompt.system), User(text=user)], shape, self.usage)
+        return await self.model.structured(
+            [SystemMessage(text=prompt.system), UserMessage(text=user)], shape, self.usage
+        )
 
     async def _converse(
-        self, prompt: Prompt, shape: type[T], from_prose: Callable[[str], T] | None, context: "CodeTools"
-    ) -> T | None:
+        self,
+        prompt: Prompt,
+        shape: type[Shape],
+        from_prose: Callable[[str], Shape] | None,
+        context: "CodeTools",
+    ) -> Shape | None:
         """None if no usable answer came of it."""
-        submit = Function(f"submit_{name_of(shape)}", "Give your answer.", shape)
+        submit = ToolSpec(f"submit_{schema_name(shape)}", "Give your answer.", shape)
         system = render(
             "review/prompts/with_tools.md", system=prompt.system, most=_LOOKUPS, submit=submit.name
         )
-        messages: list[Message] = [System(text=system), User(text=prompt.user)]
+        messages: list[Message] = [SystemMessage(text=system), UserMessage(text=prompt.user)]
         for _ in range(_ROUNDS):
-            reply = await self.model.converse(messages, [*context.functions, submit], self.usage)
+            reply = await self.model.chat(messages, [*context.functions, submit], self.usage)
             self._has_called |= bool(reply.calls)
             if not reply.calls or any(call.name == submit.name for call in reply.calls):
                 return self._answer_in(reply, submit.name, shape, from_prose)
@@ -186,14 +201,18 @@ class ToolLoop:
                     self.lookups += 1
                     text = await context.look_up(call, room)
                     prompt.found.append(text)
-                messages.append(CallResult(call_id=call.id, text=text))
+                messages.append(ToolResult(call_id=call.id, text=text))
             if not self._room(prompt):
                 break
         return None
 
     def _answer_in(
-        self, reply: Assistant, submit: str, shape: type[T], from_prose: Callable[[str], T] | None
-    ) -> T | None:
+        self,
+        reply: AssistantMessage,
+        submit: str,
+        shape: type[Shape],
+        from_prose: Callable[[str], Shape] | None,
+    ) -> Shape | None:
         with suppress(InvalidAnswer):
             if call := next((call for call in reply.calls if call.name == submit), None):
                 return parse_arguments(call, shape)

@@ -8,16 +8,15 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pullwright.git.diff import FileDiff
-from pullwright.git.hunks import text_lines
-from pullwright.prompts import fenced_in
+from pullwright.code.changed_files import ChangedFile
+from pullwright.git.diff import FileDiff, text_lines
+from pullwright.prompts import escape_untrusted_tags
 from pullwright.review.findings import DroppedFinding, Finding, Side
 from pullwright.review.inputs import Change
 from pullwright.review.llm.excerpts import heading
 from pullwright.review.llm.schemas import RawFinding, RawFollowUpFinding
 from pullwright.review.llm.suggestions import as_code
 from pullwright.review.redaction import Redactor
-from pullwright.review.sources import Source
 from pullwright.severity import Severity
 from pullwright.text import visible
 
@@ -34,7 +33,7 @@ class Names:
             self._by_spelling[path].append(path)
         for file in files:
             for shown in visible(redactor.text(file.path)), heading(file, redactor):
-                for spelling in {shown, fenced_in(shown), fenced_in(shown).strip()}:
+                for spelling in {shown, escape_untrusted_tags(shown), escape_untrusted_tags(shown).strip()}:
                     self._by_spelling[spelling].append(file.path)
         # The heading of a renamed file shows its old name too.
         for file in files:
@@ -60,7 +59,7 @@ _MOST_LOOKUPS = 50
 
 
 async def vet(
-    remarks: Sequence[RawFinding], sources: list[Source], change: Change, redactor: Redactor
+    remarks: Sequence[RawFinding], sources: list[ChangedFile], change: Change, redactor: Redactor
 ) -> list[Finding | DroppedFinding]:
     """Returns what becomes of each of the model's findings, in the same order.
 
@@ -93,14 +92,14 @@ async def vet(
     return await asyncio.to_thread(lambda: [validated(_finding(remark, redactor)) for remark in remarks])
 
 
-def _at_file_level(finding: Finding, source: Source | None) -> Finding:
+def _at_file_level(finding: Finding, source: ChangedFile | None) -> Finding:
     """Its line becomes the file's first added one, for readers of the JSON that need a line."""
     line = min(source.added, default=1) if source else 1
     side = "LEFT" if source and source.file.status == "removed" else "RIGHT"
     return finding.at(line, line, side=side, suggestion=None).model_copy(update={"file_level": True})
 
 
-def _lengths(sources: list[Source]) -> dict[tuple[str, Side], int]:
+def _lengths(sources: list[ChangedFile]) -> dict[tuple[str, Side], int]:
     """The last line that is known to exist, in each file on each side."""
     lengths: dict[tuple[str, Side], int] = {}
     for source in sources:

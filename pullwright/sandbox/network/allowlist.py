@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from packageurl.contrib.purl2url import get_download_url, get_repo_url
 
-from pullwright.git.repository import Entry, Repository
+from pullwright.git.repository import GitEntry, Repository
 from pullwright.sandbox.base import MB
 from pullwright.sandbox.network.addresses import Endpoint
 from pullwright.text import decode
@@ -99,7 +99,7 @@ _TEXT_LOCKS = {
 }
 
 
-async def lock_file_hosts(repo: Repository, files: Iterable[Entry]) -> list[str]:
+async def lock_file_hosts(repo: Repository, files: Iterable[GitEntry]) -> list[str]:
     """Return the `host:port` of each server that the lock files among `files` download from."""
     locks = [file for file in files if _is_lock_file(file.path)]
     sizes = await repo.sizes(lock.id for lock in locks)

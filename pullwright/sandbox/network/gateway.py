@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import CommandResult, Mount, Request
 from pullwright.sandbox.network.addresses import Endpoint, listed_host
 from pullwright.sandbox.network.allowlist import DEFAULT_HOSTS

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import httpx
 
 from pullwright.errors import UsageError
-from pullwright.network.client import Outbound
+from pullwright.network.transport import OutboundTransport
 from pullwright.sandbox.network.addresses import Endpoint
 from pullwright.sandbox.network.indexes import Indexes
 
@@ -51,7 +51,7 @@ class Listing:
     async def _list_download_hosts(self, page: str) -> None:
         trust = await asyncio.to_thread(ssl.create_default_context, cadata=self._certificates or None)
         async with httpx.AsyncClient(
-            transport=Outbound(trust), follow_redirects=True, timeout=_ASK_SECONDS
+            transport=OutboundTransport(trust), follow_redirects=True, timeout=_ASK_SECONDS
         ) as client:
             listing = await client.get(page, headers={"Accept": "text/html, application/json;q=0.9"})
             self._list_route(listing)

@@ -14,9 +14,9 @@ import h11
 import httpx
 
 from pullwright.errors import UsageError
-from pullwright.masking import mask
-from pullwright.network.client import Outbound
-from pullwright.network.trust import trust
+from pullwright.masking.secrets import mask
+from pullwright.network.outbound import create_tls_context
+from pullwright.network.transport import OutboundTransport
 from pullwright.sandbox.base import MB
 from pullwright.sandbox.network.addresses import Endpoint
 from pullwright.sandbox.network.authority import issue
@@ -79,10 +79,10 @@ class Logins:
         self._registries = sorted(registries, key=lambda registry: -len(registry.path))
         self._schemes = {registry.endpoint: registry.scheme for registry in registries}
         self._authority = issue({registry.endpoint.host for registry in registries})
-        believed = trust()
+        believed = create_tls_context()
         if certificates:
             believed.load_verify_locations(cadata=certificates)
-        self._transport = Outbound(believed)
+        self._transport = OutboundTransport(believed)
         public = certificates or "".join(map(ssl.DER_cert_to_PEM_cert, believed.get_ca_certs(True)))
         self.certificates = public + self._authority.certificate  # for the sandbox to believe
 

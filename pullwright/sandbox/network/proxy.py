@@ -14,8 +14,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import psutil
 
 from pullwright.errors import UsageError
-from pullwright.network.route import proxy_for
-from pullwright.network.trust import trust
+from pullwright.network.outbound import create_tls_context, proxy_for
 from pullwright.sandbox.network.addresses import Endpoint, is_public, plain
 from pullwright.sandbox.network.logins import Logins
 
@@ -209,7 +208,7 @@ async def _tunnel(proxy: SplitResult, target: Endpoint) -> Connection:
     if proxy.username:
         login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         lines.append(f"Proxy-Authorization: Basic {base64.b64encode(login.encode()).decode()}")
-    tls = await asyncio.to_thread(trust) if proxy.scheme == "https" else None
+    tls = await asyncio.to_thread(create_tls_context) if proxy.scheme == "https" else None
     reader, writer = await asyncio.open_connection(proxy.hostname, proxy.port, ssl=tls)
     try:
         writer.write("\r\n".join([*lines, "", ""]).encode())

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from posixpath import dirname
 
-from pullwright.code.kinds import is_for_people
+from pullwright.code.file_kinds import is_documentation
 from pullwright.sandbox.projects.model import ROOT, WHOLE, Subproject, is_under, prefix
 
 
@@ -54,7 +54,7 @@ def _needs(project: Subproject, other: Subproject) -> bool:
 
 def _sharing(projects: Sequence[Subproject], path: str) -> list[Subproject]:
     """A file beside or between projects may be read by any of them: settings, a schema, a script."""
-    if is_for_people(path):
+    if is_documentation(path):
         return []
     if users := [project for project in projects if path in project.shared]:
         return users

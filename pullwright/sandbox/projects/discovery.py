@@ -9,13 +9,13 @@ from fnmatch import translate
 from pathlib import Path
 from posixpath import basename, dirname, normpath
 
-from pullwright.code.kinds import is_test
-from pullwright.config import AgentConfig, ProjectConfig, RepoConfig
+from pullwright.code.file_kinds import is_test
+from pullwright.config.models import AgentConfig, ProjectConfig, RepoConfig
 from pullwright.errors import UsageError
 from pullwright.git.repository import Repository
 from pullwright.git.worktree import checkout
-from pullwright.globs import matches
-from pullwright.privacy import is_kept_out
+from pullwright.gitignore import matches
+from pullwright.privacy import is_excluded_from_sandbox
 from pullwright.sandbox.detect import detect, given_commands
 from pullwright.sandbox.projects.model import ROOT, WHOLE, Site, Subproject, is_under, prefix
 from pullwright.sandbox.projects.workspaces import Members, without, workspaces
@@ -40,7 +40,7 @@ async def find_projects(repo: Repository, rev: str, config: RepoConfig, scratch:
     if not agent.projects and (given_commands(agent) or not any(map(_MANIFEST.match, nested))):
         return [WHOLE]  # which saves a checkout
     async with scratch_folder(scratch) as folder:
-        await checkout(repo, rev, folder / "tree", lambda path: is_kept_out(path, config))
+        await checkout(repo, rev, folder / "tree", lambda path: is_excluded_from_sandbox(path, config))
         return await asyncio.to_thread(discover, folder / "tree", agent)
 
 

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass, field
 
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.sandbox.toolchains.project import Commands
 
 ROOT = "."

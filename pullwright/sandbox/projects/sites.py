@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pullwright.config import RepoConfig
+from pullwright.config.models import RepoConfig
 from pullwright.git.repository import Repository
 from pullwright.sandbox.base import Sandbox
 from pullwright.sandbox.checkouts import Checkouts

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from posixpath import dirname, normpath, relpath
 
-from pullwright.globs import matches
+from pullwright.gitignore import matches
 from pullwright.sandbox.toolchains import node, node_scripts, python
 from pullwright.sandbox.toolchains.project import Commands, Project, strings, table
 from pullwright.sandbox.toolchains.python_tests import PYTEST, find_tests

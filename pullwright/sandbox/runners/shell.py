@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from tree_sitter import Node
 
-from pullwright.code.languages import parse_in_time
+from pullwright.code.languages import parse_with_timeout
 
 _MAX_BYTES = 100_000
 _MAX_PIPES = 2000  # the grammar needs quadratic memory for a broken pipeline
@@ -80,9 +80,9 @@ def rewrite(script: str, register: Register, masked: str | None = None) -> str |
     source = (masked or script).encode(errors="replace")
     if len(source) > _MAX_BYTES or source.count(b"|") > _MAX_PIPES:
         return None
-    root = parse_in_time("tree_sitter_bash", source)
+    root = parse_with_timeout("tree_sitter_bash", source)
     if root and (separated := _with_separators(source, root)) != source:
-        root = parse_in_time("tree_sitter_bash", separated)
+        root = parse_with_timeout("tree_sitter_bash", separated)
     if not root or root.has_error:
         return None
     rewriter = _Rewriter(script.encode(errors="replace"), register)

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from pullwright.code.kinds import is_test
+from pullwright.code.file_kinds import is_test
 from pullwright.sandbox.toolchains.project import Commands, Project, table
 from pullwright.sandbox.toolchains.toolchain import DEPENDENCIES, Toolchain
 from pullwright.sandbox.toolchains.versions import Wanted, first_wanted, number, pinned

@@ -7,7 +7,7 @@ from posixpath import normpath
 
 import yaml
 
-from pullwright.globs import matches
+from pullwright.gitignore import matches
 from pullwright.sandbox.toolchains.project import Project, strings, table
 
 ROOT = "package.json"

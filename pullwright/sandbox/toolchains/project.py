@@ -12,7 +12,7 @@ from posixpath import join, normpath
 
 from pydantic import BaseModel
 
-from pullwright.globs import matches
+from pullwright.gitignore import matches
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.files import is_folder, read_regular
 from pullwright.text import decode

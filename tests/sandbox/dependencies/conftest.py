@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from pullwright.agent.workspace import Workspace
-from pullwright.config import AgentConfig, RepoConfig
+from pullwright.config.models import AgentConfig, RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.checkouts import Checkouts

@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.runners.plan import REPORTS
 from pullwright.sandbox.scratch import scratch_folder

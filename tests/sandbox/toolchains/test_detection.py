@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from pullwright.config import AgentConfig
+from pullwright.config.models import AgentConfig
 from pullwright.sandbox.detect import detect
 from pullwright.sandbox.toolchains.versions import Wanted
 from tests.support.repos import write

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import AgentState
-from pullwright.config_file import LoadedConfig
+from pullwright.config.loader import LoadedConfig
 from pullwright.git.repository import Repository
 from worker.github import agent_wording as wording
 from worker.jobs.agent.desk import Desk

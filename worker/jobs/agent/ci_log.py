@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from pullwright.agent.task_text import visible_text
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.text import clip
 from worker.github.errors import Rejected
 from worker.github.session import Session

@@ -6,9 +6,9 @@ from pullwright.agent.description import branch_names, check_branch_prefix_is_fr
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import AgentState, AgentTask, FollowUp, Guidance, Phase
 from pullwright.agent.task_text import visible_text
-from pullwright.config_file import LoadedConfig
+from pullwright.config.loader import LoadedConfig
 from pullwright.git.errors import GitError
-from pullwright.git.remote import branches
+from pullwright.git.remote import list_remote_branches
 from pullwright.git.repository import Repository
 from worker.github import agent_wording as wording
 from worker.github import follow_up_wording
@@ -66,7 +66,9 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
         if job.trigger == "ci" and head != job.head:
             return Refusal("CI failed on a commit that is no longer the head.")
         if not await self._own(pull):
-            check_branch_prefix_is_free(await branches(context.git.repo, await context.github.remote()))
+            check_branch_prefix_is_free(
+                await list_remote_branches(context.git.repo, await context.github.remote())
+            )
         title, body = await asyncio.to_thread(lambda: (visible_text(pull.title), visible_text(pull.body)))
         follow_up = FollowUp(title=title, body=body, merge_base=merge_base)
         last = await self.desk.last_task() if job.trigger == "retry" else None

@@ -6,8 +6,8 @@ from pullwright.agent.description import branch_names, check_branch_prefix_is_fr
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import AgentState, AgentTask
 from pullwright.agent.task_text import visible_text
-from pullwright.config_file import LoadedConfig
-from pullwright.git.remote import branches
+from pullwright.config.loader import LoadedConfig
+from pullwright.git.remote import list_remote_branches
 from pullwright.git.repository import Repository
 from worker.github import agent_wording as wording
 from worker.github.client import RepoClient
@@ -55,7 +55,9 @@ class IssueAssignment(Assignment[IssueJob]):
     async def begin(self, mainline: Mainline) -> AgentState:
         context = self.context
         base = await context.git.fetch_one("base", f"refs/heads/{mainline.base}")
-        check_branch_prefix_is_free(await branches(context.git.repo, await context.github.remote()))
+        check_branch_prefix_is_free(
+            await list_remote_branches(context.git.repo, await context.github.remote())
+        )
         return AgentState(task=await self._task(await context.github.comments(self.job.number)), base=base)
 
     async def withdrawn(self, mainline: Mainline) -> str | None:

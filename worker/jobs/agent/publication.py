@@ -7,8 +7,8 @@ from itertools import islice
 from pydantic import BaseModel
 
 from pullwright.errors import PullwrightError
-from pullwright.git.errors import BranchTaken, GitError, Unauthorized
-from pullwright.git.remote import advance_branch, branches, push_new_branch
+from pullwright.git.errors import BranchTaken, GitError, RemoteUnauthorized
+from pullwright.git.remote import advance_branch, list_remote_branches, push_new_branch
 from pullwright.git.repository import Repository
 from worker.git_cache import no_branch
 from worker.github.errors import Rejected
@@ -44,7 +44,7 @@ async def was_pushed(context: JobContext) -> Publication | None:
     tried = await Publication.of(context.run)
     if tried and not tried.pushed:
         repo = context.git.repo
-        if tried.branch not in await branches(repo, await context.github.remote()):
+        if tried.branch not in await list_remote_branches(repo, await context.github.remote()):
             return None
         tip = await context.git.fetch_one("pushed", f"refs/heads/{tried.branch}")
         if not await repo.resolve(tried.commit) or await repo.git("rev-list", "-1", tried.commit, f"^{tip}"):
@@ -55,7 +55,7 @@ async def was_pushed(context: JobContext) -> Publication | None:
 
 async def first_free(context: JobContext, names: Iterable[str]) -> str:
     """Return the branch name that `push_new` will try first."""
-    taken = await branches(context.git.repo, await context.github.remote())
+    taken = await list_remote_branches(context.git.repo, await context.github.remote())
     return next(name for name in names if name not in taken)
 
 
@@ -64,7 +64,7 @@ async def push_new(
 ) -> Publication:
     """`into` names the branches that it is to reach, whose rules it must meet too."""
     remote = await context.github.push_remote()
-    taken = await branches(repo, remote)
+    taken = await list_remote_branches(repo, remote)
     for gone in (name for name in into if name not in taken):  # a push would bring its history back
         raise PullwrightError(no_branch(gone))
     for name in islice((name for name in names if name not in taken), _MOST_TRIES):
@@ -85,10 +85,10 @@ async def push_onto(
     advance = partial(advance_branch, repo, remote, name=branch, parent=parent)
     try:
         return await _push(context, repo, commit, branch, into, advance)
-    except Unauthorized:
+    except RemoteUnauthorized:
         raise
     except GitError:
-        if (await branches(repo, remote)).get(branch) == parent:
+        if (await list_remote_branches(repo, remote)).get(branch) == parent:
             raise
         return await was_pushed(context)
 

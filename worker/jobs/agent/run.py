@@ -4,7 +4,7 @@ import asyncio
 
 from pullwright.agent.report import AgentReport, build_report
 from pullwright.agent.state import AgentState
-from pullwright.config_file import LoadedConfig, load_config
+from pullwright.config.loader import LoadedConfig, load_config
 from pullwright.errors import UsageError
 from worker.github import agent_wording as wording
 from worker.github import waiting_wording

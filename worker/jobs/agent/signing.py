@@ -12,7 +12,7 @@ from pullwright.errors import PullwrightError
 from pullwright.git.diff import SUBMODULE
 from pullwright.git.errors import GitError, MissingRef
 from pullwright.git.paths import encode_path
-from pullwright.git.repository import Entry, Repository
+from pullwright.git.repository import GitEntry, Repository
 from worker.github.errors import Rejected
 from worker.github.session import Session
 from worker.jobs.context import JobContext
@@ -127,7 +127,7 @@ async def _upload(session: Session, content: bytes) -> dict[str, str]:
     return {"sha": (await session.repeatable("POST", "git/blobs", blob))["sha"]}
 
 
-def _order(entry: Entry, **source: str | None) -> dict[str, Any]:
+def _order(entry: GitEntry, **source: str | None) -> dict[str, Any]:
     try:
         path = encode_path(entry.path).decode()
     except UnicodeDecodeError:

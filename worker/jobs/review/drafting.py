@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from typing import Any
 
-from pullwright.config import ReviewConfig
+from pullwright.config.models import ReviewConfig
 from pullwright.review.findings import Review
 from pullwright.review.history.state import ReviewEvent, blocking_findings, choose_review_event
 from pullwright.review.inputs import Change

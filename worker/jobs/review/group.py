@@ -1,8 +1,8 @@
 """The check on a merge group, from what its pull requests' own checks said. Calls no model."""
 
-from pullwright.config import ReviewConfig
-from pullwright.config_file import load_config
-from pullwright.git.remote import branches
+from pullwright.config.loader import load_config
+from pullwright.config.models import ReviewConfig
+from pullwright.git.remote import list_remote_branches
 from worker.github import check_wording
 from worker.github.command_wording import SWITCHED_OFF
 from worker.github.gate_wording import Result, group_result
@@ -58,7 +58,7 @@ async def _members(context: JobContext, head: str, base: str) -> list[int]:
     They are known by their branches, since a squash or a rebase leaves none of a pull request's commits.
     """
     repo = context.git.repo
-    tips = await branches(repo, await context.github.remote())
+    tips = await list_remote_branches(repo, await context.github.remote())
     queued = {sha: number for name, sha in tips.items() if (number := queued_pull(name))}
     commits = await repo.git("rev-list", "--first-parent", "--reverse", head, f"^{base}", "--")
     return [queued[sha] for sha in commits.decode().split() if sha in queued]

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from pullwright.code.guidance import instruction_files
-from pullwright.config_file import LoadedConfig, load_config
+from pullwright.code.context import read_instruction_files
+from pullwright.config.loader import LoadedConfig, load_config
 from pullwright.review.inputs import INSTRUCTION_TOKENS, Change, ReviewOptions
 from worker.github.client import RepoClient
 from worker.github.errors import Rejected
@@ -77,7 +77,7 @@ async def background(context: JobContext, subject: Subject, change: Change) -> R
     config, notes = subject.loaded.config, await Notes(context.run.redis).of(subject.repo_id)
     return ReviewOptions(
         index=context.settings.index_settings(context.cache),
-        instructions=await instruction_files(
+        instructions=await read_instruction_files(
             context.git.repo, subject.default, config, INSTRUCTION_TOKENS, paths
         ),
         issue=await _linked_issue(context.github, subject.description),

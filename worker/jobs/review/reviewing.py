@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pullwright.config import RepoConfig, ReviewConfig
-from pullwright.config_file import LoadedConfig, load_config
+from pullwright.config.loader import LoadedConfig, load_config
+from pullwright.config.models import RepoConfig, ReviewConfig
 from pullwright.git.errors import GitError
 from worker.github import check_wording as wording
 from worker.github.command_wording import CLOSED, SWITCHED_OFF

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pullwright.config import ReviewConfig
+from pullwright.config.models import ReviewConfig
 from pullwright.review.history.state import DismissalKind, ReviewEvent, TrackedFinding, choose_review_event
 from worker.github.errors import Rejected
 from worker.github.finding_wording import with_test_result

@@ -10,15 +10,14 @@ import re
 from pullwright.agent.engines.builtin.tools.base import AgentContext, visible_files
 from pullwright.agent.guardrails import protected_paths
 from pullwright.agent.state import AgentState
-from pullwright.code.briefing import for_task
 from pullwright.code.codebase import Codebase
-from pullwright.code.lines import signed
-from pullwright.code.listing import listing
+from pullwright.code.context import task_context
+from pullwright.code.snippets import list_paths, masked_hunk_lines
 from pullwright.errors import PullwrightError
-from pullwright.masking import MASK, mask
-from pullwright.model.messages import Assistant, Message, System, User
-from pullwright.model.tokens import estimate
-from pullwright.privacy import is_withheld
+from pullwright.masking.secrets import MASK, mask
+from pullwright.model.messages import AssistantMessage, Message, SystemMessage, UserMessage
+from pullwright.model.tokens import estimate_tokens
+from pullwright.privacy import is_private_change
 from pullwright.prompts import render
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.projects.model import WHOLE, Subproject
@@ -69,7 +68,10 @@ async def opening(context: AgentContext, baseline: Trial, steps: int) -> list[Me
             **values,
         )
 
-    return [System(text=rules), User(text=await workspace.mask(await asyncio.to_thread(request)))]
+    return [
+        SystemMessage(text=rules),
+        UserMessage(text=await workspace.mask(await asyncio.to_thread(request))),
+    ]
 
 
 def _projects(projects: list[Subproject]) -> str:
@@ -89,10 +91,10 @@ async def _briefing(context: AgentContext) -> str:
         [task.title, task.body, *task.comments, task.follow_up.log[-4000:] if task.follow_up else ""]
     )
     try:
-        return await for_task(code, mask(text), min(_BRIEFING_TOKENS, context.model.input_budget // 8))
+        return await task_context(code, mask(text), min(_BRIEFING_TOKENS, context.model.input_budget // 8))
     except PullwrightError as error:
         files = await asyncio.to_thread(visible_files, workspace)
-        return f"The code index failed: {error}\n{listing(files, context.result_limit // 4)}"
+        return f"The code index failed: {error}\n{list_paths(files, context.result_limit // 4)}"
 
 
 async def _earlier_diff(context: AgentContext) -> str:
@@ -106,10 +108,10 @@ async def _earlier_diff(context: AgentContext) -> str:
     await workspace.secrets.collect(start)  # the removed lines come from there
     rows = []
     for file in await workspace.repo.diff(start, end):
-        if not is_withheld(file, workspace.config):
+        if not is_private_change(file, workspace.config):
             rows.append(f"{file.status}: {file.path}")
             for hunk in file.hunks:
-                rows += ["@@", *signed(hunk)]
+                rows += ["@@", *masked_hunk_lines(hunk)]
     return clip("\n".join(rows), context.result_limit // 2)
 
 
@@ -118,7 +120,7 @@ _ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]
 
 
 def size(messages: list[Message]) -> int:
-    return sum(estimate(message.model_dump_json(exclude={"echo"})) for message in messages)
+    return sum(estimate_tokens(message.model_dump_json(exclude={"echo"})) for message in messages)
 
 
 def shorten(state: AgentState, tokens: int, changed: list[str], *, keep_newest: bool = True) -> bool:
@@ -127,7 +129,7 @@ def shorten(state: AgentState, tokens: int, changed: list[str], *, keep_newest: 
     A reply goes together with its results, as servers reject one without the other.
     """
     messages = state.messages
-    starts = [index for index, message in enumerate(messages) if isinstance(message, Assistant)]
+    starts = [index for index, message in enumerate(messages) if isinstance(message, AssistantMessage)]
     starts = starts[1:] if keep_newest or not starts else [*starts[1:], len(messages)]
     if not starts:
         return False
@@ -139,17 +141,19 @@ def shorten(state: AgentState, tokens: int, changed: list[str], *, keep_newest: 
         if left <= tokens:
             break
     kept = messages[first:]
-    guidance = [said.text for said in state.guidance if said.heard and User(text=said.text) not in kept]
+    guidance = [
+        said.text for said in state.guidance if said.heard and UserMessage(text=said.text) not in kept
+    ]
     values = {"plan": state.plan, "replan": state.replan, "attempts": state.attempts}
     recap = render("agent/engines/builtin/prompts/recap.md", guidance=guidance, changed=changed, **values)
-    state.messages = [*messages[:_OPENING], User(text=mask(encodable(recap))), *kept]
+    state.messages = [*messages[:_OPENING], UserMessage(text=mask(encodable(recap))), *kept]
     return True
 
 
-def storable(reply: Assistant) -> Assistant:
+def storable(reply: AssistantMessage) -> AssistantMessage:
     """Half a surrogate pair, raw or escaped, could be neither saved nor sent back."""
     text = json.dumps(reply.model_dump(), ensure_ascii=False)
-    stored = Assistant.model_validate(json.loads(encodable(text)))
+    stored = AssistantMessage.model_validate(json.loads(encodable(text)))
     for call in stored.calls:
         call.arguments = _ESCAPE.sub(lambda found: "?" if found["half"] else found[0], call.arguments)
     return stored

@@ -13,11 +13,10 @@ from difflib import SequenceMatcher, get_close_matches
 from heapq import nlargest
 from itertools import accumulate, islice, pairwise
 
-from pullwright.code.elision import ELIDED
-from pullwright.code.lines import numbered, shown_lines
+from pullwright.code.snippets import masked_lines, numbered_lines
 from pullwright.errors import UsageError
-from pullwright.masking import MASK
-from pullwright.text import count, decode, encoding_of, indent_of
+from pullwright.masking.secrets import MASK
+from pullwright.text import ELIDED, count, decode, encoding_of, indent_of
 
 _STEPS = ("\t", " " * 2, " " * 4, " " * 8)
 
@@ -273,7 +272,7 @@ class TextDocument:
             return f"{MASK} stands for a secret, so leave it out of `old`."
         if ELIDED in old:
             return "The note of data left out is not in the file, so end `old` before it or start after it."
-        lines = shown_lines(decode(self.data))
+        lines = masked_lines(decode(self.data))
         if (row := nearest(lines, old)) is None:
             return "Nothing there is like it. Read the file again."
         only_spacing = "".join(old.split()) in "".join("".join(lines).split())
@@ -293,7 +292,7 @@ def _with_byte_order(encoding: str, data: bytes) -> str:
 
 
 def excerpt(data: bytes, first: int, last: int) -> str:
-    rows = numbered(shown_lines(decode(data)), max(first - _AROUND, 1), last + _AROUND)
+    rows = numbered_lines(masked_lines(decode(data)), max(first - _AROUND, 1), last + _AROUND)
     if len(rows) > 24:
         rows[10:-10] = ["..."]
     return "\n".join(rows)

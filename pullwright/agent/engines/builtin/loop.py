@@ -21,13 +21,13 @@ from pullwright.agent.engines.builtin.tools.read import READING_TOOLS
 from pullwright.agent.state import AgentResult, AgentState, Guidance, Phase
 from pullwright.agent.workspace import ChangeReverted
 from pullwright.errors import UsageError
-from pullwright.masking import mask
-from pullwright.model.arguments import parse_arguments
-from pullwright.model.errors import InvalidAnswer, Overflow, Truncated
-from pullwright.model.messages import Assistant, Call, CallResult, Function, User
+from pullwright.masking.secrets import mask
+from pullwright.model.errors import AnswerTruncated, ContextWindowExceeded, InvalidAnswer
+from pullwright.model.messages import AssistantMessage, ToolCall, ToolResult, ToolSpec, UserMessage
+from pullwright.model.parsing import parse_arguments
 from pullwright.model.schema import strict_schema
-from pullwright.model.tokens import estimate
-from pullwright.privacy import holds_credentials
+from pullwright.model.tokens import estimate_tokens
+from pullwright.privacy import is_credential_file
 from pullwright.sandbox.services import ServiceFailed
 from pullwright.text import clip, encodable
 
@@ -38,10 +38,10 @@ _TOOLS: tuple[type[Tool], ...] = (
     *(RunCommand, RunTests, Finish, Ask, AlreadyDone, GiveUp),
 )
 _BY_NAME = {tool.function: tool for tool in _TOOLS}
-FUNCTIONS = [Function(tool.function, cleandoc(tool.__doc__ or ""), tool) for tool in _TOOLS]
+FUNCTIONS = [ToolSpec(tool.function, cleandoc(tool.__doc__ or ""), tool) for tool in _TOOLS]
 
 
-def tool_for(call: Call) -> Tool:
+def tool_for(call: ToolCall) -> Tool:
     if call.name not in _BY_NAME:
         raise ToolError(f"There is no function {call.name!r}. The functions are: {', '.join(_BY_NAME)}.")
     try:
@@ -52,7 +52,8 @@ def tool_for(call: Call) -> Tool:
 
 # What the functions take of each prompt.
 _FUNCTIONS_TOKENS = sum(
-    estimate(function.description + json.dumps(strict_schema(function.parameters))) for function in FUNCTIONS
+    estimate_tokens(function.description + json.dumps(strict_schema(function.parameters)))
+    for function in FUNCTIONS
 )
 _MOST_IDLE_REPLIES = 3
 _WARN_AT_STEPS_LEFT = 5
@@ -99,9 +100,9 @@ class Loop:
     def _hear(self) -> None:
         state = self._state
         skipped = "Not run: read the message that follows first."
-        state.messages += [CallResult(call_id=call.id, text=skipped) for call in state.pending_calls()]
+        state.messages += [ToolResult(call_id=call.id, text=skipped) for call in state.pending_calls()]
         for said in self._unheard():
-            state.messages.append(User(text=said.text))
+            state.messages.append(UserMessage(text=said.text))
             state.replan |= said.revises
             said.heard = True
         state.phase = Phase.PLAN if state.replan else state.phase
@@ -125,8 +126,8 @@ class Loop:
         state = self._state
         try:
             reply = await self._converse()
-        except Truncated:
-            reply = Assistant(text="(cut off)")
+        except AnswerTruncated:
+            reply = AssistantMessage(text="(cut off)")
             advice = "Your reply was too long and was cut off, so nothing was done. Work in smaller pieces."
         else:
             advice = "Call a function to go on: finish if the change is complete, or give_up."
@@ -135,10 +136,10 @@ class Loop:
         state.edit_failed = False
         self._idle_replies = 0 if reply.calls else self._idle_replies + 1
         if not reply.calls:
-            state.messages.append(User(text=advice))
+            state.messages.append(UserMessage(text=advice))
             await self._observer.log(state.phase, f"no call: {_first_line(reply.text)}")
 
-    async def _converse(self) -> Assistant:
+    async def _converse(self) -> AssistantMessage:
         state = self._state
         changed = [file.path for file in self._context.workspace.changes]
         room = self._model.input_budget - _FUNCTIONS_TOKENS
@@ -147,8 +148,8 @@ class Loop:
             conversation.shorten(state, room * 2 // 3, changed)
         while True:
             try:
-                return await self._model.converse(state.messages, FUNCTIONS, state.usage)
-            except Overflow:
+                return await self._model.chat(state.messages, FUNCTIONS, state.usage)
+            except ContextWindowExceeded:
                 # At the last, one reply that is too large for the window goes too.
                 half = conversation.size(state.messages) // 2
                 if not any(
@@ -156,7 +157,7 @@ class Loop:
                 ):
                     raise
 
-    async def _act(self, call: Call) -> None:
+    async def _act(self, call: ToolCall) -> None:
         state = self._state
         target, tool, tree = "", None, self._context.workspace.tree
         try:
@@ -179,7 +180,7 @@ class Loop:
         left = self._steps_left()
         if left <= _WARN_AT_STEPS_LEFT and len(state.pending_calls()) == 1:
             result += f"\n[Replies left: {left}. Call finish before they run out.]"
-        state.messages.append(CallResult(call_id=call.id, text=result))
+        state.messages.append(ToolResult(call_id=call.id, text=result))
 
 
 def _check_turn(tool: Tool, state: AgentState) -> None:
@@ -200,7 +201,7 @@ def _in_short(name: str, target: str, result: str) -> str:
 
 
 def _in_full(tool: Tool | None, result: str) -> str:
-    if tool and any(map(holds_credentials, tool.target().replace(",", " ").split())):
+    if tool and any(map(is_credential_file, tool.target().replace(",", " ").split())):
         return ""
     given = tool.model_dump(mode="python", exclude_defaults=True) if tool else {}
     parts = []

@@ -17,11 +17,11 @@ from pullwright.agent.guardrails import is_protected
 from pullwright.agent.linter import Linter
 from pullwright.agent.state import AgentState, Phase
 from pullwright.agent.workspace import Workspace
-from pullwright.code import lookups
+from pullwright.code import tools
 from pullwright.code.settings import IndexSettings
 from pullwright.errors import UsageError
 from pullwright.model.client import Model
-from pullwright.privacy import KEYS_LEFT_OUT, is_private
+from pullwright.privacy import KEY_FILES_NOTICE, is_private
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.projects.model import Subproject
 from pullwright.text import clip
@@ -67,7 +67,7 @@ class AgentContext:
 
     @property
     def caveats(self) -> list[str]:
-        keys = [KEYS_LEFT_OUT] if self.state.known_failures and self.workspace.lacks_keys else []
+        keys = [KEY_FILES_NOTICE] if self.state.known_failures and self.workspace.lacks_keys else []
         return [*self.workspace.build_envs.warnings, *keys]
 
 
@@ -142,7 +142,7 @@ def make_folders(workspace: Workspace, file: Path) -> list[Path]:
 
 
 def no_such_file(workspace: Workspace, name: str) -> ToolError:
-    return ToolError(lookups.no_such_file(name, visible_files(workspace)))
+    return ToolError(tools.no_such_file_message(name, visible_files(workspace)))
 
 
 def visible_files(workspace: Workspace, under: str = ".") -> list[str]:

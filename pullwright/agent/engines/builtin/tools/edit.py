@@ -25,7 +25,7 @@ from pullwright.agent.engines.builtin.tools.base import (
 )
 from pullwright.agent.state import Phase
 from pullwright.agent.workspace import Workspace
-from pullwright.code.syntax import new_error
+from pullwright.code.syntax import find_new_syntax_error
 from pullwright.errors import UsageError
 from pullwright.text import count, decode
 
@@ -66,7 +66,9 @@ class EditBatch:
         errors = []
         for file, after in self._after.items():
             name = relative(self._workspace, file)
-            if after and (place := new_error(name, decode(self._before[file] or b""), decode(after))):
+            if after and (
+                place := find_new_syntax_error(name, decode(self._before[file] or b""), decode(after))
+            ):
                 where = f"{name} at line {place.line}, column {place.column}"
                 errors.append(f"a syntax error in {where}:\n{excerpt(after, place.line, place.line)}")
         return errors

@@ -12,7 +12,7 @@ from pullwright.agent import stuck
 from pullwright.agent.engines.builtin.tools.base import AgentContext, Tool, ToolError
 from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentState, FixAttempt, Phase
 from pullwright.agent.workspace import Workspace
-from pullwright.masking import mask
+from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.environment import Environment
 from pullwright.sandbox.projects.choosing import by_paths, meant_by, named

@@ -19,24 +19,21 @@ from pullwright.agent.engines.builtin.tools.base import (
     visible_files,
 )
 from pullwright.agent.workspace import Workspace
-from pullwright.code import lookups
+from pullwright.code import tools
 from pullwright.code.codebase import Codebase
-from pullwright.code.lines import shown_lines, signed
-from pullwright.code.listing import listing, within
-from pullwright.code.view import view
+from pullwright.code.snippets import list_paths, masked_hunk_lines, masked_lines, rows_that_fit, view_file
 from pullwright.errors import PullwrightError, UsageError
-from pullwright.git.diff import FileDiff, Hunk
-from pullwright.git.hunks import text_lines
-from pullwright.globs import matches
+from pullwright.git.diff import FileDiff, Hunk, text_lines
+from pullwright.gitignore import matches
 from pullwright.patterns import compile_re2
-from pullwright.privacy import is_withheld
+from pullwright.privacy import is_private_change
 from pullwright.review.inputs import is_text
 from pullwright.text import count, decode, encodable
 
 _MOST_MATCHES = 100
 
 
-class _Lookup(Tool, lookups.Lookup):
+class _Lookup(Tool, tools.CodeTool):
     """Asks the index about the tree as it is now, the agent's edits included."""
 
     async def run(self, context: AgentContext) -> str:
@@ -48,20 +45,20 @@ class _Lookup(Tool, lookups.Lookup):
             raise ToolError(str(error)) from None
 
 
-class SearchCode(lookups.SearchCode, _Lookup):
-    __doc__ = lookups.SearchCode.__doc__
+class SearchCode(tools.SearchCode, _Lookup):
+    __doc__ = tools.SearchCode.__doc__
 
 
-class FindSymbol(lookups.FindSymbol, _Lookup):
-    __doc__ = lookups.FindSymbol.__doc__
+class FindSymbol(tools.FindSymbol, _Lookup):
+    __doc__ = tools.FindSymbol.__doc__
 
 
-class FindReferences(lookups.FindReferences, _Lookup):
-    __doc__ = lookups.FindReferences.__doc__
+class FindReferences(tools.FindReferences, _Lookup):
+    __doc__ = tools.FindReferences.__doc__
 
 
-class ReadFile(lookups.ReadFile, Tool):
-    __doc__ = lookups.ReadFile.__doc__
+class ReadFile(tools.ReadFile, Tool):
+    __doc__ = tools.ReadFile.__doc__
 
     async def run(self, context: AgentContext) -> str:
         return await asyncio.to_thread(self._read, context)
@@ -70,7 +67,7 @@ class ReadFile(lookups.ReadFile, Tool):
         """From the disk, which also has the installed packages."""
         text = decode(read_bytes(context.workspace, locate(context.workspace, self.path)))
         try:
-            return view(self.path, text, self.start_line, self.end_line, context.result_limit)
+            return view_file(self.path, text, self.start_line, self.end_line, context.result_limit)
         except UsageError as error:
             raise ToolError(str(error)) from None
 
@@ -86,7 +83,7 @@ class ListFiles(Tool):
 
     async def run(self, context: AgentContext) -> str:
         files = await asyncio.to_thread(_files_under, context.workspace, self.path)
-        return f"{count(len(files), 'file')}\n{listing(files, context.result_limit // 2)}"
+        return f"{count(len(files), 'file')}\n{list_paths(files, context.result_limit // 2)}"
 
 
 class Grep(Tool):
@@ -111,7 +108,7 @@ class Grep(Tool):
         except ValueError:
             raise ToolError("`glob` is not a valid pattern.") from None
         found = await asyncio.to_thread(list, self._search(context.workspace, pattern, globs))
-        rows = within(found[:_MOST_MATCHES], context.result_limit)
+        rows = rows_that_fit(found[:_MOST_MATCHES], context.result_limit)
         more = ["[There are more. Narrow the pattern or the path.]"] if len(rows) < len(found) else []
         return "\n".join([count(len(rows), "matching line"), *rows, *more])
 
@@ -139,10 +136,10 @@ class ShowDiff(Tool):
         rows = [f"{count(len(workspace.changes), 'file')} changed"]
         for file in workspace.changes:
             rows.append(f"\n{file.status}: {f'{file.old_path} -> ' if file.old_path else ''}{file.path}")
-            if not is_withheld(file, workspace.config):
+            if not is_private_change(file, workspace.config):
                 for hunk in await _hunks(workspace, file):
                     rows.append(f"@@ line {next((line.new for line in hunk.lines if line.new), 1)}")
-                    rows += signed(hunk)
+                    rows += masked_hunk_lines(hunk)
         return "\n".join(rows)
 
 
@@ -182,5 +179,5 @@ def _matching_lines(workspace: Workspace, path: str, pattern: Any) -> Iterator[t
         return
     if "\0" not in text and any(pattern.search(line) for line in text.encode().splitlines()):
         # Matched again after masking, or a secret could be guessed a character at a time.
-        lines = enumerate(shown_lines(text), 1)
+        lines = enumerate(masked_lines(text), 1)
         yield from ((number, line) for number, line in lines if pattern.search(line.encode()))

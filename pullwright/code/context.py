@@ -1,0 +1,339 @@
+"""What the agent is shown of a repository before it has asked for anything.
+
+What a reviewer is shown besides a diff, unasked. It is kept small: more makes reviews worse.
+
+The files in which a repository tells contributors, and agents, how to work in it.
+"""
+
+import asyncio
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, zip_longest
+
+from pullwright.code.codebase import Codebase
+from pullwright.code.file_kinds import is_test
+from pullwright.code.index.extraction import CALLABLES, CONTAINERS, Definition
+from pullwright.code.index.records import parse_definitions
+from pullwright.code.search.ranking import SearchHit, search
+from pullwright.code.snapshot import IndexSnapshot
+from pullwright.code.snippets import (
+    RowBudget,
+    fold_bodies,
+    list_paths,
+    masked_lines,
+    numbered_lines,
+    row_tokens,
+    signature_line,
+)
+from pullwright.code.tools import NameUse, find_uses, format_uses
+from pullwright.config.models import RepoConfig
+from pullwright.git.diff import SUBMODULE, SYMLINK, FileDiff
+from pullwright.git.paths import folders_of
+from pullwright.git.repository import GitEntry, Repository
+from pullwright.input_limits import MAX_INDEXED_BYTES
+from pullwright.privacy import is_private
+from pullwright.text import count, decode
+
+_MAX_MATCHES = 8
+_MAX_MATCHES_WITH_CODE = 4  # the best files, whose definitions and neighbours are shown too
+_MAX_NEIGHBOURS = 5
+_BUILD_FILE = re.compile(
+    r"pyproject\.toml|setup\.(?:py|cfg)|package\.json|go\.mod|Cargo\.toml|pom\.xml|build\.gradle(?:\.kts)?"
+    r"|Gemfile|composer\.json|CMakeLists\.txt|Makefile|[^/]+\.csproj"
+)
+
+_MAX_SHORT_FUNCTION_LINES = 40  # lines; of a longer function only the signature is shown
+_MAX_CALLERS = 5
+_MAX_NAMES_PER_FILE = 20
+_CONSTRUCTOR = re.compile(r"\.(?:__init__|constructor|__construct|initialize)$")  # called by its class's name
+
+_AGENT_INSTRUCTIONS = re.compile(r"(?i)(.*/)?(?:agents|claude)\.md")
+_CONTRIBUTING_GUIDE = re.compile(r"(?i)(?:\.github/|docs/)?contributing(?:\.(?:md|rst|txt|adoc))?")
+
+
+@dataclass(frozen=True)
+class _MatchDetails:
+    definitions: list[Definition]
+    neighbours: dict[str, list[str]]
+
+
+async def task_context(code: Codebase, task: str, tokens: int) -> str:
+    """Masked, and within `tokens`. It is the repository's text, so fence it as untrusted."""
+    paths = sorted(await code.paths())
+    hits = await search(code, task, _MAX_MATCHES * 4)
+    known = await code.ask(
+        lambda index: {
+            hit.path: _match_details(index, hit.path, hits) for hit in hits[:_MAX_MATCHES_WITH_CODE]
+        }
+    )
+    folders = {"", *(folder for path in known for folder in folders_of(path))}
+    build = [
+        path
+        for path in paths
+        if _BUILD_FILE.fullmatch(name := path.rpartition("/")[2]) and path.removesuffix(name) in folders
+    ]
+    lines = await code.lines([*known, *build])
+    return await asyncio.to_thread(
+        _format_task_context, paths, hits[:_MAX_MATCHES], known, build, lines, tokens
+    )
+
+
+def _match_details(index: IndexSnapshot, path: str, hits: list[SearchHit]) -> _MatchDetails:
+    places = {hit.path: number for number, hit in enumerate(hits)}
+    stem = _stem_without_test_affix(path)
+    importers = index.graph.importers(path)
+    namesakes = [
+        each
+        for each in index.paths
+        if _stem_without_test_affix(each) == stem and is_test(each) and each != path
+    ]
+    neighbours = {
+        "imports": index.graph.imports(path),
+        "imported by": [each for each in importers if not is_test(each)],
+        "tests": list(dict.fromkeys([*namesakes, *filter(is_test, importers)])),
+    }
+    for files in neighbours.values():
+        files.sort(key=lambda each: (each not in namesakes, places.get(each, len(places))))
+    return _MatchDetails(index.definitions(path), neighbours)
+
+
+def _stem_without_test_affix(path: str) -> str:
+    """The same for a file and for the test that is named after it."""
+    return re.sub(r"^test_?|[._]?(?:tests?|spec)$", "", path.rpartition("/")[2].rpartition(".")[0].lower())
+
+
+def _format_task_context(
+    paths: list[str],
+    hits: list[SearchHit],
+    known: dict[str, _MatchDetails],
+    build: list[str],
+    lines: dict[str, list[str]],
+    tokens: int,
+) -> str:
+    budget = RowBudget(tokens)
+    rows = budget.take("## Files", list_paths(paths, tokens // 3).split("\n"), tokens // 5, "[And more.]")
+    rows += budget.take("## Best matches for the task, by search", _format_matches(hits, known), tokens // 5)
+    for_build = []
+    for path in build[:3]:
+        most = tokens // 8 // len(build[:3])
+        for_build += budget.take(
+            f"## {path}", filter(str.strip, lines[path]), most, "[The rest is left out.]"
+        )
+    # In turns, so that one file cannot take all the room.
+    turns = zip_longest(
+        *([(hit.path, each) for each in hit.symbols] for hit in hits[:_MAX_MATCHES_WITH_CODE])
+    )
+    shown: list[tuple[str, Definition]] = []
+    for path, each in (entry for turn in turns for entry in turn if entry):
+        if any(path == other and one.first <= each.last and each.first <= one.last for other, one in shown):
+            continue
+        body = numbered_lines(lines[path], each.first, each.last)
+        if sum(map(row_tokens, body)) > tokens // 4:
+            inner = [one for one in known[path].definitions if one != each]
+            body = fold_bodies(lines[path], inner, each.first, each.last)
+        rows += budget.take(f"## {path}: {each.name}", body, tokens // 4, f"[It ends at line {each.last}.]")
+        shown.append((path, each))
+    return "\n".join(rows + for_build)
+
+
+def _format_matches(hits: list[SearchHit], known: dict[str, _MatchDetails]) -> Iterator[str]:
+    for hit in hits:
+        symbols = ", ".join(f"{each.name} (line {each.line})" for each in hit.symbols)
+        yield f"{hit.path}: {symbols}" if symbols else hit.path
+    for path, facts in known.items():
+        for relation, files in facts.neighbours.items():
+            more = (
+                f" and {count(len(files) - _MAX_NEIGHBOURS, 'other')}" if len(files) > _MAX_NEIGHBOURS else ""
+            )
+            if files:
+                yield f"{path}, {relation}: {', '.join(files[:_MAX_NEIGHBOURS])}{more}"
+
+
+async def diff_context(
+    code: Codebase, files: Sequence[FileDiff], blobs: Mapping[str, bytes], tokens: int
+) -> dict[str, str]:
+    """By path, masked, and within `tokens` in all. `code` is the head; `blobs` has both sides of `files`.
+
+    The repository is indexed only if a signature has changed or a function has gone.
+    """
+    views = await _parse_changes(
+        code, [file for file in files if file.kind == "text" or (file.kind == "binary" and file.hunks)], blobs
+    )
+    budget = RowBudget(tokens)
+    rows: dict[str, list[str]] = {view.path: [] for view in views}
+    added = {(file.path, line.new) for file in files for line in file.added()}
+    altered = [(view, name) for view in views for name in islice(view.altered, _MAX_NAMES_PER_FILE)]
+    for view, name in altered:
+        if budget.left <= tokens // 2:
+            break
+        heading, uses = await code.ask(partial(_find_callers, view, name, added))
+        cut = [f"[And {len(uses) - _MAX_CALLERS} more.]"] if len(uses) > _MAX_CALLERS else []
+        rows[view.path] += (
+            budget.take(heading, await format_uses(code, uses[:_MAX_CALLERS]) + cut) if uses else []
+        )
+
+    def enclose() -> None:
+        for left, view in zip(range(len(views), 0, -1), views, strict=True):
+            rows[view.path] += view.enclosing(budget, max(budget.left // left, min(budget.left, 150)))
+
+    await asyncio.to_thread(enclose)
+    return {path: "\n".join(shown) for path, shown in rows.items() if shown}
+
+
+async def _parse_changes(
+    code: Codebase, files: list[FileDiff], blobs: Mapping[str, bytes]
+) -> list["_ParsedChange"]:
+    """Once it is clear that the head must be indexed, the other files are not parsed here as well."""
+    views: list[_ParsedChange] = []
+
+    def read(until_altered: bool) -> None:
+        rest = files[len(views) :]
+        known = code.on_record((file.path, blob) for file in rest for blob in file.blobs)
+        for file in rest:
+            views.append(_ParsedChange(file, blobs, known))
+            if until_altered and views[-1].altered:
+                return
+
+    await asyncio.to_thread(read, True)
+    if len(views) < len(files):
+        await code.ask(lambda _: None)
+        await asyncio.to_thread(read, False)
+    return views
+
+
+def _find_callers(
+    view: "_ParsedChange", name: str, added: set[tuple[str, int | None]], index: IndexSnapshot
+) -> tuple[str, list[NameUse]]:
+    """With a heading for them."""
+    is_gone = view.altered[name]
+    if is_gone and _re_exports(index, view.path, name):
+        return "", []
+    called = _CONSTRUCTOR.sub("", name)
+    uses = find_uses(index, called, {view.path})
+    definers = index.mentioning("defined", called.rpartition(".")[2])
+    is_unique = len(definers) <= (not is_gone)
+    uses = [use for use in uses if (use.is_linked or is_unique) and use[:2] not in added]
+    what = "is gone" if is_gone else "has a new signature"
+    # It may have moved, or these may be namesakes. Only those who do not reach one have lost it.
+    if uses and is_gone and (others := {at for at, each in index.defining(name) if each.kind != "prototype"}):
+        served = {use.path for use in find_uses(index, called, others) if use.is_linked}
+        uses, what = [use for use in uses if use.path not in served], "is gone from this file"
+    return f"{name} {what}. Unchanged lines that use the name:", uses
+
+
+def _re_exports(index: IndexSnapshot, path: str, name: str) -> bool:
+    """Whether the file imports or exports the name, so that others still find it there."""
+    if name not in index.references(path):
+        return False
+    links = index.links_of(path)
+    return name in links.exports or any(each.endswith((f".{name}", f"::{name}")) for each in links.imports)
+
+
+class _ParsedChange:
+    def __init__(
+        self, file: FileDiff, blobs: Mapping[str, bytes], known: Mapping[tuple[str, str], list[Definition]]
+    ) -> None:
+        def definitions(blob: str | None, text: str) -> list[Definition]:
+            found = known.get((file.path, blob or ""))
+            return parse_definitions(file.path, text) if found is None else found
+
+        self.path = file.path
+        self._file = file
+        old, self._text = map(decode, file.versions(blobs))
+        is_new = file.status == "added" or max(len(old), len(self._text)) > MAX_INDEXED_BYTES
+        before = [] if is_new else definitions(file.old_blob, old)
+        self._definitions = [] if is_new else definitions(file.new_blob, self._text)
+        now = {(each.name, each.signature) for each in self._definitions}
+        names = {name for name, _ in now}
+        # Each function whose signature is no more, and whether its name has gone too.
+        self.altered = {
+            each.name: each.name not in names
+            for each in before
+            if each.kind in CALLABLES and (each.name, each.signature) not in now
+        }
+
+    def enclosing(self, budget: RowBudget, most: int) -> list[str]:
+        """Only what the hunks do not show already."""
+        seen = {line.new for hunk in self._file.hunks for line in hunk.lines}
+        around = [each for each in self._touched() if not seen.issuperset(range(each.line, each.last + 1))]
+        if not around:
+            return []
+        lines = masked_lines(self._text)
+        whole = {
+            number
+            for each in around
+            for number in range(
+                each.line, (each.last if each.last - each.line < _MAX_SHORT_FUNCTION_LINES else each.head) + 1
+            )
+        }
+        rows = [row for number in sorted(whole - seen) for row in numbered_lines(lines, number, number)]
+        if sum(map(row_tokens, rows)) > most - 20:
+            rows = [f"{each.line}\t{signature_line(lines, each)}" for each in around if each.line not in seen]
+        return budget.take("Around the hunks:", rows, most)
+
+    def _touched(self) -> list[Definition]:
+        changed = set()
+        for hunk in self._file.hunks:
+            line = next((line.new for line in hunk.lines if line.new), 1)
+            for each in hunk.lines:
+                line = each.new or line
+                changed |= {line} if each.sign != " " else set()
+        return [
+            each
+            for each in self._definitions
+            if each.kind not in CONTAINERS and not changed.isdisjoint(range(each.first, each.last + 1))
+        ]
+
+
+async def read_instruction_files(
+    repo: Repository, rev: str, config: RepoConfig, tokens: int, paths: Iterable[str] = ()
+) -> str:
+    """Masked, each under its name. `rev` must be the default branch's. Those in the folders of `paths`
+    count too."""
+    listed = await repo.entries_named(rev, r"agents\.md|claude\.md|contributing")
+    if any(entry.mode == SYMLINK for entry in listed):  # it may lead anywhere
+        listed = await repo.entries(rev)
+    entries = {entry.path: entry for entry in listed}
+    folders = {"", *(folder for path in paths for folder in folders_of(path))}
+    names = [
+        name
+        for name in entries
+        if (match := _AGENT_INSTRUCTIONS.fullmatch(name)) and (match[1] or "") in folders
+    ]
+    names.sort(key=lambda name: (name.count("/"), name.lower()))
+    names += sorted(filter(_CONTRIBUTING_GUIDE.fullmatch, entries), key=len)[:1]
+    found = {name: entry for name in names if (entry := await _follow_symlink(repo, entries, name, config))}
+    blobs = await repo.read_blobs(entry.id for entry in found.values())
+    by_content = {blobs[entry.id]: name for name, entry in reversed(found.items())}
+    files = {name: data for data, name in by_content.items()}
+    return await asyncio.to_thread(
+        _format_instruction_files, {name: files[name] for name in names if name in files}, tokens
+    )
+
+
+async def _follow_symlink(
+    repo: Repository, entries: dict[str, GitEntry], name: str, config: RepoConfig
+) -> GitEntry | None:
+    """CLAUDE.md is often a link to AGENTS.md."""
+    entry: GitEntry | None = entries[name]
+    if entry and entry.mode == SYMLINK:
+        target = decode((await repo.read_blobs([entry.id]))[entry.id])
+        entry = entries.get(posixpath.normpath(posixpath.join(posixpath.dirname(name), target)))
+    if not entry or entry.mode in (SYMLINK, SUBMODULE) or entry.size > MAX_INDEXED_BYTES:
+        return None
+    return None if is_private(name, config) or is_private(entry.path, config) else entry
+
+
+def _format_instruction_files(files: dict[str, bytes], tokens: int) -> str:
+    budget = RowBudget(tokens)
+    rows = []
+    for number, (name, data) in enumerate(files.items(), 1):
+        # The first may not crowd out the rest, and one for people is mostly about forks and chat rooms.
+        most = budget.left if number == len(files) else budget.left * 2 // 3
+        most = most // 2 if _CONTRIBUTING_GUIDE.fullmatch(name) else most
+        lines = (line[:1000] for line in masked_lines(decode(data)) if line.strip())
+        rows += budget.take(f"## {name}", lines, most, "[The rest is left out.]")
+    return "\n".join(rows)

@@ -1,0 +1,206 @@
+"""A file's lines as a model is shown them.
+
+Text that fits a number of tokens.
+
+Lists that fit a number of characters.
+
+What a model sees when it reads a file: whole definitions, or the outline of a long file.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from itertools import pairwise
+
+from pullwright.code.index.extraction import CALLABLES, CONTAINERS, Definition
+from pullwright.code.index.records import parse_definitions
+from pullwright.code.notebooks import is_script, shown_rows
+from pullwright.errors import UsageError
+from pullwright.git.diff import Hunk
+from pullwright.git.paths import folders_of
+from pullwright.input_limits import MAX_INDEXED_BYTES
+from pullwright.masking.secrets import mask
+from pullwright.model.tokens import estimate_tokens
+from pullwright.text import count, elide
+
+_MAX_LINE_LENGTH = 1000
+
+# More subfolders than this are a collection, such as locales, whose members look alike.
+_MANY_FOLDERS = 20
+_MARGIN = 200  # characters, for a heading and a note
+
+MAX_VIEW_LINES = 400
+_MAX_WIDENED_LINES = 150  # lines of a definition that is worth showing whole for the sake of a part
+_CONTINUE_HINT = "[Go on with start_line={}.]"
+
+
+def masked_lines(text: str) -> list[str]:
+    """Masked as a whole, since a range may start in the middle of a key. Only \\n ends a line, as in git."""
+    return [line.removesuffix("\r") for line in mask(text).removesuffix("\n").split("\n")] if text else []
+
+
+def numbered_lines(lines: list[str], first: int, last: int) -> list[str]:
+    return [
+        f"{number}\t{line[:_MAX_LINE_LENGTH]}{' [line cut]' if len(line) > _MAX_LINE_LENGTH else ''}"
+        for number, line in enumerate(map(elide, lines[first - 1 : last]), first)
+    ]
+
+
+def masked_hunk_lines(hunk: Hunk) -> list[str]:
+    """Masked as a whole too."""
+    texts = mask("\n".join(line.text for line in hunk.lines)).split("\n")
+    return [line.sign + elide(text) for line, text in zip(hunk.lines, texts, strict=True)]
+
+
+def signature_line(lines: list[str], definition: Definition) -> str:
+    """Its signature. The index has one too, but not masked."""
+    return " ".join(" ".join(lines[definition.line - 1 : definition.head]).split())[:200]
+
+
+class RowBudget:
+    def __init__(self, tokens: int) -> None:
+        self.left = tokens
+
+    def take(self, heading: str, rows: Iterable[str], most: int | None = None, cut: str = "") -> list[str]:
+        """The heading with the first rows that fit, or nothing. `cut` follows if some did not."""
+        room = allowed = min(self.left, self.left if most is None else most)
+        room -= row_tokens(heading) + row_tokens(cut)
+        kept: list[str] = []
+        for row in rows:
+            if row_tokens(row) > room:
+                kept += [cut] if cut and kept else []
+                break
+            room -= row_tokens(row)
+            kept.append(row)
+        self.left -= allowed - room if kept else 0
+        return [heading, *kept] if kept else []
+
+
+def row_tokens(row: str) -> int:
+    return estimate_tokens(row) + 2  # its line break, and rounding
+
+
+def list_paths(files: list[str], limit: int) -> str:
+    """Every path if they fit. Otherwise folders are opened from the top down, and the rest are counted."""
+    rows = (
+        files if len(rows_that_fit(files, limit)) == len(files) else _collapse_folders(files, limit - _MARGIN)
+    )
+    shown = rows_that_fit(rows, limit)
+    return "\n".join(shown + ([f"[and {len(rows) - len(shown)} more]"] if len(shown) < len(rows) else []))
+
+
+def _collapse_folders(files: list[str], limit: int) -> list[str]:
+    sizes = Counter(folder for path in files for folder in folders_of(path))
+    members = defaultdict(set)
+    for path in files:
+        chain = ["", *folders_of(path), path]
+        for folder, member in pairwise(chain):
+            members[folder].add(member)
+
+    def row(path: str) -> str:
+        return f"{path} ({count(sizes[path], 'file')})" if path in sizes else path
+
+    shown, waiting, room = {""}, deque([""]), limit
+    while waiting:
+        folder = waiting.popleft()
+        cost = sum(len(row(member)) + 1 for member in members[folder]) - len(row(folder))
+        if cost <= room or shown == {folder}:
+            room -= cost
+            shown ^= {folder, *members[folder]}
+            inner = sorted(members[folder] & sizes.keys(), key=lambda path: (len(members[path]), path))
+            waiting += inner if len(inner) <= _MANY_FOLDERS or not folder else []
+    return [row(path) for path in sorted(shown)]
+
+
+def rows_that_fit(rows: list[str], limit: int) -> list[str]:
+    """The first rows that fit. Always one at least."""
+    size = _MARGIN
+    for number, row in enumerate(rows):
+        if (size := size + len(row) + 1) > limit:
+            return rows[: max(number, 1)]
+    return rows
+
+
+def view_file(path: str, text: str, start: int | None, end: int | None, limit: int) -> str:
+    """`limit` is in characters."""
+    if "\0" in text:
+        raise UsageError(f"{path} is a binary file.")
+    if is_script(path, text):
+        return _view_notebook(path, text, start or 1, end, limit)
+    if not (lines := masked_lines(text)):
+        return f"{path} is empty."
+    first, last = max(start or 1, 1), min(end or len(lines), len(lines))
+    if first > last:
+        raise UsageError(f"No lines in that range: {path} has {count(len(lines), 'line')}.")
+    is_whole = (first, last) == (1, len(lines))
+    rows = _fitting_lines(lines, first, last, limit)
+    fits = len(rows) == last - first + 1
+    definitions = (
+        [] if (is_whole and fits) or len(text) > MAX_INDEXED_BYTES else parse_definitions(path, text)
+    )
+    if not fits and start is None and end is None and any(map(_is_foldable, definitions)):
+        return _view_outline(path, lines, definitions, limit)
+    low, high = _widen_to_definitions(definitions, first, last)
+    if len(wider := _fitting_lines(lines, low, high, limit)) == high - low + 1:
+        first, rows = low, wider
+    shown = first + len(rows) - 1
+    more = [_CONTINUE_HINT.format(shown + 1)] if shown < last else []
+    return "\n".join([f"{path}, lines {first}-{shown} of {len(lines)}", *rows, *more])
+
+
+def _view_notebook(path: str, script: str, first: int, last: int | None, limit: int) -> str:
+    """Show the cells under the line numbers of the JSON file."""
+    lines = script.split("\n")
+    numbers = [number for number, line in enumerate(lines, 1) for _ in line.split("\r")]
+    cells = [
+        (numbers[index], row)
+        for index, row in shown_rows(masked_lines(script.replace("\r", "\n")))
+        if first <= numbers[index] <= (last or len(lines))
+    ]
+    rows = rows_that_fit([f"{number}\t{elide(row)}" for number, row in cells[:MAX_VIEW_LINES]], limit)
+    more = [_CONTINUE_HINT.format(cells[len(rows)][0])] if len(rows) < len(cells) else []
+    return "\n".join([f"{path}, a notebook of {count(len(lines) - 1, 'line')}, as its cells", *rows, *more])
+
+
+def fold_bodies(lines: list[str], definitions: list[Definition], first: int, last: int) -> list[str]:
+    """These lines, with one row in place of each function's body."""
+    rows, line = [], first
+    for each in definitions:
+        if _is_foldable(each) and line <= each.head and each.last <= last:
+            rows += [*numbered_lines(lines, line, each.head), f"\t[lines {each.head + 1}-{each.last}]"]
+            line = each.last + 1
+    return [row for row in rows + numbered_lines(lines, line, last) if row.partition("\t")[2].strip()]
+
+
+def _is_foldable(definition: Definition) -> bool:
+    return definition.kind not in CONTAINERS and definition.last - definition.head >= 3
+
+
+def _fitting_lines(lines: list[str], first: int, last: int, limit: int) -> list[str]:
+    return rows_that_fit(numbered_lines(lines, first, min(last, first + MAX_VIEW_LINES - 1)), limit)
+
+
+def _widen_to_definitions(definitions: list[Definition], first: int, last: int) -> tuple[int, int]:
+    short = [
+        each
+        for each in definitions
+        if each.kind not in CONTAINERS and each.last - each.first < _MAX_WIDENED_LINES
+    ]
+    return (
+        min([first, *(each.first for each in short if each.first <= first <= each.last)]),
+        max([last, *(each.last for each in short if each.first <= last <= each.last)]),
+    )
+
+
+def _view_outline(path: str, lines: list[str], definitions: list[Definition], limit: int) -> str:
+    rows = fold_bodies(lines, definitions, 1, len(lines))
+    if len(rows) > MAX_VIEW_LINES or len(rows_that_fit(rows, limit)) < len(rows):
+        rows = [
+            f"{each.line}\t{lines[each.line - 1].rstrip()[:120]} [to {each.last}]"
+            for each in definitions
+            if each.kind in CONTAINERS | CALLABLES
+            and (each.parent is None or definitions[each.parent].kind in CONTAINERS)
+        ] or rows
+    shown = rows_that_fit(rows, limit)
+    more = [f"[And {len(rows) - len(shown)} more. Use find_symbol.]"] if len(shown) < len(rows) else []
+    heading = f"{path}, outline of {len(lines)} lines. Give start_line and end_line to read a part."
+    return "\n".join([heading, *shown, *more])

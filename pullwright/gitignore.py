@@ -1,0 +1,108 @@
+"""Path patterns, with the meaning they have in .gitignore.
+
+Finds the files in a user's folder, as git would see them, without needing git.
+"""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import re2
+from pathspec import GitIgnoreSpec
+
+from pullwright.text import decode
+
+_IgnoreFiles = list[tuple[str, GitIgnoreSpec]]  # each with its folder, which ends in a slash
+UNREADABLE = "unreadable"
+
+
+def matches(path: str, patterns: Sequence[str]) -> bool:
+    """Raises ValueError for a pattern that is not valid."""
+    # macOS may store an accented letter as two characters, which git there reads as one.
+    spellings = {path, unicodedata.normalize("NFC", path)}
+    return bool(patterns) and any(map(_compile(tuple(patterns)).match_file, spellings))
+
+
+def check_pattern(pattern: str) -> None:
+    """Raise ValueError for a pattern that is not valid, also where git would silently skip it."""
+    if not any(compiled.include is not None for compiled in _compile((pattern,)).patterns):
+        raise ValueError("not a valid path pattern (it has a [ that is not closed)")
+
+
+@lru_cache(maxsize=256)
+def _compile(patterns: tuple[str, ...]) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(patterns)
+    except re.error as error:
+        raise ValueError(
+            f"not a valid path pattern ({error.msg}). Write brackets in a name as \\[ \\]"
+        ) from None
+    except re2.error:
+        raise ValueError("too many path patterns, or too long a one") from None
+
+
+def walk_files(folder: Path, root: Path) -> Iterator[tuple[str, str | None]]:
+    """Each file's full path, and each thing that is passed over with the reason why. Ignored ones are not
+    given at all. The ignore files from `root` down count."""
+    ignores = (
+        _read_ignore_file(_with_trailing_slash(root), ".git/info/exclude")
+        if folder.is_relative_to(root)
+        else []
+    )
+    for above in reversed(folder.parents):
+        ignores += _read_ignore_file(_with_trailing_slash(above)) if above.is_relative_to(root) else []
+    waiting = [(_with_trailing_slash(folder), ignores)]
+    while waiting:
+        prefix, ignores = waiting.pop()
+        try:
+            entries = sorted(os.scandir(prefix), key=lambda entry: entry.name)
+        except OSError:
+            yield prefix, UNREADABLE
+            continue
+        if any(entry.name == ".gitignore" for entry in entries):
+            ignores = ignores + _read_ignore_file(prefix)
+        for entry in entries:
+            if entry.name in (".git", "__pycache__") or _is_ignored(entry, ignores):
+                continue
+            if (reason := _skip_reason(entry)) or entry.is_file():
+                yield entry.path, reason
+            else:
+                waiting.append((f"{entry.path}/", ignores))
+
+
+def _with_trailing_slash(folder: Path) -> str:
+    return str(folder).rstrip("/") + "/"
+
+
+def _skip_reason(entry: os.DirEntry[str]) -> str | None:
+    if entry.is_symlink():
+        return "symbolic link"
+    if not entry.is_dir():
+        return None if entry.is_file() else "not a regular file"
+    if entry.name == "node_modules" or os.access(f"{entry.path}/pyvenv.cfg", os.F_OK):
+        return "installed packages"
+    # It has a config of its own, which may exclude files.
+    return "another repository" if os.access(f"{entry.path}/.git", os.F_OK) else None
+
+
+def _read_ignore_file(prefix: str, name: str = ".gitignore") -> _IgnoreFiles:
+    patterns = []
+    with suppress(OSError):
+        file = Path(prefix + name)
+        for line in decode(file.read_bytes()).splitlines() if file.is_file() else []:
+            with suppress(ValueError, re.error):  # git, too, passes over a pattern that it cannot read
+                GitIgnoreSpec.from_lines([line])
+                patterns.append(line)
+    return [(prefix, GitIgnoreSpec.from_lines(patterns))] if patterns else []
+
+
+def _is_ignored(entry: os.DirEntry[str], ignores: _IgnoreFiles) -> bool:
+    for prefix, spec in reversed(ignores):
+        name = entry.path.removeprefix(prefix) + ("/" if entry.is_dir(follow_symlinks=False) else "")
+        if (verdict := spec.check_file(name).include) is not None:
+            return verdict
+    return False

@@ -1,0 +1,232 @@
+"""Gets one reply from the server, rewording the request until the server accepts it.
+
+Ollama drops the start of a prompt that is too long, and answers as if it had read it all.
+"""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ValidationError
+
+from pullwright.model import wire_formats
+from pullwright.model.address import ModelAddress
+from pullwright.model.errors import (
+    ApiError,
+    ContextWindowExceeded,
+    is_context_overflow,
+    is_shared_window_full,
+    is_transient,
+    to_model_error,
+)
+from pullwright.model.messages import Message, SystemMessage, Usage
+from pullwright.model.metering import CallUsage, Meter
+from pullwright.model.retry import Sleep, with_retries
+from pullwright.model.schema import strict_schema
+from pullwright.model.settings import ModelSettings
+from pullwright.model.tokens import ContextWindow, estimate_tokens, min_tokens
+from pullwright.model.wire_formats import Dialect, Json, ModelReply, ModelRequest, message_text
+from pullwright.prompts import render
+
+if TYPE_CHECKING:
+    from pullwright.model.connection import ModelConnection
+
+CONCURRENT_REQUESTS = 8
+_MESSAGE_OVERHEAD_TOKENS = 8
+_MAX_ADJUSTMENTS = 12
+
+_MIN_OLLAMA_WINDOW = 4096
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    dialect: Dialect
+    body: Json
+    cap: int
+
+
+class RequestNegotiator:
+    def __init__(
+        self, settings: ModelSettings, address: ModelAddress, window: ContextWindow, sleep: Sleep
+    ) -> None:
+        self._settings = settings
+        self._address = address
+        self._window = window
+        self._sleep = sleep
+        self._dialect = Dialect.first_guess(settings)
+        self._cuts = _TruncationDetector(settings.name, window, self._loaded_in_ollama)
+        self._slots = asyncio.Semaphore(CONCURRENT_REQUESTS)
+        self._turn: AbstractAsyncContextManager[None] = nullcontext()  # a lock, once the server was crowded
+        self.remind_of_schema = False
+
+    async def open(self) -> None:
+        self._connection = await asyncio.to_thread(self._connect)
+
+    def _connect(self) -> "ModelConnection":
+        # Imported here, in a thread: it takes a second, which a review without a model should not pay.
+        from pullwright.model.connection import ModelConnection
+
+        return ModelConnection(self._address, self._settings.timeout)
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def send(self, request: ModelRequest, usage: Usage, meter: Meter) -> ModelReply:
+        tokens = await asyncio.to_thread(_estimate_prompt_tokens, request)
+        cap = self._cap(request, tokens, self._dialect)
+        async with meter.call(tokens, cap) as grant, self._slots:
+            reply = await self._negotiate(replace(request, max_output_tokens=grant.max_output_tokens), tokens)
+            grant.spent = spent = _call_usage(reply, tokens)
+            usage.add(Usage(calls=1, input_tokens=spent.input_tokens, output_tokens=spent.output_tokens))
+        await self._cuts.check(request, tokens, reply)
+        return reply
+
+    async def _negotiate(self, request: ModelRequest, tokens: int) -> ModelReply:
+        attempt = self._attempt(request, tokens, self._dialect)
+        statuses: list[int] = []
+        while True:
+            try:
+                reply = await with_retries(partial(self._post, attempt), self._sleep)
+            except ApiError as rejection:
+                statuses.append(rejection.status)
+                reworded = self._reworded(request, tokens, attempt, rejection)
+                if reworded is None or len(statuses) > _MAX_ADJUSTMENTS:
+                    raise to_model_error(rejection, self._address.quote) from None
+                attempt = reworded
+            else:
+                # Only what led to an answer is remembered, and not a cap that low credit forced down.
+                if 402 not in statuses:
+                    self._dialect = self._dialect.merged(attempt.dialect)
+                return reply
+
+    def _attempt(self, request: ModelRequest, tokens: int, dialect: Dialect) -> _Attempt:
+        if request.shape and (request.schema_in_prompt or not dialect.takes("json_schema")):
+            schema = render("model/prompts/schema.md", schema=json.dumps(strict_schema(request.shape)))
+            request = replace(request, messages=_with_instruction(list(request.messages), schema))
+        write = (
+            wire_formats.build_chat_request if dialect.api == "chat" else wire_formats.build_responses_request
+        )
+        body = {"model": self._settings.name} | write(request, dialect)
+        cap = self._cap(request, tokens, dialect)
+        return _Attempt(dialect, body | {dialect.cap_name: cap} if dialect.cap_name else body, cap)
+
+    def _cap(self, request: ModelRequest, tokens: int, dialect: Dialect) -> int:
+        cap = min(dialect.max_output_tokens, self._window.room_after(tokens))
+        return min(cap, request.max_output_tokens or cap)
+
+    async def _post(self, attempt: _Attempt) -> ModelReply:
+        try:
+            async with self._turn:
+                if attempt.dialect.api == "chat":
+                    return wire_formats.parse_chat_reply(
+                        await self._connection.post(wire_formats.CHAT_PATH, attempt.body)
+                    )
+                return wire_formats.parse_responses_reply(
+                    await self._connection.post(wire_formats.RESPONSES_PATH, attempt.body)
+                )
+        except ApiError as rejection:
+            if is_shared_window_full(rejection) and not isinstance(self._turn, asyncio.Lock):
+                self._turn = asyncio.Lock()
+            raise
+        except ValidationError:
+            raise ApiError(502, "The reply holds no answer in OpenAI's format.") from None
+
+    def _reworded(
+        self, request: ModelRequest, tokens: int, last: _Attempt, rejection: ApiError
+    ) -> _Attempt | None:
+        if is_context_overflow(rejection):
+            self._window.learn(rejection)
+            # If the server counted the cap, a prompt that fits may need only a lower one.
+            counted_cap = max(rejection.numbers(), default=0) >= last.cap
+            dialects = [last.dialect] if counted_cap and tokens <= self._window.input_budget else []
+        else:
+            dialects = [] if is_transient(rejection) else last.dialect.alternatives(rejection, last.cap)
+        attempts = (self._attempt(request, tokens, dialect) for dialect in dialects)
+        return next((attempt for attempt in attempts if attempt.body != last.body), None)
+
+    async def _loaded_in_ollama(self) -> Any:
+        return await self._connection.look_up(f"{self._address.url.removesuffix('/v1')}/api/ps")
+
+
+def _estimate_prompt_tokens(request: ModelRequest) -> int:
+    parts = [message_text(message) for message in request.messages]
+    for function in request.functions:
+        parts.append(f"{function.name} {function.description} {strict_schema(function.parameters)}")
+    if request.shape:
+        parts.append(str(strict_schema(request.shape)))
+    return sum(estimate_tokens(part) + _MESSAGE_OVERHEAD_TOKENS for part in parts)
+
+
+def _with_instruction(messages: list[Message], instruction: str) -> list[Message]:
+    """Many chat templates allow one system message, at the front."""
+    if messages and isinstance(messages[0], SystemMessage):
+        return [SystemMessage(text=f"{messages[0].text}\n\n{instruction}"), *messages[1:]]
+    return [SystemMessage(text=instruction), *messages]
+
+
+def _call_usage(reply: ModelReply, prompt_tokens: int) -> CallUsage:
+    read = reply.input_tokens or prompt_tokens
+    written = reply.output_tokens or estimate_tokens(message_text(reply.answer))
+    return CallUsage(read, written, min(reply.cached_tokens, read), reply.end == "cut off")
+
+
+class _OllamaModel(BaseModel):
+    name: str
+    context_length: int = 0
+
+
+class _OllamaModels(BaseModel):
+    models: list[_OllamaModel]
+
+
+class _TruncationDetector:
+    """Turns an answer to a part of the prompt into Overflow. `running` fetches Ollama's loaded models."""
+
+    def __init__(self, model: str, window: ContextWindow, running: Callable[[], Awaitable[Any]]) -> None:
+        self._names = (model.lower(), f"{model.lower()}:latest")
+        self._window = window
+        self._running = running
+        self._real_size = 0
+
+    async def check(self, request: ModelRequest, tokens: int, reply: ModelReply) -> None:
+        from_ollama = reply.fingerprint == "fp_ollama"
+        if from_ollama and not self._real_size:
+            self._real_size = await self._ask_size() or self._real_size
+        if self._real_size:
+            self._window.shrink(self._real_size)
+            if tokens > self._real_size:
+                raise _truncated_prompt_error(self._real_size)
+            return
+        # A low count alone proves nothing: some servers leave out the tokens that they had cached.
+        read = reply.input_tokens
+        if read and (from_ollama or _is_window_sized(read)) and read < await _min_prompt_tokens(request):
+            if from_ollama:  # elsewhere it may be chance, which must not shrink the window for good
+                self._window.shrink(max(read, _MIN_OLLAMA_WINDOW))
+            raise _truncated_prompt_error(read)
+
+    async def _ask_size(self) -> int:
+        try:
+            running = _OllamaModels.model_validate(await self._running())
+        except ValidationError:
+            return 0
+        return next((one.context_length for one in running.models if one.name.lower() in self._names), 0)
+
+
+def _truncated_prompt_error(size: int) -> ContextWindowExceeded:
+    return ContextWindowExceeded(
+        f"The model server reads about {size} tokens of a prompt and drops the rest. "
+        "For Ollama, raise OLLAMA_CONTEXT_LENGTH; then set PULLWRIGHT_MODEL_CONTEXT to the same value."
+    )
+
+
+def _is_window_sized(tokens: int) -> bool:
+    """A cut prompt fills the window or half of it, which shows even through a gateway."""
+    return any(abs(tokens - 2**power) <= 4 for power in range(11, 19))
+
+
+async def _min_prompt_tokens(request: ModelRequest) -> int:
+    return await asyncio.to_thread(min_tokens, "\n".join(map(message_text, request.messages)))

@@ -1,0 +1,125 @@
+"""Which proxy a request takes. Git, httpx and urllib each read NO_PROXY differently, so none is left to.
+
+Which certificate authorities are believed.
+"""
+
+import os
+import re
+import ssl
+from base64 import b64encode
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from pullwright.errors import UsageError
+
+PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+# Debian's, Red Hat's, SUSE's and the BSDs'. A Python that was built elsewhere looks in none of them.
+_SYSTEM_CA_FILES = (
+    Path("/etc/ssl/certs/ca-certificates.crt"),
+    Path("/etc/pki/tls/certs/ca-bundle.crt"),
+    Path("/etc/ssl/ca-bundle.pem"),
+    Path("/etc/ssl/cert.pem"),
+)
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy's URL, which may hold a login. None means a direct connection."""
+    target = urlsplit(url)
+    if target.scheme not in _DEFAULT_PORTS:
+        return None
+    name = next((name for name in (f"{target.scheme.upper()}_PROXY", "ALL_PROXY") if _getenv(name)), None)
+    if not name or any(
+        _matches_no_proxy(entry, target) for entry in re.findall(r"[^,\s]+", _getenv("NO_PROXY"))
+    ):
+        return None
+    proxy = _proxy_url(name)
+    with suppress(ValueError):
+        parts = urlsplit(proxy)
+        if (
+            parts.scheme in _DEFAULT_PORTS
+            and parts.hostname
+            and "@" not in parts.path + parts.query + parts.fragment
+        ):
+            # With no port, git would try 1080.
+            port = "" if parts.port else f":{_DEFAULT_PORTS[parts.scheme]}"
+            return f"{parts.scheme}://{parts.netloc.removesuffix(':')}{port}"
+    raise UsageError(
+        f"{name} is not the address of an HTTP proxy. Write it as http://HOST:PORT, with any login before "
+        "the host, and / ? # in a password as %2F %3F %23."
+    )
+
+
+def has_proxy() -> bool:
+    return any(map(_getenv, PROXY_VARIABLES))
+
+
+def without_login(proxy: str) -> str:
+    return urlsplit(proxy).netloc.rpartition("@")[2]
+
+
+def proxy_passwords() -> list[str]:
+    """As written and as sent; also of an address that cannot be used."""
+    logins = (_proxy_url(name).partition("://")[2].rpartition("@")[0] for name in PROXY_VARIABLES)
+    return [
+        form
+        for login in logins
+        if (password := login.partition(":")[2])
+        for form in {password, unquote(password), b64encode(unquote(login).encode()).decode()}
+    ]
+
+
+def _getenv(name: str) -> str:
+    return (os.environ.get(name.lower()) or os.environ.get(name, "")).strip()
+
+
+def _proxy_url(name: str) -> str:
+    value = _getenv(name)
+    return value if "://" in value else f"http://{value}"
+
+
+def _matches_no_proxy(entry: str, target: SplitResult) -> bool:
+    host = (target.hostname or "").rstrip(".")
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry, strict=False)
+    with suppress(ValueError):
+        listed = urlsplit(entry if "://" in entry else f"//{entry}")
+        if "/" not in listed.path.rstrip("/") and listed.port in (
+            None,
+            target.port or _DEFAULT_PORTS[target.scheme],
+        ):
+            name = (listed.hostname or "").lstrip("*").strip(".")
+            return entry == "*" or bool(name and f".{host}".endswith(f".{name}"))
+    return False
+
+
+def private_ca() -> Path | None:
+    """SSL_CERT_FILE, unless it only names the system's own."""
+    named = os.environ.get("SSL_CERT_FILE")
+    return Path(named) if named and Path(named) not in _SYSTEM_CA_FILES else None
+
+
+def create_tls_context() -> ssl.SSLContext:
+    """Blocks. A private CA adds to the public ones: a company's GitHub may be inside, and its model not."""
+    import certifi
+
+    public = next(filter(Path.is_file, _SYSTEM_CA_FILES), certifi.where())
+    context = ssl.create_default_context(cafile=public, capath=os.environ.get("SSL_CERT_DIR") or None)
+    # From Python 3.13 on, this refuses many companies' CAs for their form. Git and older Pythons take them.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if path := private_ca():
+        try:
+            context.load_verify_locations(path)
+        except ssl.SSLError:
+            raise UsageError(
+                f"SSL_CERT_FILE: {path} holds no PEM certificate. "
+                "Convert a binary one with `openssl x509 -inform der`."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"SSL_CERT_FILE: cannot read {path} ({error.strerror}). Name a file that this user can read."
+            ) from None
+    return context

@@ -1,1 +1,0 @@
-"""The security pass's reading of code: RE2 finds candidates, and the file's structure confirms them."""

@@ -1,0 +1,257 @@
+"""The sites in a piece of source code, from its syntax tree.
+
+Parses in bounded time, and cuts out statements to parse alone where a file does not parse.
+
+Rust keeps its tests in the file that they test.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import accumulate
+
+from tree_sitter import Node
+
+from pullwright.code.changed_files import LineBlock
+from pullwright.code.languages import parse_with_timeout
+from pullwright.rules import nodes
+from pullwright.rules.evaluation import APPENDERS, FORMATTERS, Evaluator, NameResolver
+from pullwright.rules.outline import NodeContext, Outline, VariableScope, has_target
+from pullwright.rules.rulebook import Rulebook
+from pullwright.rules.targets import MatchTarget, Span, TargetArgument, TargetForm
+
+# How many stores before and after a site are searched for its result. The bound keeps the time linear.
+_MAX_NEARBY_STORES = 15
+_WORD = re.compile(rb"\w+")
+_CAPITAL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+
+# Bash's grammar takes quadratic memory on a broken pipeline, after its last read, where no deadline helps.
+_MAX_PIPES = 2000
+_MAX_STATEMENT_BYTES = 2000
+_BRACKET = re.compile(rb"[()]")
+_NAME_BEFORE = re.compile(rb"[\w.$:>-]*")
+
+_RUST_TEST_ATTRIBUTE = re.compile(
+    rb"#\[(?:cfg\((?:test\)|all\(test,[^\]\n]{0,200})|(?:\w+::)?test(?:\([^\]\n]{0,200})?)\]"
+)
+
+
+def find_code_targets(
+    data: bytes, grammar: str, book: Rulebook, candidates: list[int], is_wanted: Callable[[Span], bool]
+) -> Iterator[tuple[int, MatchTarget]]:
+    """Each with the offset that its spans count from. Those that are not wanted may be left out."""
+    unread = candidates
+    if root := _parse(grammar, data):
+        if not (root.has_error or has_target(root, candidates, is_wanted)):
+            return
+        outline = Outline(root, data, candidates)
+        yield from ((0, site) for site in _TargetReader(outline, book).sites())
+        unread = _unparsed_candidates(outline, candidates) if root.has_error else []
+    # A hunk, or syntax newer than the grammar, must not hide the sound statements in it.
+    grammar = grammar.replace("language_php", "language_php_only").replace("_only_only", "_only")
+    for start, end in _statements_around(data, unread) if unread else ():
+        piece = data[start:end] + (b"\n" if book.name in ("python", "ruby", "shell") else b";\n")
+        if root := _parse(grammar, piece):
+            outline = Outline(root, piece, book.candidates(piece))
+            yield from ((start, site) for site in _TargetReader(outline, book).sites())
+
+
+def find_comments(data: bytes, grammar: str) -> list[Span]:
+    """The comments and docstrings, in order."""
+    root = _parse(grammar, data)
+    return Outline(root, data, []).remarks if root else []
+
+
+def _unparsed_candidates(outline: Outline, candidates: list[int]) -> list[int]:
+    sound = (node.byte_range for node, _, _ in outline.found if not node.has_error)
+    spans = sorted([*outline.remarks, *outline.strings, *sound])
+    starts, ends = [start for start, _ in spans], list(accumulate((end for _, end in spans), max))
+    return [at for at in candidates if not (count := bisect_right(starts, at)) or ends[count - 1] <= at]
+
+
+class _TargetReader:
+    def __init__(self, outline: Outline, book: Rulebook) -> None:
+        self._outline = outline
+        self._is_shell = book.name == "shell"
+        self._names = NameResolver(outline, book)
+        self._evaluator = Evaluator(outline, self._names, book)
+
+    def sites(self) -> Iterator[MatchTarget]:
+        for node, parent, place in self._outline.found:
+            if self._builds_text(node) and not self._is_piece(node, parent):
+                name = self._names.called(place.call, place.scope) if place.call else ""
+                yield self._site("text", name, node, node.byte_range, [node], place)
+            kind = node.type
+            if kind in nodes.CALLS or kind in nodes.KEYWORD_CALLS:
+                if not (self._is_shell and kind == "subshell"):
+                    yield self._call(node, place)
+            elif kind == "expression_statement":  # PHP's `<?=`
+                yield self._site("call", "echo", node, node.byte_range, nodes.children(node), place)
+            elif sides := nodes.pair(node):
+                yield self._setting(node, *sides, place)
+            elif kind in nodes.MEMBERS:
+                name = self._names.of(node, place.scope)
+                yield self._site("name", name, node, node.byte_range, [], place)
+
+    def _call(self, call: Node, place: NodeContext) -> MatchTarget:
+        function = nodes.callee(call)[1]
+        head = function.byte_range if function else (call.start_byte, call.start_byte + 1)
+        name = self._names.called(call, place.scope)
+        return self._site("call", name, call, head, None, place)
+
+    def _setting(self, node: Node, key: Node, value: Node, place: NodeContext) -> MatchTarget:
+        if key.type == "expression_list" and key.named_child_count and value.named_child_count:
+            key, value = key.named_children[0], value.named_children[0]
+        key = nodes.unwrap(key)
+        is_path = key.type in nodes.MEMBERS or key.type in nodes.SUBSCRIPTS or key.type in nodes.CALLS
+        name = self._names.of(key, place.scope).removesuffix("()") if is_path else self._key(key)
+        if node.type not in nodes.ASSIGNMENTS and node.type not in nodes.DECLARATIONS:
+            name = f"{self._names.called(place.call, place.scope) if place.call else ''}({name}"
+        return self._site("setting", name, node, key.byte_range, [value], place)
+
+    def _site(
+        self,
+        form: TargetForm,
+        name: str,
+        node: Node,
+        head: Span,
+        given: list[Node] | None,
+        place: NodeContext,
+    ) -> MatchTarget:
+        """`given` is None for a call, whose arguments are read only if a rule asks."""
+        arguments = partial(self._arguments, node, given, place.scope)
+        conditions = " ".join(map(self._outline.text, place.conditions)).encode()
+        code, block = self._outline.code, place.scope.span
+        stored_in = partial(self._stored_in, node.byte_range, place.scope)
+        return MatchTarget(
+            form, name, node.byte_range, head, arguments, code, block, conditions,
+            header=place.scope.header, stored_in=stored_in,
+        )  # fmt: skip
+
+    def _stored_in(self, span: Span, scope: VariableScope) -> bytes:
+        """List the names that a result is kept under, directly or through variables, in snake case."""
+        scopes = [scope]
+        while scopes[-1].is_expression and scopes[-1].outer and len(scopes) < 4:
+            scopes.append(scopes[-1].outer)
+        stores = self._outline.stores
+        at = bisect_left(stores, span[0], key=lambda store: store.span[0])
+        names: list[str] = []
+        variables: set[bytes] = set()
+        for (start, end), name, where in stores[max(at - _MAX_NEARBY_STORES, 0) : at + _MAX_NEARBY_STORES]:
+            if where not in scopes or end < span[1]:
+                continue
+            if start <= span[0] or variables & set(
+                _WORD.findall(self._outline.code, start, min(end, start + 200))
+            ):
+                names.append(_CAPITAL.sub("_", name).lower().rstrip("\"']:"))
+                variables.add(name.partition("[")[0].lstrip("$@").encode())
+        return "\n".join(names).encode()
+
+    def _arguments(self, site: Node, given: list[Node] | None, scope: VariableScope) -> list[TargetArgument]:
+        """The entries of an options object count as keywords."""
+        target = nodes.callee(site)[0] if given is None else None
+        keyed = [("object", target)] if target else []
+        for position, node in enumerate(nodes.arguments(site) if given is None else given):
+            if given is None and (sides := nodes.pair(node)):
+                keyed.append((self._key(sides[0]), sides[1]))
+                continue
+            keyed.append((str(position), node))
+            if (options := nodes.unwrap(node)).type in nodes.MAPS:
+                entries = filter(None, map(nodes.pair, nodes.children(options)))
+                keyed += [(self._key(key), value) for key, value in entries]
+        return [
+            TargetArgument(key, node.byte_range, partial(self._evaluator.value, node, scope))
+            for key, node in keyed
+        ]
+
+    def _key(self, node: Node) -> str:
+        return self._outline.text(node, 100).strip("\"':")
+
+    def _builds_text(self, node: Node) -> bool:
+        kind = node.type
+        if kind in nodes.OPERATIONS:
+            return self._evaluator.sign(node) in ("+", ".", "%", "<<")
+        if kind in nodes.CALLS:
+            function = nodes.callee(node)[1]
+            name = self._outline.text(function, 20) if function else ""
+            return name in FORMATTERS or name in APPENDERS
+        return kind in nodes.STRINGS or kind in nodes.JOINS
+
+    def _is_piece(self, node: Node, parent: Node) -> bool:
+        """Of longer text. The tag of a tagged template also decides what becomes of its values."""
+        if parent.type == "call_expression" and node.type == "template_string":
+            return True
+        return parent.type not in nodes.CALLS and self._builds_text(parent)
+
+
+def _parse(grammar: str, data: bytes) -> Node | None:
+    """None if it takes too long."""
+    if grammar == "tree_sitter_bash" and data.count(b"|") > _MAX_PIPES:
+        return None
+    return parse_with_timeout(grammar, data)
+
+
+def _statements_around(data: bytes, offsets: list[int]) -> Iterator[Span]:
+    """The statement around each offset, going by lines and brackets. They never overlap."""
+    closers, opened = {}, []
+    for bracket in _BRACKET.finditer(data):
+        if bracket[0] == b"(":
+            opened.append(bracket.start())
+        elif opened:
+            closers[opened.pop()] = bracket.end()
+    done = 0
+    for offset in offsets:
+        if offset < done:
+            continue
+        start, end = _line_around(data, offset, done)
+        opener = data.find(b"(", offset, offset + 100)
+        closer = closers.get(opener, 0)
+        if closer - offset <= _MAX_STATEMENT_BYTES:
+            end = max(end, closer)
+        if end > offset:
+            done = end
+            yield start, end
+
+
+def _line_around(data: bytes, offset: int, floor: int) -> Span:
+    """If the line is long, just the name that ends at the offset."""
+    reach = max(offset - 200, floor)
+    start, end = data.rfind(b"\n", reach, offset) + 1, data.find(b"\n", offset, offset + 200)
+    if end < 0 and len(data) < offset + 200:
+        end = len(data)
+    if end >= 0 and (start or reach == floor):
+        return max(start, floor), end
+    name = _NAME_BEFORE.match(data[reach:offset][::-1])
+    return offset - (name.end() if name else 0), offset
+
+
+def inline_test_lines(path: str, block: LineBlock) -> Callable[[int], bool]:
+    """Whether a line holds only test code. The file is parsed when that is first asked."""
+    spans = cache(lambda: _rust_test_ranges(block) if path.endswith(".rs") else [])
+
+    def holds(line: int) -> bool:
+        count = bisect_right(spans(), line, key=lambda span: span.start)
+        return count > 0 and line in spans()[count - 1]
+
+    return holds
+
+
+def _rust_test_ranges(block: LineBlock) -> list[range]:
+    data = block.text.encode(errors="replace")
+    root = _parse("tree_sitter_rust", data) if _RUST_TEST_ATTRIBUTE.search(data) else None
+    spans, first, shipped = [], None, -1
+    for node in nodes.children(root) if root else ():
+        start, end = block.start + node.start_point[0], block.start + node.end_point[0]
+        if node.type == "attribute_item":
+            if _RUST_TEST_ATTRIBUTE.fullmatch(data, node.start_byte, node.end_byte):
+                first = max(start, shipped + 1)
+        elif first is not None and not node.has_error:
+            spans.append(range(first, end + 1))
+            first = None
+        else:
+            # A line that a test shares with other code is not excused.
+            if spans and start in spans[-1]:
+                spans[-1] = range(spans[-1].start, start)
+            first, shipped = None, end
+    return spans

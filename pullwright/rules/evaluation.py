@@ -1,0 +1,471 @@
+"""What a name in the code stands for, through imports and local variables.
+
+Works out an expression's value as far as its own function shows it. Each node is worked out once.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from tree_sitter import Node
+
+from pullwright.rules import nodes
+from pullwright.rules.outline import Outline, VariableAssignment, VariableScope
+from pullwright.rules.rulebook import Rulebook
+from pullwright.rules.targets import (
+    HARMLESS,
+    NEXT,
+    Value,
+    concatenate,
+    field_names,
+    fill_template,
+    flatten_list,
+    has_input,
+    mark_joined,
+    one_of,
+    pass_through,
+    unknown_parts,
+    unknown_value,
+    without_input,
+)
+
+_MAX_DEPTH = 60
+_MAX_ASSIGNMENTS = 30
+_MAX_NAME_LENGTH = 300
+_SEPARATOR = re.compile(r"::|\\|->")
+
+FORMATTERS = {"format", "formatted", "sprintf", "snprintf", "Sprintf", "Format", "AppendFormat"}
+APPENDERS = {"append", "Append", "concat", "Concat"}
+_JOINERS = re.compile(r"implode|join|(?:[sS]tring|strings|StringUtils)\.[jJ]oin")
+_CONSTANT = re.compile(r"(?:^|\.)(?:_*[A-Z][A-Z0-9_]+|__(?:file|name|dirname|filename)_*|sys\.executable)$")
+_NUMBER_CAST = re.compile(r"\(\s*(?:int|integer|long|float|double|bool)\s*\)")
+_MARKS = str.maketrans(dict.fromkeys("\x01\x02\x03\x1e\x1f", " "))
+
+
+@dataclass(frozen=True, slots=True)
+class _Binding:
+    scope: VariableScope
+    assignments: list[VariableAssignment]  # those that may reach the use, in order
+    complete: bool  # it has no other value
+
+
+class NameResolver:
+    def __init__(self, outline: Outline, book: Rulebook) -> None:
+        self._outline, self._book = outline, book
+        self._has_closures = book.name not in ("python", "ruby", "php")
+        self._known: dict[int, str] = {}
+        self.imported = {local: full for node in outline.imports for local, full in self._imports(node)}
+
+    def of(self, node: Node, scope: VariableScope, depth: int = 0) -> str:
+        """With dots, such as `requests.Session().get` for `s.get` after `s = requests.Session()`."""
+        if depth > _MAX_DEPTH:
+            return "?"
+        if node.id not in self._known:
+            self._known[node.id] = self._name(nodes.unwrap(node), scope, depth + 1)[-_MAX_NAME_LENGTH:]
+        return self._known[node.id]
+
+    def called(self, call: Node, scope: VariableScope, depth: int = 0) -> str:
+        if call.type in nodes.KEYWORD_CALLS:
+            return nodes.KEYWORD_CALLS[call.type]
+        target, function = nodes.callee(call)
+        if not function:
+            return "?"
+        if target:
+            return f"{self.of(target, scope, depth)}.{self._written(function)}"
+        name = self._written(function)
+        binding = self.binding(name, function.start_byte, scope)
+        if name in self._outline.functions or (binding and name in binding.scope.parameters):
+            return f"local.{name}"
+        return self.of(function, scope, depth)
+
+    def binding(self, name: str, offset: int, used_in: VariableScope) -> _Binding | None:
+        scope: VariableScope | None = used_in
+        for _ in range(_MAX_DEPTH):
+            if not scope:
+                break
+            if name in scope.assignments or name in scope.parameters:
+                return self._reaching(name, offset, scope, scope is used_in)
+            scope = scope.outer
+        return None
+
+    def _reaching(self, name: str, offset: int, scope: VariableScope, is_local: bool) -> _Binding:
+        every = scope.assignments.get(name, [])
+        # An inner function may run at any time.
+        count = bisect_right(every, offset, key=lambda each: each.end) if is_local else len(every)
+        recent = every[max(count - _MAX_ASSIGNMENTS, 0) : count]
+        is_set = count > len(recent) or not all(each.adds for each in recent)
+        reaching, complete = [], is_set and name not in scope.parameters
+        for each in reversed(recent):
+            reaching.append(each)
+            if is_local and not each.adds and each.block[0] <= offset < each.block[1]:
+                complete = True
+                break
+        changed_in = self._outline.changed_in.get(name, set())
+        if (self._has_closures or not is_local) and len(changed_in) > (scope in changed_in):
+            others = (
+                other for other, _ in zip(changed_in, range(_MAX_DEPTH), strict=False) if other is not scope
+            )
+            complete = complete and not any(
+                scope.span[0] <= other.span[0] < scope.span[1] for other in others
+            )
+        return _Binding(scope, reaching[::-1], complete)
+
+    def _name(self, node: Node, scope: VariableScope, depth: int) -> str:
+        kind = node.type
+        if kind in nodes.CALLS:
+            name, given = self.called(node, scope, depth), nodes.arguments(node)
+            if name in ("require", "import") and given:
+                return self._module(given[0])
+            if name.endswith("promisify") and given:
+                return self.of(given[0], scope, depth)
+            return f"{name}()"
+        parts = nodes.children(node) if kind in nodes.MEMBERS or kind in nodes.SUBSCRIPTS else []
+        if len(parts) > 1:
+            last = "[]" if kind in nodes.SUBSCRIPTS else "." + self._written(parts[-1])
+            if kind in nodes.SUBSCRIPTS and parts[-1].type in nodes.STRINGS:
+                last = f"[{self._module(parts[-1])}]"
+            return self.of(parts[0], scope, depth) + last
+        if kind in nodes.VARIABLES:
+            return self._variable(node, scope, depth)
+        return self._written(node) if node.named_child_count < 2 and kind not in nodes.STRINGS else "?"
+
+    def _variable(self, node: Node, scope: VariableScope, depth: int) -> str:
+        name = self._written(node)
+        if not (binding := self.binding(name, node.start_byte, scope)):
+            return self.imported.get(name, name)
+        last = next((each for each in reversed(binding.assignments) if not each.adds), None)
+        if last and last.value and (kind := nodes.unwrap(last.value).type) not in nodes.TEXT:
+            named = kind in nodes.CALLS or kind in nodes.MEMBERS or kind in nodes.VARIABLES
+            if named or kind in nodes.SUBSCRIPTS:
+                return self.of(last.value, binding.scope, depth) + last.member
+        declared, types = binding.scope.parameters.get(name), self._book.parameter_types
+        if declared and types and (typed := types.search(declared)):
+            usual: bytes = next(group for group, text in typed.groupdict().items() if text)
+            return "$" * name.startswith("$") + usual.decode()
+        return self.imported.get(name, name)
+
+    def _written(self, node: Node) -> str:
+        return _SEPARATOR.sub(".", self._outline.text(nodes.unwrap(node), 100)).lstrip(".")
+
+    def _module(self, string: Node) -> str:
+        return self._outline.text(string, 100).strip("\"'`").removeprefix("node:")
+
+    def _imports(self, node: Node) -> list[tuple[str, str]]:
+        text = self._outline.text
+        if node.type == "import_declaration":  # Java. Only a static import brings in a function
+            full = "".join(map(text, nodes.children(node)))
+            is_static = any(child.type == "static" for child in node.children)
+            return [(full.rpartition(".")[2], ".".join(full.split(".")[-2:]))] if is_static else []
+        if path := nodes.field(node, "path"):  # Go
+            package, alias = self._module(path).rpartition("/")[2], nodes.field(node, "name")
+            return [(text(alias), package)] if alias else []
+        if source := nodes.field(node, "source"):
+            return self._javascript_imports(node, self._module(source))
+        prefix = f"{text(module)}." if (module := nodes.field(node, "module_name")) else ""
+        entries = (
+            (nodes.field(entry, "alias") or entry, nodes.field(entry, "name") or entry)
+            for entry in node.children_by_field_name("name")
+        )
+        return [(text(local), prefix + text(full)) for local, full in entries]
+
+    def _javascript_imports(self, node: Node, module: str) -> list[tuple[str, str]]:
+        text, found = self._outline.text, []
+        clauses = (clause for clause in nodes.children(node) if clause.type == "import_clause")
+        for part in (part for clause in clauses for part in nodes.children(clause)):
+            if part.type != "named_imports":
+                found.append((text((nodes.children(part) or [part])[-1]), module))
+                continue
+            for names in filter(None, map(nodes.children, nodes.children(part))):
+                found.append((text(names[-1]), f"{module}.{text(names[0])}"))
+        return found
+
+
+class Evaluator:
+    def __init__(self, outline: Outline, names: NameResolver, book: Rulebook) -> None:
+        self._outline, self._names, self._book = outline, names, book
+        self._known: dict[int, Value] = {}
+
+    def value(self, node: Node, scope: VariableScope, depth: int = 0) -> Value:
+        if depth > _MAX_DEPTH:
+            return unknown_value("")
+        if node.id not in self._known:
+            self._known[node.id] = unknown_value("")  # for a value that is defined by itself
+            self._known[node.id] = self._value(node, scope, depth + 1)
+        return self._known[node.id]
+
+    def _all(self, listed: list[Node], scope: VariableScope, depth: int) -> list[Value]:
+        return [self.value(node, scope, depth) for node in listed]
+
+    def _value(self, node: Node, scope: VariableScope, depth: int) -> Value:
+        if _NUMBER_CAST.match(self._outline.text(node, 12)):
+            return (HARMLESS,)
+        node = nodes.unwrap(node)
+        kind = node.type
+        if kind in nodes.TEXT:
+            return (self._literal(node),)
+        if kind in nodes.STRINGS or kind in nodes.JOINS or (kind == "subshell" and self._book.name == "ruby"):
+            return self._string(node, scope, depth)
+        if kind in nodes.VARIABLES:
+            return self._variable(self._outline.text(node), node.start_byte, scope, depth)
+        if kind in nodes.OPERATIONS:
+            return self._operation(node, scope, depth)
+        if kind in nodes.CALLS:
+            return self._call(node, scope, depth)
+        if kind in nodes.MEMBERS or kind in nodes.SUBSCRIPTS:
+            parts = nodes.children(node)
+            key = self._outline.field_name(node)
+            whole = self._holder(parts[0], key, scope, depth) if parts else unknown_value("")
+            return self._part_of(whole, self._names.of(node, scope))
+        return self._other(node, scope, depth)
+
+    def _holder(self, node: Node, key: str | None, scope: VariableScope, depth: int) -> Value:
+        """Work out an object's value, without what was assigned to fields other than `key`."""
+        if key is None or node.type not in nodes.VARIABLES:
+            return self.value(node, scope, depth)
+        return self._variable(self._outline.text(node), node.start_byte, scope, depth, key)
+
+    def _other(self, node: Node, scope: VariableScope, depth: int) -> Value:
+        kind, parts = node.type, nodes.children(node)
+        if kind in nodes.LISTS:
+            listed = [
+                part for part in parts if part.type not in ("type_identifier", "dimensions", "array_type")
+            ]
+            # The last mark tells a map of one entry from that entry's value.
+            end: list[Value] = [()] if listed and kind in ("dictionary", "object", "hash") else []
+            return concatenate([*self._all(listed, scope, depth), *end], NEXT)
+        if kind == "unary_expression" and self.sign(node) in ("+", "-", "!"):
+            return (HARMLESS,)
+        if kind == "unary_expression" and self.sign(node) in ("&", "*") and parts:
+            return self.value(parts[-1], scope, depth)
+        if sides := nodes.pair(node):
+            return self.value(sides[1], scope, depth)
+        if kind in nodes.CHOICES:
+            if len(parts) == 3:  # PHP's `a ?: b` has two
+                del parts[1 if self._book.name == "python" else 0]
+            return one_of(self._all(parts, scope, depth))
+        if kind in nodes.PARTS and parts:
+            return self._part_of(self.value(parts[0], scope, depth), self._outline.text(node))
+        if kind in nodes.BRANCHES and self._book.name != "shell":
+            return self._branches(node, parts, scope, depth)
+        if kind in ("generator_expression", "list_comprehension") and parts:
+            return self.value(parts[0], scope, depth)
+        if kind == "heredoc_beginning":
+            bodies = self._outline.heredocs
+            at = bisect_left(bodies, node.end_byte, key=lambda body: body.start_byte)
+            return self.value(bodies[at], scope, depth) if at < len(bodies) else unknown_value("")
+        return (HARMLESS,) if kind in nodes.FUNCTIONS else unknown_value(self._outline.text(node))
+
+    def _branches(self, node: Node, parts: list[Node], scope: VariableScope, depth: int) -> Value:
+        """Work out the value of an `if`, `switch` or `match` that is used as an expression."""
+        if node.type in (
+            "case",
+            "match_expression",
+            "switch_expression",
+            "if",
+            "unless",
+            "elsif",
+            "if_expression",
+        ):
+            return (
+                one_of(self._all(parts[parts[0].type != "when" :], scope, depth))
+                if parts
+                else unknown_value("")
+            )
+        results = parts if node.type in ("match_block", "switch_block") else parts[-1:]
+        return one_of(self._all(results, scope, depth))
+
+    def _literal(self, node: Node) -> str:
+        text = self._outline.text(node, node.end_byte - node.start_byte).translate(_MARKS)
+        if node.type == "escape_sequence":
+            return " " if text in ("\\n", "\\t", "\\r") else text[1:]
+        return text.lower() if text in ("True", "False", "TRUE", "FALSE") else text
+
+    def _string(self, node: Node, scope: VariableScope, depth: int) -> Value:
+        if not node.named_child_count:
+            return (self._literal(node).lstrip("@")[1:-1],)
+        return mark_joined(concatenate(self._all(nodes.children(node), scope, depth)), node.start_byte)
+
+    def _operation(self, node: Node, scope: VariableScope, depth: int) -> Value:
+        sign = self.sign(node)
+        operands: list[Node] = []
+        # A long sum is a deep tree, so its left side is followed in a loop.
+        while node.type in nodes.OPERATIONS and self.sign(node) == sign and len(operands) < 500:
+            left, right = nodes.field(node, "left"), nodes.field(node, "right")
+            if not left or not right:
+                return unknown_value("")
+            operands.append(right)
+            node = left
+        if sign == "%":
+            return mark_joined(self._percent(node, nodes.unwrap(operands[-1]), scope, depth), node.start_byte)
+        values = self._all([node, *reversed(operands)], scope, depth)
+        if sign == "<<" and node.type in nodes.VARIABLES:  # what it held was judged where that was added
+            values[0] = ()
+        if sign in ("+", ".", "<<", "/"):
+            return mark_joined(concatenate(values, "/" if sign == "/" else ""), node.start_byte)
+        if sign in ("or", "||", "??", "|"):
+            return one_of(values)
+        return values[-1] if sign in ("and", "&&") else values[0] if sign == "*" else (HARMLESS,)
+
+    def sign(self, operation: Node) -> str:
+        operator = nodes.field(operation, "operator")
+        return operator.type if operator else ""
+
+    def _percent(self, template: Node, given: Node, scope: VariableScope, depth: int) -> Value:
+        listed = nodes.children(given) if given.type in nodes.LISTS else [given]
+        return fill_template(self.value(template, scope, depth), *self._split(listed, scope, depth))
+
+    def _split(
+        self, listed: list[Node], scope: VariableScope, depth: int
+    ) -> tuple[list[Value], dict[str, Value]]:
+        positional, named = [], {}
+        for node in listed:
+            if sides := nodes.pair(node):
+                named[self._outline.text(sides[0]).strip("\"'")] = self.value(sides[1], scope, depth)
+            else:
+                positional.append(self.value(node, scope, depth))
+        return positional, named
+
+    def _call(self, call: Node, scope: VariableScope, depth: int) -> Value:
+        name, (target, _) = self._names.called(call, scope), nodes.callee(call)
+        last, given = name.rpartition(".")[2], nodes.arguments(call)
+        written = self._outline.text(call).encode()
+        if call.type == "composite_literal":
+            return concatenate(self._all(given, scope, depth), NEXT)
+        if self._book.numbers.search(f"{name}()".encode()) or self._book.harmless_calls.search(written):
+            return (HARMLESS,)
+        positional, named = self._split(given, scope, depth)
+        key = self._outline.key(given[0]) if given else None
+        own = self._object(target, last, key, scope, depth) if target else ()
+        from_request = next(filter(has_input, positional), None)
+        if from_request and (_JOINERS.fullmatch(name) or (last == "join" and not unknown_parts(own))):
+            return mark_joined(flatten_list(from_request), call.start_byte)
+        if from_request and self._book.converters.search(name.encode()):
+            return pass_through(from_request, name)
+        if last in FORMATTERS:
+            return mark_joined(self._format(call, [own, *positional], named, scope, depth), call.start_byte)
+        if self._book.wrappers.search(name.encode()):
+            between = "" if last in APPENDERS else NEXT
+            return mark_joined(concatenate(filter(None, positional), between), call.start_byte)
+        if target and self._book.methods.fullmatch(last.encode()):
+            if last in APPENDERS:
+                return mark_joined(concatenate([own, *positional]), call.start_byte)
+            added = [value for value in positional if unknown_parts(value)]
+            own = flatten_list(own) if last == "join" and has_input(own) else own
+            return concatenate([*added, own] if last == "join" and not unknown_parts(own) else [own, *added])
+        if has_input(own) and not self._is_servers(f"{name}()"):
+            return pass_through(own, name)
+        trails = [each.trail for value in (own, *positional) for each in unknown_parts(value)[:3]]
+        if last in ("get", "fetch") and own and not unknown_parts(own):  # a look-up in a table of constants
+            return (HARMLESS,)
+        return unknown_value(f"{name}( {' '.join(trails)}", is_input=self._is_input(f"{name}({key or ''})"))
+
+    def _object(self, target: Node, method: str, key: str | None, scope: VariableScope, depth: int) -> Value:
+        """Work out the part of an object that a method's result can come from."""
+        if method in ("get", "fetch", "getOrDefault", "pop"):
+            return self._holder(target, key, scope, depth)
+        reads_all = self._book.methods.fullmatch(method.encode())
+        return self._holder(target, None if reads_all else method, scope, depth)
+
+    def _format(
+        self, call: Node, values: list[Value], named: dict[str, Value], scope: VariableScope, depth: int
+    ) -> Value:
+        """The template is the object or an argument: the first that has text."""
+        texts = (n for n, value in enumerate(values) if any(isinstance(p, str) and p > " " for p in value))
+        if (at := next(texts, None)) is None or (values[at] == (HARMLESS,)):
+            return concatenate([*values, *named.values()])
+        if call.type == "macro_invocation":
+            names = field_names(values[at])
+            named = {name: self._variable(name, call.start_byte, scope, depth) for name in names}
+        return fill_template(values[at], values[at + 1 :], named)
+
+    def _variable(
+        self, name: str, offset: int, scope: VariableScope, depth: int, key: str | None = None
+    ) -> Value:
+        binding = self._names.binding(name, offset, scope)
+        if not binding:
+            return self._named(self._names.imported.get(name, name))
+        value = () if binding.complete else self._unassigned(name, binding, depth)
+        for each in binding.assignments:
+            if key is not None and each.key not in (None, key):
+                continue
+            new = self.value(each.value, binding.scope, depth) if each.value else unknown_value(name)
+            if each.member and each.value:
+                new = self._part_of(new, self._names.of(each.value, binding.scope) + each.member)
+            if value and each.adds:
+                value = concatenate([value, new], NEXT if each.is_item else "")
+            else:
+                value = one_of([value, new]) if value else new
+        is_shared = binding.scope is not scope
+        if is_shared and self._is_constant(name) and not has_input(value):
+            return tuple(piece if isinstance(piece, str) else HARMLESS for piece in value)
+        if has_input(value) and self._is_validated(name, binding, offset):
+            value = without_input(value)
+        # The variable's own name may tell that it is escaped.
+        return concatenate(
+            (piece,) if isinstance(piece, str) or piece.joined_at is not None
+            else unknown_value(f"{name} {piece.trail}", is_input=piece.is_input)
+            for piece in value
+        )  # fmt: skip
+
+    @cached_property
+    def _validations(self) -> dict[str, list[int]]:
+        """Map each variable to the offsets at which a validator tests it."""
+        offsets = defaultdict(list)
+        for match in self._book.validators.finditer(self._outline.code):
+            offsets[next(filter(None, match.groups())).decode()].append(match.start())
+        return offsets
+
+    def _is_validated(self, name: str, binding: _Binding, offset: int) -> bool:
+        """Tell whether a variable was tested after its last assignment and before this use."""
+        since = binding.assignments[-1].end if binding.assignments else binding.scope.span[0]
+        tests = self._validations.get(name, [])
+        return bisect_left(tests, since) < bisect_left(tests, offset)
+
+    def _unassigned(self, name: str, binding: _Binding, depth: int) -> Value:
+        if (declared := binding.scope.parameters.get(name)) is None:
+            return self._named(name)
+        if self._book.number_types.search(declared):
+            return (HARMLESS,)
+        scope, handlers = binding.scope, self._book.handlers
+        if (
+            scope.collection
+            and scope.outer
+            and has_input(items := self.value(scope.collection, scope.outer, depth))
+        ):
+            return self._part_of(items, name)
+        from_request = handlers and handlers.search(scope.header + NEXT.encode() + declared)
+        return unknown_value(name, is_input=bool(from_request) and not self._is_servers(declared.decode()))
+
+    def _part_of(self, whole: Value, name: str) -> Value:
+        is_number = self._book.numbers.search(name.encode())
+        if (has_input(whole) or self._is_input(name)) and not is_number and not self._is_servers(name):
+            trails = " ".join(each.trail for each in unknown_parts(whole) if each.is_input)
+            return unknown_value(f"{name} {trails}", is_input=True)
+        if self._is_constant(name) or is_number:
+            return (name,) if self._is_constant(name) else (HARMLESS,)
+        # An empty collection is there to be filled.
+        if whole and not unknown_parts(whole):
+            return (HARMLESS,)
+        return unknown_value(name)
+
+    def _named(self, name: str) -> Value:
+        if self._is_input(name) and not self._book.numbers.search(name.encode()):
+            return unknown_value(name, is_input=True)
+        return (
+            (HARMLESS,)
+            if self._is_constant(name) or self._book.numbers.search(name.encode())
+            else unknown_value(name)
+        )
+
+    def _is_input(self, name: str) -> bool:
+        return bool(self._book.inputs and self._book.inputs.search(name.encode())) and not self._is_servers(
+            name
+        )
+
+    def _is_servers(self, name: str) -> bool:
+        return bool(self._book.not_inputs and self._book.not_inputs.search(name.encode()))
+
+    def _is_constant(self, name: str) -> bool:
+        return self._book.name != "shell" and bool(_CONSTANT.search(name))

@@ -1,0 +1,382 @@
+"""Finds the files that look like tests or examples by their path, but are part of the application.
+
+Such a file ships if a framework or build tool loads it by its location, or if a file that ships refers to it.
+
+Recognises other people's code that was copied into a repository.
+"""
+
+import asyncio
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from functools import cache, lru_cache
+from pathlib import PurePosixPath
+
+from pullwright.code.changed_files import ChangedFile, LineBlock, first_lines
+from pullwright.code.file_kinds import is_example, is_test, linguist_marks, skip_reason
+from pullwright.git.diff import FileDiff
+from pullwright.git.paths import decode_path, split_records
+from pullwright.git.repository import Repository
+from pullwright.input_limits import MAX_FILE_BYTES
+from pullwright.patterns import to_ascii_bytes
+from pullwright.rules.code_targets import inline_test_lines
+from pullwright.rules.references import FileReference, find_references, is_launcher, language_family
+from pullwright.rules.regions import comment_spans, is_workflow
+from pullwright.text import decode
+
+# Code that builds, tests or presents the application. It has good reasons to import a test or an example.
+_TOOLING = re.compile(
+    r"""(?x)
+    (?:^|[/._-])(?i:
+        (?:run|py|unit|conf|setup|vi|doc)?test(?:s|ing|utils?|helpers?|kit|lib|suite|env|support|runner|setup)?
+        |specs?|fixtures?|mocks?|fuzz(?:ers?|ing)?|stories|storybook|cypress|playwright|jest|karma
+    )(?=[/._-]|[A-Z])
+    |[a-z]Test(?:s|ing|Utils?|Helpers?)?[/.]
+    |(?:^|/)(?:\.[^/]+/|setup\.py$|build\.rs$|(?i:noxfile|fabfile|gulpfile|gruntfile)\.\w+$)
+    |^(?:ci|hack|tools?|tasks|xtask|build)/|^(?:tasks|manage|build|ci|check|lint|release)\.\w+$
+    |[.]conf(?:ig)?\.(?:\w+\.)?[cm]?[jt]s$
+    """
+)
+_BUILD_SCRIPT = re.compile(r"(?:(?!(?:src|app|static|public|assets)/)[^/]+/)*scripts/")
+# The group is the folder that holds the project. What follows it is loaded by location, whatever its name.
+_LOADED_BY_LOCATION = re.compile(
+    r"""(?x)((?:[^/]+/)*?)(?:
+        src/main/(?:java|kotlin|scala|resources|webapp)/.+              # Maven and Gradle
+        |app/(?:.+/)?(?:page|route|layout|template|default)\.[jt]sx?    # Next.js
+        |(?:pages|app/routes)/.+\.(?:[jt]sx|vue|astro)                  # Next.js, Nuxt, Astro, Remix
+        |(?:pages/api|app/routes|server/(?:api|routes))/.+\.[jt]s
+        |routes/(?:.+/)?\+[^/]+                                         # SvelteKit
+        |app/(?:controllers|models|views|helpers|jobs|mailers|channels|services|lib)/.+\.rb  # Rails
+        |(?:public|public_html|htdocs|www|wwwroot|app/Http)/.+\.php     # a web root; Laravel
+        |(?:management/commands|templatetags)/[^/]+\.py                 # Django
+        |(?:netlify|supabase)/(?:edge-)?functions/(?!tests/)[^/]+(?:/index)?\.m?[jt]s
+        |[^/]+\.go                                                      # the rest of its package
+    )"""
+)
+_NEVER_LOADED = re.compile(
+    r"(?:^|/)(?:__\w+__/|test_(?:helper|util|common|setup)s?\.)|[._](?:test|spec)\.[cm]?[jt]sx?$"
+    r"|_spec\.rb$|_test\.go$|Test\.php$"
+)
+_NEVER_IMPORTED = re.compile(r"_test\.go$|(?:^|/)src/test/(?:java|kotlin|scala)/")  # the build forbids it
+_TEST_PROJECT = re.compile(r"(?i)Test\.Sdk|xunit|nunit|MSTest|Benchmark|IsTestProject")
+_PACKAGE_NAMES = {
+    "go": ("go.mod", re.compile(r"(?m)^module\s+\"?([^\s\"]+)")),
+    "javascript": ("package.json", re.compile(r'"name"\s*:\s*"([^"]+)"')),
+    "rust": ("Cargo.toml", re.compile(r'\[package\][^\[]*?\bname\s*=\s*"([^"]+)"')),
+}
+_FOLDER_MODULE = re.compile(r"/(?:__init__|__main__|index|mod)$")
+
+_SCRIPTS = (".js", ".mjs", ".cjs")
+_ASSET_FOLDERS = {"static", "public", "assets", "wwwroot", "www", "webapp", "js", "javascripts", "media"}
+_COPY_FOLDERS = {"libs", "deps", "ext", "extern", "external", "externals", "thirdparty", "3rdparty"}
+_VERSIONED_NAME = re.compile(r"[-_.@]v?\d+\.\d+")
+_VERSION = re.compile(r"(?:\bv|\bversion\W{1,4}|[\s@-])\d+\.\d+")
+_LICENCE = re.compile(r"licen[sc]e|\b(?:mit|bsd|isc|l?gpl|apache)\b|public domain|\(c\)|©|copyright")
+_COMMENT_START = ("/*", "//", "#", '"""', "<?php")
+_BANNER_LINES = 30
+_MIN_MINIFIED_LINE_LENGTH = 500
+_MAX_CHARACTERS_PER_STATEMENT = 100  # at most, in minified code; data such as base64 or an SVG path has none
+
+
+@lru_cache(maxsize=10_000)
+def looks_exempt(path: str) -> bool:
+    """Return whether the path is that of a test, example, benchmark or documentation."""
+    return (is_test(path) or is_example(path)) and not is_workflow(path)
+
+
+class RevisionFiles:
+    """The files of one revision. Without a repository, these are the files of the change."""
+
+    def __init__(self, repo: Repository | None, rev: str | None, sources: Iterable[ChangedFile]) -> None:
+        self._repo, self._rev = repo if rev else None, rev or ""
+        known = () if self._repo else (source for source in sources if source.new)
+        self._texts = {source.path: "\n".join(block.text for block in source.new) for source in known}
+        self._blobs: dict[str, str] = {}
+
+    async def paths(self) -> Collection[str]:
+        if not self._repo:
+            return self._texts.keys()
+        listing = b"" if self._blobs else await self._repo.git("ls-tree", "-r", "-z", self._rev)
+        for record in split_records(listing):
+            entry, _, path = record.partition(b"\t")
+            self._blobs[decode_path(path)] = entry.split()[2].decode()
+        return self._blobs.keys()
+
+    async def mentioning(self, words: Collection[str]) -> Collection[str]:
+        """Return at least those files that have one of these words, in any case."""
+        if not self._repo:
+            return self._texts.keys()
+        pattern = "|".join(sorted(words))
+        found = await self._repo.git(
+            "grep", "-lzIiwE", "-f-", self._rev, "--", stdin=pattern.encode(), ok=(0, 1)
+        )
+        return {decode_path(record.partition(b":")[2]) for record in split_records(found)}
+
+    async def read(self, paths: Collection[str]) -> dict[str, str]:
+        if not self._repo:
+            return {path: self._texts[path] for path in paths}
+        sizes = await self._repo.sizes(self._blobs[path] for path in paths)
+        blobs = await self._repo.read_blobs(blob for blob, size in sizes.items() if size <= MAX_FILE_BYTES)
+        found = ((path, decode(blobs[self._blobs[path]])) for path in paths if self._blobs[path] in blobs)
+        return await asyncio.to_thread(dict, found)
+
+
+async def find_shipping(tree: RevisionFiles, sources: Iterable[ChangedFile]) -> set[str]:
+    """Return the paths of those of `sources` that ship although they look exempt."""
+    suspects = {
+        each.path: language_family(each.path, each.first_line) for each in sources if looks_exempt(each.path)
+    }
+    shipping = set(filter(_is_loaded_by_location, suspects))
+    undecided = {
+        path: family
+        for path, family in suspects.items()
+        if family and path not in shipping and not _NEVER_IMPORTED.search(path)
+    }
+    if not undecided:
+        return shipping
+    paths = await tree.paths()
+    for path, ships in (await _csharp_shipping(tree, undecided, paths)).items():
+        del undecided[path]
+        shipping |= {path} if ships else set()
+    return shipping | (await _find_imported(tree, undecided, paths) if undecided else set())
+
+
+async def find_newly_imported(tree: RevisionFiles, sources: Collection[ChangedFile]) -> list[ChangedFile]:
+    """Return the unchanged files that look exempt and that new imports in the application lead to."""
+    importers = await asyncio.to_thread(list, filter(_adds_exempt_import, sources))
+    if not importers:
+        return []
+    paths = await tree.paths()
+    families = {language_family(each.path, each.first_line) or "" for each in importers}
+    exempt = await asyncio.to_thread(
+        lambda: {path for path in paths if looks_exempt(path) and language_family(path) in families}
+    )
+    index = await asyncio.to_thread(
+        _ExemptFileIndex, exempt, paths, await _declared_packages(tree, paths, families)
+    )
+    reached = await _follow_imports(tree, index, {each.path for each in importers}, exempt)
+    texts = await tree.read(sorted(reached - {each.path for each in sources}))
+    versions = {path: [LineBlock(1, text.replace("\r\n", "\n").split("\n"))] for path, text in texts.items()}
+    return [
+        ChangedFile(FileDiff(path, "modified"), both, both, frozenset()) for path, both in versions.items()
+    ]
+
+
+def _adds_exempt_import(source: ChangedFile) -> bool:
+    def named(blocks: list[LineBlock]) -> set[str]:
+        found = find_references(source.path, "\n".join(block.text for block in blocks), {})
+        return {each.path for each in found if looks_exempt(f"{each.path}/x") or is_test(f"{each.path}.x")}
+
+    if not (source.added and _is_application(source.path)):
+        return False
+    return bool((after := named(source.new)) and after - named(source.old))
+
+
+async def _follow_imports(
+    tree: RevisionFiles, index: "_ExemptFileIndex", importers: set[str], wanted: Set[str]
+) -> set[str]:
+    """Return these files and all that they import from the index. It may stop once it has all of `wanted`."""
+    reached = set(importers)
+    while importers and not wanted <= reached:
+        importers = await asyncio.to_thread(index.imported_by, await tree.read(importers)) - reached
+        reached |= importers
+    return reached
+
+
+async def _find_imported(
+    tree: RevisionFiles, suspects: Mapping[str, str], paths: Collection[str]
+) -> set[str]:
+    """Follow references from the application into the files that look exempt. `suspects` gives families."""
+    families = set(suspects.values())
+    related = await asyncio.to_thread(
+        lambda: {path for path in paths if path in suspects or language_family(path) in families}
+    )
+    exempt = await asyncio.to_thread(set, filter(looks_exempt, related))
+    index = await asyncio.to_thread(
+        _ExemptFileIndex, exempt, paths, await _declared_packages(tree, paths, families)
+    )
+
+    # A first step from the application has to spell a folder such as `docs`, or the file's own name.
+    words = {word for path in exempt for word in _exempt_folders(path)}
+    words |= {_longest_word(path) for path in suspects if looks_exempt(posixpath.basename(path))}
+    words |= {_longest_word(name) for name, folder in index.packages.items() if looks_exempt(f"{folder}/x")}
+    mentioning = await tree.mentioning(words) if words else ()
+    importers = {
+        path for path in mentioning if (path in related or is_launcher(path)) and _is_application(path)
+    }
+    importers.update(filter(_is_loaded_by_location, exempt))
+    return suspects.keys() & await _follow_imports(tree, index, importers, suspects.keys())
+
+
+def _is_application(path: str) -> bool:
+    is_script = bool(_BUILD_SCRIPT.match(path)) and language_family(path) != "shell"
+    return not (looks_exempt(path) or is_script or _TOOLING.search(path) or skip_reason(path) == "vendored")
+
+
+def _is_loaded_by_location(path: str) -> bool:
+    found = _LOADED_BY_LOCATION.fullmatch(path)
+    return bool(found and _is_application(f"{found[1]}x") and not _NEVER_LOADED.search(path))
+
+
+def _exempt_folders(path: str) -> Iterator[str]:
+    return (_longest_word(name) for name in path.split("/")[:-1] if looks_exempt(f"{name}/x"))
+
+
+def _longest_word(path: str) -> str:
+    name = posixpath.splitext(posixpath.basename(path))[0]
+    return max(re.findall(r"\w+", name, re.ASCII), key=len, default="test").lower()
+
+
+async def _declared_packages(
+    tree: RevisionFiles, paths: Collection[str], families: Collection[str]
+) -> dict[str, str]:
+    """Return the folder of each package that the repository declares, by the name that imports use."""
+    patterns = dict(manifest for family, manifest in _PACKAGE_NAMES.items() if family in families)
+    manifests = await tree.read(
+        [path for path in paths if posixpath.basename(path) in patterns and not skip_reason(path)]
+    )
+    packages = {}
+    # A test's fixture may have the name of a real package or of a dependency, so fixtures are left out.
+    for path in sorted(manifests, key=looks_exempt, reverse=True):
+        folder, manifest = posixpath.split(path)
+        if not looks_exempt(f"{posixpath.dirname(folder)}/x") and (
+            found := patterns[manifest].search(manifests[path])
+        ):
+            packages[found[1].replace("-", "_") if manifest == "Cargo.toml" else found[1]] = folder
+    return packages
+
+
+async def _csharp_shipping(
+    tree: RevisionFiles, suspects: Iterable[str], paths: Collection[str]
+) -> dict[str, bool]:
+    """Return whether each C# file in a project ships. A project compiles every file below it."""
+    sources = [path for path in suspects if path.endswith(".cs")]
+    projects = await tree.read([path for path in paths if path.endswith(".csproj")] if sources else [])
+    ships = {
+        posixpath.dirname(path): _is_application(path) and not _TEST_PROJECT.search(text)
+        for path, text in projects.items()
+    }
+    decided = {}
+    for path in sources:
+        folder = path
+        while folder and folder not in ships:
+            folder = posixpath.dirname(folder)
+        if folder in ships:
+            decided[path] = ships[folder]
+    return decided
+
+
+class _ExemptFileIndex:
+    """The files that look exempt, by each name that a reference can give them."""
+
+    def __init__(self, exempt: Iterable[str], paths: Collection[str], packages: Mapping[str, str]) -> None:
+        self.packages, self._paths = packages, paths
+        # For each end of a path: the folders that come before it, and the file.
+        self._named: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
+        for path in exempt:
+            stem = posixpath.splitext(path)[0]
+            for name in {path, stem, _FOLDER_MODULE.sub("", stem)}:
+                self._add("file", name, path)
+            *folders, _ = parts = path.split("/")
+            for depth in range(1, len(parts)):
+                # An application's package may hold tests of its own.
+                if not is_test("/".join(parts[depth:])) or (
+                    path.endswith(".go") and not path.endswith("_test.go")
+                ):
+                    self._add("tree", "/".join(folders[:depth]), path)
+                    if depth == len(folders):
+                        self._add("folder", "/".join(folders), path)
+
+    def _add(self, kind: str, name: str, path: str) -> None:
+        parts = name.split("/")
+        for start in range(len(parts)):
+            root = "".join(f"{part}/" for part in parts[:start])
+            self._named[kind, "/".join(parts[start:]).lower()].append((root, path))
+
+    def imported_by(self, texts: Mapping[str, str]) -> set[str]:
+        return {target for path, text in texts.items() for target in self._imported(path, text)}
+
+    def _imported(self, importer: str, text: str) -> Iterator[str]:
+        text = text.replace("\r\n", "\n")
+        comments = cache(lambda: comment_spans(importer, text[:200], to_ascii_bytes(text)))
+        is_inline_test = inline_test_lines(importer, LineBlock(1, text.split("\n")))
+        family = language_family(importer, text[:200].partition("\n")[0])
+        seen: set[str] = set()
+        for reference in find_references(importer, text, self.packages):
+            if not (targets := set(self._resolve(importer, family, reference)) - seen):
+                continue
+            in_comment = any(start <= reference.offset < end for start, end in comments())
+            if not (in_comment or is_inline_test(text.count("\n", 0, reference.offset) + 1)):
+                seen |= targets
+        yield from seen
+
+    def _resolve(self, importer: str, family: str | None, reference: FileReference) -> Iterator[str]:
+        for root, path in self._named.get((reference.names, reference.path.lower()), ()):
+            if root and (reference.exact or not self._is_search_root(root, importer)):
+                continue
+            if reference.runs and is_test(path):
+                continue
+            if is_launcher(importer) or family == language_family(path):
+                yield path
+
+    def _is_search_root(self, folder: str, importer: str) -> bool:
+        """`import utils` in the application means neither tests/utils.py nor a module inside a package."""
+        if f"{folder}__init__.py" in self._paths:
+            return False
+        return importer.startswith(folder) or not looks_exempt(f"{folder}x")
+
+
+def is_copied_library(source: ChangedFile, attributes: Mapping[str, str]) -> bool:
+    """Return whether the new version of a file is a copied library, going by its path and its banner."""
+    if (marked := linguist_marks(source.path, attributes).get("vendored")) is not None:
+        return marked
+    path = PurePosixPath(source.path.lower())
+    folders, is_script = set(path.parent.parts), path.suffix in _SCRIPTS
+    reason = skip_reason(source.path)
+    if reason in ("vendored", "minified") or skip_reason(f"{path.parent}/") == "vendored":
+        return True
+    if is_script and "dist" in folders:  # a bundle, which is mostly its dependencies
+        return True
+    if (
+        is_script
+        and folders & _ASSET_FOLDERS
+        and folders & _COPY_FOLDERS
+        and _LICENCE.search(_header_comment(source))
+    ):
+        return True
+    # Any one of these is also seen in a project's own files.
+    in_folder = bool(folders & _COPY_FOLDERS or (is_script and folders & _ASSET_FOLDERS))
+    has_version = is_script and any(map(_VERSIONED_NAME.search, path.parts[-3:]))
+    return in_folder + has_version + _has_banner(source, path) >= 2
+
+
+def _header_comment(source: ChangedFile) -> str:
+    """Return the comment at the top of the file in lower case, or "" if it starts with code."""
+    header = "\n".join(line[:300] for line in first_lines(source.new, _BANNER_LINES)).lower().lstrip()
+    if header.startswith("/*"):
+        header = header.partition("*/")[0]
+    return header if header.startswith(_COMMENT_START) else ""
+
+
+def _has_banner(source: ChangedFile, path: PurePosixPath) -> bool:
+    """A banner gives a version and a licence, for a library that the file or its folder is named after."""
+    header = _header_comment(source)
+    if not (_VERSION.search(header) and _LICENCE.search(header)):
+        return False
+    own_parts = [part for part in path.parts[-3:] if part not in _ASSET_FOLDERS | _COPY_FOLDERS]
+    names = {found[0] for part in own_parts if (found := re.match(r"[a-z][a-z\d]+", part))}
+    return not names.isdisjoint(re.findall(r"[a-z][a-z\d]+", header))
+
+
+def minified_lines(source: ChangedFile) -> set[int]:
+    """Return the numbers of the lines that are minified JavaScript in the new version of a file."""
+    if not source.path.lower().endswith(_SCRIPTS):
+        return set()
+    return {
+        number
+        for block in source.new
+        for number, line in enumerate(block.lines, block.start)
+        if len(line) >= _MIN_MINIFIED_LINE_LENGTH
+        and (line.count(";") + line.count("(")) * _MAX_CHARACTERS_PER_STATEMENT >= len(line)
+    }

@@ -1,0 +1,274 @@
+"""Runs the rules over the whole of a block. Which of the hits are reported is decided in scanning.py.
+
+Whether a site is what a rule describes.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+from pullwright.code.changed_files import ChangedFile, LineBlock
+from pullwright.config.models import CustomRule
+from pullwright.masking.secrets import Secret, may_be_label, secret_rules
+from pullwright.patterns import compile_re2, to_ascii_bytes
+from pullwright.rules.regions import SourceRegion, comment_spans, split_into_regions
+from pullwright.rules.rulebook import Pattern, Rule, RuleCheck
+from pullwright.rules.targets import (
+    NEXT,
+    MatchTarget,
+    Sanitizers,
+    Span,
+    TargetArgument,
+    Value,
+    concatenate,
+    encode_for_patterns,
+    unsanitized_parts,
+)
+
+_MAX_HITS_PER_LINE = 100  # of one rule; a minified line can have tens of thousands
+
+# How much code a check reads. The bound keeps the time linear in the size of the file.
+_NEAR_BYTES, _FAR_BYTES = 2000, 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class RuleHit:
+    """One match of a rule."""
+
+    rule: dict[str, Any]
+    line: int  # the first added line that causes it, or else its own first line
+    first: int  # the lines of the whole call or setting
+    last: int
+    code: bytes  # the text that it was found in
+    span: Span  # its place in `code`
+    unknown_values: int = 0  # how many unescaped values reach it
+    request_values: int = 0  # how many of those come from a request
+
+
+class _LineMap:
+    def __init__(self, source: ChangedFile, block: LineBlock, data: bytes) -> None:
+        self._added = sorted(source.added.intersection(range(block.start, block.end + 1)))
+        self._first = block.start
+        self._ends = list(accumulate([len(line) + 1 for line in data.split(b"\n")]))
+
+    def at(self, offset: int) -> int:
+        return self._first + bisect_right(self._ends, offset)
+
+    def anchor(self, spans: list[Span]) -> int:
+        """Return the first added line in these spans, or the line where the first one starts."""
+        for start, end in spans:
+            index = bisect_left(self._added, self.at(start))
+            if index < len(self._added) and self._added[index] <= self.at(max(start, end - 1)):
+                return self._added[index]
+        return self.at(spans[0][0])
+
+
+def secret_hits(source: ChangedFile, block: LineBlock) -> Iterator[RuleHit]:
+    if not block.secrets:
+        return
+    rules = {rule["id"]: rule for rule in secret_rules()["rules"]}
+    text = block.text
+    lines = _LineMap(source, block, data := to_ascii_bytes(text))
+    spans = cache(lambda: comment_spans(source.file.path, source.first_line, data))
+
+    def is_illustration(secret: Secret) -> bool:
+        """A password in a comment is as public as any, but one that a person made up is an example."""
+        if rules[secret.rule]["real"] or _looks_generated(text[secret.start : secret.end]):
+            return False
+        count = bisect_right(spans(), (secret.start, len(text)))
+        return count > 0 and secret.start < spans()[count - 1][1]
+
+    for secret in block.secrets:
+        if not (may_be_label(text, secret) or is_illustration(secret)):
+            # The value alone identifies a secret, whatever code is around it.
+            value = text[secret.start : secret.end].encode(errors="replace")
+            line = lines.anchor([(secret.start, secret.end)])
+            first, last = lines.at(secret.start), lines.at(secret.end - 1)
+            yield RuleHit(rules[secret.rule] | {"secret": True}, line, first, last, value, (0, len(value)))
+
+
+def _looks_generated(value: str) -> bool:
+    kinds = (str.isdigit, str.islower, str.isupper)
+    return len(value) >= 12 and all(any(map(kind, value)) for kind in kinds)
+
+
+def custom_hits(rule: CustomRule, block: LineBlock) -> Iterator[RuleHit]:
+    """Match one of the repository's own rules against each line."""
+    pattern, data = compile_re2(rule.pattern), block.text.encode(errors="replace")
+    described = {"id": rule.id, "severity": rule.severity, "custom": rule}
+    offset = 0
+    for number, line in enumerate(data.split(b"\n"), block.start):
+        if found := pattern.search(line):
+            # How far a pattern such as `.{100}` reaches depends on the layout, so only its start is kept.
+            start = offset + found.start()
+            yield RuleHit(described, number, number, number, data, (start, start))
+        offset += len(line) + 1
+
+
+def code_hits(
+    source: ChangedFile, block: LineBlock, *, strict: bool, only: Collection[str] | None
+) -> Iterator[RuleHit]:
+    """Run the built-in code rules, or those of them whose ids are in `only`."""
+    data = block.text.encode(errors="replace")
+    lines = _LineMap(source, block, data)
+    for piece in split_into_regions(source.file.path, source.first_line, data, strict=strict):
+        rules = [rule for rule in piece.book.rules if only is None or rule.data["id"] in only]
+        renamed = piece.book.renamed(piece.data) if rules else {}
+        if candidates := {rule: found for rule in rules if (found := rule.candidates(piece.data, renamed))}:
+            yield from _region_hits(piece, candidates, lines)
+
+
+def _region_hits(
+    piece: SourceRegion, candidates: dict[Rule, list[int]], lines: _LineMap
+) -> Iterator[RuleHit]:
+    matcher = _Matcher()
+    counts: Counter[tuple[Rule, int]] = Counter()
+    offsets = sorted({at for found in candidates.values() for at in found})
+    for offset, site in piece.read(offsets, lambda _: True):
+        start, end, shift = offset + site.span[0], offset + site.span[1], piece.offset + offset
+        first, last = lines.at(piece.offset + start), lines.at(piece.offset + end - 1)
+        for rule, found in candidates.items():
+            index = bisect_left(found, start)
+            if index == len(found) or found[index] >= end:
+                continue
+            if first == last and counts[rule, first] >= _MAX_HITS_PER_LINE:
+                continue
+            for causes in matcher.faults(rule, site, offset):
+                line = lines.anchor([(shift + begin, shift + stop) for begin, stop in causes])
+                span = causes[0] if rule.data.get("each") else site.span
+                counts[rule, line] += 1
+                if counts[rule, line] == _MAX_HITS_PER_LINE:  # it stands for the rest of the line
+                    newline = site.code.find(b"\n", span[1])
+                    span = (span[0], newline if newline >= 0 else len(site.code))
+                yield RuleHit(
+                    rule.data, line, first, last, site.code, span, *_count_values(rule, site, causes)
+                )
+
+
+def _count_values(rule: Rule, site: MatchTarget, causes: list[Span]) -> tuple[int, int]:
+    """Count the unescaped values in the arguments that cause a hit, and those from a request among them."""
+    arguments = (
+        argument
+        for argument in site.arguments()
+        if any(start <= argument.span[0] and argument.span[1] <= end for start, end in causes[1:])
+    )
+    values = {
+        (hole.trail, hole.is_input)
+        for each in arguments
+        for hole in unsanitized_parts(each.value(), rule.safe)
+    }
+    return len(values), sum(is_input for _, is_input in values)
+
+
+class _Matcher:
+    """For the sites of one piece of a file, in order."""
+
+    def __init__(self) -> None:
+        self._checks: dict[tuple[Rule, str, str], list[RuleCheck]] = {}
+        self._in_file: dict[tuple[int, int], bool] = {}
+        self._reported: set[tuple[Rule, int, int | None]] = set()
+
+    def faults(self, rule: Rule, site: MatchTarget, offset: int) -> list[list[Span]]:
+        """For each fault at the site, the code that makes it one."""
+        for check in self._checks_for(rule, site):
+            if not self._fits_surroundings(check, site, offset):
+                continue
+            if (found := _match_arguments(check, site, rule.safe)) is None:
+                continue
+            if rule.data.get("once") and not self._is_new(rule, offset, [value for _, value in found]):
+                return []
+            written = _has_spans(check, site)
+            if rule.data.get("each"):
+                return [[span] for span in written]
+            return [[site.head, *(span for span, _ in found), *written[:1]]]
+        return []
+
+    def _checks_for(self, rule: Rule, site: MatchTarget) -> list[RuleCheck]:
+        if (key := (rule, site.form, site.name)) not in self._checks:
+            same_form = (check for check in rule.checks if check.form == site.form)
+            self._checks[key] = [check for check in same_form if check.name.fullmatch(site.name.encode())]
+        return self._checks[key]
+
+    def _fits_surroundings(self, check: RuleCheck, site: MatchTarget, offset: int) -> bool:
+        start, end = site.span
+        own = _own_code(site) if check.has or check.lacks else b""
+        around = site.code[max(site.block[0], start - _NEAR_BYTES) : min(site.block[1], start + _NEAR_BYTES)]
+        names = site.stored_in() if check.stored_in or check.not_stored_in else b""
+        wanted = (
+            (check.has, own),
+            (check.near, around),
+            (check.header, site.header),
+            (check.stored_in, names),
+        )
+        unwanted = (
+            (check.lacks, own),
+            (check.not_near, around),
+            (check.not_after, site.code[end : end + _FAR_BYTES] if check.not_after else b""),
+            (check.not_stored_in, names),
+            (check.not_if, site.conditions),
+            (check.not_named, site.name.encode()),
+        )
+        return (
+            all(pattern.search(text) for pattern, text in wanted if pattern)
+            and not any(pattern.search(text) for pattern, text in unwanted if pattern)
+            and (not check.file_has or self._file_has(check.file_has, site, offset))
+            and not (check.file_lacks and self._file_has(check.file_lacks, site, offset))
+        )
+
+    def _file_has(self, pattern: Pattern, site: MatchTarget, offset: int) -> bool:
+        if (key := (id(pattern), offset)) not in self._in_file:
+            self._in_file[key] = bool(pattern.search(site.code))
+        return self._in_file[key]
+
+    def _is_new(self, rule: Rule, offset: int, values: list[Value]) -> bool:
+        """A query is reported where a value is built into it, and not again wherever it goes."""
+        keys = {
+            (rule, offset, hole.joined_at) for value in values for hole in unsanitized_parts(value, rule.safe)
+        }
+        is_new = not keys or not keys <= self._reported
+        self._reported |= {key for key in keys if key[2] is not None}
+        return is_new
+
+
+def _own_code(site: MatchTarget) -> bytes:
+    """Calls nest without end, so only their start is read. A script or policy is read whole."""
+    start, end = site.span
+    return site.code[start : end if site.is_flat else min(end, start + _NEAR_BYTES)]
+
+
+def _has_spans(check: RuleCheck, site: MatchTarget) -> list[Span]:
+    found = check.has.finditer(_own_code(site)) if check.has else ()
+    return [(site.span[0] + match.start(), site.span[0] + match.end()) for match in found]
+
+
+def _match_arguments(
+    check: RuleCheck, site: MatchTarget, safe: Sanitizers
+) -> list[tuple[Span, Value]] | None:
+    found = []
+    given = site.arguments() if check.args or check.not_args else ()
+    for keys, pattern in check.args.items():
+        if not (fitting := _first_matching_argument(given, keys, pattern, safe)):
+            return None
+        found.append(fitting)
+    refused = any(
+        _first_matching_argument(given, keys, pattern, safe) for keys, pattern in check.not_args.items()
+    )
+    return None if refused else found
+
+
+def _first_matching_argument(
+    given: Sequence[TargetArgument], keys: str, pattern: Pattern, safe: Sanitizers
+) -> tuple[Span, Value] | None:
+    if keys == "all" and (listed := [each for each in given if each.key.isdigit()]):
+        span = (listed[0].span[0], listed[-1].span[1])
+        given = [TargetArgument(keys, span, lambda: concatenate((each.value() for each in listed), NEXT))]
+    for argument in given:
+        if argument.key in keys.split("|") and pattern.search(
+            encode_for_patterns(value := argument.value(), safe)
+        ):
+            return argument.span, value
+    return None

@@ -1,0 +1,202 @@
+"""What is known of a value without running the code: pieces of text, and holes between them.
+
+A place in a file that a rule can ask about, in the same terms for every language.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+# How a value is spelled for the rules' patterns. rules/common.yml gives these marks their names.
+UNKNOWN, INPUT, HARMLESS, OR, NEXT = "\x01", "\x02", "\x03", "\x1e", "\x1f"
+_MAX_PIECES = 100
+_MAX_TEXT_LENGTH = 4000
+_MAX_TRAIL_LENGTH = 300
+_FORMAT_FIELD = re.compile(
+    r"%%|\{\{|%(?:\((\w{1,40})\))?[-+#\d.$l]{0,8}([a-z])|\{(\w{0,40})(?:[!:.][^{}]{0,20})?\}"
+)
+
+# Turns a comment into spaces, so that all else keeps its place.
+BLANKING_TABLE = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))
+Span = tuple[int, int]  # in bytes
+TargetForm = Literal["call", "setting", "text", "name", "line"]
+
+
+@dataclass(frozen=True, slots=True)
+class UnknownValue:
+    trail: str  # the names that it came by, which show whether it was escaped
+    is_input: bool = False  # it comes from a request
+    joined_at: int | None = None  # where it was first built into text
+
+
+Value = tuple[str | UnknownValue, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Sanitizers:
+    """The RE2 patterns that tell from a hole's trail whether it is harmless for one rule."""
+
+    anywhere: Any
+    in_quotes: Any  # functions that escape quotes but add none
+    other_context: Any  # functions that match `anywhere` but escape for another language
+
+    def covers(self, hole: UnknownValue, is_quoted: bool) -> bool:
+        trail = hole.trail.encode()
+        if self.in_quotes and self.in_quotes.search(trail):
+            return is_quoted
+        if self.other_context:
+            trail = self.other_context.sub(b" ", trail)
+        return bool(self.anywhere and self.anywhere.search(trail))
+
+
+@dataclass(frozen=True, slots=True)
+class TargetArgument:
+    key: str  # its position, its keyword or "object". A setting's or text's one argument is "0"
+    span: Span
+    value: Callable[[], Value]  # worked out only if a rule gets this far
+
+
+@dataclass(frozen=True, slots=True)
+class MatchTarget:
+    form: TargetForm
+    name: str  # what is called, set or named, with dots. For text, the call that it is passed to
+    span: Span
+    head: Span  # where the name is written
+    arguments: Callable[[], Sequence[TargetArgument]]
+    code: bytes  # the file, with its comments blank
+    block: Span  # the function or block around it
+    conditions: bytes = b""  # of the `if` statements around it
+    is_flat: bool = False  # it is nested only a few levels deep
+    header: bytes = b""  # the decorators and signature of the function around it
+    stored_in: Callable[[], bytes] = bytes  # the names that its result is kept under, one a line
+
+
+def text_target(
+    form: TargetForm, name: str, head: Span, value: Span, code: bytes, block: Span
+) -> MatchTarget:
+    """For formats whose values are all plain text."""
+    argument = TargetArgument("0", value, lambda: (code[slice(*value)].decode(errors="replace"),))
+    return MatchTarget(
+        form, name, (min(head[0], value[0]), value[1]), head, lambda: [argument], code, block, is_flat=True
+    )
+
+
+def unknown_parts(value: Value) -> list[UnknownValue]:
+    return [piece for piece in value if isinstance(piece, UnknownValue)]
+
+
+def has_input(value: Value) -> bool:
+    return any(each.is_input for each in unknown_parts(value))
+
+
+def without_input(value: Value) -> Value:
+    """Return the value with its parts from a request as parts of unknown origin."""
+    return tuple(piece if isinstance(piece, str) else replace(piece, is_input=False) for piece in value)
+
+
+def pass_through(value: Value, function: str) -> Value:
+    """Return what a function makes of a value from a request. Its text stays, and a list becomes one hole."""
+    if any(isinstance(piece, str) and NEXT in piece for piece in value):
+        value = tuple(each for each in unknown_parts(value) if each.is_input)[:1]
+    return tuple(
+        piece
+        if isinstance(piece, str)
+        else replace(piece, trail=f"{function[-100:]}( {piece.trail}"[:_MAX_TRAIL_LENGTH])
+        for piece in value
+    )
+
+
+def flatten_list(items: Value) -> Value:
+    """Return the text that a list's items are joined into."""
+    return tuple(piece.replace(NEXT, " ") if isinstance(piece, str) else piece for piece in items)
+
+
+def unknown_value(trail: str, *, is_input: bool = False) -> Value:
+    return (UnknownValue(trail[:_MAX_TRAIL_LENGTH], is_input),)
+
+
+def concatenate(values: Iterable[Value], between: str = "") -> Value:
+    """Bounded in size, so that no chain of assignments can double it again and again."""
+    pieces: list[str | UnknownValue] = []
+    for number, value in enumerate(values):
+        for piece in (between, *value) if number and between else value:
+            if isinstance(piece, str) and pieces and isinstance(last := pieces[-1], str):
+                pieces[-1] = _shorten(last + piece)
+            elif len(pieces) < _MAX_PIECES:
+                pieces.append(_shorten(piece) if isinstance(piece, str) else piece)
+    return tuple(pieces)
+
+
+def one_of(values: Iterable[Value]) -> Value:
+    """One with holes comes first, so that it follows the text before it."""
+    return concatenate(sorted(values, key=lambda value: not unknown_parts(value)), OR)
+
+
+def mark_joined(value: Value, offset: int) -> Value:
+    return tuple(
+        replace(piece, joined_at=offset)
+        if isinstance(piece, UnknownValue) and piece.joined_at is None
+        else piece
+        for piece in value
+    )
+
+
+def fill_template(template: Value, positional: Sequence[Value], named: dict[str, Value]) -> Value:
+    """Fills in `%s` and `{}` fields. An argument that no field takes is added at the end."""
+    waiting = dict(enumerate(positional[:_MAX_PIECES]))
+    pieces: list[Value] = []
+    for piece in template:
+        done = 0
+        for field in _FORMAT_FIELD.finditer(piece) if isinstance(piece, str) else ():
+            if field[0] in ("%%", "{{"):
+                continue
+            key = field[1] or field[3] or ""
+            if key.isdigit() and int(key) < len(positional):
+                value = positional[int(key)]
+                waiting.pop(int(key), None)
+            elif key and not key.isdigit():
+                value = named.get(key) or unknown_value(key)
+            else:
+                value = waiting.pop(next(iter(waiting))) if waiting else unknown_value("")
+            pieces += [(field.string[done : field.start()],), (HARMLESS,) if _is_number(field[2]) else value]
+            done = field.end()
+        pieces.append((piece[done:] if isinstance(piece, str) else piece,))
+    return concatenate([*pieces, *waiting.values()])
+
+
+def field_names(template: Value) -> list[str]:
+    texts = (piece for piece in template if isinstance(piece, str))
+    return [field[3] for text in texts for field in _FORMAT_FIELD.finditer(text) if field[3]][:_MAX_PIECES]
+
+
+def unsanitized_parts(value: Value, safe: Sanitizers) -> list[UnknownValue]:
+    return unknown_parts(tuple(_apply_sanitizers(value, safe)))
+
+
+def encode_for_patterns(value: Value, safe: Sanitizers) -> bytes:
+    """Return the value as the rules' patterns see it, with a mark for each hole."""
+    return "".join(
+        piece if isinstance(piece, str) else INPUT if piece.is_input else UNKNOWN
+        for piece in _apply_sanitizers(value, safe)
+    ).encode()
+
+
+def _apply_sanitizers(value: Value, safe: Sanitizers) -> Iterator[str | UnknownValue]:
+    """Yield the pieces, with the harmless mark in place of each hole that is escaped for where it stands."""
+    single = double = 0
+    for piece in value:
+        if isinstance(piece, str):
+            single, double = single + piece.count("'"), double + piece.count('"')
+            yield piece
+        else:
+            yield HARMLESS if safe.covers(piece, bool(single % 2 or double % 2)) else piece
+
+
+def _is_number(conversion: str | None) -> bool:
+    return conversion is not None and conversion in "diufx"
+
+
+def _shorten(text: str) -> str:
+    half = _MAX_TEXT_LENGTH // 2
+    return text if len(text) <= _MAX_TEXT_LENGTH else text[:half] + text[-half:]
