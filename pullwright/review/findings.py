@@ -1,4 +1,15 @@
-"""A review's result. Its JSON form is what `pullwright review --format json` prints."""
+"""Findings, and the result of a review. `Review` as JSON is what `pullwright review --format json` prints.
+
+A finding passes through these types:
+
+1. `RawFinding` (llm/schemas.py) is what the model wrote. Its path and line may not exist.
+2. Validation turns it into a `Finding`. The security rules produce a `Finding` directly.
+3. A finding that a pass discards is wrapped in a `DroppedFinding`, with the reason.
+4. A finding that is reported is wrapped in a `TrackedFinding` (history/state.py), which gives it an id and
+   a state, and follows its lines from one revision to the next.
+5. The next review gets each tracked finding as a `PriorFinding` (inputs.py), so that the model can say
+   whether it sees the finding again or sees it fixed.
+"""
 
 from collections import Counter
 from typing import Literal
@@ -12,10 +23,10 @@ Category = Literal["security", "bug", "performance", "maintainability", "testing
 Side = Literal["LEFT", "RIGHT"]
 ReproductionOutcome = Literal["reproduced", "not reproduced", "inconclusive"]
 ReviewStatus = Literal["complete", "partial", "failed"]
-DropCause = Literal["refuted", "low confidence", "unknown file", "already reviewed"]
 ReviewVerdict = Literal["clean", "has findings", "needs changes", "partly reviewed", "not reviewed"]
+DropCause = Literal["refuted", "low confidence", "unknown file", "already reviewed"]
 
-_DROP_CAUSES: dict[DropCause, str] = {
+_DROP_CAUSE_LABELS: dict[DropCause, str] = {
     "refuted": "refuted by a second pass",
     "low confidence": "that the model was unsure of",
     "unknown file": "in a file that was not found",
@@ -24,17 +35,19 @@ _DROP_CAUSES: dict[DropCause, str] = {
 
 
 class Evidence(BaseModel):
-    """A test that the product ran."""
+    """A test that Pullwright ran to reproduce a finding."""
 
     path: str
     test: str
     command: str
-    output: str  # on the head
-    passes_on: Literal["fix", "base"] | None = None  # set if it shows the bug
-    fix: str | None = None  # what replaced the finding's lines, if it passes on that
+    output: str  # from the run on the head
+    passes_on: Literal["fix", "base"] | None = None  # where the test passes; set only if it shows the bug
+    fix: str | None = None  # the code that replaced the finding's lines, if `passes_on` is "fix"
 
 
 class Finding(BaseModel):
+    """One problem in the code, reported by a rule or by the model."""
+
     path: str
     line: int
     start_line: int | None = None
@@ -47,13 +60,13 @@ class Finding(BaseModel):
     body: str
     suggestion: str | None = None  # replaces the lines from start_line to line
     confidence: float
-    evidence: Evidence | None = None  # only if reproduced
+    evidence: Evidence | None = None  # set only if the finding was reproduced
     reproduction: ReproductionOutcome | None = Field(default=None, exclude_if=lambda value: value is None)
-    # The id of the earlier finding that this one is, by the model's word.
+    # The id of the prior finding that this one repeats, according to the model.
     repeats: str | None = Field(default=None, exclude_if=lambda value: value is None)
-    # The model named no line that exists, so the finding is about the file. `line` is then a stand-in.
+    # The model named no line that exists, so the finding is about the whole file and `line` is a placeholder.
     file_level: bool = Field(default=False, exclude_if=lambda value: not value)
-    # For a rule: the first and last line of all that it matched, such as a call over several lines.
+    # For a rule: the first and last line of everything that it matched, such as a call over several lines.
     extent: tuple[int, int] | None = Field(default=None, exclude=True)
 
     @property
@@ -62,28 +75,51 @@ class Finding(BaseModel):
 
     @property
     def place(self) -> str:
-        """Where it is, for people to read."""
+        """The location as people read it: `path:line`, or the path alone for a file-level finding."""
         return self.path if self.file_level else f"{self.path}:{self.line}"
 
     @property
     def is_serious_bug(self) -> bool:
-        """Worth a test, which needs lines to put a fix in."""
-        is_fault = self.category in ("bug", "security")
-        return self.severity.at_least(Severity.HIGH) and is_fault and not self.file_level
+        """Whether the finding is worth reproducing. A file-level one is not: it has no lines to fix."""
+        is_bug = self.category in ("bug", "security")
+        return is_bug and self.severity.at_least(Severity.HIGH) and not self.file_level
 
     @property
     def is_disproved(self) -> bool:
-        """Its test passed. For security that is not enough: one input that does no harm rules out no hole."""
+        """Whether a test that was written to show the bug passed.
+
+        That does not disprove a security finding, since one harmless input rules out no vulnerability.
+        """
         return self.reproduction == "not reproduced" and self.category != "security"
 
-    def at(self, first: int, last: int, **changes: str | None) -> "Finding":
-        """A copy on these lines."""
-        return self.model_copy(
-            update={"start_line": first if first < last else None, "line": last, **changes}
-        )
+    def moved_to(self, first: int, last: int, **changes: str | None) -> "Finding":
+        """Return a copy that covers these lines, with `changes` made to its other fields."""
+        start_line = first if first < last else None
+        return self.model_copy(update={"start_line": start_line, "line": last, **changes})
+
+
+class DroppedFinding(BaseModel):
+    """A finding of the model that was discarded, with the reason."""
+
+    finding: Finding
+    cause: DropCause = "refuted"
+    reason: str
+
+
+class ReproductionAttempt(BaseModel):
+    """The record of an attempt to reproduce one finding with a test."""
+
+    path: str
+    line: int
+    title: str
+    outcome: ReproductionOutcome
+    reason: str
+    evidence: Evidence | None = None  # None if no test was run
 
 
 class SkippedFile(BaseModel):
+    """A changed file that the model did not read in full."""
+
     path: str
     reason: str
 
@@ -97,39 +133,23 @@ class IgnoreComment(BaseModel):
     honoured: bool  # False if the author has no write access
 
 
-class DroppedFinding(BaseModel):
-    """A finding of the model that was discarded."""
-
-    finding: Finding
-    cause: DropCause = "refuted"
-    reason: str
-
-
-class ReproductionAttempt(BaseModel):
-    """One try at reproducing a finding."""
-
-    path: str
-    line: int
-    title: str
-    outcome: ReproductionOutcome
-    reason: str
-    evidence: Evidence | None = None  # None if no test was run
-
-
 class Assessment(BaseModel):
+    """The model's yes or no on one aspect of the change, with a sentence of explanation."""
+
     ok: bool
     note: str
 
 
 class Judgement(BaseModel):
-    """The model's view of the change as a whole. None where it could not tell, or nothing applies."""
+    """The model's view of the whole change. A field is None if it does not apply or the model cannot tell."""
 
     as_described: Assessment | None = None
     tested: Assessment | None = None
     documented: Assessment | None = None
-    focused: Assessment | None = None  # one change, not several
+    focused: Assessment | None = None  # it is one change, not several
 
     def labelled(self) -> list[tuple[str, Assessment]]:
+        """Return the assessments that were made, each with the label that users see."""
         labels = {
             "Does what it says": self.as_described,
             "Tested": self.tested,
@@ -139,59 +159,72 @@ class Judgement(BaseModel):
         return [(label, assessment) for label, assessment in labels.items() if assessment]
 
 
-class ChangedFiles(BaseModel):
-    """Counted from the diff. No test is run for this."""
+class ChangedFileCounts(BaseModel):
+    """How many source files and test files the diff changes."""
 
     code: int = 0
     tests: int = 0
 
 
 class PassReport(BaseModel):
+    """Whether one of the review's optional passes ran."""
+
     name: Literal["context", "refutation", "reproduction"]
     state: Literal["ran", "partly ran", "did not run"]
-    note: str  # a sentence
+    note: str  # a sentence for users
 
 
 class Review(BaseModel):
+    """The result of reviewing a change."""
+
     status: ReviewStatus  # how much was reviewed, not how good the code is
     model: str | None  # None when only the rules ran
     summary: str
     findings: list[Finding]  # worst first
     skipped: list[SkippedFile]
     usage: Usage
-    causes: list[str] = []  # why the status is not complete, a sentence each
-    interrupted: bool = False  # the model failed somewhere, so another try may get further
-    reviewed: int = 0  # files that were read: by the model, or by the rules when there is no model
-    unread: list[str] = []  # files that needed the model and were not wholly read
-    what_changed: str = ""  # the model's account alone, which `summary` starts with
+    causes: list[str] = []  # why the status is not complete, one sentence each
+    interrupted: bool = False  # the model failed somewhere, so a retry may get further
+    reviewed: int = 0  # how many files were read: by the model, or by the rules when there is no model
+    unread: list[str] = []  # files that needed the model and were not read in full
+    what_changed: str = ""  # the model's description of the change, which `summary` starts with
     judgement: Judgement = Judgement()
-    changed: ChangedFiles = ChangedFiles()
-    not_reproduced: list[Finding] = []  # taken out of `findings`, since their tests passed on the head
-    dropped: list[DroppedFinding] = []  # summaries count them
+    changed: ChangedFileCounts = ChangedFileCounts()
+    not_reproduced: list[Finding] = []  # taken out of `findings`, because their tests passed on the head
+    dropped: list[DroppedFinding] = []
     attempts: list[ReproductionAttempt] = []
-    passes: list[PassReport] = []  # those that had something to do
-    fixed: list[str] = []  # ids of open earlier findings that the model saw mended
+    passes: list[PassReport] = []  # only the passes that had something to do
+    fixed: list[str] = []  # the ids of the open prior findings that the model saw fixed
     ignore_comments: list[IgnoreComment] = []
-    without_code_rules: list[str] = []  # if only the rules ran: source files that no code rule covers
+    without_code_rules: list[str] = []  # if only the rules ran: the source files that no code rule covers
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> ReviewVerdict:
-        if self.status != "complete":
-            return "partly reviewed" if self.status == "partial" else "not reviewed"
+        if self.status == "failed":
+            return "not reviewed"
+        if self.status == "partial":
+            return "partly reviewed"
         if self.fails_at(Severity.HIGH):
             return "needs changes"
         return "has findings" if self.findings else "clean"
 
     @property
     def contradicts_description(self) -> bool:
-        """The model judged that the change does not do what it says."""
-        return bool(self.judgement.as_described and not self.judgement.as_described.ok)
+        """Whether the model judged that the change does not do what its description says."""
+        assessment = self.judgement.as_described
+        return assessment is not None and not assessment.ok
 
     def describe_dropped(self) -> str:
-        """Counts the discarded findings by cause, as in "2 refuted, 1 in a file that was not found"."""
-        causes = Counter(each.cause for each in self.dropped)
-        return ", ".join(f"{number} {_DROP_CAUSES[cause]}" for cause, number in causes.items())
+        """Count the dropped findings by cause, as in "2 refuted by a second pass, 1 in a file that ..."."""
+        causes = Counter(dropped.cause for dropped in self.dropped)
+        return ", ".join(f"{number} {_DROP_CAUSE_LABELS[cause]}" for cause, number in causes.items())
 
     def fails_at(self, severity: Severity | None) -> bool:
+        """Return whether any finding is at least this severe. With no threshold, nothing fails."""
         return severity is not None and any(finding.severity.at_least(severity) for finding in self.findings)
+
+
+def worst_first(finding: Finding) -> tuple[int, float, str, int]:
+    """Return the sort key that puts the most severe and most certain findings first."""
+    return finding.severity.rank, -finding.confidence, finding.path, finding.line

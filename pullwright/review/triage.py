@@ -21,7 +21,7 @@ from pullwright.input_limits import MAX_FILE_BYTES, MB
 from pullwright.patterns import compile_re2, to_ascii_bytes
 from pullwright.privacy import is_credential_file, is_private, is_private_change
 from pullwright.review.coverage import Coverage
-from pullwright.review.findings import ChangedFiles
+from pullwright.review.findings import ChangedFileCounts
 from pullwright.review.inputs import Change, ReviewOptions, is_text, may_be_text
 from pullwright.review.llm.excerpts import MOST_WRAPPED, WRAP_WIDTH
 from pullwright.text import elide
@@ -39,12 +39,12 @@ class Triage:
         return [each.file.hunks for each in self.due] == [each.file.hunks for each in self.reviewable]
 
     @property
-    def changed(self) -> ChangedFiles:
+    def changed(self) -> ChangedFileCounts:
         paths = [
             each.path for each in self.reviewable if each.file.status != "removed" and is_source(each.path)
         ]
         code = sum(not is_test(path) and not is_example(path) for path in paths)
-        return ChangedFiles(code=code, tests=sum(map(is_test, paths)))
+        return ChangedFileCounts(code=code, tests=sum(map(is_test, paths)))
 
 
 def triage(change: Change, config: RepoConfig, options: ReviewOptions) -> Triage:

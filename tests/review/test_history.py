@@ -309,10 +309,12 @@ LINES = st.lists(st.sampled_from(["", "}", "a", " a", "b", "c", "d"]), max_size=
 @given(LINES, LINES)
 def test_lines_are_paired_one_to_one_with_their_equals(old, new):
     moves = LineMap(hash_lines(old), hash_lines(new))
-    pairs = {number: moves.to(number) for number in range(1, len(old) + 1) if moves.to(number)}
+    pairs = {
+        number: moves.new_number(number) for number in range(1, len(old) + 1) if moves.new_number(number)
+    }
     assert len(set(pairs.values())) == len(pairs)
     assert all(old[was - 1].strip() == new[now - 1].strip() for was, now in pairs.items())
-    assert all(moves.reach(number) for number in range(1, len(old) + 5))
+    assert all(moves.new_range(number) for number in range(1, len(old) + 5))
     assert old != new or list(pairs.values()) == list(range(1, len(old) + 1))
 
 

@@ -1,1 +1,10 @@
-"""What one review of a pull request hands to the next. Values in, values out: there is no I/O here."""
+"""Carries findings from one revision of a change to the next, for pull requests and for `review --watch`.
+
+For each new revision, the caller:
+
+1. wraps it in a `HeadSnapshot`, and moves the `ReviewHistory` onto it with `RebasedHistory` (rebase.py);
+2. reviews it, passing the tracked findings as prior findings;
+3. calls `update_history`, which tells new findings from repeats and marks those that are fixed (update.py).
+
+The history (state.py) holds hashes instead of code (fingerprints.py). Nothing in this package does I/O.
+"""

@@ -1,8 +1,7 @@
-"""Digests of a patch, which tell what differs from the one that was last reviewed.
+"""Hashes of patches, lines and code, and the comparisons that work on them.
 
-Where each line of a file went, worked out from digests, since a force-push takes the old commit away.
-
-Knows code again after a formatter has been over it, or a comment was put after it.
+A history stores hashes instead of reading the old commit, because a force-push takes that commit away.
+Since the hashes are stored, the way in which they are computed must not change.
 """
 
 import re
@@ -17,219 +16,264 @@ from pydantic import BaseModel
 
 from pullwright.git.diff import FileDiff, Hunk, Line
 
-
-class FileFingerprint(BaseModel):
-    header: str
-    base: str | None  # the blob that the hunks apply to
-    hunks: list[str]
-    edits: list[list[str]]  # for each hunk, its runs of added and removed lines
-    unread: list[int] | None = None  # the hunks that the model has yet to read; None if it read the file
-
-
-PatchFingerprint = Mapping[str, FileFingerprint]
+_CONTEXT_LINES = 3
+_MAX_DRIFT = 10  # how many lines away an edited line is looked for, inside a larger rewrite
+_MAX_COMPARISONS = 40_000  # difflib takes quadratic time
+_MAX_REFORMATTED_LINES = 60
+_HASH_COMMENT_SUFFIXES = (".py", ".pyi", ".rb", ".sh", ".bash", ".yml", ".yaml", ".toml", ".tf")
+_HASH_COMMENT = re.compile(r"(?:^|\s)#")
+_SLASH_COMMENT = re.compile(r"(?:^|\s)//")
+_TRAILING_COMMA = re.compile(r",(?=[)\]}])")
 
 
 def digest(*parts: object) -> str:
+    """Return a short, stable hash of plain values."""
     return sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
+# Patches: which hunks differ from those that were last reviewed?
+
+
+class FileFingerprint(BaseModel):
+    """The hashes of one file's diff, and which of its hunks the model has not read."""
+
+    header: str  # covers the status, old path and modes, and the content of a file that is not text
+    base: str | None  # the blob that the hunks apply to
+    hunks: list[str]
+    edits: list[list[str]]  # for each hunk, one hash for each run of added and removed lines
+    unread: list[int] | None = None  # indexes into `hunks`; None if the model read the whole file
+
+
+PatchFingerprint = Mapping[str, FileFingerprint]  # by path
+
+
 def fingerprint_file(file: FileDiff) -> FileFingerprint:
-    whole = file.new_blob if file.kind != "text" else None
+    binary_content = file.new_blob if file.kind != "text" else None
     return FileFingerprint(
-        header=digest(file.status, file.old_path, file.old_mode, file.new_mode, whole),
+        header=digest(file.status, file.old_path, file.old_mode, file.new_mode, binary_content),
         base=file.old_blob,
         hunks=[digest([(line.sign, line.text, line.old) for line in hunk.lines]) for hunk in file.hunks],
-        edits=[[edit for edit, _ in edits_of(hunk)] for hunk in file.hunks],
+        edits=[[edit for edit, _ in split_into_edits(hunk)] for hunk in file.hunks],
     )
 
 
+def split_into_edits(hunk: Hunk) -> Iterator[tuple[str, tuple[Line, ...]]]:
+    """Yield the digest and the lines of each run of added and removed lines.
+
+    A run includes the line before and after it, since the base cannot change those without a conflict.
+    """
+    start = 0
+    for is_unchanged, run in groupby(hunk.lines, lambda line: line.sign == " "):
+        end = start + len(list(run))
+        if not is_unchanged:
+            lines = hunk.lines[max(start - 1, 0) : end + 1]
+            yield digest([(line.sign, line.text) for line in lines]), lines
+        start = end
+
+
 def hunks_to_review(before: PatchFingerprint, now: PatchFingerprint) -> dict[str, set[int]]:
-    """By path, the hunks that are new, differ or were never read. A file can be due with no hunk."""
-    due = {}
+    """Return the indexes of the hunks that are new, changed or still unread, by path.
+
+    A file can need a review although none of its hunks does, as when only its mode changed.
+    """
+    pending = {}
     for path, file in now.items():
         old = before.get(path)
-        hunks = _differing(old, file) if old else set(range(len(file.hunks)))
-        if hunks or not old or old.header != file.header or old.unread is not None:
-            due[path] = hunks
-    return due
+        if not old:
+            pending[path] = set(range(len(file.hunks)))
+            continue
+        hunks = _changed_hunks(old, file)
+        if hunks or old.header != file.header or old.unread is not None:
+            pending[path] = hunks
+    return pending
 
 
 def is_same_patch(before: PatchFingerprint, now: PatchFingerprint) -> bool:
-    """True after a rebase, squash or merge of the base that changed nothing of the pull request's own."""
-    return before.keys() == now.keys() and all(_is_same(before[path], now[path]) for path in now)
+    """Return whether both patches make the same edits, as after a rebase, a squash or a merge of the base."""
+    return before.keys() == now.keys() and all(_has_same_edits(before[path], now[path]) for path in now)
 
 
 def renamed_by_base(before: PatchFingerprint, now: PatchFingerprint) -> dict[str, str]:
-    """New names by old, for files of the base that get the same edits under another name."""
+    """Map old paths to new ones for the files that the base renamed, which get the same edits as before."""
 
-    def only_in(patch: PatchFingerprint, other: PatchFingerprint) -> dict[str, str]:
+    def paths_by_edits(patch: PatchFingerprint, other: PatchFingerprint) -> dict[str, str]:
         return {
             digest(file.header, *chain(*file.edits)): path
             for path, file in patch.items()
             if path not in other and file.base and file.edits
         }
 
-    gone, come = only_in(before, now), only_in(now, before)
-    return {path: come[edits] for edits, path in gone.items() if edits in come}
+    old_paths, new_paths = paths_by_edits(before, now), paths_by_edits(now, before)
+    return {path: new_paths[edits] for edits, path in old_paths.items() if edits in new_paths}
 
 
-def _is_same(old: FileFingerprint, new: FileFingerprint) -> bool:
+def _has_same_edits(old: FileFingerprint, new: FileFingerprint) -> bool:
     if old.header != new.header:
         return False
-    return old.hunks == new.hunks if old.base == new.base else [*chain(*old.edits)] == [*chain(*new.edits)]
+    if old.base == new.base:
+        return old.hunks == new.hunks
+    return list(chain(*old.edits)) == list(chain(*new.edits))
 
 
-def _differing(old: FileFingerprint, new: FileFingerprint) -> set[int]:
-    """On the same base, hunks are compared whole. A new base shifts, joins and splits them."""
+def _changed_hunks(old: FileFingerprint, new: FileFingerprint) -> set[int]:
+    """Return the indexes of the hunks in `new` that the model did not read in `old`."""
     read = set(range(len(old.hunks))) - set(old.unread or ())
     if old.base == new.base:
-        hunks = {old.hunks[index] for index in read}
-        return {index for index, hunk in enumerate(new.hunks) if hunk not in hunks}
-    left = Counter(edit for index in read for edit in old.edits[index])
-    differing = set()
+        read_hunks = {old.hunks[index] for index in read}
+        return {index for index, hunk in enumerate(new.hunks) if hunk not in read_hunks}
+    # A new base shifts, joins and splits hunks, so their edits are compared instead.
+    unmatched = Counter(edit for index in read for edit in old.edits[index])
+    changed = set()
     for index, edits in enumerate(new.edits):
-        left.subtract(edits)
-        if any(left[edit] < 0 for edit in edits):
-            differing.add(index)
-    return differing
+        unmatched.subtract(edits)
+        if any(unmatched[edit] < 0 for edit in edits):
+            changed.add(index)
+    return changed
 
 
-def edits_of(hunk: Hunk) -> Iterator[tuple[str, tuple[Line, ...]]]:
-    """Gives the digest and the lines of each run of added and removed lines.
-
-    A run includes the line before and after it, since the base cannot change those without a conflict.
-    """
-    start = 0
-    for unchanged, run in groupby(hunk.lines, lambda line: line.sign == " "):
-        end = start + len(list(run))
-        if not unchanged:
-            lines = hunk.lines[max(start - 1, 0) : end + 1]
-            yield digest([(line.sign, line.text) for line in lines]), lines
-        start = end
-
-
-_NEAR = 3
-_DRIFT = 10  # how far an edited line is looked for, in a larger rewrite
-_MOST_PAIRS = 40_000  # difflib is quadratic
+# Lines: where did each line of a file go?
 
 
 def hash_lines(lines: Iterable[str]) -> str:
-    """A word for each line: a checksum of all but its spaces, and its indentation."""
-    return " ".join(
-        f"{crc32(''.join(line.split()).encode(errors='replace')):x}:{len(line) - len(line.lstrip())}"
-        for line in lines
-    )
+    """Return one `checksum:indentation` word for each line. The checksum ignores all whitespace."""
+    words = []
+    for line in lines:
+        checksum = crc32("".join(line.split()).encode(errors="replace"))
+        indentation = len(line) - len(line.lstrip())
+        words.append(f"{checksum:x}:{indentation}")
+    return " ".join(words)
 
 
-def content(sketched: str) -> list[str]:
-    """The words without indentation, so that a line stays itself when it is wrapped in a block."""
-    return [word.partition(":")[0] for word in sketched.split()]
+def content_hashes(line_hashes: str) -> list[str]:
+    """Return the checksums without the indentation, so that a line is still recognised in a new block."""
+    return [word.partition(":")[0] for word in line_hashes.split()]
 
 
 class LineMap:
-    """Heckel's method: lines that are unique on both sides are paired, then their equal neighbours.
+    """Maps the line numbers of one version of a file to those of the next, given both `hash_lines`.
 
-    Unlike a diff, it follows code that was moved. Lines count from 1.
+    It uses Heckel's algorithm: lines that are unique in both versions are paired first, then their equal
+    neighbours. Unlike a diff, that follows code that was moved. Lines are numbered from 1.
     """
 
     def __init__(self, old: str, new: str) -> None:
-        self._exact = ["^", *old.split(), "$"], ["^", *new.split(), "$"]
-        self._old, self._new = ["^", *content(old), "$"], ["^", *content(new), "$"]
-        self._to: dict[int, int] = {}
-        self._from: dict[int, int] = {}
-        self._pair_unique()
+        # The sentinels pair with each other, so every line has a paired line above and below it.
+        self._old = ["^", *content_hashes(old), "$"]
+        self._new = ["^", *content_hashes(new), "$"]
+        self._old_with_indentation = ["^", *old.split(), "$"]
+        self._new_with_indentation = ["^", *new.split(), "$"]
+        self._old_to_new: dict[int, int] = {}
+        self._new_to_old: dict[int, int] = {}
+        self._pair_unique_lines()
         self._pair_neighbours()
-        self._pair_between()
+        self._pair_within_gaps()
 
-    def to(self, line: int) -> int | None:
-        """None if the line was edited or removed."""
-        return self._to.get(line) if line < len(self._old) - 1 else None
+    def new_number(self, old_line: int) -> int | None:
+        """Return the line's number in the new version, or None if it was edited or removed."""
+        return self._old_to_new.get(old_line) if old_line < len(self._old) - 1 else None
 
-    def reach(self, line: int) -> range:
-        """The line's new place, or the lines that took its place. Never empty."""
-        if place := self.to(line):
-            return range(place, place + 1)
-        before = next(n for n in range(min(line, len(self._old) - 2), -1, -1) if n in self._to)
-        gap = self._gap_after(self._to[before]) or range(self._to[before] + 1, self._to[before] + 2)
-        likely = min(gap[0] + line - before - 1, gap[-1])
-        return range(max(gap[0], likely - _DRIFT), min(gap[-1], likely + _DRIFT) + 1)
+    def new_range(self, old_line: int) -> range:
+        """Return the line's new position, or else the lines that probably replaced it. It is never empty."""
+        if number := self.new_number(old_line):
+            return range(number, number + 1)
+        upwards = range(min(old_line, len(self._old) - 2), -1, -1)
+        paired_above = next(number for number in upwards if number in self._old_to_new)
+        new_above = self._old_to_new[paired_above]
+        gap = self._unpaired_after(new_above) or range(new_above + 1, new_above + 2)
+        likeliest = min(gap[0] + old_line - paired_above - 1, gap[-1])
+        return range(max(gap[0], likeliest - _MAX_DRIFT), min(gap[-1], likeliest + _MAX_DRIFT) + 1)
 
-    def is_new(self, line: int) -> bool:
-        return line not in self._from
+    def is_new(self, new_line: int) -> bool:
+        return new_line not in self._new_to_old
 
-    def is_settled(self, line: int) -> bool:
-        """Whether a line of the new file, and those near it, are as they were."""
-        if (was := self._from.get(line)) is None:
+    def is_unchanged_with_context(self, new_line: int) -> bool:
+        """Return whether a line of the new version and the lines around it are exactly as they were."""
+        old_line = self._new_to_old.get(new_line)
+        if old_line is None:
             return False
-        old, new = self._exact
-        return old[max(was - _NEAR, 0) : was + _NEAR + 1] == new[max(line - _NEAR, 0) : line + _NEAR + 1]
 
-    def _pair(self, old: int, new: int) -> None:
-        self._to[old], self._from[new] = new, old
+        def around(words: list[str], line: int) -> list[str]:
+            return words[max(line - _CONTEXT_LINES, 0) : line + _CONTEXT_LINES + 1]
 
-    def _pair_unique(self) -> None:
-        before, after = Counter(self._old), Counter(self._new)
-        places = {word: number for number, word in enumerate(self._new)}
+        return around(self._old_with_indentation, old_line) == around(self._new_with_indentation, new_line)
+
+    def _pair(self, old_line: int, new_line: int) -> None:
+        self._old_to_new[old_line] = new_line
+        self._new_to_old[new_line] = old_line
+
+    def _pair_unique_lines(self) -> None:
+        old_counts, new_counts = Counter(self._old), Counter(self._new)
+        new_numbers = {word: number for number, word in enumerate(self._new)}
         for number, word in enumerate(self._old):
-            if before[word] == after[word] == 1:
-                self._pair(number, places[word])
+            if old_counts[word] == new_counts[word] == 1:
+                self._pair(number, new_numbers[word])
 
     def _pair_neighbours(self) -> None:
-        inner = range(1, len(self._old) - 1)
-        for step, numbers in ((1, inner), (-1, inner[::-1])):
+        """Extend each pair over equal lines, first downwards and then upwards."""
+        real_lines = range(1, len(self._old) - 1)
+        for step, numbers in ((1, real_lines), (-1, real_lines[::-1])):
             for number in numbers:
-                if number not in self._to and number - step in self._to:
-                    place = self._to[number - step] + step
-                    if place not in self._from and self._new[place] == self._old[number]:
-                        self._pair(number, place)
+                if number not in self._old_to_new and number - step in self._old_to_new:
+                    candidate = self._old_to_new[number - step] + step
+                    if candidate not in self._new_to_old and self._new[candidate] == self._old[number]:
+                        self._pair(number, candidate)
 
-    def _pair_between(self) -> None:
-        """Repeated lines with an edit on both sides."""
-        runs = [
-            list(run) for paired, run in groupby(range(len(self._old)), self._to.__contains__) if not paired
-        ]
-        for run in runs:
-            gap = self._gap_after(self._to[run[0] - 1])
-            if 0 < len(run) * len(gap) <= _MOST_PAIRS:
-                old, new = self._old[run[0] : run[-1] + 1], self._new[gap.start : gap.stop]
-                for here, there, size in SequenceMatcher(None, old, new, False).get_matching_blocks():
-                    for step in range(size):
-                        self._pair(run[here + step], gap[there + step])
+    def _pair_within_gaps(self) -> None:
+        """Pair the lines that are neither unique nor next to a pair, by diffing the gaps between pairs."""
+        groups = groupby(range(len(self._old)), lambda number: number in self._old_to_new)
+        old_gaps = [list(numbers) for is_paired, numbers in groups if not is_paired]
+        for old_gap in old_gaps:
+            new_gap = self._unpaired_after(self._old_to_new[old_gap[0] - 1])
+            if not 0 < len(old_gap) * len(new_gap) <= _MAX_COMPARISONS:
+                continue
+            old, new = self._old[old_gap[0] : old_gap[-1] + 1], self._new[new_gap.start : new_gap.stop]
+            for old_start, new_start, size in SequenceMatcher(
+                None, old, new, autojunk=False
+            ).get_matching_blocks():
+                for offset in range(size):
+                    self._pair(old_gap[old_start + offset], new_gap[new_start + offset])
 
-    def _gap_after(self, line: int) -> range:
-        return range(line + 1, next(n for n in range(line + 1, len(self._new)) if n in self._from))
-
-
-NormalizedCode = tuple[int, str]  # the length and digest of code without its layout
-_MOST_LINES = 60
-_HASH_COMMENTS = (".py", ".pyi", ".rb", ".sh", ".bash", ".yml", ".yaml", ".toml", ".tf")
-_HASH, _SLASHES = re.compile(r"(?:^|\s)#"), re.compile(r"(?:^|\s)//")
-_LAST_COMMA = re.compile(r",(?=[)\]}])")
+    def _unpaired_after(self, new_line: int) -> range:
+        """Return the lines of the new version between this one and the next that is paired."""
+        below = range(new_line + 1, len(self._new))
+        return range(new_line + 1, next(number for number in below if number in self._new_to_old))
 
 
-def gist_of(path: str, lines: Sequence[str]) -> NormalizedCode:
-    return _gist("".join(_bare(path, line) for line in lines))
+# Code: are these the same lines, after a formatter has run or a comment was added?
+
+CodeFingerprint = tuple[int, str]  # the length and the digest of normalized code
 
 
-def find(gist: NormalizedCode, path: str, lines: Sequence[str], starts: range) -> range | None:
-    """The lines, counted from 1, that begin at one of `starts` and have this gist."""
-    bare = [_bare(path, line) for line in lines[starts.start - 1 : starts.stop + _MOST_LINES]]
-    for first in range(min(len(starts), len(bare), _MOST_LINES)):
+def fingerprint_code(path: str, lines: Sequence[str]) -> CodeFingerprint:
+    """Hash code without its whitespace, line comments, quote style and trailing commas."""
+    return _hash_normalized("".join(_normalize_line(path, line) for line in lines))
+
+
+def find_code(fingerprint: CodeFingerprint, path: str, lines: Sequence[str], starts: range) -> range | None:
+    """Return the numbers of the lines that have this fingerprint and begin at one of `starts`, if any do."""
+    candidates = lines[starts.start - 1 : starts.stop + _MAX_REFORMATTED_LINES]
+    normalized = [_normalize_line(path, line) for line in candidates]
+    wanted_length = fingerprint[0]
+    for first in range(min(len(starts), len(normalized), _MAX_REFORMATTED_LINES)):
+        if not normalized[first]:
+            continue
         code = ""
-        for last in range(first, len(bare) if bare[first] else 0):
-            code += bare[last]
-            if (found := _gist(code)) == gist:
+        for last in range(first, len(normalized)):
+            code += normalized[last]
+            found = _hash_normalized(code)
+            if found == fingerprint:
                 return range(starts.start + first, starts.start + last + 1)
-            if found[0] > gist[0]:
+            if found[0] > wanted_length:
                 break
     return None
 
 
-def _bare(path: str, line: str) -> str:
-    comment = _HASH if path.endswith(_HASH_COMMENTS) else _SLASHES
-    return "".join(comment.split(line, 1)[0].split()).replace("'", '"')
+def _normalize_line(path: str, line: str) -> str:
+    comment_start = _HASH_COMMENT if path.endswith(_HASH_COMMENT_SUFFIXES) else _SLASH_COMMENT
+    code = comment_start.split(line, 1)[0]
+    return "".join(code.split()).replace("'", '"')
 
 
-def _gist(code: str) -> NormalizedCode:
-    code = _LAST_COMMA.sub("", code).rstrip(",;")
+def _hash_normalized(code: str) -> CodeFingerprint:
+    code = _TRAILING_COMMA.sub("", code).rstrip(",;")
     return len(code), digest(code)

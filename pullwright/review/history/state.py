@@ -1,6 +1,6 @@
-"""What is known of a pull request after its reviews so far.
+"""The stored state of a change's reviews, and the verdict that follows from it.
 
-Whether to approve or request changes.
+These models are stored, so their field names and literal values must not change.
 """
 
 from collections import Counter
@@ -9,27 +9,27 @@ from typing import Literal
 from pydantic import BaseModel
 
 from pullwright.config.models import ReviewConfig
-from pullwright.review.dedup import worst_first
-from pullwright.review.findings import Finding, Review, Side
-from pullwright.review.history.fingerprints import FileFingerprint, NormalizedCode
+from pullwright.review.findings import Finding, Review, Side, worst_first
+from pullwright.review.history.fingerprints import CodeFingerprint, FileFingerprint
 from pullwright.review.inputs import PriorFinding
 from pullwright.severity import Severity
 
 FindingState = Literal["open", "fixed", "dismissed", "not reproduced"]
 DismissalKind = Literal["resolved", "thumbed down", "review dismissed", "explained"]
+ReviewEvent = Literal["APPROVE", "REQUEST_CHANGES", "COMMENT"]
 
 
 class TrackedFinding(BaseModel):
-    """A finding that has been posted."""
+    """A finding that has been reported, and is followed from one revision to the next."""
 
     id: str
-    finding: Finding  # in its first words, at its present place
+    finding: Finding  # with its original wording, at its current location
     state: FindingState = "open"
-    dismissal: tuple[DismissalKind, str] | None = None  # and by whom
-    was_open: bool = True  # False if it was set aside from the start
-    text: list[str]  # the content of its lines, as `lines.content` gives it
-    gist: NormalizedCode | None = None
-    edited: bool = False  # those lines are gone, so its place is that of the lines that replaced them
+    dismissal: tuple[DismissalKind, str] | None = None  # how it was dismissed, and by which login
+    was_open: bool = True  # False if a test disproved it before it was ever posted
+    text: list[str]  # the `content_hashes` of its lines
+    gist: CodeFingerprint | None = None  # recognises its lines after they are reformatted
+    edited: bool = False  # its lines are gone, so it now points at the lines that replaced them
     in_diff: bool = True
 
     @property
@@ -38,77 +38,90 @@ class TrackedFinding(BaseModel):
 
     @property
     def is_current(self) -> bool:
-        """Whether the model should be reminded of it."""
-        return self.state != "fixed" and not (self.state == "not reproduced" and self.edited)
+        """Whether the model should be reminded of this finding in the next review."""
+        has_outdated_test = self.state == "not reproduced" and self.edited
+        return self.state != "fixed" and not has_outdated_test
 
-    def dismiss(self, how: DismissalKind, by: str) -> None:
-        """Only a resolved thread can be taken back, so any other way overrules it."""
+    def dismiss(self, kind: DismissalKind, login: str) -> None:
+        """Mark the finding as dismissed. Only "resolved" can be undone, so any other kind replaces it."""
         if self.dismissal is None or self.dismissal[0] == "resolved":
-            self.state, self.dismissal = "dismissed", (how, by)
+            self.state, self.dismissal = "dismissed", (kind, login)
 
     def reopen(self) -> None:
-        """Its thread is no longer resolved."""
+        """Undo a dismissal by resolving, because the finding's thread is no longer resolved."""
         if self.dismissal and self.dismissal[0] == "resolved":
-            self.state, self.dismissal = "fixed" if self.edited else "open", None
+            self.state = "fixed" if self.edited else "open"
+            self.dismissal = None
 
     def as_prior(self) -> PriorFinding:
-        finding = self.finding
-        state: Literal["open", "dismissed"] = "open" if self.state == "open" else "dismissed"
-        line = None if self.edited else finding.line
-        return PriorFinding(self.id, finding.path, line, finding.title, finding.body, state, self.tested)
+        """Return what the next review is told about this finding."""
+        return PriorFinding(
+            id=self.id,
+            path=self.finding.path,
+            line=None if self.edited else self.finding.line,
+            title=self.finding.title,
+            body=self.finding.body,
+            state="open" if self.state == "open" else "dismissed",
+            tested=self.tested,
+        )
 
 
 class ReviewHistory(BaseModel):
-    head: str | None = None
-    base: str | None = None  # the merge base
+    """What the reviews of a change have read and found so far."""
+
+    head: str | None = None  # the last commit that was reviewed
+    base: str | None = None  # its merge base
     setup: str = ""  # a digest of the config and the model's name
-    last: Review | None = None  # without its findings
+    last: Review | None = None  # the latest review, without its findings
     patch: dict[str, FileFingerprint] = {}
-    sketches: dict[tuple[str, Side], str] = {}  # of the files that were read or have a finding
+    # The `hash_lines` of each file that was read or has a finding, by path and side.
+    sketches: dict[tuple[str, Side], str] = {}
     findings: list[TrackedFinding] = []
 
     def open_findings(self) -> list[TrackedFinding]:
-        """Worst first."""
-        found = (known for known in self.findings if known.state == "open")
-        return sorted(found, key=lambda known: worst_first(known.finding))
+        """Return the open findings, worst first."""
+        still_open = (tracked for tracked in self.findings if tracked.state == "open")
+        return sorted(still_open, key=lambda tracked: worst_first(tracked.finding))
 
     def count_by_state(self) -> Counter[FindingState]:
-        return Counter(known.state for known in self.findings)
+        return Counter(tracked.state for tracked in self.findings)
+
+    def current_review(self) -> Review:
+        """Return the latest review, with every finding of the whole change that is still open."""
+        assert self.last
+        findings = [tracked.finding for tracked in self.open_findings()]
+        return self.last.model_copy(update={"findings": findings})
 
     def mark_all_unread(self) -> None:
-        """The next review reads everything."""
+        """Make the next review read the whole change again."""
         for file in self.patch.values():
             file.unread = list(range(len(file.hunks)))
         self.setup = ""
 
     def drop_fingerprints(self) -> bool:
-        """Drops the digests, which are most of its size. False if there were none."""
+        """Drop the patch and line hashes, which are most of the history's size. Return whether it had any."""
         had_any = bool(self.patch or self.sketches)
         self.patch, self.sketches = {}, {}
         return had_any
 
-    def current_review(self) -> Review:
-        """The whole pull request's review, with every finding that is still open."""
-        assert self.last
-        return self.last.model_copy(update={"findings": [known.finding for known in self.open_findings()]})
-
-
-ReviewEvent = Literal["APPROVE", "REQUEST_CHANGES", "COMMENT"]
-
 
 def blocking_findings(history: ReviewHistory, config: ReviewConfig) -> list[TrackedFinding]:
-    bar = config.fail_on or Severity.HIGH
-    return [known for known in history.open_findings() if known.finding.severity.at_least(bar)]
+    """Return the open findings that are severe enough to request changes for."""
+    threshold = config.fail_on or Severity.HIGH
+    return [tracked for tracked in history.open_findings() if tracked.finding.severity.at_least(threshold)]
 
 
 def choose_review_event(
     history: ReviewHistory, config: ReviewConfig, *, author_can_write: bool
 ) -> ReviewEvent:
+    """Decide whether a review should approve, request changes or only comment."""
     if not config.verdicts:
         return "COMMENT"
     if blocking_findings(history, config):
         return "REQUEST_CHANGES"
     review = history.current_review()
-    thorough = review.status == "complete" and review.model is not None and review.reviewed > 0
-    sound = not (review.fails_at(config.min_severity) or review.contradicts_description)
-    return "APPROVE" if thorough and sound and author_can_write else "COMMENT"
+    model_read_everything = review.status == "complete" and review.model is not None and review.reviewed > 0
+    has_objections = review.fails_at(config.min_severity) or review.contradicts_description
+    if author_can_write and model_read_everything and not has_objections:
+        return "APPROVE"
+    return "COMMENT"

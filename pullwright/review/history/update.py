@@ -1,292 +1,370 @@
-"""Takes a review into a history: what is new, what was said before, and what is fixed.
-
-Tells which findings of a review have been posted before, though lines move and words change.
-"""
+"""Adds a review to a history: decides which findings are new, which are repeats and which are fixed."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import lru_cache
 
 from pullwright.review.findings import DroppedFinding, Finding, Judgement, Review, Side
 from pullwright.review.history.fingerprints import FileFingerprint, digest, hunks_to_review
-from pullwright.review.history.rebase import RebasedHistory
+from pullwright.review.history.rebase import HeadSnapshot, HunkIndexes, RebasedHistory
 from pullwright.review.history.state import ReviewHistory, TrackedFinding
 from pullwright.severity import Severity
 
-Hunks = Mapping[str, Collection[int]]
-_HELD_BACK = "In code that had been reviewed."
+_MAX_DISTANCE = 3  # in lines
+# Thresholds for the share of words that two findings have in common.
+_SIMILAR = 0.6
+_RELATED = 0.3
+_INTERCHANGEABLE_CATEGORIES = {"bug", "security"}  # models waver between these two
+_STOP_WORDS = {
+    "the",
+    "and",
+    "this",
+    "that",
+    "with",
+    "for",
+    "when",
+    "not",
+    "are",
+    "can",
+    "will",
+    "from",
+    "line",
+}
 
 
 @dataclass
 class HistoryUpdate:
+    """The updated history, and what one review changed in it."""
+
     history: ReviewHistory
     new: list[TrackedFinding] = field(default_factory=list)  # to be posted
-    not_reproduced: list[TrackedFinding] = field(default_factory=list)  # not reproduced, as of this review
+    not_reproduced: list[TrackedFinding] = field(default_factory=list)  # disproved by a test in this review
     reproduced: list[TrackedFinding] = field(default_factory=list)  # posted before, and now shown by a test
     fixed: list[TrackedFinding] = field(default_factory=list)
-    reopened: list[TrackedFinding] = field(default_factory=list)  # had been fixed
-    repeats: list[Finding] = field(default_factory=list)
-    suppressed: list[DroppedFinding] = field(
-        default_factory=list
-    )  # lesser finds in code that had been reviewed
+    reopened: list[TrackedFinding] = field(default_factory=list)  # had been fixed or disproved
+    repeats: list[Finding] = field(default_factory=list)  # already tracked, so not posted again
+    suppressed: list[DroppedFinding] = field(default_factory=list)  # minor, in code that was reviewed before
 
 
-def carry_over(history: ReviewHistory, passage: RebasedHistory) -> HistoryUpdate:
-    """For a head with the same patch, which needs no review."""
-    patch = _marked(passage, hunks_to_review(history.patch, passage.snapshot.patch))
-    return HistoryUpdate(_moved(history, passage, passage.findings, patch))
+def carry_over(history: ReviewHistory, rebased: RebasedHistory) -> HistoryUpdate:
+    """Move the history to a new head without a review, as when the patch has not changed."""
+    snapshot = rebased.snapshot
+    patch = _mark_unread(snapshot, hunks_to_review(history.patch, snapshot.patch))
+    return HistoryUpdate(_history_at(history, snapshot, rebased.findings, patch))
 
 
 def update_history(
-    history: ReviewHistory, passage: RebasedHistory, review: Review, only: Hunks | None
+    history: ReviewHistory, rebased: RebasedHistory, review: Review, hunks_read: HunkIndexes | None
 ) -> HistoryUpdate:
-    """`only` is what the model was given; None for all. Uses up `passage`."""
-    result = HistoryUpdate(history)
+    """Add a review of the new head to the history.
+
+    `hunks_read` are the hunks that the model was given, or None if it was given all of them. The findings
+    of `rebased` are changed in place, so it cannot be used again.
+    """
+    update, snapshot = HistoryUpdate(history), rebased.snapshot
     reported = [*review.findings, *review.not_reproduced]
-    matched = match(reported, passage)
-    seen: set[str] = set()
+    matches = _match_findings(reported, rebased)
+    seen_again: set[str] = set()
     for index, finding in enumerate(reported):
-        known = matched.get(index)
-        if known and _is_revived(known, finding) and not known.was_open:
-            passage.findings.remove(known)  # it has no thread to open again
-            matched = {at: other for at, other in matched.items() if other is not known}
-            result.new.append(_known(finding, passage, len(history.findings) + index))
-        elif known:
-            result.repeats.append(finding)
-            if known.id not in seen:
-                _renew(known, finding, passage, result)
-            seen.add(known.id)
-        elif only is not None and _is_afterthought(finding, passage, only):
-            result.suppressed.append(
-                DroppedFinding(finding=finding, cause="already reviewed", reason=_HELD_BACK)
-            )
+        tracked, serial = matches.get(index), len(history.findings) + index
+        if tracked and _is_revived(tracked, finding) and not tracked.was_open:
+            # It was never posted, so it has no thread to reopen, and starts again as a new finding.
+            rebased.findings.remove(tracked)
+            matches = {other: match for other, match in matches.items() if match is not tracked}
+            update.new.append(_start_tracking(finding, snapshot, serial))
+        elif tracked:
+            update.repeats.append(finding)
+            if tracked.id not in seen_again:
+                _record_repeat(tracked, finding, snapshot, update)
+            seen_again.add(tracked.id)
+        elif hunks_read is not None and _is_minor_in_reviewed_code(finding, rebased, hunks_read):
+            reason = "In code that had been reviewed."
+            update.suppressed.append(DroppedFinding(finding=finding, cause="already reviewed", reason=reason))
+        elif finding.is_disproved:
+            update.not_reproduced.append(_start_tracking(finding, snapshot, serial))
         else:
-            known = _known(finding, passage, len(history.findings) + index)
-            (result.new if known.state == "open" else result.not_reproduced).append(known)
-    for known in passage.findings:
-        if known.state == "open" and known.id not in seen and _is_fixed(known, review):
-            known.state = "fixed"
-            result.fixed.append(known)
+            update.new.append(_start_tracking(finding, snapshot, serial))
 
-    findings = list(
-        {known.id: known for known in (*passage.findings, *result.new, *result.not_reproduced)}.values()
-    )
-    patch = _marked(passage, _still_unread(passage, review, only))
-    result.history = _moved(history, passage, findings, patch)
-    result.history.last = _as_a_whole(review, history.last if only is not None else None, patch)
-    result.history.last.dropped = [*review.dropped, *result.suppressed]
-    return result
+    for tracked in rebased.findings:
+        if tracked.state == "open" and tracked.id not in seen_again and _is_fixed(tracked, review):
+            tracked.state = "fixed"
+            update.fixed.append(tracked)
+
+    by_id = {tracked.id: tracked for tracked in (*rebased.findings, *update.new, *update.not_reproduced)}
+    patch = _mark_unread(snapshot, _still_unread(snapshot, review, hunks_read))
+    previous = history.last if hunks_read is not None else None
+    update.history = _history_at(history, snapshot, list(by_id.values()), patch)
+    update.history.last = _for_whole_change(review, previous, patch)
+    update.history.last.dropped = [*review.dropped, *update.suppressed]
+    return update
 
 
-def _known(finding: Finding, passage: RebasedHistory, number: int) -> TrackedFinding:
-    version = passage.snapshot
-    text = version.text_of(finding)
+def _start_tracking(finding: Finding, snapshot: HeadSnapshot, serial: int) -> TrackedFinding:
+    """Wrap a new finding. `serial` keeps the ids of otherwise identical findings apart."""
+    text = snapshot.hashes_at(finding)
     return TrackedFinding(
-        id=digest(finding.path, finding.rule or finding.title, text, version.change.head, number),
+        id=digest(finding.path, finding.rule or finding.title, text, snapshot.change.head, serial),
         finding=finding,
         state="not reproduced" if finding.is_disproved else "open",
         was_open=not finding.is_disproved,
         text=text,
-        gist=version.gist_of(finding),
-        in_diff=finding.path in version.files if finding.file_level else bool(version.hunks_at(finding)),
+        gist=snapshot.code_fingerprint_at(finding),
+        in_diff=_is_in_diff(finding, snapshot),
     )
 
 
-def _is_revived(known: TrackedFinding, finding: Finding) -> bool:
-    """A test that passed says nothing of code that has changed since."""
-    has_grounds = known.edited or finding.evidence is not None
-    return known.state == "not reproduced" and has_grounds and not finding.is_disproved
+def _is_in_diff(finding: Finding, snapshot: HeadSnapshot) -> bool:
+    if finding.file_level:
+        return finding.path in snapshot.files
+    return bool(snapshot.hunks_at(finding))
 
 
-def _renew(known: TrackedFinding, finding: Finding, passage: RebasedHistory, result: HistoryUpdate) -> None:
-    """It keeps its words, since they are what its thread shows."""
-    fields = ["path", "side", "start_line", "line", "file_level", "rule"]
-    if finding.file_level and finding.path == known.finding.path:
-        fields = []  # it has no better place to offer
-    if finding.severity.at_least(Severity.HIGH) and not known.finding.severity.at_least(finding.severity):
-        fields.append("severity")  # or the check and the verdict would miss that it has become serious
-    was_shown, revived = known.finding.evidence is not None and not known.edited, _is_revived(known, finding)
-    if revived or (finding.reproduction and not was_shown):
-        fields += ["reproduction", "evidence"]
-    known.finding = known.finding.model_copy(update={name: getattr(finding, name) for name in fields})
-    fresh = _known(known.finding, passage, 0)
-    known.text, known.gist, known.in_diff, known.edited = fresh.text, fresh.gist, fresh.in_diff, False
-    if known.state == "dismissed":
+def _is_revived(tracked: TrackedFinding, repeat: Finding) -> bool:
+    """Return whether a disproved finding counts again, because the code changed or a test now shows it."""
+    has_new_grounds = tracked.edited or repeat.evidence is not None
+    return tracked.state == "not reproduced" and has_new_grounds and not repeat.is_disproved
+
+
+def _record_repeat(
+    tracked: TrackedFinding, repeat: Finding, snapshot: HeadSnapshot, update: HistoryUpdate
+) -> None:
+    """Update a tracked finding from its repeat. It keeps its wording, which is what its thread shows."""
+    old = tracked.finding
+    was_reproduced = old.evidence is not None and not tracked.edited
+    is_revived = _is_revived(tracked, repeat)
+
+    copied = ["path", "side", "start_line", "line", "file_level", "rule"]
+    if repeat.file_level and repeat.path == old.path:
+        copied = []  # the repeat has no better location to offer
+    if repeat.severity.at_least(Severity.HIGH) and not old.severity.at_least(repeat.severity):
+        copied.append("severity")  # or the check and the verdict would miss that it has become serious
+    if is_revived or (repeat.reproduction and not was_reproduced):
+        copied += ["reproduction", "evidence"]
+    tracked.finding = old.model_copy(update={name: getattr(repeat, name) for name in copied})
+    tracked.text = snapshot.hashes_at(tracked.finding)
+    tracked.gist = snapshot.code_fingerprint_at(tracked.finding)
+    tracked.in_diff = _is_in_diff(tracked.finding, snapshot)
+    tracked.edited = False
+
+    if tracked.state == "dismissed":
         return
-    if finding.is_disproved and not was_shown:
-        if known.state == "open":
-            known.state = "not reproduced"
-            result.not_reproduced.append(known)
-    elif known.state == "fixed" or revived:
-        known.state = "open"
-        result.reopened.append(known)
-    elif finding.evidence and not was_shown:
-        result.reproduced.append(known)
+    if repeat.is_disproved and not was_reproduced:
+        if tracked.state == "open":
+            tracked.state = "not reproduced"
+            update.not_reproduced.append(tracked)
+    elif tracked.state == "fixed" or is_revived:
+        tracked.state = "open"
+        update.reopened.append(tracked)
+    elif repeat.evidence and not was_reproduced:
+        update.reproduced.append(tracked)
 
 
-def _is_afterthought(finding: Finding, passage: RebasedHistory, only: Hunks) -> bool:
-    """Whether it is a lesser finding in unchanged lines of a hunk that the model was given again.
+def _is_minor_in_reviewed_code(finding: Finding, rebased: RebasedHistory, hunks_read: HunkIndexes) -> bool:
+    """Return whether this is a minor finding in unchanged lines of a hunk that the model was given again.
 
     A model finds something in any code, each time it looks. But it reaches lines that it was not given
-    only by following the push's effects, so a finding there is news.
+    only by following the effects of the push, so a finding there is worth posting.
     """
-    if finding.rule or finding.evidence or finding.severity.at_least(Severity.HIGH):
+    if finding.rule or finding.evidence or finding.file_level or finding.severity.at_least(Severity.HIGH):
         return False
-    if finding.file_level or passage.snapshot.hunks_at(finding).isdisjoint(only.get(finding.path, ())):
+    if rebased.snapshot.hunks_at(finding).isdisjoint(hunks_read.get(finding.path, ())):
         return False
-    file, moves = passage.reviewed_patch.get(finding.path), passage.moves(finding.path, finding.side)
+    file = rebased.reviewed_patch.get(finding.path)
     was_read = file is not None and file.unread is None
-    return was_read and all(map(moves.is_settled, finding.lines))
+    line_map = rebased.line_map(finding.path, finding.side)
+    return was_read and all(map(line_map.is_unchanged_with_context, finding.lines))
 
 
-def _is_fixed(known: TrackedFinding, review: Review) -> bool:
-    """The rules always scan the whole change. The model's silence counts only for lines that were edited."""
-    if known.finding.rule:
-        return True
-    return known.id in review.fixed or (known.edited and known.finding.path not in review.unread)
+def _is_fixed(tracked: TrackedFinding, review: Review) -> bool:
+    """Return whether an open finding that the review did not repeat counts as fixed."""
+    if tracked.finding.rule:
+        return True  # the rules always scan the whole change
+    # The model's silence counts only for lines that were edited, in a file that it read.
+    was_edited_and_read = tracked.edited and tracked.finding.path not in review.unread
+    return was_edited_and_read or tracked.id in review.fixed
 
 
-def _still_unread(passage: RebasedHistory, review: Review, only: Hunks | None) -> Hunks:
-    """Skipped files too, in case the config changes."""
-    patch = passage.snapshot.patch
-    given = {path: range(len(file.hunks)) for path, file in patch.items()} if only is None else only
+def _still_unread(snapshot: HeadSnapshot, review: Review, hunks_read: HunkIndexes | None) -> HunkIndexes:
+    """Return the hunks that the model did not read. Skipped files count, in case the config changes."""
+    if hunks_read is None:
+        hunks_read = {path: range(len(file.hunks)) for path, file in snapshot.patch.items()}
     missed = {*review.unread, *(file.path for file in review.skipped)}
-    return {path: hunks for path, hunks in given.items() if path in missed or not review.model}
+    return {path: hunks for path, hunks in hunks_read.items() if path in missed or not review.model}
 
 
-def _marked(passage: RebasedHistory, unread: Hunks) -> dict[str, FileFingerprint]:
+def _mark_unread(snapshot: HeadSnapshot, unread: HunkIndexes) -> dict[str, FileFingerprint]:
     return {
         path: file.model_copy(update={"unread": sorted(unread[path]) if path in unread else None})
-        for path, file in passage.snapshot.patch.items()
+        for path, file in snapshot.patch.items()
     }
 
 
-def _moved(
+def _history_at(
     history: ReviewHistory,
-    passage: RebasedHistory,
+    snapshot: HeadSnapshot,
     findings: list[TrackedFinding],
     patch: dict[str, FileFingerprint],
 ) -> ReviewHistory:
-    version = passage.snapshot
-    wanted: set[tuple[str, Side]] = {(path, "RIGHT") for path, file in patch.items() if file.unread is None}
-    wanted |= {(known.finding.path, known.finding.side) for known in findings}
-    sketches = {key: version.sketch(*key) for key in wanted}
-    commits = {"head": version.change.head, "base": version.change.base}
-    return history.model_copy(update={**commits, "patch": patch, "sketches": sketches, "findings": findings})
-
-
-def _as_a_whole(review: Review, before: Review | None, patch: dict[str, FileFingerprint]) -> Review:
-    """A review of some hunks, restated for the whole pull request."""
-    changes: dict[str, object] = {name: [] for name in ("findings", "not_reproduced", "attempts")}
-    if before and review.model:
-        read = sum(file.unread is None or len(file.unread) < len(file.hunks) for file in patch.values())
-        changes |= {
-            "reviewed": read,
-            "status": "partial" if review.status == "failed" and read else review.status,
-            "what_changed": before.what_changed or review.what_changed,
-            "judgement": before.judgement if review.judgement == Judgement() else review.judgement,
+    """Return a copy of the history at the new head, with the line hashes that the next review will need."""
+    needed: set[tuple[str, Side]] = {(path, "RIGHT") for path, file in patch.items() if file.unread is None}
+    needed |= {(tracked.finding.path, tracked.finding.side) for tracked in findings}
+    return history.model_copy(
+        update={
+            "head": snapshot.change.head,
+            "base": snapshot.change.base,
+            "patch": patch,
+            "sketches": {key: snapshot.line_hashes(*key) for key in needed},
+            "findings": findings,
         }
-    return review.model_copy(update=changes)
+    )
 
 
-_NEAR = 3
-_ALIKE, _RELATED = 0.6, 0.3  # shares of words in common
-_FAULTS = {"bug", "security"}  # a model wavers between these two
-_FILLER = {"the", "and", "this", "that", "with", "for", "when", "not", "are", "can", "will", "from", "line"}
-# How sure a match is. From SAME_PLACE up, several findings can be the one known finding.
-_MOVED, _NEARBY, _REPLACED, _SAME_PLACE, _NAMED = range(1, 6)
+def _for_whole_change(review: Review, previous: Review | None, patch: dict[str, FileFingerprint]) -> Review:
+    """Return the review to store: without findings, and combined with `previous` if it read only some hunks."""
+    stored = review.model_copy(update={"findings": [], "not_reproduced": [], "attempts": []})
+    if previous and review.model:
+        stored.reviewed = sum(
+            file.unread is None or len(file.unread) < len(file.hunks) for file in patch.values()
+        )
+        if review.status == "failed" and stored.reviewed:
+            stored.status = "partial"
+        stored.what_changed = previous.what_changed or review.what_changed
+        if review.judgement == Judgement():
+            stored.judgement = previous.judgement
+    return stored
 
 
-def match(findings: Sequence[Finding], passage: RebasedHistory) -> dict[int, TrackedFinding]:
-    """The known finding that each repeats, by its place in `findings`."""
-    texts = [passage.snapshot.text_of(finding) for finding in findings]
-    by_line, by_text = defaultdict(set), defaultdict(set)
-    by_file, file_level = defaultdict(set), defaultdict(set)
-    by_id = {known.id: number for number, known in enumerate(passage.findings)}
-    for number, known in enumerate(passage.findings):
-        for line in range(known.finding.lines.start - _NEAR, known.finding.lines.stop + _NEAR):
-            by_line[known.finding.path, line].add(number)
-        by_file[known.finding.path].add(number)
-        if known.finding.file_level:
-            file_level[known.finding.path].add(number)
-        if known.edited:
-            by_text[tuple(known.text)].add(number)
-    pairs = []
-    for index, (finding, text) in enumerate(zip(findings, texts, strict=True)):
-        named = {by_id[finding.repeats]} if finding.repeats in by_id else set()
-        named |= by_file[finding.path] if finding.file_level else file_level[finding.path]
-        near = (by_line[finding.path, line] for line in finding.lines)
-        for number in named.union(by_text[tuple(text)], *near):
-            known = passage.findings[number]
-            if sureness := _sureness(finding, text, known, passage):
-                likeness, distance = _likeness(finding, known.finding), _distance(finding, known.finding)
-                pairs.append((-sureness, known.state == "fixed", -likeness, distance, index, number))
-    matched: dict[int, TrackedFinding] = {}
+# Deduplication across reviews: recognises a tracked finding although its lines moved or its wording changed.
+
+
+class _Match(IntEnum):
+    """How certain it is that a finding repeats a tracked one, from least to most."""
+
+    NONE = 0
+    MOVED = 1  # the same code, somewhere else
+    NEARBY = 2  # similar wording, a few lines away or at file level
+    REPLACED = 3  # on the lines that replaced the tracked finding's
+    SAME_LINES = 4  # from here up, several findings can repeat the same tracked one
+    NAMED = 5  # the model says that it is a repeat
+
+
+def _match_findings(findings: Sequence[Finding], rebased: RebasedHistory) -> dict[int, TrackedFinding]:
+    """Return the tracked finding that each finding repeats, by its index in `findings`."""
+    ranked = []
+    for index, tracked_index in _candidate_pairs(findings, rebased):
+        finding, tracked = findings[index], rebased.findings[tracked_index]
+        if match := _compare(finding, tracked, rebased):
+            similarity, distance = _similarity(finding, tracked.finding), _distance(finding, tracked.finding)
+            best_first = (-match, tracked.state == "fixed", -similarity, distance)
+            ranked.append((best_first, index, tracked_index, match))
+
+    matches: dict[int, TrackedFinding] = {}
     taken = set()
-    for doubt, *_, index, number in sorted(pairs):
-        if index not in matched and (number not in taken or -doubt >= _SAME_PLACE):
-            matched[index] = passage.findings[number]
-            taken.add(number)
-    return matched
+    for _, index, tracked_index, match in sorted(ranked):
+        if index not in matches and (tracked_index not in taken or match >= _Match.SAME_LINES):
+            matches[index] = rebased.findings[tracked_index]
+            taken.add(tracked_index)
+    return matches
 
 
-def _sureness(new: Finding, text: list[str], known: TrackedFinding, passage: RebasedHistory) -> int:
-    old = known.finding
-    by_rule = bool(new.rule and old.rule)
-    if not by_rule and new.severity.at_least(Severity.HIGH) and old.severity.rank - new.severity.rank >= 2:
-        return 0  # however alike they are, a minor finding must not hide a serious one
-    if new.repeats == known.id and not by_rule and (new.path == old.path or _overlaps(text, known.text)):
-        return _NAMED
+def _candidate_pairs(findings: Sequence[Finding], rebased: RebasedHistory) -> Iterator[tuple[int, int]]:
+    """Yield the indexes of the findings and tracked findings that could match, to avoid comparing all."""
+    by_id = {tracked.id: index for index, tracked in enumerate(rebased.findings)}
+    by_line, by_text = defaultdict(set), defaultdict(set)
+    by_file, file_level_by_file = defaultdict(set), defaultdict(set)
+    for index, tracked in enumerate(rebased.findings):
+        old = tracked.finding
+        for line in range(old.lines.start - _MAX_DISTANCE, old.lines.stop + _MAX_DISTANCE):
+            by_line[old.path, line].add(index)
+        by_file[old.path].add(index)
+        if old.file_level:
+            file_level_by_file[old.path].add(index)
+        if tracked.edited:
+            by_text[tuple(tracked.text)].add(index)
+
+    for index, new in enumerate(findings):
+        candidates = set(by_file[new.path] if new.file_level else file_level_by_file[new.path])
+        candidates |= by_text[tuple(rebased.snapshot.hashes_at(new))]
+        for line in new.lines:
+            candidates |= by_line[new.path, line]
+        if new.repeats in by_id:
+            candidates.add(by_id[new.repeats])
+        yield from ((index, tracked_index) for tracked_index in candidates)
+
+
+def _compare(new: Finding, tracked: TrackedFinding, rebased: RebasedHistory) -> _Match:
+    old, text = tracked.finding, rebased.snapshot.hashes_at(new)
+    if not (new.rule and old.rule):
+        if new.severity.at_least(Severity.HIGH) and _is_far_worse(new, old):
+            return _Match.NONE  # however alike they are, a minor finding must not hide a serious one
+        shares_code = set(text) <= set(tracked.text) or set(tracked.text) <= set(text)
+        if new.repeats == tracked.id and (new.path == old.path or shares_code):
+            return _Match.NAMED
     if new.file_level or old.file_level:
-        return _NEARBY if new.path == old.path and _likeness(new, old) >= _ALIKE else 0
-    return _sureness_by_place(new, text, known, passage)
+        is_repeat = new.path == old.path and _similarity(new, old) >= _SIMILAR
+        return _Match.NEARBY if is_repeat else _Match.NONE
+    if new.side != old.side or (new.rule and old.rule and new.rule != old.rule):
+        return _Match.NONE
+    if tracked.edited:
+        return _compare_with_edited(new, old, has_same_code=text == tracked.text)
+    return _compare_with_unedited(new, tracked, rebased)
 
 
-def _sureness_by_place(new: Finding, text: list[str], known: TrackedFinding, passage: RebasedHistory) -> int:
-    old = known.finding
-    by_rule = bool(new.rule and old.rule)
-    if new.side != old.side or (by_rule and new.rule != old.rule):
-        return 0
-    likeness = 1 if by_rule else _likeness(new, old)
-    distance = _distance(new, old) if new.path == old.path else None
-    if known.edited:
-        if distance == 0 and (text == known.text or likeness >= _RELATED):
-            return _REPLACED if likeness >= _RELATED or _is_same_kind(new, old) else 0
-        return _MOVED if text == known.text and likeness >= _RELATED else 0
-    moves = passage.moves(new.path, new.side)
-    is_fresh = all(map(moves.is_new, new.lines)) and not (distance == 0 and known.id in passage.restyled)
+def _compare_with_edited(new: Finding, old: Finding, *, has_same_code: bool) -> _Match:
+    """Compare with a tracked finding whose lines are gone: they were either rewritten in place or moved."""
+    is_related = bool(new.rule and old.rule) or _similarity(new, old) >= _RELATED
+    if new.path == old.path and _distance(new, old) == 0:
+        is_repeat = is_related or (has_same_code and _is_same_kind(new, old))
+        return _Match.REPLACED if is_repeat else _Match.NONE
+    return _Match.MOVED if has_same_code and is_related else _Match.NONE
+
+
+def _compare_with_unedited(new: Finding, tracked: TrackedFinding, rebased: RebasedHistory) -> _Match:
+    """Compare with a tracked finding whose lines are still there."""
+    old = tracked.finding
+    if new.path != old.path:
+        return _Match.NONE
+    are_both_rules = bool(new.rule and old.rule)
+    similarity = 1 if are_both_rules else _similarity(new, old)
+    distance = _distance(new, old)
+    is_on_new_lines = all(map(rebased.line_map(new.path, new.side).is_new, new.lines))
     if distance == 0:
-        is_same = _is_same_kind(new, old) and (likeness >= _RELATED or not is_fresh)
-        return _SAME_PLACE if is_same or likeness >= _ALIKE else 0
-    if by_rule or distance is None or is_fresh:
-        return 0  # the same fault in a second place is a finding of its own
-    return _NEARBY if distance <= _NEAR and likeness >= _ALIKE else 0
-
-
-def _overlaps(text: list[str], other: list[str]) -> bool:
-    return set(text) <= set(other) or set(other) <= set(text)
+        is_on_same_code = not is_on_new_lines or tracked.id in rebased.reformatted
+        is_reworded = _is_same_kind(new, old) and (is_on_same_code or similarity >= _RELATED)
+        return _Match.SAME_LINES if is_reworded or similarity >= _SIMILAR else _Match.NONE
+    if are_both_rules or is_on_new_lines:
+        return _Match.NONE  # the same mistake in a second place is a finding of its own
+    return _Match.NEARBY if distance <= _MAX_DISTANCE and similarity >= _SIMILAR else _Match.NONE
 
 
 def _is_same_kind(new: Finding, old: Finding) -> bool:
-    """A remark on a line must not hide a far worse fault in it."""
-    related = new.category == old.category or {new.category, old.category} == _FAULTS
-    return related and old.severity.rank - new.severity.rank < 2
+    """Return whether the category and severity agree. A nit on a line must not hide a serious bug in it."""
+    categories = {new.category, old.category}
+    has_same_category = len(categories) == 1 or categories == _INTERCHANGEABLE_CATEGORIES
+    return has_same_category and not _is_far_worse(new, old)
+
+
+def _is_far_worse(new: Finding, old: Finding) -> bool:
+    return old.severity.rank - new.severity.rank >= 2
 
 
 def _distance(one: Finding, other: Finding) -> int:
-    """0 if their lines overlap."""
+    """Return how many lines apart two findings are, or 0 if they overlap."""
     return max(one.lines[0] - other.line, other.lines[0] - one.line, 0)
 
 
-def _likeness(one: Finding, other: Finding) -> float:
-    titles = _words(one.title), _words(other.title)
-    wholes = _words(f"{one.title} {one.body}"), _words(f"{other.title} {other.body}")
-    return max(2 * len(a & b) / (len(a) + len(b) or 1) for a, b in (titles, wholes))
+def _similarity(one: Finding, other: Finding) -> float:
+    """Return the Dice coefficient of the words in the titles or in the whole texts, whichever is higher."""
+    titles = _word_stems(one.title), _word_stems(other.title)
+    whole_texts = _word_stems(f"{one.title} {one.body}"), _word_stems(f"{other.title} {other.body}")
+    return max(2 * len(a & b) / (len(a) + len(b) or 1) for a, b in (titles, whole_texts))
 
 
 @lru_cache(maxsize=1024)
-def _words(text: str) -> frozenset[str]:
-    """Cut to five letters, which is stemming enough."""
-    return frozenset(word[:5] for word in re.findall(r"[^\W_]{3,}|\d+", text.lower()) if word not in _FILLER)
+def _word_stems(text: str) -> frozenset[str]:
+    """Return the words cut to five letters, which is enough stemming for this purpose."""
+    words = re.findall(r"[^\W_]{3,}|\d+", text.lower())
+    return frozenset(word[:5] for word in words if word not in _STOP_WORDS)

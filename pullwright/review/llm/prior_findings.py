@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from pullwright.model.errors import ModelError
 from pullwright.prompts import render
-from pullwright.review.dedup import key_words
+from pullwright.review.dedup import keywords
 from pullwright.review.findings import Finding
 from pullwright.review.inputs import PriorFinding
 from pullwright.review.llm.context import ReviewContext
@@ -87,9 +87,7 @@ def _may_repeat(finding: Finding, earlier: PriorFinding) -> bool:
         return earlier.line is None  # its lines are gone, and may have moved here
     if earlier.line is None or abs(finding.line - earlier.line) <= _NEAR:
         return True
-    return (
-        len(key_words(f"{finding.title} {finding.body}") & key_words(f"{earlier.title} {earlier.body}")) > 1
-    )
+    return len(keywords(f"{finding.title} {finding.body}") & keywords(f"{earlier.title} {earlier.body}")) > 1
 
 
 _MAX_FIX_CHECKS = 25

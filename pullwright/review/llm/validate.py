@@ -96,7 +96,7 @@ def _at_file_level(finding: Finding, source: ChangedFile | None) -> Finding:
     """Its line becomes the file's first added one, for readers of the JSON that need a line."""
     line = min(source.added, default=1) if source else 1
     side = "LEFT" if source and source.file.status == "removed" else "RIGHT"
-    return finding.at(line, line, side=side, suggestion=None).model_copy(update={"file_level": True})
+    return finding.moved_to(line, line, side=side, suggestion=None).model_copy(update={"file_level": True})
 
 
 def _lengths(sources: list[ChangedFile]) -> dict[tuple[str, Side], int]:
