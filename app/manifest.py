@@ -1,4 +1,4 @@
-"""The permissions and events that the App asks GitHub for."""
+"""The App's manifest: the permissions and events that it asks GitHub for."""
 
 from importlib.resources import files
 
@@ -6,7 +6,7 @@ import yaml
 from pydantic import BaseModel
 
 
-class Manifest(BaseModel):
+class AppManifest(BaseModel):
     name: str
     description: str
     public: bool
@@ -14,5 +14,5 @@ class Manifest(BaseModel):
     default_events: list[str]
 
 
-def load_manifest() -> Manifest:
-    return Manifest.model_validate(yaml.safe_load(files("app").joinpath("app-manifest.yml").read_bytes()))
+def load_manifest() -> AppManifest:
+    return AppManifest.model_validate(yaml.safe_load(files("app").joinpath("app-manifest.yml").read_bytes()))

@@ -1,7 +1,8 @@
-"""Reading what the user names, and writing what they see."""
+"""Input and output for the commands: reading files that the user names, and printing untrusted text."""
 
 import sys
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 from pullwright.errors import UsageError
@@ -10,27 +11,44 @@ from pullwright.masking.secrets import mask
 from pullwright.text import decode, encodable, visible
 
 
-def read_input(path: Path, most: int) -> bytes:
-    """A file that the user named; `-` is standard input. Cut to `most` + 1 bytes."""
+@dataclass(frozen=True)
+class TerminalObserver:
+    """Prints the steps of an agent run as they happen."""
+
+    indent: str = ""
+
+    async def save(self, state: object) -> None:
+        """Keep no checkpoint, since a local run is never resumed."""
+
+    async def log(self, name: str, detail: str, more: str = "") -> None:
+        print_note(f"{self.indent}{name:<10} {detail}")
+
+
+def read_input(path: Path, max_bytes: int) -> bytes:
+    """Read a file that the user named, or standard input for `-`.
+
+    At most `max_bytes` + 1 bytes are read, so that the caller can tell that the file is too large.
+    """
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-            return file.read(most + 1)
+            return file.read(max_bytes + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def read_text(file: Path | None, argument: str, what: str) -> str:
-    """A task or a query, from its file or else from the command line."""
+    """Return a task or a query from `file`, or else `argument`. Error messages call it `what`."""
     text = decode(read_input(file, 4 * (MAX_TEXT_CHARACTERS + 1))) if file else argument
     if len(text) > MAX_TEXT_CHARACTERS:
         raise UsageError(f"The {what} is longer than {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
     return text
 
 
-def harmless(text: str) -> str:
-    """Text from a model or a file, with no way to send the terminal a control sequence."""
+def escape_controls(text: str) -> str:
+    """Escape control characters, so that text from a model or a file cannot command the terminal."""
     return "\n".join(map(visible, encodable(text).replace("\r\n", "\n").split("\n")))
 
 
-def note(text: str) -> None:
-    print(harmless(mask(text)), file=sys.stderr, flush=True)
+def print_note(text: str) -> None:
+    """Print to standard error, with secrets masked and control characters escaped."""
+    print(escape_controls(mask(text)), file=sys.stderr, flush=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from app.demo.installation import installed_app
+from app.demo import installed_app
 from app.simulator.github import Simulator
 from pullwright.settings import Settings
 from tests.doctor.models import capable
@@ -28,7 +28,7 @@ from tests.support.repos import commit, git, make_repo
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images"
-SAMPLE = yaml.safe_load((ROOT / "app/demo/sample.yml").read_text())
+SAMPLE = yaml.safe_load((ROOT / "app/demo-sample.yml").read_text())
 LOOKS = {"light": ("light", DESKTOP), "dark": ("dark", DESKTOP), "phone": ("light", PHONE)}
 MANUAL = {
     "setup-app-light": "setup.png",

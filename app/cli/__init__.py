@@ -1,4 +1,8 @@
-"""The `pullwright` command. Each module here is one command, and is imported only when it runs."""
+"""The `pullwright` command line.
+
+Each command is the `command` of a module or package here. Only the one that runs is imported, but `--help`
+imports them all, so each keeps its slow imports inside its functions.
+"""
 
 import gc
 import importlib
@@ -9,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from app.terminal import note
+from app.terminal import print_note
 from pullwright.errors import PullwrightError, UsageError
 
 COMMANDS = (
@@ -28,18 +32,21 @@ COMMANDS = (
 
 
 def main() -> None:
+    """Run the command, and turn any exception into one line and an exit status."""
     gc.set_threshold(50_000)  # at the default, a short command spends much of its time collecting nothing
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a narrow locale must not cost the user the result
     try:
         _build(sys.argv[1:])()
     except Exception as error:
-        expected = isinstance(error, PullwrightError | OSError)
-        note(f"pullwright: {error if expected else f'unexpected error: {error!r}'}")
+        is_expected = isinstance(error, PullwrightError | OSError)
+        message = str(error) if is_expected else f"unexpected error: {error!r}"
+        print_note(f"pullwright: {message}")
         sys.exit(2 if isinstance(error, UsageError) else 3)
 
 
 def _build(arguments: list[str]) -> typer.Typer:
+    """Build the parser with only the command that `arguments` starts with, or else with all commands."""
     cli = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -47,17 +54,18 @@ def _build(arguments: list[str]) -> typer.Typer:
         rich_markup_mode=None,  # the rich help shows a switch as if it took a value
     )
     cli.callback()(_root)
-    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+    is_command_named = bool(arguments) and arguments[0] in COMMANDS
+    for name in arguments[:1] if is_command_named else COMMANDS:
         command = importlib.import_module(f"app.cli.{name.replace('-', '_')}").command
         if isinstance(command, typer.Typer):
             cli.add_typer(command, name=name)
         else:
-            cli.command(name, short_help=command.__doc__)(command)  # else it is cut at the line's end
+            cli.command(name, short_help=command.__doc__)(command)  # the default is cut at the line's end
     return cli
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"pullwright {version('pullwright')}")

@@ -1,15 +1,84 @@
+"""`pullwright index`: build or update the code index of a folder."""
+
 import asyncio
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
-from app.cli.options import EnvFile, Format, Output, Repo, settings_for
+from app.cli.options import EnvFileOption, FormatOption, OutputFormat, RepoOption, load_cli_settings
+from pullwright.settings import Settings
+from pullwright.text import count
+
+if TYPE_CHECKING:
+    from pullwright.code.codebase import Codebase, ProgressCallback
+
+_MIN_FILES_FOR_BAR = 20
 
 
 def command(
-    context: typer.Context, repo: Repo = Path(), output: Output = Format.TEXT, env_file: EnvFile = None
+    context: typer.Context,
+    repo: RepoOption = Path(),
+    output: FormatOption = OutputFormat.TEXT,
+    env_file: EnvFileOption = None,
 ) -> None:
     """Index a folder's code, or bring its index up to date. Nothing is written into the folder."""
-    from app.local.index import build_index
+    asyncio.run(_build_index(repo, load_cli_settings(context, env_file), output))
 
-    asyncio.run(build_index(repo, settings_for(context, env_file), output is Format.JSON))
+
+async def _build_index(folder: Path, settings: Settings, output: OutputFormat) -> None:
+    with open_codebase(folder, settings) as code:
+        files, unread = await code.ask(lambda index: (len(index.paths), index.left_out))
+        if code.settings.embeddings:
+            from pullwright.code.search.semantic import embed_all
+
+            await embed_all(code)
+    left_out = sorted((code.left_out | unread).items())
+    if output is OutputFormat.JSON:
+        skipped = [{"path": path, "reason": reason} for path, reason in left_out]
+        print(json.dumps({"files": files, "parsed": code.parsed, "skipped": skipped}, indent=2))
+        return
+    print(f"{count(files, 'file')} in the index; read {code.parsed} new or changed.")
+    if reasons := Counter(reason for _, reason in left_out).most_common():
+        print(f"Left out: {', '.join(f'{reason} ({number})' for reason, number in reasons)}.")
+
+
+@contextmanager
+def open_codebase(folder: Path, settings: Settings) -> Iterator["Codebase"]:
+    """Open a folder for indexing and searching, with a progress bar for slow work."""
+    from app.local_config import read_work_tree_config
+    from pullwright.code.codebase import Codebase, FolderSource
+
+    source = FolderSource(folder, settings.data_dir)
+    index = settings.index_settings(settings.cache_dir_for(str(folder.resolve())))
+    with _progress_bar() as progress:
+        # The config's `exclude` matters here, since what is indexed may be sent to an embeddings endpoint.
+        yield Codebase(index, source, read_work_tree_config(folder), progress)
+
+
+@contextmanager
+def _progress_bar() -> Iterator["ProgressCallback | None"]:
+    """Yield a callback that draws a progress bar once there is much to do, or None without a terminal."""
+    with ExitStack() as stack:
+        bar = None
+
+        def show(what: str, done: int, total: int) -> None:
+            nonlocal bar
+            if total < _MIN_FILES_FOR_BAR:
+                return
+            if not bar:
+                from rich import progress
+                from rich.console import Console
+
+                columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+                bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
+                stack.enter_context(bar)
+                bar.add_task(what)
+            bar.update(bar.task_ids[0], description=what, completed=done, total=total)
+
+        yield show if sys.stderr.isatty() else None

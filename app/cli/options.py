@@ -1,4 +1,4 @@
-"""What the commands have in common."""
+"""The options that several commands share."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -9,18 +9,20 @@ import typer
 from pullwright.settings import Settings, load_settings
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
 
 
-EnvFile = Annotated[Path | None, typer.Option("--env-file", help="Read settings from this file too.")]
-Repo = Annotated[Path, typer.Option("--repo", help="The repository.")]
-Output = Annotated[Format, typer.Option("--format", help="With json, all else goes to standard error.")]
+EnvFileOption = Annotated[Path | None, typer.Option("--env-file", help="Read settings from this file too.")]
+RepoOption = Annotated[Path, typer.Option("--repo", help="The repository.")]
+FormatOption = Annotated[
+    OutputFormat, typer.Option("--format", help="With json, any other output goes to standard error.")
+]
 
 
-def settings_for(context: typer.Context, env_file: Path | None) -> Settings:
-    """`--env-file` may come before or after the command's name."""
+def load_cli_settings(context: typer.Context, env_file: Path | None) -> Settings:
+    """Load the settings and mask their secrets. `--env-file` may come before or after the command."""
     settings = load_settings(env_file or context.obj)
     settings.mask_secrets()
     return settings

@@ -1,3 +1,5 @@
+"""`pullwright worker`: run workers without a receiver."""
+
 import asyncio
 import gc
 import signal
@@ -6,8 +8,8 @@ from typing import Annotated, get_args
 import typer
 from pydantic import SecretStr
 
-from app.cli.options import EnvFile, settings_for
-from app.terminal import note
+from app.cli.options import EnvFileOption, load_cli_settings
+from app.terminal import print_note
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
 from worker.queue.messages import Queue
@@ -19,17 +21,17 @@ _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 def command(
     context: typer.Context,
     queue: Annotated[Queue | None, typer.Option(help="Take jobs from this queue only.")] = None,
-    env_file: EnvFile = None,
+    env_file: EnvFileOption = None,
 ) -> None:
-    """Run workers alone."""
+    """Run only the workers, without a receiver."""
     from app.serve.preflight import make_data_folder, missing_for_workers
-    from app.web.setup.progress import is_needed, is_open, once_closed
+    from app.serve.setup_state import is_setup_open, needs_setup, wait_for_setup
     from worker.logs import configure_logging
 
-    settings = settings_for(context, env_file)
-    if is_open(settings) and is_needed(settings):
-        note("Waiting until the set-up page is done. `pullwright serve` printed its link.")
-        settings = once_closed(settings)
+    settings = load_cli_settings(context, env_file)
+    if is_setup_open(settings) and needs_setup(settings):
+        print_note("Waiting until the set-up page is done. `pullwright serve` printed its link.")
+        settings = wait_for_setup(settings)
     if missing := missing_for_workers(settings):
         raise UsageError(f"A worker needs the App's credentials. Not set: {', '.join(missing)}.")
     settings.model_settings()  # raises if they are incomplete
@@ -78,9 +80,10 @@ async def _reap_containers(settings: Settings) -> None:
 
 
 def _joined_to_serve(settings: Settings) -> Settings:
-    from app.serve.own_redis import OwnRedis
+    """Return the settings with the URL of the built-in Redis of a running `serve`."""
+    from app.serve.builtin_redis import BuiltinRedis
 
-    redis = OwnRedis(settings.data_dir)
+    redis = BuiltinRedis(settings.data_dir)
     if not redis.is_running():
         raise UsageError(
             f"No `pullwright serve` is running on {settings.data_dir}. "

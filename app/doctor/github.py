@@ -1,44 +1,94 @@
-"""The App's key, permissions, events and installations."""
+"""Checks the App on GitHub: its key, permissions, events and installations, and its webhook deliveries."""
 
 from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
-from app.doctor.app_api import AppApi, open_api, settings_page
-from app.doctor.checks import Check, failed, ok, warning
+from app.diagnostics import Diagnostic, failed, ok, skipped, warning
 from app.manifest import load_manifest
 from app.serve.preflight import missing_for_workers
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
 from pullwright.text import count
-from worker.github.errors import GitHubError, RateLimited, Rejected
+from worker.github.auth import GitHubApp
+from worker.github.errors import GitHubError, RateLimited, Rejected, Unanswered
+from worker.github.transport import open_transport
 
-SET_UP = "Run `pullwright serve` and open the link that it prints, or see docs/github-app.md."
+Json = dict[str, Any]
+
+_RUN_SETUP = "Run `pullwright serve` and open the link that it prints, or see docs/github-app.md."
 _LEVELS = ("", "read", "write", "admin")
-_NAMED = 5
+_MAX_NAMED_ACCOUNTS = 5
+_CHECK_TUNNEL = (
+    "Check that `pullwright serve` is running, and that your tunnel or proxy forwards to its port."
+)
+_FIX_URL = "The webhook URL must be the final address, end in /webhook, and lead to Pullwright."
+_REMEDY_BY_STATUS = {
+    400: "Something between GitHub and Pullwright removes the X-GitHub- headers.",
+    401: "Give the App and PULLWRIGHT_WEBHOOK_SECRET the same secret. A proxy must not change the body.",
+    403: "A proxy or firewall rejects GitHub's requests. Let POST /webhook through without a login.",
+    413: "Let your proxy take bodies of up to 25 MB.",
+    503: f"Redis was down or full, or no receiver was running. {_CHECK_TUNNEL}",
+} | dict.fromkeys((301, 302, 307, 308, 404, 405), _FIX_URL)
 
 
-async def examine(settings: Settings) -> AsyncIterator[Check]:
+@dataclass(frozen=True)
+class _AppApi:
+    """Asks GitHub about the App itself, with no retries."""
+
+    app: GitHubApp
+
+    async def get(self, path: str) -> Any:
+        return (await self.page(path))[0]
+
+    async def page(self, url: str) -> tuple[Any, str | None]:
+        """Return one page of a list, and the URL of the next."""
+        response = await self.app.transport.send("GET", url, self.app.jwt())
+        try:
+            return response.json(), response.links.get("next", {}).get("url")
+        except ValueError:
+            raise Unanswered(f"The answer to GET {response.url.path} is a page, not JSON") from None
+
+
+@asynccontextmanager
+async def _open_api(settings: Settings) -> AsyncIterator[_AppApi]:
+    if not (settings.app_id and settings.private_key):
+        raise UsageError("The App's id and key are not set.")
+    async with open_transport(settings.api_url) as transport:
+        yield _AppApi(GitHubApp(transport, settings.app_id, settings.private_key.get_secret_value()))
+
+
+def _settings_page(settings: Settings, app: Json) -> str:
+    owner = app.get("owner") or {}
+    account = f"/organizations/{owner['login']}" if owner.get("type") == "Organization" else ""
+    return f"{settings.github_url}{account}/settings/apps/{app['slug']}"
+
+
+async def check_app(settings: Settings) -> AsyncIterator[Diagnostic]:
+    """Check the App's key, permissions, events and installations."""
     if missing := missing_for_workers(settings):
-        yield failed("App key", f"Not set: {', '.join(missing)}.", SET_UP)
+        yield failed("App key", f"Not set: {', '.join(missing)}.", _RUN_SETUP)
         return
     try:
-        async with open_api(settings) as api:
+        async with _open_api(settings) as api:
             app = await api.get("/app")
             yield ok(
                 "App key", f"GitHub accepts it: {app['name']} (id {app['id']}) at {settings.github_url}."
             )
-            page = f"{settings_page(settings, app)}/permissions"
-            yield _permissions(app["permissions"], page)
-            yield _events(app["events"], page)
-            async for check in _installations(api, app):
+            page = f"{_settings_page(settings, app)}/permissions"
+            yield _check_permissions(app["permissions"], page)
+            yield _check_events(app["events"], page)
+            async for check in _check_installations(api, app):
                 yield check
     except UsageError as error:
         yield failed("App key", str(error), "Generate a private key on the App's settings page.")
     except GitHubError as error:
-        yield _unusable(settings, error)
+        yield _diagnose_api_error(settings, error)
 
 
-def _unusable(settings: Settings, error: GitHubError) -> Check:
+def _diagnose_api_error(settings: Settings, error: GitHubError) -> Diagnostic:
     detail = f"{str(error).rstrip('.')}."
     if isinstance(error, RateLimited):
         return failed("GitHub", detail, "Try again then.")
@@ -56,34 +106,34 @@ def _unusable(settings: Settings, error: GitHubError) -> Check:
     return failed("GitHub", detail, remedy)
 
 
-def _lacking(held: Mapping[str, str], wanted: Mapping[str, str]) -> list[str]:
+def _missing_permissions(granted: Mapping[str, str], wanted: Mapping[str, str]) -> list[str]:
     return [
         f"{name}: {level}"
         for name, level in wanted.items()
-        if _LEVELS.index(held.get(name, "")) < _LEVELS.index(level)
+        if _LEVELS.index(granted.get(name, "")) < _LEVELS.index(level)
     ]
 
 
-def _permissions(held: Mapping[str, str], page: str) -> Check:
+def _check_permissions(granted: Mapping[str, str], page: str) -> Diagnostic:
     wanted = load_manifest().default_permissions
-    if lacking := _lacking(held, wanted):
+    if missing := _missing_permissions(granted, wanted):
         remedy = f"Grant that at {page}. Each installation's owner must then accept it."
-        return failed("Permissions", f"The App lacks {', '.join(lacking)}.", remedy)
-    if extra := _lacking(wanted, held):
-        risk = " GitHub would let its key change workflows." * ("workflows" in held)
+        return failed("Permissions", f"The App lacks {', '.join(missing)}.", remedy)
+    if extra := _missing_permissions(wanted, granted):
+        risk = " GitHub would let its key change workflows." if "workflows" in granted else ""
         detail = f"The App has more than it needs: {', '.join(extra)}.{risk}"
         return warning("Permissions", detail, f"Remove that at {page}.")
     return ok("Permissions", f"The {len(wanted)} that it needs, and no more.")
 
 
-def _events(subscribed: list[str], page: str) -> Check:
+def _check_events(subscribed: list[str], page: str) -> Diagnostic:
     wanted = load_manifest().default_events
-    if lacking := [event for event in wanted if event not in subscribed]:
-        return failed("Events", f"The App is not sent {', '.join(lacking)}.", f"Subscribe at {page}.")
+    if missing := [event for event in wanted if event not in subscribed]:
+        return failed("Events", f"The App is not sent {', '.join(missing)}.", f"Subscribe at {page}.")
     return ok("Events", f"Subscribed to all {len(wanted)}.")
 
 
-async def _installations(api: AppApi, app: dict[str, Any]) -> AsyncIterator[Check]:
+async def _check_installations(api: _AppApi, app: Json) -> AsyncIterator[Diagnostic]:
     installations, url = await api.page("/app/installations?per_page=100")
     while url:
         more, url = await api.page(url)
@@ -91,28 +141,103 @@ async def _installations(api: AppApi, app: dict[str, Any]) -> AsyncIterator[Chec
     if not installations:
         remedy = f"Install it at {app['html_url']}/installations/new."
         yield failed("Installations", "The App is not installed anywhere.", remedy)
-    # What the App itself lacks has been said above.
+    # Permissions that the App itself lacks are already reported.
     wanted = load_manifest().default_permissions
     offered = {
-        name: level for name, level in wanted.items() if not _lacking(app["permissions"], {name: level})
+        name: level
+        for name, level in wanted.items()
+        if not _missing_permissions(app["permissions"], {name: level})
     }
     working = []
     for one in installations:
-        account = one["account"].get("login") or one["account"]["slug"]  # the latter is an enterprise's
+        account = one["account"].get("login") or one["account"]["slug"]  # an enterprise has only a slug
         if one.get("suspended_at"):
             yield failed("Installations", f"Suspended on {account}.", f"Unsuspend it at {one['html_url']}.")
-        elif lacking := _lacking(one["permissions"], offered):
+        elif missing := _missing_permissions(one["permissions"], offered):
             remedy = f"An owner must accept the request at {one['html_url']}."
-            yield failed("Installations", f"{account} has not accepted {', '.join(lacking)}.", remedy)
+            yield failed("Installations", f"{account} has not accepted {', '.join(missing)}.", remedy)
         else:
             working.append((account, one["id"]))
     if working:
         await _try_token(api, working[0][1])
-        names = ", ".join(account for account, _ in working[:_NAMED]) + ", ..." * (len(working) > _NAMED)
+        names = ", ".join(account for account, _ in working[:_MAX_NAMED_ACCOUNTS])
+        if len(working) > _MAX_NAMED_ACCOUNTS:
+            names += ", ..."
         yield ok("Installations", f"{count(len(working), 'account')}: {names}. GitHub issues tokens.")
 
 
-async def _try_token(api: AppApi, installation: int) -> None:
-    send, least = api.app.transport.send, {"permissions": {"metadata": "read"}}
-    answer = await send("POST", f"/app/installations/{installation}/access_tokens", api.app.jwt(), least)
-    await send("DELETE", "/installation/token", answer.json()["token"])
+async def _try_token(api: _AppApi, installation: int) -> None:
+    """Create a token with minimal permissions, and revoke it."""
+    send, minimal = api.app.transport.send, {"permissions": {"metadata": "read"}}
+    response = await send("POST", f"/app/installations/{installation}/access_tokens", api.app.jwt(), minimal)
+    await send("DELETE", "/installation/token", response.json()["token"])
+
+
+async def check_webhook(settings: Settings) -> AsyncIterator[Diagnostic]:
+    """Check from GitHub's own delivery log whether webhooks arrive."""
+    if not settings.webhook_secret:
+        remedy = "Set it to the secret on the App's settings page." if settings.app_id else _RUN_SETUP
+        yield failed(
+            "Webhook secret", "Not set: PULLWRIGHT_WEBHOOK_SECRET. All webhooks are refused.", remedy
+        )
+    page = None
+    try:
+        async with _open_api(settings) as api:
+            page = _settings_page(settings, await api.get("/app"))
+            yield _check_webhook_url(settings, await api.get("/app/hook/config"), page)
+            yield _check_deliveries(await api.get("/app/hook/deliveries?per_page=100"), f"{page}/advanced")
+    except (GitHubError, UsageError) as error:
+        if page and isinstance(error, Rejected) and error.status == 404:
+            yield _check_webhook_url(settings, {}, page)
+        elif page:
+            yield failed("Deliveries", f"{str(error).rstrip('.')}.", f"Look at {page}/advanced.")
+        else:
+            yield skipped("Deliveries", "GitHub shows them only to an App whose key works.")
+
+
+def _check_webhook_url(settings: Settings, config: Json, page: str) -> Diagnostic:
+    name, url = "Webhook URL", config.get("url")
+    expected = f"{settings.public_url or 'https://YOUR-ADDRESS'}/webhook"
+    remedy = f"Set it to {expected} at {page}."
+    if not url:
+        return failed(name, "The App has no active webhook.", remedy)
+    if not urlsplit(url).path.endswith("/webhook"):
+        return warning(name, f"{url} does not end in /webhook.", remedy)
+    if settings.public_url and url != expected:
+        return warning(
+            name, f"{url} is not below PULLWRIGHT_PUBLIC_URL.", f"{remedy} Or change the variable."
+        )
+    if str(config.get("insecure_ssl")) == "1":
+        return warning(name, f"GitHub does not verify the certificate of {url}.", f"Turn that on at {page}.")
+    return ok(name, url)
+
+
+def _check_deliveries(attempts: list[Json], page: str) -> Diagnostic:
+    """Check the recent delivery attempts, which are listed newest first.
+
+    The first ping comes before the App knows its secret, so a failed ping is ignored.
+    """
+    name = "Deliveries"
+    attempts = [one for one in attempts if _arrived(one) or one["event"] != "ping"]
+    if not attempts:
+        return warning(name, "GitHub has sent none lately.", "Open a pull request, then run this again.")
+    sent = {one["guid"] for one in attempts}
+    lost = sent - {one["guid"] for one in attempts if _arrived(one)}
+    if not lost:
+        return ok(
+            name, f"{len(sent)} arrived and none was lost. The newest came at {attempts[0]['delivered_at']}."
+        )
+    newest = next(one for one in attempts if one["guid"] in lost)
+    detail = (
+        f"{len(lost)} of the last {len(sent)} failed, most recently {newest['event']} "
+        f"at {newest['delivered_at']}: {newest['status']}."
+    )
+    redeliver = f"Redeliver the failed ones at {page}."
+    if _arrived(attempts[0]):
+        return warning(name, f"{detail} They arrive now.", redeliver)
+    cause = "Give it a valid certificate." if "certificate" in newest["status"].lower() else _CHECK_TUNNEL
+    return failed(name, detail, f"{_REMEDY_BY_STATUS.get(newest['status_code'], cause)} {redeliver}")
+
+
+def _arrived(attempt: Json) -> bool:
+    return attempt["status_code"] in range(200, 300)

@@ -1,39 +1,36 @@
-"""Whether Redis stores a job, and keeps it."""
+"""Checks that Redis stores a job and keeps it, and that each queue has a live worker."""
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, get_args
 
 from redis.asyncio import Redis
 from redis.exceptions import AuthenticationError, OutOfMemoryError, ReadOnlyError, ResponseError
 
-from app.doctor.checks import Check, failed, ok, warning
-from app.serve.own_redis import OwnRedis
+from app.diagnostics import Diagnostic, failed, ok, skipped, warning
+from app.serve.builtin_redis import BuiltinRedis
+from app.serve.setup_state import is_setup_open
 from pullwright.data_format import NewerFormat, require_known_format
 from pullwright.settings import Settings
+from pullwright.text import count
 from worker.formats import FORMAT_KEY
 from worker.outages import ANSWER_SECONDS, OUTAGES, describe_outage
 from worker.queue.connection import connect, try_write
+from worker.queue.messages import Queue
+from worker.runs import fleet
 
 _NEARLY_FULL = 0.9
 _REMEDIES = {
     AuthenticationError: "Correct the user and password in PULLWRIGHT_REDIS_URL.",
-    OutOfMemoryError: "Raise Redis's maxmemory, or keep runs for less long.",
+    OutOfMemoryError: "Raise Redis's maxmemory, or keep runs for fewer days.",
     ReadOnlyError: "PULLWRIGHT_REDIS_URL names a replica. Name the primary.",
     ResponseError: "Let its user write and run scripts, and check that its disk has room.",
 }
 
 
-def url_of(settings: Settings) -> str | None:
-    """None if there is no URL, and `serve` is not running a Redis of its own."""
-    if settings.redis_url:
-        return settings.redis_url.get_secret_value()
-    own = OwnRedis(settings.data_dir)
-    return own.url if own.is_running() else None
-
-
-async def examine(settings: Settings) -> AsyncIterator[Check]:
-    if not (url := url_of(settings)):
+async def check_redis_server(settings: Settings) -> AsyncIterator[Diagnostic]:
+    """Check that Redis accepts writes and scripts, persists them and evicts nothing."""
+    if not (url := _redis_url(settings)):
         detail = f"No `pullwright serve` is running on {settings.data_dir}."
         yield failed("Redis", detail, "Start it, or give doctor the same settings as the App.")
         return
@@ -43,7 +40,7 @@ async def examine(settings: Settings) -> AsyncIterator[Check]:
                 require_known_format(version.decode(errors="replace"), "Its data")
             await try_write(redis)
             await redis.register_script("return 1")()
-            facts = await _facts(redis)
+            info = await _server_info(redis)
     except NewerFormat as error:
         yield failed("Redis", str(error), "See docs/upgrading.md.")
         return
@@ -52,48 +49,82 @@ async def examine(settings: Settings) -> AsyncIterator[Check]:
         remedy = next(remedies, "Check that it is running, and PULLWRIGHT_REDIS_URL.")
         yield failed("Redis", f"It cannot store a job: {describe_outage(error)}.", remedy)
         return
-    if facts.get("cluster_enabled"):
+    if info.get("cluster_enabled"):
         yield failed(
             "Redis", "It is a cluster, which cannot store a job in one step.", "Use a single primary."
         )
     else:
         yield ok("Redis", f"{'It' if settings.redis_url else 'The built-in one'} takes writes and scripts.")
-    yield _persistence(facts)
-    yield _memory(facts)
+    yield _check_persistence(info)
+    yield _check_memory(info)
 
 
-async def _facts(redis: Redis) -> dict[str, Any]:
-    """A hosted Redis often denies CONFIG, and sometimes INFO."""
-    facts: dict[str, Any] = {}
+async def _server_info(redis: Redis) -> dict[str, Any]:
+    """Return as much of INFO and CONFIG as is allowed. A hosted Redis often denies CONFIG, or both."""
+    info: dict[str, Any] = {}
     try:
-        facts |= await redis.info()
-        facts |= await redis.config_get("appendfsync")
+        info |= await redis.info()
+        info |= await redis.config_get("appendfsync")
     except ResponseError:
         pass
-    return facts
+    return info
 
 
-def _persistence(facts: dict[str, Any]) -> Check:
+def _check_persistence(info: dict[str, Any]) -> Diagnostic:
     name = "Redis persistence"
-    if "aof_enabled" not in facts:
+    if "aof_enabled" not in info:
         return warning(name, "Redis does not say.", "Make sure that it has `appendonly yes`.")
-    if not facts["aof_enabled"]:
+    if not info["aof_enabled"]:
         return failed(name, "A restart of Redis would lose accepted jobs.", "Set `appendonly yes`.")
-    if facts.get("appendfsync", "always") != "always":
-        detail = f"With `appendfsync {facts['appendfsync']}`, a power cut can lose the newest jobs."
+    if info.get("appendfsync", "always") != "always":
+        detail = f"With `appendfsync {info['appendfsync']}`, a power cut can lose the newest jobs."
         return warning(name, detail, "Set `appendfsync always`.")
-    synced = ", and on the disk before each answer" * ("appendfsync" in facts)
+    synced = ", and on the disk before each answer" if "appendfsync" in info else ""
     return ok(name, f"The append-only file is on{synced}.")
 
 
-def _memory(facts: dict[str, Any]) -> Check:
+def _check_memory(info: dict[str, Any]) -> Diagnostic:
     name, remedy = "Redis memory", "Set `maxmemory-policy noeviction`."
-    if not (policy := facts.get("maxmemory_policy")):
+    if not (policy := info.get("maxmemory_policy")):
         return warning(name, "Redis does not say whether it evicts keys.", remedy)
     if policy != "noeviction":
         return failed(name, f"With `{policy}`, a full Redis drops jobs or the record of deliveries.", remedy)
-    used, most = facts["used_memory"], facts["maxmemory"]
-    amount = f"{used / 2**20:.0f} MB used" + (f" of {most / 2**20:.0f}" if most else "")
-    if most and used > _NEARLY_FULL * most:
+    used, limit = info["used_memory"], info["maxmemory"]
+    amount = f"{used / 2**20:.0f} MB used" + (f" of {limit / 2**20:.0f}" if limit else "")
+    if limit and used > _NEARLY_FULL * limit:
         return warning(name, f"{amount}. Once it is full, webhooks are refused.", _REMEDIES[OutOfMemoryError])
     return ok(name, f"{amount}; nothing is evicted.")
+
+
+async def check_workers(settings: Settings) -> AsyncIterator[Diagnostic]:
+    """Check that each queue has a worker with a recent heartbeat."""
+    unknown = skipped("Workers", "They cannot be listed, since Redis does not answer.")
+    if not (url := _redis_url(settings)):
+        yield unknown
+        return
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS), connect(url) as redis:
+            workers, depths = await fleet.workers(redis), await fleet.depths(redis)
+    except OUTAGES:
+        yield unknown
+        return
+    for queue in get_args(Queue):
+        name, depth = f"{queue.title()} workers", depths[queue]
+        jobs = f"{count(depth.waiting, 'job')} waiting, {depth.running} running."
+        if alive := [worker for worker in workers if queue in worker.lanes]:
+            yield ok(name, f"{len(alive)} alive; {jobs}")
+        elif is_setup_open(settings):
+            yield failed(
+                name, f"None is alive; {jobs}", "Finish the setup page. Workers start when it closes."
+            )
+        else:
+            remedy = f"Start `pullwright worker --queue {queue}`, or `serve` without --no-worker."
+            yield failed(name, f"None is alive; {jobs}", remedy)
+
+
+def _redis_url(settings: Settings) -> str | None:
+    """Return the configured URL, or that of a running built-in Redis, or None."""
+    if settings.redis_url:
+        return settings.redis_url.get_secret_value()
+    builtin = BuiltinRedis(settings.data_dir)
+    return builtin.url if builtin.is_running() else None

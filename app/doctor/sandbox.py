@@ -1,4 +1,4 @@
-"""Runs a command in the sandbox that reaches for a file, a variable and a port set out for it here."""
+"""Checks git, and that the sandbox isolates a command from a file, a variable and a port of the host."""
 
 import asyncio
 import os
@@ -9,14 +9,14 @@ import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from app.doctor.checks import Check, failed, failure_of, ok, warning
+from app.diagnostics import Diagnostic, failed, failed_with, ok, warning
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import Limits, Request, Sandbox, SandboxError
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.settings import Settings
 
-_HOST = "See 'What the host needs' in docs/sandbox.md."
-_VARIABLE = "DOCTOR_BAIT"
+_SEE_HOST_DOCS = "See 'What the host needs' in docs/sandbox.md."
+_BAIT_VARIABLE = "DOCTOR_BAIT"
 # Each line that succeeds names a breach. The last shows that all were run.
 _PROBE = """
 cat {outside}/bait 2>/dev/null | grep -q {bait} && echo "breach: read the host's files"
@@ -32,7 +32,7 @@ echo {bait} >done
 """
 
 
-async def examine(settings: Settings) -> AsyncIterator[Check]:
+async def check_sandbox(settings: Settings) -> AsyncIterator[Diagnostic]:
     if not shutil.which("git"):
         yield failed("git", "It is not on PATH, so no code can be fetched.", "Install git 2.30 or newer.")
     elif (version := await _git_version()) and version < (2, 38):
@@ -42,7 +42,7 @@ async def examine(settings: Settings) -> AsyncIterator[Check]:
         sandbox = await (await open_sandbox(settings.sandbox_settings())).fit({})
         breaches = await find_breaches(sandbox, settings.data_dir)
     except SandboxError as error:
-        yield failure_of("Sandbox", error, _HOST)
+        yield failed_with("Sandbox", error, _SEE_HOST_DOCS)
         return
     yield ok("Sandbox", f"{'Bubblewrap' if sandbox.on_host else 'A container'} runs commands.")
     if breaches:
@@ -63,6 +63,7 @@ async def _git_version() -> tuple[int, int] | None:
 
 
 async def find_breaches(sandbox: Sandbox, data_dir: Path) -> list[str]:
+    """Run the probe in the sandbox, and list what it could do that it should not."""
     bait = secrets.token_hex()
     listener = await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1")
     async with listener, scratch_folder() as tree, scratch_folder() as outside:
@@ -79,13 +80,13 @@ async def find_breaches(sandbox: Sandbox, data_dir: Path) -> list[str]:
             # The id alone may also be that of a process in the sandbox.
             started=Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19],
         )
-        os.environ[_VARIABLE] = bait
+        os.environ[_BAIT_VARIABLE] = bait
         try:
             result = await sandbox.run(Request(tree, script, Limits(seconds=60)))
         finally:
-            del os.environ[_VARIABLE]
+            del os.environ[_BAIT_VARIABLE]
         if not (result.ok and (tree / "done").exists()):
-            raise SandboxError(f"A command did not run to its end ({result.describe()}). {_HOST}")
-        written = ["write outside its tree"] * (outside / "written").exists()
+            raise SandboxError(f"A command did not run to its end ({result.describe()}). {_SEE_HOST_DOCS}")
+        written = ["write outside its tree"] if (outside / "written").exists() else []
     lines = result.output.splitlines()
     return [line.removeprefix("breach: ") for line in lines if line.startswith("breach: ")] + written

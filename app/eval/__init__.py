@@ -1,1 +1,1 @@
-"""Measures a model on a repository's own past fixes. docs/eval.md has the method."""
+"""Measures a model on a repository's own past fixes. `run.evaluate` is the entry point."""

@@ -1,4 +1,4 @@
-"""The whole App: Redis, the receiver and the workers."""
+"""Starts the whole App: Redis, the receiver and the workers."""
 
 import asyncio
 import errno
@@ -13,9 +13,9 @@ from typing import IO, Any, get_args
 
 from pydantic import SecretStr
 
-from app.serve.own_redis import OwnRedis
+from app.serve.builtin_redis import BuiltinRedis
 from app.serve.preflight import make_data_folder, missing_for_workers
-from app.serve.supervisor import Child, Supervisor
+from app.serve.supervisor import ChildProcess, Supervisor
 from pullwright.errors import UsageError
 from pullwright.network.outbound import create_tls_context, proxy_for
 from pullwright.settings import Settings
@@ -23,12 +23,18 @@ from worker.outages import OUTAGES
 from worker.queue.connection import check_redis, connect, worker_key
 from worker.queue.messages import Queue
 
-_MODULE = (sys.executable, "-P", "-m")  # -P: the current directory may have an `app` or `worker` of its own
+_RUN_MODULE = (
+    sys.executable,
+    "-P",
+    "-m",
+)  # -P: the current directory may have an `app` or `worker` of its own
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclass(frozen=True)
 class Stack:
+    """The addresses of a running App."""
+
     url: str
     redis_url: str
     start_workers: Callable[[Settings], None]  # for a stack that was started with none
@@ -39,12 +45,14 @@ def running_stack(
     settings: Settings,
     host: str = "127.0.0.1",
     port: int = 0,
+    *,
     workers: bool = True,
     log: IO[Any] | None = None,
 ) -> Iterator[Stack]:
-    """Yields once every process is ready. They write to the open file `log`, else to standard error.
+    """Start the App's processes, and yield once all are ready.
 
-    Workers start only if the App's id and key are set.
+    They write to the open file `log`, or else to standard error. Workers start only if the App's id and key
+    are set.
     """
     workers = workers and not missing_for_workers(settings)
     if workers:
@@ -54,25 +62,27 @@ def running_stack(
         create_tls_context()
     make_data_folder(settings.data_dir)
     supervisor = Supervisor(log)
-    with ExitStack() as held:
+    with ExitStack() as cleanup:
         # The socket stays open here, so deliveries wait in its backlog while the receiver is restarted.
-        listener = held.enter_context(_listen(host, port))
+        listener = cleanup.enter_context(_listen(host, port))
         if settings.redis_url:
             redis_url = settings.redis_url.get_secret_value()
-            held.enter_context(supervisor)
+            cleanup.enter_context(supervisor)
         else:
-            own = OwnRedis(settings.data_dir)
-            held.enter_context(own.running(supervisor))
-            redis_url = own.url
+            builtin = BuiltinRedis(settings.data_dir)
+            cleanup.enter_context(builtin.running(supervisor))
+            redis_url = builtin.url
         with ThreadPoolExecutor() as thread:  # the caller may have an event loop of its own
             thread.submit(asyncio.run, check_redis(redis_url)).result()
-        children = [_receiver(listener, _environment(settings, redis_url))]
+        children = [_receiver_process(listener, _environment(settings, redis_url))]
         if workers:
-            children.append(_worker(settings, redis_url))
+            children.append(_worker_process(settings, redis_url))
         supervisor.start(*children)
         host, port = _address(listener)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        yield Stack(url, redis_url, lambda later: supervisor.start(_worker(later, redis_url)))
+        yield Stack(
+            url, redis_url, lambda new_settings: supervisor.start(_worker_process(new_settings, redis_url))
+        )
 
 
 def _environment(settings: Settings, redis_url: str) -> dict[str, str]:
@@ -90,12 +100,13 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _address(listener: socket.socket) -> tuple[str, int]:
+    """Return an address at which this machine can reach the listener."""
     host, port = listener.getsockname()[:2]
     return _LOOPBACK.get(host, host), port
 
 
-def _receiver(listener: socket.socket, environment: dict[str, str]) -> Child:
-    def answers(_: int) -> bool:
+def _receiver_process(listener: socket.socket, environment: dict[str, str]) -> ChildProcess:
+    def is_healthy(_: int) -> bool:
         try:
             with closing(HTTPConnection(*_address(listener), timeout=1)) as connection:
                 connection.request("GET", "/healthz")
@@ -103,11 +114,11 @@ def _receiver(listener: socket.socket, environment: dict[str, str]) -> Child:
         except (OSError, HTTPException):
             return False
 
-    command = [*_MODULE, "app.web", str(listener.fileno())]
-    return Child("The receiver", command, environment, answers, [listener.fileno()])
+    command = [*_RUN_MODULE, "app.web", str(listener.fileno())]
+    return ChildProcess("The receiver", command, environment, is_healthy, [listener.fileno()])
 
 
-def _worker(settings: Settings, redis_url: str) -> Child:
+def _worker_process(settings: Settings, redis_url: str) -> ChildProcess:
     async def has_keys(keys: list[str]) -> bool:
         with suppress(*OUTAGES):
             async with asyncio.timeout(5), connect(redis_url) as redis:
@@ -119,4 +130,6 @@ def _worker(settings: Settings, redis_url: str) -> Child:
             keys = [worker_key(queue, pid) for queue in get_args(Queue)]
             return thread.submit(asyncio.run, has_keys(keys)).result()
 
-    return Child("The worker", [*_MODULE, "app.cli", "worker"], _environment(settings, redis_url), takes_jobs)
+    return ChildProcess(
+        "The worker", [*_RUN_MODULE, "app.cli", "worker"], _environment(settings, redis_url), takes_jobs
+    )

@@ -1,4 +1,4 @@
-"""Runs child processes, restarts those that die, and stops them in order."""
+"""Runs child processes, restarts those that die with exponential backoff, and stops them in order."""
 
 import itertools
 import os
@@ -12,20 +12,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, Self
 
-from app.serve import tether
+from app.serve import pdeathsig
 from pullwright.errors import PullwrightError, UsageError
 
-_FIRST_DELAY = 0.25
-_LONGEST_DELAY = 30  # a child that lived this long is restarted after the first delay again
-_START_SECONDS = 300  # Redis may have a long file to replay
-_START_TRIES = 3
-_STOP_SECONDS = 20
-_BAD_USAGE = 2
+_MIN_BACKOFF_SECONDS = 0.25
+_MAX_BACKOFF_SECONDS = 30  # a child that lived this long starts again from the minimum
+_START_TIMEOUT_SECONDS = 300  # Redis may have a long file to replay
+_MAX_START_ATTEMPTS = 3
+_STOP_TIMEOUT_SECONDS = 20
+_BAD_USAGE_STATUS = 2
 _STANDARD_ERROR = 2
 
 
 @dataclass(frozen=True)
-class Child:
+class ChildProcess:
+    """How to start one supervised process, and how to tell that it is ready."""
+
     name: str
     command: Sequence[str]
     environment: Mapping[str, str]
@@ -34,70 +36,82 @@ class Child:
 
 
 class Supervisor:
-    """Supervises in the background. Leaving the `with` block stops the children, the first one last."""
+    """Keeps child processes running in the background.
+
+    Leaving the `with` block stops them, in the reverse order of their start.
+    """
 
     def __init__(self, log: IO[Any] | None = None) -> None:
         self._log = log.fileno() if log else _STANDARD_ERROR
-        self._keepers: list[_Keeper] = []
-        self._has_had_a_death = threading.Event()
+        self._monitors: list[_Monitor] = []
+        self._any_restarted = threading.Event()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for keeper in reversed(self._keepers):
-            keeper.stop()
+        for monitor in reversed(self._monitors):
+            monitor.stop()
 
-    def start(self, *children: Child) -> None:
-        """Returns when all are ready. One that keeps dying first, or refuses its settings, is an error."""
-        keepers = [_Keeper(child, self._log, self._has_had_a_death) for child in children]
-        for keeper in keepers:
-            self._keepers.append(keeper)
-            keeper.start()
-        for keeper in keepers:
-            keeper.wait_until_ready()
+    def start(self, *children: ChildProcess) -> None:
+        """Start the children, and wait until all are ready.
+
+        Raise if one keeps dying before it is ready, or rejects its settings.
+        """
+        monitors = [_Monitor(child, self._log, self._any_restarted) for child in children]
+        for monitor in monitors:
+            self._monitors.append(monitor)
+            monitor.start()
+        for monitor in monitors:
+            monitor.wait_until_ready()
 
 
-class _Keeper(threading.Thread):
-    """Linux ties a child to the thread that started it, so each child has a thread that outlives it."""
+class _Monitor(threading.Thread):
+    """A thread that runs one child and restarts it.
 
-    def __init__(self, child: Child, log: int, deaths: threading.Event) -> None:
+    Linux ties a child to the thread that started it, so each child needs a thread that outlives it.
+    """
+
+    def __init__(self, child: ChildProcess, log: int, any_restarted: threading.Event) -> None:
         super().__init__(name=child.name, daemon=True)
         self._child = child
         self._log = log
-        self._deaths = deaths  # set once any child has been restarted
+        self._any_restarted = any_restarted
         self._process: subprocess.Popen[bytes] | None = None
         self._spawning = threading.Lock()
         self._stopping = threading.Event()
         self._was_ready = False
-        self._ending = ""
+        self._last_exit = ""
 
     def run(self) -> None:
-        delay = _FIRST_DELAY
-        for tries in itertools.count(1):
-            began = time.monotonic()
-            self._ending = self._run_once()
-            # A worker also refuses to start while Redis is away, which another child's death explains.
-            is_hopeless = tries >= _START_TRIES or (self._refused and not self._deaths.is_set())
+        backoff = _MIN_BACKOFF_SECONDS
+        for attempt in itertools.count(1):
+            started = time.monotonic()
+            self._last_exit = self._run_once()
+            # A worker also refuses to start while Redis is unreachable, which another child's death explains.
+            is_misconfigured = self._rejected_settings and not self._any_restarted.is_set()
+            is_hopeless = attempt >= _MAX_START_ATTEMPTS or is_misconfigured
             if self._stopping.is_set() or (is_hopeless and not self._was_ready):
                 return
-            self._deaths.set()
-            if time.monotonic() - began > _LONGEST_DELAY:
-                delay = _FIRST_DELAY
+            self._any_restarted.set()
+            if time.monotonic() - started > _MAX_BACKOFF_SECONDS:
+                backoff = _MIN_BACKOFF_SECONDS
             with suppress(OSError):  # a full disk or a closed pipe must not end supervision
-                os.write(self._log, f"{self.name} {self._ending}; restarting it in {delay:g} s.\n".encode())
-            self._stopping.wait(delay)
-            delay = min(2 * delay, _LONGEST_DELAY)
+                os.write(
+                    self._log, f"{self.name} {self._last_exit}; restarting it in {backoff:g} s.\n".encode()
+                )
+            self._stopping.wait(backoff)
+            backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS)
 
     def wait_until_ready(self) -> None:
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + _START_TIMEOUT_SECONDS
         while not (self._process and self._child.is_ready(self._process.pid)):
             self.join(0.05)
             if not self.is_alive():
-                kind = UsageError if self._refused else PullwrightError
-                raise kind(f"{self.name} {self._ending} while starting.")
+                error_type = UsageError if self._rejected_settings else PullwrightError
+                raise error_type(f"{self.name} {self._last_exit} while starting.")
             if time.monotonic() > deadline:
-                raise PullwrightError(f"{self.name} was not ready after {_START_SECONDS} seconds.")
+                raise PullwrightError(f"{self.name} was not ready after {_START_TIMEOUT_SECONDS} seconds.")
         self._was_ready = True
 
     def stop(self) -> None:
@@ -105,16 +119,16 @@ class _Keeper(threading.Thread):
             self._stopping.set()
         if self._process:
             self._process.terminate()
-            self.join(_STOP_SECONDS)
+            self.join(_STOP_TIMEOUT_SECONDS)
             self._process.kill()
             self.join()
 
     @property
-    def _refused(self) -> bool:
-        return bool(self._process and self._process.returncode == _BAD_USAGE)
+    def _rejected_settings(self) -> bool:
+        return bool(self._process and self._process.returncode == _BAD_USAGE_STATUS)
 
     def _run_once(self) -> str:
-        """Returns how the child ended."""
+        """Run the child until it ends, and describe how it ended."""
         with self._spawning:
             if self._stopping.is_set():
                 return "was stopped"
@@ -129,11 +143,11 @@ class _Keeper(threading.Thread):
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [sys.executable, "-I", "-S", tether.__file__, str(os.getpid()), *self._child.command],
+            [sys.executable, "-I", "-S", pdeathsig.__file__, str(os.getpid()), *self._child.command],
             env=self._child.environment,
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
             pass_fds=self._child.descriptors,
-            start_new_session=True,  # or Ctrl-C would reach Redis before the workers have handed back
+            start_new_session=True,  # or Ctrl-C would reach Redis before the workers have requeued their jobs
         )

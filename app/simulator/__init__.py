@@ -9,12 +9,15 @@ It imports nothing from the rest of the project and reads diffs itself, so it ca
         pull = repo.open_pull(clone, "my-branch", title="Add a cart")
         ...  # poll pull.reviews and repo.check_runs
 
-The App talks HTTP, in GitHub Enterprise Server's layout. People are played through the methods of `Simulator`
-(github.py), `Repo` (repos.py), `Issue` and `Comment` (issues.py), `Pull` (pulls.py) and `Thread`
-(threads.py). Any thread may call them. They return once the webhooks they cause have been answered, so do not
-call them on the receiver's own thread. The App's own webhooks are sent in the background.
+The App talks to it over HTTP, with the URL layout of GitHub Enterprise Server. A test acts as a person by
+calling methods of `Simulator` (github.py), `SimRepo` (repos.py), `SimIssue` and `SimComment` (issues.py),
+and `SimPull` and `SimThread` (pulls.py). Any thread may call these methods. They return once the webhooks
+that they cause have been answered, so do not call them on the receiver's own thread. Webhooks that the App's
+own requests cause are sent in the background.
 
-To add a REST endpoint, write its function in the resource's module under rest/, list it with its permission
-in that module's `ROUTES`, and call it in tests/simulator/test_openapi.py. A new module goes in `RESOURCES`
-(rest/gateway.py). GraphQL is in schema.graphql and rest/graph.py.
+Each resource's module also builds its JSON, which API responses and webhooks share.
+
+To add a REST endpoint, write its handler in the resource's module under api/, list it with its permission in
+that module's `ROUTES`, and call it in tests/simulator/test_openapi.py. Add a new module to `ROUTES` in
+api/gateway.py. GraphQL is in schema.graphql and api/graphql.py.
 """

@@ -1,32 +1,53 @@
-"""The registered App, its JWTs and its installation tokens."""
+"""The registered App, its JWTs and installation tokens, and the clock by which tokens expire."""
 
 import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import jwt
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from app.simulator.clock import Clock
-from app.simulator.errors import Refusal
+from app.simulator.errors import ErrorResponse
 
-LEVELS = ("read", "write", "admin")
-JWT_SECONDS = 600
-TOKEN_SECONDS = 3600
+_LEVELS = ("read", "write", "admin")
+_JWT_SECONDS = 600
+_TOKEN_SECONDS = 3600
+
+
+def timestamp(seconds: float) -> str:
+    """Format a time as GitHub does. That is in whole seconds, so two quick changes share a timestamp."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass
+class Clock:
+    """The simulator's time, which a test can move forward."""
+
+    offset: float = 0
+
+    def seconds(self) -> int:
+        return int(time.time() + self.offset)
+
+    def now(self) -> str:
+        return timestamp(self.seconds())
 
 
 def allows(permissions: Mapping[str, str], name: str, level: str) -> bool:
-    return name in permissions and LEVELS.index(permissions[name]) >= LEVELS.index(level)
+    """Tell whether `permissions` grants `name` at `level` or higher."""
+    return name in permissions and _LEVELS.index(permissions[name]) >= _LEVELS.index(level)
 
 
-class App:
+class SimApp:
+    """The one GitHub App that the simulator knows."""
+
     id = 4242
     client_id = "Iv23liSimulator"
 
     def __init__(self, permissions: Mapping[str, str] | None, events: Sequence[str]) -> None:
-        """With no permissions it has yet to be registered."""
+        """Create the App. Without permissions, it has yet to be registered from a manifest."""
         self.registered = permissions is not None
         self.name, self.slug, self.owner = "Pullwright", "pullwright", "operator"
         self.public = True
@@ -52,7 +73,8 @@ class App:
         return automatic or event in self.events
 
     def check_jwt(self, text: str) -> None:
-        undecodable = Refusal(401, "A JSON web token could not be decoded")
+        """Raise GitHub's 401 unless `text` is a current JWT that is signed with the App's key."""
+        undecodable = ErrorResponse(401, "A JSON web token could not be decoded")
         try:
             claims = jwt.decode(
                 text,
@@ -70,19 +92,19 @@ class App:
 def _check_times(issued: object, expires: object) -> None:
     now = time.time()  # not the simulator's clock: the App's does not move with it
     if not isinstance(issued, int) or issued > now:
-        raise Refusal(
+        raise ErrorResponse(
             401,
             "'Issued at' claim ('iat') must be an Integer representing the time "
             "that the assertion was issued",
         )
     if not isinstance(expires, int | float) or expires <= now:
-        raise Refusal(
+        raise ErrorResponse(
             401,
             "'Expiration time' claim ('exp') must be a numeric value representing the future time "
             "at which the assertion expires",
         )
-    if expires > now + JWT_SECONDS:
-        raise Refusal(401, "'Expiration time' claim ('exp') is too far in the future")
+    if expires > now + _JWT_SECONDS:
+        raise ErrorResponse(401, "'Expiration time' claim ('exp') is too far in the future")
 
 
 @dataclass(frozen=True)
@@ -96,30 +118,34 @@ class Grants:
 
 
 @dataclass(frozen=True)
-class Token:
+class SimToken:
+    """An installation token, with the time at which it expires."""
+
     text: str
     grants: Grants
     expires: int
 
 
-class Tokens:
-    def __init__(self, app: App, clock: Clock) -> None:
+class TokenRegistry:
+    """Issues, looks up and revokes installation tokens."""
+
+    def __init__(self, app: SimApp, clock: Clock) -> None:
         self._app = app
         self._clock = clock
-        self._issued: dict[str, Token] = {}
+        self._issued: dict[str, SimToken] = {}
 
-    def issue(self, grants: Grants) -> Token:
-        expires = self._clock.seconds() + TOKEN_SECONDS
+    def issue(self, grants: Grants) -> SimToken:
+        expires = self._clock.seconds() + _TOKEN_SECONDS
         claims = {"sub": f"installation/{grants.installation_id}", "exp": expires, "jti": secrets.token_hex()}
         text = f"ghs_{self._app.id}_{jwt.encode(claims, self._app.key, algorithm='RS256')}"
-        self._issued[text] = Token(text, grants, expires)
+        self._issued[text] = SimToken(text, grants, expires)
         return self._issued[text]
 
-    def find(self, text: str) -> Token | None:
+    def find(self, text: str) -> SimToken | None:
         token = self._issued.get(text)
         return token if token and self._clock.seconds() < token.expires else None
 
-    def revoke(self, token: Token) -> None:
+    def revoke(self, token: SimToken) -> None:
         del self._issued[token.text]
 
     def revoke_all(self, installation: int | None = None) -> None:
@@ -128,6 +154,7 @@ class Tokens:
                 self.revoke(token)
 
     def follow_rename(self, old: str, new: str) -> None:
+        """Keep tokens that name a repository valid after it is renamed."""
         for token in self._issued.values():
             if (names := token.grants.repositories) and old in names:
                 names[names.index(old)] = new

@@ -1,12 +1,12 @@
-"""How the simulator says no."""
+"""The simulator's exceptions, and builders for GitHub's usual error responses."""
 
 
 class SimulatorError(Exception):
     """The simulator could not do what it was asked. The message names the cause."""
 
 
-class Refusal(SimulatorError):
-    """An error answer of GitHub's, in GitHub's words."""
+class ErrorResponse(SimulatorError):
+    """An error response of GitHub's API, with GitHub's own wording."""
 
     def __init__(
         self,
@@ -27,18 +27,20 @@ class Refusal(SimulatorError):
         }
 
 
-def not_found() -> Refusal:
-    return Refusal(404, "Not Found")
+def not_found() -> ErrorResponse:
+    return ErrorResponse(404, "Not Found")
 
 
-def invalid_field(resource: str, field: str) -> Refusal:
-    return Refusal(422, "Validation Failed", {"resource": resource, "field": field, "code": "invalid"})
+def invalid_field(resource: str, field: str) -> ErrorResponse:
+    return ErrorResponse(422, "Validation Failed", {"resource": resource, "field": field, "code": "invalid"})
 
 
-def validation_failed(resource: str, message: str) -> Refusal:
-    return Refusal(422, "Validation Failed", {"resource": resource, "code": "custom", "message": message})
+def validation_failed(resource: str, message: str) -> ErrorResponse:
+    return ErrorResponse(
+        422, "Validation Failed", {"resource": resource, "code": "custom", "message": message}
+    )
 
 
-def review_refused(message: str) -> Refusal:
-    """Unlike other endpoints, reviews list their errors as plain strings."""
-    return Refusal(422, "Unprocessable Entity", message)
+def review_refused(message: str) -> ErrorResponse:
+    """Build the error for a rejected review. Unlike other endpoints, reviews list plain strings."""
+    return ErrorResponse(422, "Unprocessable Entity", message)

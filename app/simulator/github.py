@@ -1,4 +1,4 @@
-"""The simulator as `demo` and the tests see it."""
+"""`Simulator`, the entry point for `demo`, the tests and the benchmarks."""
 
 import re
 import tempfile
@@ -7,23 +7,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from app.simulator.auth import App
-from app.simulator.clones import copy_commit
-from app.simulator.errors import Refusal, SimulatorError
-from app.simulator.gitdir import GitDir
-from app.simulator.installations import install
-from app.simulator.moving import empty, rename
-from app.simulator.repos import Repo
+from app.simulator.auth import SimApp
+from app.simulator.errors import ErrorResponse, SimulatorError
+from app.simulator.git import GitDir, copy_commit
+from app.simulator.repos import SimRepo
 from app.simulator.server import free_listener, serving
 from app.simulator.smart_http import install_hook
-from app.simulator.traffic import Fault, Interceptor, PlannedFault
-from app.simulator.uninstalling import remove, uninstall
-from app.simulator.webhooks import Delivery
+from app.simulator.traffic import Delivery, Fault, Interceptor, PlannedFault
 from app.simulator.world import World
 
 
 class Simulator:
-    """One GitHub with one App registered on it. It answers inside a `with` block."""
+    """One simulated GitHub with one App on it. It serves HTTP inside a `with` block."""
 
     def __init__(
         self,
@@ -32,12 +27,12 @@ class Simulator:
         events: Sequence[str] = (),
         rate_limit: int = 5000,
     ) -> None:
-        """Repositories are kept in `folder`. `rate_limit` is in API requests an hour.
+        """Keep repositories in `folder`, and allow `rate_limit` API requests an hour.
 
-        With no permissions there is no App until a browser creates it from a manifest (site.py).
+        With no permissions, there is no App until a browser creates it from a manifest (server.py).
         """
         self._folder = folder.absolute()
-        self._app = App(permissions, events)
+        self._app = SimApp(permissions, events)
         self._rate_limit = rate_limit
         self.app_id = str(self._app.id)
         self.private_key = self._app.pem
@@ -78,7 +73,7 @@ class Simulator:
 
     @property
     def deliveries(self) -> list[Delivery]:
-        """Every attempt, oldest first. Waits for those that are under way."""
+        """Return every delivery attempt, oldest first, after waiting for those in progress."""
         self._world.webhooks.wait()
         return list(self._world.webhooks.deliveries)
 
@@ -92,10 +87,14 @@ class Simulator:
         source: Path,
         default_branch: str = "main",
         rev: str = "HEAD",
+        *,
         private: bool = True,
         installed: bool = True,
-    ) -> Repo:
-        """`rev` of a local clone is its default branch. A registered App is `installed` with no webhook."""
+    ) -> SimRepo:
+        """Create a repository whose default branch is `rev` of a local clone.
+
+        If `installed`, a registered App is installed on it, and no webhook is sent for that.
+        """
         if not re.fullmatch(r"[\w-]+/[\w.-]+", full_name, re.ASCII):
             raise SimulatorError(f"{full_name!r} is not a repository name of the form OWNER/NAME")
         owner, name = full_name.split("/")
@@ -107,8 +106,8 @@ class Simulator:
             install_hook(git.path)
             git.set_ref(f"refs/heads/{default_branch}", copy_commit(source, rev, git))
             world.account(owner, "Organization")
-            installation = world.install(owner) if installed and self._app.registered else 0
-            repo = Repo(
+            installation = world.ensure_installation(owner) if installed and self._app.registered else 0
+            repo = SimRepo(
                 world,
                 world.next_id(),
                 owner,
@@ -122,22 +121,28 @@ class Simulator:
         return repo
 
     def install(self, owner: str, by: str = "operator") -> int:
-        """Install the App on those of the account's repositories that lack it. Gives the installation."""
-        return install(self._world, owner, by)
+        """Install the App on the account's repositories that lack it. Return the installation's id."""
+        return self._world.install(owner, by)
 
     def uninstall(self, owner: str, by: str = "operator") -> None:
-        uninstall(self._world, owner, by)
+        self._world.uninstall(owner, by)
 
-    def remove_from(self, repo: Repo, by: str = "operator") -> None:
+    def remove_from(self, repo: SimRepo, by: str = "operator") -> None:
         """Take one repository out of its installation."""
-        remove(self._world, repo, by)
+        self._world.remove_from_installation(repo, by)
 
-    def rename(self, repo: Repo, full_name: str, by: str = "operator") -> None:
-        """With another owner, this transfers it."""
-        rename(self._world, repo, full_name, by)
+    def rename(self, repo: SimRepo, full_name: str, by: str = "operator") -> None:
+        """Rename a repository. With another owner in `full_name`, this transfers it."""
+        self._world.rename(repo, full_name, by)
 
-    def empty(self, repo: Repo, by: str = "operator") -> None:
-        empty(self._world, repo, by)
+    def empty(self, repo: SimRepo, by: str = "operator") -> None:
+        """Delete every branch, which closes the pull requests."""
+        with self._world.acting_as(by):
+            for branch in repo.branches():
+                repo.git.run("update-ref", "-d", f"refs/heads/{branch}")
+            for pull in repo.pulls:
+                if pull.state == "open":
+                    pull.close(by)
 
     def suspend(self, installation: int) -> None:
         with self._world.lock:
@@ -148,7 +153,10 @@ class Simulator:
             self._world.suspended.discard(installation)
 
     def change_app(self, permissions: dict[str, str], events: Sequence[str]) -> None:
-        """Installations keep the permissions that they had, as their owners have not accepted the new."""
+        """Change the App's permissions and events.
+
+        Installations keep their old permissions, since their owners have not accepted the new ones.
+        """
         with self._world.lock:
             for installation in self._world.installations.values():
                 self._world.accepted.setdefault(installation, self._app.permissions)
@@ -160,6 +168,7 @@ class Simulator:
         path_regex: str,
         status: int,
         times: int = 1,
+        *,
         after_effect: bool = False,
         body: object = None,
         headers: dict[str, str] | None = None,
@@ -168,16 +177,16 @@ class Simulator:
 
         With `after_effect` the request is carried out first, like a write that succeeded yet gave a 502.
         """
-        body = Refusal(status, "Injected fault").body if body is None else body
+        body = ErrorResponse(status, "Injected fault").body if body is None else body
         fault = Fault(status, after_effect, body, headers or {})
         self._world.traffic.faults.append(PlannedFault(method.upper(), re.compile(path_regex), times, fault))
 
     def intercept(self, installation: int, interceptor: Interceptor) -> None:
-        """It sees each of the installation's API and git requests first, and may act, or give a fault."""
+        """Call `interceptor` before each API or git request of the installation. It may return a fault."""
         self._world.traffic.interceptors[installation] = interceptor
 
     def delay(self, seconds: float) -> None:
-        """From now on every request, git's too, waits this long before it is handled."""
+        """Make every later request, git's too, wait this long before it is handled."""
         self._world.traffic.latency = seconds
 
     def advance_clock(self, seconds: float) -> None:

@@ -11,15 +11,15 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from app.simulator.auth import Grants, allows
-from app.simulator.gitdir import git_environment
-from app.simulator.repos import Repo
+from app.simulator.git import git_environment
+from app.simulator.repos import SimRepo
 from app.simulator.traffic import GitRequest
 from app.simulator.world import World
 
-PUSH = "git-receive-pack"
-LEVEL_OF_SERVICE = {"git-upload-pack": "read", PUSH: "write"}
+_PUSH = "git-receive-pack"
+_LEVEL_OF_SERVICE = {"git-upload-pack": "read", _PUSH: "write"}
 
-PRE_RECEIVE_HOOK = r"""#!/bin/sh
+_PRE_RECEIVE_HOOK = r"""#!/bin/sh
 while read -r old new ref; do
     [ -f signed-branches ] && while read -r pattern; do
         case ${ref#refs/heads/} in $pattern)
@@ -44,13 +44,16 @@ exit 0
 
 
 def install_hook(git_dir: Path) -> None:
+    """Add the hook that rejects unsigned commits and changes to workflows, as GitHub does."""
     hook = git_dir / "hooks" / "pre-receive"
     hook.parent.mkdir()
-    hook.write_text(PRE_RECEIVE_HOOK)
+    hook.write_text(_PRE_RECEIVE_HOOK)
     hook.chmod(0o755)
 
 
 class SmartHttp:
+    """Serves git's smart HTTP protocol, and records each request."""
+
     def __init__(self, world: World) -> None:
         self._world = world
 
@@ -75,23 +78,25 @@ class SmartHttp:
         return response
 
     def _answer(self, request: Request, content: bytes, service: str, grants: Grants | None) -> Response:
-        if service not in LEVEL_OF_SERVICE:
+        if service not in _LEVEL_OF_SERVICE:
             return PlainTextResponse("Not Found", 404)
         if grants is None:
             challenge = {"WWW-Authenticate": 'Basic realm="GitHub"'}
             return PlainTextResponse("Invalid username or token.", 401, challenge)
         name = "{owner}/{repo}".format_map(request.path_params).removesuffix(".git")
         repo = self._world.repos.get(name.lower()) or self._world.moved_from(name)
-        held = repo.permissions_of(grants) if repo else None
-        if repo is None or held is None:
+        permissions = repo.permissions_of(grants) if repo else None
+        if repo is None or permissions is None:
             return PlainTextResponse("Repository not found.", 404)
         if repo.full_name.lower() != name.lower():
             moved = f"{repo.html_url}.git/{request.path_params['endpoint']}?{request.url.query}"
             return PlainTextResponse("", 301, {"Location": moved})
-        if not allows(held, "contents", LEVEL_OF_SERVICE[service]):
+        if not allows(permissions, "contents", _LEVEL_OF_SERVICE[service]):
             return PlainTextResponse("Write access to repository not granted.", 403)  # for a fetch too
-        response = _run_backend(repo, request, content, allows(held, "workflows", "write"))
-        if service == PUSH and request.method == "POST":
+        response = _run_backend(
+            repo, request, content, may_change_workflows=allows(permissions, "workflows", "write")
+        )
+        if service == _PUSH and request.method == "POST":
             with self._world.lock:
                 repo.follow_branches(self._world.app.login)
         return response
@@ -106,7 +111,7 @@ def _password(request: Request) -> str:
     return password if (scheme.lower(), user) == ("basic", "x-access-token") else ""
 
 
-def _run_backend(repo: Repo, request: Request, content: bytes, may_change_workflows: bool) -> Response:
+def _run_backend(repo: SimRepo, request: Request, content: bytes, *, may_change_workflows: bool) -> Response:
     cgi = {
         "GIT_PROJECT_ROOT": str(repo.git_dir),
         "GIT_HTTP_EXPORT_ALL": "1",
@@ -127,13 +132,13 @@ def _run_backend(repo: Repo, request: Request, content: bytes, may_change_workfl
         return PlainTextResponse(done.stderr, 500)
     headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
     status = int(headers.pop("Status", "200").split()[0])
-    if request.path_params["endpoint"] == PUSH:
+    if request.path_params["endpoint"] == _PUSH:
         body = _with_hook_reason(body)
     return Response(body, status, headers)
 
 
 def _with_hook_reason(report: bytes) -> bytes:
-    """git reports "pre-receive hook declined" for each ref. GitHub puts the reason itself there."""
+    """Replace git's "pre-receive hook declined" for each ref with the reason, as GitHub does."""
     reason = re.search(rb"refusing to allow [^\n]*", report)
     if reason is None:
         return report

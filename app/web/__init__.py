@@ -1,1 +1,1 @@
-"""The HTTP routes."""
+"""The receiver: the webhook endpoint, the API, the dashboard and the setup page. Start at `application`."""

@@ -6,7 +6,7 @@ import sys
 
 import uvicorn
 
-from app.web.setup.receiver import Receiver
+from app.web.application import Receiver
 from pullwright.settings import load_settings
 from worker.logs import configure_logging
 
@@ -23,7 +23,7 @@ def main() -> None:
         ws="none",
         timeout_graceful_shutdown=5,
     )
-    gc.freeze()  # or a full collection, over all that is loaded, holds up the deliveries behind it
+    gc.freeze()  # otherwise a full collection walks all loaded modules, and delays deliveries
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 
 

@@ -1,44 +1,70 @@
-"""The operator's API. Every route needs the admin token."""
+"""The operator's JSON API. Every route needs the admin token."""
 
 import asyncio
+import importlib
+import json
+import re
+import uuid
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from redis.asyncio import Redis
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from app.web.access import Access, Endpoint
-from app.web.events import described, described_step, event_stream
-from app.web.ordering import GITHUB_SECONDS, Ordering, accepted
-from app.web.pages import PRIVATE
-from app.web.queries import find_run, flag, run_filter, whole_number
-from app.web.refusal import Refusal
-from pullwright.errors import UsageError
+from app.web.auth import Authenticator, Endpoint
+from app.web.pages import PRIVATE_HEADERS, RequestRefused
+from app.web.runs import (
+    event_stream,
+    find_run,
+    query_flag,
+    query_number,
+    run_filter,
+    serialize_runs,
+    serialize_step,
+)
+from pullwright.errors import PullwrightError, UsageError
+from pullwright.masking.secrets import mask
 from pullwright.settings import Settings
+from worker.github.errors import RateLimited
+from worker.limits.daily import refusal, seconds_to_reset
+from worker.limits.served import NOT_SERVED
 from worker.outages import ANSWER_SECONDS, OUTAGES
 from worker.pulls.notes import Notes
-from worker.queue.control import Conflict, PullRequestExists, cancel, retry
+from worker.queue.control import Conflict, PullRequestExists, agent_at_work, cancel, one_at_a_time, retry
+from worker.queue.messages import IssueJob
+from worker.queue.producer import enqueue
 from worker.runs.details import details
 from worker.runs.listing import list_runs
-from worker.runs.record import Run
+from worker.runs.record import Run, now
 from worker.runs.store import RunStore
 
+if TYPE_CHECKING:
+    from worker.github.locating import Located
 
-class Api:
-    def __init__(self, redis: Redis, access: Access, settings: Settings) -> None:
-        self._redis, self._notes, self._access = redis, Notes(redis), access
-        self._ordering = Ordering(redis, settings)
+_GITHUB_TIMEOUT_SECONDS = 20
+_MAX_BODY_BYTES = 16 * 1024
+_ISSUE_PATH = re.compile(r"/([\w-][\w.-]{0,99}/(?!\.\.?/)[\w.-]{1,100})/issues/([1-9]\d{0,9})/?", re.ASCII)
+
+
+class OperatorApi:
+    """The routes under /api."""
+
+    def __init__(self, redis: Redis, auth: Authenticator, settings: Settings) -> None:
+        self._redis, self._notes, self._auth = redis, Notes(redis), auth
+        self._start_issue = _StartIssueEndpoint(redis, settings)
 
     def routes(self) -> list[Route]:
-        start = self._guarded(self._ordering.start, ANSWER_SECONDS + GITHUB_SECONDS)
+        start = self._protect(self._start_issue.start, ANSWER_SECONDS + _GITHUB_TIMEOUT_SECONDS)
         return [
-            Route("/api/notes", self._guarded(self._list_notes)),
-            Route("/api/notes/{id}", self._guarded(self._remove_note), methods=["DELETE"]),
-            Route("/api/runs", self._guarded(self._list_runs)),
-            Route("/api/runs/{id}", self._guarded(self._show_run)),
-            Route("/api/runs/{id}/events", self._guarded(self._follow_run)),
-            Route("/api/runs/{id}/retry", self._guarded(self._retry), methods=["POST"]),
-            Route("/api/runs/{id}/cancel", self._guarded(self._cancel), methods=["POST"]),
+            Route("/api/notes", self._protect(self._list_notes)),
+            Route("/api/notes/{id}", self._protect(self._remove_note), methods=["DELETE"]),
+            Route("/api/runs", self._protect(self._list_runs)),
+            Route("/api/runs/{id}", self._protect(self._show_run)),
+            Route("/api/runs/{id}/events", self._protect(self._follow_run)),
+            Route("/api/runs/{id}/retry", self._protect(self._retry), methods=["POST"]),
+            Route("/api/runs/{id}/cancel", self._protect(self._cancel), methods=["POST"]),
             Route("/api/issues", start, methods=["POST"]),
         ]
 
@@ -52,64 +78,157 @@ class Api:
 
     async def _remove_note(self, request: Request) -> Response:
         if not await self._notes.remove(request.path_params["id"]):
-            raise Refusal(404, "There is no such note.")
+            raise RequestRefused(404, "There is no such note.")
         return Response(status_code=204)
 
     async def _list_runs(self, request: Request) -> Response:
-        limit, cursor = whole_number(request, "limit", 50, 1000), request.query_params.get("cursor", "")
-        runs, following = await list_runs(self._redis, run_filter(request), limit, cursor)
-        return JSONResponse({"runs": await described(self._redis, runs), "next": following})
+        limit, cursor = query_number(request, "limit", 50, 1000), request.query_params.get("cursor", "")
+        runs, next_cursor = await list_runs(self._redis, run_filter(request), limit, cursor)
+        return JSONResponse({"runs": await serialize_runs(self._redis, runs), "next": next_cursor})
 
     async def _show_run(self, request: Request) -> Response:
-        run = await self._run(request)
-        (shown,), steps = await described(self._redis, [run]), await RunStore(self._redis).steps_after(run.id)
-        shown["steps"] = [described_step(place, step) for place, step in steps.items()]
-        return JSONResponse(await details(self._redis, run.id) | shown)
+        run = await self._find_run(request)
+        (body,) = await serialize_runs(self._redis, [run])
+        steps = await RunStore(self._redis).steps_after(run.id)
+        body["steps"] = [serialize_step(step_id, step) for step_id, step in steps.items()]
+        return JSONResponse(await details(self._redis, run.id) | body)
 
     async def _follow_run(self, request: Request) -> Response:
-        return event_stream(request, self._redis, (await self._run(request)).id)
+        return event_stream(request, self._redis, (await self._find_run(request)).id)
 
     async def _retry(self, request: Request) -> Response:
-        return accepted(await retry(self._redis, await self._run(request), flag(request, "force")))
+        return _accepted(
+            await retry(self._redis, await self._find_run(request), query_flag(request, "force"))
+        )
 
     async def _cancel(self, request: Request) -> Response:
-        await cancel(self._redis, await self._run(request))
-        run = await self._run(request)
-        return accepted(run.id, run.status)
+        await cancel(self._redis, await self._find_run(request))
+        run = await self._find_run(request)
+        return _accepted(run.id, run.status)
 
-    async def _run(self, request: Request) -> Run:
+    async def _find_run(self, request: Request) -> Run:
         if not (run := await find_run(request, self._redis)):
-            raise Refusal(404, "There is no such run.")
+            raise RequestRefused(404, "There is no such run.")
         return run
 
-    def _guarded(self, endpoint: Endpoint, seconds: float = ANSWER_SECONDS) -> Endpoint:
+    def _protect(self, endpoint: Endpoint, timeout: float = ANSWER_SECONDS) -> Endpoint:
+        """Require the admin token, apply a timeout, and turn errors into JSON responses."""
+
         async def attempt(request: Request) -> Response:
-            if not self._access.has_token(request):
+            if not self._auth.has_token(request):
                 reason = "Send the admin token as `Authorization: Bearer TOKEN`."
-                return Refusal(401, reason, {"WWW-Authenticate": "Bearer"}).response
+                return RequestRefused(401, reason, {"WWW-Authenticate": "Bearer"}).response
             try:
-                async with asyncio.timeout(seconds):
+                async with asyncio.timeout(timeout):
                     return await endpoint(request)
-            except Refusal as refusal:
-                return refusal.response
+            except RequestRefused as refused:
+                return refused.response
             except Conflict as conflict:
                 return _refusal_for(conflict).response
             except UsageError as error:
-                return Refusal(400, str(error)).response
+                return RequestRefused(400, str(error)).response
             except OUTAGES:
-                return Refusal(503, "Redis is unavailable.").response
+                return RequestRefused(503, "Redis is unavailable.").response
 
-        async def answer(request: Request) -> Response:
+        async def wrapper(request: Request) -> Response:
             response = await attempt(request)
-            response.headers.update(PRIVATE)
+            response.headers.update(PRIVATE_HEADERS)
             return response
 
-        return answer
+        return wrapper
 
 
-def _refusal_for(conflict: Conflict) -> Refusal:
+class _StartIssueEndpoint:
+    """`POST /api/issues`, with which the operator starts the agent on an issue."""
+
+    def __init__(self, redis: Redis, settings: Settings) -> None:
+        self._redis, self._settings = redis, settings
+
+    async def start(self, request: Request) -> Response:
+        repo, number = _parse_issue_url(await _read_issue_url(request), self._settings.github_url)
+        if not self._settings.serves(repo):
+            raise RequestRefused(422, NOT_SERVED)
+        found = await self._locate(repo, number)
+        if not (issue := found.issue):
+            raise RequestRefused(404, f"{found.repo} has no issue {number}.")
+        if issue.state != "open":
+            raise RequestRefused(422, "The issue is closed.")
+        job = IssueJob(
+            run_id=uuid.uuid4().hex,
+            number=number,
+            by_operator=True,
+            label=None,
+            labeller="",
+            labelled_at=now(),
+            title=issue.title,
+            body=issue.body,
+            **found.model_dump(exclude={"issue"}),
+        )
+        async with one_at_a_time(self._redis, job.repo_id, number):
+            if other := await agent_at_work(self._redis, job.repo_id, number):
+                raise RequestRefused(
+                    409, f"The agent's run on this issue is {other.status}.", run_id=other.id
+                )
+            if spent := await refusal(self._redis, self._settings, job.repo_id):
+                raise RequestRefused(429, spent, {"Retry-After": str(seconds_to_reset())})
+            return _accepted(await enqueue(self._redis, job, f"api:{job.run_id}"))
+
+    async def _locate(self, repo: str, number: int) -> "Located":
+        settings = self._settings
+        if not (settings.app_id and settings.private_key):
+            raise RequestRefused(
+                503, "This route needs PULLWRIGHT_APP_ID and PULLWRIGHT_PRIVATE_KEY on the receiver."
+            )
+        # githubkit takes half a second to load, which neither start-up nor a webhook should wait for.
+        await asyncio.to_thread(importlib.import_module, "worker.github.locating")
+        from worker.github.locating import NotInstalled, locate_issue
+
+        try:
+            async with asyncio.timeout(_GITHUB_TIMEOUT_SECONDS):
+                key = settings.private_key.get_secret_value()
+                return await locate_issue(settings.api_url, settings.app_id, key, repo, number)
+        except NotInstalled as error:
+            raise RequestRefused(422, str(error)) from None
+        except RateLimited as error:
+            raise RequestRefused(503, str(error), {"Retry-After": f"{max(error.seconds, 1):.0f}"}) from None
+        except (PullwrightError, TimeoutError) as error:
+            raise RequestRefused(502, mask(str(error)) or "GitHub did not answer in time.") from None
+
+
+def _accepted(run_id: str, status: str = "queued") -> Response:
+    return JSONResponse({"run_id": run_id, "status": status}, 202, {"Location": f"/api/runs/{run_id}"})
+
+
+async def _read_issue_url(request: Request) -> str:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_BODY_BYTES:
+            raise RequestRefused(413, "The body is larger than 16 KB.")
+    try:
+        match json.loads(body):
+            case {"issue_url": str(url)}:
+                return url
+    except (ValueError, RecursionError):
+        pass
+    raise RequestRefused(400, 'The body must be JSON: {"issue_url": "..."}.')
+
+
+def _parse_issue_url(url: str, github_url: str) -> tuple[str, int]:
+    """Return the repository and number in an issue's URL. No request is ever sent to the URL itself."""
+    try:
+        parts, ours = urlsplit(url.strip()), urlsplit(github_url)
+        is_ours = (parts.scheme, parts.netloc.lower()) == (ours.scheme, ours.netloc.lower())
+        if is_ours and (found := _ISSUE_PATH.fullmatch(parts.path.removeprefix(ours.path))):
+            return found[1], int(found[2])
+    except ValueError:
+        pass
+    raise RequestRefused(400, f"issue_url must look like {github_url}/OWNER/NAME/issues/NUMBER.")
+
+
+def _refusal_for(conflict: Conflict) -> RequestRefused:
     if not conflict.run_id:
-        return Refusal(409, str(conflict))
+        return RequestRefused(409, str(conflict))
     advice = " Add `?force=true` to retry all the same." if isinstance(conflict, PullRequestExists) else ""
     location = {"Location": f"/api/runs/{conflict.run_id}"}
-    return Refusal(409, f"{conflict}{advice}", location, run_id=conflict.run_id)
+    return RequestRefused(409, f"{conflict}{advice}", location, run_id=conflict.run_id)

@@ -1,7 +1,9 @@
-"""The dashboard's pages."""
+"""The dashboard's pages, and the geometry of the overview's charts."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any
 
 from redis.asyncio import Redis
@@ -9,12 +11,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from app.web.access import Access, Endpoint
-from app.web.charts import charts, worked
-from app.web.door import Door
-from app.web.events import event_stream, last_seen
-from app.web.pages import page, problem
-from app.web.queries import find_run, flag, run_filter, whole_number
+from app.web.auth import Authenticator, Endpoint
+from app.web.pages import compact, duration, error_page, money, render_page
+from app.web.runs import event_stream, find_run, last_event_id, query_flag, query_number, run_filter
+from app.web.webhook import WebhookHandler
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
 from worker.pulls.notes import Notes
@@ -25,20 +25,24 @@ from worker.runs.ignored import ignored_events
 from worker.runs.listing import Filter, list_runs
 from worker.runs.outcomes import outcomes
 from worker.runs.record import CANCELLED, STATUSES, Run, Spend, now
-from worker.runs.statistics import by_day, repositories
+from worker.runs.statistics import Totals, by_day, repositories
 from worker.runs.store import RunStore
 
-_PAGE = 50
-_RECENT = 8
+_PAGE_SIZE = 50
+_RECENT_RUNS = 8
 
 
-class _NoRun(Exception):
+class _RunNotFound(Exception):
     pass
 
 
 class Dashboard:
-    def __init__(self, redis: Redis, access: Access, door: Door, settings: Settings) -> None:
-        self._redis, self._access, self._door, self._settings = redis, access, door, settings
+    """The pages for a signed-in operator. They read only from Redis."""
+
+    def __init__(
+        self, redis: Redis, auth: Authenticator, webhooks: WebhookHandler, settings: Settings
+    ) -> None:
+        self._redis, self._auth, self._webhooks, self._settings = redis, auth, webhooks, settings
 
     def routes(self) -> list[Route]:
         return [
@@ -54,114 +58,186 @@ class Dashboard:
         ]
 
     async def _overview(self, request: Request) -> Response:
-        redis, wanted, span = self._redis, run_filter(request), whole_number(request, "days", 14, 90)
+        redis, wanted = self._redis, run_filter(request)
+        span = query_number(request, "days", default=14, maximum=90)
         names = await repositories(redis)
         ids = [key for key in names if names[key].lower() == wanted.repo.lower()] if wanted.repo else None
-        days, whole = await by_day(redis, span, ids)
+        days, period = await by_day(redis, span, ids)
         active = replace(wanted, statuses=tuple(status for status in STATUSES if status != "skipped"))
-        runs, _ = await list_runs(redis, active, _RECENT)
-        values = {"span": span, "days": days, "worked": worked, "charts": charts(days, whole)}
+        runs, _ = await list_runs(redis, active, _RECENT_RUNS)
+        values = {"span": span, "days": days, "worked": _count_worked, "charts": _charts(days, period)}
         more = {"outcomes": await outcomes(redis, ids), "rows": await self._rows(runs)}
-        return await self._page(request, "overview.html", **values, **more, **await self._health())
+        return await self._render(request, "overview.html", **values, **more, **await self._health())
 
     async def _runs(self, request: Request) -> Response:
         cursor = request.query_params.get("cursor", "")
-        runs, following = await list_runs(self._redis, run_filter(request), _PAGE, cursor)
+        runs, following = await list_runs(self._redis, run_filter(request), _PAGE_SIZE, cursor)
         rows, choices = await self._rows(runs), {"statuses": STATUSES, "kinds": LANES}
-        return await self._page(request, "runs.html", rows=rows, following=following, **choices)
+        return await self._render(request, "runs.html", rows=rows, following=following, **choices)
 
     async def _show_run(self, request: Request) -> Response:
-        """The page's script asks for it again with `after`, and gets only the steps that it lacks."""
-        redis, run = self._redis, await self._run(request)
-        store, ((_, title, spend),) = RunStore(redis), await self._rows([run])
+        """Show one run. The page's script reloads it with `after`, to get only the steps that it lacks."""
+        redis, run = self._redis, await self._find_run(request)
+        store = RunStore(redis)
+        [(_, title, spend)] = await self._rows([run])
         unattended = run.status == "queued" and not any(run.kind in one.lanes for one in await workers(redis))
         values = {
             "shown": await details(redis, run.id),
-            "steps": await store.steps_after(run.id, last_seen(request)),
+            "steps": await store.steps_after(run.id, last_event_id(request)),
             "stopping": not run.ended and await store.log(run.id).stop_reason() == CANCELLED,
             "elapsed": ((run.finished_at or now()) - (run.started_at or now())).total_seconds(),
             "unattended": unattended,
             "successor": (await successors(redis, [run.id]))[0],
         }
-        return await self._page(request, "run.html", run=run, title=title, spend=spend, **values)
+        return await self._render(request, "run.html", run=run, title=title, spend=spend, **values)
 
     async def _follow_run(self, request: Request) -> Response:
-        return event_stream(request, self._redis, (await self._run(request)).id)
+        return event_stream(request, self._redis, (await self._find_run(request)).id)
 
     async def _retry(self, request: Request) -> Response:
-        run = await self._run(request)
+        run = await self._find_run(request)
         try:
-            return RedirectResponse(f"/runs/{await retry(self._redis, run, flag(request, 'force'))}", 303)
+            return RedirectResponse(
+                f"/runs/{await retry(self._redis, run, query_flag(request, 'force'))}", 303
+            )
         except AlreadyRetried as retried:  # a double click, or a page that is out of date
             return RedirectResponse(f"/runs/{retried.run_id}", 303)
         except Conflict as conflict:
             values = {"run": run, "conflict": conflict, "can_force": isinstance(conflict, PullRequestExists)}
-            return page(request, "run_not_retried.html", values, 409)
+            return render_page(request, "run_not_retried.html", values, 409)
 
     async def _cancel(self, request: Request) -> Response:
-        await cancel(self._redis, run := await self._run(request))
+        run = await self._find_run(request)
+        await cancel(self._redis, run)
         return RedirectResponse(f"/runs/{run.id}", 303)
 
     async def _ignored(self, request: Request) -> Response:
-        """Ignored at the door, or skipped by a worker: to the person who asks, it is the same."""
+        """List the events that the receiver ignored and the runs that a worker skipped, as one list."""
         asked = run_filter(request)
         wanted = Filter(asked.repo, asked.number)
-        runs, _ = await list_runs(self._redis, replace(wanted, statuses=("skipped",)), _PAGE)
+        runs, _ = await list_runs(self._redis, replace(wanted, statuses=("skipped",)), _PAGE_SIZE)
         entries: list[tuple[Any, ...]] = [(run.created_at, run, run.trigger, run.id) for run in runs]
         with_bots = "bots" in request.query_params  # most are echoes of the App's own posts, and CI
         for at, event in await ignored_events(self._redis):
-            if wanted.is_about(event.repo, event.number) and (
-                with_bots or not event.sender.endswith("[bot]")
-            ):
+            is_hidden = event.sender.endswith("[bot]") and not with_bots
+            if wanted.is_about(event.repo, event.number) and not is_hidden:
                 entries.append((at, event, " by ".join(filter(None, [event.event, event.sender])), None))
-        entries = sorted(entries, key=lambda entry: entry[0], reverse=True)[: 2 * _PAGE]
-        others = (await list_runs(self._redis, wanted, _PAGE))[0] if wanted.number else []
-        rows = await self._rows([run for run in others if run.status != "skipped"][:_RECENT])
-        return await self._page(request, "ignored.html", entries=entries, rows=rows, **await self._health())
+        entries = sorted(entries, key=lambda entry: entry[0], reverse=True)[: 2 * _PAGE_SIZE]
+        others = (await list_runs(self._redis, wanted, _PAGE_SIZE))[0] if wanted.number else []
+        rows = await self._rows([run for run in others if run.status != "skipped"][:_RECENT_RUNS])
+        return await self._render(request, "ignored.html", entries=entries, rows=rows, **await self._health())
 
     async def _notes(self, request: Request) -> Response:
-        return await self._page(request, "notes.html", notes=await Notes(self._redis).all())
+        return await self._render(request, "notes.html", notes=await Notes(self._redis).all())
 
     async def _remove_note(self, request: Request) -> Response:
         await Notes(self._redis).remove(request.path_params["id"])
         return RedirectResponse("/notes", 303)
 
-    async def _run(self, request: Request) -> Run:
+    async def _find_run(self, request: Request) -> Run:
         if not (run := await find_run(request, self._redis)):
-            raise _NoRun
+            raise _RunNotFound
         return run
 
     async def _rows(self, runs: Sequence[Run]) -> list[tuple[Run, str | None, Spend]]:
+        """Pair each run with its title and its use of the model."""
         more = await headings(self._redis, [run.id for run in runs])
         return [(run, *heading) for run, heading in zip(runs, more, strict=True)]
 
     async def _health(self) -> dict[str, Any]:
+        """Return the template values for workers, queues and the last day's refused webhooks."""
         alive = await workers(self._redis)
         return {
             "workers": alive,
             "depths": await depths(self._redis),
             "takers": {lane: sum(lane in one.lanes for one in alive) for lane in LANES},
-            "refusals": [(at, why) for at, why in self._door.refusals.values() if (now() - at).days < 1],
+            "refusals": [(at, why) for at, why in self._webhooks.refusals.values() if (now() - at).days < 1],
         }
 
-    async def _page(self, request: Request, template: str, **values: Any) -> Response:
+    async def _render(self, request: Request, template: str, **values: Any) -> Response:
         shared = {
             "github": self._settings.github_url,
             "query": dict(request.query_params),
             "names": sorted(set((await repositories(self._redis)).values()), key=str.lower),
         }
-        return page(request, template, shared | values)
+        return render_page(request, template, shared | values)
 
     def _route(self, path: str, endpoint: Endpoint, method: str = "GET") -> Route:
-        async def answer(request: Request) -> Response:
+        async def wrapper(request: Request) -> Response:
             try:
                 return await endpoint(request)
-            except _NoRun:
+            except _RunNotFound:
                 advice = f"Runs are kept for {self._settings.run_days:g} days."
-                return problem(request, 404, "There is no such run", advice)
+                return error_page(request, 404, "There is no such run", advice)
             except Conflict as conflict:
-                return problem(request, 409, "That cannot be done now", str(conflict))
-            except UsageError as mistake:
-                return problem(request, 400, "That address has a mistake", str(mistake))
+                return error_page(request, 409, "That cannot be done now", str(conflict))
+            except UsageError as error:
+                return error_page(request, 400, "That address is not valid", str(error))
 
-        return Route(path, self._access.guarded(answer), methods=[method])
+        return Route(path, self._auth.require_session(wrapper), methods=[method])
+
+
+@dataclass(frozen=True)
+class _Bar:
+    """One day in a chart. Heights are in percent of the plot, so that the chart fits any size."""
+
+    label: str
+    height: float
+    failed: float  # the height of the part that is drawn as failed
+
+
+@dataclass(frozen=True)
+class _Chart:
+    title: str
+    figure: str
+    note: str
+    top: str  # the value at the plot's upper edge; empty if there is nothing to draw
+    bars: list[_Bar]
+
+
+def _charts(days: dict[date, Totals], period: Totals) -> list[_Chart]:
+    """Build the charts of runs, time to review and tokens."""
+
+    def plot(
+        value_of: Callable[[Totals], float | None],
+        format_value: Callable[[float], str],
+        failures_of: Callable[[Totals], int] = lambda _: 0,
+    ) -> tuple[str, list[_Bar]]:
+        top = _round_up(max(value_of(totals) or 0 for totals in days.values()))
+        bars = []
+        for day, totals in days.items():
+            value, failures = value_of(totals) or 0, failures_of(totals)
+            label = f"{day.day} {day:%b}: {format_value(value) if value else 'none'}"
+            if failures:
+                label += f", {failures} failed"
+            bars.append(_Bar(label, _height(value, top), _height(failures, top)))
+        return (format_value(top) if top else ""), bars
+
+    runs = _count_worked(period)
+    failed = f"{period.runs['failed']:,} failed" if runs else ""
+    wait, sample_size = "None yet", ""
+    if period.time_to_review is not None:
+        wait, sample_size = duration(period.time_to_review), f"median of {period.waits.total():,}"
+    cost = "" if period.cost is None else money(period.cost)
+    return [
+        _Chart("Runs", f"{runs:,}", failed, *plot(_count_worked, compact, lambda day: day.runs["failed"])),
+        _Chart("Time to review", wait, sample_size, *plot(lambda day: day.time_to_review, duration)),
+        _Chart("Tokens", compact(period.tokens), cost, *plot(lambda day: day.tokens, compact)),
+    ]
+
+
+def _count_worked(totals: Totals) -> int:
+    """Count the runs that did any work, which leaves out the skipped ones."""
+    return totals.runs.total() - totals.runs["skipped"]
+
+
+def _round_up(value: float) -> float:
+    if not value:
+        return 0
+    unit = 10.0 ** math.floor(math.log10(value))
+    return math.ceil(value / unit) * unit
+
+
+def _height(value: float, top: float) -> float:
+    """Return a bar's height in percent. Any value above zero is tall enough to be seen."""
+    return round(max(100 * value / top, 1.5), 1) if value else 0

@@ -1,4 +1,4 @@
-"""GET /metrics, in Prometheus's format. All figures come from Redis, so every receiver gives the same."""
+"""`GET /metrics`, in Prometheus's format. All figures come from Redis, so every receiver reports the same."""
 
 import asyncio
 from collections.abc import Iterable
@@ -14,27 +14,27 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from app.web.access import Access
+from app.web.auth import Authenticator
 from worker import metrics
 from worker.limits.slots import held_back
 from worker.outages import ANSWER_SECONDS, OUTAGES
 from worker.queue.messages import Queue
 from worker.runs import fleet
 
-Totals = dict[metrics.Series, float]
+_Totals = dict[metrics.Series, float]
 
 
 @dataclass(frozen=True)
-class _Collected:
+class _Collector:
     families: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
         return self.families
 
 
-def metrics_route(redis: Redis, access: Access) -> Route:
-    async def answer(request: Request) -> Response:
-        if not access.has_token(request):
+def metrics_route(redis: Redis, auth: Authenticator) -> Route:
+    async def endpoint(request: Request) -> Response:
+        if not auth.has_token(request):
             reason = "Send the admin token as `Authorization: Bearer TOKEN`.\n"
             return PlainTextResponse(reason, 401, {"WWW-Authenticate": "Bearer"})
         try:
@@ -45,9 +45,9 @@ def metrics_route(redis: Redis, access: Access) -> Route:
             return PlainTextResponse("Redis is unavailable.\n", 503)
         families += [_counter(counter, totals) for counter in metrics.COUNTERS]
         families += [_histogram(histogram, totals) for histogram in metrics.HISTOGRAMS]
-        return Response(generate_latest(_Collected(families)), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(_Collector(families)), media_type=CONTENT_TYPE_LATEST)
 
-    return Route("/metrics", answer)
+    return Route("/metrics", endpoint)
 
 
 async def _gauges(redis: Redis) -> list[Metric]:
@@ -64,14 +64,14 @@ async def _gauges(redis: Redis) -> list[Metric]:
     return [jobs, workers, held]
 
 
-def _counter(counter: metrics.Counter, totals: Totals) -> Metric:
+def _counter(counter: metrics.Counter, totals: _Totals) -> Metric:
     family = CounterMetricFamily(f"pullwright_{counter.name}", counter.meaning, labels=counter.labels)
     for series in sorted(series for series in totals if series[0] == counter.name):
         family.add_metric(series[1:], totals[series])
     return family
 
 
-def _histogram(histogram: metrics.Histogram, totals: Totals) -> Metric:
+def _histogram(histogram: metrics.Histogram, totals: _Totals) -> Metric:
     family = HistogramMetricFamily(f"pullwright_{histogram.name}", histogram.meaning, labels=histogram.labels)
     for series in sorted({series[:-1] for series in totals if series[0] == histogram.name}):
         counts = accumulate(totals.get((*series, str(bound)), 0) for bound in histogram.bounds)

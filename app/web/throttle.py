@@ -11,12 +11,10 @@ from pullwright.text import count
 
 # Each has its own counts, so that a script with an old token does not keep people from signing in.
 Entrance = Literal["login", "bearer", "setup"]
-
 WINDOW_SECONDS = 15 * 60
 MAX_FAILURES_PER_ADDRESS = 10
 MAX_FAILURES_OVERALL = 100
 _KNOWN_SECONDS = 30 * 86400
-
 # One atomic step, so that guesses which are sent at once cannot all pass before the first is counted.
 # Returns the milliseconds to wait, or 0. An address that has given the right token before is exempt from
 # the overall limit, or strangers elsewhere could lock it out.
@@ -48,11 +46,11 @@ class Throttled(Exception):
         self.headers = {"Retry-After": str(seconds)}
 
 
-async def count_attempt(redis: Redis, request: Request, entrance: Entrance, *, is_right: bool) -> None:
+async def count_attempt(redis: Redis, request: Request, entrance: Entrance, *, is_correct: bool) -> None:
     """Record a try at a token, or raise Throttled if it is one too many."""
     address, prefix = _address(request), "pullwright:throttle"
     keys = [f"{prefix}:{entrance}:{address}", f"{prefix}:{entrance}", f"{prefix}:known:{address}"]
-    if milliseconds := await redis.register_script(_SCRIPT)(keys, [int(is_right)]):
+    if milliseconds := await redis.register_script(_SCRIPT)(keys, [int(is_correct)]):
         raise Throttled(math.ceil(milliseconds / 1000))
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from app.simulator.pulls import Pull
-from app.simulator.records import CheckRun
+from app.simulator.ci import SimCheckRun
+from app.simulator.pulls import SimPull
 from bench.chaos.people import Event
 from tests.support.repos import git
 from worker.github.markers import check_label, digest, marker
@@ -137,11 +137,11 @@ _RESULTS = {
 
 def _twins(issue, review_was_asked_for: bool) -> list[str]:
     """Two posts with one marker, or more whole reviews of one commit than people asked for."""
-    reviews = issue.reviews if isinstance(issue, Pull) else []
+    reviews = issue.reviews if isinstance(issue, SimPull) else []
     bodies = [*_posts(issue), *(review.body for review in reviews)]
     markers = Counter(found[0] for body in bodies if (found := re.match(r"<!-- pullwright:.*?-->", body)))
     twins = [marker for marker, count in markers.items() if count > 1]
-    if isinstance(issue, Pull):
+    if isinstance(issue, SimPull):
         whole = [
             each for each in reviews if each.body.startswith("<!--") and not _SHORTFALL.search(each.body)
         ]
@@ -172,17 +172,17 @@ def _replies(event: Event) -> list[str]:
     ]
 
 
-def _checks(pull: Pull) -> list[CheckRun]:
+def _checks(pull: SimPull) -> list[SimCheckRun]:
     return [
         each for each in pull.repo.check_runs if (each.head_sha, each.name) == (pull.head_sha, "Pullwright")
     ]
 
 
-def _says_something(pull: Pull, check: CheckRun) -> bool:
+def _says_something(pull: SimPull, check: SimCheckRun) -> bool:
     return check.conclusion in (("skipped",) if pull.draft else _REVIEWED) or bool(_shortfalls([check]))
 
 
-def _shortfalls(checks: list[CheckRun]) -> list[str]:
+def _shortfalls(checks: list[SimCheckRun]) -> list[str]:
     return [
         f"{check.output.title}: {check.output.summary}"
         for check in checks
@@ -190,5 +190,5 @@ def _shortfalls(checks: list[CheckRun]) -> list[str]:
     ]
 
 
-def _is_mended(pull: Pull) -> bool:
+def _is_mended(pull: SimPull) -> bool:
     return "a + b" in git(pull.repo.git_dir, "show", f"{pull.head}:calc.py")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.simulator.github import Simulator
-from app.simulator.issues import Issue
+from app.simulator.issues import SimIssue
 from bench.chaos.plan import Step
 from tests.support.calculator import FILES
 from tests.support.repos import commit, git, make_repo
@@ -21,7 +21,7 @@ _COMMANDS = {
 class Event:
     number: int
     kind: str
-    on: Issue  # or a pull request
+    on: SimIssue  # or a pull request
     comment_id: int | None = None
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ import psutil
 from redis import Redis
 from redis.exceptions import RedisError
 
-from app.demo.installation import settings_on
+from app.demo import simulator_settings
 from app.manifest import load_manifest
 from app.simulator.github import Simulator
 from bench.chaos.fleet import Fleet
@@ -55,7 +55,9 @@ def chaos(
             model = stack.enter_context(ModelServer())
             model.sides, model.respond = {}, script
             settings = Settings(openai_base_url=model.url, model="scripted", sandbox="bubblewrap")
-            settings = settings_on(github, settings, machines).model_copy(update={"redelivery_seconds": 2})
+            settings = simulator_settings(github, settings, machines).model_copy(
+                update={"redelivery_seconds": 2}
+            )
             fleet = stack.enter_context(Fleet(machines, settings, stack.enter_context(RedisServer())))
             relay = stack.enter_context(Relay(fleet.receivers, seed))
             killer = stack.enter_context(Killer(fleet, seed))

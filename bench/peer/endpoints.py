@@ -6,13 +6,12 @@ import json
 import re
 from functools import cache
 
+from app.simulator.api import gateway
+from app.simulator.api.issues import READ, WRITE
+from app.simulator.api.pulls import find_pull
+from app.simulator.api.routing import ApiReply, Route, page_of
 from app.simulator.errors import not_found
-from app.simulator.payloads.issues import label_json
-from app.simulator.rest import gateway
-from app.simulator.rest.issues import READ, WRITE
-from app.simulator.rest.paging import page_of
-from app.simulator.rest.pulls import find_pull
-from app.simulator.rest.routing import Reply, Route
+from app.simulator.issues import label_json
 
 REPO = "/repos/{owner}/{repo}"
 
@@ -46,15 +45,17 @@ class Endpoints:
         return page_of(call, [self._commit_json(call, find_pull(call).head_sha)], dict)
 
     def _commit(self, call):
-        return Reply(self._commit_json(call, call.params["ref"]))
+        return ApiReply(self._commit_json(call, call.params["ref"]))
 
     def _branch(self, call):
-        return Reply({"name": call.params["ref"], "commit": self._commit_json(call, call.params["ref"])})
+        return ApiReply({"name": call.params["ref"], "commit": self._commit_json(call, call.params["ref"])})
 
     def _compare(self, call):
         base = self._commit_json(call, call.params["base"])
         head = self._commit_json(call, call.params["head"])
-        return Reply({"base_commit": base, "merge_base_commit": base, "commits": [head], "total_commits": 1})
+        return ApiReply(
+            {"base_commit": base, "merge_base_commit": base, "commits": [head], "total_commits": 1}
+        )
 
     def _contents(self, call):
         project, path = self._projects[call.repo.full_name], call.params["path"]
@@ -64,11 +65,11 @@ class Endpoints:
             raise not_found()
         content = {"encoding": "base64", "content": base64.encodebytes(data).decode(), "size": len(data)}
         place = {"name": path.rpartition("/")[2], "path": path, "url": f"{call.repo.url}/contents/{path}"}
-        return Reply({"type": "file", "sha": _blob_id(data), **place, **content})
+        return ApiReply({"type": "file", "sha": _blob_id(data), **place, **content})
 
     def _languages(self, call):
         files = self._projects[call.repo.full_name].old
-        return Reply({"Python": sum(len(data) for path, data in files.items() if path.endswith(".py"))})
+        return ApiReply({"Python": sum(len(data) for path, data in files.items() if path.endswith(".py"))})
 
     def _commit_json(self, call, ref):
         project = self._projects[call.repo.full_name]
@@ -84,7 +85,7 @@ class Endpoints:
 
 
 def _labels(call):
-    return Reply([label_json(call.repo, name) for name in find_pull(call).labels])
+    return ApiReply([label_json(call.repo, name) for name in find_pull(call).labels])
 
 
 def _set_labels(call):

@@ -12,7 +12,7 @@ import httpx
 import psutil
 from redis import Redis
 
-from app.serve.own_redis import OwnRedis
+from app.serve.builtin_redis import BuiltinRedis
 from bench.peer.downloads import ROOT
 from bench.peer.model import FAULTS
 from worker.github.markers import pull_of_check
@@ -157,7 +157,7 @@ class Pullwright(Side):
 
     def stored(self):
         """The bytes that each key takes in Redis."""
-        with Redis.from_url(OwnRedis(self.folder).url) as redis:
+        with Redis.from_url(BuiltinRedis(self.folder).url) as redis:
             return {key: redis.memory_usage(key, samples=0) or 0 for key in redis.scan_iter()}
 
     def has_posted(self, pull):

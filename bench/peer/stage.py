@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
-from app.simulator.pulls import Pull
+from app.simulator.pulls import SimPull
 from bench.peer import downloads
 from bench.peer.changes import Change, Project
 from bench.peer.endpoints import Endpoints
@@ -25,7 +25,7 @@ print(sum(len(encoding.encode_ordinary(text)) for text in json.load(sys.stdin)))
 
 
 class Opened(NamedTuple):
-    pull: Pull
+    pull: SimPull
     payload: bytes
 
 

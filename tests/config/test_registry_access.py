@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from app.local.config import clone_sandbox_settings
+from app.local_config import clone_sandbox_settings
 from pullwright.git.local import LocalRepository
 from pullwright.settings import Settings
 from tests.support.repos import git, make_repo

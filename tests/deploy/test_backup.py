@@ -3,10 +3,10 @@ import re
 import subprocess
 from pathlib import Path
 
-from tests.door.deliveries import deliver, pull_request
 from tests.serve.conftest import serve, start  # noqa: F401
 from tests.support.needs import ROOT, need_program
 from tests.support.redis import RedisServer
+from tests.webhook.deliveries import deliver, pull_request
 
 
 def script(name, folder, stdin=b""):

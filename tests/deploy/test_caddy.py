@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.door.deliveries import client, deliver, pull_request
 from tests.serve.conftest import serve, start  # noqa: F401
 from tests.support.needs import ROOT, need_program
 from tests.support.redis import until
+from tests.webhook.deliveries import client, deliver, pull_request
 
 pytestmark = pytest.mark.heavy
 PRIVATE = ["/", "/setup", "/login", "/api/runs", "/metrics", "/webhook/../api/runs", "/healthz/%2e%2e/login"]

@@ -23,7 +23,7 @@ import httpx
 
 from app.simulator.github import Simulator
 from tests.doctor.models import capable
-from tests.setup.visitor import Visitor
+from tests.setup.browser import Visitor
 from tests.support import calculator, model_server
 from tests.support.needs import ROOT
 from tests.support.redis import until

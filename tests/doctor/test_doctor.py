@@ -9,9 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from pydantic import SecretStr
 
-from app.demo.installation import settings_on
-from app.doctor.checks import Part
-from app.doctor.report import examine
+from app.demo import simulator_settings
+from app.doctor import Part, run_checks
 from app.doctor.sandbox import find_breaches
 from app.manifest import load_manifest
 from app.simulator.github import Simulator
@@ -34,7 +33,7 @@ def doctor(settings, part, **changes):
     """By name: the status, what was found and the remedy, as one line."""
 
     async def run():
-        return [check async for _, check in examine(settings.model_copy(update=changes), [Part(part)])]
+        return [check async for _, check in run_checks(settings.model_copy(update=changes), [Part(part)])]
 
     checks = asyncio.run(run())
     assert all(check.remedy for check in checks if check.status in ("failed", "warning"))
@@ -55,7 +54,7 @@ def direct(monkeypatch):
 @pytest.fixture
 def github(tmp_path):
     with Simulator(tmp_path / "github", PERMISSIONS, EVENTS) as github:
-        github.settings = settings_on(github, Settings(), tmp_path)
+        github.settings = simulator_settings(github, Settings(), tmp_path)
         yield github
 
 

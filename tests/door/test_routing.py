@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.door.deliveries import labelled, pull_request
+from tests.webhook.deliveries import labelled, pull_request
 from worker.queue.messages import CommandJob, IssueJob, ReviewJob
 from worker.queue.routing import Ignored, Malformed, route
 

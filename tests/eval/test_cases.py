@@ -2,16 +2,15 @@ import json
 
 import pytest
 
-from app.eval.case_file import saved_form
-from app.eval.choosing import Choice, open_cases
-from app.eval.messages import is_other_work, task_of
+from app.eval.cases import is_other_work, task_of
+from app.eval.selection import CaseQuery, open_cases, serialize_case
 from pullwright.errors import UsageError
 from tests.support.cli import pullwright
 from tests.support.repos import commit, git, make_repo
 
 
 async def cases_of(clone, file=None, limit=None, grep=None):
-    async with open_cases(Choice(clone, limit, grep, file)) as chosen:
+    async with open_cases(CaseQuery(clone, limit, grep, file)) as chosen:
         return chosen.cases
 
 
@@ -160,7 +159,7 @@ async def test_source_with_a_tests_name_can_be_the_fix(plain, tmp_path):
     cases = await cases_of(plain, tmp_path / "cases")
     assert [(case.files, case.tests) for case in cases] == [(["src/tests.py"], ["tests/test_a.py"])] * 2
 
-    (tmp_path / "cases").write_text(json.dumps(list(map(saved_form, cases))))
+    (tmp_path / "cases").write_text(json.dumps(list(map(serialize_case, cases))))
     assert await cases_of(plain, tmp_path / "cases") == cases
 
 

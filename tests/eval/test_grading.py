@@ -4,9 +4,9 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from app.eval.choosing import Choice, open_cases
-from app.eval.grading import Grader, Unusable
-from app.local.config import config_in
+from app.eval.selection import CaseQuery, open_cases
+from app.eval.solve import Grader, UnusableCase
+from app.local_config import read_work_tree_config
 from pullwright.agent.workspace import Workspace
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import scratch_folder
@@ -19,10 +19,10 @@ from tests.support.repos import commit, write
 @asynccontextmanager
 async def grader_of(clone, title):
     need_program("bwrap", "bubblewrap")
-    async with open_cases(Choice(clone, 1, title, None)) as chosen, scratch_folder() as folder:
+    async with open_cases(CaseQuery(clone, 1, title, None)) as chosen, scratch_folder() as folder:
         [case], sandbox = chosen.cases, await open_sandbox(SandboxSettings())
         with closing(
-            await Workspace.open(chosen.repo, case.base, config_in(clone), sandbox, folder)
+            await Workspace.open(chosen.repo, case.base, read_work_tree_config(clone), sandbox, folder)
         ) as workspace:
             yield Grader(workspace, case)
 
@@ -67,7 +67,7 @@ async def test_a_fix_that_fails_its_own_test_is_unusable(clone):
         clone, {"calc.py": source("b + a", "a // 2"), "test_odd.py": suite("odd", "half(1) == 7")}, "Fix odd"
     )
     async with grader_of(clone, "odd") as grader:
-        with pytest.raises(Unusable, match="No test fails before the real fix and passes after"):
+        with pytest.raises(UnusableCase, match="No test fails before the real fix and passes after"):
             await grader.calibrate()
 
 
@@ -89,7 +89,7 @@ async def test_tests_that_need_a_package_from_the_fix_are_unusable_unless_the_ca
     commit(clone, files, "Fix odd")
     write(clone, {".github/pullwright.yml": f"agent:\n  test: {test}\n"})
     async with grader_of(clone, "odd") as grader:
-        with pytest.raises(Unusable, match=r"need the real fix's change to packages\.lock"):
+        with pytest.raises(UnusableCase, match=r"need the real fix's change to packages\.lock"):
             await grader.calibrate()
         grader.case.tests.append("packages.lock")
         assert await grader.calibrate() == ["the test command"]
@@ -99,5 +99,5 @@ async def test_a_set_up_that_fails_is_quoted_from_the_base(clone):
     commit(clone, {"calc.py": "", "packages.lock": "later\n", "test_odd.py": ""}, "Fix odd")
     write(clone, {".github/pullwright.yml": "agent:\n  setup: cat packages.lock; false\n  test: 'true'\n"})
     async with grader_of(clone, "odd") as grader:
-        with pytest.raises(Unusable, match="No such file"):
+        with pytest.raises(UnusableCase, match="No such file"):
             await grader.calibrate()

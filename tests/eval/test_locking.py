@@ -4,8 +4,7 @@ import subprocess
 
 import pytest
 
-from app.eval.journal import Journal, locked
-from app.eval.results import Results
+from app.eval.results import EvalCheckpoint, EvalResults, lock_file
 from pullwright.errors import UsageError
 from tests.eval.conftest import outcomes
 from tests.support.calculator import reviewed
@@ -36,7 +35,9 @@ def test_a_second_run_is_refused_until_the_first_is_killed(server, evaluate, clo
 
 def test_predictions_replace_only_predictions(tmp_path):
     def open_journal(results, predictions=None):
-        Journal.open(tmp_path / results, Results(kind="solve", model="m", settings=""), [], predictions, True)
+        EvalCheckpoint.open(
+            tmp_path / results, EvalResults(kind="solve", model="m", settings=""), [], predictions, fresh=True
+        )
 
     open_journal("first.json")
     before = (tmp_path / "first.json").read_text()
@@ -50,5 +51,5 @@ def test_predictions_replace_only_predictions(tmp_path):
 
 
 def test_a_folder_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="not a plain file"), locked(tmp_path, "--results"):
+    with pytest.raises(UsageError, match="not a plain file"), lock_file(tmp_path, "--results"):
         pass

@@ -4,25 +4,24 @@ from pathlib import Path
 
 import pytest
 
-from app.eval.cases import Case
-from app.eval.choosing import Choice
-from app.eval.journal import Journal
-from app.eval.results import Result, Results, load
-from app.eval.running import Order, evaluate
-from app.eval.scores import compare, sign_test, summarize, wilson
+from app.eval.cases import EvalCase
+from app.eval.results import CaseResult, EvalCheckpoint, EvalResults, load_results
+from app.eval.run import EvalRequest, evaluate
+from app.eval.scores import compare, sign_test, summarize, wilson_interval
+from app.eval.selection import CaseQuery
 from pullwright.errors import UsageError
 from pullwright.model.messages import Usage
 from pullwright.settings import Settings
 
-CASES = [Case(name, "Fix it", "base", "fixed", ["a.py"], ["test_a.py"]) for name in "abc"]
+CASES = [EvalCase(name, "Fix it", "base", "fixed", ["a.py"], ["test_a.py"]) for name in "abc"]
 
 
 def empty(**changes):
-    return Results(**{"kind": "solve", "model": "m", "settings": "s"} | changes)
+    return EvalResults(**{"kind": "solve", "model": "m", "settings": "s"} | changes)
 
 
 def result(case, outcome):
-    return Result(id=case.id, digest=case.digest, title=case.title, outcome=outcome)
+    return CaseResult(id=case.id, digest=case.digest, title=case.title, outcome=outcome)
 
 
 def results(*outcomes, **changes):
@@ -40,7 +39,7 @@ def results(*outcomes, **changes):
     ],
 )
 def test_the_interval_is_wilsons(hits, total, interval):
-    assert wilson(hits, total) == pytest.approx(interval, abs=0.00005)
+    assert wilson_interval(hits, total) == pytest.approx(interval, abs=0.00005)
 
 
 @pytest.mark.parametrize(("split", "p"), [((0, 0), 1), ((3, 3), 1), ((6, 0), 2 / 64), ((1, 9), 22 / 1024)])
@@ -67,23 +66,27 @@ def test_the_cost_of_some_cases_does_not_pass_for_that_of_all():
 
 
 async def test_predictions_never_replace_the_instances(tmp_path):
-    choice = Choice(tmp_path, None, None, tmp_path / "in.jsonl")
+    choice = CaseQuery(tmp_path, None, None, tmp_path / "in.jsonl")
     with pytest.raises(UsageError, match="--cases and --predictions name the same file"):
-        await evaluate(Order("solve", choice, None, False, predictions=choice.file), Settings())
+        await evaluate(EvalRequest("solve", choice, None, False, predictions=choice.file), Settings())
 
 
 def test_a_later_run_does_what_is_new_or_edited_and_keeps_the_rest(tmp_path):
-    journal = Journal.open(tmp_path / "r.json", empty(), CASES, None, fresh=False)
+    journal = EvalCheckpoint.open(tmp_path / "r.json", empty(), CASES, None, fresh=False)
     for case, outcome in zip(CASES, ["set aside", "solved", "wrong"], strict=True):
         journal.add(result(case, outcome))
     edited = replace(CASES[2], task="Fix it well")
 
-    assert Journal.open(journal.path, empty(), [CASES[0], edited], None, fresh=False).due() == [
+    assert EvalCheckpoint.open(
+        journal.path, empty(), [CASES[0], edited], None, fresh=False
+    ).pending_cases() == [
         edited,
         CASES[0],
     ]
-    assert len(load(journal.path).cases) == 3
-    assert Journal.open(journal.path, empty(model="n"), CASES, None, fresh=True).due() == CASES
+    assert len(load_results(journal.path).cases) == 3
+    assert (
+        EvalCheckpoint.open(journal.path, empty(model="n"), CASES, None, fresh=True).pending_cases() == CASES
+    )
 
 
 @pytest.mark.parametrize(
@@ -100,7 +103,7 @@ def test_a_later_run_does_what_is_new_or_edited_and_keeps_the_rest(tmp_path):
 def test_a_file_that_holds_something_else_is_left_as_it_is(tmp_path, content, fresh, cause):
     (tmp_path / "r.json").write_text(content)
     with pytest.raises(UsageError, match=cause):
-        Journal.open(tmp_path / "r.json", empty(), CASES, None, fresh)
+        EvalCheckpoint.open(tmp_path / "r.json", empty(), CASES, None, fresh=fresh)
     assert (tmp_path / "r.json").read_text() == content
 
 
@@ -108,4 +111,4 @@ def test_a_file_that_holds_something_else_is_left_as_it_is(tmp_path, content, fr
 def test_a_result_file_of_each_release_opens_whole(name):
     path = Path(__file__).parent / "samples" / name
     stored = json.loads(path.read_text())
-    assert load(path).model_dump(mode="json", exclude_unset=True) == stored
+    assert load_results(path).model_dump(mode="json", exclude_unset=True) == stored

@@ -4,14 +4,13 @@ from dataclasses import fields, is_dataclass
 
 from pydantic import TypeAdapter
 
-from app.simulator.gitdir import GitDir
-from app.simulator.issues import Comment, Issue
-from app.simulator.pulls import Pull, Size
-from app.simulator.records import CheckRun, Reaction, Review, ReviewComment, Status
-from app.simulator.repos import Repo
+from app.simulator.base import SimAccount, SimReaction
+from app.simulator.ci import SimCheckRun, SimStatus
+from app.simulator.git import GitDir
+from app.simulator.issues import SimComment, SimIssue
+from app.simulator.pulls import PullSize, SimPull, SimReview, SimReviewComment, SimThread
+from app.simulator.repos import SimRepo
 from app.simulator.smart_http import install_hook
-from app.simulator.threads import Thread
-from app.simulator.world import Account
 
 _OWNERS = ("repo", "head_repo", "issue", "pull")
 _FACTS = ("id", "owner", "name", "default_branch", "private", "installation_id", "roles", "labels")
@@ -46,17 +45,17 @@ def load_github(github, stored, folder):
     github.advance_clock(max(0, stored["time"] + 1 - world.clock.seconds()))
     while world.next_id() < stored["last_id"]:
         pass
-    world.accounts |= {each["login"].lower(): Account(**each) for each in stored["accounts"]}
+    world.accounts |= {each["login"].lower(): SimAccount(**each) for each in stored["accounts"]}
     world.installations |= stored["installations"]
     for its in stored["repos"]:
         (path := folder / f"{its['name']}.git").mkdir()
-        repo = Repo(world, git=GitDir(path, its["default_branch"]), **{name: its[name] for name in _FACTS})
+        repo = SimRepo(world, git=GitDir(path, its["default_branch"]), **{name: its[name] for name in _FACTS})
         install_hook(path)
         repo.git.run("fast-import", "--quiet", stdin=its["git"].encode())
-        repo.issues += [_commented(Issue(repo=repo, **each)) for each in its["issues"]]
+        repo.issues += [_commented(SimIssue(repo=repo, **each)) for each in its["issues"]]
         repo.pulls += [_pull(repo, each) for each in its["pulls"]]
-        repo.check_runs += _made(CheckRun, its["check_runs"])
-        repo.ci.statuses += _made(Status, its["statuses"])
+        repo.check_runs += _made(SimCheckRun, its["check_runs"])
+        repo.ci.statuses += _made(SimStatus, its["statuses"])
         world.repos[repo.full_name] = repo
     return {repo.name: repo for repo in world.repos.values()}
 
@@ -67,19 +66,20 @@ def _made(shape, stored):
 
 def _commented(issue):
     issue.comments = [
-        Comment(issue, **each | {"reactions": _made(Reaction, each["reactions"])}) for each in issue.comments
+        SimComment(issue, **each | {"reactions": _made(SimReaction, each["reactions"])})
+        for each in issue.comments
     ]
     return issue
 
 
 def _pull(repo, stored):
-    pull = _commented(Pull(repo=repo, head_repo=repo, **stored))
-    pull.size, pull.reviews = Size(**stored["size"]), _made(Review, stored["reviews"])
+    pull = _commented(SimPull(repo=repo, head_repo=repo, **stored))
+    pull.size, pull.reviews = PullSize(**stored["size"]), _made(SimReview, stored["reviews"])
     shared = {comment.id: comment for review in pull.reviews for comment in review.comments}
     pull.threads = [
-        Thread(
+        SimThread(
             pull,
-            [shared.get(one.id, one) for one in _made(ReviewComment, its["comments"])],
+            [shared.get(one.id, one) for one in _made(SimReviewComment, its["comments"])],
             its["resolved_by"],
         )
         for its in stored["threads"]

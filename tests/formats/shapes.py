@@ -4,14 +4,14 @@ import json
 
 from pydantic import TypeAdapter
 
-from app.web.setup.progress import Progress
+from app.serve.setup_state import SetupState
 from tests.formats.kinds import LASTING
 
 _WORDING = ("title", "description", "default", "discriminator")
 
 
 def shapes():
-    roots = {name: kind.shape for name, kind in LASTING.items() if kind.shape} | {"setup.json": Progress}
+    roots = {name: kind.shape for name, kind in LASTING.items() if kind.shape} | {"setup.json": SetupState}
     tops, shared = TypeAdapter.json_schemas(
         [(name, "validation", TypeAdapter(shape)) for name, shape in roots.items()]
     )

@@ -1,7 +1,6 @@
 """What happens before a sample is taken. It leaves a key of each lasting kind, and a job of each kind."""
 
-from app.web.setup.progress import Created, Progress
-from app.web.setup.saving import save_settings
+from app.serve.setup_state import CreatedApp, SetupState, save_settings
 from pullwright.agent.state import AgentTask
 from pullwright.settings import Settings
 from tests.formats.kinds import SAVED
@@ -52,8 +51,8 @@ def _set_up(around):
     save_settings(settings, {"github_url": github.url, "app_id": github.app_id, **app})
     model = {"openai_base_url": blanks["MODEL"], "openai_api_key": blanks["API_KEY"], "model": "scripted"}
     save_settings(settings, model)
-    created = Created(id=github.app_id, name="Pullwright", url=f"{github.url}/apps/pullwright")
-    Progress(app=created, finished=True).save(settings)
+    created = CreatedApp(id=github.app_id, name="Pullwright", url=f"{github.url}/apps/pullwright")
+    SetupState(app=created, finished=True).save(settings)
     (around.data / "admin-token").write_text(blanks["ADMIN_TOKEN"] + "\n")
 
 

@@ -5,9 +5,9 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from app.doctor.redis import examine
+from app.doctor.redis import check_redis_server
+from app.serve.setup_state import close_setup, open_setup
 from app.serve.stack import running_stack
-from app.web.setup.progress import close_page, open_page
 from pullwright.data_format import FORMAT_VERSION, NewerFormat
 from pullwright.settings import Settings, load_settings
 from tests.support.redis import RedisServer
@@ -39,7 +39,7 @@ async def test_nothing_starts_on_a_newer_redis(server, tmp_path):
     settings = Settings(redis_url=server.url, data_dir=tmp_path)
     with pytest.raises(NewerFormat, match=f"The data in Redis {CAUSE}"), running_stack(settings):
         pass
-    (check,) = [check async for check in examine(settings)]
+    (check,) = [check async for check in check_redis_server(settings)]
     assert check.status == "failed" and CAUSE in check.detail
     assert (server.client.keys(), server.client.get(FORMAT_KEY)) == ([FORMAT_KEY], str(NEWER))
 
@@ -76,7 +76,7 @@ def test_newer_files_are_refused_and_kept():
     settings = load_settings()
     progress, stored = settings.data_dir / "setup.json", json.dumps({"version": NEWER, "drafts": "other"})
     progress.write_text(stored)
-    for act in open_page, close_page:
+    for act in open_setup, close_setup:
         with pytest.raises(NewerFormat, match=f"setup.json {CAUSE}"):
             act(settings)
     assert progress.read_text() == stored

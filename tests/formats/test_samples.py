@@ -8,8 +8,8 @@ import pytest
 from pydantic import BaseModel, SecretStr
 from pydantic_core import to_jsonable_python
 
-from app.web.admin_token import admin_token
-from app.web.setup.progress import load_progress
+from app.serve.setup_state import load_setup_state
+from app.web.auth import admin_token
 from pullwright.settings import Settings, env_name
 from tests.formats.github import load_github
 from tests.formats.keys import load_keys, parse_keys
@@ -76,7 +76,9 @@ async def test_the_products_readers_drop_nothing(sample, tmp_path):
             assert (
                 value.get_secret_value() if isinstance(value, SecretStr) else value
             ).strip() == text.strip()
-        assert is_within(json.loads((around.data / "setup.json").read_text()), plain(load_progress(settings)))
+        assert is_within(
+            json.loads((around.data / "setup.json").read_text()), plain(load_setup_state(settings))
+        )
         assert admin_token(settings) == around.blanks["ADMIN_TOKEN"]
 
 

@@ -10,14 +10,14 @@ from urllib.parse import quote
 
 import pytest
 
-from app.serve.own_redis import find_server
+from app.serve.builtin_redis import find_server
 from app.serve.stack import running_stack
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
-from tests.door.deliveries import SECRET, client, deliver, pull_request
 from tests.queue.harness import eventually
 from tests.support.needs import need_program
 from tests.support.redis import until
+from tests.webhook.deliveries import SECRET, client, deliver, pull_request
 from worker.outages import OUTAGES
 from worker.queue.connection import check_redis, connect
 from worker.queue.consumer import consume

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from app.simulator.diffs import Diff
-from app.simulator.gitdir import GitDir
+from app.simulator.git import GitDir, PullDiff
 from pullwright.config.models import ReviewConfig
 from pullwright.git.patch import parse_patch
 from pullwright.review.findings import Finding
@@ -139,7 +138,7 @@ def test_github_takes_every_anchor_and_no_finding_is_lost(clone, old, edits, end
 
     assert sorted(int(each.title) for each in placement.inline + placement.outside) == [*range(len(asked))]
     assert placement.inline
-    github = Diff(GitDir(clone / ".git", "main"), base, head)
+    github = PullDiff(GitDir(clone / ".git", "main"), base, head)
     for each in placement.inline:
         github.locate("a.py", (each.side, each.line), each.start_line and (each.side, each.start_line))
         side, first, last = asked[int(each.title)]

@@ -11,7 +11,7 @@ import pytest
 from pydantic import SecretStr
 from redis import Redis
 
-from app.demo.installation import installed_app, settings_on
+from app.demo import installed_app, simulator_settings
 from app.manifest import load_manifest
 from app.serve.stack import running_stack
 from app.simulator.github import Simulator
@@ -154,7 +154,9 @@ def app_without_workers(folder):
         Simulator(folder / "github", manifest.default_permissions, manifest.default_events) as github,
         (folder / "log").open("ab") as log,
     ):
-        settings = settings_on(github, Settings(openai_base_url=model.url, model="scripted"), folder / "data")
+        settings = simulator_settings(
+            github, Settings(openai_base_url=model.url, model="scripted"), folder / "data"
+        )
         with running_stack(settings, workers=False, log=log) as stack:
             github.webhook_url = f"{stack.url}/webhook"
             own = settings.model_copy(update={"redis_url": SecretStr(stack.redis_url)})

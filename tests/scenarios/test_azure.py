@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from redis import Redis
 
-from app.demo.installation import settings_on
+from app.demo import simulator_settings
 from app.manifest import load_manifest
 from app.serve.stack import running_stack
 from app.simulator.github import Simulator
@@ -40,7 +40,7 @@ def started(folder, **limits):
         )
         log = held.enter_context((folder / "log").open("wb"))
         chosen = Settings(openai_api_key=azure.key, model="prod-eu", **limits)
-        settings = settings_on(github, chosen, folder / "data")
+        settings = simulator_settings(github, chosen, folder / "data")
         stack = held.enter_context(running_stack(settings, workers=False, log=log))
         github.webhook_url = f"{stack.url}/webhook"
         app = App(github, stack, azure, folder)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.demo.installation import installed_app
+from app.demo import installed_app
 from pullwright.settings import Settings
 from tests.scenarios.conftest import App, Project
 from tests.support.calculator import FILES, FIX, PLAN, finish, reviewed

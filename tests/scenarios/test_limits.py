@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import SecretStr
 from redis import Redis
 
-from app.demo.installation import installed_app, settings_on
+from app.demo import installed_app, simulator_settings
 from pullwright.settings import Settings
 from tests.scenarios.agent import posts, prepare, turns
 from tests.scenarios.conftest import App, Project
@@ -58,7 +58,7 @@ def started(folder, **limits):
             app = App(github, stack, model, folder)
             app.redis, app.disks = (
                 redis,
-                [settings_on(github, settings, folder / name) for name in ("data", "2")],
+                [simulator_settings(github, settings, folder / name) for name in ("data", "2")],
             )
             yield app
 

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from app.demo.installation import installed_app
+from app.demo import installed_app
 from pullwright.settings import Settings
 from tests.scenarios.agent import posts, prepare
 from tests.scenarios.conftest import App

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from pydantic import SecretStr
 
-from app.demo.installation import settings_on
+from app.demo import simulator_settings
 from app.serve.stack import running_stack
 from pullwright.settings import Settings
 from tests.scenarios.agent import posts, prepare
@@ -104,7 +104,7 @@ def test_the_api_keeps_the_operators_limits(app, project, operator):
     shop.repo.open_issue("Open", "", "alice")
     other = app.github.create_repo("acme/unserved", shop.clone)
     limited = Settings(daily_tokens=1, repositories=[shop.repo.full_name])
-    settings = settings_on(app.github, limited, app.folder / "data")
+    settings = simulator_settings(app.github, limited, app.folder / "data")
     with running_stack(
         settings.model_copy(update={"redis_url": SecretStr(app.stack.redis_url)}), workers=False
     ) as second:

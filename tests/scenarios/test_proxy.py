@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from app.doctor.checks import Part
-from app.doctor.report import examine
+from app.doctor import Part, run_checks
 from app.simulator.github import Simulator
 from pullwright.code.search.semantic import open_embedder
 from pullwright.errors import PullwrightError
@@ -24,8 +23,8 @@ from pullwright.model.messages import Usage, UserMessage
 from pullwright.settings import load_settings
 from tests.doctor.models import capable
 from tests.serve.conftest import closed_port, start  # noqa: F401
-from tests.setup.visitor import Visitor, field
-from tests.simulator.registering import post
+from tests.setup.browser import Visitor, field
+from tests.simulator.manifest_flow import post
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.cli import pullwright
 from tests.support.company import Authority, CompanyProxy, forward
@@ -85,7 +84,7 @@ class Company:
         return load_settings(self.env_file(**{"OPENAI_BASE_URL": MODEL, "PULLWRIGHT_MODEL": "m"} | changes))
 
     async def doctor(self, **changes):
-        checks = examine(self.settings(**changes), [Part.NETWORK])
+        checks = run_checks(self.settings(**changes), [Part.NETWORK])
         return {check.name: f"{check.status}: {check.detail} {check.remedy}" async for _, check in checks}
 
 

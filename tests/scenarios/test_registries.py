@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from app.demo.installation import installed_app
+from app.demo import installed_app
 from pullwright.settings import Settings
 from tests.review.support import reproduction_reply
 from tests.scenarios.agent import CONFIG, prepare

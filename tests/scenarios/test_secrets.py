@@ -14,7 +14,7 @@ import pytest
 from pydantic import ValidationError
 from redis import Redis
 
-from app.demo.installation import settings_on
+from app.demo import simulator_settings
 from app.manifest import load_manifest
 from app.serve.stack import running_stack
 from app.simulator.github import Simulator
@@ -114,7 +114,7 @@ def running(tmp_path_factory, planted, other):
         redis.client.config_set("requirepass", planted.word("redis_url"))
         redis_url = redis.url.replace("://", f"://:{planted.marks['redis_url']}@")
         settings = Settings(**planted.values, model="m", embedding_model="e", log_level="debug")
-        settings = settings_on(github, settings, folder / "data")
+        settings = simulator_settings(github, settings, folder / "data")
         settings = settings.model_copy(update={"redis_url": Settings(redis_url=redis_url).redis_url})
         log = held.enter_context((folder / "log").open("wb"))
         stack = held.enter_context(running_stack(settings, log=log))

@@ -4,8 +4,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from tests.door.deliveries import SECRET
 from tests.serve.processes import Command
+from tests.webhook.deliveries import SECRET
 
 
 @pytest.fixture

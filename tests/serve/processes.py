@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import psutil
 
-from tests.door.deliveries import client
 from tests.support.cli import PULLWRIGHT
 from tests.support.redis import until
+from tests.webhook.deliveries import client
 
 
 def has_ended(process):

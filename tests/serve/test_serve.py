@@ -11,12 +11,12 @@ import psutil
 import pytest
 from redis import Redis
 
-from app.serve.own_redis import OwnRedis
-from tests.door.deliveries import SECRET, deliver, pull_request
+from app.serve.builtin_redis import BuiltinRedis
 from tests.serve.processes import has_ended
 from tests.support.cli import pullwright
 from tests.support.redis import until
 from tests.support.repos import write
+from tests.webhook.deliveries import SECRET, deliver, pull_request
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -26,7 +26,7 @@ def data_dir():
 
 
 def own_redis(folder=None):
-    return Redis.from_url(OwnRedis(folder or data_dir()).url, decode_responses=True)
+    return Redis.from_url(BuiltinRedis(folder or data_dir()).url, decode_responses=True)
 
 
 def assert_refused(done, *words):

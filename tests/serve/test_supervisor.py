@@ -4,7 +4,7 @@ import re
 import psutil
 import pytest
 
-from app.serve.supervisor import Child, Supervisor
+from app.serve.supervisor import ChildProcess, Supervisor
 from pullwright.errors import PullwrightError, UsageError
 from tests.serve.processes import has_ended
 from tests.support.redis import until
@@ -17,7 +17,7 @@ def log(tmp_path):
 
 
 def shell(name, script, is_ready):
-    return Child(name, ["/bin/sh", "-c", script], os.environ, is_ready)
+    return ChildProcess(name, ["/bin/sh", "-c", script], os.environ, is_ready)
 
 
 def test_children_stop_in_the_reverse_order(log):

@@ -1,8 +1,8 @@
 import pytest
 
-from app.web.setup.forms import APP_FIELDS, MODEL_FIELDS, Form, read_draft, read_model
+from app.serve.setup_state import save_settings
+from app.web.setup.forms import APP_FIELDS, MODEL_FIELDS, SetupForm, read_draft, read_model
 from app.web.setup.registration import creation_url, manifest_for
-from app.web.setup.saving import save_settings
 from pullwright.errors import UsageError
 from pullwright.settings import Settings, load_settings
 
@@ -26,7 +26,7 @@ PUBLIC = "https://bot.example.com"
     ],
 )
 def test_addresses_as_people_type_them(typed, creation, webhook):
-    draft = read_draft(Form.read(APP_FIELDS, Settings(), typed))
+    draft = read_draft(SetupForm.read(APP_FIELDS, Settings(), typed))
     assert creation_url(draft, "s") == f"{creation}/apps/new?state=s"
     assert manifest_for(draft, PUBLIC)["hook_attributes"]["url"] == webhook
 
@@ -44,7 +44,7 @@ def test_addresses_as_people_type_them(typed, creation, webhook):
     ],
 )
 def test_a_bad_address_is_named(name, value):
-    form = Form.read(APP_FIELDS, Settings(), {"public_url": PUBLIC, name: value})
+    form = SetupForm.read(APP_FIELDS, Settings(), {"public_url": PUBLIC, name: value})
     assert (read_draft(form), list(form.errors)) == (None, [name])
 
 
@@ -61,7 +61,7 @@ def test_a_bad_address_is_named(name, value):
     ],
 )
 def test_a_bad_model_setting_is_named(name, value, error):
-    form = Form.read(MODEL_FIELDS, Settings(), {"model": "m", "openai_api_key": "k", name: value})
+    form = SetupForm.read(MODEL_FIELDS, Settings(), {"model": "m", "openai_api_key": "k", name: value})
     assert (read_model(form, Settings()), list(form.errors)) == (None, [name])
     assert error in form.errors[name]
 

@@ -9,8 +9,8 @@ import httpx
 
 from app.manifest import load_manifest
 from pullwright.settings import load_settings
-from tests.setup.visitor import Visitor
-from tests.simulator.registering import convert
+from tests.setup.browser import Visitor
+from tests.simulator.manifest_flow import convert
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, fail
 from tests.support.redis import until

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from app.simulator.api.gateway import ROUTES
 from app.simulator.github import Simulator
-from app.simulator.rest.gateway import ROUTES
-from tests.simulator.registering import convert, register
+from tests.simulator.manifest_flow import convert, register
 from tests.simulator.support import Api, app_jwt, ask_for_token, send
 from tests.support.openapi import path_template, validate
 from tests.support.repos import commit

@@ -2,9 +2,9 @@
 
 import pytest
 
-from app.simulator.errors import Refusal
+from app.simulator.errors import ErrorResponse
 from app.simulator.github import Simulator
-from tests.simulator.registering import convert, manifest, post, register
+from tests.simulator.manifest_flow import convert, manifest, post, register
 from tests.simulator.support import EVENTS, PERMISSIONS, Api, app_jwt, ask_for_token, assert_refused, send
 
 
@@ -46,7 +46,7 @@ def test_installing_is_a_step_of_its_own_and_each_delivery_is_on_record(github, 
     register(github, "/organizations/acme")
     repo.open_issue("Not sent")
     assert send(github, "GET", "/app/installations", app_jwt(github)).json() == []
-    with pytest.raises(Refusal, match="private"):
+    with pytest.raises(ErrorResponse, match="private"):
         github.install("others")
     github.install("acme")
     later = github.create_repo("acme/later", clone, installed=False)

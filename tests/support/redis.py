@@ -8,7 +8,7 @@ from pathlib import Path
 from redis import Redis
 from redis.exceptions import RedisError
 
-from app.serve.own_redis import find_server
+from app.serve.builtin_redis import find_server
 
 
 def until(condition, seconds=90):

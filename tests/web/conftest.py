@@ -9,8 +9,8 @@ import pytest
 
 from app.serve.stack import running_stack
 from pullwright.settings import Settings
-from tests.door.deliveries import SECRET, client
 from tests.support.redis import RedisServer
+from tests.webhook.deliveries import SECRET, client
 from worker.queue.connection import connect
 from worker.queue.messages import ReviewJob
 from worker.queue.producer import enqueue

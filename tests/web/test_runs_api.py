@@ -6,9 +6,9 @@ from contextlib import aclosing
 
 import pytest
 
-from app.web import events as run_events
-from tests.door.deliveries import deliver, labelled
+from app.web import runs as run_events
 from tests.support.calculator import fake_token
+from tests.webhook.deliveries import deliver, labelled
 from worker.runs import listing
 from worker.runs.details import headings, show
 from worker.runs.fleet import Depth, depths

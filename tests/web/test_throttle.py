@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 from app.web.application import create_application
 from app.web.throttle import MAX_FAILURES_OVERALL, MAX_FAILURES_PER_ADDRESS, WINDOW_SECONDS
 from pullwright.settings import Settings
-from tests.door.deliveries import SECRET
+from tests.webhook.deliveries import SECRET
 
 
 def attempt(http, path, token, address="192.0.2.1"):

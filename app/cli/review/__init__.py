@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli.options import EnvFile, Repo, settings_for
+from app.cli.options import EnvFileOption, RepoOption, load_cli_settings
 from pullwright.errors import UsageError
 from pullwright.severity import Severity
 
@@ -47,7 +47,7 @@ Output = Annotated[
 def command(
     context: typer.Context,
     paths: Paths = None,
-    repo: Repo = Path(),
+    repo: RepoOption = Path(),
     base: Base = None,
     head: Head = None,
     diff: Diff = None,
@@ -57,7 +57,7 @@ def command(
     fail_on: FailOn = None,
     output: Output = ReviewFormat.TEXT,
     watch: Watch = False,
-    env_file: EnvFile = None,
+    env_file: EnvFileOption = None,
 ) -> None:
     """Review a change, a patch or whole files. By default, all that differs from the default branch."""
     import asyncio
@@ -80,7 +80,7 @@ def command(
     values = {"--base": base, "--head": head, "--diff": diff, "--fail-on": fail_on}
     switches = {"--staged": staged, "--watch": watch, f"--format {output}": True}
     _refuse_clashes({name for name, value in (values | switches).items() if value not in (None, False)})
-    settings = settings_for(context, env_file)
+    settings = load_cli_settings(context, env_file)
     target = ReviewTarget(repo, paths or [], base, head, diff, staged, watch)
     reviewer = LocalReviewer(
         settings, None if no_model else settings.model_settings("review"), not (no_reproduce or watch)

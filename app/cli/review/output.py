@@ -8,7 +8,7 @@ from functools import cached_property
 from rich.console import Console
 from rich.text import Text
 
-from app.terminal import harmless
+from app.terminal import escape_controls
 from pullwright.code.changed_files import ChangedFile, load_changed_file
 from pullwright.config.models import RepoConfig
 from pullwright.git.diff import FileDiff
@@ -123,7 +123,7 @@ class _Page:
 
     def prose(self, text: str, indent: int = 0, hang: int = 0, style: str = "") -> None:
         width = max(min(self._console.width, 100) - indent - hang, 20)
-        for number, line in enumerate(Text(harmless(text)).wrap(self._console, width)):
+        for number, line in enumerate(Text(escape_controls(text)).wrap(self._console, width)):
             self.line((f"{' ' * (indent + (hang if number else 0))}{line.plain}".rstrip(), style))
 
     def listing(self, title: str, rows: list[str]) -> None:

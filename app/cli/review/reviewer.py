@@ -6,8 +6,8 @@ from functools import partial
 
 from app.cli.review.output import SourceListings
 from app.cli.review.target import LocalReviewInputs, ReviewTarget, open_inputs
-from app.local.config import clone_sandbox_settings, with_work_tree_exclude
-from app.terminal import note
+from app.local_config import clone_sandbox_settings, with_work_tree_exclude
+from app.terminal import print_note
 from pullwright.git.local import LocalRepository
 from pullwright.model.settings import ModelSettings
 from pullwright.review.findings import Review
@@ -56,7 +56,7 @@ class LocalReviewer:
     async def _sandbox(self, clone: LocalRepository | None) -> Sandbox:
         from pullwright.sandbox.backends import open_sandbox
 
-        note("Trying to reproduce findings in the sandbox. --no-reproduce skips this.")
+        print_note("Trying to reproduce findings in the sandbox. --no-reproduce skips this.")
         return await open_sandbox(clone_sandbox_settings(self.settings, clone))
 
 
@@ -64,7 +64,7 @@ async def review_once(target: ReviewTarget, reviewer: LocalReviewer) -> tuple[Re
     async with open_inputs(target) as subject:
         change, skipped = await subject.read()
         if not change.files:
-            note("There is nothing to review.")
+            print_note("There is nothing to review.")
         result = await reviewer.review(subject, change)
     return result.model_copy(update={"skipped": result.skipped + skipped}), SourceListings(
         change, subject.config

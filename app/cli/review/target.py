@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from app.local.config import config_in, usable
-from app.terminal import note, read_input
+from app.local_config import read_work_tree_config, require_valid
+from app.terminal import print_note, read_input
 from pullwright.code.file_kinds import read_attributes
 from pullwright.code.notebooks import is_notebook, readable_text
 from pullwright.config.loader import load_config
@@ -165,7 +165,9 @@ class CloneReader:
 
     def _warn_of_no_default(self) -> None:
         if not self._warned:
-            note("Found no default branch, so only uncommitted changes are reviewed. Name one with --base.")
+            print_note(
+                "Found no default branch, so only uncommitted changes are reviewed. Name one with --base."
+            )
         self._warned = True
 
 
@@ -260,8 +262,8 @@ def _is_clone(folder: Path) -> bool:
 
 async def _config(root: Path, clone: CloneReader | None) -> RepoConfig:
     if clone and clone.default:
-        return usable(await load_config(clone.scratch, clone.default))
-    return config_in(root)
+        return require_valid(await load_config(clone.scratch, clone.default))
+    return read_work_tree_config(root)
 
 
 def _from_disk(target: ReviewTarget, paths: list[Path], root: Path) -> tuple[Change, list[SkippedFile]]:

@@ -18,7 +18,7 @@ from watchfiles import awatch
 from app.cli.review.output import SourceListings, follow, place_of
 from app.cli.review.reviewer import LocalReviewer
 from app.cli.review.target import LocalReviewInputs, ReviewTarget, open_inputs
-from app.terminal import note
+from app.terminal import print_note
 from pullwright.errors import PullwrightError
 from pullwright.git.diff import FileDiff, Hunk, Line, text_lines
 from pullwright.review.findings import Finding, Judgement, Review
@@ -113,13 +113,13 @@ async def _watch(target: ReviewTarget, reviewer: LocalReviewer, show: Show) -> N
         )
         await anext(saves)
         await rounds.first()
-        note("Watching for saves. Ctrl-C stops.")
+        print_note("Watching for saves. Ctrl-C stops.")
         async for events in saves:
             try:
                 if events:
                     await rounds.next()
             except PullwrightError as error:  # such as a file that is gone for a moment
-                note(f"This save was not reviewed: {error}")
+                print_note(f"This save was not reviewed: {error}")
 
 
 class _Rounds:
@@ -146,12 +146,12 @@ class _Rounds:
         self._standing = standing = before.after(saved, now)
         if not saved.files:
             if gone := len(before.findings) - len(standing.findings):
-                note(f"\n{datetime.now():%X} Gone with their files' changes: {count(gone, 'finding')}.")
+                print_note(f"\n{datetime.now():%X} Gone with their files' changes: {count(gone, 'finding')}.")
             return
         step = diff_between_saves(self._reviewed, now)
         names = [file.path for file in step.files]
         more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-        note(f"\n{datetime.now():%X} Changed: {', '.join(names[:_MOST_NAMES])}{more}")
+        print_note(f"\n{datetime.now():%X} Changed: {', '.join(names[:_MOST_NAMES])}{more}")
         review = await self._reviewer.review(self._subject, step, standing.earlier())
         if sum(bool(f.rule) for f in standing.findings) < sum(bool(f.rule) for f in before.findings):
             # Lines that a save only moves or re-indents are no news to it, though their finding still holds.
@@ -163,9 +163,9 @@ class _Rounds:
     def _finish(self, review: Review, change: Change, standing: Standing) -> None:
         self._show(review, SourceListings(change, self._subject.config))
         if others := standing.besides(review):
-            note("Still open from earlier saves:")
+            print_note("Still open from earlier saves:")
             for finding in others:
-                note(f"  {place_of(finding)}: {finding.severity} {finding.title}")
+                print_note(f"  {place_of(finding)}: {finding.severity} {finding.title}")
         self._standing = Standing(others + review.findings)
         if not review.interrupted:
             self._reviewed = self._seen

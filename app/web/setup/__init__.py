@@ -1,1 +1,1 @@
-"""The set-up page: create the App, choose a model, install."""
+"""The setup page for a first run: create the App, choose a model, and install the App."""

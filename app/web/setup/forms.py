@@ -1,4 +1,4 @@
-"""Reads what is typed into the two forms."""
+"""Reads and validates the two forms of the setup page: the App's addresses, and the model."""
 
 import ipaddress
 import re
@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr, ValidationError
 
-from app.doctor.checks import Check
-from app.web.setup.progress import Draft
+from app.diagnostics import Diagnostic
+from app.serve.setup_state import AppDraft
 from pullwright.settings import Settings, env_name
 from pullwright.validation_errors import validation_message
 
@@ -27,23 +27,26 @@ _LOCAL_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
 
 
 @dataclass
-class Form:
+class SetupForm:
+    """The values of one form, and the errors found in them."""
+
     values: dict[str, str]
-    fixed: dict[str, str]  # the variable that sets a field. It would overrule whatever is saved
+    fixed: dict[str, str]  # for each field that the environment sets, the variable that overrules it
     errors: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, names: tuple[str, ...], settings: Settings, posted: Mapping[str, object]) -> "Form":
+    def read(cls, names: tuple[str, ...], settings: Settings, posted: Mapping[str, object]) -> "SetupForm":
         fixed = {name: env_name(name) for name in names if name in settings.model_fields_set}
         typed = {name: str(posted.get(name, "")).strip() for name in names}
-        return cls(typed | {name: _shown(getattr(settings, name)) for name in fixed}, fixed)
+        return cls(typed | {name: _display_value(getattr(settings, name)) for name in fixed}, fixed)
 
     @property
     def typed(self) -> dict[str, str]:
+        """The values that the person entered, without empty or fixed fields."""
         return {name: value for name, value in self.values.items() if value and name not in self.fixed}
 
-    def reworded(self, check: Check) -> Check:
-        """A remedy names variables, where this form has fields."""
+    def with_field_labels(self, check: Diagnostic) -> Diagnostic:
+        """Reword a check's remedy to name this form's fields in place of environment variables."""
         labels = {
             env_name(name): f"“{label}”" for name, label in MODEL_LABELS.items() if name not in self.fixed
         }
@@ -51,16 +54,16 @@ class Form:
         return replace(check, remedy=remedy)
 
 
-def _shown(value: object) -> str:
-    """A URL may hold a password, or a signature in its query."""
+def _display_value(value: object) -> str:
+    """Return a setting without its secrets. A URL may hold a password, or a signature in its query."""
     return "********" if isinstance(value, SecretStr) else re.sub(r"(?<=//)[^/]*@|\?.*", "", str(value))
 
 
-def read_draft(form: Form) -> Draft | None:
-    """None if the form has errors."""
+def read_draft(form: SetupForm) -> AppDraft | None:
+    """Return the App that the form describes, or record the form's errors and return None."""
     values, errors = form.values, form.errors
-    github = _address(values["github_url"] or "github.com")
-    public = _address(values["public_url"])
+    github = _split_url(values["github_url"] or "github.com")
+    public = _split_url(values["public_url"])
     organisation = values["organisation"].rstrip("/").rpartition("/")[2].removeprefix("@")
     if not github:
         errors["github_url"] = "Enter the server's address, such as https://github.example.com."
@@ -69,30 +72,29 @@ def read_draft(form: Form) -> Draft | None:
     elif github and not _can_reach(github[0], public[0]):
         errors["public_url"] = "GitHub cannot reach that address from the internet. Use a tunnel, as below."
     if organisation and not _LOGIN.fullmatch(organisation):
-        errors["organisation"] = "Enter the name as it stands in the organisation's address, with no spaces."
+        errors["organisation"] = "Enter the name as it appears in the organisation's address, with no spaces."
     if errors or not (github and public):
         return None
     public_url = "".join(public).removesuffix("/webhook")
-    return Draft(public_url=public_url, github_url=github[0], organisation=organisation)
+    return AppDraft(public_url=public_url, github_url=github[0], organisation=organisation)
 
 
-def _address(text: str) -> tuple[str, str] | None:
-    """The origin and the path."""
+def _split_url(text: str) -> tuple[str, str] | None:
+    """Return the origin and path of a plain web address, or None if it is not one."""
     try:
         parts = urlsplit(text if "://" in text else f"https://{text}")
         host = parts.netloc.lower().replace("www.github.com", "github.com")
-        plain = (
-            parts.port != 0 and not (parts.query or parts.fragment) and re.fullmatch(r"[!-~]*", parts.path)
-        )
+        has_extras = parts.query or parts.fragment
+        is_plain = parts.port != 0 and not has_extras and re.fullmatch(r"[!-~]*", parts.path)
     except ValueError:
         return None
-    if plain and parts.scheme in ("http", "https") and _HOST.fullmatch(host):
+    if is_plain and parts.scheme in ("http", "https") and _HOST.fullmatch(host):
         return f"{'https' if host == 'github.com' else parts.scheme}://{host}", parts.path.rstrip("/")
     return None
 
 
 def _can_reach(github: str, public: str) -> bool:
-    """A server of one's own may be on the same network."""
+    """Tell whether GitHub could reach the public URL. An Enterprise Server may share its private network."""
     server, host = urlsplit(github).hostname or "", urlsplit(public).hostname or ""
     if server != "github.com" and not server.endswith(".ghe.com"):
         return True
@@ -102,8 +104,8 @@ def _can_reach(github: str, public: str) -> bool:
         return "." in host and not host.endswith(_LOCAL_NAMES)
 
 
-def read_model(form: Form, settings: Settings) -> Settings | None:
-    """The settings as they would be once the form is saved. None if it has errors."""
+def read_model(form: SetupForm, settings: Settings) -> Settings | None:
+    """Return the settings as they would be with the form saved, or record its errors and return None."""
     values, errors = form.values, form.errors
     if not values["model"]:
         errors["model"] = "Enter the model's name."
@@ -115,7 +117,7 @@ def read_model(form: Form, settings: Settings) -> Settings | None:
     try:
         typed = Settings.model_validate(form.typed)
     except ValidationError as error:
-        for mistake in error.errors():
-            text = validation_message(mistake).partition(", unable")[0]
-            errors[str(mistake["loc"][0])] = re.sub(r"^(Input |(?=[a-z]))", "This ", f"{text}.")
+        for problem in error.errors():
+            text = validation_message(problem).partition(", unable")[0]
+            errors[str(problem["loc"][0])] = re.sub(r"^(Input |(?=[a-z]))", "This ", f"{text}.")
     return None if errors else settings.model_copy(update={name: getattr(typed, name) for name in form.typed})

@@ -1,4 +1,4 @@
-"""GitHub's manifest flow: what the browser takes there, and what its code is traded for."""
+"""GitHub's manifest flow: the manifest that the browser takes there, and the code that it brings back."""
 
 import base64
 import secrets
@@ -8,20 +8,22 @@ from urllib.parse import quote
 from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from app.manifest import load_manifest
-from app.web.setup.progress import Draft
+from app.serve.setup_state import AppDraft
 from pullwright.errors import PullwrightError
 from pullwright.settings.values import PrivateKey, WebUrl
 from worker.github.models import VERSION_HEADER
 
-_LONGEST_NAME = 34
-_SECONDS = 30
+_MAX_NAME_LENGTH = 34
+_TIMEOUT_SECONDS = 30
 
 
-class Spent(PullwrightError):
-    """GitHub does not know the code, and never will again."""
+class CodeExpired(PullwrightError):
+    """GitHub does not know the code, so a retry cannot succeed."""
 
 
-class Registered(BaseModel):
+class RegisteredApp(BaseModel):
+    """A new App with its credentials, as GitHub returns it."""
+
     id: int
     name: str = Field(min_length=1)
     html_url: WebUrl
@@ -37,16 +39,19 @@ class Registered(BaseModel):
         }
 
 
-def creation_url(draft: Draft, state: str) -> str:
+def creation_url(draft: AppDraft, state: str) -> str:
+    """Return the page on GitHub to which the browser posts the manifest."""
     account = f"/organizations/{draft.organisation}" if draft.organisation else ""
     return f"{draft.github_url}{account}/settings/apps/new?state={state}"
 
 
-def manifest_for(draft: Draft, origin: str) -> dict[str, Any]:
-    """The browser comes back to `origin`, where its cookie is. Only webhooks need the public URL."""
+def manifest_for(draft: AppDraft, origin: str) -> dict[str, Any]:
+    """Build the manifest. The browser returns to `origin`, where its cookie is; webhooks go to the public
+    URL.
+    """
     manifest = load_manifest()
-    # A name must be free on the whole of GitHub, where it can still be changed.
-    name = f"{manifest.name} {draft.organisation or secrets.token_hex(2)}"[:_LONGEST_NAME]
+    # The name must be unique on all of GitHub. The person can still change it there.
+    name = f"{manifest.name} {draft.organisation or secrets.token_hex(2)}"[:_MAX_NAME_LENGTH]
     return manifest.model_dump() | {
         "name": name,
         "url": draft.public_url,
@@ -56,17 +61,17 @@ def manifest_for(draft: Draft, origin: str) -> dict[str, Any]:
     }
 
 
-async def convert(api_url: str, code: str) -> Registered:
-    """GitHub gives the key only this once."""
-    answer = await _send("POST", api_url, f"/app-manifests/{quote(code, safe='')}/conversions")
+async def exchange_code(api_url: str, code: str) -> RegisteredApp:
+    """Exchange the code for the App's credentials. GitHub returns the key only this once."""
+    response = await _send("POST", api_url, f"/app-manifests/{quote(code, safe='')}/conversions")
     try:
-        return Registered.model_validate_json(answer)
+        return RegisteredApp.model_validate_json(response)
     except ValidationError:
         raise PullwrightError(f"The answer from {api_url} does not describe an App.") from None
 
 
-async def give_secret(api_url: str, app: Registered) -> None:
-    """For an App that GitHub made with none, whose webhooks would all be refused."""
+async def set_webhook_secret(api_url: str, app: RegisteredApp) -> None:
+    """Give a secret to an App that GitHub created without one. Its webhooks would all be refused."""
     from worker.github.auth import load_key, sign_in_as
 
     secret = secrets.token_hex(20)
@@ -80,24 +85,24 @@ async def give_secret(api_url: str, app: Registered) -> None:
 async def _send(
     method: str, api_url: str, path: str, body: object = None, headers: dict[str, str] | None = None
 ) -> bytes:
-    """Its errors leave out the path, since the code in it is worth the App's key."""
+    """Call GitHub's API. Errors leave out the path, since the code in it is as secret as the App's key."""
     import httpx
 
     from pullwright.network.transport import OutboundTransport
 
-    plain = {"Accept": "application/vnd.github+json", "User-Agent": "pullwright", **VERSION_HEADER}
+    default_headers = {"Accept": "application/vnd.github+json", "User-Agent": "pullwright", **VERSION_HEADER}
     try:
         async with httpx.AsyncClient(
-            transport=OutboundTransport(), timeout=_SECONDS, headers=plain
+            transport=OutboundTransport(), timeout=_TIMEOUT_SECONDS, headers=default_headers
         ) as client:
-            answer = await client.request(method, api_url + path, json=body, headers=headers)
+            response = await client.request(method, api_url + path, json=body, headers=headers)
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, ImportError) as error:
         raise PullwrightError(
             f"This machine could not reach {api_url}: {str(error).rstrip('.') or type(error).__name__}. "
             "Behind a proxy or with a private CA, `pullwright serve` needs `HTTPS_PROXY` or `SSL_CERT_FILE`."
         ) from None
-    if method == "POST" and answer.status_code in (404, 422):
-        raise Spent
-    if not answer.is_success:
-        raise PullwrightError(f"{api_url} answered with status {answer.status_code}.")
-    return answer.content
+    if method == "POST" and response.status_code in (404, 422):
+        raise CodeExpired
+    if not response.is_success:
+        raise PullwrightError(f"{api_url} answered with status {response.status_code}.")
+    return response.content

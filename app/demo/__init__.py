@@ -1,1 +1,0 @@
-"""The real App, run against the simulator."""

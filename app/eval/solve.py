@@ -1,0 +1,256 @@
+"""Scores the agent on a past fix: it gets the fix's task, and the real fix's tests grade its change."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from app.eval.cases import EvalCase, changed_paths, graft, tests_in
+from app.eval.context import EvalContext
+from app.eval.results import CaseResult
+from app.terminal import TerminalObserver
+from pullwright.agent import approval
+from pullwright.agent.report import build_report
+from pullwright.agent.run import Agent
+from pullwright.agent.state import AgentState, AgentTask
+from pullwright.agent.task_text import visible_text
+from pullwright.agent.workspace import Workspace
+from pullwright.errors import PullwrightError
+from pullwright.git.repository import DEFAULT_AUTHOR, Repository
+from pullwright.sandbox.base import Sandbox
+from pullwright.sandbox.checkouts import SetupFailed
+from pullwright.sandbox.projects.affected import affected
+from pullwright.sandbox.projects.model import Subproject
+from pullwright.sandbox.projects.results import qualified
+from pullwright.sandbox.results import TestRun
+from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.services import ServiceFailed
+from pullwright.text import count
+from pullwright.verify.trials import Trial, run_trial
+
+_MAX_TEST_NAMES = 50
+_UNNAMED = "the test command"  # stands for all tests where the runner names none
+_OUTPUT_TAIL_CHARACTERS = 300
+
+
+class UnusableCase(PullwrightError):
+    """The case cannot tell a right change from a wrong one. The message says why."""
+
+
+async def solve_case(
+    context: EvalContext, case: EvalCase, result: CaseResult, sandbox: Sandbox, *, predicting: bool
+) -> None:
+    """Run the agent on the case, grade its change, and record the outcome in `result`.
+
+    With `predicting`, the agent also gets the cases that cannot be graded here.
+    """
+    folder = context.folder / "grading"
+    folder.mkdir()
+    workspace = await Workspace.open(context.repo, case.base, context.config, sandbox, folder, context.cache)
+    with closing(workspace):
+        grader = Grader(workspace, case)
+        try:
+            result.fail_to_pass = (await grader.calibrate())[:_MAX_TEST_NAMES]
+        except UnusableCase as error:
+            result.reason = str(error)
+            if not predicting:
+                return
+        state = await _run_agent(context, case, sandbox)
+        report = build_report(state)
+        if report.status == "solved":
+            result.patch = state.patch.decode(errors="replace")
+        if not result.fail_to_pass:
+            return
+        if report.status != "solved":
+            result.outcome = "cut short" if report.cut_short else "not solved"
+            result.reason = report.reason
+        elif failing := await grader.failing(await context.repo.apply(case.base, state.patch)):
+            result.outcome, result.failing = "wrong", failing[:_MAX_TEST_NAMES]
+            result.reason = f"It fails {count(len(failing), 'test')} of the real fix, first {failing[0]}."
+        else:
+            result.outcome = "solved"
+
+
+async def _run_agent(context: EvalContext, case: EvalCase, sandbox: Sandbox) -> AgentState:
+    """Run the agent, approving every plan and diff. A question or the step limit ends the run."""
+    repo, base = await _isolated_repo(context, case.base)
+    title, _, body = visible_text(case.task).partition("\n")
+    state = AgentState(task=AgentTask(title=title, body=body.strip()), base=base)
+    agent = Agent(
+        repo=repo,
+        folder=context.folder,
+        config=context.config,
+        model=context.model,
+        sandbox=sandbox,
+        author=DEFAULT_AUTHOR,
+        budget=context.settings.agent_budget(),
+        observer=TerminalObserver(indent="    "),
+        cache=context.cache,
+        index=context.settings.index_settings(context.cache),
+    )
+    with context.meter.measuring():
+        while not state.ending:
+            async with scratch_folder(context.folder) as own:
+                await replace(agent, folder=own).solve(state)
+            if state.wait and state.wait.kind in ("plan", "diff"):
+                approval.approve(state, state.wait.hash)
+    return state
+
+
+async def _isolated_repo(context: EvalContext, commit: str) -> tuple[Repository, str]:
+    """Create a repository that holds only this commit's files, so that no tool can reach the fix."""
+    repo = await Repository.create(context.folder / "sealed", context.repo.object_format)
+    tree = await context.repo.tree(commit)
+    pack = await context.repo.git("pack-objects", "--revs", "--stdout", "--quiet", stdin=f"{tree}\n".encode())
+    await repo.git("index-pack", "--stdin", stdin=pack)
+    return replace(repo, origin=context.repo.origin), await repo.commit(tree, None, "Base", DEFAULT_AUTHOR)
+
+
+@dataclass(frozen=True)
+class _ExpectedTests:
+    """A project's tests that pass with the real fix."""
+
+    required: set[str]
+    # Another right change may lack these: they are inside the fix's source, or named anew in each run.
+    optional: set[str]
+
+    def missed_by(self, trial: Trial) -> set[str]:
+        failed = trial.tests.failed if trial.tests else []
+        return (self.required - _passed(trial)) | self.optional.intersection(failed)
+
+
+@dataclass
+class Grader:
+    """Runs a real fix's tests: first to see that they show its bug, and then on the agent's change."""
+
+    workspace: Workspace  # at the case's base
+    case: EvalCase
+    _expected: dict[Subproject, _ExpectedTests] = field(default_factory=dict)
+
+    async def calibrate(self) -> list[str]:
+        """List the tests that fail before the real fix and pass after it, in two runs out of two.
+
+        Raise UnusableCase if there are none.
+        """
+        workspace, case = self.workspace, self.case
+        before, after = await self._with_real_tests(case.base), await self._with_real_tests(case.fixed)
+        if not case.tests or before == after:
+            raise UnusableCase("It does not change both code and tests.")
+        projects = affected(workspace.projects, await changed_paths(workspace.repo, case.base, case.fixed))
+        try:
+            fail_to_pass = {
+                project: await self._find_fail_to_pass(project, before, after) for project in projects
+            }
+            for project, names in fail_to_pass.items():
+                await self._check_dependencies(project, before, after, names)
+        except SetupFailed as error:
+            raise UnusableCase(f"{error} {_output_tail(error.result.output)} See `agent.setup`.") from None
+        except ServiceFailed as error:
+            raise UnusableCase(str(error)) from None
+        if not any(fail_to_pass.values()):
+            raise UnusableCase("No test fails before the real fix and passes after it.")
+        return _qualified_names(fail_to_pass)
+
+    async def failing(self, tree: str) -> list[str]:
+        """List the tests that pass with the real fix but fail on `tree`. A failure is retried once."""
+        tree, left = await self._with_real_tests(tree), {}
+        for project, expected in self._expected.items():
+            try:
+                left[project] = expected.missed_by(await run_trial(self.workspace, project, tree))
+                if left[project]:
+                    left[project] &= expected.missed_by(await run_trial(self.workspace, project, tree))
+            except (SetupFailed, ServiceFailed):
+                left[project] = expected.required
+        return _qualified_names(left)
+
+    async def _find_fail_to_pass(self, project: Subproject, before: str, after: str) -> set[str]:
+        setup = (await self.workspace.build_envs.of(project)).base.setup
+        # Report the base's failure. The fix's setup would fail too, but only for lack of this one's hosts.
+        if setup and not setup.ok:
+            raise SetupFailed(setup)
+        fixed = await run_trial(self.workspace, project, after)
+        if not (passed := _passed(fixed)):
+            if not self._has_own_tests(project):
+                return set()
+            raise UnusableCase(_why_none_pass(fixed))
+        broken = await run_trial(self.workspace, project, before)
+        unlisted = passed - _listed(broken.tests)
+        file_of_test = fixed.tests.files if fixed.tests else {}
+        names = _failing_among(broken, passed) - {
+            name for name in unlisted if file_of_test.get(name) in self.case.files
+        }
+        optional = unlisted - names
+        if names:  # run them again: a flaky test would otherwise be taken for the bug's
+            chosen = sorted(names - {_UNNAMED})
+            stable = names & _passed(await run_trial(self.workspace, project, after, chosen))
+            passed -= names - stable
+            names = _failing_among(await run_trial(self.workspace, project, before, chosen), stable)
+            passed -= stable - names
+        self._expected[project] = _ExpectedTests(passed - optional, optional)
+        return names
+
+    async def _check_dependencies(
+        self, project: Subproject, before: str, after: str, names: set[str]
+    ) -> None:
+        """Raise UnusableCase if the tests need a package that the fix added and the agent cannot guess."""
+        checkouts = await self.workspace.build_envs.of(project)
+        old, new = await checkouts.files(before), await checkouts.files(after)
+        paths = sorted({entry.path for entry in checkouts.installed.inputs.changed(old, new, "declared")})
+        if not (names and paths):
+            return
+        code = await graft(self.workspace.repo, after, before, paths)
+        if names - _passed(await run_trial(self.workspace, project, code, sorted(names - {_UNNAMED}))):
+            raise UnusableCase(
+                f"Its tests need the real fix's change to {', '.join(paths)}. "
+                "If that only serves the tests, move it to the case's `tests`."
+            )
+
+    def _has_own_tests(self, project: Subproject) -> bool:
+        cause = affected(self.workspace.projects, self.case.tests).get(project)
+        return bool(cause and cause.kind == "changed")
+
+    async def _with_real_tests(self, rev: str) -> str:
+        """Return `rev` with test files from the real fix or the base, so no change can alter its grade."""
+        repo, case = self.workspace.repo, self.case
+        own = set(tests_in(await changed_paths(repo, case.base, rev))) - set(case.files)
+        return await graft(repo, await graft(repo, rev, case.base, own), case.fixed, case.tests)
+
+
+def _passed(trial: Trial) -> set[str]:
+    if not (run := trial.tests):
+        return set()
+    if run.named:
+        return set(run.passed)
+    return {_UNNAMED} if run.result.ok else set()
+
+
+def _listed(run: TestRun | None) -> set[str]:
+    return {_UNNAMED, *run.passed, *run.failed, *run.skipped} if run else set()
+
+
+def _failing_among(trial: Trial, names: set[str]) -> set[str]:
+    """Return those of `names` that fail, or that a failure keeps from running."""
+    if not (run := trial.tests):
+        return set() if trial.built else names
+    if run.broke_off or any(failure.at_load for failure in run.failures.values()):
+        return names - {*run.passed, *run.skipped}
+    return names.intersection(run.failed)
+
+
+def _why_none_pass(trial: Trial) -> str:
+    if trial.build and not trial.built:
+        return f"The build fails with the real fix. {_output_tail(trial.build.output)}"
+    if not trial.tests:
+        return "No test command was found. Set `agent.test`."
+    return f"No test passes with the real fix. {_output_tail(trial.tests.result.output)}"
+
+
+def _output_tail(output: str) -> str:
+    return (
+        f"Its output ends: {output.strip()[-_OUTPUT_TAIL_CHARACTERS:]}"
+        if output.strip()
+        else "It printed nothing."
+    )
+
+
+def _qualified_names(tests: Mapping[Subproject, set[str]]) -> list[str]:
+    return sorted(qualified(project, name) for project, names in tests.items() for name in names)

@@ -1,0 +1,122 @@
+"""What the overview counts, and why nothing happened."""
+
+from datetime import timedelta
+
+import pytest
+
+from app.web.pages import compact, diff_files, duration, money
+from tests.webhook.deliveries import deliver, pull_request
+from worker.runs import ignored
+from worker.runs.details import show
+from worker.runs.fleet import beat, workers
+from worker.runs.outcomes import note_findings, note_pull, outcomes
+from worker.runs.record import now
+from worker.runs.statistics import by_day, count_run, forget_repository, repositories
+from worker.runs.store import RunLog
+
+
+def ended(site, seconds, days_ago=0, repo_id=1, status="succeeded", reviewed=True, **usage):
+    run_id, end = site.add_run(f"acme/r{repo_id}", repo_id=repo_id), now() - timedelta(days_ago)
+    run = site.change(run_id, status=status, created_at=end - timedelta(seconds=seconds), finished_at=end)
+    site.server.client.hset(f"pullwright:run:{run_id}:usage", mapping={"calls": 1, **usage})
+    if reviewed:
+        site.do(lambda redis: show(RunLog(redis, run_id), review={}))
+    site.do(lambda redis: count_run(redis, run))
+
+
+def test_days_add_up_and_a_repository_can_be_forgotten(site, operator):
+    for seconds in 8, 20, 610:
+        ended(site, seconds, input_tokens=100, output_tokens=10, cost=0.25)
+    ended(site, 1, reviewed=False)
+    ended(site, 1, status="failed")
+    ended(site, 300, days_ago=2, repo_id=11, input_tokens=5)
+    ended(site, 300, days_ago=3, repo_id=11)
+    days, whole = site.do(lambda redis: by_day(redis, 3))
+    assert [(day.runs.total(), day.time_to_review, day.tokens, day.cost) for day in days.values()] == [
+        (1, 300, 5, None),
+        (0, None, 0, None),
+        (5, 20, 330, 0.75),
+    ]
+    assert (whole.tokens, whole.runs) == (335, {"succeeded": 5, "failed": 1})
+    assert "median of 2<" in operator.get("/?repo=acme/r11").text
+
+    for repo_id in 1, 11:
+        site.do(lambda redis, repo_id=repo_id: note_pull(redis, repo_id, 1, "merged"))
+    site.do(lambda redis: forget_repository(redis, 1))
+    assert site.do(lambda redis: by_day(redis, 9))[1].runs == {"succeeded": 2}
+    assert (site.do(repositories), site.do(outcomes)) == ({11: "acme/r11"}, {"pulls merged": 1})
+
+
+def test_outcomes_follow_the_latest_word_on_each_pull_request(site, operator):
+    async def play(redis):
+        for tally in {"open": 3}, {"open": 3}, {"open": 1, "fixed": 1, "dismissed": 1}:
+            await note_findings(redis, 1, 7, tally)
+        await note_findings(redis, 2, 7, {"fixed": 2})
+        for state in "open", "closed", "merged":
+            await note_pull(redis, 1, 7, state)
+        return +await outcomes(redis, [1])
+
+    assert site.do(play) == {
+        "findings open": 1,
+        "findings fixed": 1,
+        "findings dismissed": 1,
+        "pulls merged": 1,
+    }
+    assert "60% <span>fixed, of 5" in operator.get("/").text
+
+
+def test_a_worker_counts_until_it_falls_silent(site, operator):
+    assert "No worker is running" in operator.get("/").text
+    site.do(lambda redis: beat(redis, "agent"))
+    assert "No worker takes review or command runs" in operator.get("/").text
+    redis = site.server.client
+    redis.zincrby("pullwright:workers", -60, *redis.zrange("pullwright:workers", 0, -1))
+    assert site.do(workers) == []
+
+
+def test_the_page_says_why_nothing_happened(site, operator):
+    edit = pull_request() | {"action": "edited", "sender": {"login": "alice"}}
+    odd = {"action": "\ud83d", "repository": [], "issue": {"number": "x"}, "sender": {"login": "ci[bot]"}}
+    assert {deliver(operator, each).status_code for each in (edit, edit)} == {200}
+    assert deliver(operator, odd, "star").status_code == 200
+    assert deliver(operator, edit, headers={"X-Hub-Signature-256": "wrong"}).status_code == 401
+    site.add_run("octo/widgets", 8, status="skipped", reason="It is a draft.")
+
+    def said(query):
+        text = operator.get(f"/ignored?{query}").text
+        return [text.count(words) for words in ("leaves the base branch", "It is a draft", "ci[bot]")]
+
+    assert (said(""), said("bots"), said("repo=octo/widgets%237")) == ([1, 1, 0], [1, 1, 1], [1, 0, 0])
+    assert "does not match the webhook secret" in operator.get("/ignored").text
+    site.do(lambda redis: forget_repository(redis, 22))
+    assert said("bots") == [0, 1, 1]
+
+
+def test_only_the_newest_ignored_events_are_kept(site, monkeypatch):
+    monkeypatch.setattr(ignored, "_MOST", 2)
+    for event in "a", "b", "a", "c":
+        site.do(
+            lambda redis, event=event: ignored.note_ignored(redis, ignored.IgnoredEvent.of(event, {}, ""))
+        )
+    assert [one.event for _, one in site.do(ignored.ignored_events)] == ["c", "a"]
+
+
+@pytest.mark.parametrize(
+    ("word", "values", "expected"),
+    [
+        (duration, (-1, 9.96, 59.7, 61, 7260), ["0.0 s", "10 s", "1 min", "1 min 1 s", "2 h 1 min"]),
+        (compact, (0, 999, 1234, 999_999), ["0", "999", "1.23k", "1M"]),
+        (money, (0, 0.0012, 1234.5), ["$0.00", "$0.0012", "$1,234.50"]),
+    ],
+)
+def test_wording(word, values, expected):
+    assert list(map(word, values)) == expected
+
+
+def test_a_diff_is_numbered_and_hides_nothing():
+    patch = "diff --git a/a b.sql b/a b.sql\n--- a/a b.sql\n+++ b/a b.sql\n"
+    patch += "@@ -4,2 +5,2 @@\n x\r\n--- old\n+\u202e\n"
+    text, binary = diff_files(patch + "diff --git a/i.png b/i.png\nGIT binary patch\nliteral 3\nKcmZ\n")
+    assert (text.path, text.added, text.removed) == ("a b.sql", 1, 1)
+    assert text.lines[1:] == [("same", 5, " x"), ("removed", 5, "--- old"), ("added", 6, "+<U+202E>")]
+    assert binary.lines == [("hunk", None, "GIT binary patch")]
