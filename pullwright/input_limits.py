@@ -1,4 +1,4 @@
-"""How large an input may be. docs/input-limits.md says what happens past each limit."""
+"""How large an input may be. docs/limits.md says what happens past each limit."""
 
 from pullwright.errors import UsageError
 

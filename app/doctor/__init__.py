@@ -42,7 +42,7 @@ async def run_checks(settings: Settings, parts: Sequence[Part]) -> AsyncIterator
             async for check in check_part(settings):
                 yield part, check
         except PullwrightError as error:
-            yield part, failed_with(part.title(), error, "See docs/troubleshooting.md.")
+            yield part, failed_with(part.title(), error, "See docs/operations.md.")
         except Exception as error:
             remedy = "Check this part's settings. If they are right, report this as a bug."
             yield part, failed(part.title(), f"The check crashed: {error!r}.", remedy)

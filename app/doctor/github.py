@@ -18,7 +18,7 @@ from worker.github.transport import open_transport
 
 Json = dict[str, Any]
 
-_RUN_SETUP = "Run `pullwright serve` and open the link that it prints, or see docs/github-app.md."
+_RUN_SETUP = "Run `pullwright serve` and open the link that it prints, or see docs/getting-started.md."
 _LEVELS = ("", "read", "write", "admin")
 _MAX_NAMED_ACCOUNTS = 5
 _CHECK_TUNNEL = (
