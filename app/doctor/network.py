@@ -20,7 +20,7 @@ from pullwright.model.settings import ModelSettings
 from pullwright.network.outbound import create_tls_context, has_proxy, private_ca, proxy_for, without_login
 from pullwright.network.transport import OutboundTransport
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import Limits, Request, SandboxError
+from pullwright.sandbox.base import CommandRequest, ResourceLimits, SandboxError
 from pullwright.sandbox.network.indexes import find_indexes
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.settings import Settings
@@ -126,10 +126,12 @@ async def _probe_git(url: str) -> str | None:
 
 
 async def _probe_from_sandbox(settings: Settings, url: str) -> str | None:
-    sandbox = await (await open_sandbox(settings.sandbox_settings())).fit({})
+    sandbox = await (await open_sandbox(settings.sandbox_settings())).for_toolchains({})
     command = shlex.join(["python3", "-I", "-c", _FETCH_SCRIPT, url])
     async with scratch_folder() as tree:
-        result = await sandbox.run(Request(tree, command, Limits(seconds=3 * _TIMEOUT_SECONDS), network=True))
+        result = await sandbox.run(
+            CommandRequest(tree, command, ResourceLimits(seconds=3 * _TIMEOUT_SECONDS), network=True)
+        )
     if result.exit_code == 127:
         raise SandboxError(result.describe())
     # The network filter's own message names the cause better than the program's error does.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from app.diagnostics import Diagnostic, failed, failed_with, ok, warning
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import Limits, Request, Sandbox, SandboxError
+from pullwright.sandbox.base import CommandRequest, ResourceLimits, Sandbox, SandboxError
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.settings import Settings
 
@@ -39,7 +39,7 @@ async def check_sandbox(settings: Settings) -> AsyncIterator[Diagnostic]:
         detail = f"Version {version[0]}.{version[1]} cannot merge for `/agent update`."
         yield warning("git", detail, "Install git 2.38 or newer.")
     try:
-        sandbox = await (await open_sandbox(settings.sandbox_settings())).fit({})
+        sandbox = await (await open_sandbox(settings.sandbox_settings())).for_toolchains({})
         breaches = await find_breaches(sandbox, settings.data_dir)
     except SandboxError as error:
         yield failed_with("Sandbox", error, _SEE_HOST_DOCS)
@@ -82,7 +82,7 @@ async def find_breaches(sandbox: Sandbox, data_dir: Path) -> list[str]:
         )
         os.environ[_BAIT_VARIABLE] = bait
         try:
-            result = await sandbox.run(Request(tree, script, Limits(seconds=60)))
+            result = await sandbox.run(CommandRequest(tree, script, ResourceLimits(seconds=60)))
         finally:
             del os.environ[_BAIT_VARIABLE]
         if not (result.ok and (tree / "done").exists()):

@@ -16,14 +16,13 @@ from pullwright.agent.task_text import visible_text
 from pullwright.agent.workspace import Workspace
 from pullwright.errors import PullwrightError
 from pullwright.git.repository import DEFAULT_AUTHOR, Repository
+from pullwright.sandbox.backends.services import ServiceFailed
 from pullwright.sandbox.base import Sandbox
-from pullwright.sandbox.checkouts import SetupFailed
-from pullwright.sandbox.projects.affected import affected
-from pullwright.sandbox.projects.model import Subproject
-from pullwright.sandbox.projects.results import qualified
+from pullwright.sandbox.projects.model import Subproject, qualify_test_name
+from pullwright.sandbox.projects.selection import affected_projects
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.scratch import scratch_folder
-from pullwright.sandbox.services import ServiceFailed
+from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.text import count
 from pullwright.verify.trials import Trial, run_trial
 
@@ -135,7 +134,9 @@ class Grader:
         before, after = await self._with_real_tests(case.base), await self._with_real_tests(case.fixed)
         if not case.tests or before == after:
             raise UnusableCase("It does not change both code and tests.")
-        projects = affected(workspace.projects, await changed_paths(workspace.repo, case.base, case.fixed))
+        projects = affected_projects(
+            workspace.projects, await changed_paths(workspace.repo, case.base, case.fixed)
+        )
         try:
             fail_to_pass = {
                 project: await self._find_fail_to_pass(project, before, after) for project in projects
@@ -163,7 +164,7 @@ class Grader:
         return _qualified_names(left)
 
     async def _find_fail_to_pass(self, project: Subproject, before: str, after: str) -> set[str]:
-        setup = (await self.workspace.build_envs.of(project)).base.setup
+        setup = (await self.workspace.build_envs.checkouts_for(project)).base.setup
         # Report the base's failure. The fix's setup would fail too, but only for lack of this one's hosts.
         if setup and not setup.ok:
             raise SetupFailed(setup)
@@ -192,7 +193,7 @@ class Grader:
         self, project: Subproject, before: str, after: str, names: set[str]
     ) -> None:
         """Raise UnusableCase if the tests need a package that the fix added and the agent cannot guess."""
-        checkouts = await self.workspace.build_envs.of(project)
+        checkouts = await self.workspace.build_envs.checkouts_for(project)
         old, new = await checkouts.files(before), await checkouts.files(after)
         paths = sorted({entry.path for entry in checkouts.installed.inputs.changed(old, new, "declared")})
         if not (names and paths):
@@ -205,7 +206,7 @@ class Grader:
             )
 
     def _has_own_tests(self, project: Subproject) -> bool:
-        cause = affected(self.workspace.projects, self.case.tests).get(project)
+        cause = affected_projects(self.workspace.projects, self.case.tests).get(project)
         return bool(cause and cause.kind == "changed")
 
     async def _with_real_tests(self, rev: str) -> str:
@@ -231,7 +232,7 @@ def _failing_among(trial: Trial, names: set[str]) -> set[str]:
     """Return those of `names` that fail, or that a failure keeps from running."""
     if not (run := trial.tests):
         return set() if trial.built else names
-    if run.broke_off or any(failure.at_load for failure in run.failures.values()):
+    if run.ended_early or any(failure.at_load for failure in run.failures.values()):
         return names - {*run.passed, *run.skipped}
     return names.intersection(run.failed)
 
@@ -253,4 +254,4 @@ def _output_tail(output: str) -> str:
 
 
 def _qualified_names(tests: Mapping[Subproject, set[str]]) -> list[str]:
-    return sorted(qualified(project, name) for project, names in tests.items() for name in names)
+    return sorted(qualify_test_name(project, name) for project, names in tests.items() for name in names)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pullwright.errors import PullwrightError
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import Request, Sandbox, SandboxError
+from pullwright.sandbox.base import CommandRequest, Sandbox, SandboxError
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import ContainerSettings, SandboxSettings
 
@@ -29,7 +29,7 @@ async def bare() -> None:
 
 
 async def command(sandbox: Sandbox, tree: Path) -> None:
-    result = await sandbox.run(Request(tree, "true"))
+    result = await sandbox.run(CommandRequest(tree, "true"))
     if not result.ok:
         raise SandboxError(f"`true` failed: {result.output}")
 
@@ -62,7 +62,7 @@ async def main(rounds: int, image: str | None) -> int:
         times = await measure(cases, rounds)
         if image:
             settings = SandboxSettings("container", container=ContainerSettings(images={"default": image}))
-            fitted = await (await open_sandbox(settings)).fit({})
+            fitted = await (await open_sandbox(settings)).for_toolchains({})
             case = partial(command, fitted, trees[100])
             times |= await measure({"container, 100 files": case}, max(rounds // 10, 3))
     medians = {name: statistics.median(each) for name, each in times.items()}

@@ -22,9 +22,9 @@ from pullwright.git.repository import Repository
 from pullwright.git.worktree import snapshot
 from pullwright.gitignore import matches
 from pullwright.sandbox.base import WORKSPACE
-from pullwright.sandbox.checkouts import SetupFailed
-from pullwright.sandbox.projects.affected import owners
 from pullwright.sandbox.projects.model import Subproject
+from pullwright.sandbox.projects.selection import owning_projects
+from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.text import decode
 
 _CHORES = (
@@ -261,7 +261,7 @@ class _Job:
         repo, wanted = self.workspace.repo, with_folders(files)
         tree, command = await repo.with_files(self.workspace.tree, files), self.formatter.command(files)
         try:
-            async with self.workspace.build_envs.fresh(self.project, tree) as copy:
+            async with self.workspace.build_envs.fresh_copy(self.project, tree) as copy:
                 result = await copy.environment.run(copy.root, command, _SECONDS, services=False)
                 after = (await snapshot(repo, tree, copy.root, lambda path: path not in wanted)).tree
         except SetupFailed:
@@ -278,11 +278,11 @@ def _jobs(workspace: Workspace, formatters: Mapping[Formatter, list[str]]) -> It
     jobs: dict[tuple[Subproject, Formatter], _Job] = {}
     for formatter, paths in formatters.items():
         for path in paths:
-            nearest = [*owners(workspace.projects, path), *workspace.projects]
+            nearest = [*owning_projects(workspace.projects, path), *workspace.projects]
             fitting = (
                 each
                 for each in nearest
-                if formatter.toolchain in (None, each.site.toolchain) or not each.site.toolchain
+                if formatter.toolchain in (None, each.build_env.toolchain) or not each.build_env.toolchain
             )
             project = next(fitting, nearest[0])
             jobs.setdefault((project, formatter), _Job(workspace, project, formatter, [])).paths.append(path)

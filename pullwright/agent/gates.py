@@ -18,8 +18,8 @@ from pullwright.review.findings import Finding
 from pullwright.review.inputs import Change, ReviewOptions
 from pullwright.review.pipeline import review
 from pullwright.review.rule_findings import scan_change
-from pullwright.sandbox.checkouts import SetupFailed
-from pullwright.sandbox.services import ServiceFailed
+from pullwright.sandbox.backends.services import ServiceFailed
+from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.severity import Severity
 from pullwright.verify.changes import ChangeContents, is_code
 from pullwright.verify.project_prover import DeclaredTests

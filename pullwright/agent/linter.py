@@ -16,8 +16,9 @@ from pullwright.agent.workspace import Workspace
 from pullwright.git.diff import FileDiff
 from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import WORKSPACE, CommandResult, Echo
-from pullwright.sandbox.environment import Environment
-from pullwright.sandbox.projects.model import Subproject, is_under
+from pullwright.sandbox.projects.model import Subproject
+from pullwright.sandbox.setup.environment import Environment
+from pullwright.sandbox.tree import is_under
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # a.py:3:1: text | a.ts(3,1): text | [WARN] A.java:[3,1] text | --> a.rs:3:1, with the text above it
@@ -160,7 +161,7 @@ class _ProjectLinter:
     async def _new(self, workspace: Workspace, result: CommandResult, output: str) -> list[LintMessage]:
         self._unusable = bool(result.limit) or result.not_found
         if self._on_base is None and not self._unusable:
-            async with workspace.build_envs.fresh(self.project, workspace.base) as copy:
+            async with workspace.build_envs.fresh_copy(self.project, workspace.base) as copy:
                 on_base, base_output = await _run(copy.environment, copy.root, _MOST_SECONDS)
             self._unusable = bool(on_base.limit)
             files = [entry.path for entry in await workspace.repo.entries(workspace.base)]

@@ -17,11 +17,12 @@ from pullwright.config.models import RepoConfig
 from pullwright.git.diff import EXECUTABLE, FILE
 from pullwright.git.repository import DEFAULT_AUTHOR, Repository, add_parent, merge_commits, take_paths_from
 from pullwright.privacy import exclude_moved_files, is_private
-from pullwright.sandbox.checkouts import SetupFailed
-from pullwright.sandbox.projects.affected import affected
+from pullwright.sandbox.backends.services import ServiceFailed
 from pullwright.sandbox.projects.discovery import find_projects
-from pullwright.sandbox.projects.model import ROOT, WHOLE, Subproject
-from pullwright.sandbox.services import ServiceFailed
+from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject
+from pullwright.sandbox.projects.selection import affected_projects
+from pullwright.sandbox.setup.checkouts import SetupFailed
+from pullwright.sandbox.tree import ROOT
 from pullwright.verify.merge import MergeCheck
 from pullwright.verify.trials import combine_trials
 
@@ -111,7 +112,7 @@ async def verify_merge(workspace: Workspace, state: AgentState) -> Verification:
 async def _at_stake(workspace: Workspace, merging: Merge) -> list[Subproject]:
     """A project that only one side affects is just as it was on that side."""
     known, new = workspace.projects, []
-    if known != [WHOLE] and not workspace.config.agent.projects:
+    if known != [WHOLE_REPO] and not workspace.config.agent.projects:
         found = await find_projects(
             workspace.repo, workspace.tree, workspace.config, workspace.build_envs.folder
         )
@@ -121,7 +122,7 @@ async def _at_stake(workspace: Workspace, merging: Merge) -> list[Subproject]:
         changes = await workspace.repo.diff(side, workspace.tree)
         paths = [path for each in changes for path in each.paths]
         # A new project takes no file away from the old ones.
-        reached = affected(known, paths) | affected([*known, *new], paths)
+        reached = affected_projects(known, paths) | affected_projects([*known, *new], paths)
         projects = [project for project in projects if project in reached]
     return projects
 

@@ -24,7 +24,7 @@ from pullwright.git.repository import Author, Repository, add_parent
 from pullwright.model.client import Model
 from pullwright.privacy import KEY_FILES_NOTICE, exclude_moved_files
 from pullwright.sandbox.base import CommandResult, Sandbox
-from pullwright.sandbox.checkouts import SetupFailed
+from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.verify.prover import Prover
 from pullwright.verify.trials import Trial
 

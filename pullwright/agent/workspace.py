@@ -25,18 +25,16 @@ from pullwright.git.worktree import snapshot
 from pullwright.gitignore import matches
 from pullwright.privacy import is_credential_file
 from pullwright.sandbox.base import CommandResult, Sandbox
-from pullwright.sandbox.checkouts import Checkouts, SetupFailed
-from pullwright.sandbox.environment import Environment
-from pullwright.sandbox.produced import Produced
-from pullwright.sandbox.projects.affected import Cause, affected
 from pullwright.sandbox.projects.discovery import find_projects
-from pullwright.sandbox.projects.growth import grown
-from pullwright.sandbox.projects.model import WHOLE, Site, Subproject
-from pullwright.sandbox.projects.results import joined
-from pullwright.sandbox.projects.sites import Sites
-from pullwright.sandbox.relocking import relock
-from pullwright.sandbox.reuse import Installed
+from pullwright.sandbox.projects.model import WHOLE_REPO, BuildEnv, Subproject
+from pullwright.sandbox.projects.selection import AffectedReason, affected_projects, extend_projects
+from pullwright.sandbox.results import join_results
 from pullwright.sandbox.scratch import remove_tree, scratch_folder
+from pullwright.sandbox.setup.cache import Installation
+from pullwright.sandbox.setup.checkouts import BuildEnvs, Checkouts, SetupFailed
+from pullwright.sandbox.setup.environment import Environment
+from pullwright.sandbox.setup.produced import ProducedPaths
+from pullwright.sandbox.setup.relock import relock
 
 _ANYWHERE = (
     *("__pycache__/", "*.py[co]", "*.egg-info/", ".eggs/", ".venv/", ".tox/", ".nox/"),
@@ -70,8 +68,8 @@ def is_compiled(file: Path) -> bool:
 @dataclass
 class Setup:
     checkouts: Checkouts
-    installed: Installed
-    _failed: Installed | None = None  # holds the files for which set-up last failed
+    installed: Installation
+    _failed: Installation | None = None  # holds the files for which set-up last failed
 
     async def follow(self, tree: str, base: str) -> str | None:
         """Sets up again if the tree calls for it, and then gives the tree with its lock files up to date.
@@ -111,7 +109,7 @@ class ChangeReverted(PullwrightError):
 
 
 class Workspace:
-    def __init__(self, sites: Sites, base: str, folder: Path) -> None:
+    def __init__(self, sites: BuildEnvs, base: str, folder: Path) -> None:
         self.build_envs = sites
         self.projects = sites.projects
         self.repo = sites.repo
@@ -124,7 +122,7 @@ class Workspace:
         self.changes: list[FileDiff] = []
         self.nested: list[str] = []
         self.secrets = RepositorySecrets(sites.repo, sites.config)
-        self._setups: dict[Site, Setup] = {}  # those whose output is in the tree
+        self._setups: dict[BuildEnv, Setup] = {}  # those whose output is in the tree
         self._base_files: dict[str, GitEntry] = {}
         self._kept_out: set[str] = set()  # of the base's files
         self._tracked: set[str] = set()
@@ -149,10 +147,10 @@ class Workspace:
         """
         origin, pins = trusted or base, {} if pins is None else pins
         projects = await find_projects(repo, origin, config, folder)
-        if base != origin and projects != [WHOLE]:
+        if base != origin and projects != [WHOLE_REPO]:
             with suppress(UsageError):  # it has removed a folder that the config names
-                projects = grown(projects, await find_projects(repo, base, config, folder))
-        workspace = cls(Sites(repo, origin, config, projects, sandbox, folder, cache, pins), base, folder)
+                projects = extend_projects(projects, await find_projects(repo, base, config, folder))
+        workspace = cls(BuildEnvs(repo, origin, config, projects, sandbox, folder, cache, pins), base, folder)
         await workspace._set_up(projects[0])
         workspace._base_files = files = {entry.path: entry for entry in await repo.entries(base)}
         workspace._tracked = with_folders(files)
@@ -162,7 +160,7 @@ class Workspace:
     @property
     def checkouts(self) -> Checkouts:
         """The first project's."""
-        return self._setups[self.projects[0].site].checkouts
+        return self._setups[self.projects[0].build_env].checkouts
 
     @property
     def environment(self) -> Environment:
@@ -171,11 +169,11 @@ class Workspace:
 
     def environment_of(self, project: Subproject) -> Environment:
         """The work tree's, once `refresh` has had this project. A later `refresh` may replace it."""
-        return self._setups[project.site].installed.environment.within(project)
+        return self._setups[project.build_env].installed.environment.for_project(project)
 
     def is_ready_for(self, project: Subproject) -> bool:
         """Its set-up has run, and succeeded."""
-        setup = self._setups.get(project.site)
+        setup = self._setups.get(project.build_env)
         results = [setup.checkouts.base.setup, setup.installed.environment.setup] if setup else []
         return bool(setup) and all(result.ok for result in results if result)
 
@@ -184,8 +182,8 @@ class Workspace:
         return [path for file in self.changes for path in file.paths]
 
     @property
-    def affected(self) -> dict[Subproject, Cause]:
-        return affected(self.projects, self.changed_paths)
+    def affected(self) -> dict[Subproject, AffectedReason]:
+        return affected_projects(self.projects, self.changed_paths)
 
     @property
     def _environments(self) -> list[Environment]:
@@ -209,7 +207,7 @@ class Workspace:
         """Make the tree the base plus this patch, and nothing else."""
         await self._record(await self.repo.apply(self.base, patch))
         await asyncio.to_thread(remove_tree, self.root)
-        whole = await self.checkouts.lay_out(self._environments, self.tree, self.root, self.changed_paths)
+        whole = await self.checkouts.check_out(self._environments, self.tree, self.root, self.changed_paths)
         self._large = {path: self._stamp(path) for path in whole.large}
         self.nested = []
 
@@ -219,9 +217,11 @@ class Workspace:
         Gives the result if set-up ran again for the change. After a failure the old set-up stays.
         """
         results = []
-        by_site = {project.site: project for project in (self.affected if projects is None else projects)}
+        by_site = {
+            project.build_env: project for project in (self.affected if projects is None else projects)
+        }
         for site, project in by_site.items():
-            produced = Produced.together(each.record.produced for each in self._environments)
+            produced = ProducedPaths.union(each.record.produced for each in self._environments)
             is_new = site not in self._setups
             setup, tree = await self._set_up(project) if is_new else self._setups[site], None
             try:
@@ -233,11 +233,11 @@ class Workspace:
                 results += filter(None, [setup.installed.environment.setup])
             if tree or is_new:
                 await self._furnish_anew(produced)
-        return joined(results) if results else None
+        return join_results(results) if results else None
 
     async def _set_up(self, project: Subproject) -> Setup:
-        checkouts = await self.build_envs.of(project)
-        setup = self._setups[project.site] = Setup(checkouts, checkouts.installed)
+        checkouts = await self.build_envs.checkouts_for(project)
+        setup = self._setups[project.build_env] = Setup(checkouts, checkouts.installed)
         try:
             if self.base != self.build_envs.base:
                 setup.installed = await checkouts.install(self.base)
@@ -246,11 +246,11 @@ class Workspace:
                 raise
         return setup
 
-    async def _furnish_anew(self, old: Produced) -> None:
+    async def _furnish_anew(self, old: ProducedPaths) -> None:
         async with scratch_folder(self.root.parent) as aside:
             former = self.root.rename(aside / "work")
             await self.restore(self.patch)
-            await asyncio.to_thread(old.move_the_rest, former, self.root)
+            await asyncio.to_thread(old.move_other_files, former, self.root)
 
     async def capture(self, intended: Iterable[str], byproducts: set[str], *, tested: bool = False) -> None:
         """Take note of what is in the tree now. `intended` files are never taken for litter or set-up's.

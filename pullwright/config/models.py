@@ -18,8 +18,8 @@ from pydantic import (
 
 from pullwright.config.path_patterns import translate_patterns
 from pullwright.gitignore import matches
+from pullwright.network.addresses import Endpoint
 from pullwright.patterns import compile_re2
-from pullwright.sandbox.network.addresses import Endpoint
 from pullwright.severity import Severity
 
 

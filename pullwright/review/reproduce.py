@@ -34,16 +34,16 @@ from pullwright.review.llm.context import ReviewContext
 from pullwright.review.llm.schemas import ConfirmationResponse, ReproductionResponse
 from pullwright.review.llm.suggestions import applied, as_code, fitted, unfenced
 from pullwright.review.llm.tools import Prompt
+from pullwright.sandbox.backends.services import describe_services
 from pullwright.sandbox.base import Sandbox
-from pullwright.sandbox.checkouts import SetupFailed
-from pullwright.sandbox.projects.affected import affected, owners
-from pullwright.sandbox.projects.discovery import alone, discover
-from pullwright.sandbox.projects.model import WHOLE, Subproject, is_under, shown_in
-from pullwright.sandbox.projects.sites import Sites
+from pullwright.sandbox.projects.discovery import discover_projects, single_project
+from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject
+from pullwright.sandbox.projects.selection import affected_projects, owning_projects
 from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.runner_config import configures_tests
 from pullwright.sandbox.scratch import scratch_folder
-from pullwright.sandbox.services import advice
+from pullwright.sandbox.setup.checkouts import BuildEnvs, SetupFailed
+from pullwright.sandbox.testing.runner_config import configures_tests
+from pullwright.sandbox.tree import display_command, is_under
 from pullwright.text import clip, count, decode, visible
 
 _SECONDS_A_RUN = 120
@@ -76,8 +76,8 @@ class ReproductionHarness:
         self._cache = cache
         self._taken: set[str] = set()
         self._projects: list[Subproject] = []
-        self._project = WHOLE  # whose tests can reach the last suspect
-        self._sites: Sites | None = None
+        self._project = WHOLE_REPO  # whose tests can reach the last suspect
+        self._sites: BuildEnvs | None = None
 
     async def survey(self, suspect: str) -> None:
         """Learn how tests are run, from the base, and without running anything. `suspect` has the bug."""
@@ -87,18 +87,23 @@ class ReproductionHarness:
             self.paths = [entry.path for entry in await self._repo.entries(self.head)]
             self._taken = {*self.paths, *(entry.path for entry in await self._repo.entries(self.base))}
             await checkout(self._repo, self.base, tree, lambda path: is_excluded_from_sandbox(path, config))
-            self._projects = await asyncio.to_thread(discover, tree, config.agent)
-        candidates = [*owners(self._projects, suspect), *affected(self._projects, [suspect])]
-        if self._projects == [WHOLE]:
-            candidates = [await asyncio.to_thread(alone, tree, WHOLE.site, config.agent)]
+            self._projects = await asyncio.to_thread(discover_projects, tree, config.agent)
+        candidates = [
+            *owning_projects(self._projects, suspect),
+            *affected_projects(self._projects, [suspect]),
+        ]
+        if self._projects == [WHOLE_REPO]:
+            candidates = [await asyncio.to_thread(single_project, tree, WHOLE_REPO.build_env, config.agent)]
         project = next((each for each in candidates if each.commands and each.commands.test), None)
         if not project and candidates and (built_in := _BUILT_IN.get(PurePosixPath(suspect).suffix)):
-            site = replace(candidates[0].site, settings=(*candidates[0].site.settings, ("test", built_in)))
-            project = await asyncio.to_thread(alone, tree, site, config.agent)
+            site = replace(
+                candidates[0].build_env, settings=(*candidates[0].build_env.settings, ("test", built_in))
+            )
+            project = await asyncio.to_thread(single_project, tree, site, config.agent)
         if not (project and project.commands and project.commands.test):
             raise CannotTest("no test command was found; set agent.test in .github/pullwright.yml")
-        self._project, self.command = project, shown_in(project.path, project.commands.test)
-        self.advice = f"{project.advice} {advice(config.agent.services)}".strip()
+        self._project, self.command = project, display_command(project.path, project.commands.test)
+        self.advice = f"{project.test_advice} {describe_services(config.agent.services)}".strip()
 
     def is_within_reach(self, path: str) -> bool:
         """Of the test command."""
@@ -116,7 +121,7 @@ class ReproductionHarness:
         Raises SetupFailed.
         """
         tree = await self._repo.with_files(rev, files)
-        async with (await self._open()).fresh(self._project, tree) as copy:
+        async with (await self._open()).fresh_copy(self._project, tree) as copy:
             copy.pin_commands()
             if (build := copy.environment.commands.build) and not (built := await copy.run(build)).ok:
                 return TestRun(result=built)
@@ -129,10 +134,10 @@ class ReproductionHarness:
         if self._sites:
             self._sites.close()
 
-    async def _open(self) -> Sites:
+    async def _open(self) -> BuildEnvs:
         if not self._sites:
             sandbox, folder = await self._sandbox(), self._folder / "checkouts"
-            self._sites = Sites(self._repo, self.base, self._config, [], sandbox, folder, self._cache)
+            self._sites = BuildEnvs(self._repo, self.base, self._config, [], sandbox, folder, self._cache)
         return self._sites
 
 

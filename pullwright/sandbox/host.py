@@ -1,9 +1,10 @@
-"""Trusted programs of the host, run outside any sandbox."""
+"""Runs trusted programs on the host, outside any sandbox."""
 
 import asyncio
 import contextlib
 import os
 import signal
+import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,17 +14,20 @@ from pullwright.processes import start_process
 from pullwright.sandbox.base import SandboxError
 from pullwright.text import clip
 
-_ANSWER_SECONDS = 60
+_QUERY_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Answer:
+class HostResult:
+    """How a program on the host ended, and what it printed."""
+
     ok: bool
     stdout: str
     stderr: str
 
 
-async def call(*argv: str | Path, env: Mapping[str, str] | None = None) -> Answer:
+async def run_on_host(*argv: str | Path, env: Mapping[str, str] | None = None) -> HostResult:
+    """Run a program to its end. A cancellation kills it and its children."""
     # Started in the root folder, so that no tool picks up a repository's own settings.
     process = await start_process(
         *argv,
@@ -41,19 +45,26 @@ async def call(*argv: str | Path, env: Mapping[str, str] | None = None) -> Answe
             os.killpg(process.pid, signal.SIGKILL)
         await process.communicate()
         raise
-    return Answer(process.returncode == 0, os.fsdecode(stdout), stderr.decode(errors="replace"))
+    return HostResult(process.returncode == 0, os.fsdecode(stdout), stderr.decode(errors="replace"))
 
 
-async def check(*argv: str | Path) -> None:
-    answer = await call(*argv)
-    if not answer.ok:
-        raise SandboxError(f"{argv[0]} failed: {clip(answer.stderr.strip(), 500)}")
+async def check_on_host(*argv: str | Path) -> None:
+    """Run a program, and raise SandboxError if it fails."""
+    result = await run_on_host(*argv)
+    if not result.ok:
+        raise SandboxError(f"{argv[0]} failed: {clip(result.stderr.strip(), 500)}")
 
 
-async def ask(*argv: str | Path, env: Mapping[str, str] | None = None) -> str:
-    """What an optional tool prints; nothing if it is missing or broken."""
+async def query_host(*argv: str | Path, env: Mapping[str, str] | None = None) -> str:
+    """Return what an optional tool prints, or an empty string if it is missing, fails or times out."""
     try:
-        answer = await asyncio.wait_for(call(*argv, env=env), _ANSWER_SECONDS)
+        result = await asyncio.wait_for(run_on_host(*argv, env=env), _QUERY_TIMEOUT_SECONDS)
     except OSError:
         return ""
-    return answer.stdout.strip() if answer.ok else ""
+    return result.stdout.strip() if result.ok else ""
+
+
+def base_python() -> Path:
+    """Return the interpreter that Pullwright's own virtual environment was made from."""
+    named = Path(sys.base_prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}")
+    return (named if named.exists() else Path(sys.executable)).resolve()

@@ -1,8 +1,7 @@
-"""What a run of the tests showed."""
+"""The result of running a repository's tests."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Literal
 
@@ -10,23 +9,22 @@ from pydantic import BaseModel
 
 from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import CommandResult
-from pullwright.sandbox.reports import Found
-from pullwright.text import clip
 
-_MESSAGE_CHARACTERS = 2000
 # Ends the name of a step that stands for whatever a program may have skipped.
 AFTER_A_FAILURE = " (after its failure)"
 
 
-class Failure(BaseModel):
+class FailureDetail(BaseModel):
+    """Why one test failed."""
+
     message: str = ""
-    at_load: bool = False  # at import, collection or compile time: no test body ran
+    at_load: bool = False  # it failed at import, collection or compile time, so no test body ran
 
 
 class StepResult(BaseModel):
     """One command of a test command that has several."""
 
-    command: str  # a repeat has its number after it
+    command: str  # a repeated command has its number after it
     state: Literal["passed", "failed", "unfinished", "not run"]
     exit_code: int | None = None
     required: bool = True  # it is not under a condition
@@ -35,23 +33,26 @@ class StepResult(BaseModel):
 
 
 class TestRun(BaseModel):
-    """The lists are empty for a runner that names no tests: `result` decides."""
+    """The result of one run of a test command.
+
+    If the runner does not name its tests, the lists are empty and `result` alone decides.
+    """
 
     __test__ = False  # not a test, whatever pytest makes of the name
 
     result: CommandResult
-    named: bool = False  # the runner left a report
+    named: bool = False  # the runner reported its tests by name
     passed: list[str] = []
     failed: list[str] = []
     skipped: list[str] = []
-    failures: dict[str, Failure] = {}  # for each name in `failed`
+    failures: dict[str, FailureDetail] = {}  # for each name in `failed`
     files: dict[str, str] = {}  # a test's file, where the runner tells it
     runner: str | None = None
     steps: list[StepResult] = []  # none if the command is a single step
 
     @property
     def problem(self) -> str | None:
-        """Why this run does not count as a pass."""
+        """Why this run does not count as a pass, or None if it does."""
         if not self.result.ok:
             return f"The tests failed: {self.result.describe()}."
         if self.failed:
@@ -63,24 +64,28 @@ class TestRun(BaseModel):
         return None
 
     @property
-    def broke_off(self) -> bool:
-        """Whether it failed, and neither a named test nor a step without tests accounts for that."""
-        other_step = self.named and any(step.state == "failed" and not step.tests for step in self.steps)
-        return bool(self.result.limit) or not (self.result.ok or self.failed or other_step)
+    def ended_early(self) -> bool:
+        """Whether it hit a limit, or failed with no failed test or other step to explain that."""
+        if self.result.limit:
+            return True
+        step_without_tests_failed = any(step.state == "failed" and not step.tests for step in self.steps)
+        is_explained = bool(self.failed) or (self.named and step_without_tests_failed)
+        return not self.result.ok and not is_explained
 
     @property
     def steps_not_run(self) -> list[StepResult]:
         return [step for step in self.steps if step.state in ("unfinished", "not run")]
 
-    def renamed(self, name_of: Callable[[str], str]) -> "TestRun":
-        lists = {kind: [*map(name_of, getattr(self, kind))] for kind in ("passed", "failed", "skipped")}
-        failures = {name_of(name): failure for name, failure in self.failures.items()}
-        files = {name_of(name): file for name, file in self.files.items()}
-        steps = [step.model_copy(update={"tests": [*map(name_of, step.tests)]}) for step in self.steps]
+    def renamed(self, rename: Callable[[str], str]) -> "TestRun":
+        """Return a copy in which every test's name has passed through `rename`."""
+        lists = {kind: [*map(rename, getattr(self, kind))] for kind in ("passed", "failed", "skipped")}
+        failures = {rename(name): failure for name, failure in self.failures.items()}
+        files = {rename(name): file for name, file in self.files.items()}
+        steps = [step.model_copy(update={"tests": [*map(rename, step.tests)]}) for step in self.steps]
         return self.model_copy(update={"failures": failures, "files": files, "steps": steps, **lists})
 
     def masked(self) -> "TestRun":
-        """The names too, since parameters end up in them."""
+        """Return a copy with secrets masked, also in the tests' names, since parameters end up in them."""
         run = self.renamed(cache(mask))
         failures = {
             name: failure.model_copy(update={"message": mask(failure.message)})
@@ -90,43 +95,34 @@ class TestRun(BaseModel):
         return run.model_copy(update={"result": self.result.masked(), "failures": failures, "steps": steps})
 
     def tally(self) -> str:
-        """Such as "3 passed, 1 failed"; just "passed" or "failed" if no test is named."""
+        """Summarize the run as "3 passed, 1 failed", or just "passed" or "failed" if no test is named."""
         groups = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped}
         counts = ", ".join(f"{len(names)} {word}" for word, names in groups.items() if names)
-        if self.named and not counts:
+        if counts:
+            return counts
+        if self.named:
             return "no tests ran"
-        return counts or ("passed" if self.result.ok else "failed")
+        return "passed" if self.result.ok else "failed"
 
 
-def runners_name(name: str) -> str:
+def strip_dedup_suffixes(name: str) -> str:
     """Return a test's name without the suffixes that tell it from another test of the same name."""
     return re.sub(r"(?: \(\d+\))?(?: \(step \d+\))?$", "", name, count=1)
 
 
-def run_of(result: CommandResult, reports: Iterable[tuple[StepResult | None, Found]]) -> TestRun:
-    """Combine the reports of a command's steps. Those that belong to no step come with None."""
-    run = TestRun(result=result)
-    lists = {"passed": run.passed, "failed": run.failed, "skipped": run.skipped}
-    runners: list[str] = []
-    taken: set[str] = set()
-    for number, (step, found) in enumerate(reports, 1):
-        runners += found.runners
-        seen: Counter[str] = Counter()
-        names = []
-        for case in found.cases:
-            # Two tests of one name stay two, so that neither can stand in for the other.
-            seen[case.name] += 1
-            name = case.name if seen[case.name] == 1 else f"{case.name} ({seen[case.name]})"
-            name += f" (step {number})" if name in taken else ""
-            names.append(name)
-            lists[case.outcome].append(name)
-            if case.file:
-                run.files[name] = case.file
-            if case.outcome == "failed":
-                message = clip(case.message.strip(), _MESSAGE_CHARACTERS)
-                run.failures[name] = Failure(message=message, at_load=case.at_load)
-        taken.update(names)
-        if step:
-            run.steps.append(step.model_copy(update={"tests": names}))
-    run.named, run.runner = bool(runners), ", ".join(dict.fromkeys(runners)) or None
-    return run
+def join_results(results: Sequence[CommandResult]) -> CommandResult:
+    """Combine the results of several commands into one, with the status of the first that failed.
+
+    The output of failed commands comes last, where clipping does not remove it.
+    """
+    if len(results) == 1:
+        return results[0]
+    ordered = sorted(results, key=lambda result: not result.ok)
+    worst = next((result for result in results if not result.ok), results[0])
+    return worst.model_copy(
+        update={
+            "command": "; ".join(f"({result.command})" for result in results),
+            "output": "\n".join(f"$ {result.command}\n{result.output.rstrip()}\n" for result in ordered),
+            "seconds": sum(result.seconds for result in results),
+        }
+    )

@@ -26,8 +26,14 @@ from pullwright.errors import UsageError
 from pullwright.masking.secrets import register_secret
 from pullwright.model.settings import Api, ModelSettings
 from pullwright.network.outbound import PROXY_VARIABLES, proxy_passwords
-from pullwright.sandbox.network.registries import Registry, parse_registries
-from pullwright.sandbox.settings import Client, ContainerSettings, Kind, SandboxSettings
+from pullwright.sandbox.settings import (
+    BackendKind,
+    ContainerClient,
+    ContainerSettings,
+    PrivateRegistry,
+    SandboxSettings,
+    parse_registries,
+)
 from pullwright.settings.misspellings import find_misspelt_names
 from pullwright.settings.values import (
     COMMA_SEPARATED,
@@ -104,9 +110,9 @@ class Settings(BaseModel):
     embedding_key: SecretStr | None = None
 
     # The sandbox
-    sandbox: Kind = "auto"
+    sandbox: BackendKind = "auto"
     sandbox_hosts: Annotated[list[str], COMMA_SEPARATED] = []
-    sandbox_engine: Client | None = None
+    sandbox_engine: ContainerClient | None = None
     sandbox_runtime: str | None = None
     sandbox_cpus: float = Field(ContainerSettings.cpus, ge=0.01, allow_inf_nan=False)
     sandbox_images: Annotated[list[ToolchainImage], COMMA_SEPARATED] = []
@@ -161,7 +167,7 @@ class Settings(BaseModel):
         return self.data_dir / "work"
 
     @property
-    def registries(self) -> list[Registry]:
+    def registries(self) -> list[PrivateRegistry]:
         """The private package registries that the operator has given credentials for."""
         credentials = self.registry_credentials
         return parse_registries(credentials.get_secret_value()) if credentials else []

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 
-from pullwright.sandbox.container.names import BUILT_IN, is_name
-from pullwright.sandbox.network.registries import parse_registries
+from pullwright.sandbox.images import BUILT_IN_IMAGES, is_image_name
+from pullwright.sandbox.settings import parse_registries
 
 _DOLLARS = r"\s*\$?(\d{1,6}(?:\.\d*)?|\.\d+)\s*"
 _PRICE_ENTRY = re.compile(rf"(.*\S)\s*={_DOLLARS}/{_DOLLARS}(?:/{_DOLLARS})?", re.ASCII)
@@ -167,13 +167,13 @@ def _check_price(entry: str) -> str:
 
 def _check_toolchain_image(entry: str) -> str:
     toolchain, _, image = entry.partition("=")
-    if toolchain not in BUILT_IN or not is_name(image.replace("{version}", "1")):
-        raise ValueError(f"{entry!r} must be TOOLCHAIN=IMAGE, for one of {', '.join(BUILT_IN)}")
+    if toolchain not in BUILT_IN_IMAGES or not is_image_name(image.replace("{version}", "1")):
+        raise ValueError(f"{entry!r} must be TOOLCHAIN=IMAGE, for one of {', '.join(BUILT_IN_IMAGES)}")
     return entry
 
 
 def _check_image_pattern(pattern: str) -> str:
-    if not is_name(pattern.replace("*", "0")):
+    if not is_image_name(pattern.replace("*", "0")):
         raise ValueError(f"{pattern!r} must be an image's name, in which * stands for anything")
     return pattern
 

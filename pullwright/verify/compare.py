@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from pullwright.sandbox.results import AFTER_A_FAILURE, TestRun, runners_name
+from pullwright.sandbox.results import AFTER_A_FAILURE, TestRun, strip_dedup_suffixes
 from pullwright.verify.proof import FAILING_OUTCOMES, STEP_PREFIX, Meaning, ProofRow, TestOutcome
 
 WHOLE_COMMAND = f"{STEP_PREFIX}(the test command)"
@@ -307,7 +307,7 @@ def _in_its_step(name: str) -> str:
 def parent_name(name: str) -> str:
     """Return the name of the test function that a subtest or a parametrised case belongs to."""
     if " > " in name:
-        return runners_name(name)
+        return strip_dedup_suffixes(name)
     package, mark, test = re.split(r" ?[\[(](?!bin\))", name)[0].rpartition("::")
     return package + mark + test.partition("/")[0] if mark else test
 
@@ -315,7 +315,7 @@ def parent_name(name: str) -> str:
 def short_name(name: str) -> str:
     """A test's name as its source has it: without its file, class, suite or parameters."""
     if " > " in name:
-        return runners_name(name).rpartition(" > ")[2]
+        return strip_dedup_suffixes(name).rpartition(" > ")[2]
     bare = re.split(r"\[|\((?!bin\))", name)[0].strip()
     last = bare.rpartition("::")[2]
     return last if " " in last else re.split("[.#/]", last)[-1]

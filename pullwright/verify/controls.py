@@ -15,8 +15,8 @@ from tree_sitter import Node
 
 from pullwright.code.languages import language_of
 from pullwright.git.repository import Repository
-from pullwright.sandbox.projects.model import is_under
-from pullwright.sandbox.results import runners_name
+from pullwright.sandbox.results import strip_dedup_suffixes
+from pullwright.sandbox.tree import is_under
 from pullwright.verify.compare import parent_name, short_name
 
 _MAX_CANDIDATES = 10  # tried for each control
@@ -113,7 +113,7 @@ def make_fail(path: str, source: bytes, name: str, marker: str) -> bytes | None:
     language, editor = language_of(path), _editor(path)
     if not language or not editor or not (root := language.parse_with_timeout(source)):
         return None
-    edits = list(editor(root, parent_name(runners_name(name))))
+    edits = list(editor(root, parent_name(strip_dedup_suffixes(name))))
     if None in edits:
         return None
     for offset, text in sorted((each for edit in edits for each in edit or ()), reverse=True):

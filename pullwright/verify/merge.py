@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from pullwright.agent.state import Merge
 from pullwright.agent.workspace import Workspace
-from pullwright.sandbox.checkouts import SetupFailed
-from pullwright.sandbox.projects.model import Subproject
-from pullwright.sandbox.projects.results import qualified
-from pullwright.sandbox.services import ServiceFailed
+from pullwright.sandbox.backends.services import ServiceFailed
+from pullwright.sandbox.projects.model import Subproject, qualify_test_name
+from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.text import count
 from pullwright.verify.compare import WHOLE_COMMAND, TreeResults, matches_test_name
 from pullwright.verify.project_prover import FLAKY_RERUNS
@@ -44,7 +43,7 @@ class MergeCheck:
             self.unverified = f"the {step} fails, as it did before the merge."
             failed = {name for side in sides for name in _failing(TreeResults(side.runs))}
             self.problems += [
-                f"{qualified(self.project, name)} fails after the merge, and on neither side."
+                f"{qualify_test_name(self.project, name)} fails after the merge, and on neither side."
                 for name in _failing(TreeResults(after.runs))
                 if name not in failed and name != WHOLE_COMMAND and step == "test command"
             ]
@@ -72,16 +71,16 @@ class MergeCheck:
             known |= {name for ran in await self._on_the_sides() for name in _failing(TreeResults(ran.runs))}
         failing, lost = _failing(now), await self._lost(sides, now)
         self.problems += [
-            f"{qualified(self.project, name)} fails at times after the merge, and on neither side."
+            f"{qualify_test_name(self.project, name)} fails at times after the merge, and on neither side."
             for name in now.named("flaky")
             if name not in known
         ]
         for name in (name for name in failing if name not in known):
             self.problems.append(
-                f"{qualified(self.project, name)} fails after the merge, and on neither side."
+                f"{qualify_test_name(self.project, name)} fails after the merge, and on neither side."
             )
         for name, file in lost.items():
-            shown = qualified(self.project, name)
+            shown = qualify_test_name(self.project, name)
             if not any(said == shown or matches_test_name(name, file, said) for said in self.may_go):
                 self.problems.append(f"{shown} passed before the merge, and no longer runs.")
         tally = Counter(now.results.values())
@@ -134,4 +133,4 @@ def _broke_off(ran: Trial) -> str | None:
     """The step that failed, if no named test accounts for that."""
     if not ran.built:
         return "build"
-    return "test command" if ran.tests and ran.tests.broke_off else None
+    return "test command" if ran.tests and ran.tests.ended_early else None

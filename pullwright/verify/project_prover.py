@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from pullwright.agent.workspace import Workspace
 from pullwright.errors import PullwrightError
-from pullwright.sandbox.base import Limits
-from pullwright.sandbox.checkouts import SetupFailed
-from pullwright.sandbox.projects.model import Subproject, is_under
+from pullwright.sandbox.backends.services import ServiceFailed
+from pullwright.sandbox.base import ResourceLimits
+from pullwright.sandbox.projects.model import Subproject
 from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.services import ServiceFailed
+from pullwright.sandbox.setup.checkouts import SetupFailed
+from pullwright.sandbox.tree import is_under
 from pullwright.verify.changes import ChangeContents, belongs_to_tests
 from pullwright.verify.compare import WHOLE_COMMAND, Comparison, TreeResults, align_names, parent_name
 from pullwright.verify.controls import Controls, make_controls
@@ -56,7 +57,7 @@ class ProjectProver:
             return self._baseline
         sites, base = self._workspace.build_envs, self._workspace.base
         kept = BaselineCache(sites.cache) if sites.cache else None
-        key = baseline_key(base, self._project, (await sites.of(self._project)).installed)
+        key = baseline_key(base, self._project, (await sites.checkouts_for(self._project)).installed)
         found = await asyncio.to_thread(kept.find, key) if kept and not anew else None
         try:
             self._baseline = found or await run_trial(self._workspace, self._project, base)
@@ -121,13 +122,13 @@ class _Check:
             return after, proof, []
         # Without the change, a test of an endless loop never ends.
         self.seconds = min(
-            _SPARE_SECONDS + 3 * after.tests.result.seconds, self.project.timeout or Limits.seconds
+            _SPARE_SECONDS + 3 * after.tests.result.seconds, self.project.timeout or ResourceLimits.seconds
         )
         found = await self._rerun_failures(await self._first_comparison(after.tests, declared))
         tests = after.tests
         if found.base.steps.get(WHOLE_COMMAND) == "flaky":
-            tests = next((run for run in found.after.runs if not run.broke_off), tests)
-        if tests.broke_off or not tests.named:
+            tests = next((run for run in found.after.runs if not run.ended_early), tests)
+        if tests.ended_early or not tests.named:
             proof.unverified, barred = _without_names(base, tests)
             if tests.result.ok:
                 found = await self._with_original_tests(found)
@@ -208,7 +209,7 @@ class _Check:
         if first.result.limit:
             return found
         broken = [row for row in found.rows() if row.meaning in BROKEN_MEANINGS]
-        crashed = _succeeded(self.base) and first.broke_off
+        crashed = _succeeded(self.base) and first.ended_early
         if crashed or any(row.after == "fails" for row in broken):
             found = await self._again(found)
         elif not broken:
@@ -219,9 +220,9 @@ class _Check:
                 if not watched <= {*found.after.named("passes")}:
                     break
         is_missing = found.renamed_cases or any(row.after == "gone" and not row.is_step for row in broken)
-        if is_missing and not first.broke_off:
+        if is_missing and not first.ended_early:
             again = (await self._trial(self.workspace.base)).tests
-            if again and not again.broke_off:
+            if again and not again.ended_early:
                 unsteady = found.base.results.keys() - TreeResults([again]).results.keys()
                 found = replace(found, unsteady=unsteady)
         return await self._rerun_base(found)
@@ -343,7 +344,7 @@ def _without_names(base: Trial, after: TestRun) -> tuple[str, str | None]:
         )
         return "the test command succeeded, but names no tests, so it is not known what ran.", problem
     failure = after.result.describe()
-    was_as_bad = not base.tests or base.tests.broke_off or not (named_before or base.tests.result.ok)
+    was_as_bad = not base.tests or base.tests.ended_early or not (named_before or base.tests.result.ok)
     lost = base.tests and not after.result.limit and not set(base.tests.passed) <= set(after.passed)
     if was_as_bad and not lost:
         return f"the test command failed ({failure}), as it does on the base.", None

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from pullwright.agent.workspace import Workspace
-from pullwright.sandbox.projects.affected import Cause, affected
 from pullwright.sandbox.projects.discovery import find_projects
-from pullwright.sandbox.projects.model import ROOT, WHOLE, Subproject, is_under
-from pullwright.sandbox.projects.results import qualified
+from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject, qualify_test_name
+from pullwright.sandbox.projects.selection import AffectedReason, affected_projects
+from pullwright.sandbox.tree import ROOT, is_under
 from pullwright.verify.changes import ChangeContents, is_manifest
 from pullwright.verify.failure_history import FailureHistory
 from pullwright.verify.project_prover import DeclaredTests, ProjectProver
@@ -34,11 +34,11 @@ class Prover:
     ) -> Outcome:
         """The runs on the commit, what they show, and the problems that bar the commit."""
         projects = self._workspace.projects
-        if projects == [WHOLE]:
-            return await self._provers[WHOLE].prove(commit, changed, declared, history)
+        if projects == [WHOLE_REPO]:
+            return await self._provers[WHOLE_REPO].prove(commit, changed, declared, history)
         # A new project takes no file away from the old ones, or it could keep their tests from running.
-        causes, new = affected(projects, changed.texts), await self._new_projects(commit, changed)
-        causes |= {project: Cause("changed", project.path) for project in new}
+        causes, new = affected_projects(projects, changed.texts), await self._new_projects(commit, changed)
+        causes |= {project: AffectedReason("changed", project.path) for project in new}
         self._provers |= {project: ProjectProver(self._workspace, project) for project in new}
         projects = [*projects, *new]
         changed = replace(changed, folders=[project.path for project in projects])
@@ -89,7 +89,7 @@ class Prover:
         declared: DeclaredTests,
         history: FailureHistory,
     ) -> Outcome:
-        if all(each.site != project.site for each in self._workspace.projects):
+        if all(each.build_env != project.build_env for each in self._workspace.projects):
             return Trial(), Proof(unverified="it is new, and the base has no set-up for it."), []
         if not await self._workspace.build_envs.is_set_up(project):
             return Trial(), Proof(unverified="its set-up fails on the base."), []
@@ -99,7 +99,9 @@ class Prover:
         )
         return await self._provers[project].prove(commit, changed, DeclaredTests(removed, edited), history)
 
-    def _checked(self, project: Subproject, cause: Cause, after: Trial, proof: Proof) -> ProjectResult:
+    def _checked(
+        self, project: Subproject, cause: AffectedReason, after: Trial, proof: Proof
+    ) -> ProjectResult:
         has_none = not project.has_tests and after.built and not after.tests
         return ProjectResult(
             name=project.name,
@@ -115,7 +117,7 @@ class Prover:
 
 
 def _row_name(project: Subproject, row: ProofRow) -> str:
-    return f"{row.name} (in {project.name})" if row.is_step else qualified(project, row.name)
+    return f"{row.name} (in {project.name})" if row.is_step else qualify_test_name(project, row.name)
 
 
 def _doubt(checks: list[ProjectResult]) -> str | None:

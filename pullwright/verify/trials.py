@@ -15,11 +15,11 @@ from pydantic import TypeAdapter
 from pullwright.agent.workspace import Workspace
 from pullwright.errors import UsageError
 from pullwright.sandbox.base import CommandResult, SandboxError
-from pullwright.sandbox.projects.model import ROOT, Subproject, is_under
-from pullwright.sandbox.projects.results import joined, merged
-from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.reuse import Installed
-from pullwright.sandbox.store import Store
+from pullwright.sandbox.projects.model import Subproject, merge_test_runs
+from pullwright.sandbox.results import TestRun, join_results
+from pullwright.sandbox.setup.cache import Installation
+from pullwright.sandbox.setup.folder_cache import FolderCache
+from pullwright.sandbox.tree import ROOT, is_under
 
 _MOST_NAMES = 50  # on a command line
 
@@ -52,7 +52,7 @@ def combine_trials(trials: Mapping[Subproject, Trial]) -> Trial:
     builds = [each.build for each in trials.values() if each.build]
     runs = {project: each.tests for project, each in trials.items() if each.tests}
     cached = all(each.cached for each in trials.values())
-    return Trial(joined(builds) if builds else None, merged(runs) if runs else None, cached)
+    return Trial(join_results(builds) if builds else None, merge_test_runs(runs) if runs else None, cached)
 
 
 async def run_trial(
@@ -63,7 +63,7 @@ async def run_trial(
     seconds: float | None = None,
 ) -> Trial:
     """With `names`, other tests may be left out. The commands are always the base's. Raises SetupFailed."""
-    commands = (await workspace.build_envs.of(project)).base.within(project).commands
+    commands = (await workspace.build_envs.checkouts_for(project)).base.for_project(project).commands
     if not commands.build and not commands.test:
         return Trial()
     if project.path != ROOT and not any(
@@ -73,7 +73,7 @@ async def run_trial(
             command=commands.test or "", exit_code=0, output="Its folder is gone.", seconds=0
         )
         return Trial(tests=TestRun(result=gone, named=True))
-    async with workspace.build_envs.fresh(project, rev) as copy:
+    async with workspace.build_envs.fresh_copy(project, rev) as copy:
         copy.pin_commands()
         build = (await copy.run(commands.build)).masked() if commands.build else None
         if not commands.test or (build and not build.ok):
@@ -89,13 +89,13 @@ _FILE = "trial.json"
 _TRIAL = TypeAdapter(Trial)
 
 
-def baseline_key(commit: str, project: Subproject, installed: Installed) -> str:
+def baseline_key(commit: str, project: Subproject, installed: Installation) -> str:
     """All that decides a result. The recipe has the image; the record tells one install from the next."""
-    environment = installed.environment.within(project)
+    environment = installed.environment.for_project(project)
     parts = [
         [_FORMAT, commit, project.path, project.timeout, installed.inputs.recipe],
         [environment.commands.model_dump(), environment.detection.scripts],
-        environment.bench.config.model_dump(mode="json", include={"env", "services"}),
+        environment.context.config.model_dump(mode="json", include={"env", "services"}),
         environment.record.model_dump(mode="json"),
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -106,7 +106,7 @@ class BaselineCache:
 
     def __init__(self, cache: Path) -> None:
         # A day at most, since tests can also depend on the date.
-        self._store = Store(cache / "results", most_entries=200, most_seconds=24 * 3600)
+        self._store = FolderCache(cache / "results", max_entries=200, max_age_seconds=24 * 3600)
 
     def find(self, key: str) -> Trial | None:
         if not (held := self._store.find(key)):
@@ -119,7 +119,7 @@ class BaselineCache:
         """Only a run that came to its end: what stops one may be the machine."""
         if old := self._store.find(key):
             self._store.discard(old)
-        if trial.built and trial.tests and not trial.tests.broke_off:
+        if trial.built and trial.tests and not trial.tests.ended_early:
             with suppress(OSError, ValueError, SandboxError), closing(self._store.draft()) as draft:
                 size = (draft.path / _FILE).write_bytes(_TRIAL.dump_json(trial))
                 self._store.publish(draft, key, size)

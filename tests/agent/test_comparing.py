@@ -4,7 +4,7 @@ import pytest
 
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.base import CommandResult
-from pullwright.sandbox.results import AFTER_A_FAILURE, Failure, StepResult, TestRun
+from pullwright.sandbox.results import AFTER_A_FAILURE, FailureDetail, StepResult, TestRun
 from pullwright.verify.changes import ChangeContents
 from pullwright.verify.compare import Comparison, TreeResults, align_names, matches_test_name
 from pullwright.verify.failure_history import FailureHistory, code_digest
@@ -25,7 +25,7 @@ def side(outcomes):
             passed=["c.py::other", *[NAME] * (outcome == "p")],
             skipped=[NAME] * (outcome == "s"),
             failed=failed,
-            failures={name: Failure(at_load=outcome != "f") for name in failed},
+            failures={name: FailureDetail(at_load=outcome != "f") for name in failed},
             files={NAME: "a.py", "a.py": "a.py", "b.py": "b.py", "c.py::other": "c.py"},
         )
         runs.append(run)

@@ -9,10 +9,10 @@ from pullwright.agent.report import build_report
 from pullwright.config.models import AgentConfig, RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.checkouts import Checkouts
-from pullwright.sandbox.projects.model import WHOLE
+from pullwright.sandbox.projects.model import WHOLE_REPO
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
+from pullwright.sandbox.setup.checkouts import Checkouts
 from pullwright.settings import Settings
 from pullwright.verify.trials import baseline_key
 from tests.support.calculator import FILES, FIX, GIVE_UP, PLAN, finish
@@ -184,7 +184,7 @@ async def test_other_settings_on_the_same_commit_have_other_base_results(tmp_pat
         async with scratch_folder(tmp_path) as folder:
             repo = await clone.borrow(folder / "git")
             with closing(await Checkouts.open(repo, base, config, sandbox, folder)) as checkouts:
-                return baseline_key(base, WHOLE, checkouts.installed)
+                return baseline_key(base, WHOLE_REPO, checkouts.installed)
 
     changes = [{}, {"test": "true"}, {"build": "true"}, {"env": {"A": "1"}}, {"services": ["redis"]}]
     keys = [await key(**settings) for settings in changes]

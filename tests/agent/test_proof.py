@@ -140,8 +140,8 @@ class Moody:
     def pin(self, identity):
         return Moody(self.inner.pin(identity), self.tape, self.command)
 
-    async def fit(self, *arguments):
-        return Moody(await self.inner.fit(*arguments), self.tape, self.command)
+    async def for_toolchains(self, *arguments):
+        return Moody(await self.inner.for_toolchains(*arguments), self.tape, self.command)
 
     async def run(self, request):
         if self.command in request.command:

@@ -7,10 +7,10 @@ import pytest
 
 from pullwright.config.models import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import Limits, Request
+from pullwright.sandbox.base import CommandRequest, ResourceLimits
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
-from tests.sandbox.preparing import set_up
+from tests.sandbox.support import set_up
 from tests.support.needs import need_program
 from tests.support.repos import write
 
@@ -35,7 +35,7 @@ def tree(scratch):
 
 @pytest.fixture
 def run(sandbox, tree):
-    return lambda command, **limits: sandbox.run(Request(tree, command, Limits(**limits)))
+    return lambda command, **limits: sandbox.run(CommandRequest(tree, command, ResourceLimits(**limits)))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import WORKSPACE, Request, SandboxError
+from pullwright.sandbox.base import WORKSPACE, CommandRequest, SandboxError
 from pullwright.sandbox.scratch import remove_tree
 from pullwright.sandbox.settings import SandboxSettings
 from tests.support.needs import need_program
@@ -16,7 +16,7 @@ from tests.support.repos import write
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can do without a user namespace")
 async def test_root_is_dropped_without_a_user_namespace_too(sandbox, tree):
-    assert_unprivileged(await replace(sandbox, user_namespace=False).run(Request(tree, UNPRIVILEGED)))
+    assert_unprivileged(await replace(sandbox, user_namespace=False).run(CommandRequest(tree, UNPRIVILEGED)))
 
 
 async def test_only_the_tree_and_private_folders_are_writable(run):
@@ -30,7 +30,7 @@ async def test_a_private_folder_inside_a_system_folder_is_hidden(run, tree):
     folder = Path(os.__file__).parent / "wsgiref"
     assert "handlers.py" in (await run(f"ls {folder}")).output
     guarded = await open_sandbox(SandboxSettings("bubblewrap", [], private=[folder]))
-    result = await guarded.run(Request(tree, f"ls -A {folder}; touch {folder}/new 2>/dev/null"))
+    result = await guarded.run(CommandRequest(tree, f"ls -A {folder}; touch {folder}/new 2>/dev/null"))
     assert (result.output, result.ok) == ("", False)
 
 
@@ -51,7 +51,9 @@ async def test_a_toolchain_in_a_closed_home_works_without_its_credentials(
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PATH", f"{node.parent}:{os.environ['PATH']}")
     found = await open_sandbox(SandboxSettings())
-    result = await found.run(Request(tree, f"node; npm; grep -rs planted {home}; touch {node} 2>/dev/null"))
+    result = await found.run(
+        CommandRequest(tree, f"node; npm; grep -rs planted {home}; touch {node} 2>/dev/null")
+    )
     assert (result.output, result.ok) == (f"{home / prefix}\ncli\n", False)
 
 
@@ -119,5 +121,5 @@ async def test_each_toolchain_shows_read_only_and_without_its_settings(
     monkeypatch.setenv("PATH", f"{shim.parent}:/usr/bin:/bin")
     found = await open_sandbox(SandboxSettings("bubblewrap"))
     command = f"{name}; grep -rs planted {prefix}; touch {prefix / needed} 2>/dev/null"
-    result = await found.run(Request(tree, command))
+    result = await found.run(CommandRequest(tree, command))
     assert (result.output, result.ok) == ("works", False)

@@ -7,11 +7,14 @@ import pytest
 from pullwright.config.loader import parse_config
 from pullwright.config.models import AgentConfig
 from pullwright.errors import UsageError
-from pullwright.sandbox.projects.affected import affected
-from pullwright.sandbox.projects.choosing import by_paths, meant_by
-from pullwright.sandbox.projects.discovery import discover
-from pullwright.sandbox.projects.growth import grown
-from pullwright.sandbox.projects.model import WHOLE
+from pullwright.sandbox.projects.discovery import discover_projects
+from pullwright.sandbox.projects.model import WHOLE_REPO
+from pullwright.sandbox.projects.selection import (
+    affected_projects,
+    extend_projects,
+    group_by_project,
+    guess_project,
+)
 from tests.support.cli import pullwright
 from tests.support.monorepo import CONFIG, FOLDERS, WORKSPACE, node_member, unit_test
 from tests.support.repos import make_repo, write
@@ -25,7 +28,7 @@ A_TEST = "def test_a(): pass"
 
 def projects_of(tmp_path, files, **config):
     write(tmp_path, files)
-    return discover(tmp_path, AgentConfig(**config))
+    return discover_projects(tmp_path, AgentConfig(**config))
 
 
 LAYOUTS = {
@@ -83,19 +86,19 @@ def test_projects_are_detected(tmp_path, case):
 
 @pytest.mark.parametrize("case", ONE_PROJECT)
 def test_not_every_manifest_is_a_project(tmp_path, case):
-    assert projects_of(tmp_path, ONE_PROJECT[case]) == [WHOLE]
+    assert projects_of(tmp_path, ONE_PROJECT[case]) == [WHOLE_REPO]
 
 
 def test_a_command_for_the_whole_repository_keeps_it_whole(tmp_path):
-    assert projects_of(tmp_path, WORKSPACE, test="make check") == [WHOLE]
+    assert projects_of(tmp_path, WORKSPACE, test="make check") == [WHOLE_REPO]
 
 
 def test_a_link_is_no_project(tmp_path):
     write(tmp_path, {"outside/package.json": TESTED, "tree/a": ""})
     (tmp_path / "tree/web").symlink_to(tmp_path / "outside")
-    assert discover(tmp_path / "tree", AgentConfig()) == [WHOLE]
+    assert discover_projects(tmp_path / "tree", AgentConfig()) == [WHOLE_REPO]
     with pytest.raises(UsageError, match="the path 'web' is not in the repository"):
-        discover(tmp_path / "tree", AgentConfig(projects="web"))
+        discover_projects(tmp_path / "tree", AgentConfig(projects="web"))
 
 
 @pytest.mark.parametrize(
@@ -113,33 +116,39 @@ def test_a_link_is_no_project(tmp_path):
     ],
 )
 def test_what_a_file_affects(tmp_path, path, expected):
-    assert [each.name for each in affected(projects_of(tmp_path, WORKSPACE), [path])] == expected
+    assert [each.name for each in affected_projects(projects_of(tmp_path, WORKSPACE), [path])] == expected
 
 
 def test_a_root_with_no_tests_keeps_no_file_from_the_projects_below(tmp_path):
     projects = projects_of(tmp_path, LAYOUTS["a root with no tests yet"][0])
-    assert [*affected(projects, ["schemas/order.json"])] == projects
+    assert [*affected_projects(projects, ["schemas/order.json"])] == projects
 
 
 @pytest.mark.parametrize(("folder", "way"), [("tools", "../"), ("tools", ".."), ("x/tools", "../..")])
 def test_a_project_may_depend_on_the_one_around_it(tmp_path, folder, way):
     files = dict.fromkeys(["go.mod", "core/a_test.go", f"{folder}/a_test.go"], "")
     projects = projects_of(tmp_path, files | {f"{folder}/go.mod": f"replace shop => {way}\n"})
-    assert [each.name for each in affected(projects, ["core/a.go"])] == [".", folder]
+    assert [each.name for each in affected_projects(projects, ["core/a.go"])] == [".", folder]
 
 
 def test_a_member_may_be_needed_under_another_name(tmp_path):
     icons = TESTED[:-1] + ', "dependencies": {"f": "workspace:@shop/format@*"}}'
     projects = projects_of(tmp_path, WORKSPACE | {"web/icons/package.json": icons})
-    assert [each.name for each in affected(projects, ["web/format/index.js"])] == NODE
+    assert [each.name for each in affected_projects(projects, ["web/format/index.js"])] == NODE
 
 
 def test_a_pull_request_adds_members_and_dependencies_and_sheds_none(tmp_path):
     before = projects_of(tmp_path, WORKSPACE)
     relinked = projects_of(tmp_path, node_member("web/icons", "", "format") | node_member("web/site", ""))
-    assert [each.name for each in affected(grown(before, relinked), ["web/format/index.js"])] == NODE
-    projects = grown(before, projects_of(tmp_path, node_member("web/new", "")))
-    assert [each.name for each in affected(projects, ["web/new/a.js"])] == [*PYTHON, *NODE, "web/new"]
+    assert [
+        each.name for each in affected_projects(extend_projects(before, relinked), ["web/format/index.js"])
+    ] == NODE
+    projects = extend_projects(before, projects_of(tmp_path, node_member("web/new", "")))
+    assert [each.name for each in affected_projects(projects, ["web/new/a.js"])] == [
+        *PYTHON,
+        *NODE,
+        "web/new",
+    ]
 
 
 def test_listed_projects_keep_what_is_detected_and_add_their_own(tmp_path):
@@ -153,30 +162,30 @@ def test_listed_projects_keep_what_is_detected_and_add_their_own(tmp_path):
             {"path": "web/site", "test": "node e2e.js", "depends_on": ["services/api", "web/icons/a.svg"]},
         ],
     )
-    assert (api.site.folder, api.commands.test, api.timeout) == (".", PYTEST, None)
-    assert (mail.site.folder, dict(mail.site.settings)["image"], mail.timeout) == (
+    assert (api.build_env.folder, api.commands.test, api.timeout) == (".", PYTEST, None)
+    assert (mail.build_env.folder, dict(mail.build_env.settings)["image"], mail.timeout) == (
         "services/mail",
         "mail:1",
         5,
     )
     assert (site.commands.build, site.commands.test) == ("(cd ../format && pnpm run build)", "node e2e.js")
-    assert "libs/money" in api.needs  # through libs/tax, which is not listed
-    assert [*affected(projects, ["services/api/a.py"])] == [api, site]
-    assert meant_by(projects, "cat services/mail/a") == mail
-    assert by_paths(projects, ["services", "/workspace/web/site/a.js"]) == {
+    assert "libs/money" in api.depends_on  # through libs/tax, which is not listed
+    assert [*affected_projects(projects, ["services/api/a.py"])] == [api, site]
+    assert guess_project(projects, "cat services/mail/a") == mail
+    assert group_by_project(projects, ["services", "/workspace/web/site/a.js"]) == {
         api: [],
         mail: [],
         site: ["web/site/a.js"],
     }
     with pytest.raises(UsageError, match=r"libs is in no project\. There are: services/api, "):
-        by_paths(projects, ["libs"])
+        group_by_project(projects, ["libs"])
 
 
 def test_projects_may_need_each_other(tmp_path):
     listed = [{"path": "app", "depends_on": "other"}, {"path": "other", "depends_on": "app"}, "lib"]
     projects = projects_of(tmp_path, FOLDERS, projects=listed)
-    assert [each.name for each in affected(projects, ["other/a.py"])] == ["app", "other"]
-    assert [*affected(projects, ["lib/a.py"])] == projects
+    assert [each.name for each in affected_projects(projects, ["other/a.py"])] == ["app", "other"]
+    assert [*affected_projects(projects, ["lib/a.py"])] == projects
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from bench.chaos.judge import judge, sandbox_processes
 from bench.chaos.plan import make_plan
 from bench.chaos.run import chaos
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import Request
+from pullwright.sandbox.base import CommandRequest
 from pullwright.sandbox.settings import SandboxSettings
 from tests.support.needs import need_program
 from tests.support.redis import until
@@ -69,7 +69,7 @@ def test_nothing_is_lost_doubled_or_left_and_the_judge_would_see_it(outcome, mon
 
 async def judged_beside_a_sandbox(outcome, tree):
     sandbox = await open_sandbox(SandboxSettings(kind="bubblewrap"))
-    running = asyncio.create_task(sandbox.run(Request(tree, "sleep 3600")))
+    running = asyncio.create_task(sandbox.run(CommandRequest(tree, "sleep 3600")))
     try:
         await asyncio.to_thread(until, lambda: sandbox_processes(outcome.machines))
         return judge(outcome.events, outcome.machines)

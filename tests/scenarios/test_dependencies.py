@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.sandbox.dependencies.test_real_projects import EXTENSION, SETUP, WORKSPACES, with_lock
+from tests.sandbox.setup.test_real_projects import EXTENSION, SETUP, WORKSPACES, with_lock
 from tests.support.calculator import FILES, FIX, GIVE_UP, PLAN, finish
 from tests.support.large_files import ATTRIBUTES, pointer
 from tests.support.model_server import call, calls, results_of

@@ -70,7 +70,7 @@ class InProcessSandbox:
     def pin(self, identity):
         return self
 
-    async def fit(self, toolchains, image=None):
+    async def for_toolchains(self, toolchains, image=None):
         return self
 
     async def run(self, request):

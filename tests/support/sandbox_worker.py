@@ -6,14 +6,14 @@ import pickle
 import sys
 
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import Request
+from pullwright.sandbox.base import CommandRequest
 from tests.support.needs import ROOT
 
 
 @contextlib.asynccontextmanager
 async def worker(settings, tree, command):
     """Killed on leaving."""
-    order = pickle.dumps((settings, Request(tree, command))).hex()
+    order = pickle.dumps((settings, CommandRequest(tree, command))).hex()
     process = await asyncio.create_subprocess_exec(sys.executable, "-m", __name__, order, cwd=ROOT)
     try:
         yield process

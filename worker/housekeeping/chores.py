@@ -11,8 +11,8 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from pullwright.data_format import NewerFormat
+from pullwright.sandbox.backends.bubblewrap import kill_orphaned_sandboxes
 from pullwright.sandbox.scratch import remove_abandoned
-from pullwright.sandbox.stranded import end_stranded
 from pullwright.settings import Settings
 from worker.formats import check_format
 from worker.github.auth import GitHubApp
@@ -46,7 +46,7 @@ async def housekeeping(settings: Settings, app: GitHubApp) -> AsyncIterator[None
             _repeat(disk.sweep),
             _repeat(disk.repack, _REPACK_SECONDS),
             _repeat(partial(asyncio.to_thread, remove_abandoned)),
-            _repeat(partial(asyncio.to_thread, end_stranded), _STRANDED_SECONDS),
+            _repeat(partial(asyncio.to_thread, kill_orphaned_sandboxes), _STRANDED_SECONDS),
         ]
         if settings.redelivery_seconds:
             chores.append(_repeat(Redelivery(redis, app, settings.redelivery_seconds).look_if_due))

@@ -18,14 +18,14 @@ from pullwright.masking.secrets import mask
 from pullwright.privacy import KEY_FILES_NOTICE
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandResult, Echo
-from pullwright.sandbox.environment import Copy, Environment
-from pullwright.sandbox.projects.choosing import meant_by, named
 from pullwright.sandbox.projects.discovery import find_projects
-from pullwright.sandbox.projects.model import WHOLE, Subproject, shown_in
-from pullwright.sandbox.projects.results import merged
-from pullwright.sandbox.projects.sites import Sites
+from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject, merge_test_runs
+from pullwright.sandbox.projects.selection import guess_project, project_named
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.scratch import remove_tree, scratch_folder
+from pullwright.sandbox.setup.checkouts import BuildEnvs
+from pullwright.sandbox.setup.environment import Environment, WorkingCopy
+from pullwright.sandbox.tree import display_command
 from pullwright.settings import Settings
 
 _TIMEOUT_EXIT_STATUS = 124
@@ -47,14 +47,16 @@ async def run_command(
 ) -> int:
     """Run a shell command in the sandbox, echo its output, and return its exit status."""
     async with _open_projects(repo, settings) as sites:
-        chosen = named(sites.projects, project) if project else None
-        copy, warnings = await _prepare_copy(sites, chosen or meant_by(sites.projects, command_line))
+        chosen = project_named(sites.projects, project) if project else None
+        copy, warnings = await _prepare_copy(sites, chosen or guess_project(sites.projects, command_line))
         for warning in warnings:
             print_note(f"pullwright: {warning}")
         if (setup := copy.environment.setup) and not setup.ok:
             print_note(f"{setup.output}\npullwright: set-up failed ({setup.command}): {setup.describe()}")
         echo = Echo(partial(_write, sys.stdout.buffer), partial(_write, sys.stderr.buffer))
-        result = await copy.environment.within(chosen or WHOLE).run(copy.root, command_line, timeout, echo)
+        result = await copy.environment.for_project(chosen or WHOLE_REPO).run(
+            copy.root, command_line, timeout, echo
+        )
     if result.limit:
         print_note(f"pullwright: {result.describe()}")
     return _exit_status(result)
@@ -66,7 +68,7 @@ async def run_tests(
     """Run the tests of the named project, or of each project that has tests."""
     async with _open_projects(repo, settings) as sites:
         tested = [each for each in sites.projects if each.has_tests] or sites.projects[:1]
-        chosen = [named(sites.projects, project)] if project else tested
+        chosen = [project_named(sites.projects, project)] if project else tested
         if not project and (untested := [each.name for each in sites.projects if each not in tested]):
             print_note(f"Projects with no tests: {', '.join(untested)}\n")
         outcomes = []
@@ -76,7 +78,7 @@ async def run_tests(
         return outcomes
 
 
-async def _test_project(copy: Copy, warnings: list[str], timeout: float | None) -> ProjectTestOutcome:
+async def _test_project(copy: WorkingCopy, warnings: list[str], timeout: float | None) -> ProjectTestOutcome:
     environment = copy.environment
     print_note(_describe_environment(environment, warnings))
     outcome = partial(ProjectTestOutcome, environment, warnings)
@@ -91,7 +93,7 @@ async def _test_project(copy: Copy, warnings: list[str], timeout: float | None) 
 
 
 @contextlib.asynccontextmanager
-async def _open_projects(path: Path, settings: Settings) -> AsyncIterator[Sites]:
+async def _open_projects(path: Path, settings: Settings) -> AsyncIterator[BuildEnvs]:
     """Find the projects in the work tree as it is now, and yield their build environments."""
     clone = await LocalRepository.open(path)
     async with scratch_folder() as scratch:
@@ -102,22 +104,22 @@ async def _open_projects(path: Path, settings: Settings) -> AsyncIterator[Sites]
         sandbox = await open_sandbox(clone_sandbox_settings(settings, clone))
         cache = settings.cache_dir_for(str(clone.root))
         with contextlib.closing(
-            Sites(repository, snapshot, config, projects, sandbox, scratch, cache)
+            BuildEnvs(repository, snapshot, config, projects, sandbox, scratch, cache)
         ) as sites:
             yield sites
 
 
-async def _prepare_copy(sites: Sites, project: Subproject) -> tuple[Copy, list[str]]:
+async def _prepare_copy(sites: BuildEnvs, project: Subproject) -> tuple[WorkingCopy, list[str]]:
     """Replace the last copy of the tree with a new one, even if its setup failed.
 
     Return it with warnings about what it lacks.
     """
-    checkouts, root = await sites.of(project), sites.folder / "tree"
+    checkouts, root = await sites.checkouts_for(project), sites.folder / "tree"
     await asyncio.to_thread(remove_tree, root)
-    await checkouts.lay_out([checkouts.base], sites.base, root)
-    keys = [KEY_FILES_NOTICE] if await checkouts.leaves_out_keys(sites.base) else []
-    copy = Copy(root, checkouts.base.within(project))
-    return copy, [*checkouts.base.kit.warnings, *checkouts.missing, *keys]
+    await checkouts.check_out([checkouts.base], sites.base, root)
+    keys = [KEY_FILES_NOTICE] if await checkouts.excludes_credentials(sites.base) else []
+    copy = WorkingCopy(root, checkouts.base.for_project(project))
+    return copy, [*checkouts.base.toolchains.warnings, *checkouts.warnings, *keys]
 
 
 def _write(stream: BinaryIO, data: bytes) -> None:
@@ -133,17 +135,17 @@ def _describe_environment(environment: Environment, warnings: list[str]) -> str:
     """Describe the detected toolchains, commands and services as a table."""
     commands, project = environment.commands, environment.project
     rows: list[tuple[str, str | None]] = []
-    if project != WHOLE:
+    if project != WHOLE_REPO:
         rows.append(("Project", project.name))
     for position, toolchain in enumerate(environment.detection.toolchains):
-        version = environment.kit.versions.get(toolchain.name, "(missing)")
+        version = environment.toolchains.versions.get(toolchain.name, "(missing)")
         text = f"{toolchain.name} {version} with {toolchain.manager}"
         if toolchain.wanted:
             text += f"; {toolchain.wanted.source} asks for {toolchain.wanted.text}"
         rows.append(("Also" if position else "Toolchain", text))
-    if project.needs:
-        rows.append(("Needs", ", ".join(project.needs)))
-    setup = shown_in(project.site.folder, commands.setup) if commands.setup else None
+    if project.depends_on:
+        rows.append(("Needs", ", ".join(project.depends_on)))
+    setup = display_command(project.build_env.folder, commands.setup) if commands.setup else None
     if setup and environment.cached:
         setup += " (cached)"
     rows += [
@@ -151,7 +153,7 @@ def _describe_environment(environment: Environment, warnings: list[str]) -> str:
         ("Build", commands.build),
         ("Lint", f"{commands.lint} (not run here)" if commands.lint else None),
         ("Test", commands.test),
-        *(("Service", f"{each.name} on port {each.port}") for each in environment.bench.config.services),
+        *(("Service", f"{each.name} on port {each.port}") for each in environment.context.config.services),
         *(("Warning", warning) for warning in warnings),
     ]
     return "".join(f"{label:<10} {text or 'none'}\n" for label, text in rows)
@@ -188,10 +190,10 @@ def _outcome_text(outcome: ProjectTestOutcome) -> str:
 
 def _overall_json(outcomes: list[ProjectTestOutcome]) -> dict[str, object]:
     """Merge the test results of all projects. Other fields come from the first project that failed."""
-    if outcomes[0].environment.project == WHOLE:
+    if outcomes[0].environment.project == WHOLE_REPO:
         return _outcome_json(outcomes[0])
     worst = next((each for each in outcomes if each.run.problem), outcomes[0])
-    run = merged({each.environment.project: each.run for each in outcomes})
+    run = merge_test_runs({each.environment.project: each.run for each in outcomes})
     projects = [{"name": each.environment.project.name, **_outcome_json(each)} for each in outcomes]
     return _outcome_json(replace(worst, run=run)) | {"projects": projects}
 
@@ -219,7 +221,7 @@ def _outcome_json(outcome: ProjectTestOutcome) -> dict[str, object]:
             {
                 "name": each.name,
                 "manager": each.manager,
-                "version": environment.kit.versions.get(each.name),
+                "version": environment.toolchains.versions.get(each.name),
                 "wanted": each.wanted.text if each.wanted else None,
                 "wanted_by": each.wanted.source if each.wanted else None,
             }

@@ -1,4 +1,4 @@
-# Shell functions that a rewritten test command calls to record its steps. See runners/shell.py.
+# Shell functions that a rewritten test command calls to record its steps. See testing/shell.py.
 # Each step that starts gets a numbered folder with its id, its parent, its reports and its exit status.
 pw_reports=/pullwright/reports
 pw_failed=

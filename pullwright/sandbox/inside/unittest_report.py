@@ -25,7 +25,7 @@ NO_TESTS = 5
 UNSTABLE = re.compile(r" at 0x[0-9a-f]+|(?<=/tmp/)[\w.-]+")
 
 
-class Result(unittest.TextTestResult):
+class ReportingResult(unittest.TextTestResult):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.started: list[unittest.TestCase] = []
@@ -54,8 +54,8 @@ class Result(unittest.TextTestResult):
         (FOLDER / f"unittest-{os.getpid()}.json").write_text(json.dumps([*found.values(), *self.subtests]))
 
 
-class Runner(unittest.TextTestRunner):
-    resultclass = Result
+class ReportingRunner(unittest.TextTestRunner):
+    resultclass = ReportingResult
 
     def run(self, test: unittest.TestSuite | unittest.TestCase) -> Any:
         self.failfast = False  # an old failure must not hide the tests after it
@@ -134,12 +134,12 @@ def main() -> None:
     if sys.argv[2:3] == ["test"] and Path(sys.argv[1]).name == "manage.py":
         del sys.argv[0]
         sys.path[0] = str(Path(sys.argv[0]).absolute().parent)
-        vars(unittest)["TextTestRunner"] = Runner  # which Django takes when it is imported
+        vars(unittest)["TextTestRunner"] = ReportingRunner  # which Django takes when it is imported
         runpy.run_path(sys.argv[0], run_name="__main__")
     else:
         sys.path[0] = str(Path.cwd())
         sys.argv[0] = "python -m unittest"
-        unittest.main(module=None, testRunner=Runner)
+        unittest.main(module=None, testRunner=ReportingRunner)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Set-up's only way out: a filtering proxy outside the sandbox."""
+"""Network access for a dependency install, whose only way out is a filtering proxy outside the sandbox."""

@@ -1,4 +1,4 @@
-"""The public hosts that dependency install may reach unasked: the usual ones, and those in lock files."""
+"""The public hosts that setup may reach by default: the usual ones, and those that lock files name."""
 
 import json
 import re
@@ -12,12 +12,12 @@ from urllib.parse import unquote
 from packageurl.contrib.purl2url import get_download_url, get_repo_url
 
 from pullwright.git.repository import GitEntry, Repository
+from pullwright.network.addresses import Endpoint
 from pullwright.sandbox.base import MB
-from pullwright.sandbox.network.addresses import Endpoint
 from pullwright.text import decode
 
 # The package URL types whose public registries are allowed. Their addresses come from packageurl. The
-# servers that pip's and npm's own indexes send downloads to are found by `Listing`.
+# servers that pip's and npm's own indexes send downloads to are found by `TrustedHosts`.
 _REGISTRY_TYPES = (
     "pypi",
     "npm",
@@ -61,8 +61,10 @@ def _default_hosts() -> Iterator[Endpoint]:
     for kind in _REGISTRY_TYPES:
         package = f"pkg:{kind}/example.com/name@1.0"
         if url := get_download_url(package) or get_repo_url(package):
-            hosts.append(host := Endpoint.parse(url).host)
-            domains += [".".join(host.split(".")[-2:])] if kind in _WHOLE_DOMAIN_TYPES else []
+            host = Endpoint.parse(url).host
+            hosts.append(host)
+            if kind in _WHOLE_DOMAIN_TYPES:
+                domains.append(".".join(host.split(".")[-2:]))
     for port in 443, 80:
         yield from (Endpoint(host, port) for host in hosts)
         yield from (_Domain(domain, port) for domain in domains)
@@ -72,7 +74,7 @@ DEFAULT_HOSTS = tuple(_default_hosts())
 # Go's module proxy redirects large modules there. Anyone can own a bucket, so only Go projects get it.
 _GO_STORAGE = "https://storage.googleapis.com"
 
-_MAX_BYTES = 100 * MB  # of all lock files together
+_MAX_LOCK_BYTES = 100 * MB  # of all lock files together
 _URL = r"""https?://[^\s"'<>\\]+"""
 # Only the fields that say where a package comes from count. Lock files also copy home pages, funding links
 # and deprecation notices, which a package's author chooses.
@@ -103,18 +105,20 @@ async def lock_file_hosts(repo: Repository, files: Iterable[GitEntry]) -> list[s
     """Return the `host:port` of each server that the lock files among `files` download from."""
     locks = [file for file in files if _is_lock_file(file.path)]
     sizes = await repo.sizes(lock.id for lock in locks)
-    chosen, room = [], _MAX_BYTES
+    chosen, bytes_left = [], _MAX_LOCK_BYTES
     for lock in sorted(locks, key=lambda lock: lock.path.count("/")):
-        if lock.id in sizes and sizes[lock.id] <= room:
+        if lock.id in sizes and sizes[lock.id] <= bytes_left:
             chosen.append(lock)
-            room -= sizes[lock.id]
+            bytes_left -= sizes[lock.id]
     blobs = await repo.read_blobs(lock.id for lock in chosen)
-    return await to_thread(
-        lambda: sorted({host for lock in chosen for host in hosts_in(lock.path, decode(blobs[lock.id]))})
-    )
+
+    def parse_all() -> set[str]:
+        return {host for lock in chosen for host in hosts_in_lock_file(lock.path, decode(blobs[lock.id]))}
+
+    return sorted(await to_thread(parse_all))
 
 
-def hosts_in(path: str, text: str) -> set[str]:
+def hosts_in_lock_file(path: str, text: str) -> set[str]:
     """Return the `host:port` of each server that one lock file downloads from."""
     hosts = set()
     for origin in {"/".join(url.split("/", 3)[:3]).rstrip(",}") for url in _download_urls(path, text)}:
@@ -124,10 +128,10 @@ def hosts_in(path: str, text: str) -> set[str]:
 
 
 def _is_lock_file(path: str) -> bool:
-    return any(_has_name(path, names) for names in (_JSON_LOCKS, *_TEXT_LOCKS))
+    return any(_matches_name(path, names) for names in (_JSON_LOCKS, *_TEXT_LOCKS))
 
 
-def _has_name(path: str, names: Iterable[str]) -> bool:
+def _matches_name(path: str, names: Iterable[str]) -> bool:
     name = path.rpartition("/")[2]
     return any(
         fnmatchcase(f"/{path}", f"*/{each}") if "/" in each else fnmatchcase(name, each) for each in names
@@ -135,15 +139,15 @@ def _has_name(path: str, names: Iterable[str]) -> bool:
 
 
 def _download_urls(path: str, text: str) -> list[str]:
-    if _has_name(path, _JSON_LOCKS):
+    if _matches_name(path, _JSON_LOCKS):
         try:
             return list(_json_urls(json.loads(text)))
         except (ValueError, RecursionError):
             return []  # its package manager cannot read it either, and will say so
-    if _has_name(path, ["yarn.lock"]):
+    if _matches_name(path, ["yarn.lock"]):
         # Yarn 2 and later percent-encode the URL of a package from another registry.
         text = re.sub(r"__archiveUrl=\S+", lambda found: unquote(found[0]), text)
-    pattern = next((pattern for names, pattern in _TEXT_LOCKS.items() if _has_name(path, names)), None)
+    pattern = next((pattern for names, pattern in _TEXT_LOCKS.items() if _matches_name(path, names)), None)
     found = re.findall(pattern, text, re.MULTILINE) if pattern else []
     if path.endswith(".sum"):
         # A module that the proxy does not have is fetched from the host that its path starts with.

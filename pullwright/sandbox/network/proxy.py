@@ -1,4 +1,4 @@
-"""An HTTP proxy that connects only to listed hosts, and to allowed hosts at public addresses."""
+"""An HTTP proxy that connects only to trusted hosts, and to allowed hosts at public addresses."""
 
 import asyncio
 import base64
@@ -14,21 +14,23 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import psutil
 
 from pullwright.errors import UsageError
+from pullwright.network.addresses import Endpoint, is_public, unmapped_address
 from pullwright.network.outbound import create_tls_context, proxy_for
-from pullwright.sandbox.network.addresses import Endpoint, is_public, plain
-from pullwright.sandbox.network.logins import Logins
+from pullwright.sandbox.network.credentials import CredentialInjector
 
-_CONNECT_SECONDS = 30
+_CONNECT_TIMEOUT_SECONDS = 30
 _MAX_CONNECTIONS = 128
 _MAX_PROBLEMS = 20
 _HOP_HEADERS = ("connection:", "keep-alive:", "proxy-")
 
-Connection = tuple[StreamReader, StreamWriter]
+_Connection = tuple[StreamReader, StreamWriter]
 
 
-class Refusal(Enum):
+class RefusalReason(Enum):
+    """Why the proxy refused a connection."""
+
     NOT_ALLOWED = "it is not an allowed host"
-    NEW_IN_CHANGE = "a changed tree reaches only the hosts that the base's set-up used"
+    NEW_IN_CHANGE = "a changed tree reaches only the hosts that the base's setup used"
     NOT_PUBLIC = "it is not at a public address"
 
     def explain(self, targets: Sequence[Endpoint]) -> str:
@@ -37,7 +39,7 @@ class Refusal(Enum):
             str(Endpoint(each.host, None) if each.port in (80, 443) else each) for each in targets
         )
         # agent.setup_hosts would not help a private host.
-        if self is Refusal.NOT_PUBLIC or all(target.is_local for target in targets):
+        if self is RefusalReason.NOT_PUBLIC or all(target.is_local for target in targets):
             remedy = f"The operator can allow it with PULLWRIGHT_SANDBOX_HOSTS={','.join(names)}"
         else:
             remedy = (
@@ -48,33 +50,36 @@ class Refusal(Enum):
 
 
 class _Refused(Exception):
-    def __init__(self, reason: Refusal) -> None:
+    def __init__(self, reason: RefusalReason) -> None:
         self.reason = reason
 
 
-class Proxy:
+class FilteringProxy:
+    """Relays setup's connections, and records which hosts it reached and which it was refused."""
+
     def __init__(
         self,
-        is_listed: Callable[[Endpoint], Awaitable[bool]],
+        is_trusted: Callable[[Endpoint], Awaitable[bool]],
         only: Sequence[Endpoint] | None = None,
-        logins: Logins | None = None,
+        credentials: CredentialInjector | None = None,
         allowed: Sequence[Endpoint] | None = (),
     ) -> None:
-        """A listed host is reached at any address, and an `allowed` one at a public address.
+        """A trusted host is reached at any address, and an `allowed` one only at a public address.
 
-        With `allowed` None, every public host is. `only` narrows both to the hosts that it names.
+        If `allowed` is None, every public host is allowed. `only` narrows both kinds to the hosts in it.
         """
         self.reached: set[Endpoint] = set()
-        self.refused: dict[Endpoint, Refusal] = {}
+        self.refused: dict[Endpoint, RefusalReason] = {}
         self._allowed = allowed
         self._only = only
-        self._logins = logins
-        self._is_listed = is_listed
+        self._credentials = credentials
+        self._is_trusted = is_trusted
         self._clients: dict[asyncio.Task[None], StreamWriter] = {}
         self.problems: dict[Endpoint, str] = {}
 
     @contextlib.asynccontextmanager
     async def listening(self, path: Path) -> AsyncIterator[None]:
+        """Accept connections on a unix socket at `path` until the context ends."""
         # A socket's path holds about 100 bytes, so it is bound through its folder's descriptor.
         folder = os.open(path.parent, os.O_RDONLY)
         with contextlib.ExitStack() as stack:
@@ -101,25 +106,26 @@ class Proxy:
         try:
             target, head = _parse_request(await reader.readuntil(b"\r\n\r\n"))
         except (ValueError, EOFError, OSError, asyncio.LimitOverrunError):
-            writer.write(_reply("400 Bad Request", "Expected CONNECT host:port, or an http:// URL."))
+            writer.write(_error_response("400 Bad Request", "Expected CONNECT host:port, or an http:// URL."))
             return
-        if self._logins and self._logins.covers(target, head):
-            # This notes an index as used, so that its download hosts are found.
-            await self._is_listed(target)
+        if self._credentials and self._credentials.covers(target, head):
+            # This records an index as used, so that its download hosts are found.
+            await self._is_trusted(target)
             self.reached.add(target)
-            await self._logins.serve(target, head, reader, writer)
+            await self._credentials.serve(target, head, reader, writer)
             return
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
+            async with asyncio.timeout(_CONNECT_TIMEOUT_SECONDS):
                 remote_reader, remote_writer = await self._connect(target, "http" if head else "https")
         except _Refused as refusal:
             if len(self.refused) < _MAX_PROBLEMS:
                 self.refused[target] = refusal.reason
-            writer.write(_reply("403 Forbidden", self._note(target, f"{refusal.reason.explain([target])}.")))
+            message = self._record_problem(target, f"{refusal.reason.explain([target])}.")
+            writer.write(_error_response("403 Forbidden", message))
             return
         except (OSError, ValueError, EOFError, asyncio.LimitOverrunError, UsageError) as error:
             problem = f"could not reach {target}: {str(error) or 'no answer'}"
-            writer.write(_reply("502 Bad Gateway", self._note(target, problem)))
+            writer.write(_error_response("502 Bad Gateway", self._record_problem(target, problem)))
             return
         self.reached.add(target)
         if head:
@@ -133,33 +139,34 @@ class Proxy:
             upload.cancel()
             remote_writer.transport.abort()
 
-    def _note(self, target: Endpoint, problem: str) -> str:
+    def _record_problem(self, target: Endpoint, problem: str) -> str:
         message = f"pullwright: the network filter {problem}"
         if len(self.problems) < _MAX_PROBLEMS:
             self.problems[target] = message
         return message
 
-    async def _connect(self, target: Endpoint, scheme: str) -> Connection:
-        # Before the name is looked up, since a look-up carries data out too.
+    async def _connect(self, target: Endpoint, scheme: str) -> _Connection:
+        # This comes before the DNS lookup, which can carry data out too.
         if not _is_among(target, self._only):
-            raise _Refused(Refusal.NEW_IN_CHANGE)
-        upstream, listed = _upstream(target, scheme), await self._is_listed(target)
-        if not listed and not _is_among(target, self._allowed):
-            raise _Refused(Refusal.NOT_PUBLIC if target.is_local else Refusal.NOT_ALLOWED)
-        # The address that was checked is the one connected to: a second look-up could answer differently.
+            raise _Refused(RefusalReason.NEW_IN_CHANGE)
+        upstream, trusted = _upstream_proxy(target, scheme), await self._is_trusted(target)
+        if not trusted and not _is_among(target, self._allowed):
+            raise _Refused(RefusalReason.NOT_PUBLIC if target.is_local else RefusalReason.NOT_ALLOWED)
+        # Connect to the very address that was checked, since a second lookup could answer differently.
         hosts, failure = [target.host], OSError()
-        try:
-            hosts = hosts if listed else await _public_addresses(target)
-        except socket.gaierror as error:
-            hosts, failure = [], error
+        if not trusted:
+            try:
+                hosts = await _public_addresses(target)
+            except socket.gaierror as error:
+                hosts, failure = [], error
         for host in hosts:
             try:
                 if upstream:
-                    return await _tunnel(upstream, Endpoint(host, target.port))
+                    return await _open_tunnel(upstream, Endpoint(host, target.port))
                 return await asyncio.open_connection(host, target.port)
             except OSError as error:
                 failure = error
-        if upstream and not listed:
+        if upstream and not trusted:
             raise OSError(f"{failure}. Your proxy is asked by name only for PULLWRIGHT_SANDBOX_HOSTS.")
         raise failure
 
@@ -169,7 +176,7 @@ def _is_among(target: Endpoint, hosts: Sequence[Endpoint] | None) -> bool:
 
 
 def _parse_request(data: bytes) -> tuple[Endpoint, bytes | None]:
-    """The target, and for plain HTTP the head to send it."""
+    """Return a request's target, and for plain HTTP the head to send there. Raises ValueError."""
     line, *headers = data.decode("latin-1").removesuffix("\r\n\r\n").split("\r\n")
     method, address, version = line.split(" ")
     target = Endpoint.parse(address)
@@ -188,22 +195,25 @@ def _parse_request(data: bytes) -> tuple[Endpoint, bytes | None]:
 
 
 async def _public_addresses(target: Endpoint) -> list[str]:
+    """Resolve a host to those of its addresses that are public, and are not this machine's own."""
     found = await asyncio.get_running_loop().getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
     own = {each.address for interface in psutil.net_if_addrs().values() for each in interface}
     addresses = [str(entry[4][0]) for entry in found]
-    public = [address for address in addresses if is_public(address) and str(plain(address)) not in own]
+    public = [
+        address for address in addresses if is_public(address) and str(unmapped_address(address)) not in own
+    ]
     if not public:
-        raise _Refused(Refusal.NOT_PUBLIC)
+        raise _Refused(RefusalReason.NOT_PUBLIC)
     return public
 
 
-def _upstream(target: Endpoint, scheme: str) -> SplitResult | None:
-    """The host's own proxy for this target."""
+def _upstream_proxy(target: Endpoint, scheme: str) -> SplitResult | None:
+    """Return the proxy through which the host itself would reach this target, if any."""
     url = proxy_for(f"{scheme}://{target}")
     return urlsplit(url) if url else None
 
 
-async def _tunnel(proxy: SplitResult, target: Endpoint) -> Connection:
+async def _open_tunnel(proxy: SplitResult, target: Endpoint) -> _Connection:
     lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
     if proxy.username:
         login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
@@ -230,6 +240,6 @@ async def _relay(reader: StreamReader, writer: StreamWriter) -> None:
             writer.write_eof()
 
 
-def _reply(status: str, text: str) -> bytes:
+def _error_response(status: str, text: str) -> bytes:
     body = f"{text}\n".encode()
     return f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body

@@ -1,1 +1,1 @@
-"""The projects of a monorepo: which there are, which a change affects, and where each is set up."""
+"""The projects of a monorepo: which there are, which a change affects, and where each one is set up."""

@@ -16,12 +16,13 @@ from pullwright.git.repository import Repository
 from pullwright.git.worktree import checkout
 from pullwright.gitignore import matches
 from pullwright.privacy import is_excluded_from_sandbox
-from pullwright.sandbox.detect import detect, given_commands
-from pullwright.sandbox.projects.model import ROOT, WHOLE, Site, Subproject, is_under, prefix
-from pullwright.sandbox.projects.workspaces import Members, without, workspaces
+from pullwright.sandbox.languages.base import Commands
+from pullwright.sandbox.languages.detection import configured_commands, detect
+from pullwright.sandbox.languages.python import find_tests
+from pullwright.sandbox.projects.model import WHOLE_REPO, BuildEnv, Subproject
+from pullwright.sandbox.projects.workspaces import DeclaredWorkspace, find_workspaces, ignore_folders
 from pullwright.sandbox.scratch import scratch_folder
-from pullwright.sandbox.toolchains.project import Commands, Project
-from pullwright.sandbox.toolchains.python_tests import find_tests
+from pullwright.sandbox.tree import ROOT, SourceTree, folder_prefix, is_under
 
 _MANIFESTS = (
     *("pyproject.toml", "setup.py", "*requirements*.txt", "package.json", "go.mod", "go.work", "Cargo.toml"),
@@ -29,150 +30,200 @@ _MANIFESTS = (
 )
 _MANIFEST = re.compile("|".join(map(translate, _MANIFESTS)))
 # How every manifest names a folder that it depends on: file:../a, path = "../a", -e ../a, => ../a
-_RELATIVE = re.compile(r"(?<![\w./])\.\.?/[\w./@+-]+")
+_RELATIVE_PATH = re.compile(r"(?<![\w./])\.\.?/[\w./@+-]+")
 # The same for a folder above it, where a script's `cd ..` must not count.
-_ABOVE = re.compile(r"""(?:=>|file:|link:|-e|\bpath\s*[=:])\s*["']?((?:\.\./)*\.\.)/?(?![\w./@+-])""")
+_PARENT_PATH = re.compile(r"""(?:=>|file:|link:|-e|\bpath\s*[=:])\s*["']?((?:\.\./)*\.\.)/?(?![\w./@+-])""")
 
 
 async def find_projects(repo: Repository, rev: str, config: RepoConfig, scratch: Path) -> list[Subproject]:
+    """Return the projects of the repository at a commit."""
     agent = config.agent
     nested = (basename(entry.path) for entry in await repo.entries(rev) if "/" in entry.path)
-    if not agent.projects and (given_commands(agent) or not any(map(_MANIFEST.match, nested))):
-        return [WHOLE]  # which saves a checkout
+    if not agent.projects and (configured_commands(agent) or not any(map(_MANIFEST.match, nested))):
+        return [WHOLE_REPO]  # which saves a checkout
     async with scratch_folder(scratch) as folder:
         await checkout(repo, rev, folder / "tree", lambda path: is_excluded_from_sandbox(path, config))
-        return await asyncio.to_thread(discover, folder / "tree", agent)
+        return await asyncio.to_thread(discover_projects, folder / "tree", agent)
 
 
-def discover(tree: Path, config: AgentConfig) -> list[Subproject]:
-    """Commands under `agent` with no `agent.projects` are for the repository as a whole."""
-    if given_commands(config) and not config.projects:
-        return [WHOLE]
-    root = Project(tree)
-    found, members = _detected(root)
+def discover_projects(tree: Path, config: AgentConfig) -> list[Subproject]:
+    """Return the projects in a checkout.
+
+    If commands are configured under `agent`, with no `agent.projects`, the repository is one project.
+    """
+    if configured_commands(config) and not config.projects:
+        return [WHOLE_REPO]
+    root = SourceTree(tree)
+    found, members = _detect_projects(root)
     if config.projects:
         known = [*found, *members]
-        return [_configured(root, entry, config, known) for entry in config.projects]
+        return [_configured_project(root, entry, config, known) for entry in config.projects]
     if all(project.path == ROOT for project in found) and len(found) < 2:
-        return [WHOLE]
-    twins = Counter(project.path for project in found)
-    return [
-        replace(each, name=f"{each.path} ({each.site.toolchain})") if twins[each.path] > 1 else each
-        for each in sorted(found, key=lambda project: project.path)
-    ]
+        return [WHOLE_REPO]
+    projects_per_path = Counter(project.path for project in found)
+    projects = []
+    for project in sorted(found, key=lambda project: project.path):
+        if projects_per_path[project.path] > 1:
+            project = replace(project, name=f"{project.path} ({project.build_env.toolchain})")
+        projects.append(project)
+    return projects
 
 
-def _detected(root: Project) -> tuple[list[Subproject], list[Subproject]]:
-    """The projects, and the members of the workspaces that are tested as a whole."""
+def single_project(tree: Path, build_env: BuildEnv, config: AgentConfig) -> Subproject:
+    """Return all that is in a build environment's folder, taken as one project."""
+    configured = () if config.projects else configured_commands(config).items()
+    project, _ = _project_at(
+        SourceTree(tree), replace(build_env, settings=(*configured, *build_env.settings))
+    )
+    return replace(project, build_env=build_env)
+
+
+def _detect_projects(root: SourceTree) -> tuple[list[Subproject], list[Subproject]]:
+    """Return the projects, and also the members of the workspaces that are tested only as a whole."""
     manifests = [path for path in root.find(*_MANIFESTS) if not is_test(f"{dirname(path)}/file")]
     folders = list(dict.fromkeys([ROOT, *(dirname(path) or ROOT for path in manifests)]))
     found: list[Subproject] = []
-    inner: list[Subproject] = []
-    covered: list[tuple[str, str]] = []  # a folder, and the toolchain that has seen to all below it
-    idle: dict[str, Subproject] = {}  # the root, by its toolchain, if it has a manifest but no tests
+    inner_members: list[Subproject] = []
+    covered: list[tuple[str, str]] = []  # a folder, and the toolchain whose commands reach all below it
+    untested_root: dict[str, Subproject] = {}  # by its toolchain, if the root has a manifest but no tests
+    root_has_manifest = any("/" not in path for path in manifests)
     for folder in folders:
-        if any(each.path == folder != each.site.folder for each in (*found, *inner)):
+        if _find_member([*found, *inner_members], folder):
             continue
-        spaces = workspaces(root.inside(folder))
-        split = [space.toolchain for space in spaces if space.separable]
-        for space in spaces:
-            (found if space.separable else inner).extend(_members(root, folder, space))
-        others = [None] if not split else _toolchains(root, folder, but=split)
+        workspaces = find_workspaces(root.subtree(folder))
+        split = [workspace.toolchain for workspace in workspaces if workspace.separable]
+        for workspace in workspaces:
+            target = found if workspace.separable else inner_members
+            target.extend(_member_projects(root, folder, workspace))
         below = [each for each in folders if each != folder and is_under(each, folder)]
-        for toolchain in others:
-            project, lead = _alone(root, Site(folder, toolchain), below)
-            # `./...` stops at another module, unless a go.work lists it.
-            reaches = lead != "go" or root.has(normpath(f"{folder}/go.work"))
+        for toolchain in _remaining_toolchains(root, folder, split):
+            project, lead = _project_at(root, BuildEnv(folder, toolchain), below)
             if any(is_under(folder, above) and name == lead for above, name in covered):
                 continue
-            if project.has_tests or (project.commands and project.commands.build and lead != "node"):
+            if project.has_tests or (_has_build(project) and lead != "node"):
                 found.append(project)
-                covered += [(folder, lead)] if reaches else []
+                # Go's `./...` stops at another module, unless a go.work lists it.
+                if lead != "go" or root.has(normpath(f"{folder}/go.work")):
+                    covered.append((folder, lead))
             elif not split and folder == ROOT:
-                idle = {lead: project} if any("/" not in path for path in manifests) else {}
+                untested_root = {lead: project} if root_has_manifest else {}
             elif not split and not below:
                 found.append(project)
-    # Above projects of its own language, such a manifest only holds their tools.
-    taken = {name for _, name in covered} | {each.site.toolchain for each in found}
-    found += [project for name, project in idle.items() if name not in taken]
-    return _worth_it(found), inner
+    # A root manifest without tests, above projects of its own language, only holds their tools.
+    taken = {name for _, name in covered} | {each.build_env.toolchain for each in found}
+    found += [project for name, project in untested_root.items() if name not in taken]
+    return _drop_unhelpful(found), inner_members
 
 
-def _toolchains(root: Project, folder: str, but: list[str]) -> Sequence[str | None]:
-    names = (each.name for each in detect(root.root, AgentConfig(), Site(folder)).toolchains)
-    return [name for name in names if name not in but]
+def _find_member(projects: Sequence[Subproject], path: str) -> Subproject | None:
+    """Return the project at this path that is a workspace's member, and so is set up in another folder."""
+    return next((each for each in projects if each.path == path and each.build_env.folder != path), None)
 
 
-def _worth_it(found: list[Subproject]) -> list[Subproject]:
-    """A project that can show nothing would only keep a change in it from the tests around it."""
+def _remaining_toolchains(root: SourceTree, folder: str, split: list[str]) -> Sequence[str | None]:
+    """Return the folder's toolchains that were not split into members, or [None] for all of them together."""
+    if not split:
+        return [None]
+    toolchains = detect(root.root, AgentConfig(), folder).toolchains
+    return [toolchain.name for toolchain in toolchains if toolchain.name not in split]
+
+
+def _has_build(project: Subproject) -> bool:
+    return bool(project.commands and project.commands.build)
+
+
+def _drop_unhelpful(found: list[Subproject]) -> list[Subproject]:
+    """Drop the projects that nothing checks, so that a change in one runs the tests around it instead."""
     tested = [project for project in found if project.has_tests]
     roots = [project for project in found if project.path == ROOT]
 
-    def counts(project: Subproject) -> bool:
-        if project.has_tests or project.site.folder != project.path or project.path == ROOT:
+    def is_useful(project: Subproject) -> bool:
+        if project.has_tests or project.build_env.folder != project.path or project.path == ROOT:
             return True
         if any(is_under(project.path, other.path) for other in [*tested, *roots]):
             return False
-        return not tested or bool(project.commands and project.commands.build)
+        return not tested or _has_build(project)
 
-    kept = list(filter(counts, found))
-    return [_apart(project, kept) for project in kept]
+    kept = list(filter(is_useful, found))
+    return [_without_nested_tests(project, kept) for project in kept]
 
 
-def _apart(project: Subproject, projects: list[Subproject]) -> Subproject:
+def _without_nested_tests(project: Subproject, projects: list[Subproject]) -> Subproject:
+    """Keep a project's test command from collecting the tests of the projects inside it."""
     if not project.commands or "--ignore=" in (project.commands.test or ""):
         return project
     below = [
         each.path for each in projects if each.path != project.path and is_under(each.path, project.path)
     ]
-    test = without(project.commands.test, (path.removeprefix(prefix(project.path)) for path in below))
+    test = ignore_folders(
+        project.commands.test, (path.removeprefix(folder_prefix(project.path)) for path in below)
+    )
     return replace(project, commands=project.commands.model_copy(update={"test": test}))
 
 
-def _members(root: Project, home: str, space: Members) -> Iterator[Subproject]:
-    site = Site(home, space.toolchain)
-    detection = detect(root.root, AgentConfig(), site)
-    shared = _shared(detection.files, home)
-    for member in space.members:
+def _member_projects(root: SourceTree, home: str, workspace: DeclaredWorkspace) -> Iterator[Subproject]:
+    build_env = BuildEnv(home, workspace.toolchain)
+    detection = detect(root.root, AgentConfig(), home, workspace.toolchain)
+    shared_files = _files_directly_in(detection.files, home)
+    for member in workspace.members:
         path = normpath(f"{home}/{member.folder}")
-        needs = [*(normpath(f"{home}/{each}") for each in member.needs), *_mentioned(root, path)]
+        depends_on = [
+            *(normpath(f"{home}/{each}") for each in member.depends_on),
+            *_path_dependencies(root, path),
+        ]
         commands = member.commands.model_copy(update={"setup": detection.commands.setup})
-        yield Subproject(path, path, site, commands, _unique(needs), shared, member.has_tests, member.advice)
+        yield Subproject(
+            name=path,
+            path=path,
+            build_env=build_env,
+            commands=commands,
+            depends_on=_unique(depends_on),
+            shared_files=shared_files,
+            has_tests=member.has_tests,
+            test_advice=member.test_advice,
+        )
 
 
-def alone(tree: Path, site: Site, config: AgentConfig) -> Subproject:
-    """All that is in the site's folder, taken as one project."""
-    given = () if config.projects else given_commands(config).items()
-    project, _ = _alone(Project(tree), replace(site, settings=(*given, *site.settings)))
-    return replace(project, site=site)
+def _project_at(root: SourceTree, build_env: BuildEnv, below: Sequence[str] = ()) -> tuple[Subproject, str]:
+    """Return the project in a build environment's folder, and the name of its leading toolchain.
 
-
-def _alone(root: Project, site: Site, below: Sequence[str] = ()) -> tuple[Subproject, str]:
-    """With the name of its toolchain."""
-    path = site.folder
-    detection = detect(root.root, site.configured(RepoConfig()).agent, site)
+    `below` are the folders inside it that have manifests of their own.
+    """
+    path = build_env.folder
+    detection = detect(root.root, build_env.apply_settings(RepoConfig()).agent, path, build_env.toolchain)
     lead, commands = detection.toolchains[0], detection.commands
-    has_tests = bool(commands.test) and ("test" in dict(site.settings) or not lead.untested)
-    if lead.name == "python" and commands.test == lead.commands.test and "test" not in dict(site.settings):
+    is_test_configured = "test" in dict(build_env.settings)
+    has_tests = bool(commands.test) and (is_test_configured or not lead.untested)
+    if lead.name == "python" and commands.test == lead.commands.test and not is_test_configured:
         # Settings for tools at the root do not make the tests of the projects below its own.
-        tests = (f"{prefix(path)}{test}" for test in find_tests(root.inside(path)))
+        tests = (f"{folder_prefix(path)}{test}" for test in find_tests(root.subtree(path)))
         has_tests = any(not any(is_under(test, each) for each in below) for test in tests)
-    needs, shared = _unique(_mentioned(root, path)), _shared(detection.files, path)
-    return Subproject(path, path, site, commands, needs, shared, has_tests, lead.test_advice), lead.name
+    project = Subproject(
+        name=path,
+        path=path,
+        build_env=build_env,
+        commands=commands,
+        depends_on=_unique(_path_dependencies(root, path)),
+        shared_files=_files_directly_in(detection.files, path),
+        has_tests=has_tests,
+        test_advice=lead.test_advice,
+    )
+    return project, lead.name
 
 
-def _shared(files: list[str], home: str) -> tuple[str, ...]:
+def _files_directly_in(files: list[str], home: str) -> tuple[str, ...]:
     return tuple(path for path in files if (dirname(path) or ROOT) == home)
 
 
-def _mentioned(root: Project, folder: str) -> list[str]:
-    project = root.inside(folder)
-    names = [name for name in project.names() if matches(name, (*_MANIFESTS, "tsconfig*.json"))]
-    words = (word for name in names for word in _RELATIVE.findall(project.text(name)))
+def _path_dependencies(root: SourceTree, folder: str) -> list[str]:
+    """Return the files and folders that the manifests in a folder name by a relative path."""
+    tree = root.subtree(folder)
+    names = [name for name in tree.names() if matches(name, (*_MANIFESTS, "tsconfig*.json"))]
+    words = (word for name in names for word in _RELATIVE_PATH.findall(tree.text(name)))
     paths = (normpath(f"{folder}/{word}") for word in words)
     outside = (path for path in paths if folder == ROOT or not is_under(path, folder))
     found = [path for path in outside if path != ROOT and not path.startswith("..") and root.has(path)]
-    above = (normpath(f"{folder}/{word}") for name in names for word in _ABOVE.findall(project.text(name)))
+    above = (normpath(f"{folder}/{word}") for name in names for word in _PARENT_PATH.findall(tree.text(name)))
     return [*found, *(path for path in above if not path.startswith(".."))]
 
 
@@ -180,33 +231,41 @@ def _unique(paths: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(paths))
 
 
-def _configured(
-    root: Project, entry: ProjectConfig, config: AgentConfig, known: list[Subproject]
+def _configured_project(
+    root: SourceTree, entry: ProjectConfig, config: AgentConfig, known: list[Subproject]
 ) -> Subproject:
-    """What is not given is detected. A member keeps its workspace's set-up unless it has one of its own."""
-    path, given = entry.path, given_commands(config) | given_commands(entry)
-    for key, named in ("path", path), *(("depends_on", each) for each in entry.depends_on):
-        if not (root.has_folder(named) or (key == "depends_on" and root.has(named))):
-            raise UsageError(f"agent.projects: the {key} {named!r} is not in the repository.")
+    """Return the project for one entry of `agent.projects`. What the entry does not set is detected.
+
+    A workspace's member keeps the workspace's build environment, unless it has a setup command of its own.
+    """
+    path, configured = entry.path, configured_commands(config) | configured_commands(entry)
+    if not root.has_folder(path):
+        raise UsageError(f"agent.projects: the path {path!r} is not in the repository.")
+    for dependency in entry.depends_on:
+        if not (root.has_folder(dependency) or root.has(dependency)):
+            raise UsageError(f"agent.projects: the depends_on {dependency!r} is not in the repository.")
     image = (("image", entry.image),) if entry.image else ()
-    member = next((each for each in known if each.path == path != each.site.folder), None)
+    member = _find_member(known, path)
     if member and member.commands:
-        texts = member.commands.model_dump() | {name: text.strip() or None for name, text in given.items()}
-        site = replace(member.site, settings=image)
-        if "setup" in given:
-            site = Site(path, None, (*((name, text or "") for name, text in texts.items()), *image))
-        has_tests = bool(texts["test"]) and (member.has_tests or "test" in given)
-        project = replace(member, site=site, commands=Commands(**texts), has_tests=has_tests)
+        texts = member.commands.model_dump() | {
+            name: text.strip() or None for name, text in configured.items()
+        }
+        build_env = replace(member.build_env, settings=image)
+        if "setup" in configured:
+            build_env = BuildEnv(path, None, (*((name, text or "") for name, text in texts.items()), *image))
+        has_tests = bool(texts["test"]) and (member.has_tests or "test" in configured)
+        project = replace(member, build_env=build_env, commands=Commands(**texts), has_tests=has_tests)
     else:
-        project, _ = _alone(root, Site(path, None, (*given.items(), *image)))
-    # The way from one listed project to another may lead through some that are not listed.
-    needs = [*project.needs, *entry.depends_on]
-    for need in needs:
-        needs += [
-            more
-            for each in known
-            if is_under(need, each.path) and each.path != ROOT
-            for more in each.needs
-            if more not in needs
-        ]
-    return replace(project, name=path, needs=_unique(needs), timeout=entry.timeout)
+        project, _ = _project_at(root, BuildEnv(path, None, (*configured.items(), *image)))
+    depends_on = _with_indirect_dependencies([*project.depends_on, *entry.depends_on], known)
+    return replace(project, name=path, depends_on=depends_on, timeout=entry.timeout)
+
+
+def _with_indirect_dependencies(direct: list[str], known: list[Subproject]) -> tuple[str, ...]:
+    """Follow dependencies, since one listed project may depend on another through unlisted ones."""
+    paths = list(direct)
+    for path in paths:  # grows as dependencies are found
+        for project in known:
+            if project.path != ROOT and is_under(path, project.path):
+                paths += [each for each in project.depends_on if each not in paths]
+    return _unique(paths)

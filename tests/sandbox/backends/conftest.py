@@ -50,7 +50,7 @@ def opened():
 @pytest.fixture
 def sandbox(settings, opened):
     async def fitted():
-        return await (await open_sandbox(settings)).fit({})
+        return await (await open_sandbox(settings)).for_toolchains({})
 
     key = settings.container.client
     if key not in opened:

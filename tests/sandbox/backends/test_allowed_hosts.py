@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from pullwright.network.addresses import Endpoint
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.checkouts import SetupFailed
 from pullwright.sandbox.network import gateway, proxy
-from pullwright.sandbox.network.addresses import Endpoint
-from tests.sandbox.dependencies.conftest import Project
+from pullwright.sandbox.setup.checkouts import SetupFailed
+from tests.sandbox.setup.conftest import Project
 from tests.support.repos import git, make_repo
 
 # The back ends share the gateway, so one test on each of them is enough.
@@ -69,10 +69,10 @@ async def test_the_base_reaches_allowed_hosts_and_allowing_another_installs_agai
     assert reached(first.base.setup) == ["registry", "locked"]
     assert internet.looked_up == {"registry.test", "locked.test"}
     port = internet.server_port
-    (warning,) = first.missing
+    (warning,) = first.warnings
     assert f"setup_hosts: [extra.test:{port}, unknown.test:{port}]" in warning
     cached = await project.open()
-    assert (cached.base.cached, cached.missing) == (True, [warning])
+    assert (cached.base.cached, cached.warnings) == (True, [warning])
 
     configured = await project.open(setup_hosts=[f"extra.test:{port}"])
     assert reached(configured.base.setup) == ["registry", "locked", "extra"]

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.checkouts import SetupFailed
-from tests.sandbox.dependencies.conftest import Project
+from pullwright.sandbox.setup.checkouts import SetupFailed
+from tests.sandbox.setup.conftest import Project
 from tests.support.repos import git, make_repo
 
 SETUP = """
@@ -28,7 +28,7 @@ async def test_an_install_is_cached_read_only_and_redone_for_a_change(settings, 
     checkouts = await project.open()
 
     async def installed(url):
-        async with checkouts.fresh(
+        async with checkouts.fresh_copy(
             await checkouts.repo.with_files(base, {"deps.lock": url.encode()})
         ) as copy:
             result = await copy.run(SHOW)

@@ -11,8 +11,8 @@ import pytest
 
 from pullwright.errors import UsageError
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import MB, Limits, Request, SandboxError
-from pullwright.sandbox.container import orphans
+from pullwright.sandbox.backends.engine import OWNER_LABEL, is_orphan, owner_labels
+from pullwright.sandbox.base import MB, CommandRequest, ResourceLimits, SandboxError
 from pullwright.sandbox.settings import ContainerSettings, SandboxSettings
 from tests.support.engine import IMAGE, publish
 from tests.support.needs import need_program
@@ -43,13 +43,13 @@ def bare(started_engine):
 
 
 async def which_image(sandbox, tree):
-    return (await sandbox.run(Request(tree, "echo -n $FROM_IMAGE"))).output
+    return (await sandbox.run(CommandRequest(tree, "echo -n $FROM_IMAGE"))).output
 
 
 async def test_the_engine_applies_the_limits_and_the_image_keeps_its_variables(client, engine, tree):
     sandbox = await open_sandbox(containers(client, cpus=0.5))
-    request = Request(
-        tree, f"echo $PATH; {WAIT}", Limits(memory_bytes=200 * MB, processes=50), path=["/first"]
+    request = CommandRequest(
+        tree, f"echo $PATH; {WAIT}", ResourceLimits(memory_bytes=200 * MB, processes=50), path=["/first"]
     )
     running = asyncio.create_task(sandbox.run(request))
     await begun(tree)
@@ -65,30 +65,32 @@ async def test_a_run_keeps_its_image_when_the_tag_moves(client, engine, bare, tr
     tag = f"localhost/moving-{client}:3.12"
     settings = containers(client, images={"python": tag.replace("3.12", "{version}")})
     engine.podman("tag", IMAGE, tag)
-    first = await (await open_sandbox(settings)).fit({"python": "3.12"})
+    first = await (await open_sandbox(settings)).for_toolchains({"python": "3.12"})
     engine.podman("tag", bare, tag)
     later = await open_sandbox(settings)
-    resumed = await later.pin(first.identity).fit({"python": "3.12"})
-    fresh = await later.pin("host:of-bubblewrap").fit({"python": "3.12"})
+    resumed = await later.pin(first.identity).for_toolchains({"python": "3.12"})
+    fresh = await later.pin("host:of-bubblewrap").for_toolchains({"python": "3.12"})
     assert [await which_image(each, tree) for each in (first, resumed, fresh)] == ["yes", "yes", "bare"]
     assert first.identity == resumed.identity != fresh.identity
 
 
 async def test_a_repositorys_image_needs_the_operators_leave(client, bare, tree):
-    fitted = await (await open_sandbox(containers(client, allowed=["localhost/b*"]))).fit({}, bare)
+    fitted = await (await open_sandbox(containers(client, allowed=["localhost/b*"]))).for_toolchains({}, bare)
     assert await which_image(fitted, tree) == "bare"
     with pytest.raises(UsageError, match="not allowed"):
-        await (await open_sandbox(containers(client))).pin(fitted.identity).fit({}, bare)
+        await (await open_sandbox(containers(client))).pin(fitted.identity).for_toolchains({}, bare)
 
 
 async def test_an_image_that_cannot_be_had_is_named(client, engine):
     engine.podman("tag", IMAGE, "localhost/only:lts")
     sandbox = await open_sandbox(containers(client, images={"default": "localhost/only:{version}"}))
-    assert (await sandbox.fit({"node": "99"})).identity == (await sandbox.fit({"node": None})).identity
+    assert (await sandbox.for_toolchains({"node": "99"})).identity == (
+        await sandbox.for_toolchains({"node": None})
+    ).identity
     with pytest.raises(SandboxError, match=r"Cannot get the image localhost/only:1: .*blocked"):
-        await sandbox.fit({"go": None})
+        await sandbox.for_toolchains({"go": None})
     with pytest.raises(SandboxError, match=r"began with .* is gone"):
-        await sandbox.pin(f"image:{'0' * 64}").fit({})
+        await sandbox.pin(f"image:{'0' * 64}").for_toolchains({})
 
 
 async def test_another_machine_pulls_the_pinned_image(client, engine, serve):
@@ -96,10 +98,10 @@ async def test_another_machine_pulls_the_pinned_image(client, engine, serve):
     registry = serve(pages)
     name = publish(registry, f"pulled-{client}")
     sandbox = await open_sandbox(containers(client, images={"default": name}))
-    identity = (await sandbox.fit({})).identity
+    identity = (await sandbox.for_toolchains({})).identity
     engine.podman("rmi", name)
     del pages[f"/v2/pulled-{client}/manifests/1"]
-    assert (await sandbox.pin(identity).fit({})).identity == identity
+    assert (await sandbox.pin(identity).for_toolchains({})).identity == identity
 
 
 async def test_set_up_has_network_in_an_image_without_python(client, bare, tree, serve):
@@ -109,7 +111,7 @@ async def test_set_up_has_network_in_an_image_without_python(client, bare, tree,
         f"exec 3<>/dev/tcp/127.0.0.1/${{http_proxy##*:}}; printf 'GET {server.url}/ HTTP/1.0\\r\\n\\r\\n' >&3"
     )
     command = f"! command -v python3 && grep -q '^tmpfs /data' /proc/mounts && {{ {fetch}; cat <&3; }}"
-    result = await (await open_sandbox(settings)).run(Request(tree, command, network=True))
+    result = await (await open_sandbox(settings)).run(CommandRequest(tree, command, network=True))
     assert result.output.endswith("\r\n" + "hello" * 10_000)
 
 
@@ -132,16 +134,16 @@ async def test_orphans_are_reaped_and_a_live_workers_container_is_not(client, en
 
 
 def test_an_owner_out_of_sight_is_given_until_its_deadline():
-    ours, late = orphans.labels(900), orphans.labels(-10_000)
-    place, pid, birth = ours[orphans.OWNER].split("/")
-    elsewhere = {orphans.OWNER: "another-machine/1/1"}
-    assert not any(map(orphans.is_orphan, (ours, late, ours | elsewhere, {orphans.OWNER: "unknown"})))
-    assert orphans.is_orphan(late | elsewhere)
-    assert orphans.is_orphan(ours | {orphans.OWNER: f"{place}/{pid}/{int(birth) - 1}"})  # the id was reused
+    ours, late = owner_labels(900), owner_labels(-10_000)
+    place, pid, birth = ours[OWNER_LABEL].split("/")
+    elsewhere = {OWNER_LABEL: "another-machine/1/1"}
+    assert not any(map(is_orphan, (ours, late, ours | elsewhere, {OWNER_LABEL: "unknown"})))
+    assert is_orphan(late | elsewhere)
+    assert is_orphan(ours | {OWNER_LABEL: f"{place}/{pid}/{int(birth) - 1}"})  # the id was reused
 
 
 async def test_a_container_ended_from_outside_is_no_failed_command(client, engine, tree):
-    running = asyncio.create_task((await open_sandbox(containers(client))).run(Request(tree, WAIT)))
+    running = asyncio.create_task((await open_sandbox(containers(client))).run(CommandRequest(tree, WAIT)))
     await begun(tree)
     engine.podman("kill", *engine.containers())
     with pytest.raises(SandboxError, match="ended from outside"):
@@ -149,17 +151,17 @@ async def test_a_container_ended_from_outside_is_no_failed_command(client, engin
 
 
 async def test_a_tick_as_the_command_ends_changes_no_result(client, tree, monkeypatch):
-    monkeypatch.setattr("pullwright.sandbox.container.process._TICK_SECONDS", 0.001)
+    monkeypatch.setattr("pullwright.sandbox.backends.container._HEARTBEAT_SECONDS", 0.001)
     sandbox = await open_sandbox(containers(client))
     for _ in range(3):
-        result = await sandbox.run(Request(tree, "echo done; exit 3"))
+        result = await sandbox.run(CommandRequest(tree, "echo done; exit 3"))
         assert (result.output, result.exit_code) == ("done\n", 3)
 
 
 async def test_a_runtime_is_used_or_the_command_does_not_run(client, tree):
     settings = replace(containers(client, runtime="no-such-runtime"), kind="auto")
     with pytest.raises(SandboxError, match="no-such-runtime"):
-        await (await open_sandbox(settings)).run(Request(tree, "touch ran"))
+        await (await open_sandbox(settings)).run(CommandRequest(tree, "touch ran"))
     assert not (tree / "ran").exists()
 
 
@@ -179,7 +181,7 @@ async def test_running_out_of_memory_leaves_no_file_on_the_host(engine, scratch,
 
     monkeypatch.chdir(scratch)
     before = litter()
-    hog = Request(tree, "python3 -c \"b'x' * 2**28\"", Limits(memory_bytes=64 * MB))
+    hog = CommandRequest(tree, "python3 -c \"b'x' * 2**28\"", ResourceLimits(memory_bytes=64 * MB))
     assert (await (await open_sandbox(containers("podman"))).run(hog)).limit == "memory"
     assert litter() == before
 
@@ -213,4 +215,4 @@ async def test_an_engine_that_drops_a_limit_is_refused(client, scratch, tree, mo
     (scratch / "bin" / client).chmod(0o755)
     monkeypatch.setenv("PATH", f"{scratch}/bin:{os.environ['PATH']}")
     with pytest.raises(SandboxError, match=r"cannot hold a command to its limits.*PIDs"):
-        await (await open_sandbox(containers(client))).run(Request(tree, "true"))
+        await (await open_sandbox(containers(client))).run(CommandRequest(tree, "true"))

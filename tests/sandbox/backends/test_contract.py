@@ -8,7 +8,7 @@ import pytest
 
 from pullwright.errors import UsageError
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import WORKSPACE, Echo, Mount, Request, SandboxError
+from pullwright.sandbox.base import WORKSPACE, CommandRequest, Echo, Mount, SandboxError
 from pullwright.sandbox.scratch import remove_tree
 from tests.support.privileges import UNPRIVILEGED, assert_unprivileged
 from tests.support.repos import write
@@ -28,14 +28,14 @@ async def test_a_command_is_unprivileged_inside_and_outside(run, tree):
 async def test_the_host_environment_stays_out(sandbox, tree, monkeypatch):
     monkeypatch.setenv("HOST_ONLY", "planted")
     monkeypatch.setenv("FTP_PROXY", "planted")
-    result = await sandbox.run(Request(tree, "env; cat /proc/*/environ", env={"GIVEN": "a 'b' $c"}))
+    result = await sandbox.run(CommandRequest(tree, "env; cat /proc/*/environ", env={"GIVEN": "a 'b' $c"}))
     assert "GIVEN=a 'b' $c\n" in result.output
     assert "planted" not in result.output
 
 
 async def test_a_repositorys_variables_reach_its_shell_and_nothing_before_it(sandbox, tree):
     # The loader complains once in each program that gets the variable.
-    result = await sandbox.run(Request(tree, ":", env={"LD_PRELOAD": "/workspace/missing.so"}))
+    result = await sandbox.run(CommandRequest(tree, ":", env={"LD_PRELOAD": "/workspace/missing.so"}))
     assert result.output.count("missing.so") == 1
 
 
@@ -102,7 +102,7 @@ async def test_an_impossible_command_is_a_usage_error(run, command, cause):
 
 async def test_a_failed_sandbox_is_not_taken_for_a_failed_command(sandbox, tree, run):
     with pytest.raises(SandboxError, match=r"did not start.*missing"):
-        await sandbox.run(Request(tree, "true", mounts=[Mount(tree / "missing", "/extra")]))
+        await sandbox.run(CommandRequest(tree, "true", mounts=[Mount(tree / "missing", "/extra")]))
     assert (await run("echo 'bwrap: no'; exit 1")).exit_code == 1
 
 
@@ -113,7 +113,7 @@ async def test_only_what_is_mounted_writable_can_be_changed(sandbox, settings, t
     mounts = [Mount(odd / "kept", "/pullwright/kept"), Mount(odd / "open", "/pullwright/open", writable=True)]
     folders = "/ /usr /etc /pullwright/kept /pullwright/open"
     command = f"for f in {folders}; do touch $f/new 2>/dev/null && echo $f; done; cat /pullwright/kept/file"
-    assert (await sandbox.run(Request(tree, command, mounts=mounts))).output == "/pullwright/open\n1"
+    assert (await sandbox.run(CommandRequest(tree, command, mounts=mounts))).output == "/pullwright/open\n1"
     assert (odd / "open/new").exists()
 
 
@@ -121,7 +121,7 @@ async def test_a_command_finds_an_ordinary_machine(sandbox, tree):
     own = "echo 'echo found' >/tmp/mine; chmod +x /tmp/mine; mine"
     signals = "python3 -c 'import signal as s; print(s.getsignal(s.SIGINT) == s.SIG_IGN)'"
     command = f"{own}; id -un; echo $HOME $CI; {signals}; echo caf\udce9 >name; kill -9 $$"
-    result = await sandbox.run(Request(tree, command, path=["/tmp"]))
+    result = await sandbox.run(CommandRequest(tree, command, path=["/tmp"]))
     assert result.output == "found\nsandbox\n/home/sandbox true\nFalse\n"
     assert (result.exit_code, result.limit) == (137, None)
     assert (tree / "name").read_bytes() == b"caf\xe9\n"
@@ -131,7 +131,7 @@ async def test_an_echo_gets_each_stream_while_the_command_runs(sandbox, tree):
     out, err = [], []
     echo = Echo(lambda data: (out.append(data), (tree / "seen").touch()), err.append)
     command = "echo one; until test -e seen; do sleep 0.01; done; echo two >&2"
-    assert (await sandbox.run(Request(tree, command, echo=echo))).output == "one\ntwo\n"
+    assert (await sandbox.run(CommandRequest(tree, command, echo=echo))).output == "one\ntwo\n"
     assert (b"".join(out), b"".join(err)) == (b"one\n", b"two\n")
 
 
@@ -140,7 +140,7 @@ async def test_an_echo_that_fails_ends_the_command(sandbox, tree):
         raise BrokenPipeError
 
     with pytest.raises(BrokenPipeError):
-        await sandbox.run(Request(tree, "yes", echo=Echo(closed, closed)))
+        await sandbox.run(CommandRequest(tree, "yes", echo=Echo(closed, closed)))
 
 
 async def test_the_filter_is_the_only_way_out(settings, tree, serve):
@@ -149,7 +149,7 @@ async def test_the_filter_is_the_only_way_out(settings, tree, serve):
     fetch = "python3 -c \"import urllib.request as r; print(r.urlopen('{}').read().decode())\" 2>/dev/null"
     direct = f"(unset http_proxy HTTP_PROXY; {fetch.format(listed.url)})"
     command = f"{fetch.format(listed.url)}; {direct}; {fetch.format(other.url)}"
-    result = await sandbox.run(Request(tree, command, network=True))
+    result = await sandbox.run(CommandRequest(tree, command, network=True))
     assert result.output.startswith("hello\n")
     assert f"refused {other.address}" in result.output
     assert (len(listed.requests), other.requests) == (1, [])

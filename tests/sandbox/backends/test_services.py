@@ -8,8 +8,8 @@ import pytest
 
 from pullwright.config.models import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.base import Limits, Request
-from pullwright.sandbox.services import ServiceFailed
+from pullwright.sandbox.backends.services import ServiceFailed
+from pullwright.sandbox.base import CommandRequest, ResourceLimits
 from tests.support.needs import need_program
 
 ONE_OF_EACH = pytest.mark.parametrize(
@@ -26,7 +26,7 @@ SLOW = {
 
 
 def with_services(tree, command, *services, **options):
-    return Request(tree, command, services=AgentConfig(services=list(services)).services, **options)
+    return CommandRequest(tree, command, services=AgentConfig(services=list(services)).services, **options)
 
 
 def server_files():
@@ -91,7 +91,9 @@ async def test_another_service_is_waited_for_and_one_with_no_program_is_named(sa
 async def test_a_service_that_does_not_start_says_why(sandbox, tree, service, seconds, cause):
     with pytest.raises(ServiceFailed, match=cause):
         await sandbox.run(
-            with_services(tree, "true", {"name": "api", "port": 8000} | service, limits=Limits(seconds))
+            with_services(
+                tree, "true", {"name": "api", "port": 8000} | service, limits=ResourceLimits(seconds)
+            )
         )
 
 

@@ -19,10 +19,10 @@ from pullwright.model.messages import AssistantMessage, Message, SystemMessage, 
 from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_private_change
 from pullwright.prompts import render
+from pullwright.sandbox.backends.services import describe_services
 from pullwright.sandbox.base import WORKSPACE
-from pullwright.sandbox.projects.model import WHOLE, Subproject
-from pullwright.sandbox.services import advice
-from pullwright.sandbox.toolchains.project import Commands
+from pullwright.sandbox.languages.base import Commands
+from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject
 from pullwright.text import clip, encodable
 from pullwright.verify.trials import Trial
 
@@ -47,10 +47,10 @@ async def opening(context: AgentContext, baseline: Trial, steps: int) -> list[Me
         "instructions": context.instructions,
         "commands": workspace.environment.commands,
         "caveats": context.caveats,
-        "test_advice": workspace.projects[0].advice or workspace.environment.detection.test_advice,
+        "test_advice": workspace.projects[0].test_advice or workspace.environment.detection.test_advice,
         "projects": clip(_projects(workspace.projects), room // 4),
         "several": len(workspace.projects) > 1,
-        "services": advice(workspace.config.agent.services),
+        "services": describe_services(workspace.config.agent.services),
         "baseline": baseline,
         "failing": clip("\n".join(state.known_failures[:_MOST_NAMES]), room // 8),
         "facts": clip("\n".join(f"- {fact}" for fact in state.facts), room // 8),
@@ -76,10 +76,10 @@ async def opening(context: AgentContext, baseline: Trial, steps: int) -> list[Me
 
 def _projects(projects: list[Subproject]) -> str:
     rows = []
-    for project in projects if projects != [WHOLE] else []:
+    for project in projects if projects != [WHOLE_REPO] else []:
         commands = (project.commands or Commands()).model_dump(exclude={"setup"}, exclude_none=True)
         listed = "".join(f" {name.title()}: `{command}`." for name, command in commands.items())
-        rows.append(f"- {project.name}:{listed} {project.advice if 'test' in commands else 'No tests.'}")
+        rows.append(f"- {project.name}:{listed} {project.test_advice if 'test' in commands else 'No tests.'}")
     return "\n".join(rows)
 
 

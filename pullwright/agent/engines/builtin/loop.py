@@ -28,7 +28,7 @@ from pullwright.model.parsing import parse_arguments
 from pullwright.model.schema import strict_schema
 from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_credential_file
-from pullwright.sandbox.services import ServiceFailed
+from pullwright.sandbox.backends.services import ServiceFailed
 from pullwright.text import clip, encodable
 
 _TOOLS: tuple[type[Tool], ...] = (

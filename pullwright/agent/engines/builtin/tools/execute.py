@@ -14,11 +14,11 @@ from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentState, FixAttempt, P
 from pullwright.agent.workspace import Workspace
 from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import CommandResult
-from pullwright.sandbox.environment import Environment
-from pullwright.sandbox.projects.choosing import by_paths, meant_by, named
-from pullwright.sandbox.projects.model import WHOLE, Subproject, is_under
-from pullwright.sandbox.projects.results import merged
+from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject, merge_test_runs
+from pullwright.sandbox.projects.selection import group_by_project, guess_project, project_named
 from pullwright.sandbox.results import TestRun
+from pullwright.sandbox.setup.environment import Environment
+from pullwright.sandbox.tree import is_under
 from pullwright.text import clip
 from pullwright.verify.changes import ChangeContents, belongs_to_tests
 from pullwright.verify.failure_history import code_digest
@@ -65,10 +65,10 @@ class RunCommand(Tool):
             raise ToolError("A command cannot hold a NUL character.")
         workspace = context.workspace
         projects = workspace.projects
-        chosen = named(projects, self.project) if self.project and projects != [WHOLE] else None
-        project = chosen or meant_by(projects, self.command, [*workspace.affected])
+        chosen = project_named(projects, self.project) if self.project and projects != [WHOLE_REPO] else None
+        project = chosen or guess_project(projects, self.command, [*workspace.affected])
         set_up = await context.refresh([project])
-        environment = workspace.environment_of(project).within(chosen or WHOLE)
+        environment = workspace.environment_of(project).for_project(chosen or WHOLE_REPO)
         set_up += _not_set_up(project, environment)
         result = await environment.run(workspace.root, self.command, max(1, min(self.timeout_seconds, 600)))
         return f"{result.describe()}\n{_output(result)}{set_up}{await _side_effects(context)}"
@@ -130,7 +130,7 @@ class RunTests(Tool):
                 state.known_failures = [*known][:MAX_KNOWN_FAILURES]
         # Most projects have no test of a given name, which some runners take for a failure.
         telling = {each: run for each, run in runs.items() if not self.name or run.passed or run.failed}
-        return merged(telling or runs), notes
+        return merge_test_runs(telling or runs), notes
 
     def _chosen(self, workspace: Workspace) -> dict[Subproject, list[str]]:
         """With no paths, the projects that the change affects; before any change, all."""
@@ -142,11 +142,11 @@ class RunTests(Tool):
         }
         usable = {
             project: paths
-            for project, paths in (by_paths(projects, self.paths) if self.paths else chosen).items()
+            for project, paths in (group_by_project(projects, self.paths) if self.paths else chosen).items()
             if (project.commands or workspace.environment.commands).test
         }
         if not usable:
-            where = "this repository" if projects == [WHOLE] else "the projects in question"
+            where = "this repository" if projects == [WHOLE_REPO] else "the projects in question"
             raise ToolError(f"No test command is known for {where}. Use run_command.")
         return usable
 

@@ -1,0 +1,30 @@
+"""The back ends that run one command in isolation: bubblewrap, and Docker or Podman."""
+
+import sys
+
+from pullwright.sandbox.backends.bubblewrap import BubblewrapSandbox
+from pullwright.sandbox.backends.container import ContainerSandbox
+from pullwright.sandbox.base import Sandbox, SandboxError
+from pullwright.sandbox.settings import SandboxSettings
+
+
+async def open_sandbox(settings: SandboxSettings) -> Sandbox:
+    """Return a working sandbox of the kind that the settings ask for. Raises SandboxError.
+
+    With the kind "auto", containers are used only where bubblewrap does not work.
+    """
+    if sys.platform != "linux":
+        raise SandboxError("The sandbox needs Linux. Run Pullwright in a Linux virtual machine.")
+    if settings.needs_containers:
+        return await ContainerSandbox.open(settings)
+    try:
+        return await BubblewrapSandbox.open(settings)
+    except SandboxError as bubblewrap_error:
+        if settings.kind == "bubblewrap":
+            raise
+        try:
+            return await ContainerSandbox.open(settings)
+        except SandboxError as container_error:
+            raise SandboxError(
+                f"{bubblewrap_error}\nA container would do instead. {container_error}"
+            ) from None

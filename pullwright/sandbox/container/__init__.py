@@ -1,1 +1,0 @@
-"""The container back end: Docker or Podman, through their command-line clients."""

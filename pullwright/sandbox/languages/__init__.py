@@ -1,0 +1,1 @@
+"""Each language's detection, test runners and report parsers. `registry.py` says how to add one."""

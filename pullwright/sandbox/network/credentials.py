@@ -1,0 +1,301 @@
+"""Adds the operator's credentials to setup's reads from private registries, outside the sandbox.
+
+The proxy ends the TLS connection itself, with a throwaway CA that the sandbox trusts, and repeats each
+request with the credential. Setup never sees the credential, and uses the registry's real address, so that
+is what a lock file gets.
+"""
+
+import contextlib
+import ssl
+import tempfile
+from asyncio import StreamReader, StreamWriter
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from urllib.parse import quote
+
+import h11
+import httpx
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from pullwright.errors import UsageError
+from pullwright.masking.secrets import mask
+from pullwright.network.addresses import Endpoint
+from pullwright.network.outbound import create_tls_context
+from pullwright.network.transport import OutboundTransport
+from pullwright.sandbox.base import MB
+from pullwright.sandbox.settings import PrivateRegistry
+
+_SETTING = "PULLWRIGHT_REGISTRY_CREDENTIALS"
+_READ_METHODS = (b"GET", b"HEAD")
+_MAX_UPLOAD_BYTES = MB
+_TIMEOUT = {"connect": 30}  # the command's own limit holds for the rest
+_HOP_BY_HOP_HEADERS = {
+    *(b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"upgrade"),
+    *(b"transfer-encoding", b"te", b"expect", b"host"),
+}
+# With a credential, only these pass. Another header could turn a read into a write, or bring back a session.
+_SAFE_REQUEST_HEADERS = {b"accept", b"user-agent"}
+_SAFE_RESPONSE_HEADERS = {
+    *(b"content-type", b"content-length", b"content-encoding", b"content-disposition"),
+    *(b"location", b"last-modified", b"retry-after"),
+}
+_ISSUER = "Pullwright setup CA"
+_SIGNS_CERTIFICATES = x509.KeyUsage(
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=True,
+    encipher_only=False,
+    decipher_only=False,
+)
+
+
+class _CredentialLeak(Exception):
+    def __str__(self) -> str:
+        return "its answer holds the credential"
+
+
+@dataclass(frozen=True)
+class _Authority:
+    """A CA that lets the proxy stand in for the registries' hosts during one setup."""
+
+    certificate: str  # for the sandbox to trust. Its key signs once, and is never stored
+    server: ssl.SSLContext
+
+
+@dataclass(frozen=True)
+class _ClientConnection:
+    """One connection from a package manager in the sandbox."""
+
+    http: h11.Connection
+    reader: StreamReader
+    writer: StreamWriter
+
+    async def next_request(self) -> tuple[h11.Request, bytes]:
+        """Return the next request and its body. Raises EOFError when there is none."""
+        request, body = None, bytearray()
+        while True:
+            match event := self.http.next_event():
+                case h11.Request():
+                    request = event
+                case h11.Data() if len(body) + len(event.data) <= _MAX_UPLOAD_BYTES:
+                    body += event.data
+                case h11.EndOfMessage() if request:
+                    return request, bytes(body)
+                case h11.NEED_DATA:
+                    self.http.receive_data(await self.reader.read(65536))
+                case _:
+                    raise EOFError
+
+    async def send(self, *events: h11.Event) -> None:
+        self.writer.write(b"".join(self.http.send(event) or b"" for event in events))
+        await self.writer.drain()
+
+
+class CredentialInjector:
+    """Makes setup's requests to private registries on its behalf, and authenticates those that only read."""
+
+    def __init__(self, registries: Sequence[PrivateRegistry], certificates: str) -> None:
+        """Create the CA, which blocks. `certificates` are those that the host's package managers trust."""
+        self.problems: dict[tuple[Endpoint, str], str] = {}  # the first of each kind
+        self._registries = sorted(registries, key=lambda registry: -len(registry.path))
+        self._schemes = {registry.endpoint: registry.scheme for registry in registries}
+        self._authority = _create_authority({registry.endpoint.host for registry in registries})
+        tls = create_tls_context()
+        if certificates:
+            tls.load_verify_locations(cadata=certificates)
+        self._transport = OutboundTransport(tls)
+        public = certificates or "".join(map(ssl.DER_cert_to_PEM_cert, tls.get_ca_certs(binary_form=True)))
+        self.certificates = public + self._authority.certificate  # for the sandbox to trust
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    def covers(self, target: Endpoint, head: bytes | None) -> bool:
+        """Return whether a connection is for a registry. `head` is as for `serve`."""
+        return target in self._schemes and (head is None or self._schemes[target] == "http")
+
+    async def serve(
+        self, target: Endpoint, head: bytes | None, reader: StreamReader, writer: StreamWriter
+    ) -> None:
+        """Answer the requests on one connection.
+
+        `head` is the start of a plain HTTP request. It is None if the client has asked for a tunnel.
+        """
+        client = _ClientConnection(h11.Connection(h11.SERVER), reader, writer)
+        with contextlib.suppress(OSError, EOFError, h11.ProtocolError):
+            if head:
+                client.http.receive_data(head)
+            else:
+                writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                if self._schemes[target] == "https":
+                    await writer.start_tls(self._authority.server)
+            while True:
+                await self._forward(client, target, *await client.next_request())
+                client.http.start_next_cycle()  # raises unless the connection can be used again
+
+    async def _forward(
+        self, client: _ClientConnection, target: Endpoint, incoming: h11.Request, body: bytes
+    ) -> None:
+        try:
+            request, registry = self._outgoing_request(target, incoming, body)
+            # A bare transport follows no redirect and keeps no cookie.
+            async with contextlib.aclosing(await self._transport.handle_async_request(request)) as response:
+                self._explain_refusal(target, request, response.status_code, registry)
+                await _relay_response(response, client, registry)
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError, UsageError, _CredentialLeak) as error:
+            reason = str(error) or "no answer"
+            problem = self._record_problem(target, "failure", f"could not be read: {reason}")
+            if client.http.our_state is h11.SEND_RESPONSE:
+                failure = h11.Response(status_code=502, headers=[(b"connection", b"close")])
+                await client.send(failure, h11.Data(problem.encode()), h11.EndOfMessage())
+
+    def _outgoing_request(
+        self, target: Endpoint, incoming: h11.Request, body: bytes
+    ) -> tuple[httpx.Request, PrivateRegistry | None]:
+        """Return the request to send, and the registry whose credential it carries, if any.
+
+        The client has no say in the host.
+        """
+        if not incoming.target.startswith(b"/"):
+            raise ValueError("a request named no path")
+        url = httpx.URL(f"{self._schemes[target]}://{target}{incoming.target.decode('ascii')}")
+        registry = self._registry_for(target, url) if incoming.method in _READ_METHODS else None
+        headers = [(name, value) for name, value in incoming.headers if name not in _HOP_BY_HOP_HEADERS]
+        if registry:
+            headers, body = [(name, value) for name, value in headers if name in _SAFE_REQUEST_HEADERS], b""
+            # Whole and not compressed, or the answer could not be searched for the credential.
+            headers += [
+                (b"authorization", registry.authorization.encode()),
+                (b"accept-encoding", b"identity"),
+            ]
+        request = httpx.Request(
+            incoming.method.decode(), url, headers=headers, content=body, extensions={"timeout": _TIMEOUT}
+        )
+        return request, registry
+
+    def _registry_for(self, target: Endpoint, url: httpx.URL) -> PrivateRegistry | None:
+        """Return the innermost registry that the URL lies under."""
+        path = url.raw_path.decode()
+        for registry in self._registries:
+            if registry.endpoint == target and registry.contains(path):
+                return registry
+        return None
+
+    def _explain_refusal(
+        self, target: Endpoint, request: httpx.Request, status: int, registry: PrivateRegistry | None
+    ) -> None:
+        if status not in (401, 403):
+            return
+        path = request.url.raw_path.decode().partition("?")[0][:200]
+        answered = f"answered {status} to {request.method} {path}"
+        if registry:
+            self._record_problem(target, "refused", f"{answered}, which had the credential from {_SETTING}.")
+        else:
+            self._record_problem(
+                target, "anonymous", f"{answered}. Only reads under a URL in {_SETTING} are logged in."
+            )
+
+    def _record_problem(self, target: Endpoint, kind: str, problem: str) -> str:
+        secrets = [secret for registry in self._registries for secret in registry.secrets]
+        message = mask(f"pullwright: the registry at {target} {problem}", secrets)
+        self.problems.setdefault((target, kind), message)
+        return message
+
+
+async def _relay_response(
+    response: httpx.Response, client: _ClientConnection, registry: PrivateRegistry | None
+) -> None:
+    """Send a registry's response to the client. Raises _CredentialLeak if it holds the credential."""
+    headers = [(name.lower(), value) for name, value in response.headers.raw]
+    if registry:
+        headers = [(name, value) for name, value in headers if name in _SAFE_RESPONSE_HEADERS]
+    else:
+        headers = [(name, value) for name, value in headers if name not in _HOP_BY_HOP_HEADERS]
+    known = registry.secrets if registry else []
+    secrets = {form.encode() for secret in known for form in (secret, quote(secret, safe=""))}
+    if any(secret in value for secret in secrets for _, value in headers):
+        raise _CredentialLeak
+    await client.send(h11.Response(status_code=response.status_code, headers=headers))
+    async for data in _scan_for_secrets(secrets, response.aiter_raw()):
+        await client.send(h11.Data(data))
+    await client.send(h11.EndOfMessage())
+
+
+async def _scan_for_secrets(secrets: set[bytes], chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Yield the chunks, but raise _CredentialLeak before any part of a secret.
+
+    Some registries have a page that shows one's login. A secret may span two chunks, so the end of each is
+    held back until the next arrives.
+    """
+    longest, held = max(map(len, secrets), default=0), b""
+    async for chunk in chunks:
+        held += chunk
+        if any(secret in held for secret in secrets):
+            raise _CredentialLeak
+        safe_length = len(held) - longest
+        if safe_length > 0:
+            yield held[:safe_length]
+            held = held[safe_length:]
+    if held:
+        yield held
+
+
+def _create_authority(hosts: Collection[str]) -> _Authority:
+    signer, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
+    root = (
+        _certificate_builder(_ISSUER, signer, signer)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_SIGNS_CERTIFICATES, critical=True)
+        .sign(signer, SHA256())
+    )
+    names = {*hosts, "localhost"}  # behind a proxy, npm looks for this name in place of an IP address
+    leaf = (
+        _certificate_builder("Pullwright gateway", key, signer)
+        .add_extension(x509.SubjectAlternativeName(map(_alternative_name, names)), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .sign(signer, SHA256())
+    )
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.NamedTemporaryFile() as file:  # `ssl` loads a key from nowhere else
+        file.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+        file.write(leaf.public_bytes(Encoding.PEM))
+        file.flush()
+        server.load_cert_chain(file.name)
+    return _Authority(root.public_bytes(Encoding.PEM).decode(), server)
+
+
+def _certificate_builder(
+    subject: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, subject)]))
+        .issuer_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, _ISSUER)]))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + timedelta(days=1))
+        # Python 3.13 refuses a certificate without these two identifiers.
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
+        )
+    )
+
+
+def _alternative_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)

@@ -1,0 +1,246 @@
+"""The dependency cache: which files a setup's result depends on, and how one is found or made.
+
+A key covers the recipe (programs, commands, variables and network) and a scope of the tree's files. The scope
+is chosen after setup has run, from what it left in the tree, so a lookup tries each scope's key.
+"""
+
+import asyncio
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import translate
+from functools import cached_property
+from pathlib import Path
+from posixpath import normpath
+from typing import Literal
+
+from pullwright.code.file_kinds import is_test
+from pullwright.git.diff import SUBMODULE
+from pullwright.git.repository import GitEntry
+from pullwright.sandbox.files import disk_usage
+from pullwright.sandbox.languages.detection import Detection
+from pullwright.sandbox.setup.environment import Environment, SetupContext, read_record
+from pullwright.sandbox.setup.folder_cache import FolderCache
+from pullwright.sandbox.tree import SourceTree, folder_prefix, get_table
+
+_FORMAT_VERSION = 1  # of an entry's folder
+
+# Which files a key covers: those that declare dependencies, those and the project's source, or all.
+Scope = Literal["declared", "source", "all"]
+_SCOPES: tuple[Scope, ...] = ("declared", "source", "all")
+TreeFiles = Mapping[str, GitEntry]
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)))
+
+
+_LOCK_FILES = (
+    "*.lock",
+    "*-lock.json",
+    "*-lock.yaml",
+    "*.lock.json",
+    "*.lockfile",
+    "npm-shrinkwrap.json",
+    "go.sum",
+)
+LOCK_FILE = _any_of(*_LOCK_FILES)
+# Wherever they lie: detection cannot know what a repository's own setup command reads.
+_DECLARING_FILE = _any_of(
+    *_LOCK_FILES,
+    *("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "*constraints*.txt", "Pipfile"),
+    *("uv.toml", "poetry.toml", "package.json", ".npmrc", ".yarnrc*", "pnpm-workspace.yaml", ".pnpmfile.*"),
+    *("go.mod", "go.work", "Cargo.toml", "pom.xml", "*.gradle", "*.gradle.kts", "*.versions.toml"),
+    *("Gemfile", "*.gemspec", "*.??proj", "*.props", "global.json", "*.whl", "*.tgz"),
+    *("pylock*.toml", "gems.locked", "Package.resolved", "conda-lock.yml", "go.work.sum"),
+)
+_DECLARING_FOLDER = re.compile(r"(?:^|/)(?:requirements|patches|\.yarn)/")
+# What installers leave in a tree. All else that setup leaves is taken to be made from the source.
+_INSTALLER_OUTPUT = _any_of(*_LOCK_FILES, "vendor", "bundle", "obj", "venv", ".pnp.*", "_version.py")
+_INSTALLER_FOLDER = _any_of(
+    *("node_modules", ".yarn", ".pnpm-store", ".husky", ".bundle", ".gradle"),
+    *("*.egg-info", ".eggs", "__pycache__", ".venv", ".tox", ".nox"),
+)
+# Commands that can put a copy of the project outside its tree.
+_BUILD_COMMAND = re.compile(r"\b(?:build|compile|pack|pip3? wheel|(?:cp|rsync|go install|cargo install))\b")
+_SCRIPT = re.compile(r"\.(?:py|[cm]?[jt]sx?|rb)$")
+_PROSE = re.compile(r"\.(?:md|rst)$")
+_WORD = re.compile(r"[\w./@+-]+")
+_INSTALL_HOOKS = ("preinstall", "install", "postinstall", "prepare")
+# Some package managers copy such a dependency into node_modules, where a workspace is only linked.
+_COPIED_DEPENDENCY = re.compile(r':\s*"file:|"injected"\s*:\s*true')
+
+
+@dataclass(frozen=True)
+class SetupInputs:
+    """All that the result of setup may depend on."""
+
+    recipe: str  # everything but the files: programs, commands and variables
+    named: frozenset[str]  # the files that detection or the setup command names
+    builds: bool  # setup is known to compile or copy the project's own code
+
+    @classmethod
+    def read(
+        cls, tree: SourceTree, files: TreeFiles, detection: Detection, configured: str, recipe: object
+    ) -> "SetupInputs":
+        """Work out the inputs from a checkout. `configured` is the repository's own setup command, if any."""
+        manifests = {path: tree.text(path) for path in files if path.rpartition("/")[2] == "package.json"}
+        commands = [(folder_prefix(detection.folder), detection.commands.setup or "")]
+        commands += [
+            (path.removesuffix("package.json"), _install_hooks(text)) for path, text in manifests.items()
+        ]
+        named = {*detection.files, *_named_files(tree, files, commands)}
+        copies = any(_COPIED_DEPENDENCY.search(text) for path, text in manifests.items() if not is_test(path))
+        builds = bool(detection.commands.setup) and (
+            detection.builds_own_code or copies or bool(_BUILD_COMMAND.search(configured))
+        )
+        return cls(json.dumps(recipe, sort_keys=True), frozenset(named), builds)
+
+    def scope(self, produced: Collection[str]) -> Scope:
+        """Return the scope that a result depends on, judging by the paths that setup left in the tree."""
+        built = [path for path in produced if not _is_installer_output(path)]
+        if any(is_test(path) or is_test(f"{path}/") for path in built):
+            return "all"
+        return "source" if built or self.builds else "declared"
+
+    def declares(self, entry: GitEntry) -> bool:
+        """Return whether a file declares or locks dependencies."""
+        path = entry.path
+        known = _DECLARING_FILE.match(path.rpartition("/")[2]) or _DECLARING_FOLDER.search(path)
+        return bool(known) or path in self.named or entry.mode == SUBMODULE
+
+    def reads(self, entry: GitEntry, scope: Scope) -> bool:
+        """Return whether a file lies in the scope."""
+        if scope == "all" or self.declares(entry):
+            return True
+        is_test_script = bool(_SCRIPT.search(entry.path)) and is_test(entry.path)
+        return scope == "source" and not is_test_script and not _PROSE.search(entry.path)
+
+    def key(self, files: TreeFiles, scope: Scope) -> str:
+        """Return the cache key for a tree with these files."""
+        read = [(entry.path, entry.mode, entry.id) for entry in files.values() if self.reads(entry, scope)]
+        return hashlib.sha256(json.dumps([self.recipe, scope, sorted(read)]).encode()).hexdigest()
+
+    def changed(self, before: TreeFiles, after: TreeFiles, scope: Scope) -> list[GitEntry]:
+        """Return both versions of each file in the scope that differs between two trees."""
+        return [entry for entry in {*before.values()} ^ {*after.values()} if self.reads(entry, scope)]
+
+
+@dataclass(frozen=True)
+class StagedTree:
+    """A checkout in which setup has not run yet."""
+
+    context: SetupContext
+    tree: Path
+    files: TreeFiles
+    left_out: Sequence[str]  # what could not be fetched, and what is excluded
+
+    @cached_property
+    def inputs(self) -> SetupInputs:
+        context, toolchains = self.context, self.context.toolchains
+        programs = [context.sandbox.identity, dict(toolchains.versions), list(toolchains.path)]
+        commands = [context.detection.setup_script(), context.variables]
+        # What was installed with the operator's credentials is not for a run without them, such as a fork's.
+        # And an install that skipped an optional download must run again once its host is allowed.
+        network = [context.sandbox.registries, context.sandbox.hosts, sorted(context.config.setup_hosts)]
+        recipe = [_FORMAT_VERSION, programs, commands, network, list(self.left_out)]
+        configured = context.config.setup or ""
+        return SetupInputs.read(SourceTree(self.tree), self.files, context.detection, configured, recipe)
+
+    def key(self, scope: Scope) -> str:
+        return self.inputs.key(self.files, scope)
+
+
+@dataclass(frozen=True)
+class Installation:
+    """An environment, with the inputs and the files for which it was installed."""
+
+    environment: Environment
+    inputs: SetupInputs
+    files: TreeFiles
+
+    def changed_inputs(self, files: TreeFiles) -> list[GitEntry]:
+        """Return both versions of each file that differs in another tree, and that setup depends on."""
+        scope = self.inputs.scope(self.environment.record.produced.paths)
+        return self.inputs.changed(self.files, files, scope)
+
+    def outdated_while_editing(self, files: TreeFiles) -> bool:
+        """Return whether a work tree with these files needs another setup.
+
+        An editable install runs Python from the tree, so an edit to Python code needs no rebuild.
+        """
+        return any(
+            self.inputs.declares(entry) or not entry.path.endswith(".py")
+            for entry in self.changed_inputs(files)
+        )
+
+
+async def find_installation(staged: StagedTree, caches: Sequence[FolderCache]) -> Installation | None:
+    """Return the cached install that suits a tree, if there is one. A damaged entry is discarded."""
+
+    def look_up() -> Installation | None:
+        for key in map(staged.key, _SCOPES):
+            for cache in caches:
+                entry = cache.find(key)
+                if entry is None:
+                    continue
+                if record := read_record(entry.path):
+                    cached = record.setup is not None
+                    environment = Environment(staged.context, entry.path, record, cached=cached, lock=entry)
+                    return Installation(environment, staged.inputs, staged.files)
+                cache.discard(entry)
+        return None
+
+    return await asyncio.to_thread(look_up)
+
+
+async def create_installation(staged: StagedTree, cache: FolderCache, *, trusted: bool) -> Installation:
+    """Run setup in a tree, and cache the result if it succeeds.
+
+    Setup can run any file, so the result for a tree that is not trusted is cached for that very tree alone.
+    """
+    inputs = await asyncio.to_thread(lambda: staged.inputs)
+    draft = await asyncio.to_thread(cache.draft)
+    try:
+        record = await staged.context.install(staged.tree, draft.path)
+        if not record.setup or record.setup.ok:
+            scope = inputs.scope(record.produced.paths) if trusted else "all"
+            key = await asyncio.to_thread(staged.key, scope)
+            await asyncio.to_thread(cache.publish, draft, key, await disk_usage([draft.path]))
+    except BaseException:
+        draft.close()
+        raise
+    return Installation(Environment(staged.context, draft.path, record, lock=draft), inputs, staged.files)
+
+
+def _is_installer_output(path: str) -> bool:
+    parts = path.split("/")
+    return bool(_INSTALLER_OUTPUT.match(parts[-1])) or any(map(_INSTALLER_FOLDER.match, parts))
+
+
+def _install_hooks(manifest: str) -> str:
+    try:
+        scripts = get_table(json.loads(manifest), "scripts")
+    except (ValueError, RecursionError):
+        return ""
+    return " ".join(str(scripts.get(name, "")) for name in _INSTALL_HOOKS)
+
+
+def _named_files(tree: SourceTree, files: TreeFiles, commands: Iterable[tuple[str, str]]) -> set[str]:
+    """Return the files that these commands name, and those that such a file names in turn.
+
+    Each command comes with the folder in which it runs.
+    """
+    found: set[str] = set()
+    pending = list(commands)
+    while pending:
+        folder, text = pending.pop()
+        words = {"Makefile" if word == "make" else word for word in _WORD.findall(text)}
+        for path in {normpath(start + word) for word in words for start in (folder, "")} - found:
+            if path in files:
+                found.add(path)
+                if path.endswith((".sh", ".txt", ".in")) or tree.text(path).startswith("#!"):
+                    pending.append((path[: path.rfind("/") + 1], tree.text(path)))
+    return found

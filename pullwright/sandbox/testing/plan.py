@@ -1,0 +1,295 @@
+"""Plans a test run: narrows the command to the selected tests, splits it into steps, and instruments each.
+
+Steps are also found in the package scripts, shell scripts and make targets that the command calls. Such a
+file is not changed: the sandbox sees a rewritten copy mounted in its place.
+"""
+
+import json
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+
+from pullwright.errors import UsageError
+from pullwright.sandbox.base import WORKSPACE
+from pullwright.sandbox.languages.node import reached_scripts
+from pullwright.sandbox.languages.registry import RUNNERS
+from pullwright.sandbox.languages.runner import REPORTS, Invocation, Selection, workspace_path
+from pullwright.sandbox.results import strip_dedup_suffixes
+from pullwright.sandbox.testing.shell import ShellStep, rewrite_script
+from pullwright.sandbox.tree import ROOT, SourceTree, get_table
+
+PNPM_RECURSIVE = r"(?:-r|--recursive) (?:run|test)\b"
+
+_SOURCE_STEP_FUNCTIONS = f". {REPORTS}/steps.sh"
+_SHEBANG = re.compile(r"#!.*\b(?:ba|da)?sh\b.*\n")
+# Programs that run several scripts or targets, and the option that keeps them going after a failure.
+_KEEP_GOING_OPTIONS = {
+    r"(?:g?make|\$[({]MAKE[)}])": "-k",
+    r"(?:run-s|run-p|npm-run-all2?)": "--continue-on-error",
+    r"(?:\./)?mvnw?": "--fail-at-end",
+    r"(?:\./)?gradlew?": "--continue",
+    rf"pnpm(?= {PNPM_RECURSIVE})": "--no-bail",
+}
+# A quoted script that holds nothing for the outer shell to expand.
+_INLINE_SCRIPT = re.compile(r"""(?<!\S)(?:ba|da)?sh\s+(?:-\w+\s+)*-\w*c\s+('[^']*'|"[^"$`\\]*")(?!\S)""")
+_LAUNCHER = re.compile(r"(?:(?:env|time|timeout \S+|(?:uv|poetry|pdm|pipenv) run|bundle exec|\w+=\S*) )*")
+_MAKE_PROGRAMS = ("make", "gmake", "$(MAKE)", "${MAKE}")
+_MAKE_RULE = re.compile(
+    r"(?m)^([^\s:=#][^:=#\n]*)::?(?!=)((?:\\\n|[^\n])*)\n((?:\t(?:\\\n|[^\n])*\n|#.*\n|\n)*)"
+)
+_MAKE_REFERENCE = re.compile(r"\$\$|\$\((?:[^()\n]|\([^()\n]*\))*\)|\$\{[^{}\n]*\}|\$.")
+
+
+@dataclass
+class TestPlan:
+    """All that is needed to run a test command in the sandbox, and to read its steps' results."""
+
+    __test__ = False  # not a test, whatever pytest makes of the name
+
+    invocation: Invocation
+    steps: list[ShellStep] = field(default_factory=list)  # by id; none if the command is a single step
+    overlays: dict[str, str] = field(default_factory=dict)  # texts to mount over the project's files, by path
+
+
+def plan_tests(tree: SourceTree, command: str, selection: Selection) -> TestPlan:
+    """Plan a run of the test command. Raises UsageError if it cannot be narrowed to the selection."""
+    if selection:
+        invocation = _narrow(tree, command, _validate_selection(selection, tree.folder))
+    else:
+        invocation = Invocation.of(command)
+    plan = TestPlan(invocation)
+    finder = _StepFinder(tree, plan)
+    rewritten = rewrite_script(invocation.command, partial(finder.register, ROOT, nested=False))
+    finder.rewrite_package_scripts()
+
+    # Environment variables are set once for all steps, so the runners are also shown all commands together.
+    all_commands = "\n".join([invocation.command, *finder.called])
+    _instrument(tree, Invocation(invocation.shown, all_commands, invocation.options, invocation.files))
+
+    is_single_step = [step.text for step in plan.steps] in ([], [invocation.command.strip()])
+    if rewritten is None or is_single_step:
+        single = Invocation(invocation.shown, _with_keep_going(invocation.command), files=invocation.files)
+        _instrument(tree, single)
+        return TestPlan(replace(invocation, command=single.command))
+    invocation.add_script("steps.sh")
+    invocation.command = _standalone_script(rewritten)
+    return plan
+
+
+def _validate_selection(selection: Selection, folder: str) -> Selection:
+    """Check a selection, and make its paths and names relative to the folder in which the runner starts."""
+    for path in selection.paths:
+        if path.startswith("-") or not workspace_path(path).startswith(f"{WORKSPACE}/"):
+            raise UsageError(f"{path!r} is not a path in the repository.")
+    paths = [posixpath.relpath(workspace_path(path), workspace_path(folder)) for path in selection.paths]
+    names = dict.fromkeys(strip_dedup_suffixes(name).removeprefix(f"{folder}/") for name in selection.names)
+    for name in (*paths, *names, selection.name or ""):
+        if name.startswith("-") or "\0" in name:
+            raise UsageError(f"{name!r} is not the name of a test.")
+    return replace(selection, paths=paths, names=[*names])
+
+
+def _narrow(tree: SourceTree, command: str, selection: Selection) -> Invocation:
+    for runner in RUNNERS:
+        if runner.narrow and (invocation := runner.narrow(tree, command, selection)):
+            return invocation
+    raise UsageError(
+        f"The test command ({command}) cannot be narrowed. Run all tests, or call the runner itself."
+    )
+
+
+def _instrument(tree: SourceTree, invocation: Invocation, *, keep_output_format: bool = False) -> None:
+    """Let each runner that the command calls arrange for a report."""
+    for runner in RUNNERS:
+        if runner.instrument and (runner.keeps_output_format or not keep_output_format):
+            runner.instrument(tree, invocation)
+
+
+class _StepFinder:
+    """Adds steps to a plan, and follows them into the scripts and make targets that they call."""
+
+    def __init__(self, tree: SourceTree, plan: TestPlan) -> None:
+        self.called: list[str] = []  # the steps in shell scripts and make recipes
+        self._tree = tree
+        self._plan = plan
+        self._seen: set[tuple[str, str]] = set()  # files, each with a make target
+
+    def register(self, start: str | None, step: ShellStep, *, nested: bool) -> tuple[int, str]:
+        """Add a step of a script that starts in the folder `start`. Return its id, and the text to run.
+
+        A `nested` step is in one of the repository's files, and not in the test command itself.
+        """
+        number = len(self._plan.steps)
+        folder = posixpath.normpath(f"{start}/{step.folder}") if start and step.folder else None
+        self._plan.steps.append(replace(step, text=step.text.removesuffix(' "$@"'), folder=folder))
+        if inline := _INLINE_SCRIPT.search(step.text):
+            rewritten = rewrite_script(inline[1][1:-1], partial(self.register, folder, nested=nested))
+            if rewritten and len(self._plan.steps) > number + 1:
+                return number, step.text.replace(inline[1], shlex.quote(_standalone_script(rewritten)), 1)
+        launcher = _LAUNCHER.match(" ".join(step.words))
+        words = step.words[len(launcher[0].split()) :] if launcher else []
+        if folder and words:
+            self._follow_call(folder, words)
+        invocation = Invocation(step.text, _with_keep_going(step.text), files=self._plan.invocation.files)
+        # A script may pipe a runner's output into a program that expects the usual format.
+        _instrument(self._tree, invocation, keep_output_format=nested and not step.is_simple)
+        return number, invocation.command
+
+    def _follow_call(self, folder: str, words: list[str]) -> None:
+        program, *arguments = words
+        if program in _MAKE_PROGRAMS:
+            self._rewrite_makefile(folder, arguments)
+        elif program in ("sh", "bash", "dash"):
+            if path := next((word for word in arguments if not word.startswith("-")), None):
+                self._rewrite_shell_script(folder, path, needs_shebang=False)
+        elif "/" in program:
+            self._rewrite_shell_script(folder, program, needs_shebang=True)
+
+    def _read_file(self, folder: str, name: str) -> tuple[str, str]:
+        """Return a file's path in the project, and its text if it can be rewritten without loss."""
+        path = posixpath.normpath(posixpath.join(folder, name))
+        is_inside = not path.startswith(("/", "..")) and len(path) < 250 and self._tree.has(path)
+        text = self._plan.overlays.get(path) or (self._tree.text(path) if is_inside else "")
+        return path, "" if "\0" in text else text
+
+    def _rewrite_shell_script(self, folder: str, name: str, *, needs_shebang: bool) -> None:
+        path, text = self._read_file(folder, name)
+        found = _SHEBANG.match(text)
+        shebang = found[0] if found else ""
+        if not text or (needs_shebang and not shebang) or (path, "") in self._seen:
+            return
+        self._seen.add((path, ""))
+        if rewritten := rewrite_script(text.removeprefix(shebang), partial(self._register_called, folder)):
+            self._plan.overlays[path] = shebang + _standalone_script(rewritten)
+
+    def _register_called(self, folder: str, step: ShellStep) -> tuple[int, str]:
+        self.called.append(step.text)
+        # Scripts mostly go to the project's root, by a path that only the shell can work out.
+        if step.folder is None:
+            return self.register(ROOT, replace(step, folder=ROOT), nested=True)
+        return self.register(folder, step, nested=True)
+
+    def _rewrite_makefile(self, folder: str, arguments: list[str]) -> None:
+        options = dict(pairwise(arguments))
+        folder = posixpath.join(folder, options.get("-C", "."))
+        names = [options["-f"]] if "-f" in options else ["GNUmakefile", "makefile", "Makefile"]
+        candidates = (self._read_file(folder, name) for name in names)
+        path, text = next(((path, text) for path, text in candidates if text), ("", ""))
+        if not text or ".ONESHELL" in text or ".RECIPEPREFIX" in text:
+            return
+        targets = [word for word in arguments if re.fullmatch(r"\w[\w./-]*", word)]
+        targets = [word for word in targets if word not in (options.get("-C"), options.get("-f"))]
+        if not targets:
+            rules = (rule[1] for rule in _MAKE_RULE.finditer(text) if not rule[1].startswith("."))
+            targets = next(rules, "").split()[:1] or [""]  # make's default target is the first
+        for target in targets:
+            self._rewrite_make_target(folder, path, target)
+
+    def _rewrite_make_target(self, folder: str, path: str, target: str) -> None:
+        if (path, target) in self._seen:
+            return
+        self._seen.add((path, target))
+        makefile = f"{self._read_file('.', path)[1]}\n"
+        for rule in _MAKE_RULE.finditer(makefile):
+            targets, prerequisites, old_recipe = rule.groups()
+            if target not in targets.split():
+                continue
+            for prerequisite in prerequisites.partition("#")[0].split():
+                self._rewrite_make_target(folder, path, prerequisite)
+            # A conditional may hold more of the recipe.
+            may_continue = re.match(r" *(?:ifn?eq|ifn?def|else)\b", makefile[rule.end() :])
+            if may_continue or _SOURCE_STEP_FUNCTIONS in old_recipe:
+                continue
+            if new_recipe := self._rewrite_recipe(folder, old_recipe, makefile):
+                current = f"{self._read_file('.', path)[1]}\n"
+                new_rule = rule[0].removesuffix(old_recipe) + new_recipe
+                self._plan.overlays[path] = current.replace(rule[0], new_rule, 1)
+
+    def _rewrite_recipe(self, folder: str, recipe: str, makefile: str) -> str | None:
+        """Join a recipe's lines into one, each in a subshell. Return None if make would misread that."""
+        commands = []
+        for flags, line in re.findall(r"(?m)^\t[ \t]*([@+-]*)[ \t]*((?:\\\n|[^\n])*)", recipe):
+            variables = "|".join(re.findall(r"\$[({](?:call )?(\w+)", line))
+            has_flags_or_lines = rf"(?m)^\s*(?:define\s+(?:{variables})\b|(?:{variables})\s*[:?]?=\s*@)"
+            if variables and re.search(has_flags_or_lines, makefile):
+                return None
+            if line.strip() and not line.startswith("#"):
+                commands.append(f"( ( {line} ) || true )" if "-" in flags else f"( {line} )")
+        script = " && ".join(commands)
+        if not script or "<<" in script:
+            return None
+
+        def register(step: ShellStep) -> tuple[int, str]:
+            number, text = self._register_called(folder, step)
+            # A recipe's command must stay on one line.
+            return number, step.text if text.count("\n") > step.text.count("\n") else text
+
+        # Make's own references are not shell syntax, so the parser gets placeholders of the same length.
+        masked = _MAKE_REFERENCE.sub(_placeholder, script)
+        rewritten = rewrite_script(script, register, masked)
+        return f"\t@{_SOURCE_STEP_FUNCTIONS}; {rewritten}; pw_end_recipe\n" if rewritten else None
+
+    def rewrite_package_scripts(self) -> None:
+        """Rewrite each script in a package.json that the command may reach, together with its hooks."""
+        command = "\n".join([self._plan.invocation.command, *self.called])
+        reached = reached_scripts(self._tree, command)
+        named = set(re.findall(r"[\w:.-]+", " ".join([command, *reached.values()])))
+        for (path, name), script in reached.items():
+            self._rewrite_package_script(path, name, script, named)
+
+    def _rewrite_package_script(self, path: str, name: str, script: str, named: set[str]) -> None:
+        """Rewrite one script, if it needs that. `named` are the words of all that the command reaches."""
+        manifest = json.loads(self._plan.overlays.get(path, "{}")) or self._tree.json(path)
+        scripts = get_table(manifest, "scripts")
+        is_berry = self._tree.has(".yarnrc.yml")  # Yarn 2 or later, which runs no hooks
+        pre, post = f"pre{name}", f"post{name}"
+        hooks = {hook: scripts[hook] for hook in (pre, post) if scripts.get(hook) and hook not in named}
+        if is_berry:
+            hooks = {}
+        if not re.search(r"(?:[;&)}]|\b(?:done|fi|esac))\s*$", script):
+            script += ' "$@"'  # the package manager appends its arguments to the script's text
+        if hooks:
+            script = " && ".join(f"( {part}\n)" for part in (hooks.get(pre), script, hooks.get(post)) if part)
+        first_step, gains_option = len(self._plan.steps), False
+
+        def register(step: ShellStep) -> tuple[int, str]:
+            nonlocal gains_option
+            gains_option |= _with_keep_going(step.text) != step.text
+            return self.register(posixpath.dirname(path) or ROOT, step, nested=True)
+
+        rewritten = rewrite_script(script, register)
+        has_several_steps = len(self._plan.steps) > first_step + 1
+        if not rewritten or not (gains_option or has_several_steps):
+            del self._plan.steps[first_step:]
+            return
+        file = f"script{first_step}.sh"
+        self._plan.invocation.files[file] = _standalone_script(rewritten)
+        scripts |= dict.fromkeys(hooks, "true")
+        scripts[name] = f"{self._script_shell(is_berry=is_berry)} {REPORTS}/{file}"
+        self._plan.overlays[path] = json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"
+
+    def _script_shell(self, *, is_berry: bool) -> str:
+        """Return the shell that comes nearest to the one in which the package manager runs scripts."""
+        if is_berry:
+            return "bash -O globstar"  # its own shell expands `**`
+        return "bash" if "script-shell" in self._tree.text(".npmrc") else "sh"
+
+
+def _placeholder(reference: re.Match[str]) -> str:
+    # Make turns `$$` into the shell's own `$`.
+    return "_$" if reference[0] == "$$" else "_" * len(reference[0].encode())
+
+
+def _standalone_script(rewritten: str) -> str:
+    return f"{_SOURCE_STEP_FUNCTIONS}; {rewritten}\npw_exit\n"
+
+
+def _with_keep_going(command: str) -> str:
+    """Give make, Maven and the like the option that keeps them going after a failure."""
+    for program, option in _KEEP_GOING_OPTIONS.items():
+        if not re.search(r"\s(?:-c|-fae|--continue(?:-on-error)?|--fail-at-end|--no-bail)(?!\S)", command):
+            command = re.sub(rf"^({_LAUNCHER.pattern}(?:npx )?{program})(?!\S)", rf"\1 {option}", command)
+    return command

@@ -1,0 +1,237 @@
+"""Runs a test command in the sandbox, and reads back the result of each step and each test."""
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from posixpath import normpath
+from typing import Literal
+
+from pullwright.sandbox.base import CommandRequest, CommandResult, Mount, Sandbox
+from pullwright.sandbox.files import is_folder, read_regular
+from pullwright.sandbox.languages.node import reached_scripts
+from pullwright.sandbox.languages.registry import RUNNERS
+from pullwright.sandbox.languages.runner import PYTHON_PLUGINS, REPORTS, Selection
+from pullwright.sandbox.results import AFTER_A_FAILURE, StepResult, TestRun
+from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.testing.plan import PNPM_RECURSIVE, TestPlan, plan_tests
+from pullwright.sandbox.testing.reports import ParsedReports, build_test_run, read_reports
+from pullwright.sandbox.tree import ROOT, SourceTree, command_in_folder, display_command
+
+_MAX_STEPS = 2000
+_MAX_SHOWN_CHARACTERS = 200  # of a step's command
+_NO_TEST_MATCHES = 5  # the exit status of pytest, and of our unittest runner
+# After these, a runner's name is that of a task, as in `tox -e pytest`.
+_TASK_RUNNER = re.compile(r"(?<![\w.-])(?:tox|nox|just|task|g?make)(?!\S)")
+# These run a script in each package, and may skip the other packages once one has failed.
+_WORKSPACE_RUNNER = re.compile(
+    r"(?<![\w.-])(?:turbo|lerna|nx|yarn workspaces)(?!\S)"
+    rf"|\bpnpm (?!{PNPM_RECURSIVE}).*(?<!\S)(?:-r|--recursive|-F|--filter)\b"
+)
+
+
+@dataclass(frozen=True)
+class _StepRecord:
+    """What `inside/steps.sh` wrote about a step that started."""
+
+    folder: Path
+    id: int  # its index among the plan's steps
+    parent: int  # the number of the step that called it, or 0
+    exit_code: int | None
+
+
+async def run_tests(
+    sandbox: Sandbox, request: CommandRequest, selection: Selection, scratch: Path, folder: str = ROOT
+) -> TestRun:
+    """Run the test command that `request` holds, in the project's `folder`.
+
+    Raises UsageError if the command cannot be narrowed to the selection.
+    """
+    repository = SourceTree(request.tree)
+    tree = repository.subtree(folder)
+    plan = await asyncio.to_thread(plan_tests, tree, request.command, selection)
+    variables = dict(request.env)
+    for variable, options in plan.invocation.options.items():
+        variables[variable] = f"{variables.get(variable, '')} {options}".strip()
+    variables["PYTHONPATH"] = ":".join(filter(None, [variables.get("PYTHONPATH"), PYTHON_PLUGINS]))
+    async with scratch_folder(scratch) as reports:
+        mounts = [*request.mounts, *_write_plan_files(plan, tree, reports)]
+        command = command_in_folder(folder, plan.invocation.command)
+        result = await sandbox.run(replace(request, command=command, env=variables, mounts=mounts))
+        result.command = display_command(folder, plan.invocation.shown)
+        if plan.steps and is_folder(reports / "steps"):
+            run = await asyncio.to_thread(_read_steps, reports, result, plan, tree)
+        else:
+            run = await asyncio.to_thread(_read_single_step, reports, result, plan.invocation.shown, tree)
+    if selection and run.passed and {step.exit_code for step in run.steps} == {0, _NO_TEST_MATCHES}:
+        run.result.exit_code = 0  # the chosen tests are in another step
+    return await asyncio.to_thread(_with_repository_paths, run, repository, folder)
+
+
+def _write_plan_files(plan: TestPlan, tree: SourceTree, reports: Path) -> list[Mount]:
+    """Fill the reports folder with what the plan needs, and return the mounts for it and for the overlays."""
+    (reports / "steps").mkdir()
+    for file, text in plan.invocation.files.items():
+        (reports / file).parent.mkdir(parents=True, exist_ok=True)
+        (reports / file).write_text(text, encoding="utf-8")
+    mounts = [Mount(reports, REPORTS, writable=True)]
+    for number, (path, text) in enumerate(plan.overlays.items()):
+        copy = reports / f"overlay{number}"
+        copy.write_text(text, encoding="utf-8", errors="replace")
+        copy.chmod((tree.root / path).lstat().st_mode & 0o755 | 0o444)
+        mounts.append(Mount(copy, tree.sandbox_path(path), writable=True))
+    return mounts
+
+
+def _read_single_step(reports: Path, result: CommandResult, command: str, tree: SourceTree) -> TestRun:
+    parsed = read_reports(reports, result)
+    result = result.model_copy(update={"output": parsed.output})
+    if not may_have_stopped(tree, command, None, parsed, failed=not result.ok):
+        return build_test_run(result, [(None, parsed)])
+    state: Literal["passed", "failed"] = "passed" if result.ok else "failed"
+    whole = StepResult(command=_on_one_line(command), state=state, exit_code=result.exit_code)
+    return build_test_run(result, [(whole, parsed), _skipped_remainder(whole)])
+
+
+def _read_steps(reports: Path, result: CommandResult, plan: TestPlan, tree: SourceTree) -> TestRun:
+    records = _read_step_records(reports / "steps", len(plan.steps))
+    steps: list[tuple[StepResult, ParsedReports]] = []
+    stopped: list[StepResult] = []
+    logs = ""
+    for number, record in records.items():
+        children = [each for each in records.values() if each.parent == number]
+        failed_itself = record.exit_code != 0 and all(each.exit_code == 0 for each in children)
+        parsed, log = _read_step_reports(record.folder, result, failed=failed_itself)
+        logs += log
+        step, planned = _step_result(plan, record.id, record), plan.steps[record.id]
+        # `make test` or `npm test` is only listed if its own steps do not tell the whole story.
+        if not children or failed_itself or parsed.cases:
+            steps.append((step, parsed))
+        failed = step.state == "failed"
+        matters = bool(parsed.cases) or not step.tolerated
+        if matters and may_have_stopped(tree, planned.text, planned.folder, parsed, failed=failed):
+            stopped.append(step)
+    started = {record.id for record in records.values()}
+    for step_id in dict.fromkeys(_read_numbers(reports / "steps" / "expected")):
+        if step_id not in started and step_id < len(plan.steps):
+            steps.append((_step_result(plan, step_id, None), ParsedReports("")))
+    _number_repeats(step for step, _ in steps)
+    steps += map(_skipped_remainder, stopped)  # last, so that the other steps keep their numbers
+    # What is left in the reports folder itself comes from a background job, or an unfinished step.
+    rest, log = _read_step_reports(reports, result, failed=False)
+    result = result.model_copy(update={"output": logs + log + result.output})
+    run = build_test_run(result, [*steps, (None, rest)])
+    return run if len(run.steps) > 1 or run.steps_not_run else run.model_copy(update={"steps": []})
+
+
+def _read_step_records(folder: Path, step_count: int) -> dict[int, _StepRecord]:
+    """Read the steps' records in the order in which they started. Repository code can write anything here."""
+    records = {}
+    for number in range(1, _MAX_STEPS):
+        step_folder = folder / str(number)
+        if not is_folder(step_folder):
+            break
+        match _read_numbers(step_folder / "id"):
+            case [step_id, parent] if step_id < step_count:
+                status = _read_numbers(step_folder / "status")
+                records[number] = _StepRecord(step_folder, step_id, parent, status[0] if status else None)
+    return records
+
+
+def _read_numbers(path: Path) -> list[int]:
+    return [int(digits) for digits in re.findall(rb"\d{1,9}", read_regular(path) or b"")]
+
+
+def _read_step_reports(folder: Path, result: CommandResult, *, failed: bool) -> tuple[ParsedReports, str]:
+    """Return the results in a step's folder, and the output that the step logged there."""
+    parsed = read_reports(folder, result.model_copy(update={"exit_code": int(failed), "limit": None}))
+    return parsed, parsed.output.removesuffix(result.output)
+
+
+def _step_result(plan: TestPlan, step_id: int, record: _StepRecord | None) -> StepResult:
+    planned = plan.steps[step_id]
+    step = StepResult(
+        command=_on_one_line(planned.text),
+        state="not run",
+        required=planned.required,
+        tolerated=planned.tolerated,
+    )
+    if record is None:
+        return step
+    step.exit_code = record.exit_code
+    if record.exit_code is None:
+        step.state = "unfinished"
+    else:
+        step.state = "failed" if record.exit_code else "passed"
+    return step
+
+
+def _number_repeats(steps: Iterable[StepResult]) -> None:
+    seen: Counter[str] = Counter()
+    for step in steps:
+        seen[step.command] += 1
+        if seen[step.command] > 1:
+            step.command += f" ({seen[step.command]})"
+
+
+def _skipped_remainder(step: StepResult) -> tuple[StepResult, ParsedReports]:
+    """Return a step that stands for whatever this one may have skipped."""
+    remainder = StepResult(command=step.command + AFTER_A_FAILURE, state="not run", required=False)
+    return remainder, ParsedReports("")
+
+
+def _on_one_line(command: str) -> str:
+    return " ".join(command.replace("\\\n", " ").split())[:_MAX_SHOWN_CHARACTERS]
+
+
+def may_have_stopped(
+    tree: SourceTree, command: str, folder: str | None, parsed: ParsedReports, *, failed: bool
+) -> bool:
+    """Return whether a failure may have kept a step from running the rest of its tests.
+
+    A runner that the step calls itself is told to go on. Any other program in between may stop.
+    """
+    if any(case.crashed for case in parsed.cases):
+        return True
+    has_failed_test = any(case.outcome == "failed" for case in parsed.cases)
+    if not (failed or has_failed_test):
+        return False
+    text = "\n".join([command, *reached_scripts(tree, f"cd {folder or '.'} && {command}").values()])
+    if _WORKSPACE_RUNNER.search(text):
+        return True
+    patterns = [
+        runner.direct_call for runner in RUNNERS if runner.name in parsed.runners and runner.direct_call
+    ]
+    return has_failed_test and not all(_calls_directly(text, pattern) for pattern in patterns)
+
+
+def _calls_directly(text: str, runner_pattern: str) -> bool:
+    call = re.search(rf"(?i)(?<![\w.:-])(?:{runner_pattern})(?:\.[cm]?js)?(?![\w./:-])", text)
+    return call is not None and not _TASK_RUNNER.search(text, 0, call.start())
+
+
+def _with_repository_paths(run: TestRun, tree: SourceTree, folder: str) -> TestRun:
+    """Make the paths in a project's results relative to the repository's root.
+
+    Runners give paths from the project's folder, from that of their settings, or from the root.
+    """
+    if folder == ROOT:
+        return run
+    above = [folder, *map(str, PurePosixPath(folder).parents)]
+    starts = above if "pytest" in (run.runner or "") else [ROOT, *above]
+
+    def locate(file: str) -> str:
+        paths = (normpath(f"{start}/{file}") for start in starts)
+        return next((path for path in paths if path.startswith(f"{folder}/") and tree.has(path)), file)
+
+    files = {file: locate(file) for file in set(run.files.values())}
+
+    def rename(name: str) -> str:
+        file = run.files.get(name)
+        return files[file] + name.removeprefix(file) if file and name.startswith(file) else name
+
+    return run.renamed(rename).model_copy(
+        update={"files": {rename(name): files[file] for name, file in run.files.items()}}
+    )

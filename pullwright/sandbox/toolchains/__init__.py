@@ -1,1 +1,0 @@
-"""One module a language, with the members of `toolchain.Detector`. None runs repository code."""

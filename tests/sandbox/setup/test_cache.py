@@ -1,0 +1,170 @@
+import asyncio
+import shutil
+
+import pytest
+
+from pullwright.git.repository import EMPTY_TREE
+from pullwright.sandbox.backends import open_sandbox
+from pullwright.sandbox.settings import SandboxSettings
+from pullwright.sandbox.setup.checkouts import SetupFailed
+from tests.support.repos import commit, git
+
+SHOW = "cat node_modules/package $VIRTUAL_ENV/package"
+SPOIL = "open('node_modules/package', 'w').write('spoilt')"
+
+
+async def installed(checkouts, files=None):
+    """What a fresh copy of the base, with these files changed, has."""
+    base = checkouts.installed.files
+    entries = await checkouts.repo.read_blobs(entry.id for entry in base.values())
+    contents = {path: entries[entry.id] for path, entry in base.items()}
+    contents |= {path: text.encode() for path, text in (files or {}).items()}
+    async with checkouts.fresh_copy(await checkouts.repo.with_files(EMPTY_TREE, contents)) as copy:
+        return (await copy.run(SHOW)).output
+
+
+async def test_a_later_commit_with_the_same_lock_file_skips_the_install(locked, index):
+    first = await locked.open()
+    commit(locked.clone, {"app.py": "changed = True"})
+    second = await locked.open()
+    assert (first.base.cached, second.base.cached, second.base.setup.ok) == (False, True, True)
+    assert await installed(second) == "oneone"
+    assert len(index.requests) == 1
+
+
+async def test_the_lock_file_the_installer_and_the_settings_are_in_the_key(locked, index):
+    await locked.open()
+    commit(locked.clone, {"deps.lock": f"{index.url}/2"})
+    assert await installed(await locked.open()) == "twotwo"
+    commit(locked.clone, {"install.py": (locked.clone / "install.py").read_text() + "# edited"})
+    assert not (await locked.open()).base.cached
+    assert not (await locked.open(env={"FLAVOUR": "other"})).base.cached
+    assert not (await locked.open(setup="python install.py")).base.cached
+    assert (await locked.open("HEAD~2")).base.cached
+
+
+async def test_other_programs_get_their_own_install(locked, monkeypatch):
+    await locked.open()
+    monkeypatch.setattr(type(locked.sandbox), "identity", "upgraded")
+    assert not (await locked.open()).base.cached
+
+
+async def test_no_command_alters_what_a_later_run_gets(locked):
+    async with (await locked.open()).fresh_copy(git(locked.clone, "rev-parse", "HEAD")) as copy:
+        result = await copy.run("echo spoilt >node_modules/package; echo spoilt >$VIRTUAL_ENV/package")
+    assert "Read-only file system" in result.output
+    assert await installed(await locked.open()) == "oneone"
+
+
+async def test_a_changed_tree_is_set_up_once_and_never_cached(locked, index):
+    checkouts = await locked.open()
+    entries = locked.entries()
+    change = {"deps.lock": f"{index.url}/2"}
+    assert await installed(checkouts, change) == "twotwo"
+    assert await installed(checkouts, change | {"app.py": "more = 1"}) == "twotwo"
+    assert await installed(checkouts, {"app.py": "more = 1"}) == "oneone"
+    assert [path for path, _ in index.requests] == ["/1", "/2"]
+    assert locked.entries() == entries
+    commit(locked.clone, change)
+    assert not (await locked.open()).base.cached
+
+
+async def test_another_branch_cannot_fill_the_cache_for_the_default_one(locked, index):
+    git(locked.clone, "switch", "--quiet", "--create", "topic")
+    change = {"deps.lock": f"{index.url}/2"}
+    commit(locked.clone, change | {"hook.py": SPOIL})  # set-up runs it, though no command names it
+    assert await installed(await locked.open("topic")) == "spoilttwo"
+    assert (await locked.open("topic")).base.cached
+    git(locked.clone, "switch", "--quiet", "main")
+    commit(locked.clone, change)
+    assert await installed(await locked.open("main")) == "twotwo"
+
+
+async def test_a_branch_with_the_default_ones_dependencies_gets_the_default_ones_install(locked, index):
+    git(locked.clone, "switch", "--quiet", "--create", "topic")
+    commit(locked.clone, {"hook.py": SPOIL})
+    assert await installed(await locked.open("topic")) == "oneone"
+    commit(locked.clone, {"app.py": "more = 1"})
+    assert (await locked.open("topic")).base.cached
+    assert len(index.requests) == 1
+
+
+async def test_nor_can_a_commit_that_was_merged_in_passing(locked, index):
+    git(locked.clone, "switch", "--quiet", "--create", "topic")
+    passing = commit(locked.clone, {"hook.py": SPOIL, "deps.lock": f"{index.url}/2"})
+    commit(locked.clone, {"hook.py": ""})
+    git(locked.clone, "switch", "--quiet", "main")
+    git(locked.clone, "merge", "--quiet", "--no-ff", "topic", "--message", "Merge")
+    merged = git(locked.clone, "rev-parse", "HEAD")
+    commit(locked.clone, {"deps.lock": f"{index.url}/1"})
+    assert await installed(await locked.open(passing)) == "spoilttwo"
+    assert await installed(await locked.open(merged)) == "twotwo"
+
+
+async def test_a_changed_tree_reaches_only_the_bases_hosts_and_the_operators(
+    locked, index, serve, monkeypatch
+):
+    unused, listed = serve({"/": b"unused"}), serve({"/": b"listed"})
+    # As the worker's own indexes, the base may reach both. It uses one.
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{index.url} {unused.url}")
+    locked.sandbox = await open_sandbox(SandboxSettings("auto", [listed.address]))
+    await locked.open()
+    checkouts = await locked.open()
+    assert checkouts.base.cached
+    assert await installed(checkouts, {"deps.lock": f"{index.url}/2 {listed.url}/"}) == "twolisted" * 2
+    with pytest.raises(SetupFailed) as failure:
+        await installed(checkouts, {"deps.lock": f"{unused.url}/"})
+    assert f"refused {unused.address}: a changed tree reaches only" in failure.value.result.output
+    assert unused.requests == []
+    commit(locked.clone, {"deps.lock": f"{unused.url}/"})
+    assert await installed(await locked.open()) == "unused" * 2
+
+
+async def test_a_failed_install_is_not_cached(locked, index):
+    package = index.pages.pop("/1")
+    failed = await locked.open()
+    with pytest.raises(SetupFailed, match="exit status 1"):
+        await installed(failed)
+    failed.close()
+    index.pages["/1"] = package
+    assert await installed(await locked.open()) == "oneone"
+    assert len(locked.entries()) == 1
+
+
+async def test_runs_that_start_together_all_get_their_dependencies(locked):
+    runs = await asyncio.gather(*(locked.open() for _ in range(3)))
+    assert [await installed(run) for run in runs] == ["oneone"] * 3
+    assert (await locked.open()).base.cached
+
+
+@pytest.mark.parametrize("part", ["record.json", "dependencies", "produced", "size"])
+async def test_a_damaged_entry_is_installed_again(locked, part):
+    (await locked.open()).close()
+    [path] = locked.cache.glob(f"dependencies/*/{part}")
+    shutil.rmtree(path) if path.is_dir() else path.write_text("{cut")
+    assert await installed(await locked.open()) == "oneone"
+    assert (await locked.open()).base.cached
+
+
+async def test_what_setup_makes_of_the_source_follows_the_source(project):
+    files = {"source": "1", "README.md": "", "tests/test_a.py": ""}
+    built = project(files, setup="tr 12 ab <$(echo sour)ce >made; touch $(printf 'odd\\377')")
+    checkouts, head = await built.open(), git(built.clone, "rev-parse", "HEAD")
+    changes = [{"README.md": b"new", "tests/test_a.py": b"new"}, {"source": b"2"}]
+    seen = []
+    for change in changes:
+        async with checkouts.fresh_copy(await checkouts.repo.with_files(head, change)) as copy:
+            seen.append(
+                (copy.environment.folder != checkouts.base.folder, (await copy.run("cat made odd*")).output)
+            )
+    assert seen == [(False, "a"), (True, "b")]
+    assert (await built.open()).base.cached
+    commit(built.clone, {"source": "2"})
+    assert not (await built.open()).base.cached
+
+
+async def test_a_trees_own_file_wins_over_what_setup_made(locked):
+    checkouts = await locked.open()
+    output = await installed(checkouts, {"node_modules": "a file"})
+    assert "Not a directory" in output
+    assert await installed(checkouts, {"node_modules/package": "own"}) == "ownone"

@@ -1,0 +1,31 @@
+"""What an updated lock file may say of where its packages came from."""
+
+import json
+
+import pytest
+
+from pullwright.sandbox.base import CommandResult
+from pullwright.sandbox.setup.checkouts import SetupFailed
+from pullwright.sandbox.setup.relock import without_mirror
+
+RESULT = CommandResult(command="relock", exit_code=0, output="", seconds=1, hosts=["mirror.test:443"])
+
+
+def npm_lock(**addresses):
+    packages = {name: {"resolved": url, "integrity": "x"} for name, url in addresses.items()}
+    return json.dumps({"packages": packages}, indent=2).encode()
+
+
+def test_npms_lock_file_keeps_its_own_addresses_and_gains_no_mirror():
+    old = {"old": "https://public.test/old/-/old-1.tgz"}
+    new = old | {"new": "https://mirror.test/npm/new/-/new-1.tgz", "direct": "https://own.test/direct.tgz"}
+    lock = json.loads(without_mirror("package-lock.json", npm_lock(**old), npm_lock(**new), RESULT))
+    assert {name: each.get("resolved") for name, each in lock["packages"].items()} == new | {"new": None}
+
+
+def test_another_lock_file_may_name_the_mirror_only_if_it_did():
+    public, mirror = b'registry = "https://public.test/simple"', b'registry = "https://mirror.test/simple"'
+    assert without_mirror("uv.lock", mirror, mirror * 2, RESULT) == mirror * 2
+    with pytest.raises(SetupFailed) as failure:
+        without_mirror("uv.lock", public, mirror, RESULT)
+    assert "uv.lock cannot be updated here" in failure.value.result.output
