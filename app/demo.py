@@ -30,10 +30,10 @@ from pullwright.git.repository import EMPTY_TREE, Author, Repository
 from pullwright.git.worktree import snapshot
 from pullwright.settings import Settings
 from pullwright.text import count
-from worker.jobs.agent.record import AgentRecord
 from worker.queue.connection import connect
 from worker.runs.record import Run
 from worker.runs.store import RunStore
+from worker.store.agent_record import AgentRecord
 
 _AUTHOR = Author("Demo", "demo@example.invalid")
 _MAINTAINER = "maintainer"

@@ -13,7 +13,7 @@ from pullwright.errors import UsageError
 from pullwright.settings import Settings
 from pullwright.text import count
 from worker.github.auth import GitHubApp
-from worker.github.errors import GitHubError, RateLimited, Rejected, Unanswered
+from worker.github.errors import GitHubError, GitHubUnavailable, RateLimited, RequestRejected
 from worker.github.transport import open_transport
 
 Json = dict[str, Any]
@@ -49,7 +49,7 @@ class _AppApi:
         try:
             return response.json(), response.links.get("next", {}).get("url")
         except ValueError:
-            raise Unanswered(f"The answer to GET {response.url.path} is a page, not JSON") from None
+            raise GitHubUnavailable(f"The answer to GET {response.url.path} is a page, not JSON") from None
 
 
 @asynccontextmanager
@@ -92,9 +92,11 @@ def _diagnose_api_error(settings: Settings, error: GitHubError) -> Diagnostic:
     detail = f"{str(error).rstrip('.')}."
     if isinstance(error, RateLimited):
         return failed("GitHub", detail, "Try again then.")
-    if isinstance(error, Rejected) and "claim ('" in detail:
+    if isinstance(error, RequestRejected) and "claim ('" in detail:
         return failed("App key", detail, "This machine's clock is wrong. Turn on time synchronisation.")
-    if isinstance(error, Rejected) and (error.status == 401 or "integration not found" in detail.lower()):
+    if isinstance(error, RequestRejected) and (
+        error.status == 401 or "integration not found" in detail.lower()
+    ):
         remedy = (
             f"PULLWRIGHT_APP_ID and PULLWRIGHT_PRIVATE_KEY must be of one App at {settings.github_url}. "
             "Its settings page shows the id, and makes a new key."
@@ -187,7 +189,7 @@ async def check_webhook(settings: Settings) -> AsyncIterator[Diagnostic]:
             yield _check_webhook_url(settings, await api.get("/app/hook/config"), page)
             yield _check_deliveries(await api.get("/app/hook/deliveries?per_page=100"), f"{page}/advanced")
     except (GitHubError, UsageError) as error:
-        if page and isinstance(error, Rejected) and error.status == 404:
+        if page and isinstance(error, RequestRejected) and error.status == 404:
             yield _check_webhook_url(settings, {}, page)
         elif page:
             yield failed("Deliveries", f"{str(error).rstrip('.')}.", f"Look at {page}/advanced.")

@@ -41,7 +41,7 @@ from worker.runs.record import Run, now
 from worker.runs.store import RunStore
 
 if TYPE_CHECKING:
-    from worker.github.locating import Located
+    from worker.github.repo_lookup import LocatedIssue
 
 _GITHUB_TIMEOUT_SECONDS = 20
 _MAX_BODY_BYTES = 16 * 1024
@@ -173,15 +173,15 @@ class _StartIssueEndpoint:
                 raise RequestRefused(429, spent, {"Retry-After": str(seconds_to_reset())})
             return _accepted(await enqueue(self._redis, job, f"api:{job.run_id}"))
 
-    async def _locate(self, repo: str, number: int) -> "Located":
+    async def _locate(self, repo: str, number: int) -> "LocatedIssue":
         settings = self._settings
         if not (settings.app_id and settings.private_key):
             raise RequestRefused(
                 503, "This route needs PULLWRIGHT_APP_ID and PULLWRIGHT_PRIVATE_KEY on the receiver."
             )
         # githubkit takes half a second to load, which neither start-up nor a webhook should wait for.
-        await asyncio.to_thread(importlib.import_module, "worker.github.locating")
-        from worker.github.locating import NotInstalled, locate_issue
+        await asyncio.to_thread(importlib.import_module, "worker.github.repo_lookup")
+        from worker.github.repo_lookup import NotInstalled, locate_issue
 
         try:
             async with asyncio.timeout(_GITHUB_TIMEOUT_SECONDS):

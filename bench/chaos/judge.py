@@ -11,7 +11,7 @@ from app.simulator.ci import SimCheckRun
 from app.simulator.pulls import SimPull
 from bench.chaos.people import Event
 from tests.support.repos import git
-from worker.github.markers import check_label, digest, marker
+from worker.github.markers import check_external_id, digest, marker
 
 _REVIEWED = ("success", "neutral", "failure")
 _SHORTFALL = re.compile(r"Not reviewed|Partly reviewed")
@@ -100,7 +100,7 @@ def _review(event: Event) -> tuple[int, list[str]]:
     """The check's label tells the review that was asked for from that of the push before it."""
     pull = event.on
     run = digest(f"{pull.repo.id}:{event.comment_id}")
-    label = check_label(pull.number, run)
+    label = check_external_id(pull.number, run)
     checks = [check for check in _checks(pull) if check.external_id == label]
     is_posted = any(review.commit_id == pull.head_sha for review in pull.reviews)
     found = sum(check.conclusion in _REVIEWED for check in checks) if is_posted else 0

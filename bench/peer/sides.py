@@ -15,7 +15,7 @@ from redis import Redis
 from app.serve.builtin_redis import BuiltinRedis
 from bench.peer.downloads import ROOT
 from bench.peer.model import FAULTS
-from worker.github.markers import pull_of_check
+from worker.github.markers import pull_number_of_check
 
 MODEL = "gpt-6.1-sol"  # PR-Agent's default
 _SHORTFALLS = ("had no second check", "The code index failed")
@@ -180,7 +180,7 @@ class Pullwright(Side):
 
 
 def _is_for(check, pull):
-    return pull_of_check(check.external_id) == pull.number
+    return pull_number_of_check(check.external_id) == pull.number
 
 
 class Peer(Side):

@@ -4,12 +4,14 @@ import pytest
 
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Wait
-from worker.github.waiting_wording import posts
+from worker.render.agent import request_comments
 
 
 def shown(patch):
     wait = Wait(kind="diff", hash="h", text="Why.")
-    return posts(AgentReport(status="needs_input", wait=wait, patch=patch, files=["a.py"]), on_pull=False)
+    return request_comments(
+        AgentReport(status="needs_input", wait=wait, patch=patch, files=["a.py"]), on_pull=False
+    )
 
 
 @pytest.mark.parametrize("filler", ["x", "語", "`", "@a ", "</details>"])

@@ -21,7 +21,7 @@ from tests.support.model_server import call, calls
 from tests.support.monorepo import CONFIG, FOLDERS, node_member, node_test, unit_test
 from tests.support.needs import need_program
 from tests.support.repos import commit, make_repo
-from worker.github.proof_wording import evidence
+from worker.render.pull_request import evidence_section
 
 SHOWS = call("create_file", path="lib/test_sum.py", content=unit_test("calc", "add(2, 3) == 5"))
 MENDS = call("replace_text", path="lib/calc.py", old="a - b", new="a + b")
@@ -87,7 +87,7 @@ async def test_a_project_that_cannot_be_set_up_blocks_nothing_and_is_not_hidden(
     )
     assert (run.state.ending.status, run.state.verification.proof.verdict) == ("solved", verdict)
     assert states(run) == {"app": "unverified", "lib": "verified", "other": "left out"}
-    text = evidence(build_report(run.state).verification)
+    text = evidence_section(build_report(run.state).verification)
     assert "**not verified:** its set-up fails on the base." in text
     assert ("1 affected project could not be verified." in text) == (verdict == "proven")
     assert list(run.state.sandboxes) == ["app", "lib"]  # the third was never set up

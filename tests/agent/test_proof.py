@@ -12,7 +12,7 @@ from pullwright.sandbox.settings import SandboxSettings
 from tests.support.calculator import FIX, PLAN, finish
 from tests.support.model_server import call, calls, text_of
 from tests.support.needs import need_program
-from worker.github.proof_wording import described
+from worker.render.pull_request import pull_description
 
 CONFIG = ".github/pullwright.yml"
 
@@ -56,7 +56,7 @@ async def test_a_new_test_is_proof_and_what_already_fails_does_not_block(solve, 
     assert run.state.verification.proof.control == "failed"
     assert "Before any change: 1 passed, 1 failed" in text_of(server.requests[0])
     assert "Failed, as before your change: test_old.T.test_broken" in run.results[2]
-    body = described(run.state.description, build_report(run.state), "Closes #1")
+    body = pull_description(run.state.description, build_report(run.state), "Closes #1")
     assert "**Proven:** 1 test failed without this change and passed with it." in body
     assert "| `test_calc.T.test_sum` (new) | fails | passes | proof |" in body
 
@@ -74,7 +74,7 @@ async def test_a_change_that_no_test_can_show_says_so(solve):
     run = await solve(calls(PLAN, FIX, finish()), finish(no_proof="It needs a printer."), files=FILES)
     assert "No test fails without your change" in run.results[2]
     assert run.state.ending.status == "solved"
-    body = described(run.state.description, build_report(run.state), "")
+    body = pull_description(run.state.description, build_report(run.state), "")
     assert "**Not proven:** no test fails without this change" in body
     assert "It needs a printer." in body
 
@@ -116,7 +116,7 @@ async def test_a_regression_goes_back_and_a_weakened_test_is_called_out_and_is_n
         "test_minus": ("edited", "fails", "passes", "change of behaviour"),
         "test_hard": ("edited", "passes", "passes", "change of behaviour"),
     }
-    body = described(run.state.description, build_report(run.state), "")
+    body = pull_description(run.state.description, build_report(run.state), "")
     assert "Existing tests were edited in `test_calc.py`." in body
 
 

@@ -1,7 +1,7 @@
 from pullwright.agent.report import build_report
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.model_server import asked_for, call, calls, no_credit, text_of
-from worker.github.proof_wording import evidence
+from worker.render.pull_request import evidence_section
 
 BARE = {"calc.py": FILES["calc.py"]}
 
@@ -29,7 +29,9 @@ async def test_a_reviewer_that_never_runs_out_is_heard_twice_and_then_shown_to_p
     server.respond = server.sides["review"] = respond
     run = await solve(calls(PLAN, FIX, finish()), files=BARE)
     assert (run.state.ending.status, run.state.steps) == ("solved", 3)
-    assert "flagged `calc.py:2`, and the agent left it" in evidence(build_report(run.state).verification)
+    assert "flagged `calc.py:2`, and the agent left it" in evidence_section(
+        build_report(run.state).verification
+    )
 
 
 async def test_dangerous_code_goes_back_and_if_kept_waits_for_a_person(solve, server):
@@ -52,4 +54,4 @@ async def test_a_review_that_fails_is_said_to_have(solve, server):
     server.sides["review"] = lambda _: no_credit()
     run = await solve(calls(PLAN, FIX, finish()), files=BARE)
     assert run.state.ending.status == "solved"
-    assert "review of this diff is incomplete" in evidence(run.state.verification)
+    assert "review of this diff is incomplete" in evidence_section(run.state.verification)

@@ -10,7 +10,7 @@ from pullwright.git.local import LocalRepository
 from pullwright.sandbox.base import CommandResult
 from pullwright.verify.proof import Proof, ProofRow
 from tests.support.repos import make_repo
-from worker.github.proof_wording import described
+from worker.render.pull_request import pull_description
 
 TEMPLATE = """<!-- Thanks! Closes #9
 ## Not a heading -->
@@ -43,7 +43,7 @@ DESCRIPTION = Description(
 
 
 def test_the_description_follows_the_template():
-    body = described(DESCRIPTION, AgentReport(status="solved", files=["a"]), "Closes #1", TEMPLATE)
+    body = pull_description(DESCRIPTION, AgentReport(status="solved", files=["a"]), "Closes #1", TEMPLATE)
     _, *pieces = re.split(r"(?m)^(#+ .*)$", body)
     sections = {heading: text.strip() for heading, text in zip(pieces[::2], pieces[1::2], strict=True)}
     assert [*sections] == [
@@ -60,7 +60,7 @@ def test_the_description_follows_the_template():
 
 @pytest.mark.parametrize("template", ["Thank you!", "- [ ] Tests pass", "## Notes"])
 def test_a_template_never_pushes_the_evidence_out(template):
-    body = described(DESCRIPTION, AgentReport(status="solved"), "Closes #1", template)
+    body = pull_description(DESCRIPTION, AgentReport(status="solved"), "Closes #1", template)
     assert all(part in body for part in ("It subtracted.", "Use a plus.", "No tests were run", "Closes #1"))
 
 
@@ -96,7 +96,7 @@ def test_a_description_with_everything_fits_githubs_limit_and_keeps_its_table(fi
     long = dict.fromkeys(("why", "breaking", "not_done"), text)
     description = Description(type="fix", subject="add", changes=[text[:200]] * 30, sections=sections, **long)
     template = "".join(f"## H{number}\n- [ ] {text[:50]}\n" for number in range(30))
-    body = described(description, report, "Closes #1", template)
+    body = pull_description(description, report, "Closes #1", template)
     assert len(body.encode()) < 64_000
     rows = [line for line in body.split("\n") if line.endswith("| proof |")]
     assert [len(re.findall(r"(?<!\\)\|", row)) for row in rows] == [5] * 25

@@ -10,7 +10,7 @@ from pullwright.errors import UsageError
 from pullwright.settings import Settings, env_name, load_settings
 from tests.support.cli import pullwright
 from tests.support.needs import ROOT
-from worker.github.auth import load_key
+from worker.github.auth import load_private_key
 
 
 @pytest.fixture(scope="module")
@@ -24,13 +24,13 @@ def test_a_key_in_each_form(pem, monkeypatch, tmp_path):
     monkeypatch.setenv("PULLWRIGHT_PRIVATE_KEY_FILE", str(tmp_path / "key.pem"))
     for value in "", pem, pem.replace("\n", "\\n"), base64.encodebytes(pem.encode()).decode():
         monkeypatch.setenv("PULLWRIGHT_PRIVATE_KEY", value)
-        key = load_key(load_settings().private_key.get_secret_value())
-        assert key.private_numbers() == load_key(pem).private_numbers()
+        key = load_private_key(load_settings().private_key.get_secret_value())
+        assert key.private_numbers() == load_private_key(pem).private_numbers()
 
 
 def test_a_key_that_was_cut_short_is_named(pem):
     with pytest.raises(UsageError, match="PULLWRIGHT_PRIVATE_KEY"):
-        load_key(pem[:300])
+        load_private_key(pem[:300])
 
 
 def test_the_environment_comes_before_the_file_and_no_file_is_read_unasked(monkeypatch, tmp_path):

@@ -12,16 +12,15 @@ from pullwright.config.models import ReviewConfig
 from pullwright.review.findings import Review
 from pullwright.review.history.state import ReviewHistory
 from pullwright.review.questions import QuestionReply
-from worker.github.whereabouts import Place
+from worker.github.models import RepoLocation
 from worker.housekeeping import deliveries
 from worker.housekeeping.repositories import Removal
 from worker.jobs import install, setbacks, turns
 from worker.jobs.agent import desk, signing
 from worker.jobs.agent.inbox import Said
 from worker.jobs.agent.memory import Memory, OwnBranch
-from worker.jobs.agent.publication import Publication
-from worker.jobs.agent.record import AgentRecord
-from worker.jobs.review.head import Progress
+from worker.jobs.agent.publish import PushRecord
+from worker.jobs.review.check_run import ReviewCheckpoint
 from worker.pulls import policy
 from worker.pulls.notes import Note, Notes
 from worker.pulls.record import PullRecord, PullStore, ShadowStore
@@ -35,6 +34,7 @@ from worker.runs.encoding import decode
 from worker.runs.ignored import IgnoredEvent
 from worker.runs.record import Run, Spend, Step
 from worker.runs.store import RunLog, RunStore
+from worker.store.agent_record import AgentRecord
 
 
 @dataclass(frozen=True)
@@ -95,16 +95,16 @@ _Policy = create_model(
 
 SAVED = {
     "agent": AgentRecord,
-    "publication": Publication,
-    "signed": signing._Signed,
-    "review": Progress,
-    "holder": Progress,
+    "publication": PushRecord,
+    "signed": signing.SignedCommit,
+    "review": ReviewCheckpoint,
+    "holder": ReviewCheckpoint,
     "result": Review,
     "reply": QuestionReply,
-    "labels": install._Progress,
+    "labels": install.LabelCheckpoint,
     "waited": turns._Waited,
     "owed": last_word._Owed,
-    "place": Place,
+    "place": RepoLocation,
     **dict.fromkeys(["outages", "damage", "full disk", "lag"], setbacks._Count),
 }
 

@@ -1,4 +1,4 @@
-"""How long a job is put off when GitHub limits its rate."""
+"""How long a job is deferred when GitHub limits its rate."""
 
 import time
 
@@ -17,36 +17,38 @@ LIMIT = {"message": "You have exceeded a secondary rate limit."}
 
 
 @pytest.fixture
-async def pauses(monkeypatch):
-    """Gives the pauses of one run that gets these answers, each a status and headers."""
-    answers = []
-    monkeypatch.setattr(transport, "Outbound", lambda: httpx.MockTransport(lambda _: answers.pop()))
+async def delays_after(monkeypatch):
+    """Yield a function that returns one run's delays after the given responses (status, headers)."""
+    responses = []
+    monkeypatch.setattr(transport, "Outbound", lambda: httpx.MockTransport(lambda _: responses.pop()))
 
     async def request():
-        graphql_data(await line.send("POST", line.graphql_url, "token"))
+        graphql_data(await connection.send("POST", connection.graphql_url, "token"))
 
-    async def pauses(*limits):
-        found = []
+    async def delays_after(*limits):
+        delays = []
         for status, headers in limits:
             body = {"errors": [LIMIT]} if status == 200 else LIMIT
-            answers.append(httpx.Response(status, headers=headers, json=body))
-            with pytest.raises(Postpone) as put_off:
+            responses.append(httpx.Response(status, headers=headers, json=body))
+            with pytest.raises(Postpone) as deferred:
                 await putting_off(RunLog(redis, "one"), request())
-            found.append(put_off.value.seconds)
-        return found
+            delays.append(deferred.value.seconds)
+        return delays
 
     with RedisServer() as server:
-        async with connect(server.url) as redis, open_transport("http://127.0.0.1") as line:
-            yield pauses
+        async with connect(server.url) as redis, open_transport("http://127.0.0.1") as connection:
+            yield delays_after
 
 
-async def test_with_no_word_from_github_the_pause_doubles_up_to_an_hour(pauses):
-    found = await pauses(*[(403, {}), (429, {}), (200, {}), (403, {"x-ratelimit-remaining": "9"})] * 2)
-    assert found == [60, 120, 240, 480, 960, 1920, 3600, 3600]
+async def test_without_retry_headers_the_backoff_doubles_up_to_an_hour(delays_after):
+    delays = await delays_after(*[(403, {}), (429, {}), (200, {}), (403, {"x-ratelimit-remaining": "9"})] * 2)
+    assert delays == [60, 120, 240, 480, 960, 1920, 3600, 3600]
 
 
-async def test_githubs_own_word_is_followed_each_time(pauses):
-    spent = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(int(time.time()) - 5)}
-    asked = spent | {"retry-after": "7"}
-    found = await pauses((403, asked), (200, asked), (429, spent), (200, spent), (403, {}))
-    assert found == [7, 7, 1, 1, 60]
+async def test_the_delay_in_githubs_headers_is_used_each_time(delays_after):
+    exhausted = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(int(time.time()) - 5)}
+    with_retry_after = exhausted | {"retry-after": "7"}
+    delays = await delays_after(
+        (403, with_retry_after), (200, with_retry_after), (429, exhausted), (200, exhausted), (403, {})
+    )
+    assert delays == [7, 7, 1, 1, 60]

@@ -5,7 +5,7 @@ import pytest
 
 from pullwright.settings import Settings
 from tests.support.repos import commit, git, make_repo
-from worker.git_cache import Shelf, cached_repo
+from worker.git_cache import RepoCachePaths, open_cached_repo
 from worker.housekeeping.disk import Disk
 from worker.housekeeping.repositories import remember
 from worker.runs.record import Run
@@ -24,8 +24,8 @@ def settings(tmp_path):
 async def fill(settings, redis, repo_id, days_ago=0):
     """About 1.1 MB, as a job leaves it."""
     await remember(redis, repo_id, 1)
-    shelf = Shelf.of(settings, repo_id)
-    async with cached_repo(shelf, _Client, "run"):
+    shelf = RepoCachePaths.of(settings, repo_id)
+    async with open_cached_repo(shelf, _Client, "run"):
         (shelf.cache / "dependencies").mkdir(parents=True)
         (shelf.cache / "dependencies" / "blob").write_bytes(os.urandom(500_000))
         (shelf.git / "pack").write_bytes(os.urandom(600_000))
@@ -34,13 +34,13 @@ async def fill(settings, redis, repo_id, days_ago=0):
 
 
 def kept(settings):
-    return sorted(shelf.repo_id for shelf in Shelf.all(settings))
+    return sorted(shelf.repo_id for shelf in RepoCachePaths.all(settings))
 
 
 async def test_the_least_recently_used_go_but_never_one_that_a_job_is_using(settings, redis):
     disk = Disk(settings, redis)
     shelves = [await fill(settings, redis, number, days_ago=5 - number) for number in (1, 2, 3, 4)]
-    async with cached_repo(shelves[0], _Client, "run"):
+    async with open_cached_repo(shelves[0], _Client, "run"):
         os.utime(shelves[0].use_lock, (0, 0))
         await disk.sweep()
         assert kept(settings) == [1, 4]
@@ -73,8 +73,8 @@ async def test_what_is_unknown_unused_or_left_by_a_crash_goes_and_a_local_comman
 
 
 async def test_a_cache_of_many_packs_is_repacked_while_a_job_uses_it(settings, redis, tmp_path):
-    shelf, clone = Shelf.of(settings, 1), make_repo(tmp_path / "clone", {"a": ""})
-    async with cached_repo(shelf, _Client, "run") as cached:
+    shelf, clone = RepoCachePaths.of(settings, 1), make_repo(tmp_path / "clone", {"a": ""})
+    async with open_cached_repo(shelf, _Client, "run") as cached:
         for number in range(25):  # as so many large fetches leave it
             sha = commit(clone, {"a": str(number)})
             git(shelf.git, "-c", "fetch.unpackLimit=1", "fetch", "--quiet", clone, f"{sha}:{cached.pins}head")

@@ -7,7 +7,7 @@ import pytest
 from redis.exceptions import RedisError
 
 from pullwright.settings import Settings
-from worker.github.errors import Rejected, Unanswered
+from worker.github.errors import GitHubUnavailable, RequestRejected
 from worker.jobs.context import cause_of
 from worker.queue import consumer, last_word
 from worker.runs.record import Outcome, now
@@ -16,7 +16,7 @@ from worker.runs.record import Outcome, now
 @pytest.mark.parametrize(
     ("failure", "said"),
     [
-        (Unanswered("GitHub answered 502."), ["GitHub answered 502."]),
+        (GitHubUnavailable("GitHub answered 502."), ["GitHub answered 502."]),
         (
             OSError(28, "No space left", "/private"),
             ["Pullwright hit an error (No space left). The worker's log has the details."],
@@ -56,7 +56,7 @@ async def test_it_is_tried_again_at_growing_pauses_but_not_for_ever(queue, monke
 
     async def fail(*_):
         tries.append(time)
-        raise Unanswered("No answer.")
+        raise GitHubUnavailable("No answer.")
 
     await last_word.owe(log, "It broke.")
     pauses = []
@@ -70,14 +70,14 @@ async def test_it_is_tried_again_at_growing_pauses_but_not_for_ever(queue, monke
     for status, pause in (404, None), (403, None), (401, 2):  # the last is for a wrong key or clock
 
         async def refuse(*_, status=status):
-            raise Rejected("No.", status)
+            raise RequestRejected("No.", status)
 
         await last_word.owe(log, "It broke.")
         assert await last_word.say_last_word(refuse, None, log) == pause
 
 
 def test_an_outage_inside_a_task_group_is_not_reported_as_the_jobs_failure():
-    refusal = Rejected("GitHub said no.", 403)
+    refusal = RequestRejected("GitHub said no.", 403)
     assert cause_of(ExceptionGroup("", [refusal])) == "GitHub said no."
     with pytest.raises(RedisError):
         cause_of(ExceptionGroup("", [refusal, ExceptionGroup("", [RedisError()])]))

@@ -18,7 +18,7 @@ from pullwright.review.inputs import Change
 from pullwright.review.pipeline import review
 from tests.review.support import numbered, raw_finding
 from tests.support.repos import commit, git, make_repo
-from worker.jobs.review.inputs import linked_number
+from worker.jobs.review.inputs import linked_issue_number
 from worker.runs.encoding import decode, encode
 
 BASE = numbered(60)
@@ -330,7 +330,7 @@ def test_lines_are_paired_one_to_one_with_their_equals(old, new):
     ],
 )
 def test_the_linked_issue_is_one_of_the_same_repository(description, number):
-    assert linked_number(description, "acme/shop") == number
+    assert linked_issue_number(description, "acme/shop") == number
 
 
 def test_a_history_without_its_lines_finds_its_findings_by_their_text(pull):

@@ -17,7 +17,7 @@ from tests.scenarios.conftest import app_without_workers
 from tests.support.needs import need_program
 from tests.support.redis import until
 from worker.disk_faults import DISK_FULL, LEAST_FREE_BYTES
-from worker.git_cache import Shelf
+from worker.git_cache import RepoCachePaths
 
 JOBS = Case.open_pull, Case.ask_on_issue, Case.label
 
@@ -90,7 +90,7 @@ def test_a_disk_that_fills_up_during_a_job_is_cleared_of_caches_and_the_job_is_f
     for job, moment, expected in zip(
         JOBS, (*moments, "PATCH /repos/REPO/issues/comments/X #1"), clean, strict=True
     ):
-        (idle,) = [Shelf.of(app.settings, case.repo.id) for case in with_caches(app, 1)]
+        (idle,) = [RepoCachePaths.of(app.settings, case.repo.id) for case in with_caches(app, 1)]
 
         def meddle(request, idle=idle, moment=moment):
             if request == moment:
@@ -105,7 +105,7 @@ def test_a_disk_that_fills_up_during_a_job_is_cleared_of_caches_and_the_job_is_f
 
 def test_a_disk_that_stays_full_is_one_failure_that_says_so(clean, app):
     answer_by_content(app)
-    for shelf in Shelf.all(app.settings):
+    for shelf in RepoCachePaths.all(app.settings):
         shelf.clear()
     fill(filler := app.settings.data_dir / "filler")
     try:
@@ -153,13 +153,13 @@ def test_a_damaged_cache_is_fetched_anew_even_while_another_job_holds_it(clean, 
     plans = [(name, JOBS[number % 2]) for number, name in enumerate(DAMAGE)]
     plans += [("a garbled blob", Case.label), ("empty objects", Case.open_pull)]
     cases = with_caches(app, len(plans))
-    held = Shelf.of(app.settings, cases[-1].repo.id)
+    held = RepoCachePaths.of(app.settings, cases[-1].repo.id)
     with held.use_lock.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
         for case, (name, job) in zip(cases, plans, strict=True):
-            DAMAGE[name](Shelf.of(app.settings, case.repo.id).git)
+            DAMAGE[name](RepoCachePaths.of(app.settings, case.repo.id).git)
             job(case)
         hurry(app)
-        assert held.damage_mark.exists()
+        assert held.damage_marker.exists()
     shown = {plan: case.shown() for plan, case in zip(plans, cases, strict=True)}
     assert {plan: lines for plan, lines in shown.items() if lines != clean[JOBS.index(plan[1])]} == {}

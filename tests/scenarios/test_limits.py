@@ -27,7 +27,7 @@ from tests.support.model_server import HANG, ModelServer, call, say, text_of
 from tests.support.openapi import validate
 from tests.support.redis import until
 from tests.support.repos import make_repo
-from worker.git_cache import Shelf
+from worker.git_cache import RepoCachePaths
 from worker.queue.connection import worker_key
 from worker.runs.fleet import workers
 
@@ -259,11 +259,11 @@ def test_runs_expire_but_dismissals_and_notes_stay_until_the_app_is_removed(app,
     until(lambda: len(turns(app)) > before, 150)
     for disk in app.disks:  # both workers have worked on both
         for each in shop, neighbour, stays:
-            Shelf.of(disk, each.repo.id).git.mkdir(parents=True, exist_ok=True)
-            Shelf.of(disk, each.repo.id).use_lock.touch()
+            RepoCachePaths.of(disk, each.repo.id).git.mkdir(parents=True, exist_ok=True)
+            RepoCachePaths.of(disk, each.repo.id).use_lock.touch()
 
     def is_kept(each):
-        on_disk = [Shelf.of(disk, each.repo.id) for disk in app.disks]
+        on_disk = [RepoCachePaths.of(disk, each.repo.id) for disk in app.disks]
         in_redis = app.redis.hexists("pullwright:repositories", each.repo.id)
         return in_redis or any(shelf.git.exists() or shelf.cache.exists() for shelf in on_disk)
 
@@ -336,4 +336,4 @@ def test_a_review_that_runs_out_of_time_says_so_and_a_cache_that_is_too_large_go
         assert (shop.check.conclusion, shop.title[:12]) == ("action_required", "Not reviewed")
         assert "limit of 2 seconds for one run" in review.body
         assert "model failed" not in review.body
-        until(lambda: "cache removed" in app.log() and not Shelf.all(app.disks[0]))
+        until(lambda: "cache removed" in app.log() and not RepoCachePaths.all(app.disks[0]))

@@ -12,8 +12,8 @@ from tests.support.model_server import fail, no_credit, refuse, text_of
 from tests.support.openapi import validate
 from tests.support.redis import until
 from tests.support.repos import commit, git
+from worker.jobs.review.incremental import ReviewRequest
 from worker.jobs.review.retrying import next_try
-from worker.jobs.review.rounds import Wish
 from worker.limits.daily import day_key, seconds_to_reset
 from worker.queue.later import LATER_KEY, enqueue_due
 
@@ -198,7 +198,7 @@ def test_after_an_outage_only_what_is_missing_is_reviewed_and_merging_is_never_h
 
 
 def test_the_tries_after_an_outage_end_in_about_a_day():
-    wish, retry, hours = Wish(False, False, False, True, True), None, []
+    wish, retry, hours = ReviewRequest(False, False, False, True, True), None, []
     while len(hours) < 100 and (retry := next_try("outage", retry, "run", wish)):
         hours.append((retry.due.timestamp() - time.time()) / 3600)
     assert (len(hours), round(sum(hours))) == (28, 24)

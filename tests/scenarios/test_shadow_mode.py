@@ -9,7 +9,8 @@ from tests.scenarios.conftest import running_app
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.redis import until
 from tests.support.repos import commit, git, make_repo
-from worker.github.shadow import NOTHING_POSTED, asks_for_shadow
+from worker.github.errors import NOTHING_POSTED
+from worker.jobs.shadow import asks_for_shadow
 
 CONFIG = ".github/pullwright.yml"
 SHADOW = {CONFIG: "review: {shadow: true}\n"}

@@ -21,7 +21,7 @@ def github(github, tmp_path):
 
 
 async def test_each_served_repository_gets_the_label_once_whatever_the_others_do(github, clone, monkeypatch):
-    monkeypatch.setattr(install, "BATCH", 3)
+    monkeypatch.setattr(install, "BATCH_SIZE", 3)
     names = "archived", "own", "flaky", "unserved", "last"
     repos = [github.create_repo(f"acme/{name}", clone, installed=False) for name in names]
     repos[1].labels["Agent"] = "Theirs"

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from tests.simulator.support import Api, assert_refused
-from worker.github.auth import GitHubApp, Scope
-from worker.github.errors import RateLimited, Rejected
+from worker.github.auth import GitHubApp, TokenScope
+from worker.github.errors import RateLimited, RequestRejected
 from worker.github.markers import marker
-from worker.github.session import Session
+from worker.github.session import RepoSession
 from worker.github.threads import read_feedback
 from worker.github.transport import open_transport
 
@@ -25,8 +25,8 @@ def feedback(github, repo, number):
     async def read():
         async with open_transport(github.api_url) as transport:
             app = GitHubApp(transport, github.app_id, github.private_key)
-            scope = Scope(repo.installation_id, repo.id, (("pull_requests", "read"),))
-            return await read_feedback(Session(app, scope, repo.full_name), number)
+            scope = TokenScope(repo.installation_id, repo.id, (("pull_requests", "read"),))
+            return await read_feedback(RepoSession(app, scope, repo.full_name), number)
 
     return asyncio.run(read())
 
@@ -86,7 +86,7 @@ def test_the_app_reads_every_page_and_believes_only_its_own_markers(github, repo
     assert (len(threads), threads["f0"].resolved) == (120, False)
     assert (threads["f119"].resolved_by, threads["f119"].thumbs_down) == ("alice", ["bob"])
 
-    with pytest.raises(Rejected, match="number of 2"):
+    with pytest.raises(RequestRejected, match="number of 2"):
         feedback(github, repo, 2)
     github.fail("POST", "/graphql", 200, body={"errors": [{"message": "API rate limit exceeded"}]})
     with pytest.raises(RateLimited):
@@ -98,7 +98,7 @@ def test_a_bot_is_not_taken_for_the_person_with_its_slug(github, repo, pull, mon
     logins = ["alice", "alice[bot]"]
     for login in logins:
         pull.dismiss(pull.review("No", "REQUEST_CHANGES", by=github.bot_login), by=login)
-    assert list(feedback(github, repo, 1).dismissals.values()) == logins
+    assert list(feedback(github, repo, 1).dismissed_by.values()) == logins
 
 
 def test_a_pending_review_blocks_a_reply(api, thread):

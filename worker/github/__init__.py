@@ -1,1 +1,1 @@
-"""The GitHub client, and the wording of all that is posted."""
+"""The GitHub API client. `client.RepoClient` is what jobs use; the text that they post is in `render`."""

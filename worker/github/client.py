@@ -1,8 +1,8 @@
-"""The calls that a job makes on one repository. Each thing is created once, however often it is asked for."""
+"""The GitHub calls that a job makes on one repository. Every write is idempotent."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -10,189 +10,249 @@ import httpx
 from pullwright.git.errors import GitError, RemoteUnauthorized, RemoteUnreachable
 from pullwright.git.remote import Remote
 from pullwright.git.repository import Author
-from worker.github.auth import GitHubApp, Scope
-from worker.github.errors import Rejected
+from worker.github.auth import GitHubApp, TokenScope
+from worker.github.errors import GitHubUnavailable, RateLimited, RequestRejected
+from worker.github.idempotency import DuplicateRemover, IdempotentCreate
 from worker.github.markers import CHECK_NAME, has_marker, with_markers
-from worker.github.models import CheckRun, Comment, Issue, Post, Pull, Repo, User
-from worker.github.once import Once
-from worker.github.session import Session
-from worker.github.shadow import ShadowGuard
-from worker.github.transport import git_failure
-from worker.github.twins import Twins
+from worker.github.models import CheckRun, Comment, GitHubUser, Issue, Post, Pull, Repo
+from worker.github.session import RepoSession
 from worker.runs.lease import confirm_leases
 
 P = TypeVar("P", bound=Post)
 
 
+class WriteGuard(Protocol):
+    """Is asked before each write to the repository, and raises to prevent it."""
+
+    async def before_write(self) -> None:
+        """Raise if an API request must not write."""
+
+    async def before_push(self) -> None:
+        """Raise if git must not push."""
+
+
 class RepoClient:
+    """Reads and writes one repository's issues, pull requests and checks, for the length of one job."""
+
     def __init__(
-        self, app: GitHubApp, scope: Scope, name: str, web_url: str, shadow: ShadowGuard | None = None
+        self, app: GitHubApp, scope: TokenScope, name: str, web_url: str, guard: WriteGuard | None = None
     ) -> None:
-        """With `shadow`, every write and push raises ShadowMode while the repository is in that mode."""
-        self.session = Session(
-            app, scope, name, tracked=True, before_write=shadow.before_write if shadow else None
-        )
-        self._shadow = shadow
-        self._twins = Twins(self.session)
+        before_write = guard.before_write if guard else None
+        self.session = RepoSession(app, scope, name, detect_moves=True, before_write=before_write)
+        self.has_finished_a_check = False
         self._app = app
         self._name = name
         self._web_url = web_url
-        self.has_finished_a_check = False
-        self._writers: dict[str, bool] = {}
+        self._guard = guard
+        self._duplicates = DuplicateRemover(self.session)
+        self._write_access_cache: dict[str, bool] = {}
+
+    # Reading
 
     async def repository(self) -> Repo:
-        found = await self.session.get("")
-        await self._confirm_identity(found)
-        return Repo.model_validate(found)
+        repo = await self.session.get("")
+        await self._confirm_repo_id(repo["id"])
+        return Repo.model_validate(repo)
 
     async def pull(self, number: int) -> Pull:
-        found = await self.session.get(f"pulls/{number}")
-        await self._confirm_identity(found["base"]["repo"])
-        return Pull.model_validate(found)
+        pull = await self.session.get(f"pulls/{number}")
+        await self._confirm_repo_id(pull["base"]["repo"]["id"])
+        return Pull.model_validate(pull)
 
-    async def _confirm_identity(self, repo: dict[str, Any]) -> None:
-        """Any token can read a public repository that has taken over the name."""
-        if repo["id"] != self.session.scope.repo_id:
-            await self.session.confirm_place()
+    async def _confirm_repo_id(self, repo_id: int) -> None:
+        """Check that we read our repository: any token can read a public one that has taken over its name."""
+        if repo_id != self.session.scope.repo_id:
+            await self.session.raise_if_moved()
 
     async def issue(self, number: int) -> Issue:
         return Issue.model_validate(await self.session.get(f"issues/{number}"))
 
     async def comments(self, number: int) -> list[Comment]:
-        return list(map(Comment.model_validate, await self.session.pages(f"issues/{number}/comments")))
-
-    async def reviews(self, number: int) -> list[Post]:
-        return list(map(Post.model_validate, await self.session.pages(f"pulls/{number}/reviews")))
+        """Return the comments in the conversation of an issue or a pull request."""
+        return await self._list(Comment, f"issues/{number}/comments")
 
     async def review_comments(self, number: int) -> list[Comment]:
-        return list(map(Comment.model_validate, await self.session.pages(f"pulls/{number}/comments")))
+        """Return the comments in all of a pull request's review threads."""
+        return await self._list(Comment, f"pulls/{number}/comments")
+
+    async def reviews(self, number: int) -> list[Post]:
+        return await self._list(Post, f"pulls/{number}/reviews")
+
+    async def _list(self, model: type[P], path: str, **query: str) -> list[P]:
+        return [model.model_validate(item) for item in await self.session.get_all_pages(path, **query)]
+
+    async def checks(self, sha: str) -> list[CheckRun]:
+        """Return all of the commit's check runs that have our check's name."""
+        path = f"commits/{sha}/check-runs"
+        checks = await self.session.get_all_pages(path, "check_runs", check_name=CHECK_NAME, filter="all")
+        return [CheckRun.model_validate(check) for check in checks]
 
     async def can_write(self, login: str) -> bool:
-        """Asks GitHub once a job."""
-        if login not in self._writers:
-            self._writers[login] = await self._has_write_access(login)
-        return self._writers[login]
+        """Return whether the user has write access. The answer is cached for the rest of the job."""
+        if login not in self._write_access_cache:
+            self._write_access_cache[login] = await self._fetch_write_access(login)
+        return self._write_access_cache[login]
 
-    async def _has_write_access(self, login: str) -> bool:
+    async def _fetch_write_access(self, login: str) -> bool:
         try:
             access = await self.session.get(f"collaborators/{quote(login, safe='')}/permission")
-        except Rejected as error:
+        except RequestRejected as error:
             if error.status == 404:
                 return False
             raise
         return access["permission"] in ("write", "admin")
 
+    # Recognising the App's own posts
+
     async def login(self) -> str:
+        """Return the login of the App's bot account."""
         return await self._app.login()
 
-    async def own(self, posts: Sequence[P]) -> list[P]:
+    async def is_own(self, post: Post) -> bool:
+        return post.user.login == await self.login()
+
+    async def own_posts(self, posts: Sequence[P]) -> list[P]:
         login = await self.login()
         return [post for post in posts if post.user.login == login]
 
-    async def marked(self, posts: Sequence[P], marker: str) -> P | None:
-        return next(iter(await self._all_marked(posts, marker)), None)
+    async def find_marked(self, posts: Sequence[P], marker: str) -> P | None:
+        """Return the first of the App's posts that carries the marker."""
+        marked = await self._all_marked(posts, marker)
+        return marked[0] if marked else None
 
     async def _all_marked(self, posts: Sequence[P], marker: str) -> list[P]:
-        """Anyone can paste a marker, so it counts only on what the App wrote."""
-        return [post for post in await self.own(posts) if has_marker(post.body, marker)]
+        # Anyone can paste a marker, so it counts only on what the App wrote.
+        return [post for post in await self.own_posts(posts) if has_marker(post.body, marker)]
 
-    async def author(self) -> Author:
-        """Who the App's commits are by, in the form that GitHub links to it."""
-        bot = User.model_validate(await self.session.get(f"/users/{quote(await self._app.login())}"))
-        return Author(bot.login, f"{bot.id}+{bot.login}@users.noreply.{httpx.URL(self._web_url).host}")
-
-    async def remote(self) -> Remote:
-        return await self._remote(self.session, fresh=False)
-
-    async def push_remote(self) -> Remote:
-        """A token that can write code is made for one push, and is not kept."""
-        if self._shadow:
-            await self._shadow.check(fresh=True)  # an agent may have worked for an hour since the last look
-        return await self._remote(self.session.allowed(contents="write"), fresh=True)
-
-    async def post_review(self, number: int, marker: str, review: dict[str, Any]) -> Post:
-        async def find() -> list[Post]:
-            return await self._all_marked(await self.reviews(number), marker)
-
-        once = Once(self.session, find, Post.model_validate, partial(self._twins.review, number))
-        return await once.create(f"pulls/{number}/reviews", review)
+    # Comments
 
     async def post_comment(self, number: int, marker: str, text: str, thread: int | None = None) -> Comment:
-        """Puts the marker on it. `thread` is the id of a review thread's first comment, to reply there."""
-        path = f"pulls/{number}/comments/{thread}/replies" if thread else f"issues/{number}/comments"
+        """Post a comment with the marker, or return the existing one.
 
-        async def find() -> list[Comment]:
-            return await self._all_marked(
-                await (self.review_comments if thread else self.comments)(number), marker
-            )
+        To reply in a review thread, pass the id of the thread's first comment as `thread`.
+        """
+        if thread:
+            path = f"pulls/{number}/comments/{thread}/replies"
+            list_comments, remove_duplicate = self.review_comments, self._duplicates.delete_reply
+        else:
+            path = f"issues/{number}/comments"
+            list_comments, remove_duplicate = self.comments, self._duplicates.delete_comment
 
-        once = Once(
-            self.session, find, Comment.model_validate, self._twins.reply if thread else self._twins.comment
-        )
-        return await once.create(path, {"body": with_markers(text, marker)})
+        async def find_existing() -> list[Comment]:
+            return await self._all_marked(await list_comments(number), marker)
+
+        request = IdempotentCreate(self.session, find_existing, Comment.model_validate, remove_duplicate)
+        return await request.create(path, {"body": with_markers(text, marker)})
+
+    async def edit_comment(self, comment_id: int, body: str, *, in_thread: bool = False) -> None:
+        path = _comment_path(comment_id, in_thread=in_thread)
+        await self.session.send_idempotent("PATCH", path, {"body": body})
 
     async def react(self, comment_id: int, content: str, *, in_thread: bool = False) -> None:
-        path = f"{_comment_path(comment_id, in_thread)}/reactions"
-        await self.session.repeatable("POST", path, {"content": content})
+        path = _comment_path(comment_id, in_thread=in_thread)
+        await self.session.send_idempotent("POST", f"{path}/reactions", {"content": content})
+
+    # Reviews
+
+    async def post_review(self, number: int, marker: str, review: dict[str, Any]) -> Post:
+        """Post a review whose body carries the marker, or return the existing one."""
+
+        async def find_existing() -> list[Post]:
+            return await self._all_marked(await self.reviews(number), marker)
+
+        remove_duplicate = partial(self._duplicates.hide_review, number)
+        request = IdempotentCreate(self.session, find_existing, Post.model_validate, remove_duplicate)
+        return await request.create(f"pulls/{number}/reviews", review)
+
+    async def edit_review(self, number: int, review_id: int, body: str) -> None:
+        await self.session.send_idempotent("PUT", f"pulls/{number}/reviews/{review_id}", {"body": body})
 
     async def dismiss_review(self, number: int, review_id: int, message: str) -> None:
         path = f"pulls/{number}/reviews/{review_id}/dismissals"
-        await self.session.repeatable("PUT", path, {"message": message})
+        await self.session.send_idempotent("PUT", path, {"message": message})
 
-    async def edit_review(self, number: int, review_id: int, body: str) -> None:
-        await self.session.repeatable("PUT", f"pulls/{number}/reviews/{review_id}", {"body": body})
-
-    async def edit_comment(self, comment_id: int, body: str, *, in_thread: bool = False) -> None:
-        await self.session.repeatable("PATCH", _comment_path(comment_id, in_thread), {"body": body})
+    # Issues and pull requests
 
     async def open_pull(self, marker: str, pull: dict[str, Any]) -> Pull:
-        async def find() -> list[Pull]:
-            found = await self.session.pages(
-                "pulls", head=f"{self._name.split('/')[0]}:{pull['head']}", state="all"
-            )
-            return await self._all_marked(list(map(Pull.model_validate, found)), marker)
+        """Open a pull request whose body carries the marker, or return the existing one."""
 
-        return await Once(self.session, find, Pull.model_validate, None).create("pulls", pull)
+        async def find_existing() -> list[Pull]:
+            owner = self._name.split("/")[0]
+            pulls = await self._list(Pull, "pulls", head=f"{owner}:{pull['head']}", state="all")
+            return await self._all_marked(pulls, marker)
 
-    async def checks(self, sha: str) -> list[CheckRun]:
-        path = f"commits/{sha}/check-runs"
-        found = await self.session.pages(path, "check_runs", check_name=CHECK_NAME, filter="all")
-        return list(map(CheckRun.model_validate, found))
+        request = IdempotentCreate(self.session, find_existing, Pull.model_validate, remove_duplicate=None)
+        return await request.create("pulls", pull)
 
-    async def start_check(self, sha: str, external_id: str, *, tried: bool = True) -> CheckRun:
-        """If the caller knows that it has not `tried` before, the first try need not look."""
+    async def add_label(self, number: int, label: str) -> None:
+        await self.session.send_idempotent("POST", f"issues/{number}/labels", {"labels": [label]})
 
-        async def find() -> list[CheckRun]:
+    async def add_assignee(self, number: int, login: str) -> None:
+        await self.session.send_idempotent("POST", f"issues/{number}/assignees", {"assignees": [login]})
+
+    # Check runs
+
+    async def start_check(self, sha: str, external_id: str, *, may_exist: bool = True) -> CheckRun:
+        """Create the check run, or return the existing one.
+
+        A caller that knows it has not tried before can save two requests with `may_exist=False`.
+        """
+
+        async def find_existing() -> list[CheckRun]:
             return [check for check in await self.checks(sha) if check.external_id == external_id]
 
         check = {"name": CHECK_NAME, "head_sha": sha, "external_id": external_id, "status": "in_progress"}
-        once = Once(self.session, find, CheckRun.model_validate, partial(self._twins.check, CHECK_NAME))
-        return await once.create("check-runs", check, fresh=not tried)
+        remove_duplicate = self._duplicates.hide_check
+        request = IdempotentCreate(self.session, find_existing, CheckRun.model_validate, remove_duplicate)
+        return await request.create("check-runs", check, may_exist=may_exist)
+
+    async def update_check(self, check: CheckRun, fields: dict[str, Any]) -> None:
+        await self.session.send_idempotent("PATCH", f"check-runs/{check.id}", fields)
 
     async def finish_check(self, check: CheckRun, result: dict[str, Any]) -> None:
-        await self.session.repeatable("PATCH", f"check-runs/{check.id}", {"status": "completed", **result})
+        await self.update_check(check, {"status": "completed", **result})
         self.has_finished_a_check = True
 
-    async def _remote(self, session: Session, fresh: bool) -> Remote:
-        async def rescue(error: GitError, is_last: bool) -> str:
+    # Git
+
+    async def commit_author(self) -> Author:
+        """Return the author for the App's commits, in the form that GitHub links to the bot account."""
+        bot = GitHubUser.model_validate(await self.session.get(f"/users/{quote(await self.login())}"))
+        return Author(bot.login, f"{bot.id}+{bot.login}@users.noreply.{httpx.URL(self._web_url).host}")
+
+    async def remote(self) -> Remote:
+        """Return the git remote to fetch from."""
+        return await self._remote(self.session, for_push=False)
+
+    async def push_remote(self) -> Remote:
+        """Return the git remote to push to. Its token can write code, so it is never cached."""
+        if self._guard:
+            await self._guard.before_push()
+        return await self._remote(self.session.with_permissions(contents="write"), for_push=True)
+
+    async def _remote(self, session: RepoSession, *, for_push: bool) -> Remote:
+        async def get_token() -> str:
+            token = await session.token(cached=not for_push)
+            if for_push:
+                await confirm_leases()
+            return token
+
+        async def on_git_error(error: GitError, is_last: bool) -> str:
+            """Return the token for git's next attempt, or raise if there is to be none."""
             if isinstance(error, RemoteUnreachable):
-                if is_last or error.throttled:
-                    raise git_failure(error) from None
+                if error.throttled:
+                    raise RateLimited from None  # git does not pass on the headers that say for how long
+                if is_last:
+                    raise GitHubUnavailable(str(error)) from None
             elif is_last:
-                await session.confirm_place()
+                await session.raise_if_moved()
                 raise error
             elif isinstance(error, RemoteUnauthorized):
-                self._app.forget_token(session.scope)
-            return await token()
+                self._app.evict_token(session.scope)
+            return await get_token()
 
-        async def token() -> str:
-            made = await session.token(fresh=fresh)
-            if fresh:
-                await confirm_leases()
-            return made
-
-        return Remote(f"{self._web_url}/{self._name}.git", await token(), rescue=rescue)
+        return Remote(f"{self._web_url}/{self._name}.git", await get_token(), rescue=on_git_error)
 
 
-def _comment_path(comment_id: int, in_thread: bool) -> str:
+def _comment_path(comment_id: int, *, in_thread: bool) -> str:
     return f"{'pulls' if in_thread else 'issues'}/comments/{comment_id}"

@@ -1,7 +1,8 @@
-"""Hidden labels by which the App knows its own posts again.
+"""The identifiers by which the App recognises its own posts and checks, and the merge queue's branches.
 
-They count only on a post's first line, which never holds other people's text. Their form is a stored format:
-posts outlive releases.
+A marker is an HTML comment, which GitHub does not display. It counts only on a post's first line, because
+that line never holds other people's text. Markers and external ids are a stored format: posts and checks
+outlive the release that made them.
 """
 
 import hashlib
@@ -9,8 +10,13 @@ import re
 
 CHECK_NAME = "Pullwright"
 
+_MERGE_QUEUE_BRANCH = re.compile(
+    r"(?:refs/heads/)?gh-readonly-queue/.+/pr-([1-9][0-9]{0,17})-[0-9a-f]{40,64}"
+)
+
 
 def digest(text: str) -> str:
+    """Return a short, stable hash of the text."""
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -19,7 +25,7 @@ def marker(kind: str, key: str) -> str:
 
 
 def reply_marker(key: int | str) -> str:
-    """`key` is the id of the comment that is answered, or else names what is said only once."""
+    """Return a reply's marker. `key` is the answered comment's id, or names a message that is sent once."""
     return marker("reply", str(key))
 
 
@@ -31,31 +37,47 @@ def has_marker(body: str, wanted: str) -> bool:
     return wanted in body.partition("\n")[0]
 
 
-def finding_of(body: str) -> str | None:
-    """The id of the finding that a comment was posted for."""
-    found = re.match(r"<!-- pullwright:finding:(\w+) -->", body)
-    return found[1] if found else None
+def finding_id_of(body: str) -> str | None:
+    """Return the id of the finding that a comment was posted for, if any."""
+    match = re.match(r"<!-- pullwright:finding:(\w+) -->", body)
+    return match[1] if match else None
 
 
-def check_label(number: int, run_id: str) -> str:
-    """A check's `external_id`. For a fork, GitHub's events about a check do not name the pull request."""
+def check_external_id(number: int, run_id: str) -> str:
+    """Return the `external_id` for a review's check run.
+
+    It holds the pull request's number because, for a fork, GitHub's events about a check leave that out.
+    """
     return f"{number}:{run_id}"
 
 
-def pull_of_check(label: str) -> int | None:
-    found = re.match(r"([0-9]{1,18}):", label)
-    return int(found[1]) if found else None
+def pull_number_of_check(external_id: str) -> int | None:
+    match = re.match(r"([0-9]{1,18}):", external_id)
+    return int(match[1]) if match else None
 
 
-def is_review_check(name: str, label: str | None) -> bool:
-    return name == CHECK_NAME and bool(pull_of_check(label or ""))
+def run_id_of_check(external_id: str) -> str:
+    return external_id.partition(":")[2]
 
 
-def group_label(number: int) -> str:
-    """The `external_id` of the check on a merge group that ends with that pull request."""
+def is_review_check(name: str, external_id: str | None) -> bool:
+    return name == CHECK_NAME and bool(pull_number_of_check(external_id or ""))
+
+
+def group_external_id(number: int) -> str:
+    """Return the `external_id` for the check run of a merge group that ends with this pull request."""
     return f"group:{number}"
 
 
-def pull_of_group(label: str) -> int | None:
-    found = re.fullmatch(r"group:([0-9]{1,18})", label)
-    return int(found[1]) if found else None
+def pull_number_of_group(external_id: str) -> int | None:
+    match = re.fullmatch(r"group:([0-9]{1,18})", external_id)
+    return int(match[1]) if match else None
+
+
+def pull_number_of_queue_branch(branch: str) -> int | None:
+    """Return the pull request for which GitHub's merge queue made this branch.
+
+    Nothing else in a `merge_group` event names a pull request.
+    """
+    match = _MERGE_QUEUE_BRANCH.fullmatch(branch)
+    return int(match[1]) if match else None

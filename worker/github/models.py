@@ -1,22 +1,22 @@
-"""The few fields that we read from GitHub's replies. Strict models would reject replies that are fine."""
+"""The few fields that we read from GitHub's responses. Strict models would reject valid responses."""
 
 from datetime import datetime
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator
 
-VERSION_HEADER = {"X-GitHub-Api-Version": "2022-11-28"}  # of the API that these shapes belong to
+VERSION_HEADER = {"X-GitHub-Api-Version": "2022-11-28"}  # the API version that these models describe
 
-Text = Annotated[str, BeforeValidator(lambda value: value or "")]
+_TextOrEmpty = Annotated[str, BeforeValidator(lambda value: value or "")]
 
 
-class User(BaseModel):
+class GitHubUser(BaseModel):
     id: int
     login: str
 
 
-# GitHub gives null for an account that was deleted.
-Someone = Annotated[User, BeforeValidator(lambda user: user or {"id": 0, "login": "ghost"})]
+# GitHub returns null for an account that was deleted.
+_UserOrGhost = Annotated[GitHubUser, BeforeValidator(lambda user: user or {"id": 0, "login": "ghost"})]
 
 
 class Repo(BaseModel):
@@ -25,29 +25,36 @@ class Repo(BaseModel):
     private: bool = False  # also true of an internal repository
 
 
-class Token(BaseModel):
+class RepoLocation(BaseModel):
+    """The installation and the name under which the App reaches a repository."""
+
+    installation_id: int
+    repo: str  # owner/name
+
+
+class InstallationToken(BaseModel):
     token: str
     expires_at: datetime
-    repositories: list[Repo] = []  # that it is narrowed to
+    repositories: list[Repo] = []  # the repositories that the token is limited to
 
 
-class Head(BaseModel):
+class PullHead(BaseModel):
     sha: str
     ref: str = ""
     repo: Repo | None = None  # None once a fork is deleted
 
 
-class Base(BaseModel):
+class PullBase(BaseModel):
     ref: str
     repo: Repo
 
 
 class Post(BaseModel):
-    """A comment, a review or a pull request."""
+    """The fields that comments, reviews and pull requests have in common."""
 
     id: int
-    user: Someone
-    body: Text = ""
+    user: _UserOrGhost
+    body: _TextOrEmpty = ""
     html_url: str
 
 
@@ -56,17 +63,25 @@ class Pull(Post):
     state: str
     title: str
     draft: bool = False
-    head: Head
-    base: Base
+    head: PullHead
+    base: PullBase
+
+    @property
+    def is_from_fork(self) -> bool:
+        """Whether the head branch is in another repository, which may have been deleted since."""
+        return self.head.repo is None or self.head.repo.full_name != self.base.repo.full_name
 
 
 class Comment(Post):
     created_at: datetime
     updated_at: datetime
-    in_reply_to_id: int | None = None  # in a review thread, its first comment
+    in_reply_to_id: int | None = None  # in a review thread, the id of the thread's first comment
     pull_request_review_id: int | None = None
     path: str | None = None
-    line: int | None = None  # None once it is outdated
+    line: int | None = None  # None once the comment is outdated
+
+    def is_in_thread(self, first_comment_id: int) -> bool:
+        return first_comment_id in (self.id, self.in_reply_to_id)
 
 
 class Label(BaseModel):
@@ -74,17 +89,17 @@ class Label(BaseModel):
 
 
 class Issue(BaseModel):
-    user: Someone
+    user: _UserOrGhost
     state: str
     labels: list[Label]
     title: str
-    body: Text = ""
+    body: _TextOrEmpty = ""
 
 
 class CheckRun(BaseModel):
     id: int
-    external_id: Text = ""
+    external_id: _TextOrEmpty = ""
     started_at: datetime | None = None
     conclusion: str | None = None
     status: str = ""
-    html_url: Text = ""
+    html_url: _TextOrEmpty = ""

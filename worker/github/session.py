@@ -1,62 +1,66 @@
-"""Requests on one repository, with one token's permissions."""
+"""Sends REST and GraphQL requests about one repository, with one token's permissions."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 from urllib.parse import urlencode
 
 import httpx
 
-from worker.github.auth import GitHubApp, Scope
-from worker.github.errors import Rejected, Unanswered
-from worker.github.transport import graphql_data, persistently
-from worker.github.whereabouts import confirm_place
+from worker.github.auth import GitHubApp, TokenScope
+from worker.github.errors import GitHubUnavailable, RequestRejected
+from worker.github.repo_lookup import NO_ACCESS_STATUSES, raise_if_moved
+from worker.github.transport import graphql_data, with_retries
 from worker.runs.lease import confirm_leases
 
 
 @dataclass(frozen=True)
-class Session:
-    """A path is below the repository's, unless it starts with a slash."""
+class RepoSession:
+    """Adds tokens, retries and pagination to requests.
+
+    A path is relative to `/repos/OWNER/NAME/`, unless it starts with a slash.
+    """
 
     app: GitHubApp
-    scope: Scope
-    name: str
-    fenced: bool = True  # a write needs the job's leases
-    tracked: bool = False  # raises Moved when the repository turns out to be elsewhere
+    scope: TokenScope
+    name: str  # owner/name
+    requires_lease: bool = True  # send a write only while the job still holds its leases
+    detect_moves: bool = False  # raise RepoMoved if the repository was renamed or transferred
     before_write: Callable[[], Awaitable[None]] | None = None  # raises to keep a write from being sent
 
-    def allowed(self, **permissions: str) -> Self:
+    def with_permissions(self, **permissions: str) -> Self:
+        """Return a session whose token has these permissions and no others."""
         return replace(self, scope=replace(self.scope, permissions=tuple(permissions.items())))
 
     async def get(self, path: str) -> Any:
-        return await self.repeatable("GET", path)
+        return await self.send_idempotent("GET", path)
 
-    async def repeatable(self, method: str, path: str, body: object = None) -> Any:
-        """For a request that is safe to send twice."""
-        return await persistently(lambda: self.send(method, path, body))
+    async def get_all_pages(self, path: str, key: str | None = None, /, **query: str) -> list[Any]:
+        """Return the items of every page. `key` names the list, if each page is an object."""
+        items = []
+        url: str | None = f"{self._url(path)}?{urlencode({**query, 'per_page': 100})}"
+        while url:
+            page = await self.get_response(url)
+            items += page.json()[key] if key else page.json()
+            url = page.links.get("next", {}).get("url")
+        return items
 
-    async def send(self, method: str, path: str, body: object = None) -> Any:
-        """One try."""
+    async def get_response(self, url: str) -> httpx.Response:
+        return await with_retries(lambda: self._send("GET", url))
+
+    async def send_idempotent(self, method: str, path: str, body: object = None) -> Any:
+        """Send a request that is safe to send twice, with retries, and return its JSON."""
+        return await with_retries(lambda: self.send_once(method, path, body))
+
+    async def send_once(self, method: str, path: str, body: object = None) -> Any:
+        """Send a request without retries, and return its JSON."""
         if method != "GET" and self.before_write:
             await self.before_write()
         response = await self._send(method, self._url(path), body)
         return None if response.status_code == httpx.codes.NO_CONTENT else response.json()
 
-    async def response(self, url: str) -> httpx.Response:
-        return await persistently(partial(self._send, "GET", url))
-
-    async def pages(self, path: str, key: str | None = None, /, **query: str) -> list[Any]:
-        items = []
-        url: str | None = f"{self._url(path)}?{urlencode({**query, 'per_page': 100})}"
-        while url:
-            page = await self.response(url)
-            items += page.json()[key] if key else page.json()
-            url = page.links.get("next", {}).get("url")
-        return items
-
     async def graphql(self, query: str, **variables: object) -> Any:
-        """Only for what is safe to send twice."""
+        """Run a query or a mutation, and return its data. It is retried, so it must be idempotent."""
 
         async def attempt() -> Any:
             if query.lstrip().startswith("mutation") and self.before_write:
@@ -64,48 +68,49 @@ class Session:
             body = {"query": query, "variables": variables}
             return graphql_data(await self._send("POST", self.app.transport.graphql_url, body))
 
-        return await persistently(attempt)
+        return await with_retries(attempt)
 
-    async def token(self, *, fresh: bool = False) -> str:
-        """A `fresh` one is not kept."""
+    async def token(self, *, cached: bool = True) -> str:
+        """Return a token for this session's scope. Without `cached`, it is new and is not kept."""
         try:
-            return (
-                (await self.app.fresh_token(self.scope)).token if fresh else await self.app.token(self.scope)
-            )
-        except Rejected as error:
-            if error.status in (404, 422):
-                await self.confirm_place()
+            if cached:
+                return await self.app.token(self.scope)
+            return (await self.app.create_token(self.scope)).token
+        except RequestRejected as error:
+            if error.status in NO_ACCESS_STATUSES:
+                await self.raise_if_moved()
             raise
 
-    async def confirm_place(self) -> None:
-        if self.tracked:
-            await confirm_place(self.app, self.scope, self.name)
+    async def raise_if_moved(self) -> None:
+        if self.detect_moves:
+            await raise_if_moved(self.app, self.scope, self.name)
 
     def _url(self, path: str) -> str:
         return path if path.startswith("/") else f"/repos/{self.name}/{path}".rstrip("/")
 
     async def _send(self, method: str, url: str, body: object = None) -> httpx.Response:
+        """Send the request, and once more with a new token if GitHub does not accept the cached one."""
         for _ in range(2):
             token = await self.token()
             try:
-                return await self._with_token(token, method, url, body)
-            except Rejected as error:
+                return await self._send_with_token(token, method, url, body)
+            except RequestRejected as error:
                 if error.status != 401:
                     raise
                 cause = str(error)
-            self.app.forget_token(self.scope)
-        # GitHub has just made that token, so this says nothing of the request, and will pass.
-        raise Unanswered(cause)
+            self.app.evict_token(self.scope)
+        # GitHub has refused a token that it just made. That says nothing of the request, and is transient.
+        raise GitHubUnavailable(cause)
 
-    async def _with_token(self, token: str, method: str, url: str, body: object) -> httpx.Response:
-        if method != "GET" and self.fenced:
+    async def _send_with_token(self, token: str, method: str, url: str, body: object) -> httpx.Response:
+        if method != "GET" and self.requires_lease:
             await confirm_leases()
         try:
             response = await self.app.transport.send(method, url, token, body)
-        except Rejected as error:
+        except RequestRejected as error:
             if error.status in (403, 404):
-                await self.confirm_place()
+                await self.raise_if_moved()
             raise
-        if response.history:  # the API redirects an old name, but git must be given the new one
-            await self.confirm_place()
+        if response.history:  # the API redirects from an old name, but git must be given the new one
+            await self.raise_if_moved()
         return response

@@ -1,12 +1,12 @@
-"""The App's review threads, and what people did with them. Only GraphQL knows whether one is resolved."""
+"""Reads and resolves the App's review threads. Only GraphQL says whether a thread is resolved."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from worker.github.markers import finding_of
-from worker.github.session import Session
+from worker.github.markers import finding_id_of
+from worker.github.session import RepoSession
 
-_THREADS = """
+_FEEDBACK_QUERY = """
 query($owner: String!, $name: String!, $number: Int!, $after: String) {
   repository(owner: $owner, name: $name) { pullRequest(number: $number) {
     reviewThreads(first: 100, after: $after) {
@@ -24,70 +24,78 @@ _UNRESOLVE = "mutation($id: ID!) { unresolveReviewThread(input: {threadId: $id})
 
 
 @dataclass(frozen=True)
-class Thread:
+class FindingThread:
+    """A review thread that the App opened for a finding."""
+
     id: str
-    comment_id: int
+    comment_id: int  # of the first comment, which holds the finding
     body: str
     resolved: bool
     resolved_by: str | None  # None for an account that was deleted
-    thumbs_down: list[str]
+    thumbs_down: list[str]  # logins
 
 
 @dataclass(frozen=True)
-class Feedback:
-    threads: dict[str, Thread] = field(default_factory=dict)  # by the finding's id
-    dismissals: dict[int, str | None] = field(default_factory=dict)  # who dismissed each review
-    critics: dict[int, list[str]] = field(default_factory=dict)  # who thumbed each review down
+class ReviewFeedback:
+    """What people have done with the reviews on a pull request."""
+
+    threads: dict[str, FindingThread] = field(default_factory=dict)  # by finding id
+    dismissed_by: dict[int, str | None] = field(default_factory=dict)  # a login, by review id
+    thumbs_down: dict[int, list[str]] = field(default_factory=dict)  # logins, by review id
 
 
-async def read_feedback(session: Session, number: int) -> Feedback:
+async def read_feedback(session: RepoSession, number: int) -> ReviewFeedback:
     owner, name = session.name.split("/")
-    feedback, after = Feedback(), None
+    feedback = ReviewFeedback()
+    cursor = None
     while True:
-        data = await session.graphql(_THREADS, owner=owner, name=name, number=number, after=after)
+        data = await session.graphql(_FEEDBACK_QUERY, owner=owner, name=name, number=number, after=cursor)
         pull = data["repository"]["pullRequest"]
         for event in _nodes(pull["timelineItems"]):
             if event.get("review"):
-                feedback.dismissals[int(event["review"]["fullDatabaseId"])] = _login(event["actor"])
+                feedback.dismissed_by[int(event["review"]["fullDatabaseId"])] = _login(event["actor"])
         for review in _nodes(pull["reviews"]):
-            feedback.critics[int(review["fullDatabaseId"])] = _critics(review)
+            feedback.thumbs_down[int(review["fullDatabaseId"])] = _thumbs_down(review)
         for thread in _nodes(pull["reviewThreads"]):
-            for first in _nodes(thread["comments"]):
-                if first["viewerDidAuthor"] and (finding := finding_of(first["body"])):
-                    feedback.threads[finding] = _thread(thread, first)
+            for first_comment in _nodes(thread["comments"]):
+                if first_comment["viewerDidAuthor"] and (finding_id := finding_id_of(first_comment["body"])):
+                    feedback.threads[finding_id] = _parse_thread(thread, first_comment)
         page = pull["reviewThreads"]["pageInfo"]
         if not page["hasNextPage"]:
             return feedback
-        after = page["endCursor"]
+        cursor = page["endCursor"]
 
 
-async def set_resolved(session: Session, thread: Thread, resolved: bool) -> None:
-    """GitHub wants a token that can write code for this. It is used for nothing else."""
-    writer = session.allowed(contents="write", pull_requests="write")
+async def set_resolved(session: RepoSession, thread: FindingThread, *, resolved: bool) -> None:
+    """Resolve or reopen a thread."""
+    # GitHub requires a token that can write code for this. That token is used for nothing else.
+    writer = session.with_permissions(contents="write", pull_requests="write")
     await writer.graphql(_RESOLVE if resolved else _UNRESOLVE, id=thread.id)
 
 
-def _thread(thread: Any, first: Any) -> Thread:
-    return Thread(
+def _parse_thread(thread: Any, first_comment: Any) -> FindingThread:
+    return FindingThread(
         id=thread["id"],
-        comment_id=int(first["fullDatabaseId"]),
-        body=first["body"],
+        comment_id=int(first_comment["fullDatabaseId"]),
+        body=first_comment["body"],
         resolved=thread["isResolved"],
         resolved_by=_login(thread["resolvedBy"]),
-        thumbs_down=_critics(first),
+        thumbs_down=_thumbs_down(first_comment),
     )
 
 
-def _critics(post: Any) -> list[str]:
-    return list(filter(None, (_login(reaction["user"]) for reaction in _nodes(post["reactions"]))))
+def _thumbs_down(post: Any) -> list[str]:
+    logins = (_login(reaction["user"]) for reaction in _nodes(post["reactions"]))
+    return [login for login in logins if login]
 
 
 def _nodes(connection: Any) -> list[Any]:
-    return list(filter(None, connection["nodes"] or []))
+    return [node for node in connection["nodes"] or [] if node]
 
 
 def _login(account: Any) -> str | None:
-    """As REST spells it. GraphQL gives a bot's bare slug, which may also be a person's login."""
+    """Return the login as REST spells it. GraphQL gives a bot's bare slug, which a person may have too."""
     if not account:
         return None
-    return f"{account['login']}{'[bot]' if account.get('__typename') == 'Bot' else ''}"
+    suffix = "[bot]" if account.get("__typename") == "Bot" else ""
+    return f"{account['login']}{suffix}"

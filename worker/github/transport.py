@@ -1,4 +1,4 @@
-"""Sends one request through githubkit, and says what kind of failure came back."""
+"""Sends HTTP requests through githubkit, and turns each failure into one of the errors in `errors`."""
 
 import asyncio
 import time
@@ -10,18 +10,19 @@ import httpx
 from githubkit import GitHubCore
 from githubkit.exception import RequestError, RequestFailed
 
-from pullwright.git.errors import RemoteUnreachable
 from pullwright.network.transport import OutboundTransport
-from worker.github.errors import GitHubError, RateLimited, Rejected, Unanswered
+from worker.github.errors import GitHubError, GitHubUnavailable, RateLimited, RequestRejected
 from worker.github.models import VERSION_HEADER
 
 T = TypeVar("T")
 
-_TIMEOUT = 30  # GitHub gives up after 10 s of its own
-_PAUSES = (0.5, 2, 5)
+_TIMEOUT_SECONDS = 30  # GitHub itself gives up on a request after 10 s
+_BACKOFF_SECONDS = (0.5, 2, 5)
 
 
 class Transport:
+    """Sends one request with a given token, and does not retry it."""
+
     def __init__(self, client: GitHubCore[Any], api_url: str) -> None:
         self._client = client
         self.graphql_url = f"{api_url.removesuffix('/v3')}/graphql"
@@ -32,10 +33,10 @@ class Transport:
         try:
             return (await self._client.arequest(method, url, json=body, headers=headers)).raw_response
         except RequestFailed as error:
-            raise _failure(request, error.response.raw_response) from None
+            raise _classify_failure(request, error.response.raw_response) from None
         except RequestError as error:
             cause = str(error.exc) or type(error.exc).__name__
-            raise Unanswered(f"GitHub did not answer {request}: {cause}") from None
+            raise GitHubUnavailable(f"GitHub did not answer {request}: {cause}") from None
 
 
 @asynccontextmanager
@@ -44,7 +45,7 @@ async def open_transport(api_url: str) -> AsyncIterator[Transport]:
     client = GitHubCore(
         base_url=api_url,
         user_agent="pullwright",
-        timeout=_TIMEOUT,
+        timeout=_TIMEOUT_SECONDS,
         http_cache=False,
         auto_retry=False,
         async_transport=OutboundTransport(),
@@ -53,48 +54,51 @@ async def open_transport(api_url: str) -> AsyncIterator[Transport]:
         yield Transport(client, api_url)
 
 
-def git_failure(error: RemoteUnreachable) -> GitHubError:
-    """Git does not pass on a response's headers."""
-    return RateLimited() if error.throttled else Unanswered(str(error))
+async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Call `attempt`, and retry it with backoff while GitHub is unavailable. It must be idempotent.
 
-
-async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Try again when GitHub gives no answer. Only for what is safe to do twice."""
-    for pause in _PAUSES:
+    This covers a few seconds. After a longer outage the error escapes, and the whole job is retried.
+    """
+    for seconds in _BACKOFF_SECONDS:
         try:
             return await attempt()
-        except Unanswered:
-            await asyncio.sleep(pause)
+        except GitHubUnavailable:
+            await asyncio.sleep(seconds)
     return await attempt()
 
 
 def graphql_data(response: httpx.Response) -> Any:
-    """GraphQL reports its failures with status 200, the rate limit included."""
+    """Return a GraphQL response's data, or raise its error. Even a rate limit comes with status 200."""
     body = response.json()
-    if not (errors := body.get("errors")):
+    errors = body.get("errors")
+    if not errors:
         return body["data"]
     message = "GitHub refused a GraphQL request: " + "; ".join(error["message"] for error in errors)
     if "rate limit" in message.lower():
-        raise RateLimited(_pause_asked(response.headers))
-    if "something went wrong" in message.lower():  # its words for a timeout
-        raise Unanswered(message)
-    raise Rejected(message, response.status_code)
+        raise RateLimited(_retry_after(response.headers))
+    if "something went wrong" in message.lower():  # GitHub's words for a timeout
+        raise GitHubUnavailable(message)
+    raise RequestRejected(message, response.status_code)
 
 
-def _failure(request: str, response: httpx.Response) -> GitHubError:
-    status, reason = response.status_code, _reason(response)
-    pause = _pause_asked(response.headers)
-    # A secondary limit may come without the headers.
-    if status == 429 or (status == 403 and (pause is not None or "rate limit" in reason.lower())):
-        return RateLimited(pause)
+def _classify_failure(request: str, response: httpx.Response) -> GitHubError:
+    status = response.status_code
+    reason = _error_message(response)
+    retry_after = _retry_after(response.headers)
+    # A secondary rate limit may come without the headers.
+    mentions_rate_limit = retry_after is not None or "rate limit" in reason.lower()
+    if status == 429 or (status == 403 and mentions_rate_limit):
+        return RateLimited(retry_after)
     message = f"GitHub answered {status} to {request}: {reason}"
     if status == 403 and (needed := response.headers.get("X-Accepted-GitHub-Permissions")):
         message += f" (the App needs {needed})"
-    return Unanswered(message) if status >= 500 else Rejected(message, status)
+    return GitHubUnavailable(message) if status >= 500 else RequestRejected(message, status)
 
 
-def _pause_asked(headers: httpx.Headers) -> float | None:
-    if (seconds := headers.get("retry-after", "")).isdecimal():
+def _retry_after(headers: httpx.Headers) -> float | None:
+    """Return the number of seconds for which the headers ask us to wait, if they do."""
+    seconds = headers.get("retry-after", "")
+    if seconds.isdecimal():
         return int(seconds)
     reset = headers.get("x-ratelimit-reset", "")
     if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
@@ -102,7 +106,7 @@ def _pause_asked(headers: httpx.Headers) -> float | None:
     return None
 
 
-def _reason(response: httpx.Response) -> str:
+def _error_message(response: httpx.Response) -> str:
     try:
         body = response.json()
         # Reviews list their errors as strings, most other endpoints as objects.

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from redis.asyncio import Redis
 
 from worker.github.auth import GitHubApp
-from worker.github.errors import GitHubError, RateLimited, Rejected
+from worker.github.errors import GitHubError, RateLimited, RequestRejected
 from worker.outages import ANSWER_SECONDS
 from worker.runs.encoding import decode, encode
 from worker.runs.lease import confirm_leases
@@ -121,7 +121,7 @@ class Redelivery:
             await confirm_leases()
             try:
                 await self._app.response("POST", f"/app/hook/deliveries/{failure.id}/attempts")
-            except Rejected as refusal:  # as for one that is too old
+            except RequestRejected as refusal:  # as for one that is too old
                 cause = str(refusal)
             else:
                 failure.asks, failure.asked_at = failure.asks + 1, time.time()

@@ -14,7 +14,7 @@ from pullwright.sandbox.files import disk_usage
 from pullwright.sandbox.scratch import remove_tree
 from pullwright.settings import Settings
 from worker.disk_faults import DiskFull
-from worker.git_cache import Shelf
+from worker.git_cache import RepoCachePaths
 from worker.housekeeping.repositories import known
 from worker.runs.store import RunStore
 
@@ -30,8 +30,8 @@ class _Measure:
 class Disk:
     def __init__(self, settings: Settings, redis: Redis) -> None:
         self._settings, self._redis = settings, redis
-        self._measures: dict[Shelf, _Measure] = {}
-        self._repacked: dict[Shelf, float] = {}  # when each had last been used then
+        self._measures: dict[RepoCachePaths, _Measure] = {}
+        self._repacked: dict[RepoCachePaths, float] = {}  # when each had last been used then
 
     async def sweep(self) -> None:
         await self._sweep_caches()
@@ -39,7 +39,7 @@ class Disk:
 
     async def repack(self) -> None:
         """Each fetch adds a pack or loose objects, and many of either make git slow."""
-        shelves = await asyncio.to_thread(Shelf.all, self._settings)
+        shelves = await asyncio.to_thread(RepoCachePaths.all, self._settings)
         before, self._repacked = self._repacked, {shelf: shelf.used_at() for shelf in shelves}
         for shelf in shelves:
             if before.get(shelf) != self._repacked[shelf]:
@@ -49,7 +49,7 @@ class Disk:
                     logger.warning("cache not repacked", repo_id=shelf.repo_id, cause=repr(error))
 
     async def _sweep_caches(self) -> None:
-        if not (shelves := await asyncio.to_thread(Shelf.all, self._settings)):
+        if not (shelves := await asyncio.to_thread(RepoCachePaths.all, self._settings)):
             return
         wanted = await known(self._redis)  # read second, since a job records its repository first
         self._measures = {shelf: await self._measure(shelf) for shelf in shelves}
@@ -63,7 +63,7 @@ class Disk:
                 excess -= measure.size
                 logger.info("cache removed", repo_id=shelf.repo_id, bytes=measure.size)
 
-    async def _measure(self, shelf: Shelf) -> _Measure:
+    async def _measure(self, shelf: RepoCachePaths) -> _Measure:
         """Walks a repository's files only if a job has begun or ended there since the last time."""
         used_at, last = shelf.used_at(), self._measures.get(shelf)
         if last and last.used_at == used_at:

@@ -9,7 +9,7 @@ from redis.asyncio import Redis
 from pullwright.text import count
 from worker.github.auth import GitHubApp
 from worker.github.errors import GitHubError
-from worker.github.whereabouts import find_place
+from worker.github.repo_lookup import find_repo
 from worker.housekeeping.repositories import KNOWN_KEY, REMOVALS_KEY, Removal, known, remember
 from worker.housekeeping.runs import delete_keys, delete_runs, runs_before
 from worker.jobs.setbacks import GONE
@@ -86,7 +86,7 @@ async def _gone(redis: Redis, app: GitHubApp, removal: Removal) -> set[int]:
 
 async def _is_installed(redis: Redis, app: GitHubApp, installation_id: int, repo_id: int) -> bool:
     """A repository that was transferred into another installation keeps its data."""
-    if place := await find_place(app, installation_id, repo_id):
+    if place := await find_repo(app, installation_id, repo_id):
         await remember(redis, repo_id, place.installation_id)
     return place is not None
 

@@ -12,9 +12,8 @@ from pullwright.settings import Settings
 from worker.disk_faults import CacheDamaged, DiskFull, is_disk_full
 from worker.git_cache import CachedRepo
 from worker.github.client import RepoClient
-from worker.github.errors import RateLimited, Unanswered
-from worker.github.shadow import ShadowGuard, ShadowMode
-from worker.github.whereabouts import Moved
+from worker.github.errors import GitHubUnavailable, RateLimited, RepoMoved, ShadowMode
+from worker.jobs.shadow import ShadowGuard
 from worker.limits.allowance import Allowance
 from worker.limits.slots import Turn
 from worker.queue.last_word import describe_surprise
@@ -27,8 +26,8 @@ from worker.runs.store import RunLog
 PASSING = (
     NewerFormat,
     RateLimited,
-    Unanswered,
-    Moved,
+    GitHubUnavailable,
+    RepoMoved,
     DiskFull,
     CacheDamaged,
     Postpone,

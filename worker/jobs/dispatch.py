@@ -10,27 +10,25 @@ from pullwright.model.client import Model
 from pullwright.model.settings import ModelSettings
 from pullwright.settings import ModelPurpose, Settings
 from worker import metrics
-from worker.git_cache import Shelf, cached_repo, make_room
-from worker.github.auth import GitHubApp, Scope
-from worker.github.check_wording import check_skipped
+from worker.git_cache import RepoCachePaths, ensure_disk_space, open_cached_repo
+from worker.github.auth import GitHubApp, TokenScope
 from worker.github.client import RepoClient
-from worker.github.errors import Rejected
+from worker.github.errors import NOTHING_POSTED, RequestRejected, ShadowMode
 from worker.github.markers import reply_marker
-from worker.github.session import Session
-from worker.github.shadow import NOTHING_POSTED, ShadowGuard, ShadowMode
+from worker.github.session import RepoSession
 from worker.github.transport import open_transport
 from worker.housekeeping.chores import housekeeping
 from worker.housekeeping.repositories import remember
-from worker.jobs.agent.red_status import hand_on_status
-from worker.jobs.agent.run import run_agent
-from worker.jobs.agent.withdrawal import withdraw
-from worker.jobs.command import acknowledge, obey
+from worker.jobs.agent.events import queue_ci_follow_ups, stop_withdrawn_runs
+from worker.jobs.agent.job import run_agent
+from worker.jobs.commands.job import acknowledge, run_command
 from worker.jobs.context import JobContext
 from worker.jobs.given_up import end_agent_run, end_own_check, explain_failure
 from worker.jobs.install import create_labels
-from worker.jobs.review.head import Progress
+from worker.jobs.review.check_run import ReviewCheckpoint
 from worker.jobs.review.job import review_pull
 from worker.jobs.setbacks import following_moves, putting_off
+from worker.jobs.shadow import ShadowGuard
 from worker.limits.allowance import Allowance
 from worker.limits.served import NOT_SERVED, is_asked_for, is_served
 from worker.limits.slots import Turn
@@ -38,6 +36,7 @@ from worker.pulls.policy import last_policy
 from worker.queue.last_word import Explain
 from worker.queue.messages import CommandJob, InstallJob, Job, ReviewJob, StatusJob, WithdrawalJob
 from worker.queue.runner import Handle
+from worker.render.checks import skipped_result
 from worker.runs.answers import Answers
 from worker.runs.record import Outcome
 from worker.runs.store import RunLog
@@ -81,7 +80,7 @@ async def open_handler(settings: Settings) -> AsyncIterator[tuple[Handle, Explai
             async def attempt(job: Job) -> None:
                 shadow = _shadow_guard(job, app, run)
                 if (await last_policy(run.redis, job.repo_id)).shadow:
-                    shadow.known = True  # the cause of the failure may keep the config from being read, too
+                    shadow.enabled = True  # the cause of the failure may keep the config from being read, too
                 try:
                     await explain_failure(job, _client(job, settings, app, shadow), run, cause)
                 except ShadowMode:
@@ -94,12 +93,12 @@ async def open_handler(settings: Settings) -> AsyncIterator[tuple[Handle, Explai
         yield handle, explain
 
 
-def _scope(job: Job) -> Scope:
-    return Scope(job.installation_id, job.repo_id, _PERMISSIONS[job.kind])
+def _scope(job: Job) -> TokenScope:
+    return TokenScope(job.installation_id, job.repo_id, _PERMISSIONS[job.kind])
 
 
 def _shadow_guard(job: Job, app: GitHubApp, run: RunLog) -> ShadowGuard:
-    return ShadowGuard(Session(app, _scope(job), job.repo, tracked=True), run.redis)
+    return ShadowGuard(RepoSession(app, _scope(job), job.repo, detect_moves=True), run)
 
 
 def _client(job: Job, settings: Settings, app: GitHubApp, shadow: ShadowGuard | None) -> RepoClient:
@@ -110,11 +109,11 @@ async def _end_in_shadow(job: Job, run: RunLog, outcome: Outcome, unguarded: Rep
     """Clean up after a job that shadow mode has kept from writing."""
     if job.kind == "agent":
         await end_agent_run(job, run, outcome)
-    elif (progress := await Progress.of(run)) and progress.tried:
+    elif (progress := await ReviewCheckpoint.load(run)) and progress.tried:
         # A check that the run started before shadow mode began would stay in progress for ever.
         for check in await unguarded.checks(progress.head):
             if check.external_id == progress.label and check.status != "completed":
-                await unguarded.finish_check(check, check_skipped(NOTHING_POSTED))
+                await unguarded.finish_check(check, skipped_result(NOTHING_POSTED))
 
 
 async def _open_models(settings: Settings, stack: AsyncExitStack) -> dict[ModelPurpose, Model]:
@@ -140,23 +139,27 @@ async def _dispatch(
     if isinstance(job, InstallJob):
         return await create_labels(job, github.session.app, run, settings)
     if isinstance(job, StatusJob):
-        return await hand_on_status(job, github, run)
+        return await queue_ci_follow_ups(job, github, run)
     if isinstance(job, WithdrawalJob):
-        return await withdraw(job, github, run)
+        return await stop_withdrawn_runs(job, github, run)
     if job.kind == "agent":
-        await shadow.check()  # before any model call, since all that the agent makes would be a write
+        await shadow.raise_if_on()  # before any model call, since all that the agent makes would be a write
     command = await acknowledge(job, github, run) if isinstance(job, CommandJob) else None
-    shelf, turn, work = Shelf.of(settings, job.repo_id), Turn(run.redis, settings, job), _WORK[job.kind]
+    shelf, turn, work = (
+        RepoCachePaths.of(settings, job.repo_id),
+        Turn(run.redis, settings, job),
+        _WORK[job.kind],
+    )
     model = models.get(work)
     allowance = Allowance(settings, work, model.name if model else "", run, job.repo_id)
-    await asyncio.to_thread(make_room, settings)
-    async with turn.attempt(), cached_repo(shelf, github, run.id) as git:
+    await asyncio.to_thread(ensure_disk_space, settings)
+    async with turn.attempt(), open_cached_repo(shelf, github, run.id) as git:
         metered = model.metered(allowance, Answers(run)) if model else None
         context = JobContext(settings, github, git, metered, run, shelf.cache, turn, allowance, shadow)
         if isinstance(job, ReviewJob):
             return await review_pull(job, context)
         if isinstance(job, CommandJob):
-            return await obey(job, command, context)
+            return await run_command(job, command, context)
         return await run_agent(job, context)
 
 
@@ -164,6 +167,6 @@ async def _turn_away(job: Job, github: RepoClient) -> Outcome:
     """Says why once on each issue or pull request."""
     metrics.LIMITS.add("repositories")
     if is_asked_for(job):
-        with suppress(Rejected):
+        with suppress(RequestRejected):
             await github.post_comment(job.number, reply_marker("not served"), NOT_SERVED)
     return Outcome("skipped", NOT_SERVED)

@@ -1,4 +1,4 @@
-"""Creates the agent's label in each repository that the App has just been given."""
+"""Creates the agent's label in each repository that the App has just been installed on."""
 
 from dataclasses import replace
 
@@ -6,56 +6,69 @@ from pydantic import BaseModel
 
 from pullwright.config.models import AgentConfig
 from pullwright.settings import Settings
-from worker.github.auth import GitHubApp, Scope
-from worker.github.errors import Rejected
-from worker.github.session import Session
-from worker.github.shadow import ShadowGuard, ShadowMode
-from worker.queue.messages import InstallJob
+from worker.github.auth import GitHubApp, TokenScope
+from worker.github.errors import RequestRejected, ShadowMode
+from worker.github.session import RepoSession
+from worker.jobs.shadow import ShadowGuard
+from worker.queue.messages import InstallJob, NamedRepo
 from worker.queue.postponing import Postpone
 from worker.runs.record import Outcome
 from worker.runs.store import RunLog
 
-LABEL = {
+_LABEL = {
     "name": AgentConfig().label,
     "color": "0f766e",
     "description": "Pullwright turns this issue into a tested draft pull request",
 }
 # An installation may create 500 things an hour, and its reviews need their share.
-BATCH, _PAUSE_SECONDS = 50, 600
+BATCH_SIZE = 50
+_BATCH_INTERVAL_SECONDS = 600
 
 
-class _Progress(BaseModel):
+class LabelCheckpoint(BaseModel):
+    """How many of the job's repositories have been handled, and how many of those did not get the label."""
+
     done: int = 0
     refused: int = 0
     in_shadow: int = 0
 
 
 async def create_labels(job: InstallJob, app: GitHubApp, run: RunLog, settings: Settings) -> Outcome:
+    """Label the next batch of repositories, and defer the job if more are left."""
     repos = [repo for repo in job.repositories if settings.serves(repo.full_name)]
-    progress = await run.load("labels", _Progress) or _Progress()
-    for repo in repos[progress.done : progress.done + BATCH]:
-        session = Session(app, Scope(job.installation_id, repo.id, (("issues", "write"),)), repo.full_name)
-        shadow = ShadowGuard(session.allowed(contents="read"), run.redis)
-        session = replace(session, before_write=shadow.before_write)
+    checkpoint = await run.load("labels", LabelCheckpoint) or LabelCheckpoint()
+    for repo in repos[checkpoint.done : checkpoint.done + BATCH_SIZE]:
         try:
-            await session.repeatable("POST", "labels", LABEL)
+            await _create_label(app, job.installation_id, repo, run)
             result = "created"
-        except ShadowMode as shadow:
-            result = str(shadow)
-            progress.in_shadow += 1
-        except Rejected as error:  # such as an archived repository, which must not stop the others
-            exists = "already_exists" in str(error)
-            result = "it was there already" if exists else str(error)
-            progress.refused += not exists
-        progress.done += 1
+        except ShadowMode as error:
+            result = str(error)
+            checkpoint.in_shadow += 1
+        except RequestRejected as error:  # an archived repository, say, must not stop the others
+            if "already_exists" in str(error):
+                result = "it was there already"
+            else:
+                result = str(error)
+                checkpoint.refused += 1
+        checkpoint.done += 1
         await run.step("label", f"{repo.full_name}: {result}")
-        await run.save("labels", progress)
-    if progress.done < len(repos):
-        await run.step("waiting", f"{len(repos) - progress.done} more follow, within GitHub's rate limit.")
-        raise Postpone(_PAUSE_SECONDS)
-    labelled = len(repos) - progress.refused - progress.in_shadow
-    places = "the repository" if labelled == len(repos) == 1 else f"{labelled} of {len(repos)} repositories"
-    summary = f"The App is installed, and the label `{LABEL['name']}` is in {places}."
-    if progress.in_shadow:
-        summary += f" Shadow mode kept it out of {progress.in_shadow}."
-    return Outcome("succeeded" if labelled or progress.in_shadow else "failed", summary)
+        await run.save("labels", checkpoint)
+    if checkpoint.done < len(repos):
+        await run.step("waiting", f"{len(repos) - checkpoint.done} more follow, within GitHub's rate limit.")
+        raise Postpone(_BATCH_INTERVAL_SECONDS)
+    return _outcome(checkpoint, len(repos))
+
+
+async def _create_label(app: GitHubApp, installation_id: int, repo: NamedRepo, run: RunLog) -> None:
+    session = RepoSession(app, TokenScope(installation_id, repo.id, (("issues", "write"),)), repo.full_name)
+    shadow = ShadowGuard(session.with_permissions(contents="read"), run)
+    await replace(session, before_write=shadow.before_write).send_idempotent("POST", "labels", _LABEL)
+
+
+def _outcome(checkpoint: LabelCheckpoint, total: int) -> Outcome:
+    labelled = total - checkpoint.refused - checkpoint.in_shadow
+    where = "the repository" if labelled == total == 1 else f"{labelled} of {total} repositories"
+    summary = f"The App is installed, and the label `{_LABEL['name']}` is in {where}."
+    if checkpoint.in_shadow:
+        summary += f" Shadow mode kept it out of {checkpoint.in_shadow}."
+    return Outcome("succeeded" if labelled or checkpoint.in_shadow else "failed", summary)

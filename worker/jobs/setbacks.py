@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from pullwright.errors import PullwrightError
 from worker.disk_faults import DISK_FULL, CacheDamaged, is_disk_full
-from worker.github.errors import RateLimited, Rejected, Unanswered
-from worker.github.whereabouts import Moved, Place
+from worker.github.errors import GitHubUnavailable, RateLimited, RepoMoved, RequestRejected
+from worker.github.models import RepoLocation
 from worker.queue.messages import Job
 from worker.queue.postponing import Postpone
 from worker.runs.store import RunLog, run_key
@@ -32,14 +32,14 @@ class _Count(BaseModel):
 
 async def following_moves(job: Job, run: RunLog, work: Callable[[Job], Awaitable[T]]) -> T:
     """Does the work where the repository is now, and again if it is renamed or transferred meanwhile."""
-    place = await run.load("place", Place)
+    place = await run.load("place", RepoLocation)
     while True:
         try:
             return await work(job.model_copy(update=place.model_dump()) if place else job)
-        except Moved as moved:
-            if not (place := moved.place):
+        except RepoMoved as moved:
+            if not (place := moved.location):
                 logger.warning("repository out of reach", repo=job.repo, cause=GONE)
-                raise Rejected(GONE, 404) from None
+                raise RequestRejected(GONE, 404) from None
             await run.save("place", place)
             await run.step("moved", f"The repository is now {place.repo}.")
 
@@ -52,7 +52,7 @@ async def putting_off(run: RunLog, work: Awaitable[T]) -> T:
         limit = await _grown(run, limit) if limit.is_guess else limit
         await run.step("waiting", str(limit))
         raise Postpone(max(limit.seconds, 1)) from None
-    except Unanswered as outage:
+    except GitHubUnavailable as outage:
         raise await next_pause(run, "outages", _OUTAGE_PAUSES, str(outage)) or outage from None
     except CacheDamaged as damage:
         note = f"The git cache is damaged, so it is fetched anew. {damage}"

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 from pydantic import BaseModel
 
 from pullwright import markdown_escape
-from worker.github.layout import paragraphs, phrase, small
 from worker.github.models import CheckRun
 from worker.jobs.context import JobContext
+from worker.render.markdown import paragraphs, safe_line, small_print
 
 
 class _Waited(BaseModel):
@@ -17,11 +17,11 @@ class _Waited(BaseModel):
 async def take_review_turn(context: JobContext, check: CheckRun) -> None:
     async def show(title: str, summary: str) -> None:
         output = {"title": title, "summary": summary}
-        await context.github.session.repeatable("PATCH", f"check-runs/{check.id}", {"output": output})
+        await context.github.session.send_idempotent("PATCH", f"check-runs/{check.id}", {"output": output})
 
     async def say(why: str) -> None:
         await context.run.save("waited", _Waited())
-        await show("Waiting for its turn", phrase(why))
+        await show("Waiting for its turn", safe_line(why))
 
     await context.turn.take(say)
     if await context.run.load("waited", _Waited):
@@ -39,6 +39,6 @@ async def take_quiet_turn(context: JobContext) -> None:
 
 async def take_agent_turn(context: JobContext, show: Callable[[str], Awaitable[None]]) -> None:
     """Raises LimitReached, before any sandbox is set up, if the repository's day is used up."""
-    footer = small(f"run {markdown_escape.code(context.run.id)}")
-    await context.turn.take(lambda why: show(paragraphs(f"**Queued.** {phrase(why)}", footer)))
+    footer = small_print(f"run {markdown_escape.code(context.run.id)}")
+    await context.turn.take(lambda why: show(paragraphs(f"**Queued.** {safe_line(why)}", footer)))
     await context.allowance.admit()

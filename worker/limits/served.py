@@ -2,7 +2,7 @@
 
 from pullwright.config.models import AgentConfig
 from pullwright.settings import Settings
-from worker.commands.syntax import COMMAND_LINE
+from worker.command_syntax import COMMAND_LINE
 from worker.queue.messages import CommandJob, IssueJob, Job
 
 NOT_SERVED = "Pullwright does not serve this repository. Its operator can add it to PULLWRIGHT_REPOSITORIES."

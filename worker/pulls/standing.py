@@ -7,9 +7,9 @@ from pydantic import BaseModel
 from redis.asyncio import Redis
 
 from worker.github.client import RepoClient
-from worker.github.gate_wording import held_up_by, overridden
-from worker.github.markers import pull_of_check
+from worker.github.markers import pull_number_of_check
 from worker.github.models import CheckRun, Pull
+from worker.render.checks import blocked_result, overridden_result
 from worker.runs.record import now
 
 _PASSES = ("success", "neutral", "skipped")  # what GitHub takes for a required check
@@ -43,7 +43,7 @@ class Standing(_Bound):
     @property
     def shown(self) -> dict[str, Any] | None:
         if (override := self.override) and not self.passes:
-            return overridden(self.result, override.by, override.reason, override.url)
+            return overridden_result(self.result, override.by, override.reason, override.url)
         return self.result
 
     @property
@@ -107,7 +107,7 @@ class Gate:
     async def _sharing(self) -> list["Gate"]:
         """Of the open pull requests with this head. GitHub keeps checks by commit, and goes by the latest."""
         head = self._pull.head.sha
-        numbers = {pull_of_check(check.external_id) for check in await self._github.checks(head)}
+        numbers = {pull_number_of_check(check.external_id) for check in await self._github.checks(head)}
         if not numbers - {None, self._pull.number}:
             return []
         pulls = [await self._github.pull(number) for number in sorted(filter(None, numbers))]
@@ -121,7 +121,7 @@ class Gate:
         if own := await self.standing():
             standings[self._pull.number] = own
         return [
-            (each.check, held_up_by(*blocker, shown) if blocker and not each.holds_up else shown)
+            (each.check, blocked_result(*blocker, shown) if blocker and not each.holds_up else shown)
             for each in standings.values()
             if (shown := each.shown)
         ]

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import structlog
 from pydantic import BaseModel
 
-from worker.github.errors import RateLimited, Rejected
+from worker.github.errors import RateLimited, RequestRejected
 from worker.queue.messages import Job
 from worker.runs.record import now
 from worker.runs.store import RunLog, storable
@@ -44,7 +44,7 @@ async def say_last_word(explain: Explain, job: Job, run: RunLog) -> float | None
         except RateLimited as limit:
             return max(limit.seconds, 1)
         except Exception as error:
-            if isinstance(error, Rejected) and not _may_be_lifted(error):
+            if isinstance(error, RequestRejected) and not _may_be_lifted(error):
                 await run.step("refused", str(error))
                 return None
             logger.warning("failure not yet posted", error=type(error).__name__, cause=str(error))
@@ -53,7 +53,7 @@ async def say_last_word(explain: Explain, job: Job, run: RunLog) -> float | None
     return max((owed.due - now()).total_seconds(), 0)
 
 
-def _may_be_lifted(refusal: Rejected) -> bool:
+def _may_be_lifted(refusal: RequestRejected) -> bool:
     """A wrong key or clock gets mended, and a suspension ends."""
     return refusal.status == 401 or (refusal.status == 403 and "suspended" in str(refusal).lower())
 

@@ -8,9 +8,8 @@ from pydantic import ValidationError
 
 from pullwright.errors import UsageError
 from pullwright.validation_errors import describe_validation_error
-from worker.commands.syntax import COMMAND_LINE
-from worker.github.markers import pull_of_check
-from worker.github.merge_queue import queued_pull
+from worker.command_syntax import COMMAND_LINE
+from worker.github.markers import pull_number_of_check, pull_number_of_queue_branch
 from worker.housekeeping.repositories import Removal
 from worker.queue import agent_events, events
 from worker.queue.messages import CommandJob, InstallJob, IssueJob, Job, NamedRepo, ReviewJob, SeenIssue
@@ -79,7 +78,9 @@ def _feedback(payload: Payload, run_id: str) -> Job | Ignored:
 def _rerun(payload: Payload, run_id: str) -> Job:
     event = events.CheckEvent.model_validate(payload)
     check = event.check
-    number = pull_of_check(check.external_id or "") or next((pull.number for pull in check.pull_requests), 0)
+    number = pull_number_of_check(check.external_id or "") or next(
+        (pull.number for pull in check.pull_requests), 0
+    )
     asked = {"head": check.head_sha, "sender": event.sender.login}
     return ReviewJob(run_id=run_id, number=number, trigger="rerun", **asked, **event.fields())
 
@@ -87,7 +88,7 @@ def _rerun(payload: Payload, run_id: str) -> Job:
 def _group(payload: Payload, run_id: str) -> Job | Ignored:
     event = events.MergeGroupEvent.model_validate(payload)
     group = event.merge_group
-    if not (number := queued_pull(group.head_ref)):
+    if not (number := pull_number_of_queue_branch(group.head_ref)):
         return Ignored("The merge group's branch names no pull request.")
     return ReviewJob(run_id=run_id, number=number, trigger="group", head=group.head_sha, **event.fields())
 

@@ -72,10 +72,10 @@ async def exchange_code(api_url: str, code: str) -> RegisteredApp:
 
 async def set_webhook_secret(api_url: str, app: RegisteredApp) -> None:
     """Give a secret to an App that GitHub created without one. Its webhooks would all be refused."""
-    from worker.github.auth import load_key, sign_in_as
+    from worker.github.auth import create_app_jwt, load_private_key
 
     secret = secrets.token_hex(20)
-    token = sign_in_as(str(app.id), load_key(app.pem.get_secret_value()))
+    token = create_app_jwt(str(app.id), load_private_key(app.pem.get_secret_value()))
     await _send(
         "PATCH", api_url, "/app/hook/config", {"secret": secret}, {"Authorization": f"Bearer {token}"}
     )

@@ -1,1 +1,1 @@
-"""The agent on GitHub: its runs on issues and pull requests, and how people steer them."""
+"""The agent job: it turns an issue into a pull request, or adds a commit to one. Start with `job.py`."""

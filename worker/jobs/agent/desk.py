@@ -9,11 +9,11 @@ from pydantic import BaseModel
 from redis.asyncio import Redis
 
 from pullwright.agent.state import AgentTask
-from worker.jobs.agent.record import AgentRecord
 from worker.queue.postponing import Postpone
 from worker.queue.reviving import revive
 from worker.runs.encoding import decode, encode
 from worker.runs.store import RunLog, RunStore
+from worker.store.agent_record import AgentRecord
 
 # When an order was given, by GitHub's clock, and when it arrived. GitHub's times are whole seconds.
 Stamp = tuple[datetime, datetime]

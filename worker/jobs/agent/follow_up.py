@@ -1,96 +1,119 @@
-"""A run that adds a commit to a pull request: on the agent's own branch, or in a pull request into it."""
+"""The workflow that adds a commit to a pull request.
+
+A follow-up comes from `/agent fix`, `/agent update`, `/agent retry`, a review that requests changes, or a CI
+failure. The agent pushes only to its own branches. For any other, it opens a pull request into it.
+"""
 
 import asyncio
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
 from pullwright.agent.description import branch_names, check_branch_prefix_is_free
+from pullwright.agent.merge import find_unresolvable_conflicts, prepare_merge
 from pullwright.agent.report import AgentReport
-from pullwright.agent.state import AgentState, AgentTask, FollowUp, Guidance, Phase
+from pullwright.agent.state import AgentState, AgentTask, FollowUp, Guidance, Merge, Phase
 from pullwright.agent.task_text import visible_text
 from pullwright.config.loader import LoadedConfig
+from pullwright.errors import PullwrightError
 from pullwright.git.errors import GitError
 from pullwright.git.remote import list_remote_branches
 from pullwright.git.repository import Repository
-from worker.github import agent_wording as wording
-from worker.github import follow_up_wording
+from worker.command_syntax import parse_command
 from worker.github.markers import digest, marker
-from worker.github.models import Pull
-from worker.jobs.agent.assignment import (
-    SWITCHED_OFF,
-    Assignment,
-    Mainline,
-    Published,
-    PushTarget,
-    Refusal,
-    prompt,
-)
-from worker.jobs.agent.ci_failures import red_ci
-from worker.jobs.agent.ci_log import failing_logs
-from worker.jobs.agent.follow_up_task import asked_for
+from worker.github.models import Comment, Pull
+from worker.jobs.agent.ci import find_ci_failures, read_failure_logs
+from worker.jobs.agent.desk import Desk
 from worker.jobs.agent.memory import OwnBranch
-from worker.jobs.agent.publication import Publication, first_free, push_new, push_onto
-from worker.jobs.agent.record import AgentRecord
-from worker.jobs.agent.remarks import all_can_write
-from worker.jobs.agent.update import begin_merge
+from worker.jobs.agent.publish import PushRecord, first_free_branch, push_fast_forward, push_to_new_branch
+from worker.jobs.agent.workflow import (
+    AgentWorkflow,
+    Announcement,
+    Declined,
+    DefaultBranch,
+    PushTarget,
+    all_can_write,
+    quote_comments,
+    was_seen_by,
+)
+from worker.jobs.context import JobContext
 from worker.queue.messages import FollowUpJob
+from worker.render import agent as render
+from worker.render.pull_request import follows_up_reference
 from worker.runs.stopping import Stopped
+from worker.store.agent_record import AgentRecord
 
-CLOSED = "The pull request was closed."
-MOST_TRIES = 2  # at red CI, on one pull request
+_MAX_CI_FIXES = 2  # how many failing commits of one pull request the agent tries to fix unasked
+
+_templates = Environment(
+    loader=PackageLoader(__package__, "prompts"), undefined=StrictUndefined, trim_blocks=True
+)
 
 
-class FollowUpAssignment(Assignment[FollowUpJob]):
-    async def not_an_order(self, loaded: LoadedConfig) -> str | None:
+class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
+    """A run on a pull request. Each step reads the pull request anew, since it can change at any time."""
+
+    def __init__(self, job: FollowUpJob, context: JobContext) -> None:
+        super().__init__(job, context)
+        self._run_queue = Desk(context.run.redis, job.repo_id, job.number)
+
+    async def skip_reason(self, loaded: LoadedConfig) -> str | None:
         job = self.job
         if job.trigger not in ("review", "ci"):
             return None
         if not loaded.config.agent.enabled:
-            return SWITCHED_OFF
-        pull = await self._pull()
-        if not await self._own(pull):
+            return render.AGENT_DISABLED
+        pull = await self._read_pull()
+        if not await self._own_branch(pull):
             return "The pull request is not the agent's."
         if job.trigger == "review" and not await self.context.github.can_write(job.sender):
             return f"{job.sender} does not have write access."
-        return CLOSED if pull.state != "open" else None
+        return None if pull.state == "open" else render.PULL_CLOSED
 
-    async def refusal(self, mainline: Mainline) -> Refusal | None:
-        pull = await self._pull()
+    async def check_request(self, default: DefaultBranch) -> Declined | None:
+        pull = await self._read_pull()
         if pull.state != "open":
-            return Refusal(CLOSED, follow_up_wording.CLOSED)
-        if not pull.head.repo or pull.head.repo.full_name != pull.base.repo.full_name:
-            return Refusal("The branch is in a fork.", follow_up_wording.FORK)
+            return Declined(render.PULL_CLOSED, render.FOLLOW_UP_ON_CLOSED_PULL)
+        if pull.is_from_fork:
+            return Declined("The branch is in a fork.", render.FOLLOW_UP_ON_FORK)
         return None
 
-    async def begin(self, mainline: Mainline) -> AgentState | Refusal:
-        job, context, pull = self.job, self.context, await self._pull()
-        head, merge_base = await self._fetch(pull, mainline)
+    async def cancel_reason(self, default: DefaultBranch) -> str | None:
+        pull = await self._read_pull()
+        return None if pull.state == "open" else render.PULL_CLOSED
+
+    async def initial_state(self, default: DefaultBranch) -> AgentState | Declined:
+        job, context = self.job, self.context
+        pull = await self._read_pull()
+        head, merge_base = await self._fetch_head(pull, default)
         if job.trigger == "ci" and head != job.head:
-            return Refusal("CI failed on a commit that is no longer the head.")
-        if not await self._own(pull):
+            return Declined("CI failed on a commit that is no longer the head.")
+        if not await self._own_branch(pull):
             check_branch_prefix_is_free(
                 await list_remote_branches(context.git.repo, await context.github.remote())
             )
         title, body = await asyncio.to_thread(lambda: (visible_text(pull.title), visible_text(pull.body)))
         follow_up = FollowUp(title=title, body=body, merge_base=merge_base)
-        last = await self.desk.last_task() if job.trigger == "retry" else None
-        if job.trigger == "update" or (last and last.follow_up and last.follow_up.merge):
-            return await self._merge(pull, head, mainline, follow_up)
-        follow_up.log = await self._red_log(pull, head)
-        task = last if job.trigger == "retry" else await self._task(pull, bool(follow_up.log))
+
+        task = await self._run_queue.last_task() if job.trigger == "retry" else None
+        retries_merge = task and task.follow_up and task.follow_up.merge
+        if job.trigger == "update" or retries_merge:
+            return await self._start_merge(pull, head, default, follow_up)
+
+        follow_up.log = await self._ci_log(pull, head)
+        if job.trigger != "retry":
+            task = await self._build_task(pull, ci_failed=bool(follow_up.log))
         if not task:
-            nothing = {"command": follow_up_wording.NOTHING_NAMED, "retry": follow_up_wording.NO_EARLIER}
-            return Refusal("There is nothing to fix.", nothing.get(job.trigger))
-        if job.trigger == "ci" and (refusal := await self._out_of_tries(head)):
-            return refusal
-        await self.desk.keep_task(task)
+            posts = {"command": render.NOTHING_TO_FIX, "retry": render.NOTHING_TO_RETRY}
+            return Declined("There is nothing to fix.", posts.get(job.trigger))
+        if job.trigger == "ci" and (declined := await self._count_ci_fix(head)):
+            return declined
+        await self._run_queue.keep_task(task)
         task.follow_up = follow_up
         return AgentState(task=task, base=head)
 
-    async def withdrawn(self, mainline: Mainline) -> str | None:
-        return CLOSED if (await self._pull()).state != "open" else None
-
-    async def push_target(self, state: AgentState, mainline: Mainline) -> PushTarget:
-        pull = await self._pull()
-        if own := await self._own(pull):
+    async def push_target(self, state: AgentState, default: DefaultBranch) -> PushTarget:
+        pull = await self._read_pull()
+        if own := await self._own_branch(pull):
             return PushTarget(
                 pull.head.ref,
                 pull.base.ref,
@@ -99,40 +122,60 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
                 has_unapproved_commits=not own.approved,
             )
         assert state.description
-        branch = await first_free(self.context, branch_names(state.description.subject, pull.number))
+        branch = await first_free_branch(self.context, branch_names(state.description.subject, pull.number))
         return PushTarget(branch, pull.head.ref, assigns=bool(self.job.sender))
 
     async def push(
-        self, state: AgentState, repo: Repository, commit: str, mainline: Mainline
-    ) -> Publication | None:
-        pull = await self._pull()
-        head, merge_base = await self._fetch(pull, mainline)
+        self, state: AgentState, repo: Repository, commit: str, default: DefaultBranch
+    ) -> PushRecord | None:
+        pull = await self._read_pull()
+        head, merge_base = await self._fetch_head(pull, default)
         if head != state.head:
-            await (
-                self._merge_anew(state, pull, head, mainline)
-                if state.merge
-                else _move(state, repo, head, merge_base)
-            )
+            if state.merge:
+                await self._restart_merge(state, pull, head, default)
+            else:
+                await _rebase_state(state, repo, head, merge_base)
             return None
-        into = [pull.base.ref, mainline.base]
-        if own := await self._own(pull):
+        into = [pull.base.ref, default.agent_base]
+        if own := await self._own_branch(pull):
             await self._record_approval(state, pull.head.ref, own)
-            return await push_onto(self.context, repo, commit, pull.head.ref, head, into)
+            return await push_fast_forward(self.context, repo, commit, pull.head.ref, head, into)
         assert state.description
         names = branch_names(state.description.subject, pull.number)
-        return await push_new(self.context, repo, commit, names, [*into, pull.head.ref])
+        return await push_to_new_branch(self.context, repo, commit, names, [*into, pull.head.ref])
 
     async def announce(
-        self, state: AgentState, report: AgentReport, pushed: Publication, mainline: Mainline
-    ) -> Published:
-        pull, run = await self._pull(), self.context.run
+        self, state: AgentState, report: AgentReport, pushed: PushRecord, default: DefaultBranch
+    ) -> Announcement:
+        run = self.context.run
+        pull = await self._read_pull()
         if pushed.branch != pull.head.ref:
-            reference = f"Follows up #{pull.number}{follow_up_wording.NO_SQUASH if state.merge else ''}"
-            return await self.propose(state, report, pull.head.ref, reference, self.job.sender)
+            reference = follows_up_reference(pull.number, merges_base=bool(state.merge))
+            return await self._open_pull(state, report, pull.head.ref, reference, self.job.sender)
         assert state.description
         await run.step("publish", pushed.commit)
-        post = wording.pushed(state.description, report, pushed.commit, run.id)
-        return Published(f"Pushed {pushed.commit[:7]} to {pushed.branch}.", post)
+        post = render.pushed_status(state.description, report, pushed.commit, run.id)
+        return Announcement(f"Pushed {pushed.commit[:7]} to {pushed.branch}.", post)
+
+    # The pull request and its branch
+
+    async def _read_pull(self) -> Pull:
+        return await self.context.github.pull(self.job.number)
+
+    async def _own_branch(self, pull: Pull) -> OwnBranch | None:
+        """Return the record of the pull request's branch, if the agent created it."""
+        # Someone may have reused a deleted branch's name, but cannot open a pull request as the App.
+        if not await self.context.github.is_own(pull):
+            return None
+        return await self.memory.branch(pull.head.ref)
+
+    async def _fetch_head(self, pull: Pull, default: DefaultBranch) -> tuple[str, str]:
+        """Return the branch's tip, which the API can lag behind, and its merge base with trusted code."""
+        git = self.context.git
+        tips = await git.fetch(
+            {"head": f"refs/heads/{pull.head.ref}", "trunk": f"refs/heads/{default.agent_base}"}
+        )
+        return tips["head"], await git.repo.merge_base(tips["trunk"], tips["head"])
 
     async def _record_approval(self, state: AgentState, branch: str, own: OwnBranch) -> None:
         """Record whether the branch is still approved. Done before the push, so no crash can overstate it."""
@@ -143,88 +186,153 @@ class FollowUpAssignment(Assignment[FollowUpJob]):
             own.approved = False
         await self.memory.own(branch, own)
 
-    async def _merge(
-        self, pull: Pull, head: str, mainline: Mainline, follow_up: FollowUp
-    ) -> AgentState | Refusal:
-        trusted = bool(await self._own(pull)) or await all_can_write(self.context.github, [pull.user.login])
-        state = await begin_merge(self.context, pull, head, mainline, follow_up, trusted)
-        if isinstance(state, AgentState):
-            await self.desk.keep_task(state.task)
+    # The task
+
+    async def _build_task(self, pull: Pull, *, ci_failed: bool) -> AgentTask | None:
+        """Build the task from the command, the review or the CI failure. Return None if there is none."""
+        job, github = self.job, self.context.github
+        comments = await self._attached_comments()
+        text = "" if job.trigger == "ci" else await asyncio.to_thread(visible_text, job.text)
+        if text or comments:
+            task = AgentTask(
+                title=_prompt(
+                    "requested", sender=job.sender, review=job.trigger == "review", thread=job.thread
+                ),
+                body=text,
+                comments=await asyncio.to_thread(quote_comments, comments),
+                trusted=await all_can_write(github, (comment.user.login for comment in comments)),
+            )
+        elif ci_failed and job.trigger != "review":
+            task = AgentTask(title=_prompt("red_ci"))
+        else:
+            return None
+        task.reference = f"#{pull.number}"
+        own = await self._own_branch(pull)
+        if not own:  # the model reads the author's description and code
+            task.trusted = task.trusted and await all_can_write(github, [pull.user.login])
+        elif job.trigger == "ci":  # nobody asked, so this is trusted only as far as the first task was
+            task.trusted = own.trusted
+        return task
+
+    async def _attached_comments(self) -> list[Comment]:
+        """Return the thread in which the command was given, or the review's inline comments."""
+        job, github = self.job, self.context.github
+        if job.trigger != "review" and not job.thread:
+            return []
+        comments = await github.review_comments(job.number)
+        if job.thread:
+            own = await github.own_posts(comments)
+            earlier = [each for each in comments if each.is_in_thread(job.thread) and each.id < job.source_id]
+            return [each for each in earlier if each in own or was_seen_by(each, job.sender, job.ordered_at)]
+        inline = [comment for comment in comments if comment.pull_request_review_id == job.source_id]
+        # A comment that holds a command gets a job of its own.
+        return await asyncio.to_thread(lambda: [each for each in inline if not parse_command(each.body)])
+
+    # CI failures
+
+    async def _ci_log(self, pull: Pull, head: str) -> str:
+        """Return the logs of the head's CI failures.
+
+        Failures that the base has too are left out, unless a person asked and there are no others.
+        """
+        job, git, github = self.job, self.context.git, self.context.github
+        base_tip = await git.fetch_one("tip", f"refs/heads/{pull.base.ref}")
+        bases = [base_tip, await git.repo.merge_base(base_tip, head)]
+        failures = await find_ci_failures(github.session, head, bases)
+        if failures.inherited and job.trigger == "ci":
+            names = sorted({failure.name for failure in failures.inherited})
+            text = render.inherited_ci_failures(pull.base.ref, names)
+            await github.post_comment(job.number, marker("inherited", digest(repr(names))), text)
+            await self.context.run.step("left alone", f"The base fails too: {', '.join(names)}")
+        if not failures.own and job.trigger in ("command", "retry"):
+            return await read_failure_logs(github.session, failures.inherited)
+        return await read_failure_logs(github.session, failures.own)
+
+    async def _count_ci_fix(self, head: str) -> Declined | None:
+        """Count an attempt to fix CI on this commit. Decline a duplicate, or one beyond the limit."""
+        if not await self._run_queue.claim(f"try:{head}", self.context.run):
+            return Declined("Another run has taken up CI's failure on this commit.")
+        if await self._run_queue.try_number(head) <= _MAX_CI_FIXES:
+            return None
+        text = render.ci_fixes_exhausted(_MAX_CI_FIXES)
+        await self.context.github.post_comment(self.job.number, marker("tries", "spent"), text)
+        return Declined(f"CI is still red after {_MAX_CI_FIXES} tries.")
+
+    # `/agent update`
+
+    async def _start_merge(
+        self, pull: Pull, head: str, default: DefaultBranch, follow_up: FollowUp
+    ) -> AgentState | Declined:
+        """Merge the pull request's base with git, and return a state whose task is any conflicts left."""
+        git, repo, source = self.context.git, self.context.git.repo, pull.base.ref
+        is_own = bool(await self._own_branch(pull))
+        trusted = is_own or await all_can_write(self.context.github, [pull.user.login])
+        tips = await git.fetch({"tip": f"refs/heads/{source}", "trunk": f"refs/heads/{default.agent_base}"})
+        tip = tips["tip"]
+        if await repo.merge_base(head, tip) == tip:
+            return Declined(f"The branch already has all of {source}.", render.up_to_date(source))
+
+        base, marked, conflicts = await prepare_merge(repo, head, tip)
+        merge = Merge(
+            head=head, tip=tip, source=source, target=pull.head.ref, marked=marked, conflicts=conflicts
+        )
+        if unresolvable := await find_unresolvable_conflicts(repo, merge, default.loaded.config):
+            reason = f"A person must resolve the conflict in {min(unresolvable)}."
+            return Declined(reason, render.unresolvable_conflicts(source, unresolvable))
+
+        merge_base = await repo.merge_base(tips["trunk"], base)
+        follow_up = follow_up.model_copy(update={"merge": merge, "merge_base": merge_base})
+        title, _, body = _prompt("update", **merge.model_dump()).partition("\n")
+        task = AgentTask(
+            title=title, body=body, reference=f"#{pull.number}", trusted=trusted, follow_up=follow_up
+        )
+        state = AgentState(task=task, base=base, patch=await repo.patch(base, marked), intended=conflicts)
+        await self._run_queue.keep_task(state.task)
         return state
 
-    async def _merge_anew(self, state: AgentState, pull: Pull, head: str, mainline: Mainline) -> None:
-        """The conflicts may be others now, so only what has been spent is kept."""
+    async def _restart_merge(self, state: AgentState, pull: Pull, head: str, default: DefaultBranch) -> None:
+        """Merge into a new head. The conflicts may differ now, so only facts and what was spent are kept."""
         assert state.task.follow_up
-        fresh = await self._merge(pull, head, mainline, state.task.follow_up)
-        if isinstance(fresh, Refusal):
+        fresh = await self._start_merge(pull, head, default, state.task.follow_up)
+        if isinstance(fresh, Declined):
             raise Stopped(f"Someone pushed meanwhile. {fresh.reason}")
         for name in AgentState.model_fields.keys() - {"facts", "steps", "seconds", "usage"}:
             setattr(state, name, getattr(fresh, name))
         state.steps_granted_at = state.steps
 
-    async def _red_log(self, pull: Pull, head: str) -> str:
-        """Without the failures that the base has too, unless a person asks and there are no others."""
-        job, git, github = self.job, self.context.git, self.context.github
-        tip = await git.fetch_one("tip", f"refs/heads/{pull.base.ref}")
-        red = await red_ci(github.session, head, [tip, await git.repo.merge_base(tip, head)])
-        if red.inherited and job.trigger == "ci":
-            names = sorted({failure.name for failure in red.inherited})
-            mark = marker("inherited", digest(repr(names)))
-            await github.post_comment(job.number, mark, follow_up_wording.left_alone(pull.base.ref, names))
-            await self.context.run.step("left alone", f"The base fails too: {', '.join(names)}")
-        asked = red.inherited if job.trigger in ("command", "retry") else []
-        return await failing_logs(github.session, red.own or asked)
 
-    async def _task(self, pull: Pull, red: bool) -> AgentTask | None:
-        github = self.context.github
-        if task := await asked_for(self.job, github, red):
-            task.reference = f"#{pull.number}"
-            own = await self._own(pull)
-            if own and self.job.trigger == "ci":  # nobody asked, so it is still the first task's doing
-                task.trusted = own.trusted
-            elif not own:  # the model reads its author's description and code
-                task.trusted = task.trusted and await all_can_write(github, [pull.user.login])
-        return task
-
-    async def _out_of_tries(self, head: str) -> Refusal | None:
-        if not await self.desk.claim(f"try:{head}", self.context.run):
-            return Refusal("Another run has taken up CI's failure on this commit.")
-        if await self.desk.try_number(head) <= MOST_TRIES:
-            return None
-        mark = marker("tries", "spent")
-        await self.context.github.post_comment(
-            self.job.number, mark, follow_up_wording.out_of_tries(MOST_TRIES)
-        )
-        return Refusal(f"CI is still red after {MOST_TRIES} tries.")
-
-    async def _pull(self) -> Pull:
-        return await self.context.github.pull(self.job.number)
-
-    async def _own(self, pull: Pull) -> OwnBranch | None:
-        """By the record. Someone may have used a deleted branch's name again, but not as the App."""
-        opened = await self.context.github.own([pull])
-        return await self.memory.branch(pull.head.ref) if opened else None
-
-    async def _fetch(self, pull: Pull, mainline: Mainline) -> tuple[str, str]:
-        """The branch's tip, which the API can lag behind, and where it left the code that is trusted."""
-        git = self.context.git
-        tips = await git.fetch(
-            {"head": f"refs/heads/{pull.head.ref}", "trunk": f"refs/heads/{mainline.base}"}
-        )
-        return tips["head"], await git.repo.merge_base(tips["trunk"], tips["head"])
+async def recreate_merge_base(context: JobContext, state: AgentState) -> None:
+    """Recreate the commit that a merge started from. It is on no branch, so a new worker cannot fetch it."""
+    assert state.merge
+    head, tip = state.merge.head, state.merge.tip
+    await context.git.fetch({"head": head, "tip": tip})
+    base, _, _ = await prepare_merge(context.git.repo, head, tip)
+    if base != state.base:
+        raise PullwrightError("This worker's git merges differently from the one that began the run.")
 
 
-async def _move(state: AgentState, repo: Repository, head: str, merge_base: str) -> None:
-    """What was verified is not what would be pushed, so the model must finish again on the new head."""
+async def _rebase_state(state: AgentState, repo: Repository, head: str, merge_base: str) -> None:
+    """Move the agent's patch to a new head, where the model must finish again.
+
+    What was verified is no longer what would be pushed.
+    """
     assert state.task.follow_up
-    changed = [file.path for file in await repo.diff(state.base, head)]
+    changed_files = await repo.diff(state.base, head)
     try:
         patch = await repo.patch(head, await repo.apply(head, state.patch))
     except GitError:
         patch = b""
-    text = prompt("moved", kept=bool(patch), files=len(changed))
+    text = _prompt("moved", kept=bool(patch), files=len(changed_files))
     state.guidance.append(Guidance(text=text, revises=False))
-    state.base, state.task.follow_up.merge_base = head, merge_base
-    state.patch, state.earlier_patches = patch, []
-    state.ending, state.verification, state.phase = None, None, Phase.IMPLEMENT
+    state.base = head
+    state.task.follow_up.merge_base = merge_base
+    state.patch = patch
+    state.earlier_patches = []
+    state.ending = None
+    state.verification = None
+    state.phase = Phase.IMPLEMENT
     state.steps_granted_at = state.steps
+
+
+def _prompt(name: str, **values: object) -> str:
+    return _templates.get_template(f"{name}.md").render(values).strip()

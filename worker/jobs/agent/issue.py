@@ -1,4 +1,4 @@
-"""A run that turns an issue into a draft pull request."""
+"""The workflow that turns an issue into a draft pull request."""
 
 import asyncio
 
@@ -9,81 +9,88 @@ from pullwright.agent.task_text import visible_text
 from pullwright.config.loader import LoadedConfig
 from pullwright.git.remote import list_remote_branches
 from pullwright.git.repository import Repository
-from worker.github import agent_wording as wording
 from worker.github.client import RepoClient
-from worker.github.models import Comment
-from worker.jobs.agent.assignment import SWITCHED_OFF, Assignment, Mainline, Published, PushTarget, Refusal
-from worker.jobs.agent.publication import Publication, first_free, push_new
-from worker.jobs.agent.remarks import all_can_write, quoted, seen_by
+from worker.jobs.agent.publish import PushRecord, first_free_branch, push_to_new_branch
+from worker.jobs.agent.workflow import (
+    AgentWorkflow,
+    Announcement,
+    Declined,
+    DefaultBranch,
+    PushTarget,
+    all_can_write,
+    quote_comments,
+    was_seen_by,
+)
 from worker.queue.messages import IssueJob
-
-CLOSED = "The issue was closed."
-UNLABELLED = "The label was removed."
-
-
-async def why_withdrawn(github: RepoClient, number: int, label: str) -> str | None:
-    issue = await github.issue(number)
-    if issue.state != "open":
-        return CLOSED
-    return None if any(each.name.lower() == label.lower() for each in issue.labels) else UNLABELLED
+from worker.render import agent as render
+from worker.render.pull_request import closes_reference
 
 
-class IssueAssignment(Assignment[IssueJob]):
-    async def not_an_order(self, loaded: LoadedConfig) -> str | None:
-        config = loaded.config.agent
-        if self.job.label is None:
+class IssueWorkflow(AgentWorkflow[IssueJob]):
+    """A run that a label, `/agent retry` or the operator's API has started on an issue."""
+
+    async def skip_reason(self, loaded: LoadedConfig) -> str | None:
+        config, label = loaded.config.agent, self.job.label
+        if label is None:
             return None
-        if self.job.label.lower() != config.label.lower():
-            return f"The agent starts on the label `{config.label}`, not `{self.job.label}`."
-        return None if config.enabled else SWITCHED_OFF
+        if label.lower() != config.label.lower():
+            return f"The agent starts on the label `{config.label}`, not `{label}`."
+        return None if config.enabled else render.AGENT_DISABLED
 
-    async def refusal(self, mainline: Mainline) -> Refusal | None:
-        job, label = self.job, self.label(mainline)
-        if job.by_operator:  # the label shows people what is going on, and lets them stop it
-            if not mainline.loaded.config.agent.enabled:
-                return Refusal(SWITCHED_OFF)
-            path = f"issues/{job.number}/labels"
-            await self.context.github.session.repeatable("POST", path, {"labels": [label]})
-        elif not await self.context.github.can_write(job.labeller):
-            return Refusal(
-                f"{job.labeller} does not have write access.", wording.no_access(job.labeller, label)
-            )
-        if reason := await self.withdrawn(mainline):
-            return Refusal(reason, None if job.label else wording.needs_label(label))
+    async def check_request(self, default: DefaultBranch) -> Declined | None:
+        job, github, label = self.job, self.context.github, self.label(default)
+        if job.by_operator:
+            if not default.loaded.config.agent.enabled:
+                return Declined(render.AGENT_DISABLED)
+            await github.add_label(job.number, label)  # it shows people the run, and lets them stop it
+        elif not await github.can_write(job.labeller):
+            post = render.labeller_needs_write_access(job.labeller, label)
+            return Declined(f"{job.labeller} does not have write access.", post)
+        if reason := await self.cancel_reason(default):
+            return Declined(reason, None if job.label else render.needs_label(label))
         return None
 
-    async def begin(self, mainline: Mainline) -> AgentState:
+    def label(self, default: DefaultBranch) -> str:
+        return self.job.label or default.loaded.config.agent.label
+
+    async def cancel_reason(self, default: DefaultBranch) -> str | None:
+        return await issue_cancel_reason(self.context.github, self.job.number, self.label(default))
+
+    async def initial_state(self, default: DefaultBranch) -> AgentState:
         context = self.context
-        base = await context.git.fetch_one("base", f"refs/heads/{mainline.base}")
+        base = await context.git.fetch_one("base", f"refs/heads/{default.agent_base}")
         check_branch_prefix_is_free(
             await list_remote_branches(context.git.repo, await context.github.remote())
         )
-        return AgentState(task=await self._task(await context.github.comments(self.job.number)), base=base)
+        return AgentState(task=await self._build_task(), base=base)
 
-    async def withdrawn(self, mainline: Mainline) -> str | None:
-        return await why_withdrawn(self.context.github, self.job.number, self.label(mainline))
+    async def push_target(self, state: AgentState, default: DefaultBranch) -> PushTarget:
+        branch = await first_free_branch(self.context, branch_names(state.task.title, self.job.number))
+        return PushTarget(branch, default.agent_base, assigns=not self.job.by_operator)
 
-    async def push_target(self, state: AgentState, mainline: Mainline) -> PushTarget:
-        branch = await first_free(self.context, branch_names(state.task.title, self.job.number))
-        return PushTarget(branch, mainline.base, assigns=not self.job.by_operator)
-
-    async def push(self, state: AgentState, repo: Repository, commit: str, mainline: Mainline) -> Publication:
+    async def push(
+        self, state: AgentState, repo: Repository, commit: str, default: DefaultBranch
+    ) -> PushRecord:
         names = branch_names(state.task.title, self.job.number)
-        return await push_new(self.context, repo, commit, names, [mainline.base])
+        return await push_to_new_branch(self.context, repo, commit, names, [default.agent_base])
 
     async def announce(
-        self, state: AgentState, report: AgentReport, pushed: Publication, mainline: Mainline
-    ) -> Published:
-        labeller = None if self.job.by_operator else self.job.labeller
-        return await self.propose(state, report, mainline.base, f"Closes #{self.job.number}", labeller)
+        self, state: AgentState, report: AgentReport, pushed: PushRecord, default: DefaultBranch
+    ) -> Announcement:
+        assignee = None if self.job.by_operator else self.job.labeller
+        reference = closes_reference(self.job.number)
+        return await self._open_pull(state, report, default.agent_base, reference, assignee)
 
-    def label(self, mainline: Mainline) -> str:
-        return self.job.label or mainline.loaded.config.agent.label
-
-    async def _task(self, comments: list[Comment]) -> AgentTask:
+    async def _build_task(self) -> AgentTask:
+        """Build the task from the issue and its comments as the labeller saw them."""
         job, github = self.job, self.context.github
-        own = await github.own(comments)
-        seen = [each for each in comments if each not in own and seen_by(each, job.labeller, job.labelled_at)]
+        comments = await github.comments(job.number)
+        own = await github.own_posts(comments)
+        seen = [
+            comment
+            for comment in comments
+            if comment not in own and was_seen_by(comment, job.labeller, job.labelled_at)
+        ]
         author = (await github.issue(job.number)).user.login
         trusted = await all_can_write(github, [author, *(comment.user.login for comment in seen)])
 
@@ -91,9 +98,18 @@ class IssueAssignment(Assignment[IssueJob]):
             return AgentTask(
                 title=visible_text(job.title),
                 body=visible_text(job.body),
-                comments=quoted(seen),
+                comments=quote_comments(seen),
                 reference=f"#{job.number}",
                 trusted=trusted,
             )
 
         return await asyncio.to_thread(build)
+
+
+async def issue_cancel_reason(github: RepoClient, number: int, label: str) -> str | None:
+    """Return why a run on the issue must stop, or None if the issue is open and still has the label."""
+    issue = await github.issue(number)
+    if issue.state != "open":
+        return render.ISSUE_CLOSED
+    has_label = any(each.name.lower() == label.lower() for each in issue.labels)
+    return None if has_label else render.LABEL_REMOVED

@@ -1,4 +1,8 @@
-"""Has GitHub make a commit again, and so sign it, where branch rules ask for that."""
+"""Gets a commit signed where branch rules require it.
+
+The App has no signing key, but GitHub signs the commits that an App creates through the API. So the commit is
+created again there, and the copy is checked against the original.
+"""
 
 import base64
 from collections.abc import Iterable
@@ -13,74 +17,84 @@ from pullwright.git.diff import SUBMODULE
 from pullwright.git.errors import GitError, MissingRef
 from pullwright.git.paths import encode_path
 from pullwright.git.repository import GitEntry, Repository
-from worker.github.errors import Rejected
-from worker.github.session import Session
+from worker.github.errors import RequestRejected
+from worker.github.session import RepoSession
 from worker.jobs.context import JobContext
 
-_PROTECTION = """
+_PROTECTION_QUERY = """
 query($owner: String!, $name: String!, $ref: String!) {
   repository(owner: $owner, name: $name) { ref(qualifiedName: $ref) { refUpdateRule { requiresSignatures } } }
 }"""
-_ENTRIES_A_REQUEST = 100
-_LONGEST_INLINE = 100_000  # bytes
+_MAX_ENTRIES_PER_REQUEST = 100
+_MAX_INLINE_BYTES = 100_000
 
 
-class _Signed(BaseModel):
-    """Kept, so that a run which starts again pushes the very same commit."""
+class SignedCommit(BaseModel):
+    """The signed copy of a commit. It is saved so that a run which starts again pushes the very same one."""
 
     original: str
     commit: str
 
 
-async def needs_signature(session: Session, branches: Iterable[str]) -> bool:
-    """Rulesets and the older branch protection are asked for apart. Some plans and servers lack either."""
+async def requires_signature(session: RepoSession, branches: Iterable[str]) -> bool:
+    """Return whether a ruleset or a branch protection rule requires signatures on one of the branches."""
     owner, name = session.name.split("/")
     for branch in dict.fromkeys(branches):
-        with suppress(Rejected):
-            rules = await session.pages(f"rules/branches/{quote(branch, safe='')}")
+        # The two are separate APIs, and some plans and servers lack either.
+        with suppress(RequestRejected):
+            rules = await session.get_all_pages(f"rules/branches/{quote(branch, safe='')}")
             if any(rule["type"] == "required_signatures" for rule in rules):
                 return True
-        with suppress(Rejected):
-            found = await session.graphql(_PROTECTION, owner=owner, name=name, ref=f"refs/heads/{branch}")
-            if ((found["repository"]["ref"] or {}).get("refUpdateRule") or {}).get("requiresSignatures"):
+        with suppress(RequestRejected):
+            data = await session.graphql(
+                _PROTECTION_QUERY, owner=owner, name=name, ref=f"refs/heads/{branch}"
+            )
+            ref = data["repository"]["ref"] or {}
+            protection = ref.get("refUpdateRule") or {}
+            if protection.get("requiresSignatures"):
                 return True
     return False
 
 
-def wants_signature(refusal: GitError) -> bool:
-    """Branch protection cannot be read for a branch that is yet to be made, so this is how it shows."""
-    return "must have verified signatures" in str(refusal).lower()
+def is_signature_error(error: GitError) -> bool:
+    """Return whether a push was rejected as unsigned.
+
+    Branch protection cannot be read for a branch that does not exist yet, so this is the only way to tell.
+    """
+    return "must have verified signatures" in str(error).lower()
 
 
-async def signed(context: JobContext, repo: Repository, commit: str) -> str:
-    """A signed commit with the same tree, parents and message. It is on no branch yet."""
-    earlier = await context.run.load("signed", _Signed)
+async def sign_commit(context: JobContext, repo: Repository, commit: str) -> str:
+    """Return a signed commit with the same tree, parents and message. It is on no branch yet."""
+    earlier = await context.run.load("signed", SignedCommit)
     if earlier and earlier.original == commit:
-        with suppress(MissingRef):  # GitHub has cleared it away
-            return await _checked(context, repo, commit, earlier.commit)
-    writer = context.github.session.allowed(contents="write")
+        with suppress(MissingRef):  # GitHub has garbage-collected it
+            await _verify_copy(context, repo, commit, earlier.commit)
+            return earlier.commit
+    writer = context.github.session.with_permissions(contents="write")
     try:
-        made = await _create(writer, repo, commit)
+        signed = await _create_commit(writer, repo, commit)
     finally:
-        writer.app.forget_token(writer.scope)
-    await context.run.save("signed", _Signed(original=commit, commit=made))
-    await context.run.step("signed", made)
-    return await _checked(context, repo, commit, made)
+        writer.app.evict_token(writer.scope)
+    await context.run.save("signed", SignedCommit(original=commit, commit=signed))
+    await context.run.step("signed", signed)
+    await _verify_copy(context, repo, commit, signed)
+    return signed
 
 
-async def _checked(context: JobContext, repo: Repository, original: str, made: str) -> str:
-    """By the object itself, not by what the API says of it."""
-    await context.git.fetch({"signed": made})
-    if await repo.tree(made) != await repo.tree(original):
+async def _verify_copy(context: JobContext, repo: Repository, original: str, signed: str) -> None:
+    """Fetch the signed commit, and compare the object itself rather than what the API says of it."""
+    await context.git.fetch({"signed": signed})
+    if await repo.tree(signed) != await repo.tree(original):
         raise PullwrightError("The commit that GitHub signed does not have the tree that was verified.")
-    if await _parents(repo, made) != await _parents(repo, original):
+    if await _parents(repo, signed) != await _parents(repo, original):
         raise PullwrightError("The commit that GitHub signed has other parents than it was given.")
-    return made
 
 
-async def _create(session: Session, repo: Repository, commit: str) -> str:
-    """All of it is safe to send twice: at worst an object is left that nothing refers to."""
-    parents, tree = await _parents(repo, commit), await repo.tree(commit)
+async def _create_commit(session: RepoSession, repo: Repository, commit: str) -> str:
+    """Create the commit through the API. A repeated request at worst leaves an unreferenced object."""
+    parents = await _parents(repo, commit)
+    tree = await repo.tree(commit)
     if await _upload_tree(session, repo, tree, parents) != tree:
         raise PullwrightError(
             "GitHub made another tree than the one that was verified, so it was not signed."
@@ -88,58 +102,59 @@ async def _create(session: Session, repo: Repository, commit: str) -> str:
     message = (await repo.git("cat-file", "commit", commit)).partition(b"\n\n")[2].decode()
     # With an author or a committer, GitHub would not sign it.
     request = {"message": message, "tree": tree, "parents": parents}
-    made = await session.repeatable("POST", "git/commits", request)
-    if not made["verification"]["verified"]:
+    created = await session.send_idempotent("POST", "git/commits", request)
+    if not created["verification"]["verified"]:
         raise PullwrightError(
             "The branch rules require signed commits, but GitHub did not sign the App's "
-            f"({made['verification']['reason']}). On GitHub Enterprise Server, turn on web commit signing."
+            f"({created['verification']['reason']}). On GitHub Enterprise Server, turn on web commit signing."
         )
-    return str(made["sha"])
+    return str(created["sha"])
 
 
-async def _upload_tree(session: Session, repo: Repository, tree: str, parents: list[str]) -> str:
-    """As changes to the parent that is most like it."""
-    files = set(await repo.entries(tree))
-    held = {parent: set(await repo.entries(parent)) for parent in parents}
-    nearest = min(held, key=lambda parent: len(held[parent] ^ files))
-    known = {entry.id for entries in held.values() for entry in entries}
-    paths = {entry.path for entry in files}
-    # Deletions come first, since a file may give way to a folder.
-    orders = [_order(entry, sha=None) for entry in held[nearest] if entry.path not in paths]
-    changed = files - held[nearest]
-    blobs = await repo.read_blobs(entry.id for entry in changed if entry.id not in known)
+async def _upload_tree(session: RepoSession, repo: Repository, tree: str, parents: list[str]) -> str:
+    """Upload the tree as changes to the parent that is most like it, and return GitHub's id for it."""
+    entries = set(await repo.entries(tree))
+    parent_entries = {parent: set(await repo.entries(parent)) for parent in parents}
+    nearest = min(parent_entries, key=lambda parent: len(parent_entries[parent] ^ entries))
+    ids_on_github = {entry.id for each in parent_entries.values() for entry in each}
+    paths = {entry.path for entry in entries}
+
+    # Deletions come first, since a file may be replaced by a folder.
+    changes = [_tree_change(entry, sha=None) for entry in parent_entries[nearest] if entry.path not in paths]
+    changed = entries - parent_entries[nearest]
+    blobs = await repo.read_blobs(entry.id for entry in changed if entry.id not in ids_on_github)
     for entry in changed:
-        source = await _upload(session, blobs[entry.id]) if entry.id in blobs else {"sha": entry.id}
-        orders.append(_order(entry, **source))
-    made = await repo.tree(nearest)
-    for start in range(0, len(orders), _ENTRIES_A_REQUEST):
-        request = {"base_tree": made, "tree": orders[start : start + _ENTRIES_A_REQUEST]}
-        made = (await session.repeatable("POST", "git/trees", request))["sha"]
-    return made
+        source = await _blob_source(session, blobs[entry.id]) if entry.id in blobs else {"sha": entry.id}
+        changes.append(_tree_change(entry, **source))
+
+    uploaded = await repo.tree(nearest)
+    for start in range(0, len(changes), _MAX_ENTRIES_PER_REQUEST):
+        request = {"base_tree": uploaded, "tree": changes[start : start + _MAX_ENTRIES_PER_REQUEST]}
+        uploaded = (await session.send_idempotent("POST", "git/trees", request))["sha"]
+    return uploaded
 
 
-async def _upload(session: Session, content: bytes) -> dict[str, str]:
-    """Plain text goes with the tree, since GitHub allows only 80 writes a minute."""
-    if 0 < len(content) <= _LONGEST_INLINE and b"\0" not in content and b"\r" not in content:
+async def _blob_source(session: RepoSession, content: bytes) -> dict[str, str]:
+    """Return a tree entry's `content`, or upload a blob and return its `sha`.
+
+    Plain text is sent inline, since GitHub allows only 80 writes a minute.
+    """
+    if 0 < len(content) <= _MAX_INLINE_BYTES and b"\0" not in content and b"\r" not in content:
         with suppress(UnicodeDecodeError):
             return {"content": content.decode()}
     blob = {"content": base64.b64encode(content).decode(), "encoding": "base64"}
-    return {"sha": (await session.repeatable("POST", "git/blobs", blob))["sha"]}
+    return {"sha": (await session.send_idempotent("POST", "git/blobs", blob))["sha"]}
 
 
-def _order(entry: GitEntry, **source: str | None) -> dict[str, Any]:
+def _tree_change(entry: GitEntry, **source: str | None) -> dict[str, Any]:
     try:
         path = encode_path(entry.path).decode()
     except UnicodeDecodeError:
         raise PullwrightError(
             f"GitHub cannot sign a change to {entry.path}: its name is not UTF-8."
         ) from None
-    return {
-        "path": path,
-        "mode": entry.mode,
-        "type": "commit" if entry.mode == SUBMODULE else "blob",
-        **source,
-    }
+    entry_type = "commit" if entry.mode == SUBMODULE else "blob"
+    return {"path": path, "mode": entry.mode, "type": entry_type, **source}
 
 
 async def _parents(repo: Repository, commit: str) -> list[str]:

@@ -1,1 +1,4 @@
-"""Reviews a pull request's current head, and keeps its threads, verdict and check up to date."""
+"""The review job: it reviews a pull request's head, and updates its threads, verdict and check.
+
+Start with `job.py`.
+"""

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from worker.github.markers import digest
-from worker.jobs.review.rounds import Wish
+from worker.jobs.review.incremental import ReviewRequest
 from worker.limits.allowance import Setback
 from worker.limits.daily import seconds_to_reset
 from worker.pulls.record import Retry
@@ -13,7 +13,9 @@ _OUTAGE_MINUTES = (2, 5, 10, 20, 30, *[60] * 23)
 _MOST_DAYS = 3  # or one huge change could use up every day's tokens
 
 
-def next_try(setback: Setback | None, earlier: Retry | None, run_id: str, wish: Wish) -> Retry | None:
+def next_try(
+    setback: Setback | None, earlier: Retry | None, run_id: str, wish: ReviewRequest
+) -> Retry | None:
     """None for what waiting does not mend, such as a refusal, and once the tries are used up."""
     outages, days = (earlier.outages, earlier.days) if earlier else (0, 0)
     if setback == "outage" and outages < len(_OUTAGE_MINUTES):

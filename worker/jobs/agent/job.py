@@ -1,0 +1,339 @@
+"""Takes an agent run from its request to its next wait, or to its end.
+
+The job accepts the request, waits for its turn on the issue or pull request, lets the engine work, pushes the
+verified commit and announces it. `_AgentRun._attempt` has these steps in order. What differs between an issue
+and a pull request is in an `AgentWorkflow`. A job can be killed at any point and run again, so every step is
+safe to repeat.
+"""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from pullwright.agent import approval
+from pullwright.agent.report import AgentReport, build_report
+from pullwright.agent.run import Agent, commit_change
+from pullwright.agent.state import AgentState
+from pullwright.config.loader import LoadedConfig, load_config
+from pullwright.errors import PullwrightError, UsageError
+from pullwright.git.repository import Repository
+from pullwright.sandbox.backends import open_sandbox
+from pullwright.sandbox.scratch import remove_tree, scratch_folder
+from pullwright.settings import NO_MODEL
+from worker.github.markers import marker
+from worker.jobs.agent.ci import explain_privileged_ci
+from worker.jobs.agent.desk import Desk, Entry
+from worker.jobs.agent.follow_up import FollowUpWorkflow, recreate_merge_base
+from worker.jobs.agent.issue import IssueWorkflow
+from worker.jobs.agent.progress import RunObserver, StatusComment
+from worker.jobs.agent.publish import PushRecord, pushed_branch, recover_push
+from worker.jobs.agent.workflow import AgentWorkflow, Declined, DefaultBranch
+from worker.jobs.context import PASSING, JobContext, cause_of, job_sandbox_settings
+from worker.jobs.turns import take_agent_turn
+from worker.queue.control import pull_opened_since
+from worker.queue.messages import AgentJob, IssueJob
+from worker.queue.postponing import Postpone
+from worker.render import agent as render
+from worker.render.markdown import paragraphs
+from worker.runs.record import BEHIND_ANOTHER, Outcome
+from worker.runs.stopping import Stopped
+from worker.runs.store import RunStore
+from worker.store.agent_record import AgentRecord
+
+_BUSY_PAUSE = 1
+_MAX_BRANCH_MOVES = 3
+
+
+async def run_agent(job: AgentJob, context: JobContext) -> Outcome:
+    """Start an agent run, or resume it from its checkpoint."""
+    return await _AgentRun(job, context, await AgentRecord.load(context.run)).run()
+
+
+class _AgentRun:
+    """The steps of one agent job."""
+
+    def __init__(self, job: AgentJob, context: JobContext, record: AgentRecord) -> None:
+        self._job = job
+        self._context = context
+        self._run = context.run
+        self._record = record
+        self._on_pull = not isinstance(job, IssueJob)
+        self._workflow: AgentWorkflow[Any] = (
+            IssueWorkflow(job, context) if isinstance(job, IssueJob) else FollowUpWorkflow(job, context)
+        )
+        self._run_queue = Desk(context.run.redis, job.repo_id, job.number)
+        self._status = StatusComment(context.github, job.number, context.run, record)
+        self._observer = RunObserver(context, job.number, record, self._status)
+        self._work_dir = context.settings.work_dir / context.run.id
+        self._loaded = LoadedConfig()
+
+    async def run(self) -> Outcome:
+        """Do the work, report a stop or a failure on GitHub, and let the next run start."""
+        try:
+            outcome = Outcome(*self._record.ended) if self._record.ended else await self._attempt()
+        except Stopped as stop:
+            outcome = await self._report_stop(str(stop))
+        except PASSING:
+            raise
+        except Exception as error:
+            outcome = await self._report_failure(cause_of(error))
+        if outcome.status != "waiting":
+            await self._run_queue.leave(self._run)
+        return outcome
+
+    async def _attempt(self) -> Outcome:
+        pushed = await recover_push(self._context)
+        if not pushed:  # after the push, it is too late to stop
+            await self._run.heed_stop()
+        default = await self._fetch_default_branch()
+
+        if not self._record.state:
+            if not self._record.job and (outcome := await self._accept_request(default)):
+                return outcome
+            if not await self._join_queue(default):
+                return Outcome("waiting", BEHIND_ANOTHER)
+
+        async with self._run.exclusive(self._run_queue.name) as held:
+            if not held:
+                raise Postpone(_BUSY_PAUSE)
+            if not pushed:
+                await self._confirm_still_wanted(default)
+            state = self._record.state or await self._initial_state(default)
+            if isinstance(state, Declined):
+                return await self._decline(state)
+
+            if not pushed:
+                pushed = await self._solve_and_push(state, default)
+            report = await asyncio.to_thread(build_report, state)
+            if pushed:
+                report.branch = pushed.branch
+                announcement = await self._workflow.announce(state, report, pushed, default)
+                return await self._end(Outcome("succeeded", announcement.reason), announcement.post, report)
+            if report.wait:
+                return await self._ask_and_wait(report)
+            return await self._end_unpublished(report)
+
+    # Before the work begins
+
+    async def _fetch_default_branch(self) -> DefaultBranch:
+        git = self._context.git
+        name = (await self._context.github.repository()).default_branch
+        commit = await git.fetch_one("default", f"refs/heads/{name}")
+        self._loaded = await load_config(git.repo, commit)
+        return DefaultBranch(self._loaded, commit, agent_base=self._loaded.config.agent.base or name)
+
+    async def _accept_request(self, default: DefaultBranch) -> Outcome | None:
+        """Save the job in the record, or return the outcome of a request that is not accepted."""
+        if reason := await self._workflow.skip_reason(default.loaded):
+            return Outcome("skipped", reason)
+        if not await self._run_queue.claim(self._job.order, self._run):
+            return Outcome("skipped", "Another run has answered this order.")
+        if declined := await self._workflow.check_request(default):
+            return await self._decline(declined)
+        if reason := await self._stale_retry_reason():
+            return Outcome("skipped", reason)
+        self._record.job = self._job
+        await self._record.save(self._run)
+        return None
+
+    async def _stale_retry_reason(self) -> str | None:
+        """Check an operator's retry again, since another run may have begun while it was queued."""
+        redis = self._run.redis
+        stored = await RunStore(redis).get(self._run.id)
+        if not stored or not stored.retry_of:
+            return None
+        if active := await self._run_queue.live():
+            return f"Run {active[0].run_id} began while this retry was queued, and is left to finish."
+        if opened := await pull_opened_since(redis, self._job, stored.created_at):
+            return f"Pull request #{opened[1]} was opened while this retry was queued."
+        return None
+
+    async def _join_queue(self, default: DefaultBranch) -> bool:
+        """Join the queue of runs on this issue or pull request, and return whether this run is first."""
+        job, run = self._job, self._run
+        stamp = await self._run_queue.stamp(run, job.ordered_at)
+        await self._run_queue.enter(Entry(run_id=run.id, stamp=stamp, label=self._workflow.label(default)))
+        if isinstance(job, IssueJob) or job.trigger == "retry":
+            await self._run_queue.halt(stamp, render.SUPERSEDED)
+        active = await self._run_queue.live()
+        await run.heed_stop()
+        if active[0].run_id == run.id:
+            return True
+        await self._run_queue.call_next()  # a run that was given up has not started its successor
+        if not self._is_silent:
+            await self._status.show_progress(render.queued_status(run.id))
+        return False
+
+    @property
+    def _is_silent(self) -> bool:
+        """Whether nobody expects a comment: a CI failure started the run, and its work has not begun."""
+        return not isinstance(self._job, IssueJob) and self._job.trigger == "ci" and not self._record.state
+
+    async def _confirm_still_wanted(self, default: DefaultBranch) -> None:
+        if default.loaded.errors:
+            raise UsageError("The repository's config has mistakes, so what it protects is not known.")
+        if not default.loaded.config.agent.enabled:
+            raise Stopped(render.AGENT_DISABLED)
+        if reason := await self._workflow.cancel_reason(default):
+            raise Stopped(reason)
+
+    async def _initial_state(self, default: DefaultBranch) -> AgentState | Declined:
+        state = await self._workflow.initial_state(default)
+        if isinstance(state, AgentState):
+            state.facts = await self._workflow.memory.facts()
+            self._record.remark = render.trigger_note(self._job)
+        return state
+
+    # The work
+
+    async def _solve_and_push(self, state: AgentState, default: DefaultBranch) -> PushRecord | None:
+        """Run the engine and push its change. Return None if the run ends or waits with nothing to push.
+
+        This loops, because a person's revision or a push to the branch sends a solved change back to work.
+        """
+        try:
+            while True:
+                await self._observer.save(state)
+                await self._run.heed_stop()
+                if state.ending and state.ending.status != "solved":
+                    await self._add_ci_to_approval_request(state, default)
+                    return None
+                await self._ensure_base_commit(state)
+                async with scratch_folder(self._work_dir) as folder:
+                    if not state.ending:
+                        await self._run_engine(state, default, folder)
+                    elif pushed := await self._push(state, default, folder):
+                        return pushed
+        finally:
+            await asyncio.to_thread(remove_tree, self._work_dir)  # including what a killed attempt has left
+
+    async def _ensure_base_commit(self, state: AgentState) -> None:
+        """Get the commit that the run started from, which is missing if another worker began the run."""
+        git = self._context.git
+        if await git.repo.resolve(f"{state.base}^{{commit}}"):
+            return
+        if state.merge:
+            await recreate_merge_base(self._context, state)
+        else:
+            await git.fetch({"base": state.base})
+
+    async def _run_engine(self, state: AgentState, default: DefaultBranch, folder: Path) -> None:
+        context, settings = self._context, self._context.settings
+        if not context.model:
+            raise UsageError(NO_MODEL)
+        async with self._run.stoppable():
+            await take_agent_turn(context, self._status.show_progress)
+            agent = Agent(
+                repo=await context.git.repo.borrow(folder / "git"),
+                folder=folder,
+                config=default.loaded.config,
+                model=context.model,
+                sandbox=await open_sandbox(await job_sandbox_settings(context)),
+                author=await context.github.commit_author(),
+                budget=settings.agent_budget(),
+                observer=self._observer,
+                cache=context.cache,
+                index=settings.index_settings(context.cache),
+                default_commit=default.commit,
+            )
+            await agent.solve(state)
+
+    async def _push(self, state: AgentState, default: DefaultBranch, folder: Path) -> PushRecord | None:
+        """Commit and push a solved change. Return None if it now needs approval, or the branch has moved."""
+        record, old_base = self._record, state.base
+        repo, commit = await self._commit(state, folder)
+        if reason := await self._workflow.cancel_reason(default):
+            raise Stopped(reason)
+        if not record.has_approval(state) and await self._hold_for_ci(state, default, repo, commit):
+            return None
+        await self._run.heed_stop()
+        if pushed := await self._workflow.push(state, repo, commit, default):
+            return pushed
+
+        record.moves += 1
+        if record.moves > _MAX_BRANCH_MOVES:
+            raise PullwrightError("The branch kept moving while the change was being verified.")
+        if state.base != old_base:
+            record.remark = render.BRANCH_MOVED
+            await self._run.step("branch moved", state.base)
+        return None
+
+    async def _commit(self, state: AgentState, folder: Path) -> tuple[Repository, str]:
+        repo = await self._context.git.repo.borrow(folder / "git")
+        return repo, await commit_change(repo, state, await self._context.github.commit_author())
+
+    async def _hold_for_ci(
+        self, state: AgentState, default: DefaultBranch, repo: Repository, commit: str
+    ) -> bool:
+        """Make the run wait for approval if the push would start privileged CI. Return whether it waits."""
+        target = await self._workflow.push_target(state, default)
+        explanation = await explain_privileged_ci(self._context, repo, state, commit, target, default)
+        if explanation:
+            approval.hold_for_ci(state, explanation)
+        return bool(explanation)
+
+    async def _add_ci_to_approval_request(self, state: AgentState, default: DefaultBranch) -> None:
+        """If the diff needs approval for another reason, mention CI too, so that people are asked once."""
+        if not state.wait or state.wait.kind != "diff" or approval.is_held_for_ci(state):
+            return
+        await self._ensure_base_commit(state)
+        async with scratch_folder(self._work_dir) as folder:
+            repo, commit = await self._commit(state, folder)
+            if await self._hold_for_ci(state, default, repo, commit):
+                await self._record.save(self._run)
+
+    # Waiting and ending
+
+    async def _ask_and_wait(self, report: AgentReport) -> Outcome:
+        """Post the run's question or its request for approval, and pause the run.
+
+        These are new comments, because an edit notifies nobody, and what is approved must stay as it was.
+        """
+        assert report.wait
+        github, number, run = self._context.github, self._job.number, self._run
+        await self._status.show_progress(render.paused_status(report, run.id, self._record.remark))
+        *pages, request = await asyncio.to_thread(render.request_comments, report, on_pull=self._on_pull)
+        key = f"{run.id}:{report.wait.hash}"
+        for index, page in enumerate(pages):
+            await github.post_comment(number, marker("diff", f"{key}:{index}"), page)
+        await github.post_comment(number, marker("wait", key), request)
+        await run.step("waiting", report.wait.text)
+        return Outcome("waiting", report.wait.text)
+
+    async def _decline(self, declined: Declined) -> Outcome:
+        text = declined.post
+        if not text and self._record.job and not self._is_silent:
+            text = render.not_started(declined.reason)
+        return await self._end(Outcome("skipped", declined.reason), text)
+
+    async def _report_stop(self, reason: str) -> Outcome:
+        report = await self._record.abort(reason)
+        text = None if self._is_silent else render.stopped_status(reason, report, self._run.id)
+        return await self._end(Outcome("skipped", reason), text, report)
+
+    async def _report_failure(self, cause: str) -> Outcome:
+        if report := await self._record.abort(cause):
+            report.branch = await pushed_branch(self._run)
+            return await self._end_unpublished(report)
+        text = None
+        is_meant_for_agent = self._record.job or not await self._workflow.skip_reason(self._loaded)
+        if is_meant_for_agent:
+            hint = render.FIX_HINT if self._on_pull else render.RETRY_HINT
+            text = render.not_started(cause, self._loaded.errors, hint)
+        return await self._end(Outcome("failed", cause), text)
+
+    async def _end_unpublished(self, report: AgentReport) -> Outcome:
+        if report.status == "already_done":
+            text = render.already_done_status(report, self._run.id)
+            return await self._end(Outcome("succeeded", report.reason), text, report)
+        merging = bool(self._record.state and self._record.state.merge)
+        text = render.failed_status(report, self._run.id, on_pull=self._on_pull, merging=merging)
+        return await self._end(Outcome("failed", report.reason), text, report)
+
+    async def _end(self, outcome: Outcome, text: str | None, report: AgentReport | None = None) -> Outcome:
+        """Show `text` in the status comment, and store the result."""
+        if text:
+            await self._status.show_result(paragraphs(render.trigger_note(self._job), text))
+        if text or self._record.job:
+            await self._record.end(self._run, outcome, report)
+        return outcome

@@ -1,0 +1,193 @@
+"""Runs the engine on what is new at a head, and merges the result into the pull request's history."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from functools import partial
+
+from pullwright.errors import PullwrightError
+from pullwright.review.findings import DroppedFinding, Finding, Review
+from pullwright.review.history.fingerprints import digest, hunks_to_review, is_same_patch
+from pullwright.review.history.rebase import HeadSnapshot, RebasedHistory, RevertDetector, has_lost_edits
+from pullwright.review.history.state import ReviewHistory
+from pullwright.review.history.update import HistoryUpdate, carry_over, update_history
+from pullwright.review.inputs import Change, RevertedLines, ReviewOptions
+from pullwright.review.pipeline import review
+from pullwright.sandbox.backends import open_sandbox
+from pullwright.sandbox.scratch import remove_tree
+from pullwright.text import count
+from worker.jobs.context import JobContext, job_sandbox_settings
+from worker.jobs.review.inputs import PullInputs, load_model_options
+from worker.render.review import ReviewUpdate, headline
+from worker.runs.details import show
+from worker.runs.store import RunLog
+
+_MAX_DROPPED_FILES = 100  # each is read from the head with a git call of its own
+
+
+@dataclass(frozen=True)
+class ReviewRequest:
+    """Who wants a review, and what it is allowed to do."""
+
+    asked: bool  # someone with write access asked for it, in a comment or with the re-run button
+    awaits_reply: bool  # a review is posted even if it has nothing new
+    full: bool  # the whole change is read again
+    trusted: bool  # the code is from people with write access
+    may_run: bool  # the change's code may run in a sandbox
+
+
+def settings_digest(context: JobContext, inputs: PullInputs) -> str:
+    """Return a hash of the config and the model's name. When it changes, a head is reviewed again."""
+    config = inputs.loaded.config.model_dump_json(exclude_defaults=True, exclude={"agent"})
+    return digest(config, context.model.name if context.model else None)
+
+
+async def run_incremental_review(
+    context: JobContext, inputs: PullInputs, history: ReviewHistory, request: ReviewRequest
+) -> tuple[ReviewUpdate, Change]:
+    """Review the hunks that differ from the last reviewed patch. This posts nothing."""
+    change = await inputs.load_change(context)
+    settings = settings_digest(context, inputs)
+    other_files = await _read_unchanged_files(change, [tracked.finding for tracked in history.findings])
+    snapshot = await asyncio.to_thread(HeadSnapshot, change, other_files)
+    rebased = await asyncio.to_thread(RebasedHistory, history, snapshot)
+
+    wants_tests = request.asked and request.may_run and inputs.loaded.config.review.reproduce
+    retests = _untested_findings(rebased) if wants_tests and context.model else []
+    is_last_review_valid = history.setup == settings and not history.current_review().interrupted
+    must_run = request.full or bool(retests) or not is_last_review_valid
+    if not must_run and is_same_patch(history.patch, snapshot.patch):
+        await context.run.step("review", "The patch is the same as the last one that was reviewed.")
+        carried = await asyncio.to_thread(carry_over, history, rebased)
+        return ReviewUpdate(carried, review=None, previous_head=history.head), change
+
+    only: dict[str, set[int]] | None = None
+    undone: list[RevertedLines] = []
+    if history.last and not request.full:
+        only, undone = await _select_hunks(context, history, rebased, retests)
+    options = await _engine_options(context, inputs, rebased, request)
+    options = replace(options, hunks_to_read=only, reverted=undone, retests=retests)
+    result = await _run_engine(context, inputs, change, options)
+
+    snapshot.others |= await _read_unchanged_files(change, [*result.findings, *result.not_reproduced])
+    update = await asyncio.to_thread(update_history, history, rebased, result, only)
+    update.history.setup = settings
+    await _record_in_run(context.run, result, update)
+    return ReviewUpdate(update, result, previous_head=history.head, may_run=request.may_run), change
+
+
+async def _read_unchanged_files(change: Change, findings: list[Finding]) -> dict[str, bytes]:
+    """Read the files that have findings but are not part of the change."""
+    paths = {finding.path for finding in findings} - {file.path for file in change.files}
+    return {path: await change.read(path) or b"" for path in paths}
+
+
+def _untested_findings(rebased: RebasedHistory) -> list[Finding]:
+    """Return the model's serious findings that are open, in the diff, and have had no test."""
+    return [
+        tracked.finding.model_copy(update={"repeats": tracked.id})
+        for tracked in rebased.findings
+        if tracked.state == "open"
+        and not (tracked.tested or tracked.edited)
+        and tracked.finding.source == "model"
+        and tracked.finding.is_serious_bug
+        and rebased.version.hunks_at(tracked.finding)
+    ]
+
+
+async def _select_hunks(
+    context: JobContext, history: ReviewHistory, rebased: RebasedHistory, retests: list[Finding]
+) -> tuple[dict[str, set[int]] | None, list[RevertedLines]]:
+    """Return the hunks to read in each file, or None for all, and the edits that the push has reverted."""
+    snapshot = rebased.version
+    hunks = hunks_to_review(rebased.before, snapshot.patch)
+    for finding in retests:
+        hunks.setdefault(finding.path, set()).update(snapshot.hunks_at(finding))
+    if not (context.model and has_lost_edits(rebased.before, snapshot.patch)):
+        return hunks, []
+    undone: list[RevertedLines] = []
+    if reverts := await _find_reverts(context, history, rebased):
+        undone = await asyncio.to_thread(_undone_in_read_files, reverts, history)
+        if not await asyncio.to_thread(reverts.has_reverts_outside, hunks):
+            return hunks, undone
+    # Any of the rest may rely on what was reverted, so the model reads all of it again.
+    await context.run.step("review", "Part of the change was taken back, so all of it is read.")
+    return None, undone
+
+
+async def _find_reverts(
+    context: JobContext, history: ReviewHistory, rebased: RebasedHistory
+) -> RevertDetector | None:
+    """Compare with the head that was last reviewed. Return None if that fails, which counts as a revert."""
+    git, snapshot = context.git, rebased.version
+    dropped = {rebased.new_path(path) for path in history.patch} - snapshot.files.keys()
+    if not (history.base and history.head) or len(dropped) > _MAX_DROPPED_FILES:
+        return None
+    try:
+        if not await git.repo.resolve(f"{history.head}^{{commit}}"):  # after a force-push, on another worker
+            await git.fetch_one("reviewed", history.head)
+        previous = await Change.between(git.repo, history.base, history.head)
+    except PullwrightError:
+        return None
+    snapshot.others |= {path: await snapshot.change.read(path) or b"" for path in dropped}
+    return await asyncio.to_thread(RevertDetector, previous, rebased)
+
+
+def _undone_in_read_files(reverts: RevertDetector, history: ReviewHistory) -> list[RevertedLines]:
+    """Return the reverted edits, except in files that the model did not read, such as lock files."""
+    read = {path for path, file in history.patch.items() if file.unread is None}
+    return [edit for edit in reverts.reverted_lines() if edit.source.path in read]
+
+
+async def _engine_options(
+    context: JobContext, inputs: PullInputs, rebased: RebasedHistory, request: ReviewRequest
+) -> ReviewOptions:
+    sandbox = await job_sandbox_settings(context, fork=not inputs.own_branch)
+    options = (
+        await load_model_options(context, inputs, rebased.version.change)
+        if context.model
+        else ReviewOptions()
+    )
+    return replace(
+        options,
+        prior_findings=[tracked.earlier() for tracked in rebased.findings if tracked.is_current],
+        trusted=request.trusted,
+        sandbox=partial(open_sandbox, sandbox) if request.may_run else None,
+    )
+
+
+async def _run_engine(
+    context: JobContext, inputs: PullInputs, change: Change, options: ReviewOptions
+) -> Review:
+    folder = context.settings.work_dir / context.run.id
+    try:
+        return await review(change, inputs.loaded.config, context.model, replace(options, scratch=folder))
+    finally:
+        await asyncio.to_thread(remove_tree, folder)  # including what an attempt that was killed has left
+
+
+async def _record_in_run(run: RunLog, result: Review, update: HistoryUpdate) -> None:
+    """Record the result in the run, so that the dashboard also shows what is not posted."""
+    await run.save("result", result)
+    await show(run, review=_for_dashboard(result, update).model_dump(exclude={"usage", "verdict"}))
+    for dropped in (*result.dropped, *update.suppressed):
+        finding = dropped.finding
+        await run.step("dropped", f"{finding.place} {finding.title}\n{finding.body}\nWhy: {dropped.reason}")
+    for attempt in result.attempts:
+        detail = f"{attempt.path}:{attempt.line} {attempt.title}\n{attempt.reason}"
+        if evidence := attempt.evidence:
+            detail += f"\n{evidence.test}\n$ {evidence.command}\n{evidence.output}"
+        await run.step(attempt.outcome, detail)
+    repeats = f"; {count(len(update.repeats), 'repeat')} not posted" if update.repeats else ""
+    await run.step("review", headline(update.history) + repeats)
+
+
+def _for_dashboard(result: Review, update: HistoryUpdate) -> Review:
+    """Return the result with the findings that are not posted moved to `dropped`."""
+    repeats = [
+        DroppedFinding(finding=finding, cause="already reviewed", reason="Posted by an earlier review.")
+        for finding in update.repeats
+    ]
+    unposted = [*update.suppressed, *repeats]
+    unposted_findings = [dropped.finding for dropped in unposted]
+    posted = [finding for finding in result.findings if finding not in unposted_findings]
+    return result.model_copy(update={"findings": posted, "dropped": [*result.dropped, *unposted]})

@@ -1,0 +1,196 @@
+"""Renders the description of the agent's pull requests, and the test evidence in it."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from pullwright import markdown_escape
+from pullwright.agent.description import Description, DescriptionPart, TemplateSection, fill_template
+from pullwright.agent.report import AgentReport
+from pullwright.agent.state import Verification
+from pullwright.text import count
+from pullwright.verify.proof import ProjectResult, Proof, ProofRow
+from worker.render.markdown import bullets, collapsed, paragraphs, safe_line, safe_markdown, titled
+
+_MAX_ROWS = 25
+_MAX_TEMPLATE_SECTIONS = 20
+_MAX_TEMPLATE_BYTES = 12_000  # for all the text that the repository's template adds
+_COMMANDS_HEADING = "Pullwright ran this itself, in fresh sandboxes:"
+_PART_HEADINGS: dict[DescriptionPart, str] = {
+    "why": "Why",
+    "changes": "What changed",
+    "tests": "What was tested",
+    "breaking": "Breaking change",
+}
+_TEST_KIND_LABELS = {"new": " (new)", "edited": " (**edited**)", "existing": ""}
+
+
+def closes_reference(number: int) -> str:
+    return f"Closes #{number}"
+
+
+def follows_up_reference(number: int, *, merges_base: bool) -> str:
+    if not merges_base:
+        return f"Follows up #{number}"
+    return (
+        f"Follows up #{number}. "
+        "Merge this with a merge commit: after a squash or a rebase, git would not know that the base is in."
+    )
+
+
+def pull_description(
+    description: Description, report: AgentReport, reference: str, template: str = ""
+) -> str:
+    """Render the description, in the repository's pull request template if it has one.
+
+    `reference` is the line that links to the task, such as "Closes #1". Parts for which the template has no
+    section follow it under headings of their own.
+    """
+    files = collapsed(
+        count(len(report.files), "file"), bullets(map(markdown_escape.code, report.files), 4000)
+    )
+    parts: dict[DescriptionPart, str] = {
+        "why": safe_markdown(description.why),
+        "changes": paragraphs(bullets(map(safe_line, description.changes), 6000), files),
+        "tests": paragraphs(evidence_section(report.verification), _risk(report)),
+        "breaking": safe_markdown(description.breaking, 1000) if description.breaking else "",
+        "issue": reference,
+    }
+    blocks = []
+    bytes_left = _MAX_TEMPLATE_BYTES
+    for section in fill_template(template, description)[:_MAX_TEMPLATE_SECTIONS]:
+        heading = f"{'#' * section.level} {safe_line(section.heading, 80)}" if section.heading else ""
+        own_parts = paragraphs(*(parts.pop(part) for part in section.parts))
+        template_text = _template_text(section)
+        bytes_left -= len(template_text.encode())
+        blocks.append(paragraphs(heading, own_parts, template_text if bytes_left > 0 else ""))
+    blocks += [titled(f"## {heading}", parts.get(part, "")) for part, heading in _PART_HEADINGS.items()]
+    if description.not_done:
+        blocks.append(paragraphs("## Not done", safe_markdown(description.not_done, 1000)))
+    return paragraphs(*blocks, parts.get("issue"))
+
+
+def _template_text(section: TemplateSection) -> str:
+    checkboxes = bullets(f"[ ] {safe_line(box, 200)}" for box in section.boxes)
+    return paragraphs(safe_markdown(section.text, 1000), checkboxes)
+
+
+def _risk(report: AgentReport) -> str:
+    if not report.risk or not report.risk.reasons:
+        return ""
+    reasons = [reason.text for reason in report.risk.reasons]
+    if report.plan:
+        reasons += report.plan.risks
+    listed = bullets((safe_line(reason, 200) for reason in reasons), 2000)
+    return paragraphs(f"**Risk: {report.risk.level}.**", listed)
+
+
+def evidence_section(verification: Verification | None) -> str:
+    """Render what Pullwright ran to verify a change, the results, and what a reviewer should check."""
+    no_tests = "**No tests were run:** none were found, and `agent.test` is not set."
+    if not verification:
+        return no_tests
+    proof = verification.proof
+    projects = proof.projects if proof else []
+    warnings = bullets(_warnings(verification), 5000)
+    if not (verification.build or verification.tests or projects):
+        return paragraphs(_bold_verdict(verification.merged) if verification.merged else no_tests, warnings)
+    return paragraphs(
+        _proof(proof) if proof else _bold_verdict(verification.merged or ""),
+        _projects(projects) if projects else paragraphs(_COMMANDS_HEADING, bullets(_commands(verification))),
+        titled("**To check:**", warnings),
+    )
+
+
+def _bold_verdict(summary: str) -> str:
+    """Put the words before the summary's first colon in bold."""
+    verdict, _, rest = summary.partition(": ")
+    return f"**{verdict}:** {rest}" if summary else ""
+
+
+def _proof(proof: Proof) -> str:
+    changed_tests = bullets((markdown_escape.code(name[-200:]) for name in proof.behaviour_changes), 2000)
+    return paragraphs(
+        _bold_verdict(proof.summary),
+        titled("**Tests that no longer hold as they were written:**", changed_tests),
+        f"The agent's explanation: {safe_line(proof.explanation)}" if proof.explanation else "",
+        _test_table(proof.rows),
+    )
+
+
+def _test_table(rows: list[ProofRow]) -> str:
+    if not rows:
+        return ""
+    header = ["| Test | Without the change | With it | |", "| --- | --- | --- | --- |"]
+    table = "\n".join([*header, *map(_test_row, rows[:_MAX_ROWS])])
+    left_out = Counter(row.meaning for row in rows[_MAX_ROWS:])
+    more = ", ".join(f"{number} {meaning}" for meaning, number in left_out.items())
+    return paragraphs(table, f"Not listed: {more}." if more else "")
+
+
+def _test_row(row: ProofRow) -> str:
+    name = row.name if len(row.name) <= 100 else f"…{row.name[-100:]}"
+    cell = markdown_escape.code(name).replace("|", "\\|")  # in a table, a bar ends the cell even inside code
+    return f"| {cell}{_TEST_KIND_LABELS[row.kind]} | {row.before} | {row.after} | {row.meaning} |"
+
+
+def _commands(verification: Verification) -> Iterator[str]:
+    build, tests, proof = verification.build, verification.tests, verification.proof
+    if build:
+        yield f"{markdown_escape.code(build.command[:300])}: {'succeeded' if build.ok else build.describe()}"
+    if tests:
+        on_base = f" (on the base: {proof.on_base})" if proof and proof.on_base else ""
+        yield f"{markdown_escape.code(tests.result.command[:300])}: {tests.tally()}{on_base}"
+        yield from (
+            f"Step {markdown_escape.code(step.command)}: {step.state}" for step in tests.steps[:_MAX_ROWS]
+        )
+
+
+def _projects(projects: list[ProjectResult]) -> str:
+    affected = [project for project in projects if project.cause]
+    # Unverified projects come first, so that they stay when the list is truncated.
+    affected.sort(key=lambda project: project.state == "verified")
+    left_out = [
+        markdown_escape.code(project.name[:100]) for project in projects if project.state == "left out"
+    ]
+    if left_out:
+        more = f" and {len(left_out) - _MAX_ROWS} more" if len(left_out) > _MAX_ROWS else ""
+        note = f"Left out, as the change does not affect them: {', '.join(left_out[:_MAX_ROWS])}{more}."
+    else:
+        note = "No project was left out."
+    return paragraphs(titled(_COMMANDS_HEADING, bullets(map(_project, affected), 8000)), note)
+
+
+def _project(project: ProjectResult) -> str:
+    cause = f"{project.cause}"
+    if project.cause != "changed":
+        cause += f" {markdown_escape.code((project.subject or '')[:100])}"
+    problem = "it has no tests." if project.state == "no tests" else project.unverified
+    status = f"**not verified:** {problem}" if problem else "verified."
+    text = f"{markdown_escape.code(project.name[:100])} ({cause}): {status}"
+    if project.command and project.result:
+        text += f" {markdown_escape.code(project.command[:300])}: {project.result}"
+        if project.on_base:
+            cached = ", cached" if project.base_cached else ""
+            text += f" (on the base: {project.on_base}{cached})"
+    return text
+
+
+def _warnings(verification: Verification) -> Iterator[str]:
+    if proof := verification.proof:
+        yield from (
+            f"Existing tests were edited in {markdown_escape.code(path)}." for path in proof.edited_files
+        )
+        yield from (
+            f"{markdown_escape.code(path)} changes how the tests are run." for path in proof.runner_config
+        )
+        if proof.control == "unavailable":
+            yield "No control test could be run, so the test report was not checked for forgery."
+    if review := verification.review:
+        for finding in review.findings:
+            location = markdown_escape.code(f"{finding.path}:{finding.line}")
+            title = safe_line(finding.title, 200)
+            yield f"Pullwright's review flagged {location}, and the agent left it: {title}"
+        if review.note:
+            yield f"Pullwright's review of this diff is incomplete. {safe_line(review.note, 300)}"
+    yield from map(safe_line, verification.caveats)
+    yield from (f"New lint error: {markdown_escape.code(problem[:200])}" for problem in verification.lint)
