@@ -30,7 +30,7 @@ PULL_CLOSED = "The pull request was closed."
 SUPERSEDED = "A newer run takes over."
 
 RETRY_HINT = "`/agent retry` starts afresh."
-FIX_HINT = "`/agent fix ...` asks again."
+FIX_HINT = "To try again, comment `/agent fix ...`."
 BRANCH_MOVED = "Someone pushed meanwhile, so the change is being verified again on top of that."
 
 _PHASE_DESCRIPTIONS = {
@@ -76,13 +76,14 @@ def not_started(cause: str, details: Sequence[str] = (), advice: str = "") -> st
 
 def labeller_needs_write_access(labeller: str, label: str) -> str:
     return (
-        f"**Not started.** {markdown_escape.code(labeller)} added the {markdown_escape.code(label)} label, but only someone with "
-        "write access can start a run. A maintainer can start one with `/agent retry`."
+        f"**Not started.** {markdown_escape.code(labeller)} added the {markdown_escape.code(label)} label, "
+        "but only someone with write access can start a run. A maintainer can start one with `/agent retry`."
     )
 
 
 def needs_label(label: str) -> str:
-    return f"**Not started.** The agent works only on an open issue with the {markdown_escape.code(label)} label."
+    escaped = markdown_escape.code(label)
+    return f"**Not started.** The agent works only on an open issue with the {escaped} label."
 
 
 def up_to_date(base: str) -> str:
@@ -100,9 +101,10 @@ def unresolvable_conflicts(base: str, reasons: Mapping[str, str]) -> str:
 
 def inherited_ci_failures(base: str, names: Iterable[str]) -> str:
     return paragraphs(
-        f"**Left alone.** These fail on {markdown_escape.code(base)} too, at its tip or where this branch left it:",
+        f"**Left alone.** These fail on {markdown_escape.code(base)} too, "
+        "at its tip or where this branch left it:",
         bullets(markdown_escape.code(name[:200]) for name in names),
-        "Once the base is mended, `/agent update` merges it. `/agent fix` has the agent try all the same.",
+        "Once the base is fixed, `/agent update` merges it. `/agent fix` makes the agent try anyway.",
     )
 
 
@@ -176,7 +178,7 @@ def request_comments(report: AgentReport, *, on_pull: bool) -> list[str]:
         parts = [
             "**A question, before going on:**",
             safe_markdown(wait.text, 4000),
-            f"{how}, and the run goes on. It takes someone with write access.",
+            f"{how}, and the run continues. Answering needs write access.",
         ]
     elif wait.kind == "plan":
         parts = [
@@ -201,7 +203,7 @@ def request_comments(report: AgentReport, *, on_pull: bool) -> list[str]:
         parts = [
             f"**Not finished yet.** {wait.text} Nothing was pushed.",
             _work_so_far(report),
-            _choices("gives it as many steps again"),
+            _choices("allows the same number of steps again"),
         ]
     return [*pages, paragraphs(*parts, small_print(f"{wait.kind} {markdown_escape.code(wait.hash)}"))]
 
@@ -209,7 +211,7 @@ def request_comments(report: AgentReport, *, on_pull: bool) -> list[str]:
 def _choices(effect_of_approval: str, *, can_revise: bool = True) -> str:
     choices = [f"`/agent approve` {effect_of_approval}."]
     if can_revise:
-        choices.append("`/agent revise WHAT TO CHANGE` has it plan again.")
+        choices.append("`/agent revise WHAT TO CHANGE` asks for a new plan.")
     choices.append("`/agent stop` ends the run.")
     return paragraphs("Someone with write access decides:", bullets(choices))
 
@@ -312,7 +314,7 @@ def pushed_status(description: Description, report: AgentReport, commit: str, ru
 def already_done_status(report: AgentReport, run_id: str) -> str:
     tests = report.verification.tests if report.verification else None
     return paragraphs(
-        "**This looks done already,** so nothing was changed. The agent's account:",
+        "**This looks done already,** so nothing was changed. The agent's explanation:",
         safe_markdown(report.reason or ""),
         f"Pullwright ran {markdown_escape.code(tests.result.command[:300])}: {tests.tally()}."
         if tests
@@ -352,7 +354,7 @@ def stopped_status(reason: str, report: AgentReport | None, run_id: str) -> str:
 
 def _work_so_far(report: AgentReport) -> str:
     problems = report.verification.problems if report.verification else []
-    problems_heading = "**Its last attempt was refused:**" if report.steps else "**What is wrong:**"
+    problems_heading = "**Its last attempt failed verification:**" if report.steps else "**What is wrong:**"
     tried = (
         f"{safe_line(each.hypothesis, 200)} ({safe_line(each.outcome, 200)})" for each in report.attempts
     )

@@ -20,7 +20,7 @@ CheckResult = dict[str, Any]  # the body of the request that completes a check r
 
 PULL_MOVED_ON = "The pull request moved on before the review was posted."
 PULL_IS_DRAFT = "The pull request is a draft. It is reviewed once it is marked as ready."
-REVIEWING_OUTPUT = {"title": "Reviewing", "summary": "Its turn has come."}
+REVIEWING_OUTPUT = {"title": "Reviewing", "summary": "The review has started."}
 
 _ALL_FILES_HIDDEN = "The config's `exclude` could not be read, so no file was shown to the model."
 _DISMISSAL_VERBS = {
@@ -53,7 +53,7 @@ def review_result(
     if loaded.hides_everything and review.skipped:
         if had_nothing_to_read(review):
             cause = " ".join([_ALL_FILES_HIDDEN, *loaded.errors])
-            return not_reviewed_result(cause, config, url, "mend the config and re-run this check")
+            return not_reviewed_result(cause, config, url, "fix the config and re-run this check")
         review = review.model_copy(update={"status": "failed", "causes": [_ALL_FILES_HIDDEN, *review.causes]})
     closed = [tracked for tracked in history.findings if tracked.state != "open"]
     closed_counts = [
@@ -82,7 +82,7 @@ def had_nothing_to_read(review: Review) -> bool:
 
 
 def retry_notice(due: datetime) -> str:
-    return f"What is missing will be tried again at {due:%H:%M} UTC on {due.day} {due:%B}."
+    return f"The rest of the review will be tried again at {due:%H:%M} UTC on {due.day} {due:%B}."
 
 
 def _conclusion(review: Review, config: ReviewConfig) -> str:
@@ -107,7 +107,7 @@ def _why_nothing_was_read(review: Review) -> str:
 
 def _open_finding(tracked: TrackedFinding, resolvers: Mapping[str, str]) -> str:
     if login := resolvers.get(tracked.id):
-        why = f"{markdown_escape.code(login)} resolved its thread, but dismissing it takes write access"
+        why = f"{markdown_escape.code(login)} resolved its thread, but dismissing it needs write access"
         return f"{finding_heading(tracked.finding)} (still open: {why})"
     return finding_heading(tracked.finding)
 
@@ -124,7 +124,7 @@ def _config_errors(loaded: LoadedConfig) -> str:
     if not loaded.errors:
         return ""
     return paragraphs(
-        "**The repository's config has mistakes, so the defaults were used.** "
+        "**The repository's config has errors, so the defaults were used.** "
         "`fail_on` and `on_incomplete` stay as they were last read.",
         bullets(map(safe_line, loaded.errors)),
     )
@@ -192,7 +192,7 @@ def blocked_result(number: int, theirs: CheckResult | None, own: CheckResult) ->
     """
     their_title = theirs["output"]["title"] if theirs else "Its review has not ended"
     summary = paragraphs(
-        f"#{number} has the same head commit, and GitHub keeps one check for both. Mend or override it "
+        f"#{number} has the same head commit, and GitHub keeps one check for both. Fix or override it "
         "there, or close it and re-run this check.",
         f"This pull request's own result: {_one_line(own)}.",
     )

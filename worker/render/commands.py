@@ -52,11 +52,11 @@ OVERRIDE_WITHOUT_CHECK = (
 OVERRIDE_OLDER_THAN_CHECK = (
     "This head's check is newer than the comment, so it was not overridden. Look at it, and ask again."
 )
-OVERRIDE_NOT_NEEDED = "The check does not hold up merging, so there is nothing to override."
+OVERRIDE_NOT_NEEDED = "The check does not block merging, so there is nothing to override."
 
 
 def override_confirmed(head: str) -> str:
-    return f"**Overridden.** The check no longer holds up {head[:7]}. A later push is checked as usual."
+    return f"**Overridden.** The check no longer blocks {head[:7]}. A later push is checked as usual."
 
 
 # `/agent ask`
@@ -83,7 +83,7 @@ ANSWER_NEEDS_WRITE_ACCESS = (
 )
 NOTHING_TO_APPROVE = "Nothing is waiting for approval."
 REVISE_NEEDS_TEXT = "Say what should change, as in `/agent revise Keep the old function`."
-RUN_ALREADY_ENDED = "The run ended before it could take this in."
+RUN_ALREADY_ENDED = "The run ended before it could act on this comment."
 STOPPED = "Stopped. Nothing more will be pushed; `/agent retry` starts afresh."
 STOPPED_TOO_LATE = "Too late: the run had already pushed its change."
 NOTHING_TO_STOP = "No run is under way here. One that is still queued will not start."

@@ -33,7 +33,7 @@ def follows_up_reference(number: int, *, merges_base: bool) -> str:
         return f"Follows up #{number}"
     return (
         f"Follows up #{number}. "
-        "Merge this with a merge commit: after a squash or a rebase, git would not know that the base is in."
+        "Merge this with a merge commit: after a squash or a rebase, git would not know the base was merged."
     )
 
 

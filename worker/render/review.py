@@ -38,7 +38,7 @@ DISMISSAL_MESSAGES = {
 }
 _PATCH_UNCHANGED = "Nothing has changed since the last review. `/agent review full` reads it all again."
 _TESTED_ONLY_ON_REQUEST = (
-    "**Not put to a test:** code from outside is run only on request. "
+    "**Not put to a test:** an external contributor's code runs only on request. "
     "Someone with write access can have the serious findings tested with `/agent review`."
 )
 _MAX_SUGGESTION_BYTES = 8000
@@ -105,7 +105,7 @@ def review_body(
     review = update.review
     overall = update.history.current_review()
     passes = review.passes if review else []
-    set_aside = [tracked.finding for tracked in update.history_update.not_reproduced]
+    not_reproduced = [tracked.finding for tracked in update.history_update.not_reproduced]
     whole_file = [finding for finding in placement.outside if finding.file_level]
     outside_diff = [finding for finding in placement.outside if not finding.file_level]
     key_points = [
@@ -121,14 +121,14 @@ def review_body(
         bullets(map(safe_line, overall.causes), 3000),
         bullets(filter(None, key_points), 5000),
         titled(
-            "**Findings that GitHub would not take inline**",
+            "**Findings that GitHub rejected as inline comments**",
             _finding_list([] if inline else placement.inline, 14_000),
         ),
         titled("**About a file as a whole**", _finding_list(whole_file, 5000)),
         titled("**Outside the diff, so not shown inline**", _finding_list(outside_diff, 7000)),
         collapsed(
-            f"{count(len(set_aside), 'suspected bug')} not reproduced",
-            _not_reproduced_list(set_aside, review.attempts if review else [], 6000),
+            f"{count(len(not_reproduced), 'suspected bug')} not reproduced",
+            _not_reproduced_list(not_reproduced, review.attempts if review else [], 6000),
         ),
         collapsed(
             f"{len(placement.overflow)} more past the comment limit", _finding_list(placement.overflow, 7000)
@@ -153,7 +153,7 @@ def omissions(review: Review) -> str:
         f"**This change adds {count(len(ignored), 'ignore comment')}**" if ignored else "",
         bullets(map(_ignore_comment, ignored), 2000),
         f"**Discarded findings:** {review.describe_dropped()}." if review.dropped else "",
-        collapsed("Those that were not refuted", bullets(unrefuted, 1500)),
+        collapsed("Discarded findings that were not refuted", bullets(unrefuted, 1500)),
         collapsed(
             f"{count(len(uncovered), 'source file')} that no code rule covers, scanned for secrets only",
             bullets(map(markdown_escape.code, uncovered), 1500),
@@ -174,7 +174,7 @@ def _verdict(overall: Review, event: ReviewEvent) -> str:
     if event == "REQUEST_CHANGES":
         return "changes requested"
     if overall.status != "complete":
-        return f"{overall.verdict}, so faults may have been missed"
+        return f"{overall.verdict}, so problems may have been missed"
     serious = sum(finding.severity.at_least(Severity.HIGH) for finding in overall.findings)
     if serious:
         return f"needs changes, for {count(serious, 'serious finding')}"

@@ -251,7 +251,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
     async def _count_ci_fix(self, head: str) -> Declined | None:
         """Count an attempt to fix CI on this commit. Decline a duplicate, or one beyond the limit."""
         if not await self._run_queue.claim(f"try:{head}", self.context.run):
-            return Declined("Another run has taken up CI's failure on this commit.")
+            return Declined("Another run is handling the CI failure on this commit.")
         if await self._run_queue.try_number(head) <= _MAX_CI_FIXES:
             return None
         text = render.ci_fixes_exhausted(_MAX_CI_FIXES)

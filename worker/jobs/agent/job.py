@@ -127,7 +127,7 @@ class _AgentRun:
         if reason := await self._workflow.skip_reason(default.loaded):
             return Outcome("skipped", reason)
         if not await self._run_queue.claim(self._job.order, self._run):
-            return Outcome("skipped", "Another run has answered this order.")
+            return Outcome("skipped", "Duplicate event; another run handled it.")
         if declined := await self._workflow.check_request(default):
             return await self._decline(declined)
         if reason := await self._stale_retry_reason():
@@ -171,7 +171,7 @@ class _AgentRun:
 
     async def _confirm_still_wanted(self, default: DefaultBranch) -> None:
         if default.loaded.errors:
-            raise UsageError("The repository's config has mistakes, so what it protects is not known.")
+            raise UsageError("The repository's config has errors, so its protected paths are not known.")
         if not default.loaded.config.agent.enabled:
             raise Stopped(render.AGENT_DISABLED)
         if reason := await self._workflow.cancel_reason(default):

@@ -24,7 +24,7 @@ from worker.runs.store import RunLog
 from worker.store.agent_record import AgentRecord
 
 _QUEUED = Outcome("succeeded", "An agent run is queued.")
-_DUPLICATE = Outcome("skipped", "The comment came before, in another delivery.")
+_DUPLICATE = Outcome("skipped", "Duplicate event; another run handled this comment.")
 
 
 # Starting and stopping

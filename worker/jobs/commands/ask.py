@@ -81,7 +81,7 @@ async def _answer(
     """Post the model's answer. It is saved first, so that a retry does not ask the model again."""
     job, github, run = context.job, context.github, context.run
     if await github.find_marked(comments, reply_marker(job.comment_id)):
-        return Outcome("skipped", "It has been answered.")
+        return Outcome("skipped", "The comment has already been answered.")
     thread = [comment for comment in comments if job.thread and comment.is_in_thread(job.thread)]
     reply = await run.load("reply", QuestionReply)
     if not reply:
@@ -129,7 +129,7 @@ async def _ask_model(
         job_context.model,
         await load_model_options(job_context, inputs, change),
         thread=earlier_comments,
-        finding=tracked.earlier() if tracked else None,
+        finding=tracked.as_prior() if tracked else None,
     )
 
 

@@ -96,7 +96,7 @@ async def _dispatch(context: CommandContext) -> Outcome:
         commands = [(each.usage, each.description) for each in _COMMANDS.values()]
         text = render.help_text(commands, unknown=None if name == "help" else name)
         await context.reply(text, dedup_key=None if can_write else f"help:{job.sender}")
-        return Outcome("succeeded", "Gave help.")
+        return Outcome("succeeded", "Replied with the list of commands.")
     if not can_write:
         await context.reply(render.needs_write_access(job.sender), dedup_key=f"no access:{job.sender}")
         return Outcome("skipped", f"{job.sender} does not have write access.")

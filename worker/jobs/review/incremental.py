@@ -47,8 +47,8 @@ async def run_incremental_review(
     """Review the hunks that differ from the last reviewed patch. This posts nothing."""
     change = await inputs.load_change(context)
     settings = settings_digest(context, inputs)
-    other_files = await _read_unchanged_files(change, [tracked.finding for tracked in history.findings])
-    snapshot = await asyncio.to_thread(HeadSnapshot, change, other_files)
+    unchanged_files = await _read_unchanged_files(change, [tracked.finding for tracked in history.findings])
+    snapshot = await asyncio.to_thread(HeadSnapshot, change, unchanged_files)
     rebased = await asyncio.to_thread(RebasedHistory, history, snapshot)
 
     wants_tests = request.asked and request.may_run and inputs.loaded.config.review.reproduce
@@ -60,16 +60,18 @@ async def run_incremental_review(
         carried = await asyncio.to_thread(carry_over, history, rebased)
         return ReviewUpdate(carried, review=None, previous_head=history.head), change
 
-    only: dict[str, set[int]] | None = None
-    undone: list[RevertedLines] = []
+    hunks_to_read: dict[str, set[int]] | None = None
+    reverted: list[RevertedLines] = []
     if history.last and not request.full:
-        only, undone = await _select_hunks(context, history, rebased, retests)
+        hunks_to_read, reverted = await _select_hunks(context, history, rebased, retests)
     options = await _engine_options(context, inputs, rebased, request)
-    options = replace(options, hunks_to_read=only, reverted=undone, retests=retests)
+    options = replace(options, hunks_to_read=hunks_to_read, reverted=reverted, retests=retests)
     result = await _run_engine(context, inputs, change, options)
 
-    snapshot.others |= await _read_unchanged_files(change, [*result.findings, *result.not_reproduced])
-    update = await asyncio.to_thread(update_history, history, rebased, result, only)
+    snapshot.unchanged_files |= await _read_unchanged_files(
+        change, [*result.findings, *result.not_reproduced]
+    )
+    update = await asyncio.to_thread(update_history, history, rebased, result, hunks_to_read)
     update.history.setup = settings
     await _record_in_run(context.run, result, update)
     return ReviewUpdate(update, result, previous_head=history.head, may_run=request.may_run), change
@@ -90,7 +92,7 @@ def _untested_findings(rebased: RebasedHistory) -> list[Finding]:
         and not (tracked.tested or tracked.edited)
         and tracked.finding.source == "model"
         and tracked.finding.is_serious_bug
-        and rebased.version.hunks_at(tracked.finding)
+        and rebased.snapshot.hunks_at(tracked.finding)
     ]
 
 
@@ -98,27 +100,27 @@ async def _select_hunks(
     context: JobContext, history: ReviewHistory, rebased: RebasedHistory, retests: list[Finding]
 ) -> tuple[dict[str, set[int]] | None, list[RevertedLines]]:
     """Return the hunks to read in each file, or None for all, and the edits that the push has reverted."""
-    snapshot = rebased.version
-    hunks = hunks_to_review(rebased.before, snapshot.patch)
+    snapshot = rebased.snapshot
+    hunks = hunks_to_review(rebased.reviewed_patch, snapshot.patch)
     for finding in retests:
         hunks.setdefault(finding.path, set()).update(snapshot.hunks_at(finding))
-    if not (context.model and has_lost_edits(rebased.before, snapshot.patch)):
+    if not (context.model and has_lost_edits(rebased.reviewed_patch, snapshot.patch)):
         return hunks, []
-    undone: list[RevertedLines] = []
+    reverted: list[RevertedLines] = []
     if reverts := await _find_reverts(context, history, rebased):
-        undone = await asyncio.to_thread(_undone_in_read_files, reverts, history)
+        reverted = await asyncio.to_thread(_reverted_in_read_files, reverts, history)
         if not await asyncio.to_thread(reverts.has_reverts_outside, hunks):
-            return hunks, undone
+            return hunks, reverted
     # Any of the rest may rely on what was reverted, so the model reads all of it again.
-    await context.run.step("review", "Part of the change was taken back, so all of it is read.")
-    return None, undone
+    await context.run.step("review", "Part of the change was reverted, so all of it is reviewed again.")
+    return None, reverted
 
 
 async def _find_reverts(
     context: JobContext, history: ReviewHistory, rebased: RebasedHistory
 ) -> RevertDetector | None:
     """Compare with the head that was last reviewed. Return None if that fails, which counts as a revert."""
-    git, snapshot = context.git, rebased.version
+    git, snapshot = context.git, rebased.snapshot
     dropped = {rebased.new_path(path) for path in history.patch} - snapshot.files.keys()
     if not (history.base and history.head) or len(dropped) > _MAX_DROPPED_FILES:
         return None
@@ -128,11 +130,11 @@ async def _find_reverts(
         previous = await Change.between(git.repo, history.base, history.head)
     except PullwrightError:
         return None
-    snapshot.others |= {path: await snapshot.change.read(path) or b"" for path in dropped}
+    snapshot.unchanged_files |= {path: await snapshot.change.read(path) or b"" for path in dropped}
     return await asyncio.to_thread(RevertDetector, previous, rebased)
 
 
-def _undone_in_read_files(reverts: RevertDetector, history: ReviewHistory) -> list[RevertedLines]:
+def _reverted_in_read_files(reverts: RevertDetector, history: ReviewHistory) -> list[RevertedLines]:
     """Return the reverted edits, except in files that the model did not read, such as lock files."""
     read = {path for path, file in history.patch.items() if file.unread is None}
     return [edit for edit in reverts.reverted_lines() if edit.source.path in read]
@@ -143,13 +145,13 @@ async def _engine_options(
 ) -> ReviewOptions:
     sandbox = await job_sandbox_settings(context, fork=not inputs.own_branch)
     options = (
-        await load_model_options(context, inputs, rebased.version.change)
+        await load_model_options(context, inputs, rebased.snapshot.change)
         if context.model
         else ReviewOptions()
     )
     return replace(
         options,
-        prior_findings=[tracked.earlier() for tracked in rebased.findings if tracked.is_current],
+        prior_findings=[tracked.as_prior() for tracked in rebased.findings if tracked.is_current],
         trusted=request.trusted,
         sandbox=partial(open_sandbox, sandbox) if request.may_run else None,
     )

@@ -58,7 +58,7 @@ async def review_pull(job: ReviewJob, context: JobContext) -> Outcome:
         pull = await github.pull(job.number)
         api_lags_behind = pull.state == "open" and pull.head.sha == job.before
         if api_lags_behind and (
-            pause := await next_pause(run, "lag", _LAG_PAUSES, "GitHub still gives the old head.")
+            pause := await next_pause(run, "lag", _LAG_PAUSES, "GitHub's API still reports the old head.")
         ):
             raise pause
         await show(run, title=pull.title)
@@ -255,7 +255,7 @@ class _ReviewRun:
         check, retry = record.check, record.retry
         is_expected_run = record.run == run.id or (retry is not None and retry.run == run.id)
         if not (check and is_expected_run and await self._checks.is_latest(check)):
-            return Outcome("skipped", "A later push or review has taken its place.")
+            return Outcome("skipped", "A later push or review has replaced this retry.")
 
         request = await self._build_request()
         if retry:  # the first attempt's permissions still hold
