@@ -95,10 +95,8 @@ def installed_app(settings: Settings, folder: Path) -> Iterator[tuple[Simulator,
     """Start a simulator, and the whole App installed on it. The processes log to `folder/log`."""
     manifest = load_manifest()
     # A company's proxy cannot reach the simulator.
-    no_proxy_hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    os.environ["no_proxy"] = os.environ["NO_PROXY"] = (
-        f"{no_proxy_hosts},127.0.0.1" if no_proxy_hosts else "127.0.0.1"
-    )
+    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"{hosts},127.0.0.1" if hosts else "127.0.0.1"
     with (
         Simulator(folder / "github", manifest.default_permissions, manifest.default_events) as github,
         (folder / "log").open("wb") as log,

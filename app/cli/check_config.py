@@ -64,7 +64,8 @@ def _find_config(folder: Path) -> Path | None:
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder.")
     absolute = folder.resolve()
-    root = next((parent for parent in (absolute, *absolute.parents) if (parent / ".git").exists()), absolute)
+    candidates = (absolute, *absolute.parents)
+    root = next((candidate for candidate in candidates if (candidate / ".git").exists()), absolute)
     if root == absolute:
         root = folder  # so that messages name it as the user did
     found = [root / path for path in CONFIG_PATHS if (root / path).exists()]

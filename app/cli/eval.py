@@ -83,13 +83,8 @@ def _review(
     from app.eval.run import EvalRequest
     from app.eval.selection import CaseQuery
 
-    request = EvalRequest(
-        "review",
-        CaseQuery(repo, limit, grep, cases),
-        results,
-        fresh=fresh,
-        without=[*map(str, without or [])],
-    )
+    query, passes_off = CaseQuery(repo, limit, grep, cases), [str(name) for name in without or []]
+    request = EvalRequest("review", query, results, fresh=fresh, without=passes_off)
     _evaluate(request, context, env_file, output)
 
 
@@ -113,9 +108,8 @@ def _solve(
     from app.eval.run import EvalRequest
     from app.eval.selection import CaseQuery
 
-    request = EvalRequest(
-        "solve", CaseQuery(repo, limit, grep, cases), results, fresh=fresh, predictions=predictions
-    )
+    query = CaseQuery(repo, limit, grep, cases)
+    request = EvalRequest("solve", query, results, fresh=fresh, predictions=predictions)
     _evaluate(request, context, env_file, output)
 
 

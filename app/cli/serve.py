@@ -49,7 +49,7 @@ def command(
             settings = wait_for_setup(settings)
             if not no_worker:
                 stack.start_workers(settings)
-            print_note(f"Set-up is done, and its page is closed. The settings are in {settings.saved_file}.")
+            print_note(f"Setup is done, and its page is closed. The settings are in {settings.saved_file}.")
         while True:
             time.sleep(1)
 

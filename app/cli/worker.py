@@ -30,7 +30,7 @@ def command(
 
     settings = load_cli_settings(context, env_file)
     if is_setup_open(settings) and needs_setup(settings):
-        print_note("Waiting until the set-up page is done. `pullwright serve` printed its link.")
+        print_note("Waiting until the setup page is done. `pullwright serve` printed its link.")
         settings = wait_for_setup(settings)
     if missing := missing_for_workers(settings):
         raise UsageError(f"A worker needs the App's credentials. Not set: {', '.join(missing)}.")

@@ -16,7 +16,7 @@ from worker.github.auth import GitHubApp
 from worker.github.errors import GitHubError, GitHubUnavailable, RateLimited, RequestRejected
 from worker.github.transport import open_transport
 
-Json = dict[str, Any]
+_Json = dict[str, Any]
 
 _RUN_SETUP = "Run `pullwright serve` and open the link that it prints, or see docs/getting-started.md."
 _LEVELS = ("", "read", "write", "admin")
@@ -60,7 +60,7 @@ async def _open_api(settings: Settings) -> AsyncIterator[_AppApi]:
         yield _AppApi(GitHubApp(transport, settings.app_id, settings.private_key.get_secret_value()))
 
 
-def _settings_page(settings: Settings, app: Json) -> str:
+def _settings_page(settings: Settings, app: _Json) -> str:
     owner = app.get("owner") or {}
     account = f"/organizations/{owner['login']}" if owner.get("type") == "Organization" else ""
     return f"{settings.github_url}{account}/settings/apps/{app['slug']}"
@@ -135,7 +135,7 @@ def _check_events(subscribed: list[str], page: str) -> Diagnostic:
     return ok("Events", f"Subscribed to all {len(wanted)}.")
 
 
-async def _check_installations(api: _AppApi, app: Json) -> AsyncIterator[Diagnostic]:
+async def _check_installations(api: _AppApi, app: _Json) -> AsyncIterator[Diagnostic]:
     installations, url = await api.page("/app/installations?per_page=100")
     while url:
         more, url = await api.page(url)
@@ -197,7 +197,7 @@ async def check_webhook(settings: Settings) -> AsyncIterator[Diagnostic]:
             yield skipped("Deliveries", "GitHub shows them only to an App whose key works.")
 
 
-def _check_webhook_url(settings: Settings, config: Json, page: str) -> Diagnostic:
+def _check_webhook_url(settings: Settings, config: _Json, page: str) -> Diagnostic:
     name, url = "Webhook URL", config.get("url")
     expected = f"{settings.public_url or 'https://YOUR-ADDRESS'}/webhook"
     remedy = f"Set it to {expected} at {page}."
@@ -214,7 +214,7 @@ def _check_webhook_url(settings: Settings, config: Json, page: str) -> Diagnosti
     return ok(name, url)
 
 
-def _check_deliveries(attempts: list[Json], page: str) -> Diagnostic:
+def _check_deliveries(attempts: list[_Json], page: str) -> Diagnostic:
     """Check the recent delivery attempts, which are listed newest first.
 
     The first ping comes before the App knows its secret, so a failed ping is ignored.
@@ -241,5 +241,5 @@ def _check_deliveries(attempts: list[Json], page: str) -> Diagnostic:
     return failed(name, detail, f"{_REMEDY_BY_STATUS.get(newest['status_code'], cause)} {redeliver}")
 
 
-def _arrived(attempt: Json) -> bool:
+def _arrived(attempt: _Json) -> bool:
     return attempt["status_code"] in range(200, 300)

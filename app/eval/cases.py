@@ -15,7 +15,7 @@ from pullwright.verify.changes import belongs_to_tests, is_code
 MAX_SOURCE_FILES = 5
 MAX_CHANGED_LINES = 200  # added or removed, in those files
 _MAX_FILES = 30
-_MAX_MERGED_COMMITS = 20  # of a merged branch
+_MAX_MERGED_COMMITS = 20  # a longer branch is not one fix
 _CONFIG_SUFFIXES = (".yml", ".yaml", ".toml", ".json")
 
 _MERGE_TITLE = re.compile(r"Merged? (?:pull request|branch|remote-tracking branch|tag|commit|in)\b.*")
@@ -24,7 +24,7 @@ _TRAILER = re.compile(
     r"|See merge request |# ?(?:Conflicts:|\t)).*\n?"
 )
 _FIX_WORD = re.compile(r"(?i)\b(?:(?:bug|hot)?fix(?:e[sd]|ing)?|bugs?|regression|crash\w*)\b")
-# A conventional commit's type, or the title's first word: after a ticket or a scope, if there is one.
+# A title announces other work by its conventional commit type, or by its first word after a ticket or scope.
 _OTHER_TYPE = re.compile(
     r"(?i)(?:feat(?:ure)?|refactor|perf|style|docs?|tests?|chore|build|ci)(?:\(.*?\))?!?:"
 )
@@ -128,9 +128,12 @@ class _HistoryWalk:
             return None  # a new or moved module is seldom a fix
         hunks = (hunk for file in changes for hunk in file.hunks)
         lines = tuple(line.sign + line.text for hunk in hunks for line in hunk.lines if line.sign != " ")
-        if not 0 < len(lines) <= MAX_CHANGED_LINES or (*files, *lines) in self.seen:  # a backport counts once
+        if not 0 < len(lines) <= MAX_CHANGED_LINES:
             return None
-        self.seen.add((*files, *lines))
+        content = (*files, *lines)
+        if content in self.seen:  # a backport counts once
+            return None
+        self.seen.add(content)
         return EvalCase(short_id(commit.id), task, base, commit.id, files, tests)
 
 

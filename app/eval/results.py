@@ -123,7 +123,7 @@ class EvalCheckpoint:
 
         It writes at once, so that a path which cannot be written costs no model call.
         """
-        # Even with `fresh`, so that another kind of file is never replaced.
+        # It is read even with `fresh`, so that another kind of file is never replaced.
         stored = load_results(path) if path.exists() and path.stat().st_size else empty
         if not fresh and not stored.has_same_settings(empty):
             raise UsageError(
@@ -153,9 +153,8 @@ class EvalCheckpoint:
         retryable = {
             digest for digest, each in done.items() if each.outcome == "set aside" and not each.usage.calls
         }
-        return [case for case in self.cases if case.digest not in done] + [
-            case for case in self.cases if case.digest in retryable
-        ]
+        new = [case for case in self.cases if case.digest not in done]
+        return new + [case for case in self.cases if case.digest in retryable]
 
     def add(self, result: CaseResult) -> None:
         self.results.cases = [*(each for each in self.results.cases if each.id != result.id), result]
@@ -173,7 +172,7 @@ class EvalCheckpoint:
 
 @contextmanager
 def lock_file(path: Path, option: str) -> Iterator[None]:
-    """Keep other runs from writing `path`, or raise UsageError if one does. `option` names another file.
+    """Lock `path` against other runs. If one holds the lock, raise a UsageError that suggests `option`.
 
     The lock is on a file beside it, since each save replaces `path`. The system releases it when its
     process dies, so a file that a killed run leaves behind locks nothing.

@@ -85,10 +85,11 @@ def _is_on_the_bug(finding: Finding, files: list[FileDiff]) -> bool:
     if finding.category not in _BUG_CATEGORIES:
         return False
     nearby = range(finding.lines.start - _MAX_LINE_DISTANCE, finding.lines.stop + _MAX_LINE_DISTANCE)
+    changed: set[int] = set()
     for file in files:
-        if file.path == finding.path and _changed_lines(file, left_side=finding.side == "LEFT") & set(nearby):
-            return True
-    return False
+        if file.path == finding.path:
+            changed |= _changed_lines(file, left_side=finding.side == "LEFT")
+    return any(number in nearby for number in changed)
 
 
 def _changed_lines(file: FileDiff, *, left_side: bool) -> set[int]:

@@ -79,9 +79,8 @@ async def evaluate(request: EvalRequest, settings: Settings) -> EvalResults:
                     checkpoint.add(result)
                 print_note(f"    {describe_outcome(result)}")
                 if left := len(pending) - done - 1:
-                    print_note(
-                        f"    About {format_duration((monotonic() - started) / (done + 1) * left)} to go."
-                    )
+                    seconds_per_case = (monotonic() - started) / (done + 1)
+                    print_note(f"    About {format_duration(seconds_per_case * left)} to go.")
         except (asyncio.CancelledError, PullwrightError):
             saved = len(checkpoint.selected_results.cases)
             print_note(f"Stopped, with {saved} of {total} saved. Run the same command to resume.")
@@ -109,10 +108,8 @@ async def _case_runner(request: EvalRequest, settings: SandboxSettings) -> _Case
 
 
 async def _run_case(runner: _CaseRunner, context: EvalContext, case: EvalCase) -> CaseResult:
-    result, meter = (
-        CaseResult(id=case.id, digest=case.digest, title=case.title, outcome="set aside"),
-        context.meter,
-    )
+    result = CaseResult(id=case.id, digest=case.digest, title=case.title, outcome="set aside")
+    meter = context.meter
     try:
         await runner(context, case, result)
     except UsageError as error:  # today's config, say, names a folder that this commit lacks
@@ -136,13 +133,9 @@ def _open_checkpoint(
     empty = EvalResults(
         kind=request.kind, model=model.name, without=sorted(set(request.without)), settings=digest
     )
-    name = f"{request.kind}-{re.sub(r'[^A-Za-z0-9.]+', '-', model.name)[:60]}"
-    default_path = (
-        settings.data_dir
-        / "evals"
-        / f"{name}-{_digest(selection.clone.root, model.name, empty.without, digest)}.json"
-    )
-    path = request.results or default_path
+    model_slug = re.sub(r"[^A-Za-z0-9.]+", "-", model.name)[:60]
+    run_digest = _digest(selection.clone.root, model.name, empty.without, digest)
+    path = request.results or settings.data_dir / "evals" / f"{request.kind}-{model_slug}-{run_digest}.json"
     locks.enter_context(lock_file(path, "--results"))
     if request.predictions:
         locks.enter_context(lock_file(request.predictions, "--predictions"))

@@ -10,7 +10,7 @@ from app.eval.results import CaseResult, EvalKind, EvalResults
 from pullwright.errors import UsageError
 from pullwright.text import count
 
-_Z = NormalDist().inv_cdf(0.975)
+_Z = NormalDist().inv_cdf(0.975)  # for a two-sided 95% interval
 _SIGNIFICANCE_LEVEL = 0.05
 
 
@@ -120,8 +120,12 @@ def describe_cases(cases: Sequence[EvalCase]) -> str:
 
 
 def describe_outcome(case: CaseResult) -> str:
-    clean = f"; {count(len(case.fix.comments), 'comment')} on the fix" if case.fix else ""
-    return f"{case.outcome}{clean}" + (f": {' '.join(case.reason.split())}" if case.reason else "")
+    text: str = case.outcome
+    if case.fix:
+        text += f"; {count(len(case.fix.comments), 'comment')} on the fix"
+    if case.reason:
+        text += f": {' '.join(case.reason.split())}"
+    return text
 
 
 def describe_results(results: EvalResults) -> str:

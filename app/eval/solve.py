@@ -88,8 +88,8 @@ async def _run_agent(context: EvalContext, case: EvalCase, sandbox: Sandbox) -> 
     )
     with context.meter.measuring():
         while not state.ending:
-            async with scratch_folder(context.folder) as own:
-                await replace(agent, folder=own).solve(state)
+            async with scratch_folder(context.folder) as attempt_folder:
+                await replace(agent, folder=attempt_folder).solve(state)
             if state.wait and state.wait.kind in ("plan", "diff"):
                 approval.approve(state, state.wait.hash)
     return state
@@ -109,10 +109,11 @@ class _ExpectedTests:
     """A project's tests that pass with the real fix."""
 
     required: set[str]
-    # Another right change may lack these: they are inside the fix's source, or named anew in each run.
+    # Another correct change may lack these: they are inside the fix's source, or get a new name in each run.
     optional: set[str]
 
     def missed_by(self, trial: Trial) -> set[str]:
+        """Return the required tests that did not pass, and the optional ones that failed."""
         failed = trial.tests.failed if trial.tests else []
         return (self.required - _passed(trial)) | self.optional.intersection(failed)
 
@@ -153,17 +154,18 @@ class Grader:
 
     async def failing(self, tree: str) -> list[str]:
         """List the tests that pass with the real fix but fail on `tree`. A failure is retried once."""
-        tree, left = await self._with_real_tests(tree), {}
+        tree, missed = await self._with_real_tests(tree), {}
         for project, expected in self._expected.items():
             try:
-                left[project] = expected.missed_by(await run_trial(self.workspace, project, tree))
-                if left[project]:
-                    left[project] &= expected.missed_by(await run_trial(self.workspace, project, tree))
+                missed[project] = expected.missed_by(await run_trial(self.workspace, project, tree))
+                if missed[project]:
+                    missed[project] &= expected.missed_by(await run_trial(self.workspace, project, tree))
             except (SetupFailed, ServiceFailed):
-                left[project] = expected.required
-        return _qualified_names(left)
+                missed[project] = expected.required
+        return _qualified_names(missed)
 
     async def _find_fail_to_pass(self, project: Subproject, before: str, after: str) -> set[str]:
+        """Return the project's tests that the real fix makes pass, and record all that a change must pass."""
         setup = (await self.workspace.build_envs.checkouts_for(project)).base.setup
         # Report the base's failure. The fix's setup would fail too, but only for lack of this one's hosts.
         if setup and not setup.ok:
@@ -176,9 +178,8 @@ class Grader:
         broken = await run_trial(self.workspace, project, before)
         unlisted = passed - _listed(broken.tests)
         file_of_test = fixed.tests.files if fixed.tests else {}
-        names = _failing_among(broken, passed) - {
-            name for name in unlisted if file_of_test.get(name) in self.case.files
-        }
+        inside_the_fix = {name for name in unlisted if file_of_test.get(name) in self.case.files}
+        names = _failing_among(broken, passed) - inside_the_fix
         optional = unlisted - names
         if names:  # run them again: a flaky test would otherwise be taken for the bug's
             chosen = sorted(names - {_UNNAMED})
@@ -212,8 +213,8 @@ class Grader:
     async def _with_real_tests(self, rev: str) -> str:
         """Return `rev` with test files from the real fix or the base, so no change can alter its grade."""
         repo, case = self.workspace.repo, self.case
-        own = set(tests_in(await changed_paths(repo, case.base, rev))) - set(case.files)
-        return await graft(repo, await graft(repo, rev, case.base, own), case.fixed, case.tests)
+        edited_tests = set(tests_in(await changed_paths(repo, case.base, rev))) - set(case.files)
+        return await graft(repo, await graft(repo, rev, case.base, edited_tests), case.fixed, case.tests)
 
 
 def _passed(trial: Trial) -> set[str]:
@@ -246,11 +247,8 @@ def _why_none_pass(trial: Trial) -> str:
 
 
 def _output_tail(output: str) -> str:
-    return (
-        f"Its output ends: {output.strip()[-_OUTPUT_TAIL_CHARACTERS:]}"
-        if output.strip()
-        else "It printed nothing."
-    )
+    tail = output.strip()[-_OUTPUT_TAIL_CHARACTERS:]
+    return f"Its output ends: {tail}" if tail else "It printed nothing."
 
 
 def _qualified_names(tests: Mapping[Subproject, set[str]]) -> list[str]:

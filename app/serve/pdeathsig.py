@@ -1,6 +1,7 @@
-"""`tether.py PARENT_PID COMMAND...` becomes COMMAND, which Linux ends when the parent dies, even by kill -9.
+"""Runs a command that Linux terminates when its parent dies, even by kill -9.
 
-Run as a script, since `preexec_fn` is not safe in a parent that has threads.
+Usage: `pdeathsig.py PARENT_PID COMMAND...`. It is a script, since `preexec_fn` is not safe in a parent that
+has threads.
 """
 
 import ctypes
@@ -17,7 +18,7 @@ def main() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
     if os.getppid() != int(parent):
-        return  # it died before the line above
+        return  # the parent died before the signal was set up
     try:
         os.execv(command[0], command)
     except OSError as error:

@@ -23,9 +23,8 @@ def make_data_folder(folder: Path) -> None:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
-        if (
-            status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX
-        ):  # never lock others out of /tmp
+        is_shared = status.st_mode & stat.S_ISVTX  # never lock others out of a folder such as /tmp
+        if status.st_uid == os.getuid() and not is_shared:
             folder.chmod(0o700)
     except OSError as error:
         raise UsageError(f"PULLWRIGHT_DATA_DIR: cannot use {folder}: {error.strerror}.") from None

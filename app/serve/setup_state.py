@@ -19,7 +19,8 @@ from pullwright.data_format import FORMAT_VERSION, require_known_format
 from pullwright.settings import Settings, env_name
 
 _SETTINGS_HEADER = (
-    f"# Saved by the set-up page. The environment and --env-file overrule it.\n# Format version: {FORMAT_VERSION}\n"
+    "# Saved by the set-up page. The environment and --env-file overrule it.\n"
+    f"# Format version: {FORMAT_VERSION}\n"
 ).encode()
 
 
@@ -82,18 +83,18 @@ def load_setup_state(settings: Settings) -> SetupState | None:
 
 
 def needs_setup(settings: Settings) -> bool:
-    """Tell whether no App is set at all, or the page created this App and was left before the model."""
+    """Tell whether setup is due: no App is configured, or the page created one but has no model yet."""
     if not (settings.app_id or settings.private_key or settings.webhook_secret):
         return True
-    progress = load_setup_state(settings) or SetupState()
-    has_created_app = progress.app is not None and progress.app.id == settings.app_id
-    return has_created_app and not (progress.finished or settings.model)
+    state = load_setup_state(settings) or SetupState()
+    has_created_app = state.app is not None and state.app.id == settings.app_id
+    return has_created_app and not (state.finished or settings.model)
 
 
 def is_setup_open(settings: Settings) -> bool:
     """Tell whether setup has started and has not finished."""
-    progress = load_setup_state(settings)
-    return progress is not None and not progress.finished
+    state = load_setup_state(settings)
+    return state is not None and not state.finished
 
 
 def wait_for_setup(settings: Settings) -> Settings:

@@ -23,11 +23,8 @@ from worker.outages import OUTAGES
 from worker.queue.connection import check_redis, connect, worker_key
 from worker.queue.messages import Queue
 
-_RUN_MODULE = (
-    sys.executable,
-    "-P",
-    "-m",
-)  # -P: the current directory may have an `app` or `worker` of its own
+# With -P, since the current directory may have an `app` or `worker` of its own.
+_RUN_MODULE = (sys.executable, "-P", "-m")
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -56,7 +53,8 @@ def running_stack(
     """
     workers = workers and not missing_for_workers(settings)
     if workers:
-        settings.model_settings()  # raises if they are incomplete
+        # Each of these raises for a bad setting, which a worker would otherwise report in a restart loop.
+        settings.model_settings()
         settings.sandbox_settings()
         proxy_for(settings.api_url)
         create_tls_context()

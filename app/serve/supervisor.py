@@ -96,10 +96,9 @@ class _Monitor(threading.Thread):
             self._any_restarted.set()
             if time.monotonic() - started > _MAX_BACKOFF_SECONDS:
                 backoff = _MIN_BACKOFF_SECONDS
+            message = f"{self.name} {self._last_exit}; restarting it in {backoff:g} s.\n"
             with suppress(OSError):  # a full disk or a closed pipe must not end supervision
-                os.write(
-                    self._log, f"{self.name} {self._last_exit}; restarting it in {backoff:g} s.\n".encode()
-                )
+                os.write(self._log, message.encode())
             self._stopping.wait(backoff)
             backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS)
 

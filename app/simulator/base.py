@@ -108,7 +108,7 @@ class BaseWorld:
         # GitHub ignores case in names, so these two are keyed in lower case.
         self.accounts: dict[str, SimAccount] = {}
         self.installations: dict[str, int] = {}
-        # By installation: the permissions that it stays with until its owner accepts the App's new ones.
+        # The permissions that each installation keeps until its owner accepts the App's new ones.
         self.accepted: dict[int, dict[str, str]] = {}
         self.suspended: set[int] = set()
         self._ids = itertools.count(2**32)  # like GitHub's, too big for 32 bits
@@ -135,11 +135,13 @@ class BaseWorld:
 
     def react(self, reactions: list[SimReaction], content: str, by: str) -> SimReaction:
         """Add a reaction, or return the existing one: an account can give each kind once."""
-        given = next((one for one in reactions if (one.content, one.user) == (content, by)), None)
-        if given is None:
-            given = SimReaction(self.next_id(), content, by, self.clock.now())
-            reactions.append(given)
-        return given
+        existing = next(
+            (reaction for reaction in reactions if (reaction.content, reaction.user) == (content, by)), None
+        )
+        if existing is None:
+            existing = SimReaction(self.next_id(), content, by, self.clock.now())
+            reactions.append(existing)
+        return existing
 
     @contextmanager
     def acting_as(self, login: str) -> Iterator[None]:

@@ -18,6 +18,8 @@ class SimCheckOutput:
 
 @dataclass
 class SimCheckRun:
+    """A check run, under the field names of GitHub's API."""
+
     id: int
     name: str
     head_sha: str
@@ -33,6 +35,8 @@ class SimCheckRun:
 
 @dataclass(frozen=True)
 class SimStatus:
+    """A commit status, which is the older way for CI to report."""
+
     id: int
     sha: str
     context: str
@@ -67,9 +71,9 @@ class SimCi:
 
     repo: BaseRepo = field(repr=False)
     pulls: list[SimPull] = field(repr=False)
-    """The repository's own list."""
+    """The same list as `SimRepo.pulls`."""
     own_checks: list[SimCheckRun] = field(repr=False)
-    """The repository's own list of the App's check runs."""
+    """The App's check runs: the same list as `SimRepo.check_runs`."""
     runs: list[SimWorkflowRun] = field(default_factory=list)
     checks: dict[int, tuple[SimCheckRun, str]] = field(default_factory=dict)
     """Other Apps' check runs by id, each with its App's slug."""
@@ -108,7 +112,7 @@ class SimCi:
         with world.acting_as(by):
             status = SimStatus(world.next_id(), sha, context, state, description, by, world.clock.now())
             self.statuses.append(status)
-            self.repo.send_event("status", "", by, **status_event_json(self.repo, status))
+            self.repo.send_event("status", "", by, **_status_event_json(self.repo, status))
 
     def _complete_check(self, app: str, name: str, sha: str, conclusion: str, summary: str | None) -> None:
         world = self.repo.world
@@ -233,7 +237,7 @@ def status_json(repo: BaseRepo, status: SimStatus) -> Json:
     }
 
 
-def status_event_json(repo: BaseRepo, status: SimStatus) -> Json:
+def _status_event_json(repo: BaseRepo, status: SimStatus) -> Json:
     """Return the `status` event, which lists up to ten branches that contain the commit anywhere."""
     tips = repo.branches().items()
     containing = [(name, tip) for name, tip in tips if not repo.git.commits(tip, status.sha)]

@@ -50,7 +50,7 @@ def git_environment() -> dict[str, str]:
     }
 
 
-def run_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+def _run_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     # The user's list of safe folders is hidden with the rest of their config, and is not needed:
     # no command used here runs a program that a repository names.
     command = ["git", "-c", "safe.directory=*", "-C", str(folder), *arguments]
@@ -71,7 +71,7 @@ class GitDir:
             config.write(_GIT_CONFIG)
 
     def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        return run_git(self.path, *arguments, stdin=stdin)
+        return _run_git(self.path, *arguments, stdin=stdin)
 
     def text(self, *arguments: str, stdin: bytes = b"") -> str:
         return self.run(*arguments, stdin=stdin).decode(errors="replace").strip()
@@ -111,16 +111,16 @@ def copy_commit(source: Path, rev: str, target: GitDir) -> str:
     """Copy `rev` and its history from a clone, which is only read. Return its id in `target`."""
     sha = _resolve(source, rev)
     known = target.run("for-each-ref", "--format=^%(objectname)")
-    wanted = run_git(source, "rev-list", "--objects", "--ignore-missing", sha, "--stdin", stdin=known)
-    target.run("index-pack", "--stdin", stdin=run_git(source, "pack-objects", "--stdout", stdin=wanted))
-    if run_git(source, "rev-parse", "--is-shallow-repository").strip() == b"true":
+    wanted = _run_git(source, "rev-list", "--objects", "--ignore-missing", sha, "--stdin", stdin=known)
+    target.run("index-pack", "--stdin", stdin=_run_git(source, "pack-objects", "--stdout", stdin=wanted))
+    if _run_git(source, "rev-parse", "--is-shallow-repository").strip() == b"true":
         return _unshallow(source, sha, target)
     return sha
 
 
 def _resolve(source: Path, rev: str) -> str:
     try:
-        found = run_git(source, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
+        found = _run_git(source, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
     except SimulatorError as error:
         raise SimulatorError(f"{rev!r} is not a commit: {error}") from None
     return found.decode().strip()
@@ -131,9 +131,9 @@ def _unshallow(source: Path, sha: str, target: GitDir) -> str:
 
     Commit ids change, in the same way each time. Trees do not.
     """
-    history = run_git(source, "rev-list", "--reverse", "--topo-order", "--parents", sha).splitlines()
+    history = _run_git(source, "rev-list", "--reverse", "--topo-order", "--parents", sha).splitlines()
     ids = b"".join(line.split()[0] + b"\n" for line in history)
-    contents = io.BytesIO(run_git(source, "cat-file", "--batch=%(objectsize)", stdin=ids))
+    contents = io.BytesIO(_run_git(source, "cat-file", "--batch=%(objectsize)", stdin=ids))
     renamed: dict[bytes, bytes] = {}
     with tempfile.TemporaryDirectory(dir=target.path) as folder:
         for line in history:

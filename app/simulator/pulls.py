@@ -304,20 +304,20 @@ class SimThread:
                 self._send_thread_event("unresolved", by)
 
     def send_comment_event(self, comment: SimReviewComment, action: str, **details: object) -> None:
-        payload, about = review_comment_json(self.pull, comment), listed_pull_json(self.pull)
+        payload, pull_payload = review_comment_json(self.pull, comment), listed_pull_json(self.pull)
         self.pull.repo.send_event(
             "pull_request_review_comment",
             action,
             comment.user,
             comment=payload,
-            pull_request=about,
+            pull_request=pull_payload,
             **details,
         )
 
     def _send_thread_event(self, action: str, by: str) -> None:
         payload = {
             "node_id": self.id,
-            "comments": [review_comment_json(self.pull, one) for one in self.comments],
+            "comments": [review_comment_json(self.pull, comment) for comment in self.comments],
         }
         self.pull.repo.send_event(
             "pull_request_review_thread", action, by, thread=payload, pull_request=listed_pull_json(self.pull)

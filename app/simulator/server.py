@@ -141,14 +141,14 @@ class _AppPages:
 
 
 def _route(path: str, handler: Callable[[Request, _FormFields], Response], *methods: str) -> Route:
-    async def answer(request: Request) -> Response:
+    async def endpoint(request: Request) -> Response:
         form = parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True)
         try:
             return await run_in_threadpool(handler, request, form)
         except ErrorResponse as error:
             return _page(str(error), "", error.status)
 
-    return Route(path, answer, methods=list(methods))
+    return Route(path, endpoint, methods=list(methods))
 
 
 def _page(title: str, form: str, status: int = 200) -> Response:

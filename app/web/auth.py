@@ -41,7 +41,7 @@ class Authenticator:
 
     def routes(self) -> list[Route]:
         return [
-            Route("/login", with_redis_timeout(self._login), methods=["GET", "POST"]),
+            Route("/login", _with_redis_timeout(self._login), methods=["GET", "POST"]),
             Route("/logout", self.require_session(self._logout), methods=["POST"]),
         ]
 
@@ -104,16 +104,16 @@ class Authenticator:
                 return refusal
             return await endpoint(request)
 
-        return with_redis_timeout(wrapper)
+        return _with_redis_timeout(wrapper)
 
     async def _login(self, request: Request) -> Response:
         next_path = request.query_params.get("next", "")
         redirect = RedirectResponse(next_path if _LOCAL_PATH.fullmatch(next_path) else "/", 303)
         values = {"wrong": False, "throttled": "", "closed": not self._token}
         if request.method != "POST":
-            return (
-                redirect if await self.is_signed_in(request) else render_page(request, "login.html", values)
-            )
+            if await self.is_signed_in(request):
+                return redirect
+            return render_page(request, "login.html", values)
         given = str((await read_form(request)).get("token", "")).encode(errors="replace")
         is_correct = False
         # Another site's form is not counted, or it could lock out whoever visits that site.
@@ -148,7 +148,7 @@ class Authenticator:
         return hmac.digest((self._token or "").encode(), f"{purpose}:{session}".encode(), "sha256").hex()
 
 
-def with_redis_timeout(endpoint: Endpoint) -> Endpoint:
+def _with_redis_timeout(endpoint: Endpoint) -> Endpoint:
     """Make an endpoint respond with an error page, instead of hanging, when Redis is unreachable."""
 
     async def wrapper(request: Request) -> Response:

@@ -61,28 +61,32 @@ class Dashboard:
         redis, wanted = self._redis, run_filter(request)
         span = query_number(request, "days", default=14, maximum=90)
         names = await repositories(redis)
-        ids = [key for key in names if names[key].lower() == wanted.repo.lower()] if wanted.repo else None
+        ids = None  # all repositories
+        if wanted.repo:
+            ids = [repo_id for repo_id, name in names.items() if name.lower() == wanted.repo.lower()]
         days, period = await by_day(redis, span, ids)
         active = replace(wanted, statuses=tuple(status for status in STATUSES if status != "skipped"))
         runs, _ = await list_runs(redis, active, _RECENT_RUNS)
-        values = {"span": span, "days": days, "worked": _count_worked, "charts": _charts(days, period)}
+        values = {"span": span, "days": days, "count_worked": _count_worked, "charts": _charts(days, period)}
         more = {"outcomes": await outcomes(redis, ids), "rows": await self._rows(runs)}
         return await self._render(request, "overview.html", **values, **more, **await self._health())
 
     async def _runs(self, request: Request) -> Response:
         cursor = request.query_params.get("cursor", "")
-        runs, following = await list_runs(self._redis, run_filter(request), _PAGE_SIZE, cursor)
+        runs, next_cursor = await list_runs(self._redis, run_filter(request), _PAGE_SIZE, cursor)
         rows, choices = await self._rows(runs), {"statuses": STATUSES, "kinds": LANES}
-        return await self._render(request, "runs.html", rows=rows, following=following, **choices)
+        return await self._render(request, "runs.html", rows=rows, next_cursor=next_cursor, **choices)
 
     async def _show_run(self, request: Request) -> Response:
         """Show one run. The page's script reloads it with `after`, to get only the steps that it lacks."""
         redis, run = self._redis, await self._find_run(request)
         store = RunStore(redis)
         [(_, title, spend)] = await self._rows([run])
-        unattended = run.status == "queued" and not any(run.kind in one.lanes for one in await workers(redis))
+        unattended = run.status == "queued" and not any(
+            run.kind in worker.lanes for worker in await workers(redis)
+        )
         values = {
-            "shown": await details(redis, run.id),
+            "details": await details(redis, run.id),
             "steps": await store.steps_after(run.id, last_event_id(request)),
             "stopping": not run.ended and await store.log(run.id).stop_reason() == CANCELLED,
             "elapsed": ((run.finished_at or now()) - (run.started_at or now())).total_seconds(),
@@ -116,12 +120,14 @@ class Dashboard:
         asked = run_filter(request)
         wanted = Filter(asked.repo, asked.number)
         runs, _ = await list_runs(self._redis, replace(wanted, statuses=("skipped",)), _PAGE_SIZE)
+        # Each entry has a time, the run or event, what triggered it, and the id of the run if there is one.
         entries: list[tuple[Any, ...]] = [(run.created_at, run, run.trigger, run.id) for run in runs]
         with_bots = "bots" in request.query_params  # most are echoes of the App's own posts, and CI
         for at, event in await ignored_events(self._redis):
             is_hidden = event.sender.endswith("[bot]") and not with_bots
             if wanted.is_about(event.repo, event.number) and not is_hidden:
-                entries.append((at, event, " by ".join(filter(None, [event.event, event.sender])), None))
+                trigger = " by ".join(filter(None, [event.event, event.sender]))
+                entries.append((at, event, trigger, None))
         entries = sorted(entries, key=lambda entry: entry[0], reverse=True)[: 2 * _PAGE_SIZE]
         others = (await list_runs(self._redis, wanted, _PAGE_SIZE))[0] if wanted.number else []
         rows = await self._rows([run for run in others if run.status != "skipped"][:_RECENT_RUNS])
@@ -150,7 +156,7 @@ class Dashboard:
         return {
             "workers": alive,
             "depths": await depths(self._redis),
-            "takers": {lane: sum(lane in one.lanes for one in alive) for lane in LANES},
+            "worker_counts": {lane: sum(lane in worker.lanes for worker in alive) for lane in LANES},
             "refusals": [(at, why) for at, why in self._webhooks.refusals.values() if (now() - at).days < 1],
         }
 

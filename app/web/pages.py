@@ -71,7 +71,7 @@ def render_page(
 
 
 def error_page(request: Request, status: int, title: str, advice: str = "") -> HTMLResponse:
-    return render_page(request, "problem.html", {"title": title, "advice": advice}, status)
+    return render_page(request, "error.html", {"title": title, "advice": advice}, status)
 
 
 async def not_found(request: Request, _: Exception) -> Response:
@@ -108,13 +108,13 @@ def duration(seconds: float) -> str:
     return f"{minutes // 60} h {minutes % 60} min"
 
 
-def clock(seconds: float) -> str:
+def _clock(seconds: float) -> str:
     """Format a length of time as a stopwatch shows it, such as "1:05"."""
     minutes, rest = divmod(max(int(seconds), 0), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
-def ago(moment: datetime) -> str:
+def _ago(moment: datetime) -> str:
     """Format a moment relative to now, such as "3 h ago"."""
     minutes = int((now() - moment).total_seconds() // 60)
     if minutes < 60:
@@ -184,6 +184,14 @@ def diff_files(patch: str) -> list[DiffFile]:
     return files
 
 
-_FILTERS = (ago, clock, compact, count, diff_files, duration, money, visible)
 _templates.globals["static"] = _static_url
-_templates.filters.update({function.__name__: function for function in _FILTERS})
+_templates.filters |= {
+    "ago": _ago,
+    "clock": _clock,
+    "compact": compact,
+    "count": count,
+    "diff_files": diff_files,
+    "duration": duration,
+    "money": money,
+    "visible": visible,
+}

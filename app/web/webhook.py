@@ -59,7 +59,7 @@ class WebhookHandler:
         self._settings = settings
         self._batcher = Batcher(redis, _STORE_TIMEOUT_SECONDS)
         self._secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else None
-        # The last refusal of each status. In memory, so that what is not signed never reaches Redis.
+        # The last refusal for each status code. It is kept in memory, so unsigned requests never reach Redis.
         self.refusals: dict[int, tuple[datetime, str]] = {}
 
     async def receive(self, request: Request) -> JSONResponse:
@@ -161,8 +161,9 @@ def _parse_payload(body: bytes, content_type: str) -> dict[str, Any]:
 
 
 def _decode_json(body: bytes) -> Any:
-    """Parse JSON with pydantic, in little over half the time. Fall back for what it rejects, such as a lone
-    surrogate.
+    """Parse JSON with pydantic's parser, which takes little over half the time of the standard one.
+
+    It rejects some valid JSON, such as a lone surrogate, so the standard parser is the fallback.
     """
     try:
         return from_json(body, cache_strings="keys")

@@ -13,7 +13,7 @@ def script(name, folder, stdin=b""):
     return subprocess.run([ROOT / "deploy" / name, folder], input=stdin, capture_output=True)
 
 
-def test_a_running_app_comes_back_in_another_folder(serve, tmp_path):  # noqa: F811
+def test_a_backup_of_a_running_app_restores_into_another_folder(serve, tmp_path):  # noqa: F811
     need_program("redis-cli", "redis-tools")
     old, new = Path(os.environ["PULLWRIGHT_DATA_DIR"]), tmp_path / "new"
     stopped = script("backup", old)
@@ -40,7 +40,7 @@ def test_a_running_app_comes_back_in_another_folder(serve, tmp_path):  # noqa: F
         assert deliver(http, pull_request(), guid="before").json()["status"] == "duplicate"
 
 
-def test_the_manuals_commands_for_kubernetes_bring_redis_back():
+def test_the_documented_kubernetes_commands_restore_redis():
     need_program("redis-cli", "redis-tools")
     backup, restore = re.findall(r"redis-0 -- (.*) [<>]redis\.rdb", (ROOT / "docs/deployment.md").read_text())
     with RedisServer() as server:

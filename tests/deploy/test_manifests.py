@@ -15,7 +15,7 @@ DEPLOY = ROOT / "deploy"
 
 
 @pytest.mark.heavy
-def test_systemd_has_no_complaint(tmp_path):
+def test_the_systemd_unit_verifies(tmp_path):
     unit = tmp_path / "pullwright.service"
     text = (DEPLOY / "systemd" / unit.name).read_text()
     unit.write_text(text.replace("/opt/pullwright/bin", str(Path(sys.executable).parent)))
@@ -32,7 +32,7 @@ def test_every_setting_that_is_named_exists():
     assert named <= {env_name(field) for field in Settings.model_fields}
 
 
-def test_compose_relaxes_the_workers_alone_and_publishes_caddy_alone():
+def test_compose_unconfines_only_the_workers_and_publishes_only_caddy():
     services = yaml.safe_load((DEPLOY / "compose/compose.yaml").read_text())["services"]
     assert [name for name, service in services.items() if "unconfined" in str(service)] == ["worker"]
     ports = [(name, port) for name, service in services.items() for port in service.get("ports", [])]
@@ -40,7 +40,7 @@ def test_compose_relaxes_the_workers_alone_and_publishes_caddy_alone():
     assert all(service["cap_drop"] == ["ALL"] and service["read_only"] for service in services.values())
 
 
-def test_kubernetes_uses_every_file_and_relaxes_the_workers_alone():
+def test_kubernetes_uses_every_file_and_unconfines_only_the_workers():
     files = {
         path.name: list(yaml.safe_load_all(path.read_text())) for path in DEPLOY.glob("kubernetes/*.yaml")
     }

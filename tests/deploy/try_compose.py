@@ -23,7 +23,7 @@ import httpx
 
 from app.simulator.github import Simulator
 from tests.doctor.models import capable
-from tests.setup.browser import Visitor
+from tests.setup.browser import SetupBrowser
 from tests.support import calculator, model_server
 from tests.support.needs import ROOT
 from tests.support.redis import until
@@ -65,7 +65,7 @@ class Compose:
 
 def set_up(compose, github, model):
     model.respond = capable
-    with Visitor(compose) as owner:
+    with SetupBrowser(compose) as owner:
         owner.enter()
         owner.get(owner.create_on(github))
         page = owner.submit("model", openai_base_url=model.url, model="scripted", action="test")

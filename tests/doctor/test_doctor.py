@@ -30,7 +30,7 @@ PERMISSIONS, EVENTS = load_manifest().default_permissions, load_manifest().defau
 
 
 def doctor(settings, part, **changes):
-    """By name: the status, what was found and the remedy, as one line."""
+    """Run one part's checks. Map each check's name to its status, detail and remedy in one line."""
 
     async def run():
         return [check async for _, check in run_checks(settings.model_copy(update=changes), [Part(part)])]
@@ -58,7 +58,7 @@ def github(tmp_path):
         yield github
 
 
-def test_the_key_permissions_events_and_installations(github, tmp_path, app):  # noqa: F811
+def test_faults_in_the_key_permissions_events_and_installations_are_reported(github, tmp_path, app):  # noqa: F811
     settings = github.settings
     other_key = SecretStr(app["PULLWRIGHT_PRIVATE_KEY"])
     assert_says(doctor(settings, "github", private_key=other_key)["App key"], "failed", "401", "of one App")
@@ -83,7 +83,7 @@ def test_the_key_permissions_events_and_installations(github, tmp_path, app):  #
     assert_says(found["Installations"], "failed", "Suspended on acme")
 
 
-def test_an_app_that_a_merge_queue_would_wait_for_in_vain(github):
+def test_a_missing_merge_queue_permission_and_event_are_reported(github):
     held = {name: level for name, level in PERMISSIONS.items() if name != "merge_queues"}
     github.change_app(held, [event for event in EVENTS if event != "merge_group"])
     found = doctor(github.settings, "github")
@@ -101,11 +101,11 @@ def test_a_permission_counts_only_once_it_is_granted_and_accepted(github):
     assert_says(found["Installations"], "failed", "acme has not accepted checks: write", "/installations/")
 
 
-def test_deliveries(github, closed_port):  # noqa: F811
-    class Door(BaseHTTPRequestHandler):
+def test_a_wrong_webhook_url_and_failed_deliveries_are_reported(github, closed_port):  # noqa: F811
+    class Endpoint(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            self.send_response_only(Door.status)
+            self.send_response_only(Endpoint.status)
             self.end_headers()
 
     def found(**changes):
@@ -119,16 +119,16 @@ def test_deliveries(github, closed_port):  # noqa: F811
     assert_says(found()["Deliveries"], "warning", "none lately")
     github.install("a")
     assert_says(found()["Deliveries"], "failed", "1 of the last 1", "tunnel")
-    with HTTPServer(("127.0.0.1", 0), Door) as server:
+    with HTTPServer(("127.0.0.1", 0), Endpoint) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         github.webhook_url = f"http://127.0.0.1:{server.server_port}/webhook"
         assert_says(
             found(public_url="https://moved.invalid")["Webhook URL"], "warning", "moved.invalid/webhook"
         )
-        Door.status = 401
+        Endpoint.status = 401
         github.install("b")
         assert_says(found()["Deliveries"], "failed", "2 of the last 2", "the same secret")
-        Door.status = 202
+        Endpoint.status = 202
         github.redeliver(github.deliveries[0])
         assert_says(found()["Deliveries"], "warning", "1 of the last 2", "arrive now", "/advanced")
         github.redeliver(github.deliveries[1])
@@ -136,7 +136,7 @@ def test_deliveries(github, closed_port):  # noqa: F811
         server.shutdown()
 
 
-def test_redis_and_workers():
+def test_redis_faults_and_missing_workers_are_reported():
     async def beat():
         async with connect(server.url) as redis:
             await fleet.beat(redis, "review")
@@ -166,7 +166,7 @@ def test_redis_and_workers():
     assert_says(doctor(settings, "workers")["Workers"], "skipped")
 
 
-def test_the_sandbox_holds_and_the_same_probe_gets_out_of_none(monkeypatch, tmp_path):
+def test_the_isolation_probe_finds_breaches_only_without_a_sandbox(monkeypatch, tmp_path):
     class NoSandbox:
         async def run(self, request):
             done = await asyncio.to_thread(
@@ -207,14 +207,14 @@ def test_the_sandbox_holds_and_the_same_probe_gets_out_of_none(monkeypatch, tmp_
         (no_credit(), None, ("failed", "skipped")),
     ],
 )
-def test_the_model(structured, function, expected):
+def test_structured_output_and_tool_calls_are_checked(structured, function, expected):
     with ModelServer() as model:
         model.respond = lambda request: (structured if asked_for(request) else function) or capable(request)
         found = doctor(Settings(openai_base_url=model.url, model="scripted"), "model")
     assert tuple(found[name].partition(":")[0] for name in ("Structured output", "Function call")) == expected
 
 
-def test_a_window_too_small_for_the_agent():
+def test_a_context_window_too_small_for_the_agent_is_a_warning():
     with ModelServer() as model:
         model.respond = capable
         settings = Settings(openai_base_url=model.url, model="scripted", model_context=4096)

@@ -1,6 +1,7 @@
 """A project whose history holds two real fixes, and one whose test shows nothing."""
 
 import json
+import shutil
 
 import pytest
 from typer.testing import CliRunner
@@ -27,11 +28,11 @@ def suite(name, check):
     )
 
 
-@pytest.fixture
-def clone(tmp_path):
+@pytest.fixture(scope="package")
+def history(tmp_path_factory):
     config = "agent:\n  test: python -m unittest\n"
     files = {"calc.py": source(), "test_old.py": suite("old", "constant_1() == 1")}
-    clone = make_repo(tmp_path / "clone", files)
+    clone = make_repo(tmp_path_factory.mktemp("history") / "clone", files)
     test = suite("add", f"add(2, 3) == 5  # {LATER}")
     commit(clone, {"calc.py": source("a + b"), "test_add.py": test, "CHANGELOG.md": LATER}, "Fix add")
     commit(
@@ -47,8 +48,14 @@ def clone(tmp_path):
 
 
 @pytest.fixture
+def clone(history, tmp_path):
+    """Return the test's own copy of the project."""
+    return shutil.copytree(history, tmp_path / "clone")
+
+
+@pytest.fixture
 def evaluate(server, clone, monkeypatch):
-    """The command, but in this process, which saves its start-up."""
+    """Run `pullwright eval` in this process, which saves its startup time, and return its JSON."""
     for name, value in server.env.items():
         monkeypatch.setenv(name, value)
 

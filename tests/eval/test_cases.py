@@ -1,3 +1,5 @@
+"""Finding cases in a history, and reading them from a file."""
+
 import json
 
 import pytest
@@ -81,7 +83,7 @@ async def test_a_large_branch_is_searched_and_a_backport_counts_once(plain):
     assert await tasks(plain, grep="fix b") == ["Fix b"]
 
 
-async def test_the_oldest_commit_of_a_shallow_clone_is_no_case(clone, tmp_path):
+async def test_the_oldest_commit_of_a_shallow_clone_is_not_a_case(clone, tmp_path):
     git(tmp_path, "clone", "--depth=3", clone.as_uri(), "shallow")
     assert await tasks(tmp_path / "shallow") == ["Fix half"]
 
@@ -105,7 +107,7 @@ def test_a_title_can_rule_a_commit_out(title, other):
     assert is_other_work(title) == other
 
 
-def test_a_task_has_none_of_gits_own_words():
+def test_a_task_leaves_out_merge_titles_and_trailers():
     merge = "Merge branch 'x' into 'main'\n\nFix it\n\nSee merge request a/b!1\n# Conflicts:\n#\ta.py\n"
     assert task_of(merge, ["Fix it\r\n\r\n(cherry picked from commit 123)\r\n"]) == "Fix it"
 

@@ -53,7 +53,7 @@ async def test_a_runner_that_names_no_tests_is_judged_by_its_status(clone):
         assert await failing(grader, {"calc.py": source("a * b")}) == ["the test command"]
 
 
-async def test_a_test_that_does_not_load_before_the_fix_shows_it(clone):
+async def test_a_test_that_does_not_load_before_the_fix_counts_as_failing(clone):
     test = "from calc import LIMIT\n" + suite("limit", "LIMIT")
     commit(
         clone, {"calc.py": source("b + a", "a / 2") + "LIMIT = 1\n", "test_limit.py": test}, "Fix the limit"
@@ -72,7 +72,7 @@ async def test_a_fix_that_fails_its_own_test_is_unusable(clone):
 
 
 @pytest.mark.parametrize("imported", ["", "from calc import LIMIT"], ids=["fails", "does not load"])
-async def test_tests_that_another_right_change_lacks_are_not_asked_of_it(clone, imported):
+async def test_tests_that_another_correct_change_may_lack_are_optional(clone, imported):
     fixed = source("b + a", "a / 2") + "LIMIT = 1\n"
     inside = "import unittest\n\n\nclass Inside(unittest.TestCase):\n    def test_it(self):\n        pass\n"
     test = f"{imported}\nfrom calc import *\n" + suite("limit", "LIMIT")
@@ -95,7 +95,7 @@ async def test_tests_that_need_a_package_from_the_fix_are_unusable_unless_the_ca
         assert await grader.calibrate() == ["the test command"]
 
 
-async def test_a_set_up_that_fails_is_quoted_from_the_base(clone):
+async def test_a_failed_setup_is_reported_with_the_output_of_the_base(clone):
     commit(clone, {"calc.py": "", "packages.lock": "later\n", "test_odd.py": ""}, "Fix odd")
     write(clone, {".github/pullwright.yml": "agent:\n  setup: cat packages.lock; false\n  test: 'true'\n"})
     async with grader_of(clone, "odd") as grader:

@@ -1,3 +1,5 @@
+"""Scores, comparisons and the result file."""
+
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -38,13 +40,17 @@ def results(*outcomes, **changes):
         (1, 29, (0.0061, 0.1718)),
     ],
 )
-def test_the_interval_is_wilsons(hits, total, interval):
+def test_the_wilson_interval_matches_published_values(hits, total, interval):
     assert wilson_interval(hits, total) == pytest.approx(interval, abs=0.00005)
 
 
 @pytest.mark.parametrize(("split", "p"), [((0, 0), 1), ((3, 3), 1), ((6, 0), 2 / 64), ((1, 9), 22 / 1024)])
-def test_the_sign_test(split, p):
+def test_the_sign_test_gives_exact_p_values(split, p):
     assert sign_test(*split) == p
+
+
+def test_a_cases_digest_still_matches_the_one_in_saved_results():
+    assert CASES[0].digest == "43b862addf360ddf"
 
 
 def test_only_cases_that_both_runs_scored_are_compared():
@@ -57,7 +63,7 @@ def test_only_cases_that_both_runs_scored_are_compared():
         compare(results("solved"), results("found", kind="review"))
 
 
-def test_the_cost_of_some_cases_does_not_pass_for_that_of_all():
+def test_no_total_cost_is_given_if_a_case_has_no_price():
     priced, unpriced = cases = results("solved", "wrong").cases
     priced.cost = 2
     assert summarize("solve", cases)["cost"] == 2
@@ -71,7 +77,7 @@ async def test_predictions_never_replace_the_instances(tmp_path):
         await evaluate(EvalRequest("solve", choice, None, False, predictions=choice.file), Settings())
 
 
-def test_a_later_run_does_what_is_new_or_edited_and_keeps_the_rest(tmp_path):
+def test_a_resumed_run_does_only_new_edited_and_retryable_cases(tmp_path):
     journal = EvalCheckpoint.open(tmp_path / "r.json", empty(), CASES, None, fresh=False)
     for case, outcome in zip(CASES, ["set aside", "solved", "wrong"], strict=True):
         journal.add(result(case, outcome))
@@ -108,7 +114,7 @@ def test_a_file_that_holds_something_else_is_left_as_it_is(tmp_path, content, fr
 
 
 @pytest.mark.parametrize("name", ["review-1.json", "solve-1.json"])
-def test_a_result_file_of_each_release_opens_whole(name):
+def test_a_result_file_of_each_release_loads_without_loss(name):
     path = Path(__file__).parent / "samples" / name
     stored = json.loads(path.read_text())
     assert load_results(path).model_dump(mode="json", exclude_unset=True) == stored

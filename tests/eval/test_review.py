@@ -1,3 +1,5 @@
+"""`eval review` with scripted models."""
+
 import re
 import signal
 import subprocess
@@ -18,7 +20,7 @@ def added(request):
     return [(int(line), text) for line, text in re.findall(r"(?m)^(\d+) \+ *(return.*)", text_of(request))]
 
 
-def knows(request):
+def finds_only_bugs(request):
     return reviewed(*(finding("calc.py", n) for n, text in added(request) if re.search("a [-*] ", text)))
 
 
@@ -27,7 +29,7 @@ def comments_on_everything(request):
 
 
 def test_only_a_model_that_tells_bugs_from_fixes_scores_full(server, evaluate, tmp_path):
-    server.sides["review"] = knows
+    server.sides["review"] = finds_only_bugs
     good = evaluate("review", *REAL, "--results", tmp_path / "good.json")
     assert rates(good) == {"found": (2, 2), "commented": (0, 2), "told_apart": (2, 2)}
 
@@ -41,7 +43,7 @@ def test_only_a_model_that_tells_bugs_from_fixes_scores_full(server, evaluate, t
 
 
 @pytest.mark.parametrize(
-    "remarks",
+    "findings",
     [
         [],
         [finding("calc.py", 2)],
@@ -49,13 +51,13 @@ def test_only_a_model_that_tells_bugs_from_fixes_scores_full(server, evaluate, t
     ],
     ids=["nothing", "elsewhere", "minor"],
 )
-def test_silence_and_remarks_beside_the_point_find_no_bug(server, evaluate, remarks):
-    server.sides["review"] = lambda _: reviewed(*remarks)
+def test_silence_and_unrelated_findings_count_as_a_miss(server, evaluate, findings):
+    server.sides["review"] = lambda _: reviewed(*findings)
     report = evaluate("review", "--limit", "1", "--without", "reproduction")
     assert (outcomes(report), rates(report)["told_apart"]) == (["missed"], (0, 1))
 
 
-def test_a_review_that_fails_is_a_miss_and_no_sign_of_restraint(server, evaluate):
+def test_a_failed_review_is_a_miss_and_does_not_count_as_clean(server, evaluate):
     server.sides["review"] = lambda _: refuse()
     report = evaluate("review", "--limit", "1")
     assert rates(report) == {"found": (0, 1), "commented": (0, 0), "told_apart": (0, 1)}
@@ -63,7 +65,7 @@ def test_a_review_that_fails_is_a_miss_and_no_sign_of_restraint(server, evaluate
 
 
 def test_the_reverse_shows_only_source_under_a_neutral_title_and_passes_can_be_left_out(server, evaluate):
-    server.sides["review"] = knows
+    server.sides["review"] = finds_only_bugs
     evaluate("review", "--grep", "Fix add")
     reverse = text_of(server.requests[0])
     assert ("Update calc.py" in reverse, added(server.requests[0])) == (True, [(2, "return a - b")])
@@ -82,11 +84,11 @@ def test_an_ignored_file_sets_its_case_aside(server, clone, evaluate):
     assert (outcomes(evaluate("review", "--limit", "1")), server.requests) == (["set aside"], [])
 
 
-def test_ctrl_c_loses_only_the_case_under_way(server, clone, evaluate):
+def test_ctrl_c_loses_only_the_case_in_progress(server, clone, evaluate):
     waiting = threading.Event()
 
     def hang_on_the_second(request):
-        return (waiting.set() or HANG) if added(request)[0][0] == 2 else knows(request)
+        return (waiting.set() or HANG) if added(request)[0][0] == 2 else finds_only_bugs(request)
 
     server.sides["review"] = hang_on_the_second
     with subprocess.Popen(
@@ -100,7 +102,7 @@ def test_ctrl_c_loses_only_the_case_under_way(server, clone, evaluate):
     assert "Stopped, with 1 of 2 saved" in said
 
     server.requests.clear()
-    server.sides["review"] = knows
+    server.sides["review"] = finds_only_bugs
     assert rates(evaluate("review", *REAL))["told_apart"] == (2, 2)
     assert "a * 2" not in [
         text.removeprefix("return ") for each in server.requests for _, text in added(each)

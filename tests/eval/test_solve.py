@@ -1,3 +1,5 @@
+"""`eval solve` with scripted models."""
+
 import json
 
 import pytest
@@ -101,7 +103,7 @@ def test_swe_bench_instances_give_predictions_that_apply(server, clone, evaluate
     assert (clone / "calc.py").read_text() == source("b + a", "a / 2")
 
 
-def test_a_case_whose_set_up_fails_is_set_aside_before_the_model_is_asked(server, clone, evaluate):
+def test_a_case_whose_setup_fails_is_set_aside_before_the_model_is_asked(server, clone, evaluate):
     commit(
         clone, {".github/pullwright.yml": "agent:\n  setup: echo no such package; false\n  test: 'true'\n"}
     )

@@ -65,7 +65,7 @@ def test_the_tests(repo):
 def test_it_shows_what_was_detected_and_what_did_not_import(repo):
     write(repo, {"test_b.py": "import absent\nimport unittest  # TestCase", ".python-version": "3.99\n"})
     done = pullwright("sandbox", "--test", cwd=repo)
-    assert "with pip; .python-version asks for 3.99\nSet-up     none\n" in done.stderr
+    assert "with pip; .python-version asks for 3.99\nSetup      none\n" in done.stderr
     assert "Passed: test_a.A.test_a\nFailed to import or compile: test_b\n" in done.stdout
     # Not through the helper, which takes the test's traceback for ours.
     argv = [*PULLWRIGHT, "sandbox", "--test", "--format", "json"]

@@ -23,7 +23,7 @@ from pullwright.model.messages import Usage, UserMessage
 from pullwright.settings import load_settings
 from tests.doctor.models import capable
 from tests.serve.conftest import closed_port, start  # noqa: F401
-from tests.setup.browser import Visitor, field
+from tests.setup.browser import SetupBrowser, field
 from tests.simulator.manifest_flow import post
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.cli import pullwright
@@ -141,7 +141,7 @@ def test_from_the_set_up_page_to_a_reviewed_pull_request(company, start):  # noq
     repo.grant("alice", "write")
 
     served = start("serve", "--port", 0, "--env-file", company.env_file(SSL_CERT_FILE=""))
-    with Visitor(served) as owner, Simulator(company.folder / "spare") as spare:  # each holds one App
+    with SetupBrowser(served) as owner, Simulator(company.folder / "spare") as spare:  # each holds one App
         assert re.search(r"CERTIFICATE_VERIFY_FAILED.*SSL_CERT_FILE", create_app(owner, spare))
     assert proxy.seen == []
     served.process.terminate()
@@ -149,7 +149,7 @@ def test_from_the_set_up_page_to_a_reviewed_pull_request(company, start):  # noq
 
     env_file = company.env_file(SSL_CERT_FILE=company.authority.file.name)
     served = start("serve", "--port", 0, "--env-file", env_file, cwd=company.folder)
-    with Visitor(served) as owner:
+    with SetupBrowser(served) as owner:
         assert "is created" in create_app(owner, github)
         model.respond = capable
         page = owner.submit("model", openai_base_url=MODEL, model="scripted", action="test")

@@ -1,3 +1,4 @@
+import functools
 import socket
 
 import pytest
@@ -35,20 +36,23 @@ def serve(start):
 
 @pytest.fixture
 def closed_port():
-    """Ours, so that nothing else is there, and refusing connections."""
+    """Yield a port that refuses connections. It stays bound, so that nothing else can take it."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
 
 
+@functools.cache
+def _private_key():
+    key = rsa.generate_private_key(65537, 2048)
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+
+
 @pytest.fixture
 def app(closed_port):
-    """The settings of an App whose GitHub is down."""
-    key = rsa.generate_private_key(65537, 2048).private_bytes(
-        Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
-    )
+    """Return the settings of an App whose GitHub is down."""
     return {
         "PULLWRIGHT_APP_ID": "1",
-        "PULLWRIGHT_PRIVATE_KEY": key.decode(),
+        "PULLWRIGHT_PRIVATE_KEY": _private_key(),
         "PULLWRIGHT_GITHUB_URL": f"http://127.0.0.1:{closed_port}",
     }

@@ -152,14 +152,14 @@ def test_a_worker_joins_a_running_serve_but_a_second_serve_does_not(serve, start
     assert "queue=agent" not in worker.output
 
 
-def test_a_port_in_use():
+def test_a_port_in_use_is_a_usage_error():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert_refused(pullwright("serve", "--port", port), f"Port {port}", "in use")
 
 
 @pytest.mark.parametrize("command", [["serve", "--port", 0], ["worker"]])
-def test_an_unreachable_redis(command, app, closed_port):
+def test_an_unreachable_redis_is_reported_without_its_password(command, app, closed_port):
     password = "not" + "-to-be-shown"
     url = f"redis://:{password}@127.0.0.1:{closed_port}"
     done = pullwright(*command, env=app | {"PULLWRIGHT_REDIS_URL": url})
@@ -176,7 +176,7 @@ def test_an_unreachable_redis(command, app, closed_port):
         ("OPENAI_API_KEY", "anything", "PULLWRIGHT_MODEL"),
     ],
 )
-def test_bad_settings(app, name, value, named):
+def test_a_bad_setting_is_named_before_anything_starts(app, name, value, named):
     assert_refused(pullwright("serve", "--port", 0, env=app | {name: value}), named)
 
 

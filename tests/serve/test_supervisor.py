@@ -1,3 +1,5 @@
+"""The supervisor, with shell scripts as its children."""
+
 import os
 import re
 
@@ -28,7 +30,7 @@ def test_children_stop_in_the_reverse_order(log):
     assert log.read_text().splitlines() == ["first ready", "second ready", "second stopped", "first stopped"]
 
 
-def test_a_child_that_keeps_dying_is_restarted_ever_more_slowly(log, tmp_path):
+def test_a_child_that_keeps_dying_is_restarted_with_backoff(log, tmp_path):
     script = f"echo ready; until [ -e '{tmp_path}/die' ]; do sleep 0.05; done; exit 7"
     with log.open("ab") as file, Supervisor(file) as supervisor:
         supervisor.start(shell("It", script, lambda _: bool(log.read_text())))
@@ -37,7 +39,7 @@ def test_a_child_that_keeps_dying_is_restarted_ever_more_slowly(log, tmp_path):
     assert re.findall(r"status 7; restarting it in (\S+) s", log.read_text())[:3] == ["0.25", "0.5", "1"]
 
 
-def test_what_a_child_started_ends_with_it(log):
+def test_a_childs_own_subprocesses_end_with_it(log):
     with log.open("ab") as file, Supervisor(file) as supervisor:
         supervisor.start(shell("It", "sleep 3600 & echo $!; wait", lambda _: bool(log.read_text())))
         grandchild = psutil.Process(int(log.read_text()))

@@ -16,7 +16,7 @@ from tests.support.redis import until
 from tests.support.repos import commit
 
 pytestmark = pytest.mark.heavy
-PATIENCE = 120_000
+TIMEOUT_MS = 120_000
 KEY = "key-" + "for-the-scripted-model"
 
 
@@ -34,8 +34,8 @@ def test_from_nothing_to_a_review_on_the_dashboard(start, github, clone):
     # Another site than the simulator's, so that the browser treats cookies as it would with GitHub.
     own = url.replace("127.0.0.1", "localhost")
     with ModelServer() as model, chromium() as browser, tab(browser, own, viewport=PHONE) as page:
-        page.set_default_timeout(PATIENCE)
-        expect.set_options(timeout=PATIENCE)
+        page.set_default_timeout(TIMEOUT_MS)
+        expect.set_options(timeout=TIMEOUT_MS)
         page.goto(link.replace(url, own))
         page.get_by_label("Public URL").fill(url)
         page.get_by_label("Organisation").fill("acme")

@@ -1,3 +1,5 @@
+"""Validation of the setup forms, and the precedence of the settings that they save."""
+
 import pytest
 
 from app.serve.setup_state import save_settings
@@ -25,7 +27,7 @@ PUBLIC = "https://bot.example.com"
         ),
     ],
 )
-def test_addresses_as_people_type_them(typed, creation, webhook):
+def test_typed_addresses_are_normalised(typed, creation, webhook):
     draft = read_draft(SetupForm.read(APP_FIELDS, Settings(), typed))
     assert creation_url(draft, "s") == f"{creation}/apps/new?state=s"
     assert manifest_for(draft, PUBLIC)["hook_attributes"]["url"] == webhook
@@ -66,7 +68,7 @@ def test_a_bad_model_setting_is_named(name, value, error):
     assert error in form.errors[name]
 
 
-def test_what_was_saved_yields_to_a_file_and_to_the_environment(tmp_path, monkeypatch):
+def test_an_env_file_and_the_environment_override_saved_settings(tmp_path, monkeypatch):
     before = load_settings()
     save_settings(before, {"app_id": "saved", "model": "saved", "review_model": "saved"})
     save_settings(before, {"github_url": "https://git.corp"})

@@ -1,3 +1,5 @@
+"""The `agent` label that each repository gets when the App is installed."""
+
 import pytest
 
 from app.simulator.github import Simulator
@@ -20,7 +22,7 @@ def github(github, tmp_path):
         yield simulator
 
 
-async def test_each_served_repository_gets_the_label_once_whatever_the_others_do(github, clone, monkeypatch):
+async def test_each_served_repository_gets_the_label_once_even_if_others_fail(github, clone, monkeypatch):
     monkeypatch.setattr(install, "BATCH_SIZE", 3)
     names = "archived", "own", "flaky", "unserved", "last"
     repos = [github.create_repo(f"acme/{name}", clone, installed=False) for name in names]

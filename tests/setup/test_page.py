@@ -1,4 +1,4 @@
-"""The set-up page of a real `serve`."""
+"""The setup page of a real `serve`."""
 
 import os
 import re
@@ -9,7 +9,7 @@ import httpx
 
 from app.manifest import load_manifest
 from pullwright.settings import load_settings
-from tests.setup.browser import Visitor
+from tests.setup.browser import SetupBrowser
 from tests.simulator.manifest_flow import convert
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, fail
@@ -20,9 +20,9 @@ def data_dir():
     return Path(os.environ["PULLWRIGHT_DATA_DIR"])
 
 
-def test_guessing_the_link_is_throttled_and_the_browser_that_is_in_goes_on(start):
+def test_guessing_the_link_is_throttled_without_blocking_the_owner(start):
     served = start("serve", "--port", 0, "--no-worker")
-    with Visitor(served) as owner, Visitor(served) as other:
+    with SetupBrowser(served) as owner, SetupBrowser(served) as other:
         owner.enter()
         answers = [other.get(f"/setup?token={number}") for number in range(11)]
         assert [answer.status_code for answer in answers] == [403] * 10 + [429]
@@ -33,7 +33,7 @@ def test_guessing_the_link_is_throttled_and_the_browser_that_is_in_goes_on(start
 def test_only_the_links_first_browser_gets_in_and_no_failure_loses_the_app(start, github, clone):
     repo = github.create_repo("operator/notes", clone)
     served = start("serve", "--port", 0, "--no-worker", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    with Visitor(served) as owner, Visitor(served) as other, ModelServer() as model:
+    with SetupBrowser(served) as owner, SetupBrowser(served) as other, ModelServer() as model:
         assert "not set up yet" in other.get("/").text
         assert other.get("/setup?token=wrong").status_code == 403
         assert pullwright("serve", "--port", 0).returncode == 2  # and it leaves the link as it is
@@ -62,7 +62,7 @@ def test_only_the_links_first_browser_gets_in_and_no_failure_loses_the_app(start
         github.install("operator")
         assert github.deliveries[-1].status_code == 202
         worker = start("worker", "--queue", "review")
-        worker.wait_for("Waiting until the set-up page is done")
+        worker.wait_for("Waiting until the setup page is done")
 
         chosen = {"openai_base_url": model.url, "openai_api_key": "it's a #key\\ $HOME", "model": "scripted"}
         model.respond = lambda _: fail(401, "Incorrect API key provided.")
@@ -90,13 +90,13 @@ def test_only_the_links_first_browser_gets_in_and_no_failure_loses_the_app(start
     assert httpx.URL(back).params["code"] not in served.output
 
 
-def test_a_restart_half_way_goes_on_with_a_new_link_and_one_after_the_end_has_none(start, github, clone):
+def test_a_restart_resumes_setup_with_a_new_link_until_it_is_finished(start, github, clone):
     def stop(served):
         served.process.terminate()
         assert served.process.wait() == 0
 
     served = start("serve", "--port", 0, "--no-worker")
-    with Visitor(served) as first:
+    with SetupBrowser(served) as first:
         first.enter()
         back = first.create_on(github)
         # GitHub's description allows for an App that comes with no secret.
@@ -108,7 +108,7 @@ def test_a_restart_half_way_goes_on_with_a_new_link_and_one_after_the_end_has_no
 
     key = "from-" + "the-environment"
     served = start("serve", "--port", 0, "--no-worker", env={"OPENAI_API_KEY": key})
-    with Visitor(served) as second:
+    with SetupBrowser(served) as second:
         assert second.get(first.link.replace(first.url, second.url)).status_code == 403
         assert second.get(
             "/setup", headers={"Cookie": "; ".join(map("=".join, first.cookies.items()))}
@@ -123,7 +123,7 @@ def test_a_restart_half_way_goes_on_with_a_new_link_and_one_after_the_end_has_no
         github.webhook_url = f"{second.url}/webhook"
         github.install("operator")
         until(lambda: "has no repositories yet" in second.get("/setup/installed?looks=9").text)
-    served.wait_for("Set-up is done")
+    served.wait_for("Setup is done")
     assert key not in (data_dir() / "settings.env").read_text()
     stop(served)
 

@@ -12,7 +12,7 @@ def post(url, **form):
 
 
 def manifest(github, **changes):
-    """Its webhook goes to the simulator itself, which answers 404."""
+    """Return a manifest whose webhook goes to the simulator itself, which answers 404."""
     fields = {
         "url": github.url,
         "hook_attributes": {"url": f"{github.url}/webhook"},
@@ -24,7 +24,7 @@ def manifest(github, **changes):
 
 
 def register(github, account="", **changes):
-    """Gives the code."""
+    """Register an App, and return the code that fetches its credentials."""
     url = f"{github.url}{account}/settings/apps/new?state=s"
     back = httpx.URL(post(url, manifest=manifest(github, **changes), name="Our Bot").headers["Location"])
     assert (back.path, back.params["state"]) == ("/back", "s")

@@ -43,11 +43,11 @@ def test_only_the_apps_own_rs256_jwt_counts(github, api):
     assert send(github, "GET", "/app", "", headers=wrong_scheme).status_code == 401
 
 
-def test_a_jwt_is_no_installation_token(github, repo):
+def test_a_jwt_is_not_accepted_as_an_installation_token(github, repo):
     assert_refused(send(github, "GET", f"/repos/{repo.full_name}", app_jwt(github)), 401, "Bad credentials")
 
 
-def test_a_token_has_the_long_form_and_lives_an_hour(github, repo):
+def test_a_token_has_the_long_format_and_expires_after_an_hour(github, repo):
     now = datetime.fromisoformat(repo.open_issue("What time is it?").created_at)
     answer = ask_for_token(github, repo).json()
     assert re.fullmatch(rf"ghs_{github.app_id}_[\w-]+\.[\w-]+\.[\w-]{{300,}}", answer["token"])

@@ -25,7 +25,7 @@ def test_a_conclusion_completes_a_run_and_annotations_append(repo, api, pull):
     assert api.patch("check-runs/1", status="queued").status_code == 404
 
 
-def test_bad_runs_are_refused_whole(repo, api, pull):
+def test_an_invalid_check_run_is_rejected_without_any_effect(repo, api, pull):
     good = {"name": "Review", "head_sha": pull.head_sha}
     created = api.post("check-runs", **good, output=output(summary="x" * 65_535)).json()
     for change, text in (

@@ -127,7 +127,7 @@ def test_a_push_can_be_made_to_fail(github, repo, api, clone, after_effect):
     assert ("new" in repo.branches()) == after_effect
 
 
-def test_a_shallow_clone_becomes_a_whole_repository(github, clone, empty, tmp_path):
+def test_a_shallow_clone_becomes_a_complete_repository(github, clone, empty, tmp_path):
     for total in "123":
         commit(clone, {"cart.py": f"total = {total}\n"})
     git(tmp_path, "clone", "--quiet", "--depth=2", clone.as_uri(), "shallow")
@@ -160,7 +160,7 @@ def test_a_linked_worktree_is_only_read_whatever_the_users_config(github, clone,
     assert files() == before
 
 
-def test_mistakes_name_their_cause(github, repo, clone, tmp_path):
+def test_errors_name_their_cause(github, repo, clone, tmp_path):
     with pytest.raises(SimulatorError, match="'absent' is not a commit"):
         github.create_repo("acme/retry", clone, rev="absent")
     assert github.create_repo("acme/retry", clone).branches()

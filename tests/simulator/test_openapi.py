@@ -124,7 +124,7 @@ def test_errors_match_githubs_description(github, repo, api, pull):
     validate(github.requests)
 
 
-def test_the_validator_finds_each_kind_of_departure(github, repo, api, pull):
+def test_the_validator_finds_each_kind_of_mismatch(github, repo, api, pull):
     api.post("issues/1/comments", body="Hi")
     api.get("pulls", state="open", per_page=5)
     posted, listed = github.requests[-2:]

@@ -17,7 +17,7 @@ def test_the_app_opens_a_draft(github, repo, api, clone):
     assert [shown[name] for name in ("commits", "additions", "deletions", "changed_files")] == [1, 2, 1, 1]
 
 
-def test_bad_proposals_get_githubs_errors(repo, api, clone, pull, tmp_path):
+def test_an_invalid_new_pull_request_gets_githubs_error(repo, api, clone, pull, tmp_path):
     repo.push(clone, "HEAD", "free")
     repo.push(clone, "HEAD~", "same")
     repo.push(make_repo(tmp_path / "unrelated", {"other": ""}), "HEAD", "unrelated")
@@ -42,7 +42,7 @@ def test_bad_proposals_get_githubs_errors(repo, api, clone, pull, tmp_path):
     assert api.post("pulls", **good | {"head": "feature"}).status_code == 201
 
 
-def test_a_persons_bad_proposal_names_the_cause_and_changes_nothing(repo, clone, pull):
+def test_a_persons_invalid_pull_request_names_the_cause_and_changes_nothing(repo, clone, pull):
     before = repo.branches()
     with pytest.raises(SimulatorError, match="already exists"):
         repo.open_pull(clone, commit(clone, {"more": ""}))

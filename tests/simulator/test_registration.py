@@ -42,7 +42,7 @@ def test_a_code_lasts_an_hour(github):
     assert convert(github, code).status_code == 404
 
 
-def test_installing_is_a_step_of_its_own_and_each_delivery_is_on_record(github, repo, clone):
+def test_installing_is_a_separate_step_and_each_delivery_is_recorded(github, repo, clone):
     register(github, "/organizations/acme")
     repo.open_issue("Not sent")
     assert send(github, "GET", "/app/installations", app_jwt(github)).json() == []

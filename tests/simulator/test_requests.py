@@ -67,7 +67,7 @@ def test_requests_are_recorded(github, repo):
 
 
 @pytest.mark.parametrize(("after_effect", "kept"), [(False, ["3"]), (True, ["1", "2", "3"])])
-def test_a_fault_strikes_before_or_after_the_write(github, repo, api, after_effect, kept):
+def test_a_fault_is_injected_before_or_after_the_write(github, repo, api, after_effect, kept):
     issue = repo.open_issue("Hello")
     github.fail("POST", r"/issues/\d+/comments$", 502, times=2, after_effect=after_effect)
     assert api.get("issues/1/comments").status_code == 200

@@ -62,7 +62,7 @@ def test_a_reaction_is_given_once(api, thread):
     assert len(thread.first.reactions) == 1
 
 
-def test_only_a_standing_verdict_can_be_dismissed(api, pull):
+def test_only_an_active_approval_or_change_request_can_be_dismissed(api, pull):
     def dismiss(review):
         return api.send("PUT", f"pulls/1/reviews/{review.id}/dismissals", json={"message": "Met"})
 
@@ -72,7 +72,7 @@ def test_only_a_standing_verdict_can_be_dismissed(api, pull):
     assert_refused(dismiss(pull.review("Hm")), 422, "commented")
 
 
-def test_the_app_reads_every_page_and_believes_only_its_own_markers(github, repo, pull, monkeypatch):
+def test_the_app_reads_every_page_and_trusts_only_its_own_markers(github, repo, pull, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     pull.review(
         "", by=github.bot_login, comments=[("cart.py", 1, marker("finding", f"f{n}")) for n in range(120)]

@@ -57,7 +57,7 @@ def test_a_delivery_is_signed_and_has_arrived_when_the_action_returns(github, re
     assert "Grüße".encode() in body
 
 
-def test_what_people_do_to_an_issue(github, repo, receiver):
+def test_each_action_on_an_issue_sends_its_webhook(github, repo, receiver):
     issue = repo.open_issue("Old", "First", author="bob", labels=["bug"])
     issue.label("agent", by="alice")
     issue.label("agent", by="alice")
@@ -81,7 +81,7 @@ def test_what_people_do_to_an_issue(github, repo, receiver):
 
 
 @pytest.mark.parametrize("fork", [False, True])
-def test_what_people_do_to_a_pull_request(github, repo, receiver, clone, fork):
+def test_each_action_on_a_pull_request_sends_its_webhook(github, repo, receiver, clone, fork):
     first, second = commit(clone, {"a": ""}), commit(clone, {"b": ""})
     pull = repo.open_pull(clone, first, draft=True, fork=fork)
     pull.push(clone, second)
@@ -97,7 +97,7 @@ def test_what_people_do_to_a_pull_request(github, repo, receiver, clone, fork):
     assert [each["pull_request"]["draft"] for each in payloads] == [True, True, False, False, False]
 
 
-def test_what_the_app_does_comes_back_to_it(github, repo, receiver, api, clone):
+def test_the_apps_own_actions_send_webhooks(github, repo, receiver, api, clone):
     commit(clone, {"a": ""})
     api.git(clone, "push", "HEAD:refs/heads/agent")
     api.post("pulls", title="Ours", head="agent", base="main")

@@ -18,11 +18,13 @@ from worker.runs.store import RunStore
 
 
 class Site:
+    """A running receiver, with helpers that store runs in its Redis."""
+
     def __init__(self, server, url, token):
         self.server, self.url, self.token = server, url, token
 
     def do(self, act):
-        """Gives `act` a connection to Redis. In a thread, since a browser may have this one's event loop."""
+        """Call `act` with a Redis connection. Use a thread, since a browser may hold this event loop."""
 
         async def go():
             async with connect(self.server.url) as redis:
@@ -63,7 +65,7 @@ def site(running):
 
 
 @pytest.fixture
-def stranger(site):
+def anonymous(site):
     with client(site.url) as http:
         yield http
 

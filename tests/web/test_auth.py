@@ -12,25 +12,25 @@ def csrf(http):
     return re.search(r'name="csrf" value="(\w+)"', http.get("/").text)[1]
 
 
-def test_a_stranger_is_sent_to_sign_in_and_a_cookie_does_not_open_the_api(stranger, operator):
-    answers = [*map(stranger.get, PAGES), *map(stranger.post, FORMS)]
+def test_pages_need_a_session_and_a_session_does_not_open_the_api(anonymous, operator):
+    answers = [*map(anonymous.get, PAGES), *map(anonymous.post, FORMS)]
     assert {(each.status_code, each.headers["Location"][:6]) for each in answers} == {(303, "/login")}
-    for http in stranger, operator:
+    for http in anonymous, operator:
         answers = [http.get(f"/api/runs{path}") for path in ("", "/1", "/1/events")]
         answers += [http.post(f"/api/{path}") for path in ("runs/1/retry", "runs/1/cancel", "issues")]
         assert {each.status_code for each in answers} == {401}
 
 
-def test_only_the_token_signs_in(site, stranger):
+def test_only_the_token_signs_in(site, anonymous):
     tries = [{"data": {"token": text}} for text in ("", "wrong", "é", "x" * 100_000)]
     tries += [{"json": {"token": site.token}}, {"params": {"token": site.token}}]
     tries += [{"data": {"token": site.token}, "headers": {"Sec-Fetch-Site": "cross-site"}}]
-    assert {stranger.post("/login", **each).status_code for each in tries} == {403}
-    assert not stranger.cookies
+    assert {anonymous.post("/login", **each).status_code for each in tries} == {403}
+    assert not anonymous.cookies
 
 
-def test_the_cookie_is_safe_holds_no_token_and_dies_at_sign_out(site, stranger, operator):
-    secure = stranger.post("/login", data={"token": site.token}, headers={"X-Forwarded-Proto": "https"})
+def test_the_cookie_is_secure_holds_no_token_and_expires_at_sign_out(site, anonymous, operator):
+    secure = anonymous.post("/login", data={"token": site.token}, headers={"X-Forwarded-Proto": "https"})
     cookie = secure.headers["Set-Cookie"]
     assert cookie.startswith("__Host-")
     assert {"httponly", "secure", "samesite=lax", "path=/"} <= set(cookie.lower().split("; "))
@@ -39,28 +39,31 @@ def test_the_cookie_is_safe_holds_no_token_and_dies_at_sign_out(site, stranger, 
     assert session not in str(site.server.client.keys())
 
     copied = {"Cookie": f"pullwright={session}"}
-    assert stranger.get("/", headers=copied).status_code == 200
+    assert anonymous.get("/", headers=copied).status_code == 200
     operator.post("/logout", data={"csrf": csrf(operator)})
-    assert stranger.get("/", headers=copied).status_code == 303
+    assert anonymous.get("/", headers=copied).status_code == 303
 
 
 @pytest.mark.parametrize(
     ("asked", "given"),
     [("/runs?status=failed", "/runs?status=failed")]
-    + [(away, "/") for away in ("//a.example", "/\\a.example", "https://a.example", "/\t/a.example")],
+    + [
+        (elsewhere, "/")
+        for elsewhere in ("//a.example", "/\\a.example", "https://a.example", "/\t/a.example")
+    ],
 )
-def test_sign_in_leads_only_to_a_page_of_ours(site, stranger, asked, given):
-    answer = stranger.post("/login", params={"next": asked}, data={"token": site.token})
+def test_sign_in_redirects_only_to_a_local_path(site, anonymous, asked, given):
+    answer = anonymous.post("/login", params={"next": asked}, data={"token": site.token})
     assert answer.headers["Location"] == given
 
 
-def test_a_form_needs_its_own_sessions_field(site, stranger, operator):
+def test_a_form_needs_the_csrf_token_of_its_own_session(site, anonymous, operator):
     run_id = site.add_run()
-    stranger.post("/login", data={"token": site.token})
+    anonymous.post("/login", data={"token": site.token})
     path, own = f"/runs/{run_id}/cancel", {"csrf": csrf(operator)}
     tries = [
         {},
-        {"data": {"csrf": csrf(stranger)}},
+        {"data": {"csrf": csrf(anonymous)}},
         {"data": own, "headers": {"Sec-Fetch-Site": "same-site"}},
     ]
     assert {operator.post(path, **each).status_code for each in tries} == {403}
@@ -70,7 +73,7 @@ def test_a_form_needs_its_own_sessions_field(site, stranger, operator):
     assert site.change(run_id).status == "cancelled"
 
 
-def test_every_page_has_the_policy_and_bad_addresses_get_a_page(operator):
+def test_every_page_and_error_page_has_the_content_security_policy(operator):
     expected = {"/": 200, "/runs": 200, "/ignored": 200, "/notes": 200, "/runs/absent": 404, "/absent": 404}
     expected |= {"/?days=0": 400, "/runs?status=odd": 400, "/runs?cursor=odd": 400}
     for path, status in expected.items():

@@ -48,7 +48,7 @@ def test_a_run_is_followed_live_by_keyboard_through_an_outage(site, browser):
         assert page.locator("#spoken").text_content() == "Succeeded"
 
 
-def test_peoples_text_stays_text_and_fits_a_phone(site, browser):
+def test_untrusted_text_is_escaped_and_fits_a_phone(site, browser):
     run_id = site.add_run(f"{'o' * 39}/{'n' * 100}", status="skipped", reason=MARKUP)
     one = finding(MARKUP, 1, title=MARKUP, body=MARKUP, suggestion=MARKUP, rule=None, evidence=None)
     review = {"status": "partial", "what_changed": MARKUP, "findings": [one], "skipped": []}

@@ -1,4 +1,4 @@
-"""What the overview counts, and why nothing happened."""
+"""The dashboard's figures, its page of ignored events, and its template filters."""
 
 from datetime import timedelta
 
@@ -15,7 +15,7 @@ from worker.runs.statistics import by_day, count_run, forget_repository, reposit
 from worker.runs.store import RunLog
 
 
-def ended(site, seconds, days_ago=0, repo_id=1, status="succeeded", reviewed=True, **usage):
+def add_finished_run(site, seconds, days_ago=0, repo_id=1, status="succeeded", reviewed=True, **usage):
     run_id, end = site.add_run(f"acme/r{repo_id}", repo_id=repo_id), now() - timedelta(days_ago)
     run = site.change(run_id, status=status, created_at=end - timedelta(seconds=seconds), finished_at=end)
     site.server.client.hset(f"pullwright:run:{run_id}:usage", mapping={"calls": 1, **usage})
@@ -26,11 +26,11 @@ def ended(site, seconds, days_ago=0, repo_id=1, status="succeeded", reviewed=Tru
 
 def test_days_add_up_and_a_repository_can_be_forgotten(site, operator):
     for seconds in 8, 20, 610:
-        ended(site, seconds, input_tokens=100, output_tokens=10, cost=0.25)
-    ended(site, 1, reviewed=False)
-    ended(site, 1, status="failed")
-    ended(site, 300, days_ago=2, repo_id=11, input_tokens=5)
-    ended(site, 300, days_ago=3, repo_id=11)
+        add_finished_run(site, seconds, input_tokens=100, output_tokens=10, cost=0.25)
+    add_finished_run(site, 1, reviewed=False)
+    add_finished_run(site, 1, status="failed")
+    add_finished_run(site, 300, days_ago=2, repo_id=11, input_tokens=5)
+    add_finished_run(site, 300, days_ago=3, repo_id=11)
     days, whole = site.do(lambda redis: by_day(redis, 3))
     assert [(day.runs.total(), day.time_to_review, day.tokens, day.cost) for day in days.values()] == [
         (1, 300, 5, None),
@@ -47,8 +47,8 @@ def test_days_add_up_and_a_repository_can_be_forgotten(site, operator):
     assert (site.do(repositories), site.do(outcomes)) == ({11: "acme/r11"}, {"pulls merged": 1})
 
 
-def test_outcomes_follow_the_latest_word_on_each_pull_request(site, operator):
-    async def play(redis):
+def test_outcomes_count_the_latest_state_of_each_pull_request(site, operator):
+    async def record(redis):
         for tally in {"open": 3}, {"open": 3}, {"open": 1, "fixed": 1, "dismissed": 1}:
             await note_findings(redis, 1, 7, tally)
         await note_findings(redis, 2, 7, {"fixed": 2})
@@ -56,7 +56,7 @@ def test_outcomes_follow_the_latest_word_on_each_pull_request(site, operator):
             await note_pull(redis, 1, 7, state)
         return +await outcomes(redis, [1])
 
-    assert site.do(play) == {
+    assert site.do(record) == {
         "findings open": 1,
         "findings fixed": 1,
         "findings dismissed": 1,
@@ -65,7 +65,7 @@ def test_outcomes_follow_the_latest_word_on_each_pull_request(site, operator):
     assert "60% <span>fixed, of 5" in operator.get("/").text
 
 
-def test_a_worker_counts_until_it_falls_silent(site, operator):
+def test_a_worker_counts_until_its_heartbeat_expires(site, operator):
     assert "No worker is running" in operator.get("/").text
     site.do(lambda redis: beat(redis, "agent"))
     assert "No worker takes review or command runs" in operator.get("/").text
@@ -102,15 +102,15 @@ def test_only_the_newest_ignored_events_are_kept(site, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("word", "values", "expected"),
+    ("formatter", "values", "expected"),
     [
         (duration, (-1, 9.96, 59.7, 61, 7260), ["0.0 s", "10 s", "1 min", "1 min 1 s", "2 h 1 min"]),
         (compact, (0, 999, 1234, 999_999), ["0", "999", "1.23k", "1M"]),
         (money, (0, 0.0012, 1234.5), ["$0.00", "$0.0012", "$1,234.50"]),
     ],
 )
-def test_wording(word, values, expected):
-    assert list(map(word, values)) == expected
+def test_numbers_and_durations_are_formatted(formatter, values, expected):
+    assert list(map(formatter, values)) == expected
 
 
 def test_a_diff_is_numbered_and_hides_nothing():

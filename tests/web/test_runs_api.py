@@ -41,7 +41,7 @@ def test_pages_hold_each_run_once_while_runs_come_and_go(site, api):
     assert (first + second + third, cursor) == (made, None)
 
 
-def test_filters(site, api):
+def test_runs_are_filtered_by_repository_status_and_kind(site, api):
     old, failed = site.add_run(), site.add_run(number=2, status="failed")
     other = site.add_run("acme/other", status="skipped")
     site.server.client.set(f"pullwright:run:{site.add_run()}", '{"version": 2}')
@@ -53,7 +53,7 @@ def test_filters(site, api):
     assert ids(api, kind="agent") == ids(api, repo="\0 é") == ([], None)
 
 
-def test_a_long_search_is_handed_back_with_a_cursor(site, monkeypatch):
+def test_a_long_search_stops_early_and_returns_a_cursor(site, monkeypatch):
     monkeypatch.setattr(listing, "_BATCH", 2)
     monkeypatch.setattr(listing, "_MOST_READ", 2)
     wanted, _, _, _ = (site.add_run(number=number) for number in range(1, 5))
@@ -139,7 +139,7 @@ def test_a_run_that_a_worker_has_just_taken_is_only_told_to_stop(site, api):
     assert site.do(depths)["review"] == Depth(0, 1, 0)
 
 
-def test_only_an_issue_on_the_configured_github_is_taken(api):
+def test_only_an_issue_on_the_configured_github_is_accepted(api):
     paths = ["a/b/pull/1", "a/b/issues/0", "a/../issues/1", "../b/issues/1", "a/b/issues/1/x", "a/b/issues/١"]  # noqa: RUF001
     urls = [f"https://github.com/{path}" for path in paths] + ["", "https://[", 7]
     urls += [f"https://{host}/a/b/issues/1" for host in ("a.example", "github.com@a.example")]

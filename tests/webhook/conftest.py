@@ -1,3 +1,5 @@
+"""A real Redis and a real receiver, shared by this folder's tests."""
+
 from contextlib import contextmanager
 
 import pytest
@@ -16,7 +18,7 @@ def server():
 
 @pytest.fixture(scope="package")
 def start_receiver(server, tmp_path_factory):
-    """Starts a real receiver process, and gives an HTTP client for it."""
+    """Return a context manager that starts a receiver process and yields an HTTP client for it."""
 
     @contextmanager
     def start(secret=SECRET):

@@ -1,4 +1,4 @@
-"""The door over real HTTP, with a real Redis behind it."""
+"""The webhook endpoint over real HTTP, with a real Redis behind it."""
 
 import hmac
 import json
@@ -16,7 +16,7 @@ from tests.support.needs import need_shared
 from tests.support.redis import until
 from tests.webhook.deliveries import FORM, SECRET, client, deliver, labelled, pull_request, signature
 
-CAP = 25 * 1024 * 1024
+MAX_BODY_BYTES = 25 * 1024 * 1024
 BODY = json.dumps(pull_request()).encode()
 
 
@@ -38,7 +38,7 @@ def test_delivery_run_and_job_are_stored_by_the_202(receiver, redis, form):
     assert redis.get("pullwright:delivery:guid-1") == run_id
     assert redis.ttl("pullwright:delivery:guid-1") > 7 * 24 * 3600
     assert redis.zrange("pullwright:queue:review", 0, -1) == [run_id]
-    assert redis.ttl(f"arq:job:{run_id}") == -1  # however long the workers are away
+    assert redis.ttl(f"arq:job:{run_id}") == -1  # however long the workers are down
     assert queued_job(redis, answer) == {
         "version": 1,
         "kind": "review",
@@ -152,9 +152,9 @@ def test_an_unknown_action_is_echoed_safely(receiver):
     assert (answer.status_code, answer.json()["status"]) == (200, "ignored")
 
 
-def test_the_cap_is_exact(receiver):
-    assert deliver(receiver, BODY.ljust(CAP)).status_code == 202
-    assert deliver(receiver, BODY.ljust(CAP + 1)).status_code == 413
+def test_the_body_size_limit_is_exact(receiver):
+    assert deliver(receiver, BODY.ljust(MAX_BODY_BYTES)).status_code == 202
+    assert deliver(receiver, BODY.ljust(MAX_BODY_BYTES + 1)).status_code == 413
 
 
 def start_request(receiver, header):
@@ -164,7 +164,7 @@ def start_request(receiver, header):
 
 
 @pytest.mark.parametrize(
-    ("header", "chunks"), [("Transfer-Encoding: chunked", 26), (f"Content-Length: {CAP + 1}", 0)]
+    ("header", "chunks"), [("Transfer-Encoding: chunked", 26), (f"Content-Length: {MAX_BODY_BYTES + 1}", 0)]
 )
 def test_too_large_a_body_is_refused_before_its_end(receiver, header, chunks):
     with start_request(receiver, header) as connection:
@@ -173,13 +173,13 @@ def test_too_large_a_body_is_refused_before_its_end(receiver, header, chunks):
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
-def test_a_sender_that_hangs_up_is_no_crash(receiver):
+def test_a_sender_that_hangs_up_does_not_crash_the_receiver(receiver):
     with start_request(receiver, "Content-Length: 100") as connection:
         connection.sendall(b"{")
     assert until(lambda: "closed before the body was complete" in receiver.log.read_text())
 
 
-def test_two_receivers_store_each_delivery_once(receiver, start_receiver, redis):
+def test_two_receivers_deduplicate_concurrent_deliveries(receiver, start_receiver, redis):
     with start_receiver() as other, ThreadPoolExecutor(8) as threads:
         sends = [(http, f"guid-{number}") for number in range(20) for http in (receiver, other) * 2]
         answers = list(threads.map(lambda send: deliver(send[0], BODY, guid=send[1]), sends))
@@ -210,7 +210,7 @@ def test_a_delivery_refused_while_redis_is_down_can_be_sent_again(receiver, serv
     assert_recovered(receiver)
 
 
-def test_a_restart_of_redis_between_deliveries_costs_none(receiver, server, redis):
+def test_a_restart_of_redis_between_deliveries_loses_none(receiver, server, redis):
     assert deliver(receiver, BODY).status_code == 202
     server.kill()
     server.start()
@@ -253,7 +253,7 @@ def test_a_redis_that_fills_up_holds_nothing_half_stored(receiver, redis):
 
 @pytest.mark.parametrize("form", [False, True])
 @pytest.mark.parametrize("add_installation", [False, True])
-def test_every_real_payload(receiver, redis, form, add_installation):
+def test_each_of_githubs_example_payloads_is_queued_or_ignored(receiver, redis, form, add_installation):
     files = sorted(need_shared("data/webhooks").glob("*/*.json"))
     wanted = {
         "pull_request": ("opened", "reopened", "synchronize", "ready_for_review", "closed"),

@@ -1,4 +1,4 @@
-"""What the door does for the operator: metrics, and the removal of data."""
+"""Delivery metrics across receivers, and the removal of data after an uninstall."""
 
 import json
 

@@ -33,7 +33,7 @@ def command(
     if test == bool(words):
         raise UsageError("Give either a command after --, or --test.")
     if output is OutputFormat.JSON and not test:
-        raise UsageError("--format json goes with --test. A command's output is its own.")
+        raise UsageError("--format json goes with --test. A command's output is passed on as it is.")
     if timeout is not None and not 0 < timeout < float("inf"):
         raise UsageError("--timeout must be a number of seconds above 0.")
     settings = load_cli_settings(context, env_file)

@@ -29,7 +29,7 @@ from pullwright.sandbox.tree import display_command
 from pullwright.settings import Settings
 
 _TIMEOUT_EXIT_STATUS = 124
-_WHY_NO_TESTS_RAN = {"setup": "Set-up failed, so no test ran", "build": "The build failed, so no test ran"}
+_WHY_NO_TESTS_RAN = {"setup": "Setup failed, so no test ran", "build": "The build failed, so no test ran"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ async def run_command(
         for warning in warnings:
             print_note(f"pullwright: {warning}")
         if (setup := copy.environment.setup) and not setup.ok:
-            print_note(f"{setup.output}\npullwright: set-up failed ({setup.command}): {setup.describe()}")
+            print_note(f"{setup.output}\npullwright: setup failed ({setup.command}): {setup.describe()}")
         echo = Echo(partial(_write, sys.stdout.buffer), partial(_write, sys.stderr.buffer))
         result = await copy.environment.for_project(chosen or WHOLE_REPO).run(
             copy.root, command_line, timeout, echo
@@ -149,7 +149,7 @@ def _describe_environment(environment: Environment, warnings: list[str]) -> str:
     if setup and environment.cached:
         setup += " (cached)"
     rows += [
-        ("Set-up", setup),
+        ("Setup", setup),
         ("Build", commands.build),
         ("Lint", f"{commands.lint} (not run here)" if commands.lint else None),
         ("Test", commands.test),

@@ -110,6 +110,7 @@ def _status_line(report: AgentReport) -> str:
         case "already_done":
             return f"Already done, so nothing was changed. {report.reason}"
         case "needs_input":
-            asks = report.wait and report.wait.kind == "question"
-            return f"{'The agent asks:' if asks else 'Waiting for you.'} {report.reason}"
+            if report.wait and report.wait.kind == "question":
+                return f"The agent asks: {report.reason}"
+            return f"Waiting for you. {report.reason}"
     return ""

@@ -101,6 +101,7 @@ async def _resume(state: AgentState, *, approve: bool) -> bool:
     print_note(f"\n{describe_progress(build_report(state))}\n")
     print(f"{_PROMPTS[wait.kind]}: ", end="", file=sys.stderr, flush=True)
     reply = await _read_line()
+    # In answer to a question, "yes" and "no" are ordinary text for the agent.
     word = "" if wait.kind == "question" else reply.lower().rstrip(".")
     if not reply or word in ("n", "no"):
         state.ending = AgentResult(status="failed", reason="It was stopped at the terminal.")

@@ -134,8 +134,8 @@ def _review(review: SimReview) -> Json:
 
 
 def _reactions(given: list[SimReaction], info: object, content: str = "", **paging: Any) -> Json:
-    chosen = (one for one in given if one.content == _REACTIONS.get(content, one.content))
-    return _page([{"user": {"login": one.user}} for one in chosen], info, **paging)
+    chosen = (reaction for reaction in given if reaction.content == _REACTIONS.get(content, reaction.content))
+    return _page([{"user": {"login": reaction.user}} for reaction in chosen], info, **paging)
 
 
 def _actor(login: str) -> Json:

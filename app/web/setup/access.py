@@ -49,8 +49,11 @@ def require_link(settings: Settings, redis: Redis, step: _Step, *, mutates: bool
 
 
 async def _run_step(request: Request, state: SetupState, step: _Step) -> Response:
-    request.state.proof = proof = hmac.digest(request.cookies[_COOKIE].encode(), b"form", "sha256").hex()
-    return await refuse_if_forged(request, "proof", proof) or await step(request, state)
+    """Run the step, unless it is a POST without the CSRF token that its form carries as `proof`."""
+    request.state.proof = hmac.digest(request.cookies[_COOKIE].encode(), b"form", "sha256").hex()
+    if refusal := await refuse_if_forged(request, "proof", request.state.proof):
+        return refusal
+    return await step(request, state)
 
 
 async def _throttle(request: Request, redis: Redis, *, is_correct: bool) -> Response | None:
@@ -72,7 +75,8 @@ def _redeem_link(request: Request, state: SetupState, settings: Settings) -> Res
     if state.finished:
         return _closed_page(request)
     token = request.query_params.get("token", "")
-    if request.method != "GET" or not (cookie := state.redeem_link(token)):
+    cookie = state.redeem_link(token) if request.method == "GET" else None
+    if not cookie:
         return render_page(request, "setup/locked.html", {"tried": bool(token), "used": not state.link}, 403)
     state.save(settings)
     response = redirect_to_setup()
@@ -90,4 +94,4 @@ def redirect_to_setup() -> Response:
 
 def _closed_page(request: Request) -> Response:
     advice = "An App is configured here. To check it, run `pullwright doctor`."
-    return error_page(request, 410, "Set-up is closed", advice)
+    return error_page(request, 410, "Setup is closed", advice)

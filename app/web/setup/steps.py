@@ -59,9 +59,8 @@ class SetupPages:
         """`reload` puts newly saved settings to use in this process."""
         self._settings, self._redis, self._reload = settings, redis, reload
         self._save_lock = asyncio.Lock()
-        self._unsaved: dict[
-            str, registration.RegisteredApp
-        ] = {}  # by code, so that a reload can still save it
+        # Apps by their code. GitHub returns a key only once, so it is kept here in case saving it fails.
+        self._unsaved: dict[str, registration.RegisteredApp] = {}
 
     def routes(self) -> list[Route]:
         guarded = partial(require_link, self._settings, self._redis)
@@ -73,15 +72,15 @@ class SetupPages:
             Route("/setup/installed", guarded(self._await_installation, mutates=False)),
         ]
 
-    async def _show_current_step(self, request: Request, progress: SetupState) -> Response:
+    async def _show_current_step(self, request: Request, setup: SetupState) -> Response:
         settings = self._settings
         if request.query_params:  # the link, opened again
             return redirect_to_setup()
-        if progress.finished:
-            return self._render(request, "install", progress=progress)
+        if setup.finished:
+            return self._render(request, "install", setup=setup)
         if settings.app_id:
-            return self._model_page(request, progress, SetupForm.read(MODEL_FIELDS, settings, {}))
-        drafts = list(progress.drafts.values())
+            return self._model_page(request, setup, SetupForm.read(MODEL_FIELDS, settings, {}))
+        drafts = list(setup.drafts.values())
         last_values = drafts[-1].model_dump() if drafts else {}
         return self._render(request, "app", form=SetupForm.read(APP_FIELDS, settings, last_values))
 
@@ -94,9 +93,9 @@ class SetupPages:
             return self._render(request, "app", 422, form=form)
         state = secrets.token_hex(16)
         async with self._save_lock:
-            if progress := load_setup_state(self._settings):
-                progress.drafts = dict([*progress.drafts.items(), (state, draft)][-_MAX_DRAFTS:])
-                progress.save(self._settings)
+            if setup := load_setup_state(self._settings):
+                setup.drafts = dict([*setup.drafts.items(), (state, draft)][-_MAX_DRAFTS:])
+                setup.save(self._settings)
         # Behind a proxy, only the browser knows its own address.
         origin = request.headers.get("Origin", "")
         if "://" not in origin:
@@ -110,55 +109,58 @@ class SetupPages:
         """Handle GitHub's redirect after it has created the App."""
         code, state = (request.query_params.get(name, "") for name in ("code", "state"))
         async with self._save_lock:
-            progress = load_setup_state(self._settings)
-            if self._settings.app_id or not progress:
+            setup = load_setup_state(self._settings)
+            if self._settings.app_id or not setup:
                 return redirect_to_setup()
-            if not (code.isalnum() and state in progress.drafts):
-                return self._render(request, "not_created", 400, why="foreign")
+            if not (code.isalnum() and state in setup.drafts):
+                return self._render(request, "not_created", 400, why="unknown")
             try:
-                await self._save_app(progress, progress.drafts[state], code)
+                await self._save_app(setup, setup.drafts[state], code)
             except registration.CodeExpired:
-                return self._render(request, "not_created", 400, why="spent")
+                return self._render(request, "not_created", 400, why="expired")
             except PullwrightError as error:
                 return self._render(request, "not_created", 502, why=str(error))
         return redirect_to_setup()
 
-    async def _save_app(self, progress: SetupState, draft: AppDraft, code: str) -> None:
+    async def _save_app(self, setup: SetupState, draft: AppDraft, code: str) -> None:
         urls = draft.model_dump(exclude={"organisation", *self._settings.model_fields_set})
         api_url = self._settings.model_copy(update=urls).api_url
-        app = self._unsaved[code] = self._unsaved.get(code) or await registration.exchange_code(api_url, code)
+        if code not in self._unsaved:
+            self._unsaved[code] = await registration.exchange_code(api_url, code)
+        app = self._unsaved[code]
         if not app.webhook_secret:
             await registration.set_webhook_secret(api_url, app)
-        progress.app = CreatedApp(id=str(app.id), name=app.name, url=app.html_url)
-        progress.save(self._settings)
+        setup.app = CreatedApp(id=str(app.id), name=app.name, url=app.html_url)
+        setup.save(self._settings)
         await self._save(urls | app.settings())
         self._unsaved.clear()
         logger.info("App created", app=app.name, id=app.id)
 
-    async def _choose_model(self, request: Request, progress: SetupState) -> Response:
+    async def _choose_model(self, request: Request, setup: SetupState) -> Response:
         if not self._settings.app_id or request.method != "POST":
             return redirect_to_setup()
         posted = await read_form(request)
-        form, skip = SetupForm.read(MODEL_FIELDS, self._settings, posted), posted.get("action") == "skip"
+        form = SetupForm.read(MODEL_FIELDS, self._settings, posted)
+        skip = posted.get("action") == "skip"
         chosen = self._settings if skip else read_model(form, self._settings)
         if not chosen:
-            return self._model_page(request, progress, form, status=422)
+            return self._model_page(request, setup, form, status=422)
         try:
             chosen.model_settings()  # with incomplete ones, no worker would start
         except UsageError as error:
-            return self._model_page(request, progress, form, [failed_with("Settings", error, "")], 422)
+            return self._model_page(request, setup, form, [failed_with("Settings", error, "")], 422)
         wants_test = posted.get("action") not in ("skip", "save")
         checks = await _test_model(chosen) if wants_test else []
         if any(check.status == "failed" for check in checks):
-            return self._model_page(request, progress, form, checks, 422)
+            return self._model_page(request, setup, form, checks, 422)
         return await self._finish(request, {} if skip else form.typed, checks)
 
     async def _finish(self, request: Request, values: dict[str, str], checks: list[Diagnostic]) -> Response:
         async with self._save_lock:
-            if (progress := load_setup_state(self._settings)) and is_setup_open(self._settings):
+            if (setup := load_setup_state(self._settings)) and is_setup_open(self._settings):
                 await self._save(values)
-                progress.checks, progress.drafts, progress.finished = checks, {}, True
-                progress.save(self._settings)
+                setup.checks, setup.drafts, setup.finished = checks, {}, True
+                setup.save(self._settings)
                 logger.info("set-up closed")
         response = redirect_to_setup()
         with suppress(*OUTAGES):  # the admin token still signs in
@@ -171,18 +173,21 @@ class SetupPages:
         self._settings = self._settings.with_saved()
         await self._reload(self._settings)
 
-    async def _await_installation(self, request: Request, progress: SetupState) -> Response:
+    async def _await_installation(self, request: Request, setup: SetupState) -> Response:
         """Show whether the installation's webhook has arrived, and poll for a while if it has not."""
-        if not progress.finished:
+        if not setup.finished:
             return redirect_to_setup()
-        arrived, unused, polls_text = False, None, request.query_params.get("looks", "")[:3]
+        arrived, ignored_reason = False, None
         with suppress(*OUTAGES):
             async with asyncio.timeout(ANSWER_SECONDS):
                 arrived = bool(await RunStore(self._redis).recent(1))
-                unused = None if arrived else await self._why_ignored()
+                ignored_reason = None if arrived else await self._why_ignored()
+        polls_text = request.query_params.get("looks", "")[:3]
         polls = int(polls_text) + 1 if polls_text.isdecimal() else 1
-        waiting = not (arrived or unused) and polls < _MAX_POLLS
-        response = self._render(request, "installed", arrived=arrived, unused=unused, waiting=waiting)
+        waiting = not (arrived or ignored_reason) and polls < _MAX_POLLS
+        response = self._render(
+            request, "installed", arrived=arrived, ignored_reason=ignored_reason, waiting=waiting
+        )
         if waiting:
             response.headers["Refresh"] = f"{_POLL_SECONDS}; url=/setup/installed?looks={polls}"
         if arrived:
@@ -191,20 +196,20 @@ class SetupPages:
 
     async def _why_ignored(self) -> str | None:
         """Return why the installation's webhook made no run, such as that no repository is served."""
-        ignored = (one for _, one in await ignored_events(self._redis))
-        return next((one.reason for one in ignored if one.event.startswith("installation")), None)
+        ignored = (event for _, event in await ignored_events(self._redis))
+        return next((event.reason for event in ignored if event.event.startswith("installation")), None)
 
     def _model_page(
         self,
         request: Request,
-        progress: SetupState,
+        setup: SetupState,
         form: SetupForm,
         checks: Sequence[Diagnostic] = (),
         status: int = 200,
     ) -> Response:
         shown = list(map(form.with_field_labels, checks))
         return self._render(
-            request, "model", status, app=progress.app, form=form, labels=MODEL_LABELS, checks=shown
+            request, "model", status, app=setup.app, form=form, labels=MODEL_LABELS, checks=shown
         )
 
     def _render(self, request: Request, name: str, status: int = 200, **values: Any) -> Response:
@@ -232,13 +237,8 @@ async def _test_model(settings: Settings) -> list[Diagnostic]:
     try:
         report, stderr = await asyncio.wait_for(child.communicate(), _MODEL_TEST_TIMEOUT_SECONDS)
     except TimeoutError:
-        return [
-            failed(
-                "Model",
-                f"No answer in {_MODEL_TEST_TIMEOUT_SECONDS} seconds.",
-                "If it was still loading, try again.",
-            )
-        ]
+        detail = f"No answer in {_MODEL_TEST_TIMEOUT_SECONDS} seconds."
+        return [failed("Model", detail, "If it was still loading, try again.")]
     finally:
         with suppress(ProcessLookupError):
             child.kill()

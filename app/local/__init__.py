@@ -1,1 +1,0 @@
-"""What the commands do on a user's own clone, with no GitHub."""
