@@ -9,7 +9,7 @@ from pullwright.data_format import FORMAT_VERSION
 from tests.formats.keys import parse_keys
 from tests.formats.kinds import DISPOSABLE, LASTING, NEW_KIND, RECORD, kind_of
 from tests.formats.sample import samples, seal
-from tests.formats.shapes import shapes
+from tests.formats.shapes import shapes, without_class_names
 from worker.formats import FORMAT_KEY
 from worker.queue import messages
 
@@ -31,12 +31,24 @@ def test_no_sample_was_edited_or_removed():
 
 
 def test_the_newest_sample_has_todays_shapes():
-    recorded, today = set((samples()[-1] / "shapes.txt").read_text().splitlines()), set(shapes())
+    recorded = without_class_names((samples()[-1] / "shapes.txt").read_text().splitlines())
+    today = without_class_names(shapes())
     changes = [f"- {line}" for line in sorted(recorded - today)] + [
         f"+ {line}" for line in sorted(today - recorded)
     ]
     assert not changes, "\n".join([f"A stored shape has changed. {NEW_SAMPLE}", *changes])
     assert newest_keys()[FORMAT_KEY][1] == [("", str(FORMAT_VERSION))], NEW_SAMPLE
+
+
+def test_renaming_a_class_is_not_a_change_of_shape_but_changing_a_nested_field_is():
+    lines = ["run:ID = Run", "Run.steps?: array(items=Step)", "Step.name: string", "Step.next: Step | null"]
+
+    def edited(old, new):
+        return without_class_names([line.replace(old, new) for line in lines])
+
+    assert edited("Step", "RunStep") == without_class_names(lines)
+    assert edited("name", "title") - without_class_names(lines) == {"run:ID<1>.steps?<1>.title: string"}
+    assert edited("string", "integer") - without_class_names(lines) == {"run:ID<1>.steps?<1>.name: integer"}
 
 
 def test_the_newest_sample_has_each_kind_of_key_and_job():

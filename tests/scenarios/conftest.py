@@ -163,10 +163,22 @@ def app_without_workers(folder):
             yield App(github, stack, model, folder), own, log
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with running_app(tmp_path_factory.mktemp("app")) as app:
+@pytest.fixture(scope="package")
+def shared_app(tmp_path_factory):
+    """One App for all modules that a test process runs, since each start costs seconds of CPU."""
+    with running_app(tmp_path_factory.mktemp("app"), repositories="!*/unserved") as app:
         yield app
+
+
+@pytest.fixture(scope="module")
+def running(shared_app):
+    """The shared App, with an empty Redis. A module that needs other settings overrides this fixture."""
+    with Redis.from_url(shared_app.stack.redis_url) as redis:
+        keys_at_start = set(redis.keys())
+        yield shared_app
+        until(lambda: not redis.keys("arq:job:*"))
+        if added := set(redis.keys()) - keys_at_start:
+            redis.delete(*added)
 
 
 @pytest.fixture

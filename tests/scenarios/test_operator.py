@@ -102,7 +102,7 @@ def test_the_api_says_why_it_will_not_start_an_issue(app, project, operator):
 def test_the_api_keeps_the_operators_limits(app, project, operator):
     shop = project()
     shop.repo.open_issue("Open", "", "alice")
-    other = app.github.create_repo("acme/unserved", shop.clone)
+    other = app.github.create_repo("acme/not-listed", shop.clone)
     limited = Settings(daily_tokens=1, repositories=[shop.repo.full_name])
     settings = simulator_settings(app.github, limited, app.folder / "data")
     with running_stack(

@@ -5,7 +5,6 @@ import threading
 import pytest
 
 from tests.scenarios.agent import prepare, pushes
-from tests.scenarios.conftest import running_app
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.redis import until
 from tests.support.repos import commit, git, make_repo
@@ -15,12 +14,6 @@ from worker.jobs.shadow import asks_for_shadow
 CONFIG = ".github/pullwright.yml"
 SHADOW = {CONFIG: "review: {shadow: true}\n"}
 EVAL = {"run.py": "def run(text):\n    return eval(text)\n"}
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with running_app(tmp_path_factory.mktemp("app"), repositories="!*/unserved") as app:
-        yield app
 
 
 def writes(app):
