@@ -20,7 +20,9 @@ LIMIT = {"message": "You have exceeded a secondary rate limit."}
 async def delays_after(monkeypatch):
     """Yield a function that returns one run's delays after the given responses (status, headers)."""
     responses = []
-    monkeypatch.setattr(transport, "Outbound", lambda: httpx.MockTransport(lambda _: responses.pop()))
+    monkeypatch.setattr(
+        transport, "OutboundTransport", lambda: httpx.MockTransport(lambda _: responses.pop())
+    )
 
     async def request():
         graphql_data(await connection.send("POST", connection.graphql_url, "token"))

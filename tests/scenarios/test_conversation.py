@@ -77,7 +77,7 @@ def test_an_outsiders_code_runs_only_when_a_maintainer_asks(app, claimed):
 
 def test_a_strangers_branch_is_not_run_because_a_maintainer_proposed_it(app, claimed):
     pull = claimed.review({"mean.py": MEAN, "largest.py": LARGEST}, author="alice", fork="stranger")
-    assert "**Not put to a test:**" in pull.reviews[0].body
+    assert "**Not tested:**" in pull.reviews[0].body
     assert (len(pull.threads), app.model.asked("reproduction")) == (2, [])
 
 

@@ -70,7 +70,7 @@ def test_the_model_is_told_the_background_and_the_summary_gives_its_judgement(ap
     assert review.body.split("\n\n")[1:4] == [
         "### No findings",
         "Rounds prices.",
-        "- **Verdict:** no faults found, but it may not do what it says\n"
+        "- **Verdict:** no problems found, but it may not do what it says\n"
         "- **Does what it says:** no. It rounds up, not down.\n"
         "- **One change:** yes\n"
         "- **Test coverage:** changes 1 code file but no test file",

@@ -38,7 +38,7 @@ DISMISSAL_MESSAGES = {
 }
 _PATCH_UNCHANGED = "Nothing has changed since the last review. `/agent review full` reads it all again."
 _TESTED_ONLY_ON_REQUEST = (
-    "**Not put to a test:** an external contributor's code runs only on request. "
+    "**Not tested:** an external contributor's code runs only on request. "
     "Someone with write access can have the serious findings tested with `/agent review`."
 )
 _MAX_SUGGESTION_BYTES = 8000
@@ -180,7 +180,7 @@ def _verdict(overall: Review, event: ReviewEvent) -> str:
         return f"needs changes, for {count(serious, 'serious finding')}"
     if not overall.reviewed and not overall.findings:
         return "none, as no file was read"
-    found = "nothing serious" if overall.findings else "no faults found"
+    found = "nothing serious" if overall.findings else "no problems found"
     if overall.contradicts_description:
         return f"{found}, but it may not do what it says"
     return found if overall.model else f"{found}, as far as the security rules can tell"
