@@ -1,12 +1,12 @@
-"""Errors whose message names the cause and is fit to show to a user."""
+"""The base classes of all errors. Their messages name the cause and are safe to show to a user."""
 
 
 class PullwrightError(Exception):
-    """The work was cut short."""
+    """An expected failure that stops the work."""
 
 
 class TransientError(PullwrightError):
-    """It may well pass, so work that can be resumed is put off and not ended."""
+    """A failure that is likely to clear up, so work that can be resumed is retried later."""
 
 
 class UsageError(PullwrightError):

@@ -1,7 +1,4 @@
-"""Path patterns, with the meaning they have in .gitignore.
-
-Finds the files in a user's folder, as git would see them, without needing git.
-"""
+"""Matches paths against .gitignore patterns, and walks a folder as git would, without running git."""
 
 import os
 import re
@@ -21,7 +18,7 @@ UNREADABLE = "unreadable"
 
 
 def matches(path: str, patterns: Sequence[str]) -> bool:
-    """Raises ValueError for a pattern that is not valid."""
+    """Return whether the patterns select this path. Raises ValueError for a pattern that is not valid."""
     # macOS may store an accented letter as two characters, which git there reads as one.
     spellings = {path, unicodedata.normalize("NFC", path)}
     return bool(patterns) and any(map(_compile(tuple(patterns)).match_file, spellings))
@@ -46,18 +43,19 @@ def _compile(patterns: tuple[str, ...]) -> GitIgnoreSpec:
 
 
 def walk_files(folder: Path, root: Path) -> Iterator[tuple[str, str | None]]:
-    """Each file's full path, and each thing that is passed over with the reason why. Ignored ones are not
-    given at all. The ignore files from `root` down count."""
-    ignores = (
-        _read_ignore_file(_with_trailing_slash(root), ".git/info/exclude")
-        if folder.is_relative_to(root)
-        else []
-    )
-    for above in reversed(folder.parents):
-        ignores += _read_ignore_file(_with_trailing_slash(above)) if above.is_relative_to(root) else []
-    waiting = [(_with_trailing_slash(folder), ignores)]
-    while waiting:
-        prefix, ignores = waiting.pop()
+    """Yield the full path of each file in `folder` with None, and of each skipped entry with the reason.
+
+    Ignored entries are not yielded at all. Every ignore file from `root` down applies.
+    """
+    ignores: _IgnoreFiles = []
+    if folder.is_relative_to(root):
+        ignores += _read_ignore_file(_with_trailing_slash(root), ".git/info/exclude")
+    for parent in reversed(folder.parents):
+        if parent.is_relative_to(root):
+            ignores += _read_ignore_file(_with_trailing_slash(parent))
+    pending = [(_with_trailing_slash(folder), ignores)]
+    while pending:
+        prefix, ignores = pending.pop()
         try:
             entries = sorted(os.scandir(prefix), key=lambda entry: entry.name)
         except OSError:
@@ -68,10 +66,11 @@ def walk_files(folder: Path, root: Path) -> Iterator[tuple[str, str | None]]:
         for entry in entries:
             if entry.name in (".git", "__pycache__") or _is_ignored(entry, ignores):
                 continue
-            if (reason := _skip_reason(entry)) or entry.is_file():
+            reason = _skip_reason(entry)
+            if reason or entry.is_file():
                 yield entry.path, reason
             else:
-                waiting.append((f"{entry.path}/", ignores))
+                pending.append((f"{entry.path}/", ignores))
 
 
 def _with_trailing_slash(folder: Path) -> str:
@@ -94,7 +93,7 @@ def _read_ignore_file(prefix: str, name: str = ".gitignore") -> _IgnoreFiles:
     with suppress(OSError):
         file = Path(prefix + name)
         for line in decode(file.read_bytes()).splitlines() if file.is_file() else []:
-            with suppress(ValueError, re.error):  # git, too, passes over a pattern that it cannot read
+            with suppress(ValueError, re.error):  # git, too, skips a pattern that it cannot read
                 GitIgnoreSpec.from_lines([line])
                 patterns.append(line)
     return [(prefix, GitIgnoreSpec.from_lines(patterns))] if patterns else []

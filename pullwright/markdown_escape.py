@@ -1,6 +1,7 @@
-"""Makes untrusted text safe to post: it reads the same, but pings, loads, links, closes and commands nothing.
+"""Escapes untrusted text so that it is safe to post on GitHub.
 
-Markdown is parsed and written out again from a small set of harmless forms, since a filter over the source
+The result reads the same, but cannot mention anyone, load an image, link, close an issue or give a command.
+Markdown is parsed and written out again in a small set of harmless forms, since a filter over the source
 would have to foresee every way to spell a link.
 """
 
@@ -15,12 +16,12 @@ from markdown_it.tree import SyntaxTreeNode
 
 from pullwright.masking.secrets import mask
 
-# Mentions and references are found after rendering, so a backslash does not stop them. An unseen gap does.
+# GitHub finds mentions and references after rendering, so a backslash does not stop them. This does.
 _ZERO_WIDTH_SPACE = "\u200b"
 _MENTION_OR_REFERENCE = re.compile(
     r"(?<=@)(?=\w)|(?<=#)(?=\d)|(?<=\bGH-)(?=\d)|(?<=/issues/)(?=\d)|(?<=/pull/)(?=\d)", re.I
 )
-# Other programs read the raw text, so these act even from inside code.
+# Closing keywords, slash commands and our markers. They are read from the raw text, so they act in code too.
 _RAW_TEXT_COMMAND = re.compile(
     r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)(?=:?[ \t]{1,9}\S{0,200}(?:#|GH-|/issues/)\d)"
     r"|^[^\S\n]*/(?=[a-z][\w-]*(?:\s|$)|[^\S\n]?(?:agent|review)(?![\w/-]|\.\w))"
@@ -35,7 +36,7 @@ _SPECIAL = re.compile(r"[\\*\[\]~|$]|(?<![^\W_])_|_(?![^\W_])")
 _BLOCK_START = re.compile(r"^(\d*)([-+=#>.)])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", "`": "&#96;"})
-# Others, such as `suggestion` and `mermaid`, do more than colour the text.
+# Languages that a code block may name. Others, such as `suggestion` and `mermaid`, do more than highlight.
 _LANGUAGES = frozenset(
     {"python", "py", "js", "javascript", "jsx", "ts", "typescript", "tsx", "go", "rust", "java", "c", "cpp"}
     | {"ruby", "csharp", "php", "sh", "bash", "sql", "json", "yaml", "toml", "html", "css", "diff"}
@@ -47,47 +48,50 @@ _Run = tuple[Literal["text", "code", "mark"], str]
 
 
 def markdown(text: str) -> str:
-    """Keeps paragraphs, lists, quotes, emphasis and code."""
+    """Escape Markdown, keeping its paragraphs, lists, quotes, emphasis and code."""
     return _render_blocks(SyntaxTreeNode(_parser.parse(_clean_and_mask(text))))
 
 
 def line(text: str) -> str:
-    """The same, for text that must stay on one line."""
+    """Escape Markdown that must stay on one line."""
     return _render_paragraph(SyntaxTreeNode(_parser.parseInline(" ".join(_clean_and_mask(text).split()))))
 
 
 def plain(text: str) -> str:
-    """For titles and commit messages, which are not Markdown."""
+    """Escape a title or a commit message, which are not Markdown."""
     text = _MENTION_OR_REFERENCE.sub(_ZERO_WIDTH_SPACE, _break_commands(_clean_and_mask(text)))
     text = text.replace("://", f":{_ZERO_WIDTH_SPACE}//").replace("www.", f"www{_ZERO_WIDTH_SPACE}.")
     return _COMMIT_DIRECTIVE.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
 
 
 def code(text: str) -> str:
+    """Return the text as an inline code span."""
     text = _break_commands(_clean_and_mask(text).replace("\n", " "))
     ticks = _backticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"{ticks}{text}{ticks}"
 
 
 def code_block(text: str, language: str = "") -> str:
+    """Return the text as a fenced code block."""
     return fence(
         _break_commands(_clean_and_mask(text)).removesuffix("\n"), language if language in _LANGUAGES else ""
     )
 
 
 def is_harmless(text: str) -> bool:
-    """Whether `text` can go in a code block unchanged."""
+    """Return whether `text` can go in a code block unchanged."""
     return _break_commands(_clean_and_mask(text)) == text
 
 
 def fence(text: str, info: str) -> str:
-    """`text` exactly as it is, in a block that it cannot end."""
+    """Put `text`, unescaped, in a fenced block that it cannot end."""
     ticks = _backticks(text, 3)
     return f"{ticks}{info}\n{text}\n{ticks}"
 
 
-def _backticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+def _backticks(text: str, minimum: int) -> str:
+    """Return a run of backticks that is longer than any in `text`."""
+    return "`" * max([minimum, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _clean_and_mask(text: str) -> str:
@@ -95,7 +99,7 @@ def _clean_and_mask(text: str) -> str:
 
 
 def _break_commands(text: str) -> str:
-    return _RAW_TEXT_COMMAND.sub(lambda order: f"{order[0][:-1]}{_ZERO_WIDTH_SPACE}{order[0][-1]}", text)
+    return _RAW_TEXT_COMMAND.sub(lambda match: f"{match[0][:-1]}{_ZERO_WIDTH_SPACE}{match[0][-1]}", text)
 
 
 def _render_blocks(parent: SyntaxTreeNode) -> str:
@@ -129,6 +133,7 @@ def _render_paragraph(node: SyntaxTreeNode) -> str:
 
 
 def _runs(node: SyntaxTreeNode) -> Iterator[_Run]:
+    """Flatten an inline node into runs of text, code and emphasis marks."""
     match node.type:
         case "text" | "text_special":
             yield "text", _CONTROL.sub("\ufffd", re.sub(r"\s", " ", node.content))
@@ -148,7 +153,7 @@ def _runs(node: SyntaxTreeNode) -> Iterator[_Run]:
 
 
 def _is_dunder_name(node: SyntaxTreeNode) -> bool:
-    """`__init__` is far more often Python than emphasis."""
+    """Return whether `__text__` is an identifier. `__init__` is far more often Python than emphasis."""
     return "".join(child.content for child in node.children).isidentifier()
 
 

@@ -1,15 +1,15 @@
-"""RE2, which takes linear time whatever the pattern and the text."""
+"""Compiles regular expressions with RE2, which takes linear time whatever the pattern and the text."""
 
 from typing import Any
 
 
 def to_ascii_bytes(text: str) -> bytes:
-    """The text as RE2 is to see it: offsets stay those of the characters, and no surrogate can fail."""
+    """Encode text for RE2 with one byte per character, so that offsets stay the same and nothing can fail."""
     return text.encode("ascii", "replace")
 
 
 def compile_re2(pattern: str) -> Any:
-    """For bytes. Left to itself, RE2 writes to standard error whenever it changes to a slower engine."""
+    """Compile a pattern for bytes. Logging is off, or RE2 would report each fallback to a slower engine."""
     import re2
 
     options = re2.Options()

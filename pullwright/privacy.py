@@ -1,4 +1,4 @@
-"""Files that are never shown to a model, or put where its commands run."""
+"""Decides which files are private: never shown to a model, and never put in a sandbox."""
 
 import re
 from collections.abc import Iterable
@@ -24,33 +24,40 @@ KEY_FILES_NOTICE = (
 
 
 def is_credential_file(path: str) -> bool:
-    """An .env or key file. Only the last part counts, so that a folder called `x.key` hides nothing."""
+    """Return whether this is an .env or key file. Only the name counts, so a folder `x.key` hides nothing."""
     name = path.rpartition("/")[2].lower()
     return name not in _TEMPLATES and bool(_CREDENTIAL_NAME.match(name))
 
 
 def is_private(path: str, config: RepoConfig) -> bool:
+    """Return whether a file must not be shown to a model."""
     return is_credential_file(path) or matches(path, config.exclude)
 
 
 def is_private_change(file: FileDiff, config: RepoConfig) -> bool:
-    """Not even the name of such a file goes to the model."""
+    """Return whether a changed file has a private path, before or after. Not even its name is then shown."""
     return any(is_private(path, config) for path in file.paths)
 
 
 def is_excluded_from_sandbox(path: str, config: RepoConfig) -> bool:
-    """Of every sandbox. `agent.test_keys` lets a key file in, but never an excluded one."""
+    """Return whether a file is kept out of every sandbox.
+
+    `agent.test_keys` lets a key file in, but never one that `exclude` lists.
+    """
     is_key = is_credential_file(path) and not matches(path, config.agent.test_keys)
     return is_key or matches(path, config.exclude)
 
 
 def sandbox_exclusion_rules(config: RepoConfig) -> list[str]:
-    """All that `is_excluded_from_sandbox` goes by. What was made under other rules may hold a private file."""
+    """List the rules behind `is_excluded_from_sandbox`, for use in cache keys.
+
+    Whatever was built under other rules may hold a private file.
+    """
     return [*_CREDENTIAL_NAMES, *(f"allow {glob}" for glob in config.agent.test_keys), *config.exclude]
 
 
 def exclude_moved_files(changes: Iterable[FileDiff], config: RepoConfig) -> RepoConfig:
-    """The config, also excluding each file that these changes move out of a private path."""
+    """Return the config, also excluding each file that these changes move out of a private path."""
     moved = [
         file.path for file in changes if file.old_path and is_excluded_from_sandbox(file.old_path, config)
     ]

@@ -1,7 +1,7 @@
 """Starts a child process in a way that is safe to cancel.
 
-Cancelled during a start, asyncio kills only the child and waits for its pipes. They stay open while a
-grandchild lives, and for ever if the task that connects them is cancelled too, as when `asyncio.run` ends.
+When cancelled during a start, asyncio kills only the child and waits for its pipes. They stay open while a
+grandchild lives, and forever if the task that connects them is cancelled too, as when `asyncio.run` ends.
 """
 
 import asyncio
@@ -16,34 +16,39 @@ _CANCEL_GRACE_SECONDS = 1
 
 
 async def start_process(*argv: str | bytes | Path, **options: Any) -> Process:
-    """Takes what `asyncio.create_subprocess_exec` takes."""
-    loop, wanted = asyncio.get_running_loop(), True
+    """Start a process, with the arguments of `asyncio.create_subprocess_exec`.
+
+    If the caller is cancelled meanwhile, the process is killed before the cancellation goes on.
+    """
+    loop = asyncio.get_running_loop()
+    is_cancelled = False
 
     async def start() -> Process:
         process = await asyncio.create_subprocess_exec(*argv, **options)
-        if not wanted:
-            await discard(process)
+        if is_cancelled:
+            await kill(process)
         return process
 
-    async def discard(process: Process) -> None:
+    async def kill(process: Process) -> None:
+        send_signal = os.killpg if options.get("start_new_session") else os.kill
         with suppress(ProcessLookupError, PermissionError):
-            (os.killpg if options.get("start_new_session") else os.kill)(process.pid, signal.SIGKILL)
+            send_signal(process.pid, signal.SIGKILL)
         await process.communicate(b"" if process.stdin else None)
 
-    def insist() -> None:
+    def repeat_cancellation() -> None:
         if starting.cancelling():
             starting.cancel()  # ends asyncio's wait for the pipes
         if not starting.done():
-            loop.call_later(_CANCEL_GRACE_SECONDS, insist)
+            loop.call_later(_CANCEL_GRACE_SECONDS, repeat_cancellation)
 
     starting = loop.create_task(start())
     try:
         return await asyncio.shield(starting)
     except asyncio.CancelledError:
-        wanted = False
+        is_cancelled = True
         if not starting.done():
-            loop.call_later(_CANCEL_GRACE_SECONDS, insist)
+            loop.call_later(_CANCEL_GRACE_SECONDS, repeat_cancellation)
             await asyncio.wait([starting])
         elif not (starting.cancelled() or starting.exception()):
-            await discard(starting.result())
+            await kill(starting.result())
         raise

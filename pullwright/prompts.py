@@ -8,12 +8,12 @@ _TAG = re.compile(r"<(?=\s{0,8}/?\s{0,8}untrusted)", re.IGNORECASE)
 
 
 def escape_untrusted_tags(text: str) -> str:
-    """As it reads inside an untrusted block, which it must not be able to end."""
+    """Escape `<untrusted>` tags in the text, so that it cannot end the block that it is put in."""
     return _TAG.sub("&lt;", text)
 
 
 def untrusted(text: str, source: str) -> str:
-    """Fence off other people's text, so that it cannot pose as ours."""
+    """Wrap other people's text in an `<untrusted>` block, so that it cannot pose as our instructions."""
     return f'<untrusted source="{source}">\n{escape_untrusted_tags(text)}\n</untrusted>'
 
 
@@ -24,5 +24,5 @@ _templates.filters["untrusted"] = untrusted
 
 
 def render(template: str, **values: object) -> str:
-    """`template` is a path inside the package, such as `review/prompts/review_system.md`."""
+    """Render a template, given by its path inside the package, such as `model/prompts/repair.md`."""
     return _templates.get_template(template).render(values).strip()

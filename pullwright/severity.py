@@ -1,7 +1,11 @@
+"""The severity levels that findings, rules and the config share."""
+
 from enum import StrEnum
 
 
 class Severity(StrEnum):
+    """How serious a finding is. The members are ordered from worst to mildest."""
+
     CRITICAL = "critical"
     HIGH = "high"
     MEDIUM = "medium"
@@ -10,8 +14,9 @@ class Severity(StrEnum):
 
     @property
     def rank(self) -> int:
-        """0 is the worst."""
+        """The position in the order, where 0 is the worst."""
         return list(Severity).index(self)
 
     def at_least(self, threshold: "Severity") -> bool:
+        """Return whether this is as serious as `threshold`, or more so."""
         return self.rank <= threshold.rank

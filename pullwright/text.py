@@ -1,7 +1,4 @@
-"""Text as editors and shells really save it.
-
-Replaces long runs of data in a line with a short note, so that a model reads the code around them.
-"""
+"""Decodes text in whatever encoding it was saved, and shortens it for people and for models."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +9,7 @@ _WIDE_ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "u
 _DECLARATION = re.compile(rb"coding[:=]|charset=")
 _INVISIBLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
-ELIDED = "characters of data left out]"  # the end of every such note
+ELIDED = "characters of data left out]"  # how every note that `elide` leaves ends
 _MIN_DATA_RUN = 200
 _DATA_RUN_PREFIX = 16  # the start of a run often says what it is
 _NUMBER = r"[-+]?+(?:0[xX][0-9a-fA-F]++|(?:\d++\.?+\d*+|\.\d++)(?>[eE][-+]?\d++)?+)[fFlLuU]{0,2}+"
@@ -31,21 +28,22 @@ _DATA_RUN = re.compile(
 
 def encoding_of(data: bytes, *, wide: bool = True) -> str:
     """Return the name of the codec that reads `data`. With `wide` off, it is never UTF-16 or UTF-32."""
-    import chardet  # here, since many commands decode nothing
+    import chardet  # imported late, since many commands decode nothing
 
-    sample = data if wide and b"\0" in data else _without_ascii_lines(data)
-    found = chardet.detect(
+    may_be_wide = wide and b"\0" in data
+    sample = data if may_be_wide else _without_ascii_lines(data)
+    detected = chardet.detect(
         sample,
         max_bytes=len(sample) or 1,
         include_encodings=("ascii", *_ENCODINGS, *(_WIDE_ENCODINGS if wide else ())),
         compat_names=False,
         no_match_encoding="utf-8",
     )["encoding"]
-    return "utf-8" if found in (None, "ascii") else str(found)
+    return "utf-8" if detected in (None, "ascii") else str(detected)
 
 
 def _without_ascii_lines(data: bytes) -> bytes:
-    """Keep the lines that tell encodings apart. chardet takes code with a few comments for English."""
+    """Keep the lines that tell encodings apart. chardet mistakes code with a few comments for English."""
     lines = enumerate(data.split(b"\n"))
     kept = (line for at, line in lines if not line.isascii() or (at < 2 and _DECLARATION.search(line)))
     return b"".join(line + b"\n" for line in kept)
@@ -71,12 +69,12 @@ def clip(text: str, limit: int) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """Keep the first `limit` characters."""
+    """Keep the first `limit` characters, and say that there was more."""
     return text if len(text) <= limit else f"{text[:limit]} [and more]"
 
 
 def is_minified(lines: Sequence[str]) -> bool:
-    """Long on average, so that one long line does not make an ordinary file count."""
+    """Return whether lines are long on average. One long line does not make an ordinary file minified."""
     lengths = list(map(len, lines))
     return bool(lengths) and max(lengths) >= 1000 and sum(lengths) / len(lengths) >= 300
 
@@ -87,11 +85,12 @@ def indent_of(line: str) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 file" or "2 files"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def encodable(text: str) -> str:
-    """File names and model output can hold lone surrogates, which UTF-8 cannot."""
+    """Replace lone surrogates, which file names and model output can hold but UTF-8 cannot."""
     return text.encode(errors="replace").decode()
 
 
@@ -101,7 +100,10 @@ def visible(text: str) -> str:
 
 
 def elide(line: str) -> str:
-    """Shorten base64, hexadecimal, SVG paths, lists of numbers and padding. Code is never touched."""
+    """Replace long runs of data in a line with a short note, so that a model reads the code around them.
+
+    Data means base64, hexadecimal, SVG paths, lists of numbers and padding. Code is never touched.
+    """
     return _DATA_RUN.sub(_elide_run, line) if len(line) >= _MIN_DATA_RUN else line
 
 

@@ -33,7 +33,7 @@ def command(
 
 async def _build_index(folder: Path, settings: Settings, output: OutputFormat) -> None:
     with open_codebase(folder, settings) as code:
-        files, unread = await code.ask(lambda index: (len(index.paths), index.left_out))
+        files, unread = await code.query(lambda index: (len(index.paths), index.left_out))
         if code.settings.embeddings:
             from pullwright.code.search.semantic import embed_all
 

@@ -116,7 +116,7 @@ async def _probe_git(url: str) -> str | None:
     async with scratch_folder() as folder:
         try:
             await list_remote_branches(
-                await Repository.create(folder / "git"), Remote(url, seconds=_TIMEOUT_SECONDS)
+                await Repository.create(folder / "git"), Remote(url, timeout=_TIMEOUT_SECONDS)
             )
         except RemoteUnauthorized:
             return None

@@ -47,7 +47,7 @@ async def rankings(issue, code, semantic, ablate):
     if semantic:
         found["  with embeddings"] = await search(semantic, issue, strict=True)
     if ablate:
-        found |= await code.ask(without_each)
+        found |= await code.query(without_each)
     return {method: [hit.path for hit in hits] for method, hits in found.items()}
 
 

@@ -208,7 +208,7 @@ class Workspace:
         await self._record(await self.repo.apply(self.base, patch))
         await asyncio.to_thread(remove_tree, self.root)
         whole = await self.checkouts.check_out(self._environments, self.tree, self.root, self.changed_paths)
-        self._large = {path: self._stamp(path) for path in whole.large}
+        self._large = {path: self._stamp(path) for path in whole.lfs_files}
         self.nested = []
 
     async def refresh(self, projects: Iterable[Subproject] | None = None) -> CommandResult | None:

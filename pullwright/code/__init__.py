@@ -1,1 +1,5 @@
-"""What the code defines, uses and imports, and which of it matters to a task or a change."""
+"""Indexes and searches a repository's code, and chooses what a model is shown of it.
+
+`codebase.Codebase` is the entry point. `context` builds what a model is shown unasked, and `tools` answers
+its tool calls.
+"""

@@ -1,4 +1,4 @@
-"""A changed file and what is known of its text: all of it from a repository, the hunks from a patch."""
+"""A changed file with its text: all of it when there is a repository, and only the hunks from a patch."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from pullwright.text import elide, is_minified
 
 @dataclass(frozen=True)
 class LineBlock:
-    """Lines that follow each other."""
+    """Consecutive lines of a file. `start` is the number of the first."""
 
     start: int
     lines: list[str]
@@ -23,7 +23,10 @@ class LineBlock:
 
     @cached_property
     def secrets(self) -> list[Secret]:
-        """Both the rules and the masking want them. A carriage return ends a line of a notebook's cell."""
+        """The secrets in these lines, found once for both the rules and masking.
+
+        A carriage return is read as a line break, since it ends a line of a notebook's cell.
+        """
         return find_secrets(self.text.replace("\r", "\n"))
 
     @property
@@ -33,12 +36,15 @@ class LineBlock:
 
 @dataclass(frozen=True)
 class ChangedFile:
-    """Its hunks have the text of its blocks, which for a notebook is not that of the JSON."""
+    """A file's diff, with the lines that are known of its old and new versions.
+
+    The hunks have the same text as the blocks. For a notebook that is its script, not its JSON.
+    """
 
     file: FileDiff
     old: list[LineBlock]
     new: list[LineBlock]
-    added: frozenset[int]
+    added: frozenset[int]  # the numbers of the lines that the change adds
 
     @property
     def path(self) -> str:
@@ -50,25 +56,29 @@ class ChangedFile:
 
 
 def load_changed_file(file: FileDiff, blobs: Mapping[str, bytes]) -> ChangedFile:
+    """Attach a file's text to its diff: the whole of each version that is in `blobs`, or else its hunks."""
     old, new = _read_blocks(file, "LEFT", blobs), _read_blocks(file, "RIGHT", blobs)
     if is_notebook(file.path):
         file = replace(file, hunks=tuple(_script_hunks(file, _lines_by_number(old), _lines_by_number(new))))
     elif not all(data.isascii() for data in file.versions(blobs)):
-        # A whole file tells its encoding better than its hunks do.
+        # A whole file shows its encoding better than its hunks do.
         before, after = _lines_by_number(old), _lines_by_number(new)
-        hunks = (tuple(_with_text(line, before, after) for line in hunk.lines) for hunk in file.hunks)
-        file = replace(file, hunks=tuple(map(Hunk, (hunk.section for hunk in file.hunks), hunks)))
+        hunks = (
+            Hunk(hunk.section, tuple(_with_text(line, before, after) for line in hunk.lines))
+            for hunk in file.hunks
+        )
+        file = replace(file, hunks=tuple(hunks))
     if file.kind == "binary" and not file.hunks:
         # There is no diff, so a line is new if the old file had none like it.
-        known = {line for block in old for line in block.lines}
-        added = {n for block in new for n, line in enumerate(block.lines, 1) if line not in known}
+        old_lines = {line for block in old for line in block.lines}
+        added = {n for block in new for n, line in enumerate(block.lines, 1) if line not in old_lines}
     else:
         added = {line.new for line in file.added() if line.new}
     return ChangedFile(file, old, new, frozenset(added))
 
 
 def looks_minified(blocks: list[LineBlock]) -> bool:
-    """Whether the code itself is minified. An embedded picture or table does not make it so."""
+    """Return whether the code itself is minified. An embedded picture or table does not make it so."""
     lines = [line for block in blocks for line in block.lines]
     return is_minified(lines) and is_minified(list(map(elide, lines)))
 
@@ -78,16 +88,19 @@ def _lines_by_number(blocks: list[LineBlock]) -> dict[int, str]:
 
 
 def first_lines(blocks: list[LineBlock], count: int) -> list[str]:
-    """Those of the file's first `count` lines that are known."""
+    """Return those of the file's first `count` lines that are known."""
     return [line for block in blocks for line in block.lines[: max(count - block.start + 1, 0)]]
 
 
 def hunk_lines(hunk: Hunk, side: Side) -> dict[int, str]:
-    """A hunk's lines before or after the change, by number."""
-    return {n: line.text for line in hunk.lines if (n := line.old if side == "LEFT" else line.new)}
+    """Return a hunk's lines before or after the change, by number."""
+    if side == "LEFT":
+        return {line.old: line.text for line in hunk.lines if line.old}
+    return {line.new: line.text for line in hunk.lines if line.new}
 
 
 def hunk_blocks(hunks: Iterable[Hunk], side: Side) -> list[LineBlock]:
+    """Return one block for each hunk that has lines on this side."""
     sides = (hunk_lines(hunk, side) for hunk in hunks)
     return [LineBlock(min(lines), list(lines.values())) for lines in sides if lines]
 
@@ -127,7 +140,8 @@ def _script_hunks(file: FileDiff, old: Mapping[int, str], new: Mapping[int, str]
         lines = []
         for line in hunk.lines:
             lines += altered(line.old or 0, line.new or 0) or [_with_text(line, old, new)]
-        if (last := hunk.lines[-1]).old and last.new:
+        last = hunk.lines[-1]
+        if last.old and last.new:
             for after in range(last.new + 1, end):
                 lines += altered(after + last.old - last.new, after)
         yield Hunk("", tuple(lines))

@@ -1,10 +1,4 @@
-"""One tree of files with its index. It costs nothing until it is asked, and then parses only what is new.
-
-Where the files to index come from: a git tree, or any folder.
-
-Parses on every core, in processes of their own, so that a file on which a grammar hangs or crashes stops
-nothing. Not `multiprocessing`: its children import from the current folder, which may be the repository.
-"""
+"""A tree of files with its index, the sources that its files come from, and the processes that parse them."""
 
 import asyncio
 import hashlib
@@ -37,7 +31,7 @@ from pullwright.privacy import is_private
 from pullwright.processes import start_process
 
 _T = TypeVar("_T")
-ProgressCallback = Callable[[str, int, int], None]  # what is being done, how many are done, and of how many
+ProgressCallback = Callable[[str, int, int], None]  # called with the activity, the number done, and the total
 _BATCH_BYTES = 1_500_000  # bounds memory, and what a killed process loses
 _MAX_ATTEMPTS = 3
 
@@ -52,17 +46,22 @@ class _FileInfo(NamedTuple):
 
 
 class FileSource(Protocol):
+    """Where the files to index come from: a git tree, or any folder."""
+
     files: dict[str, _FileInfo]
 
     async def scan(self) -> dict[str, str]:
-        """Fills `files`, and gives what it passed over, with the reasons."""
+        """Fill `files`, and return the paths that were skipped, with the reasons."""
 
     async def read(self, paths: Collection[str]) -> dict[str, bytes]:
-        """Afterwards `files` describes what was read."""
+        """Return the content of these files. Afterwards `files` describes what was read."""
 
 
 class Codebase:
-    """Private files are not in it. May be asked several things at once."""
+    """One tree of files, without the private ones. It is safe for concurrent use.
+
+    The index is built on the first query, and only files that it does not have yet are parsed.
+    """
 
     def __init__(
         self,
@@ -73,64 +72,73 @@ class Codebase:
     ) -> None:
         self.settings = settings
         self.progress = progress or (lambda *_: None)
-        self.parsed = 0  # files, by this object
-        # With the reasons. `Snapshot.left_out` has those that content gave.
+        self.parsed = 0  # how many files this object has parsed
+        # The files that are skipped for their path or size, with the reasons.
+        # `IndexSnapshot.left_out` has those that are skipped for their content.
         self.left_out: dict[str, str] = {}
         self._source = source
         self._config = config
         self._database = store.index_database(settings.folder)
         self._paths: set[str] | None = None
-        self._is_filled = False
+        self._is_indexed = False
         self._lock = asyncio.Lock()
         self._snapshots: dict[object, IndexSnapshot] = {}  # the last one, under the state of the index's file
-        self._answering = threading.Lock()
+        self._query_lock = threading.Lock()
 
     @classmethod
     def at(cls, settings: IndexSettings, repo: Repository, rev: str, config: RepoConfig) -> Self:
-        """`rev` is a commit or a tree."""
+        """Return the codebase of a commit or a tree."""
         return cls(settings, GitTreeSource(repo, rev), config)
 
     async def paths(self) -> set[str]:
-        """Of the files that may be read. Needs no index."""
+        """Return the paths of the files that may be read. This needs no index."""
         async with self._lock:
             if self._paths is None:
                 self.left_out = await self._source.scan()
-                self.left_out |= await asyncio.to_thread(lambda: dict(self._unwanted()))
+                self.left_out |= await asyncio.to_thread(lambda: dict(self._skipped_files()))
                 self._paths = self._source.files.keys() - self.left_out.keys()
             return self._paths
 
     async def texts(self, paths: Iterable[str]) -> dict[str, str]:
-        """Not masked, and a notebook as a script. What is not among `paths()` is missing from the answer."""
+        """Return files' text, not masked, with a notebook as its script.
+
+        Paths not in `paths()` are left out.
+        """
         contents = await self._source.read((await self.paths()).intersection(paths))
         return await asyncio.to_thread(
             lambda: {path: readable_text(path, contents[path]) for path in contents}
         )
 
     async def lines(self, paths: Iterable[str]) -> dict[str, list[str]]:
-        """Masked, for a model."""
+        """Return files' lines, masked so that a model may see them."""
         texts = await self.texts(paths)
         return await asyncio.to_thread(lambda: {path: masked_lines(text) for path, text in texts.items()})
 
-    async def ask(self, question: Callable[[IndexSnapshot], _T]) -> _T:
-        """`question` runs in a thread, and again if the index turns out to be damaged."""
+    async def query(self, function: Callable[[IndexSnapshot], _T]) -> _T:
+        """Call `function` with the index, in a thread. It is called again if the index turns out to be
+        damaged.
+        """
         paths = await self.paths()
         for tries_left in reversed(range(_MAX_ATTEMPTS)):
             try:
                 async with self._lock:
-                    if not self._is_filled:
-                        await self._fill(paths)
-                        self._is_filled = True
-                return await asyncio.to_thread(self._answer, question, paths)
+                    if not self._is_indexed:
+                        await self._index_missing_files(paths)
+                        self._is_indexed = True
+                return await asyncio.to_thread(self._run_query, function, paths)
             except StaleIndex:
-                self._is_filled = False
+                self._is_indexed = False
                 if not tries_left:
                     raise
         raise AssertionError
 
-    def on_record(self, versions: Iterable[tuple[str, str]]) -> dict[tuple[str, str], list[Definition]]:
-        """The definitions in those versions (a path and a blob) that the index has, from whatever commit.
+    def cached_definitions(
+        self, versions: Iterable[tuple[str, str]]
+    ) -> dict[tuple[str, str], list[Definition]]:
+        """Return the definitions of those versions (a path and a blob id) that the index has, from any
+        commit.
 
-        Blocks, and indexes nothing.
+        This blocks, and indexes nothing.
         """
         with suppress(StaleIndex):
             if self._database.path.exists():
@@ -139,26 +147,26 @@ class Codebase:
                 return {each: definitions for each, definitions in found.items() if definitions is not None}
         return {}
 
-    def _unwanted(self) -> Iterator[tuple[str, str]]:
+    def _skipped_files(self) -> Iterator[tuple[str, str]]:
         for path in self._source.files:
             reason = "private" if is_private(path, self._config) else skip_reason(path)
             if reason and (reason != "vendored" or "/node_modules/" in f"/{path}"):
                 yield path, reason
 
-    def _answer(self, question: Callable[[IndexSnapshot], _T], paths: Collection[str]) -> _T:
-        with self._answering, self._database.open() as connection:
+    def _run_query(self, function: Callable[[IndexSnapshot], _T], paths: Collection[str]) -> _T:
+        with self._query_lock, self._database.open() as connection:
             stat = self._database.path.stat()
             state = stat.st_ino, stat.st_mtime_ns, stat.st_size
             if snapshot := self._snapshots.pop(state, None):
                 snapshot.resume(connection)
             else:
                 snapshot = IndexSnapshot(connection, {path: self._key(path) for path in paths})
-            answer = question(snapshot)
+            answer = function(snapshot)
             self._snapshots = {state: snapshot}
             return answer
 
-    async def _fill(self, paths: Collection[str]) -> None:
-        missing = await asyncio.to_thread(self._missing, paths)
+    async def _index_missing_files(self, paths: Collection[str]) -> None:
+        missing = await asyncio.to_thread(self._find_missing, paths)
         done = 0
 
         def count() -> None:
@@ -181,7 +189,7 @@ class Codebase:
                     await storing
         await asyncio.to_thread(self._store, parsed)
 
-    def _missing(self, paths: Collection[str]) -> list[str]:
+    def _find_missing(self, paths: Collection[str]) -> list[str]:
         by_key = {self._key(path): path for path in paths}
         with self._database.open(write=True) as connection:
             return sorted(by_key[key] for key in store.mark_used(connection, by_key))
@@ -196,30 +204,34 @@ class Codebase:
         size = 0
         for path in paths:
             batch.append(path)
-            if (size := size + self._source.files[path].size + 200) >= _BATCH_BYTES:
+            size += self._source.files[path].size + 200
+            if size >= _BATCH_BYTES:
                 yield batch
                 batch, size = [], 0
-        yield from [batch] if batch else []
+        if batch:
+            yield batch
 
     def _key(self, path: str) -> str:
         return record_key(path, self._source.files[path].blob)
 
 
 class GitTreeSource:
+    """The files of a commit or a tree."""
+
     def __init__(self, repo: Repository, rev: str) -> None:
         self.files: dict[str, _FileInfo] = {}
         self._repo, self._rev = repo, rev
 
     async def scan(self) -> dict[str, str]:
-        passed_over = {}
+        skipped = {}
         for entry in await self._repo.entries(self._rev):
             if entry.mode in (SYMLINK, SUBMODULE):
-                passed_over[entry.path] = "symbolic link" if entry.mode == SYMLINK else "submodule"
+                skipped[entry.path] = "symbolic link" if entry.mode == SYMLINK else "submodule"
             elif entry.size > _max_bytes(entry.path):
-                passed_over[entry.path] = _too_large_reason(entry.path)
+                skipped[entry.path] = _too_large_reason(entry.path)
             else:
                 self.files[entry.path] = _FileInfo(entry.id, entry.size)
-        return passed_over
+        return skipped
 
     async def read(self, paths: Collection[str]) -> dict[str, bytes]:
         blobs = await self._repo.read_blobs(self.files[path].blob for path in paths)
@@ -227,17 +239,18 @@ class GitTreeSource:
 
 
 class FolderSource:
-    """Every file is hashed each time. That costs little, and a clock cannot be trusted to show an edit."""
+    """The files of a folder. Each is hashed on every scan: that is cheap, and timestamps can miss an edit."""
 
-    def __init__(self, root: Path, own: Path | None = None) -> None:
-        """`own` is the data folder, which may lie inside."""
+    def __init__(self, root: Path, data_dir: Path | None = None) -> None:
+        """`data_dir` is Pullwright's own data folder, which is skipped if it lies inside `root`."""
         if not root.is_dir():
             raise UsageError(f"{root} is not a folder.")
         self.files: dict[str, _FileInfo] = {}
         self._root = root.resolve()
         self._prefix = str(self._root).rstrip("/") + "/"
-        inside = own and own.resolve() != self._root and own.resolve().is_relative_to(self._root)
-        self._own = f"{own.resolve()}/" if own and inside else "\0"
+        self._data_dir_prefix: str | None = None
+        if data_dir and self._root in data_dir.resolve().parents:
+            self._data_dir_prefix = f"{data_dir.resolve()}/"
 
     async def scan(self) -> dict[str, str]:
         return await asyncio.to_thread(self._scan)
@@ -246,23 +259,23 @@ class FolderSource:
         return await asyncio.to_thread(lambda: {path: self._read_again(path) for path in paths})
 
     def _scan(self) -> dict[str, str]:
-        passed_over = {}
+        skipped = {}
         for found, reason in walk_files(self._root, self._root):
             if found == self._prefix:
                 raise UsageError(f"Cannot read the folder {self._root}.")
             path = decode_path(os.fsencode(found.removeprefix(self._prefix)))
-            if found.startswith(self._own):
+            if self._data_dir_prefix and found.startswith(self._data_dir_prefix):
                 continue
             if reason or (data := _read_file(found)) is None:
-                passed_over[path] = reason or UNREADABLE
+                skipped[path] = reason or UNREADABLE
             elif len(data) > _max_bytes(path):
-                passed_over[path] = _too_large_reason(path)
+                skipped[path] = _too_large_reason(path)
             else:
                 self.files[path] = _file_info(data)
-        return passed_over
+        return skipped
 
     def _read_again(self, path: str) -> bytes:
-        """It may have changed or gone since the scan."""
+        """Read a file and update its hash, since it may have changed or gone after the scan."""
         data = _read_file(self._prefix + os.fsdecode(encode_path(path))) or b""
         self.files[path] = _file_info(data)
         return data
@@ -291,8 +304,13 @@ def _file_info(data: bytes) -> _FileInfo:
 
 
 class _ParserPool:
+    """Parses on every core, in child processes, so that a grammar that hangs or crashes stops nothing.
+
+    `multiprocessing` is not used: its children import from the current folder, which may be the repository.
+    """
+
     def __init__(self, size: int) -> None:
-        """`size`: the bytes that are to be parsed in all."""
+        """`size` is the total number of bytes to parse."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._parsers = [_ParserProcess() for _ in range(min(cores, 1 + size // _MIN_BYTES_PER_PROCESS))]
 
@@ -311,23 +329,25 @@ class _ParserPool:
                 on_each()
 
         # Largest first, so that all finish at about the same time.
-        waiting = iter(sorted(files, key=lambda path: -len(files[path])))
-        outcomes = (work(parser, waiting) for parser in self._parsers)
-        for error in filter(None, await asyncio.gather(*outcomes, return_exceptions=True)):
+        pending = iter(sorted(files, key=lambda path: -len(files[path])))
+        tasks = (work(parser, pending) for parser in self._parsers)
+        for error in filter(None, await asyncio.gather(*tasks, return_exceptions=True)):
             raise error
         return records
 
 
 class _ParserProcess:
+    """One child process that runs `index.parser`. It is started on demand, and again after a crash."""
+
     _process: asyncio.subprocess.Process | None = None
 
     async def record(self, path: str, data: bytes) -> IndexRecord:
         # As plain text if its grammar fails. If that fails too, the fault is not the file's.
-        if record := await self._ask(path, data) or await self._ask("plain.text", data):
+        if record := await self._request(path, data) or await self._request("plain.text", data):
             return record
         raise PullwrightError(f"Cannot index {path}: the parser's process keeps ending. Is memory short?")
 
-    async def _ask(self, path: str, data: bytes) -> IndexRecord | None:
+    async def _request(self, path: str, data: bytes) -> IndexRecord | None:
         pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
         process = self._process = self._process or await start_process(
             sys.executable,

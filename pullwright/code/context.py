@@ -1,9 +1,4 @@
-"""What the agent is shown of a repository before it has asked for anything.
-
-What a reviewer is shown besides a diff, unasked. It is kept small: more makes reviews worse.
-
-The files in which a repository tells contributors, and agents, how to work in it.
-"""
+"""The context that a model is given without asking: for a task, for a diff, and from instruction files."""
 
 import asyncio
 import posixpath
@@ -61,23 +56,26 @@ class _MatchDetails:
 
 
 async def task_context(code: Codebase, task: str, tokens: int) -> str:
-    """Masked, and within `tokens`. It is the repository's text, so fence it as untrusted."""
+    """Return what the agent is first shown of a repository: its files, and the best matches for the task.
+
+    The text is masked and fits in `tokens`. It comes from the repository, so mark it as untrusted.
+    """
     paths = sorted(await code.paths())
     hits = await search(code, task, _MAX_MATCHES * 4)
-    known = await code.ask(
+    details = await code.query(
         lambda index: {
             hit.path: _match_details(index, hit.path, hits) for hit in hits[:_MAX_MATCHES_WITH_CODE]
         }
     )
-    folders = {"", *(folder for path in known for folder in folders_of(path))}
-    build = [
-        path
-        for path in paths
-        if _BUILD_FILE.fullmatch(name := path.rpartition("/")[2]) and path.removesuffix(name) in folders
-    ]
-    lines = await code.lines([*known, *build])
+    folders = {"", *(folder for path in details for folder in folders_of(path))}
+    build_files = []
+    for path in paths:
+        name = path.rpartition("/")[2]
+        if _BUILD_FILE.fullmatch(name) and path.removesuffix(name) in folders:
+            build_files.append(path)
+    lines = await code.lines([*details, *build_files])
     return await asyncio.to_thread(
-        _format_task_context, paths, hits[:_MAX_MATCHES], known, build, lines, tokens
+        _format_task_context, paths, hits[:_MAX_MATCHES], details, build_files, lines, tokens
     )
 
 
@@ -85,7 +83,7 @@ def _match_details(index: IndexSnapshot, path: str, hits: list[SearchHit]) -> _M
     places = {hit.path: number for number, hit in enumerate(hits)}
     stem = _stem_without_test_affix(path)
     importers = index.graph.importers(path)
-    namesakes = [
+    named_tests = [
         each
         for each in index.paths
         if _stem_without_test_affix(each) == stem and is_test(each) and each != path
@@ -93,34 +91,36 @@ def _match_details(index: IndexSnapshot, path: str, hits: list[SearchHit]) -> _M
     neighbours = {
         "imports": index.graph.imports(path),
         "imported by": [each for each in importers if not is_test(each)],
-        "tests": list(dict.fromkeys([*namesakes, *filter(is_test, importers)])),
+        "tests": list(dict.fromkeys([*named_tests, *filter(is_test, importers)])),
     }
     for files in neighbours.values():
-        files.sort(key=lambda each: (each not in namesakes, places.get(each, len(places))))
+        files.sort(key=lambda each: (each not in named_tests, places.get(each, len(places))))
     return _MatchDetails(index.definitions(path), neighbours)
 
 
 def _stem_without_test_affix(path: str) -> str:
-    """The same for a file and for the test that is named after it."""
+    """Return a name that is the same for a file and for the test that is named after it."""
     return re.sub(r"^test_?|[._]?(?:tests?|spec)$", "", path.rpartition("/")[2].rpartition(".")[0].lower())
 
 
 def _format_task_context(
     paths: list[str],
     hits: list[SearchHit],
-    known: dict[str, _MatchDetails],
+    details: dict[str, _MatchDetails],
     build: list[str],
     lines: dict[str, list[str]],
     tokens: int,
 ) -> str:
     budget = RowBudget(tokens)
     rows = budget.take("## Files", list_paths(paths, tokens // 3).split("\n"), tokens // 5, "[And more.]")
-    rows += budget.take("## Best matches for the task, by search", _format_matches(hits, known), tokens // 5)
+    rows += budget.take(
+        "## Best matches for the task, by search", _format_matches(hits, details), tokens // 5
+    )
     for_build = []
     for path in build[:3]:
-        most = tokens // 8 // len(build[:3])
+        max_tokens = tokens // 8 // len(build[:3])
         for_build += budget.take(
-            f"## {path}", filter(str.strip, lines[path]), most, "[The rest is left out.]"
+            f"## {path}", filter(str.strip, lines[path]), max_tokens, "[The rest is left out.]"
         )
     # In turns, so that one file cannot take all the room.
     turns = zip_longest(
@@ -132,18 +132,18 @@ def _format_task_context(
             continue
         body = numbered_lines(lines[path], each.first, each.last)
         if sum(map(row_tokens, body)) > tokens // 4:
-            inner = [one for one in known[path].definitions if one != each]
+            inner = [one for one in details[path].definitions if one != each]
             body = fold_bodies(lines[path], inner, each.first, each.last)
         rows += budget.take(f"## {path}: {each.name}", body, tokens // 4, f"[It ends at line {each.last}.]")
         shown.append((path, each))
     return "\n".join(rows + for_build)
 
 
-def _format_matches(hits: list[SearchHit], known: dict[str, _MatchDetails]) -> Iterator[str]:
+def _format_matches(hits: list[SearchHit], details: dict[str, _MatchDetails]) -> Iterator[str]:
     for hit in hits:
         symbols = ", ".join(f"{each.name} (line {each.line})" for each in hit.symbols)
         yield f"{hit.path}: {symbols}" if symbols else hit.path
-    for path, facts in known.items():
+    for path, facts in details.items():
         for relation, files in facts.neighbours.items():
             more = (
                 f" and {count(len(files) - _MAX_NEIGHBOURS, 'other')}" if len(files) > _MAX_NEIGHBOURS else ""
@@ -155,77 +155,85 @@ def _format_matches(hits: list[SearchHit], known: dict[str, _MatchDetails]) -> I
 async def diff_context(
     code: Codebase, files: Sequence[FileDiff], blobs: Mapping[str, bytes], tokens: int
 ) -> dict[str, str]:
-    """By path, masked, and within `tokens` in all. `code` is the head; `blobs` has both sides of `files`.
+    """Return, by path, what a reviewer is shown besides a diff: the enclosing functions, and the callers.
 
-    The repository is indexed only if a signature has changed or a function has gone.
+    The text is masked and fits in `tokens` in all. It is kept small, since more makes reviews worse.
+    `code` is the head, and `blobs` has both sides of `files`. The repository is indexed only if a signature
+    has changed or a function has gone.
     """
-    views = await _parse_changes(
-        code, [file for file in files if file.kind == "text" or (file.kind == "binary" and file.hunks)], blobs
-    )
+    text_files = [file for file in files if file.kind == "text" or (file.kind == "binary" and file.hunks)]
+    changes = await _parse_changes(code, text_files, blobs)
     budget = RowBudget(tokens)
-    rows: dict[str, list[str]] = {view.path: [] for view in views}
+    rows: dict[str, list[str]] = {change.path: [] for change in changes}
     added = {(file.path, line.new) for file in files for line in file.added()}
-    altered = [(view, name) for view in views for name in islice(view.altered, _MAX_NAMES_PER_FILE)]
-    for view, name in altered:
+    altered = [(change, name) for change in changes for name in islice(change.altered, _MAX_NAMES_PER_FILE)]
+    for change, name in altered:
         if budget.left <= tokens // 2:
             break
-        heading, uses = await code.ask(partial(_find_callers, view, name, added))
-        cut = [f"[And {len(uses) - _MAX_CALLERS} more.]"] if len(uses) > _MAX_CALLERS else []
-        rows[view.path] += (
-            budget.take(heading, await format_uses(code, uses[:_MAX_CALLERS]) + cut) if uses else []
-        )
+        heading, uses = await code.query(partial(_find_callers, change, name, added))
+        if uses:
+            more = [f"[And {len(uses) - _MAX_CALLERS} more.]"] if len(uses) > _MAX_CALLERS else []
+            rows[change.path] += budget.take(heading, await format_uses(code, uses[:_MAX_CALLERS]) + more)
 
-    def enclose() -> None:
-        for left, view in zip(range(len(views), 0, -1), views, strict=True):
-            rows[view.path] += view.enclosing(budget, max(budget.left // left, min(budget.left, 150)))
+    def add_enclosing_functions() -> None:
+        for done, change in enumerate(changes):
+            fair_share = budget.left // (len(changes) - done)
+            rows[change.path] += change.enclosing_rows(budget, max(fair_share, min(budget.left, 150)))
 
-    await asyncio.to_thread(enclose)
+    await asyncio.to_thread(add_enclosing_functions)
     return {path: "\n".join(shown) for path, shown in rows.items() if shown}
 
 
 async def _parse_changes(
     code: Codebase, files: list[FileDiff], blobs: Mapping[str, bytes]
 ) -> list["_ParsedChange"]:
-    """Once it is clear that the head must be indexed, the other files are not parsed here as well."""
-    views: list[_ParsedChange] = []
+    """Parse each file's two versions.
 
-    def read(until_altered: bool) -> None:
-        rest = files[len(views) :]
-        known = code.on_record((file.path, blob) for file in rest for blob in file.blobs)
+    Once the head has to be indexed anyway, the rest come from the index.
+    """
+    changes: list[_ParsedChange] = []
+
+    def read(*, until_altered: bool) -> None:
+        rest = files[len(changes) :]
+        details = code.cached_definitions((file.path, blob) for file in rest for blob in file.blobs)
         for file in rest:
-            views.append(_ParsedChange(file, blobs, known))
-            if until_altered and views[-1].altered:
+            changes.append(_ParsedChange(file, blobs, details))
+            if until_altered and changes[-1].altered:
                 return
 
-    await asyncio.to_thread(read, True)
-    if len(views) < len(files):
-        await code.ask(lambda _: None)
-        await asyncio.to_thread(read, False)
-    return views
+    await asyncio.to_thread(read, until_altered=True)
+    if len(changes) < len(files):
+        await code.query(lambda _: None)
+        await asyncio.to_thread(read, until_altered=False)
+    return changes
 
 
 def _find_callers(
-    view: "_ParsedChange", name: str, added: set[tuple[str, int | None]], index: IndexSnapshot
+    change: "_ParsedChange", name: str, added: set[tuple[str, int | None]], index: IndexSnapshot
 ) -> tuple[str, list[NameUse]]:
-    """With a heading for them."""
-    is_gone = view.altered[name]
-    if is_gone and _re_exports(index, view.path, name):
+    """Return a heading and the unchanged lines that use a function which was altered or removed."""
+    is_gone = change.altered[name]
+    if is_gone and _re_exports(index, change.path, name):
         return "", []
     called = _CONSTRUCTOR.sub("", name)
-    uses = find_uses(index, called, {view.path})
-    definers = index.mentioning("defined", called.rpartition(".")[2])
-    is_unique = len(definers) <= (not is_gone)
+    uses = find_uses(index, called, {change.path})
+    definers = index.files_mentioning("defined", called.rpartition(".")[2])
+    is_unique = len(definers) <= (0 if is_gone else 1)
     uses = [use for use in uses if (use.is_linked or is_unique) and use[:2] not in added]
     what = "is gone" if is_gone else "has a new signature"
     # It may have moved, or these may be namesakes. Only those who do not reach one have lost it.
-    if uses and is_gone and (others := {at for at, each in index.defining(name) if each.kind != "prototype"}):
+    if (
+        uses
+        and is_gone
+        and (others := {at for at, each in index.find_definitions(name) if each.kind != "prototype"})
+    ):
         served = {use.path for use in find_uses(index, called, others) if use.is_linked}
         uses, what = [use for use in uses if use.path not in served], "is gone from this file"
     return f"{name} {what}. Unchanged lines that use the name:", uses
 
 
 def _re_exports(index: IndexSnapshot, path: str, name: str) -> bool:
-    """Whether the file imports or exports the name, so that others still find it there."""
+    """Return whether the file imports or exports the name, so that others still find it there."""
     if name not in index.references(path):
         return False
     links = index.links_of(path)
@@ -233,11 +241,13 @@ def _re_exports(index: IndexSnapshot, path: str, name: str) -> bool:
 
 
 class _ParsedChange:
+    """A changed file's definitions, and the functions whose signature the change alters or removes."""
+
     def __init__(
-        self, file: FileDiff, blobs: Mapping[str, bytes], known: Mapping[tuple[str, str], list[Definition]]
+        self, file: FileDiff, blobs: Mapping[str, bytes], details: Mapping[tuple[str, str], list[Definition]]
     ) -> None:
         def definitions(blob: str | None, text: str) -> list[Definition]:
-            found = known.get((file.path, blob or ""))
+            found = details.get((file.path, blob or ""))
             return parse_definitions(file.path, text) if found is None else found
 
         self.path = file.path
@@ -255,10 +265,14 @@ class _ParsedChange:
             if each.kind in CALLABLES and (each.name, each.signature) not in now
         }
 
-    def enclosing(self, budget: RowBudget, most: int) -> list[str]:
-        """Only what the hunks do not show already."""
+    def enclosing_rows(self, budget: RowBudget, max_tokens: int) -> list[str]:
+        """Return the lines of the changed definitions that the hunks do not already show."""
         seen = {line.new for hunk in self._file.hunks for line in hunk.lines}
-        around = [each for each in self._touched() if not seen.issuperset(range(each.line, each.last + 1))]
+        around = [
+            each
+            for each in self._touched_definitions()
+            if not seen.issuperset(range(each.line, each.last + 1))
+        ]
         if not around:
             return []
         lines = masked_lines(self._text)
@@ -266,21 +280,23 @@ class _ParsedChange:
             number
             for each in around
             for number in range(
-                each.line, (each.last if each.last - each.line < _MAX_SHORT_FUNCTION_LINES else each.head) + 1
+                each.line,
+                (each.last if each.last - each.line < _MAX_SHORT_FUNCTION_LINES else each.signature_end) + 1,
             )
         }
         rows = [row for number in sorted(whole - seen) for row in numbered_lines(lines, number, number)]
-        if sum(map(row_tokens, rows)) > most - 20:
+        if sum(map(row_tokens, rows)) > max_tokens - 20:
             rows = [f"{each.line}\t{signature_line(lines, each)}" for each in around if each.line not in seen]
-        return budget.take("Around the hunks:", rows, most)
+        return budget.take("Around the hunks:", rows, max_tokens)
 
-    def _touched(self) -> list[Definition]:
+    def _touched_definitions(self) -> list[Definition]:
         changed = set()
         for hunk in self._file.hunks:
             line = next((line.new for line in hunk.lines if line.new), 1)
             for each in hunk.lines:
                 line = each.new or line
-                changed |= {line} if each.sign != " " else set()
+                if each.sign != " ":
+                    changed.add(line)
         return [
             each
             for each in self._definitions
@@ -291,18 +307,17 @@ class _ParsedChange:
 async def read_instruction_files(
     repo: Repository, rev: str, config: RepoConfig, tokens: int, paths: Iterable[str] = ()
 ) -> str:
-    """Masked, each under its name. `rev` must be the default branch's. Those in the folders of `paths`
-    count too."""
-    listed = await repo.entries_named(rev, r"agents\.md|claude\.md|contributing")
+    """Return a repository's AGENTS.md, CLAUDE.md and contributing guide, masked and each under its name.
+
+    `rev` must be the default branch's. Instruction files in the folders above `paths` are included too.
+    """
+    listed = await repo.find_entries(rev, r"agents\.md|claude\.md|contributing")
     if any(entry.mode == SYMLINK for entry in listed):  # it may lead anywhere
         listed = await repo.entries(rev)
     entries = {entry.path: entry for entry in listed}
     folders = {"", *(folder for path in paths for folder in folders_of(path))}
-    names = [
-        name
-        for name in entries
-        if (match := _AGENT_INSTRUCTIONS.fullmatch(name)) and (match[1] or "") in folders
-    ]
+    matches = filter(None, map(_AGENT_INSTRUCTIONS.fullmatch, entries))
+    names = [match.string for match in matches if (match[1] or "") in folders]
     names.sort(key=lambda name: (name.count("/"), name.lower()))
     names += sorted(filter(_CONTRIBUTING_GUIDE.fullmatch, entries), key=len)[:1]
     found = {name: entry for name in names if (entry := await _follow_symlink(repo, entries, name, config))}
@@ -317,7 +332,7 @@ async def read_instruction_files(
 async def _follow_symlink(
     repo: Repository, entries: dict[str, GitEntry], name: str, config: RepoConfig
 ) -> GitEntry | None:
-    """CLAUDE.md is often a link to AGENTS.md."""
+    """Return the readable file that `name` is or links to. CLAUDE.md is often a link to AGENTS.md."""
     entry: GitEntry | None = entries[name]
     if entry and entry.mode == SYMLINK:
         target = decode((await repo.read_blobs([entry.id]))[entry.id])
@@ -332,8 +347,8 @@ def _format_instruction_files(files: dict[str, bytes], tokens: int) -> str:
     rows = []
     for number, (name, data) in enumerate(files.items(), 1):
         # The first may not crowd out the rest, and one for people is mostly about forks and chat rooms.
-        most = budget.left if number == len(files) else budget.left * 2 // 3
-        most = most // 2 if _CONTRIBUTING_GUIDE.fullmatch(name) else most
+        max_tokens = budget.left if number == len(files) else budget.left * 2 // 3
+        max_tokens = max_tokens // 2 if _CONTRIBUTING_GUIDE.fullmatch(name) else max_tokens
         lines = (line[:1000] for line in masked_lines(decode(data)) if line.strip())
-        rows += budget.take(f"## {name}", lines, most, "[The rest is left out.]")
+        rows += budget.take(f"## {name}", lines, max_tokens, "[The rest is left out.]")
     return "\n".join(rows)

@@ -1,7 +1,4 @@
-"""What a file's path says of it, by the naming customs of each language.
-
-Reads the marks by which a repository tells GitHub that a file is generated or vendored.
-"""
+"""Classifies files as source, tests, examples, generated and so on, by their path and by .gitattributes."""
 
 import re
 from collections.abc import Mapping
@@ -73,6 +70,7 @@ _LINGUIST_ATTRIBUTES = {"linguist-generated": "generated", "linguist-vendored": 
 
 
 def is_source(path: str) -> bool:
+    """Return whether the file is code, a template or settings such as YAML."""
     return is_program(path) or _name_matches(path, _SETTINGS_NAMES)
 
 
@@ -90,7 +88,7 @@ def is_prose(path: str) -> bool:
 
 
 def is_documentation(path: str) -> bool:
-    """Prose, or a notice such as LICENSE: no test shows a change to it."""
+    """Return whether the file is prose or a notice such as LICENSE. No test can show a change to one."""
     return is_prose(path) or (_suffix(path) in ("", ".txt") and _name_matches(path, _NOTICES))
 
 
@@ -99,12 +97,12 @@ def is_test(path: str) -> bool:
 
 
 def is_example(path: str) -> bool:
-    """Also documentation and benchmarks: code that does not ship."""
+    """Return whether the file is an example, documentation or a benchmark: code that does not ship."""
     return bool(_EXAMPLE_FOLDER.search(_PACKAGE_FOLDERS.sub("", path)))
 
 
 def skip_reason(path: str) -> str | None:
-    """Why nobody edits this file by hand, if its path tells. A folder called `x.lock` hides nothing."""
+    """Return why nobody edits this file by hand, such as "lock file", if its path tells."""
     if _INSTALLED.search(path):
         return "vendored"
     *folders, name = path.lower().split("/")
@@ -118,21 +116,25 @@ def _suffix(path: str) -> str:
 
 
 def _name_matches(path: str, globs: str) -> bool:
-    """The last part alone counts, so that a folder called `x.lock` hides nothing."""
+    """Match only the file's own name, so that a folder called `x.lock` hides nothing."""
     name = path.rpartition("/")[2].lower()
     return any(fnmatchcase(name, glob) for glob in globs.split())
 
 
 async def read_attributes(repo: Repository, rev: str) -> dict[str, str]:
-    """The text of each .gitattributes file, by folder."""
-    alike = await repo.entries_named(rev, r"\.gitattributes")
+    """Return the text of each .gitattributes file, by folder."""
+    alike = await repo.find_entries(rev, r"\.gitattributes")
     entries = [entry for entry in alike if f"/{entry.path}".endswith("/.gitattributes")]
     blobs = await repo.read_blobs(entry.id for entry in entries)
     return {str(PurePosixPath(entry.path).parent): decode(blobs.get(entry.id, b"")) for entry in entries}
 
 
 def linguist_marks(path: str, attributes: Mapping[str, str]) -> dict[str, bool]:
-    """Such as {"generated": True}; False where a mark is turned off. Deeper files and later lines win."""
+    """Return the marks by which a repository tells GitHub that a file is generated or vendored.
+
+    An example is {"generated": True}. False means that a mark is turned off. Deeper files and later lines
+    win.
+    """
     marks: dict[str, bool] = {}
     for folder in reversed(PurePosixPath(path).parents):
         for line in attributes.get(str(folder), "").splitlines():
@@ -154,7 +156,7 @@ def _parse_linguist_marks(words: list[str]) -> dict[str, bool]:
 
 
 def _attribute_pattern_matches(pattern: str, path: PurePosixPath) -> bool:
-    """Unlike in .gitignore, a pattern that matches a folder does not match the files in it."""
+    """Match a .gitattributes pattern. Unlike in .gitignore, matching a folder does not match its files."""
     if pattern.startswith(("#", "!")) or not fnmatchcase(path.name, pattern.rpartition("/")[2]):
         return False
     try:

@@ -1,18 +1,16 @@
-"""Which files import which. An import of something outside the tree leads nowhere."""
+"""Resolves imports to the files that they name. An import of something outside the tree is ignored."""
 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from pullwright.code.file_kinds import is_test
+from pullwright.code.index.extraction import Definition, FileLinks
 from pullwright.code.languages import LANGUAGES, Language, language_of
 from pullwright.git.paths import folders_of
-
-if TYPE_CHECKING:
-    from pullwright.code.snapshot import IndexSnapshot
 
 _BY_NAME = {language.name: language for language in LANGUAGES}
 _SCRIPTS = (".ts", ".tsx", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts", ".d.ts")
@@ -21,34 +19,54 @@ _NO_USE_IN_GO = frozenset(("_", "main"))  # `var _ T` and `package main` use not
 _SEPARATOR = re.compile(r"::|[.\\]")
 
 
+class IndexedFiles(Protocol):
+    """What the graph reads from the index. `IndexSnapshot` provides it."""
+
+    @property
+    def paths(self) -> Collection[str]: ...
+
+    @property
+    def links(self) -> Mapping[str, FileLinks]: ...
+
+    def links_of(self, path: str) -> FileLinks: ...
+
+    def definitions(self, path: str) -> list[Definition]: ...
+
+    def references(self, path: str) -> dict[str, list[int]]: ...
+
+
 class ImportGraph:
-    def __init__(self, snapshot: "IndexSnapshot") -> None:
+    """The imports between the files of one tree, each resolved when it is first asked for."""
+
+    def __init__(self, snapshot: IndexedFiles) -> None:
         self._snapshot = snapshot
         self._files = snapshot.paths
-        styles: dict[str, Callable[[str, str], list[str]]] = {
-            "dotted": self._dotted,
-            "paths": self._paths,
-            "includes": self._includes,
-            "folders": self._folders,
-            "modules": self._modules,
-            "namespaces": self._namespaces,
+        resolvers: dict[str, Callable[[str, str], list[str]]] = {
+            "dotted": self._resolve_python,
+            "paths": self._resolve_javascript,
+            "includes": self._resolve_include,
+            "folders": self._resolve_go,
+            "modules": self._resolve_rust,
+            "namespaces": self._resolve_namespace,
         }
-        self._styles = {language: styles[language.imports] for language in LANGUAGES}
+        self._resolvers = {language: resolvers[language.imports] for language in LANGUAGES}
         self._resolved: dict[str, list[str]] = {}
         self._endings: dict[str, list[str]] = {}
         self._definers: dict[tuple[str, ...], dict[str, list[str]]] = {}
 
     def imports(self, path: str) -> list[str]:
+        """Return the files that this one imports."""
         if path not in self._resolved:
             found = []
             links = self._snapshot.links_of(path)
             if language := _BY_NAME.get(links.language):
-                found = [each for name in links.imports for each in self._styles[language](path, name)]
-                found += self._unwritten(path, language)
+                found = [each for name in links.imports for each in self._resolvers[language](path, name)]
+                found += self._implicit_imports(path, language)
             self._resolved[path] = sorted(set(found) - {path})
         return self._resolved[path]
 
     def importers(self, path: str) -> list[str]:
+        """Return the files that import this one."""
         return self._importers.get(path, [])
 
     @cached_property
@@ -68,15 +86,17 @@ class ImportGraph:
         return _group((posixpath.dirname(path), path) for path in self._files)
 
     @cached_property
-    def _declaring(self) -> dict[str, list[str]]:
+    def _by_namespace(self) -> dict[str, list[str]]:
         return _group(
             (_SEPARATOR.sub(".", name) if language_of(path) else name, path)
             for path, links in self._snapshot.links.items()
             for name in links.namespaces
         )
 
-    def _unwritten(self, path: str, language: Language) -> list[str]:
-        """Files of one package use each other without an import. In C#, so do those of the outer ones."""
+    def _implicit_imports(self, path: str, language: Language) -> list[str]:
+        """Return the files of the same package that are used without an import. In C#, outer namespaces
+        count.
+        """
         if language.imports == "folders":
             files = self._by_folder[posixpath.dirname(path)]
             is_a_test = path.endswith("_test.go")
@@ -87,11 +107,11 @@ class ImportGraph:
         found = []
         for parts in map(_SEPARATOR.split, self._snapshot.links_of(path).namespaces):
             for count in range(1 if language.name == "csharp" else len(parts), len(parts) + 1):
-                found += self._used_by(path, self._declaring.get(".".join(parts[:count]), []))
+                found += self._used_by(path, self._by_namespace.get(".".join(parts[:count]), []))
         return found
 
-    def _dotted(self, importer: str, name: str) -> list[str]:
-        """Python. The last part may be something inside the module."""
+    def _resolve_python(self, importer: str, name: str) -> list[str]:
+        """Resolve a dotted name, whose last part may be something inside the module."""
         dots = len(name) - len(name.lstrip("."))
         parts = name.lstrip(".").split(".")
         for module in "/".join(parts), "/".join(parts[:-1]):
@@ -99,7 +119,9 @@ class ImportGraph:
                 [f"{module}/__init__.py", f"{module}.py", f"{module}.pyi"] if module else ["__init__.py"]
             )
             if dots:
-                found = self._first(_beside(importer, "../" * (dots - 1) + ending) for ending in endings)
+                found = self._first_existing(
+                    _beside(importer, "../" * (dots - 1) + ending) for ending in endings
+                )
             else:  # a folder that is itself a package is not on the import path
                 roots = ((path, path.removesuffix(end)) for end in endings for path in self._ending_in(end))
                 found = _nearest(
@@ -109,34 +131,38 @@ class ImportGraph:
                 return found
         return []
 
-    def _paths(self, importer: str, name: str) -> list[str]:
-        """JavaScript: relative, a package of the workspace, or from a source folder above the importer."""
+    def _resolve_javascript(self, importer: str, name: str) -> list[str]:
+        """Resolve a relative path, a package of the workspace, or a path from a source folder above the
+        importer.
+        """
         if name.startswith("."):
-            return self._script([_beside(importer, name)])
-        if package := self._package(importer, name, "package.json"):
+            return self._find_script([_beside(importer, name)])
+        if package := self._find_package(importer, name, "package.json"):
             folder, rest = package
-            return self._script(posixpath.join(folder, inner, rest) for inner in ("", "src", "lib"))
+            return self._find_script(posixpath.join(folder, inner, rest) for inner in ("", "src", "lib"))
         if "/" not in name:
             return []
         rest = _ALIAS.sub("", name)
-        return self._script(
+        return self._find_script(
             f"{folder}{inner}{rest}" for folder in _ancestor_folders(importer) for inner in ("", "src/")
         )
 
-    def _script(self, stems: Iterable[str]) -> list[str]:
+    def _find_script(self, stems: Iterable[str]) -> list[str]:
         def spellings(stem: str) -> Iterator[str]:
             yield stem
             # TypeScript is imported under the name that it will have when compiled.
             for start in re.sub(r"\.[cm]?jsx?$", "", stem), f"{stem}/index":
                 yield from (start + suffix for suffix in _SCRIPTS)
 
-        return self._first(posixpath.normpath(path) for stem in stems for path in spellings(stem or "."))
+        return self._first_existing(
+            posixpath.normpath(path) for stem in stems for path in spellings(stem or ".")
+        )
 
-    def _includes(self, importer: str, name: str) -> list[str]:
-        """C and Ruby: beside the importer, or in a folder that is on the search path."""
+    def _resolve_include(self, importer: str, name: str) -> list[str]:
+        """Resolve a C or Ruby include: beside the importer, or in a folder that is on the search path."""
         is_ruby, is_system = self._snapshot.links_of(importer).language == "ruby", name.startswith("<")
         name = name.strip("<>") + (".rb" if is_ruby and not name.endswith(".rb") else "")
-        beside = self._first([_beside(importer, name)])
+        beside = self._first_existing([_beside(importer, name)])
         if name.startswith(".") or (beside and not is_ruby and not is_system):
             return beside
         found = self._ending_in(name)
@@ -145,26 +171,26 @@ class ImportGraph:
             found = [path for path in found if posixpath.basename(path.removesuffix(name)[:-1]) in roots]
         return _nearest(importer, found)
 
-    def _folders(self, importer: str, name: str) -> list[str]:
-        """Go: the files of a folder, under the name that its go.mod gives it."""
-        if not (package := self._package(importer, name, "go.mod")):
+    def _resolve_go(self, importer: str, name: str) -> list[str]:
+        """Resolve a package to the files of its folder, by the module name that go.mod gives."""
+        if not (package := self._find_package(importer, name, "go.mod")):
             return []
         files = self._by_folder.get(posixpath.join(*package).rstrip("/"), [])
         files = [path for path in files if path.endswith(".go") and not path.endswith("_test.go")]
         return self._used_by(importer, files) or files
 
-    def _modules(self, importer: str, name: str) -> list[str]:
-        """Rust: the deepest module on each path that is a file."""
+    def _resolve_rust(self, importer: str, name: str) -> list[str]:
+        """Resolve each path in a `use` tree to the deepest module on it that is a file."""
         own = re.sub(r"(?:(?:^|/)(?:mod|lib|main))?\.rs$", "", importer)
         found = []
         for first, *parts in (_SEPARATOR.split(path) for path in _expand_use_tree(name)):
-            crate = self._package(importer, first, "Cargo.toml")
-            crate = crate or self._package(importer, first.replace("_", "-"), "Cargo.toml")
+            crate = self._find_package(importer, first, "Cargo.toml")
+            crate = crate or self._find_package(importer, first.replace("_", "-"), "Cargo.toml")
             if first == "crate":
                 roots = (
                     folder
                     for folder in _ancestor_folders(importer)
-                    if self._first(f"{folder}{top}.rs" for top in ("lib", "main"))
+                    if self._first_existing(f"{folder}{top}.rs" for top in ("lib", "main"))
                 )
                 start = next(roots, "")
             elif crate and parts:
@@ -176,45 +202,52 @@ class ImportGraph:
                 posixpath.join(start, *parts[:count]) or "." for count in range(len(parts), least - 1, -1)
             )
             endings = (".rs", "/mod.rs", "/lib.rs", "/main.rs")
-            found += self._first(
+            found += self._first_existing(
                 posixpath.normpath(posixpath.normpath(stem) + end) for stem in stems for end in endings
             )
         return found
 
-    def _namespaces(self, importer: str, name: str) -> list[str]:
-        """Java, C# and PHP: a whole namespace, or a type in one, or a member of that."""
+    def _resolve_namespace(self, importer: str, name: str) -> list[str]:
+        """Resolve a Java, C# or PHP import: a whole namespace, a type in one, or a member of that type."""
         if name.startswith("./"):
-            return self._first([_beside(importer, name)]) or _nearest(importer, self._ending_in(name[2:]))
+            return self._first_existing([_beside(importer, name)]) or _nearest(
+                importer, self._ending_in(name[2:])
+            )
         parts = _SEPARATOR.split(name.lstrip("\\"))
-        if files := self._declaring.get(".".join(parts)):
+        if files := self._by_namespace.get(".".join(parts)):
             return self._used_by(importer, files)
         for count in range(len(parts) - 1, 0, -1):
-            if files := self._declaring.get(".".join(parts[:count])):
-                return _nearest(importer, (path for path in files if parts[count] in self._outermost(path)))
+            if files := self._by_namespace.get(".".join(parts[:count])):
+                return _nearest(
+                    importer, (path for path in files if parts[count] in self._top_level_names(path))
+                )
         return []
 
     def _used_by(self, importer: str, files: list[str]) -> list[str]:
-        if (group := tuple(files)) not in self._definers:
-            self._definers[group] = _group((name, path) for path in files for name in self._outermost(path))
-        definers = self._definers[group]
-        used = self._snapshot.references(importer).keys() - (
-            _NO_USE_IN_GO if importer.endswith(".go") else ()
-        )
-        return [path for name in used for path in definers.get(name, ())]
+        """Return those of `files` that define a top-level name which the importer uses."""
+        group = tuple(files)
+        if group not in self._definers:
+            self._definers[group] = _group(
+                (name, path) for path in files for name in self._top_level_names(path)
+            )
+        used = set(self._snapshot.references(importer))
+        if importer.endswith(".go"):
+            used -= _NO_USE_IN_GO
+        return [path for name in used for path in self._definers[group].get(name, ())]
 
-    def _outermost(self, path: str) -> list[str]:
+    def _top_level_names(self, path: str) -> list[str]:
         return [each.name for each in self._snapshot.definitions(path) if each.parent is None]
 
-    def _package(self, importer: str, name: str, manifest: str) -> tuple[str, str] | None:
-        """The folder of the package that `name` starts with, and the rest of `name`."""
+    def _find_package(self, importer: str, name: str, manifest: str) -> tuple[str, str] | None:
+        """Return the folder of the package that `name` starts with, and the rest of `name`."""
         parts = name.split("/")
         for count in range(len(parts), 0, -1):
-            files = self._declaring.get("/".join(parts[:count]), [])
+            files = self._by_namespace.get("/".join(parts[:count]), [])
             for path in _nearest(importer, (path for path in files if posixpath.basename(path) == manifest)):
                 return posixpath.dirname(path), "/".join(parts[count:])
         return None
 
-    def _first(self, paths: Iterable[str]) -> list[str]:
+    def _first_existing(self, paths: Iterable[str]) -> list[str]:
         return next(([path] for path in paths if path in self._files), [])
 
     def _ending_in(self, ending: str) -> list[str]:
@@ -236,11 +269,13 @@ def _beside(importer: str, path: str) -> str:
 
 
 def _ancestor_folders(path: str) -> list[str]:
-    """The folders that hold it, innermost first. Each ends in a slash, but for the root."""
+    """Return the folders above a path, innermost first. Each ends in a slash, except the root."""
     return [*reversed(folders_of(path)), ""]
 
 
 def _nearest(importer: str, paths: Iterable[str]) -> list[str]:
+    """Return a list of the one path that is closest to the importer, or an empty list."""
+
     def distance(path: str) -> tuple[int, bool, int]:
         return -posixpath.commonprefix([importer, path]).count("/"), is_test(path), path.count("/")
 
@@ -249,13 +284,15 @@ def _nearest(importer: str, paths: Iterable[str]) -> list[str]:
 
 
 def _expand_use_tree(tree: str) -> list[str]:
-    """`a::{b, c::{d as e}}` gives `a::b` and `a::c::d`."""
+    """Expand Rust's `a::{b, c::{d as e}}` to `a::b` and `a::c::d`."""
     paths, prefixes, current = [], [""], ""
     for token in re.findall(r"[{},]|[^{},]+", re.sub(r"//.*|\bas\s+\w+|\s", "", tree) + ","):
         if token == "{":
             prefixes.append(prefixes[-1] + current)
         elif token in ",}":
-            paths += [prefixes[-1] + current] if current else []
-            prefixes = prefixes[:-1] or [""] if token == "}" else prefixes
+            if current:
+                paths.append(prefixes[-1] + current)
+            if token == "}":
+                prefixes = prefixes[:-1] or [""]
         current = "" if token in "{}," else token
     return paths

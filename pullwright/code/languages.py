@@ -13,17 +13,19 @@ import tree_sitter
 from pullwright.code.notebooks import is_notebook, kernel_language
 from pullwright.input_limits import MAX_PARSED_BYTES
 
-# Recovering from errors can take a grammar quadratic time. Sound code takes a tenth of this.
+# Recovering from errors can take a grammar quadratic time. Valid code takes a tenth of this.
 _BASE_TIMEOUT_SECONDS, _TIMEOUT_SECONDS_PER_BYTE = 0.5, 4e-6
 _READ_CHUNK_BYTES = 512
 
 
 @dataclass(frozen=True)
 class Language:
+    """A language's file suffixes, tree-sitter grammar and conventions."""
+
     name: str
     suffixes: str
     grammar: str  # `module` or `module:function`
-    imports: Literal["dotted", "paths", "includes", "folders", "modules", "namespaces"]  # see imports.py
+    imports: Literal["dotted", "paths", "includes", "folders", "modules", "namespaces"]  # see import_graph.py
     # What a file exports if its query marks nothing: the outermost definitions whose name, a tab and
     # signature match this. None: nothing.
     public: str | None = ""
@@ -32,14 +34,14 @@ class Language:
     misleading: bytes | None = None
 
     def parse(self, source: bytes) -> tree_sitter.Tree:
-        """`source` is UTF-8. A syntax error gives a tree too."""
-        return tree_sitter.Parser(load_grammar(self.grammar)).parse(self._legible(source))
+        """Parse UTF-8 source with no time limit. A syntax error gives a tree too."""
+        return tree_sitter.Parser(load_grammar(self.grammar)).parse(self._blank_misleading_text(source))
 
     def parse_with_timeout(self, source: bytes) -> tree_sitter.Node | None:
-        return parse_with_timeout(self.grammar, self._legible(source))
+        return parse_with_timeout(self.grammar, self._blank_misleading_text(source))
 
-    def _legible(self, source: bytes) -> bytes:
-        """Every byte keeps its place."""
+    def _blank_misleading_text(self, source: bytes) -> bytes:
+        """Replace what misleads the grammar with spaces, so that every byte keeps its place."""
         if not self.misleading:
             return source
         blanked = bytearray(source)
@@ -77,7 +79,10 @@ _BY_SUFFIX = {suffix: language for language in LANGUAGES for suffix in language.
 
 
 def language_of(path: str, first_line: str = "") -> Language | None:
-    """For a notebook, `first_line` is that of its script."""
+    """Return a file's language, by its suffix or its `#!` line.
+
+    For a notebook, pass its script's first line.
+    """
     if is_notebook(path):
         return next((each for each in LANGUAGES if each.name == kernel_language(first_line)), None)
     name = path.rpartition("/")[2].lower()
@@ -94,17 +99,20 @@ def load_grammar(grammar: str) -> tree_sitter.Language:
 
 
 def parse_with_timeout(grammar: str, source: bytes) -> tree_sitter.Node | None:
-    """For a process that has other work. None if it is too large or slow. Chunks let other threads run."""
+    """Parse source, or return None if it is too large or takes too long.
+
+    This is for a process that has other work: reading in chunks lets its other threads run.
+    """
     if len(source) > MAX_PARSED_BYTES:
         return None
     deadline = thread_time() + _BASE_TIMEOUT_SECONDS + _TIMEOUT_SECONDS_PER_BYTE * len(source)
-    late = False
+    timed_out = False
 
     def read(offset: int, _: tree_sitter.Point) -> bytes:
-        nonlocal late
-        late = late or thread_time() > deadline
-        return b"" if late else source[offset : offset + _READ_CHUNK_BYTES]
+        nonlocal timed_out
+        timed_out = timed_out or thread_time() > deadline
+        return b"" if timed_out else source[offset : offset + _READ_CHUNK_BYTES]
 
     tree = tree_sitter.Parser(load_grammar(grammar)).parse(read)
     deadline = math.inf  # the tree keeps `read`, and a query gets the text that it compares from it
-    return None if late else tree.root_node
+    return None if timed_out else tree.root_node

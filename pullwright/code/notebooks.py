@@ -44,34 +44,39 @@ def is_notebook(path: str) -> bool:
 
 
 def is_script(path: str, text: str) -> bool:
+    """Return whether this text is a notebook that has been converted to its script."""
     return is_notebook(path) and bool(_HEADER.match(text))
 
 
 def kernel_language(first_line: str) -> str:
-    """Return the language that a script's first line names. Part of a notebook is taken for Python."""
+    """Return the language that a script's first line names.
+
+    A fragment of a notebook is assumed to be Python.
+    """
     header = _HEADER.match(first_line)
     return header[1] if header else "python"
 
 
 def is_output(line: str) -> bool:
-    """Whether a line of the script is an output or metadata, and not something that the author wrote."""
+    """Return whether a line of the script is an output or metadata, and not written by the author."""
     return bool(_OUTPUT.match(line) or _OTHER.match(line))
 
 
 def readable_text(path: str, data: bytes) -> str:
     """Decode any file. A notebook becomes its script."""
     text = decode(data)
-    return (is_notebook(path) and as_script(text)) or text
+    script = as_script(text) if is_notebook(path) else None
+    return script or text
 
 
 def without_outputs(script: str) -> str:
-    """Keep the cells alone, each line where it was."""
+    """Remove outputs and metadata from a script. Each line keeps its number."""
     lines = (line.split("\r") for line in script.split("\n"))
     return "\n".join("\r".join(row for row in rows if not is_output(row)) for rows in lines)
 
 
 def as_script(text: str) -> str | None:
-    """Return the script, with as many lines as `text`. None if `text` is no notebook."""
+    """Convert a notebook's JSON to a script with as many lines, or return None if it is not a notebook."""
     try:
         notebook = json.loads(text, object_pairs_hook=_JsonObject)
         if not isinstance(notebook, _JsonObject) or all(notebook.get(key) is None for key in _CELL_KEYS):
@@ -121,8 +126,10 @@ class _ScriptBuilder:
         self._string_rows = _rows_of_strings(text)
         self.rows: dict[int, list[str]] = defaultdict(list, {0: [f"{self._comment} notebook: {language}"]})
 
-    def read(self, value: Any, key: str, cell_type: str | None, in_output: bool = False) -> None:
-        """`key` is the one that `value` is under. `cell_type` is given for a cell's own keys."""
+    def read(self, value: Any, key: str, cell_type: str | None, *, in_output: bool = False) -> None:
+        """Add a JSON value to the script. `key` is the key above it; `cell_type` is given for a cell's own
+        keys.
+        """
         if isinstance(value, _JsonObject):
             own_type = str(value.get("cell_type")) if key == "cells" and not in_output else None
             for inner_key, inner in value.pairs:
@@ -130,25 +137,24 @@ class _ScriptBuilder:
                 if own_type and inner_key in ("source", "input"):
                     title = "" if own_type == "code" else " [markdown]"
                     self.rows[row].append(f"{self._comment} %%{title}")
-                self.read(inner, inner_key, own_type, in_output or key == "outputs")
+                self.read(inner, inner_key, own_type, in_output=in_output or key == "outputs")
         elif isinstance(value, str):
-            self._write([_RowText(next(self._string_rows), value)], key, cell_type, in_output)
+            self._write([_RowText(next(self._string_rows), value)], key, cell_type, in_output=in_output)
         elif isinstance(value, list) and all(isinstance(each, str) for each in value):
-            self._write(
-                [_RowText(next(self._string_rows), each) for each in value], key, cell_type, in_output
-            )
+            pieces = [_RowText(next(self._string_rows), each) for each in value]
+            self._write(pieces, key, cell_type, in_output=in_output)
         elif isinstance(value, list):
             for each in value:
-                self.read(each, key, cell_type, in_output)
+                self.read(each, key, cell_type, in_output=in_output)
 
-    def _write(self, pieces: list[_RowText], key: str, cell_type: str | None, in_output: bool) -> None:
+    def _write(self, pieces: list[_RowText], key: str, cell_type: str | None, *, in_output: bool) -> None:
         if cell_type and key in ("source", "input"):
             prefix = "" if cell_type == "code" else f"{self._comment} "
             for row, line in _cell_lines(pieces):
                 self.rows[row].append(_cell_line(line, prefix))
         elif key not in _STRUCTURE and not _BINARY_TYPE.match(key):
             for row, text in pieces:
-                self.rows[row] += _as_comments(text, key, self._comment, in_output)
+                self.rows[row] += _as_comments(text, key, self._comment, in_output=in_output)
 
 
 def _rows_of_strings(text: str) -> Iterator[int]:
@@ -175,11 +181,11 @@ def _cell_lines(pieces: list[_RowText]) -> Iterator[_RowText]:
 
 
 def _cell_line(line: str, prefix: str) -> str:
-    """A line of code must not pass for an output, which the model may not be shown."""
+    """Prefix a cell's line. Indent it if it looks like an output, which the model may not be shown."""
     return f" {line}" if is_output(prefix + line) else prefix + line
 
 
-def _as_comments(text: str, key: str, comment: str, in_output: bool) -> list[str]:
+def _as_comments(text: str, key: str, comment: str, *, in_output: bool) -> list[str]:
     lines = [line for line in _LINE_BREAK.split(_COLOUR.sub("", text)) if line.strip()]
     if in_output and key in _TEXT_OUTPUTS:
         return [f"{comment}> {line}" for line in lines]
@@ -213,7 +219,10 @@ def part_as_script(lines: list[str]) -> list[str]:
         if text is None:
             is_code = is_code or (value == "{" and not own_key)
             is_structure = (own_key or value) and len(line) - parts.end() < 12
-            script.append("# %%" if name == "source" and own_key else "" if is_structure else line)
+            if name == "source" and own_key:
+                script.append("# %%")
+            else:
+                script.append("" if is_structure else line)
         elif name == "source" or (name is None and len(indent) in _SOURCE_INDENTS):
             cell = _cell_lines([_RowText(0, text)])
             script.append("\r".join(_cell_line(each.text, "" if is_code else "# ") for each in cell))
@@ -234,7 +243,8 @@ def shown_rows(lines: list[str]) -> Iterator[tuple[int, str]]:
     for index, line in enumerate(lines):
         for row in line.split("\r"):
             if _OUTPUT.match(row):
-                if (outputs := outputs + 1) <= _MAX_OUTPUT_ROWS:
+                outputs += 1
+                if outputs <= _MAX_OUTPUT_ROWS:
                     yield index, row[:_MAX_OUTPUT_WIDTH]
             elif row.strip() and not _OTHER.match(row):
                 outputs = 0

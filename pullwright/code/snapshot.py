@@ -1,4 +1,4 @@
-"""The index as seen from one tree: by path, and blind to the records of other commits."""
+"""Queries the index for one tree: by path, and without the records of other commits."""
 
 import json
 from collections import defaultdict
@@ -19,7 +19,7 @@ _DECODER = json.JSONDecoder()
 
 
 class IndexSnapshot:
-    """Good for as long as its connection is open, and again once it is resumed."""
+    """A read-only view of the index. It is valid while its connection is open, and again after `resume`."""
 
     def __init__(self, connection: Connection, keys: Mapping[str, str]) -> None:
         self._connection = connection
@@ -40,60 +40,70 @@ class IndexSnapshot:
         self.paths = self._ids.keys()
 
     def resume(self, connection: Connection) -> None:
-        """Go on with another connection to the same, unchanged index, keeping what was worked out."""
+        """Continue with another connection to the same, unchanged index, keeping what is cached."""
         self._connection = connection
 
     def definitions(self, path: str) -> list[Definition]:
         if path not in self._definitions:
-            self._definitions[path] = [Definition(*each) for each in self._one("definitions", path)]
+            self._definitions[path] = [Definition(*each) for each in self._load_column("definitions", path)]
         return self._definitions[path]
 
     def references(self, path: str) -> dict[str, list[int]]:
-        return dict(self._one("refs", path))
+        """Return the lines on which a file uses each identifier."""
+        return dict(self._load_column("refs", path))
 
     @cached_property
     def chunks(self) -> dict[str, list[Chunk]]:
-        return {path: [Chunk(*each) for each in chunks] for path, chunks in self._all("chunks")}
+        return {
+            path: [Chunk(*each) for each in chunks] for path, chunks in self._load_column_for_all("chunks")
+        }
 
     @cached_property
     def links(self) -> dict[str, FileLinks]:
-        return {path: FileLinks(*links) for path, links in self._all("links")}
+        return {path: FileLinks(*links) for path, links in self._load_column_for_all("links")}
 
     def links_of(self, path: str) -> FileLinks:
-        """For a question about a few files."""
+        """Return one file's links, without loading those of all files."""
         if "links" in vars(self) and path in self._ids:
             return self.links[path]
-        return FileLinks(*self._one("links", path) or ([], [], []))
+        return FileLinks(*self._load_column("links", path) or ([], [], []))
 
     @cached_property
     def graph(self) -> ImportGraph:
         return ImportGraph(self)
 
-    def defining(self, name: str) -> list[tuple[str, Definition]]:
-        """`name` may be qualified, as `Cache.get`."""
-        paths = self.mentioning("defined", name.rpartition(".")[2])
+    def find_definitions(self, name: str) -> list[tuple[str, Definition]]:
+        """Return each definition of a name with its path. The name may be qualified, as in `Cache.get`."""
+        paths = self.files_mentioning("defined", name.rpartition(".")[2])
         if "." in name:  # hundreds of files may define a `get`, and decoding them all is slow
-            paths = [path for path in paths if json.dumps(name)[1:] in self._whole("definitions", path, "]")]
-        return [(path, each) for path in paths for each in self.definitions(path) if each.is_called(name)]
+            paths = [
+                path
+                for path in paths
+                if json.dumps(name)[1:] in self._complete_column_text("definitions", path, "]")
+            ]
+        return [(path, each) for path in paths for each in self.definitions(path) if each.matches_name(name)]
 
-    def using(self, identifier: str) -> dict[str, list[int]]:
-        """Decodes only this identifier's lines, since a file has hundreds."""
+    def find_references(self, identifier: str) -> dict[str, list[int]]:
+        """Return the lines that use an identifier, by path. Only its own entry is decoded, of a file's
+        hundreds.
+        """
         key = json.dumps(identifier)
         found = {}
-        for path in self.mentioning("used", identifier):
-            text = self._whole("refs", path, "}")
-            if (at := max(text.find(f"{{{key}:["), text.find(f",{key}:["))) >= 0:
+        for path in self.files_mentioning("used", identifier):
+            text = self._complete_column_text("refs", path, "}")
+            at = max(text.find(f"{{{key}:["), text.find(f",{key}:["))
+            if at >= 0:
                 found[path] = _DECODER.raw_decode(text, at + len(key) + 2)[0]
         return found
 
-    def mentioning(self, how: Literal["defined", "used"], identifier: str) -> list[str]:
-        """Quick, but blind to case."""
+    def files_mentioning(self, how: Literal["defined", "used"], identifier: str) -> list[str]:
+        """Return the files that define or use an identifier. This is quick, but ignores case."""
         query = "SELECT rowid FROM symbols WHERE symbols MATCH ?"
         rows = self._connection.execute(query, (f"{how}: {_fts_phrase(identifier)}",))
         return sorted(path for (id_,) in rows for path in self._paths.get(id_, ()))
 
     def terms(self, texts: list[str]) -> list[list[str]]:
-        """Each text's words as the index has them. Only SQLite knows how it stems."""
+        """Return each text's words as the index has them. Only SQLite knows how it stems."""
         run = self._connection.execute
         run(f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.said USING fts5(text, tokenize='{TOKENIZER}')")
         run("CREATE VIRTUAL TABLE IF NOT EXISTS temp.heard USING fts5vocab(temp, said, instance)")
@@ -105,7 +115,7 @@ class IndexSnapshot:
         return terms
 
     def occurrences(self, term: str) -> Iterator[tuple[ChunkId, int, int]]:
-        """Each chunk that has the term, and how often: in its name, and in its body."""
+        """Yield each chunk that has the term, with how often it does in its name and in its body."""
         query = (
             "SELECT doc, sum(col = 'name'), sum(col = 'body') FROM occurrences WHERE term = ? GROUP BY doc"
         )
@@ -113,27 +123,28 @@ class IndexSnapshot:
             for path in self._paths.get(row // MAX_CHUNKS, ()):
                 yield (path, row % MAX_CHUNKS), in_name, in_body
 
-    def quoting(self, phrase: str) -> list[ChunkId]:
+    def chunks_containing(self, phrase: str) -> list[ChunkId]:
+        """Return the chunks in which these words occur in this order."""
         rows = self._connection.execute("SELECT rowid FROM words WHERE body MATCH ?", (_fts_phrase(phrase),))
         return [
             (path, row % MAX_CHUNKS) for (row,) in rows for path in self._paths.get(row // MAX_CHUNKS, ())
         ]
 
-    def _one(self, column: str, path: str) -> Any:
-        return json.loads(self._text(column, path)) if path in self._ids else []
+    def _load_column(self, column: str, path: str) -> Any:
+        return json.loads(self._column_text(column, path)) if path in self._ids else []
 
-    def _text(self, column: str, path: str) -> str:
-        """A row that is missing reads as broken JSON, and so as damage."""
+    def _column_text(self, column: str, path: str) -> str:
+        """Return a column's JSON text. A missing row reads as broken JSON, and so as a damaged index."""
         row = self._connection.execute(f"SELECT {column} FROM facts WHERE id = ?", (self._ids[path],))
         return str((row.fetchone() or [""])[0])
 
-    def _whole(self, column: str, path: str, last: str) -> str:
-        """For text that is searched, where no decoding would show that it is cut."""
-        if not (text := self._text(column, path)).endswith(last):
+    def _complete_column_text(self, column: str, path: str, last: str) -> str:
+        """Return JSON text that will be searched and not decoded, checking that it was not cut short."""
+        if not (text := self._column_text(column, path)).endswith(last):
             raise json.JSONDecodeError("cut short", text, len(text))
         return text
 
-    def _all(self, column: str) -> Iterator[tuple[str, Any]]:
+    def _load_column_for_all(self, column: str) -> Iterator[tuple[str, Any]]:
         stored = dict(self._connection.execute(f"SELECT id, {column} FROM facts"))
         return ((path, json.loads(stored.get(id_, ""))) for path, id_ in self._ids.items())
 

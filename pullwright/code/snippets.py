@@ -1,11 +1,4 @@
-"""A file's lines as a model is shown them.
-
-Text that fits a number of tokens.
-
-Lists that fit a number of characters.
-
-What a model sees when it reads a file: whole definitions, or the outline of a long file.
-"""
+"""Formats code and lists for a model: masked, numbered, and cut to fit a limit."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
@@ -34,11 +27,15 @@ _CONTINUE_HINT = "[Go on with start_line={}.]"
 
 
 def masked_lines(text: str) -> list[str]:
-    """Masked as a whole, since a range may start in the middle of a key. Only \\n ends a line, as in git."""
+    """Split text into masked lines. As in git, only a line feed ends a line.
+
+    The text is masked as a whole, since a range of lines may start in the middle of a key.
+    """
     return [line.removesuffix("\r") for line in mask(text).removesuffix("\n").split("\n")] if text else []
 
 
 def numbered_lines(lines: list[str], first: int, last: int) -> list[str]:
+    """Return lines `first` to `last`, each after its number and a tab, with long data shortened."""
     return [
         f"{number}\t{line[:_MAX_LINE_LENGTH]}{' [line cut]' if len(line) > _MAX_LINE_LENGTH else ''}"
         for number, line in enumerate(map(elide, lines[first - 1 : last]), first)
@@ -46,33 +43,42 @@ def numbered_lines(lines: list[str], first: int, last: int) -> list[str]:
 
 
 def masked_hunk_lines(hunk: Hunk) -> list[str]:
-    """Masked as a whole too."""
+    """Return a hunk's lines with their signs, masked as a whole."""
     texts = mask("\n".join(line.text for line in hunk.lines)).split("\n")
     return [line.sign + elide(text) for line, text in zip(hunk.lines, texts, strict=True)]
 
 
 def signature_line(lines: list[str], definition: Definition) -> str:
-    """Its signature. The index has one too, but not masked."""
-    return " ".join(" ".join(lines[definition.line - 1 : definition.head]).split())[:200]
+    """Return a definition's signature from masked lines. The one in the index is not masked."""
+    return " ".join(" ".join(lines[definition.line - 1 : definition.signature_end]).split())[:200]
 
 
 class RowBudget:
+    """A number of tokens that is spent on sections of text, row by row."""
+
     def __init__(self, tokens: int) -> None:
         self.left = tokens
 
-    def take(self, heading: str, rows: Iterable[str], most: int | None = None, cut: str = "") -> list[str]:
-        """The heading with the first rows that fit, or nothing. `cut` follows if some did not."""
-        room = allowed = min(self.left, self.left if most is None else most)
-        room -= row_tokens(heading) + row_tokens(cut)
+    def take(
+        self, heading: str, rows: Iterable[str], max_tokens: int | None = None, cut_note: str = ""
+    ) -> list[str]:
+        """Return the heading with the first rows that fit, or nothing. `cut_note` follows if some did not
+        fit.
+        """
+        room = allowed = min(self.left, self.left if max_tokens is None else max_tokens)
+        room -= row_tokens(heading) + row_tokens(cut_note)
         kept: list[str] = []
         for row in rows:
             if row_tokens(row) > room:
-                kept += [cut] if cut and kept else []
+                if cut_note and kept:
+                    kept.append(cut_note)
                 break
             room -= row_tokens(row)
             kept.append(row)
-        self.left -= allowed - room if kept else 0
-        return [heading, *kept] if kept else []
+        if not kept:
+            return []
+        self.left -= allowed - room
+        return [heading, *kept]
 
 
 def row_tokens(row: str) -> int:
@@ -80,15 +86,16 @@ def row_tokens(row: str) -> int:
 
 
 def list_paths(files: list[str], limit: int) -> str:
-    """Every path if they fit. Otherwise folders are opened from the top down, and the rest are counted."""
-    rows = (
-        files if len(rows_that_fit(files, limit)) == len(files) else _collapse_folders(files, limit - _MARGIN)
-    )
+    """List every path if they fit in `limit` characters. Otherwise show some folders as a count of files."""
+    all_fit = len(rows_that_fit(files, limit)) == len(files)
+    rows = files if all_fit else _collapse_folders(files, limit - _MARGIN)
     shown = rows_that_fit(rows, limit)
-    return "\n".join(shown + ([f"[and {len(rows) - len(shown)} more]"] if len(shown) < len(rows) else []))
+    more = [f"[and {len(rows) - len(shown)} more]"] if len(shown) < len(rows) else []
+    return "\n".join([*shown, *more])
 
 
 def _collapse_folders(files: list[str], limit: int) -> list[str]:
+    """Open folders from the top down while there is room, and show the others as a count of files."""
     sizes = Counter(folder for path in files for folder in folders_of(path))
     members = defaultdict(set)
     for path in files:
@@ -99,29 +106,34 @@ def _collapse_folders(files: list[str], limit: int) -> list[str]:
     def row(path: str) -> str:
         return f"{path} ({count(sizes[path], 'file')})" if path in sizes else path
 
-    shown, waiting, room = {""}, deque([""]), limit
-    while waiting:
-        folder = waiting.popleft()
+    shown, pending, room = {""}, deque([""]), limit
+    while pending:
+        folder = pending.popleft()
         cost = sum(len(row(member)) + 1 for member in members[folder]) - len(row(folder))
         if cost <= room or shown == {folder}:
             room -= cost
             shown ^= {folder, *members[folder]}
             inner = sorted(members[folder] & sizes.keys(), key=lambda path: (len(members[path]), path))
-            waiting += inner if len(inner) <= _MANY_FOLDERS or not folder else []
+            if len(inner) <= _MANY_FOLDERS or not folder:
+                pending += inner
     return [row(path) for path in sorted(shown)]
 
 
 def rows_that_fit(rows: list[str], limit: int) -> list[str]:
-    """The first rows that fit. Always one at least."""
+    """Return the first rows that fit in `limit` characters, but at least one."""
     size = _MARGIN
     for number, row in enumerate(rows):
-        if (size := size + len(row) + 1) > limit:
+        size += len(row) + 1
+        if size > limit:
             return rows[: max(number, 1)]
     return rows
 
 
 def view_file(path: str, text: str, start: int | None, end: int | None, limit: int) -> str:
-    """`limit` is in characters."""
+    """Return what a model sees when it reads a file, in about `limit` characters at most.
+
+    A range is widened to whole definitions. Without a range, a long file is shown as an outline.
+    """
     if "\0" in text:
         raise UsageError(f"{path} is a binary file.")
     if is_script(path, text):
@@ -162,17 +174,20 @@ def _view_notebook(path: str, script: str, first: int, last: int | None, limit: 
 
 
 def fold_bodies(lines: list[str], definitions: list[Definition], first: int, last: int) -> list[str]:
-    """These lines, with one row in place of each function's body."""
+    """Return the numbered lines `first` to `last`, with one row in place of each function's body."""
     rows, line = [], first
     for each in definitions:
-        if _is_foldable(each) and line <= each.head and each.last <= last:
-            rows += [*numbered_lines(lines, line, each.head), f"\t[lines {each.head + 1}-{each.last}]"]
+        if _is_foldable(each) and line <= each.signature_end and each.last <= last:
+            rows += [
+                *numbered_lines(lines, line, each.signature_end),
+                f"\t[lines {each.signature_end + 1}-{each.last}]",
+            ]
             line = each.last + 1
     return [row for row in rows + numbered_lines(lines, line, last) if row.partition("\t")[2].strip()]
 
 
 def _is_foldable(definition: Definition) -> bool:
-    return definition.kind not in CONTAINERS and definition.last - definition.head >= 3
+    return definition.kind not in CONTAINERS and definition.last - definition.signature_end >= 3
 
 
 def _fitting_lines(lines: list[str], first: int, last: int, limit: int) -> list[str]:

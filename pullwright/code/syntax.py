@@ -1,4 +1,4 @@
-"""Whether an edit breaks a file's syntax."""
+"""Checks whether an edit breaks a file's syntax."""
 
 import ast
 import json
@@ -22,12 +22,14 @@ class ErrorPosition:
 
 
 def find_new_syntax_error(path: str, before: str, after: str) -> ErrorPosition | None:
-    """The first error that only `after` has. None also for a kind of file that is not parsed."""
-    if is_notebook(path) or not (language := language_of(path, after.partition("\n")[0])):
-        return None if before and _data_file_error(path, before) else _data_file_error(path, after)
+    """Return the first syntax error that only `after` has, or None if this kind of file is not parsed."""
+    language = None if is_notebook(path) else language_of(path, after.partition("\n")[0])
+    if not language:
+        was_broken = before and _data_file_error(path, before)
+        return None if was_broken else _data_file_error(path, after)
     if language.name != "python" or _python_error(before):
         return _new_tree_error(language, before, after)
-    # The grammar lets bad indentation pass, and our Python may be older than the repository's.
+    # The grammar accepts bad indentation, and our Python may be older than the repository's.
     error = _python_error(after)
     if error and (isinstance(error, IndentationError) or _new_tree_error(language, before, after)):
         return ErrorPosition(error.lineno or 1, error.offset or 1)
@@ -35,7 +37,10 @@ def find_new_syntax_error(path: str, before: str, after: str) -> ErrorPosition |
 
 
 def _new_tree_error(language: Language, before: str, after: str) -> ErrorPosition | None:
-    """Errors are told apart by their line's text, as an edit moves them."""
+    """Return the first new error in the syntax tree.
+
+    Errors are compared by text, since an edit moves them.
+    """
     if not (new := list(_tree_errors(language, after))):
         return None
     old = Counter(text for text, _ in _tree_errors(language, before))
@@ -52,11 +57,11 @@ def _tree_errors(language: Language, text: str) -> Iterator[tuple[bytes, ErrorPo
     source = text.removeprefix("\ufeff").encode(errors="replace")
     lines = source.split(b"\n")
     root = language.parse_with_timeout(source)
-    waiting = [root] if root else []
-    while waiting:
-        node = waiting.pop()
+    pending = [root] if root else []
+    while pending:
+        node = pending.pop()
         inner = [child for child in node.children if child.has_error] if node.has_error else []
-        waiting += reversed(inner)
+        pending += reversed(inner)
         if node.has_error and not inner:
             row, column = node.start_point
             yield (

@@ -1,6 +1,6 @@
-"""The read-only questions that a model may ask of a codebase. A docstring and fields are what it is told.
+"""The read-only tools with which a model explores a codebase.
 
-Where a name is used. Names are matched, not types, so the likeliest uses come first.
+Each tool's docstring and fields are sent to the model as its description and parameters.
 """
 
 import asyncio
@@ -29,18 +29,22 @@ _PACKAGE_ENTRY_FILE = re.compile(r"(?:^|/)(?:__init__\.py|index\.[cm]?[jt]sx?|(?
 
 
 class CodeTool(BaseModel):
-    function: ClassVar[str]
+    """A tool call's arguments, and how to answer it."""
+
+    function: ClassVar[str]  # the tool's name
 
     @abstractmethod
     def target(self) -> str:
-        """What it is about, for a log."""
+        """Return what the call is about, for a log."""
 
     @abstractmethod
     async def answer(self, code: Codebase, limit: int) -> str:
-        """Masked, and about `limit` characters at most. A UsageError's message is for the model too."""
+        """Return the masked result, in about `limit` characters at most. A UsageError is shown to the model
+        too.
+        """
 
 
-class ReadFile(CodeTool):
+class ReadFileTool(CodeTool):
     """Read a text file, each line after its number and a tab. A range widens to whole functions. Without one,
     a long file comes as an outline."""
 
@@ -61,7 +65,7 @@ class ReadFile(CodeTool):
         return await asyncio.to_thread(view_file, path, text, self.start_line, self.end_line, limit)
 
 
-class SearchCode(CodeTool):
+class SearchCodeTool(CodeTool):
     """Find the files and definitions that best match a description, some names or an error message."""
 
     function: ClassVar[str] = "search_code"
@@ -73,23 +77,18 @@ class SearchCode(CodeTool):
 
     async def answer(self, code: Codebase, limit: int) -> str:
         hits = await search(code, self.query, _MAX_FILES, _normalize_path(self.path))
+        if not hits:
+            return "Nothing matches."
         lines = await code.lines(hit.path for hit in hits)
-        rows = [
-            "\n".join(
-                [
-                    hit.path,
-                    *(f"  {_heading(each)}: {signature_line(lines[hit.path], each)}" for each in hit.symbols),
-                ]
-                if hit.symbols
-                else [f"{hit.path}, from line {hit.line}"]
-            )
-            for hit in hits
-        ]
+        rows = []
+        for hit in hits:
+            symbols = [f"  {_heading(each)}: {signature_line(lines[hit.path], each)}" for each in hit.symbols]
+            rows.append("\n".join([hit.path, *symbols]) if symbols else f"{hit.path}, from line {hit.line}")
         shown = rows_that_fit(rows, limit)
-        return "\n".join([f"{count(len(shown), 'file')}, best first", *shown]) if hits else "Nothing matches."
+        return "\n".join([f"{count(len(shown), 'file')}, best first", *shown])
 
 
-class FindSymbol(CodeTool):
+class FindSymbolTool(CodeTool):
     """Show where a function, class or other name is defined, with its code."""
 
     function: ClassVar[str] = "find_symbol"
@@ -99,9 +98,9 @@ class FindSymbol(CodeTool):
         return self.name
 
     async def answer(self, code: Codebase, limit: int) -> str:
-        found = await code.ask(self._find)
+        found = await code.query(self._find)
         if not found:
-            return await self._undefined(code, limit)
+            return await self._describe_undefined(code, limit)
         lines = await code.lines(path for path, _, _ in found[:_MAX_ROWS])
         rows = []
         for path, each, others in found[:_MAX_ROWS]:
@@ -120,8 +119,8 @@ class FindSymbol(CodeTool):
         rows = _truncate_rows(rows, len(found), limit, more) if len(found) > _MAX_FULL_DEFINITIONS else rows
         return "\n".join([count(len(found), "definition"), *rows])
 
-    async def _undefined(self, code: Codebase, limit: int) -> str:
-        if uses := await code.ask(lambda index: find_uses(index, _normalize_name(self.name))):
+    async def _describe_undefined(self, code: Codebase, limit: int) -> str:
+        if uses := await code.query(lambda index: find_uses(index, _normalize_name(self.name))):
             # It may be a library's, or made in a way that no query knows.
             rows = _truncate_rows(await format_uses(code, uses[:_MAX_FILES]), len(uses), limit, "uses")
             return "\n".join([f"Found no definition of {self.name}. The name is used at:", *rows])
@@ -130,17 +129,20 @@ class FindSymbol(CodeTool):
         return f"{self.name} is not defined in this repository.{hint}"
 
     def _find(self, index: IndexSnapshot) -> list[tuple[str, Definition, list[Definition]]]:
-        """A name may start with its module's, which is no part of a definition's own."""
+        """Find the definitions.
+
+        A name may start with its module's, which is not part of a definition's name.
+        """
         parts = _normalize_name(self.name).split(".")
         for start in range(len(parts)):
-            found = index.defining(".".join(parts[start:]))
+            found = index.find_definitions(".".join(parts[start:]))
             if found := [(path, each) for path, each in found if not start or parts[start - 1] in path]:
                 found.sort(key=lambda entry: is_test(entry[0]))
                 return [(path, each, index.definitions(path)) for path, each in found]
         return []
 
 
-class FindReferences(CodeTool):
+class FindReferencesTool(CodeTool):
     """List the lines of code that use a name; comments and strings do not count. Given a file's path, list
     the files that import it and those that it imports."""
 
@@ -152,7 +154,7 @@ class FindReferences(CodeTool):
 
     async def answer(self, code: Codebase, limit: int) -> str:
         if (path := _normalize_path(self.name)) in await code.paths():
-            importers, imported = await code.ask(
+            importers, imported = await code.query(
                 lambda index: (index.graph.importers(path), index.graph.imports(path))
             )
             rows = [f"{path} is imported by {count(len(importers), 'file')}"]
@@ -162,20 +164,21 @@ class FindReferences(CodeTool):
                 *_truncate_rows(imported, len(imported), limit // 2, "files"),
             ]
             return "\n".join(rows)
-        uses = await code.ask(lambda index: find_uses(index, _normalize_name(self.name)))
+        uses = await code.query(lambda index: find_uses(index, _normalize_name(self.name)))
         rows = await format_uses(code, uses[:_MAX_ROWS])
         identifier = _normalize_name(self.name).rpartition(".")[2]
         heading = f"{count(len(uses), 'use')} of the name {identifier}"
         return "\n".join([heading, *_truncate_rows(rows, len(uses), limit, "uses")])
 
 
-CODE_TOOLS: tuple[type[CodeTool], ...] = (ReadFile, SearchCode, FindSymbol, FindReferences)
+CODE_TOOLS: tuple[type[CodeTool], ...] = (ReadFileTool, SearchCodeTool, FindSymbolTool, FindReferencesTool)
 
 
 def no_such_file_message(path: str, paths: list[str]) -> str:
+    """Say that a file does not exist, and suggest similar paths."""
     name = path.rpartition("/")[2]
-    namesakes = [each for each in paths if each.rpartition("/")[2] == name]
-    near = namesakes[:3] or get_close_matches(path, paths, cutoff=0.8)
+    same_name = [each for each in paths if each.rpartition("/")[2] == name]
+    near = same_name[:3] or get_close_matches(path, paths, cutoff=0.8)
     return f"There is no file {path}." + (f" Did you mean {' or '.join(near)}?" if near else "")
 
 
@@ -198,23 +201,34 @@ def _truncate_rows(rows: list[str], total: int, limit: int, what: str) -> list[s
 
 
 class NameUse(NamedTuple):
+    """A line that uses a name."""
+
     path: str
     line: int
     inside: str  # the definition around it, if any
     is_linked: bool  # its file defines the name, imports one that does, or names its class
 
 
-def find_uses(index: IndexSnapshot, name: str, homes: set[str] | None = None) -> list[NameUse]:
-    """`name` may be qualified. `homes` are the files that define it, if the index cannot tell."""
+def find_uses(index: IndexSnapshot, name: str, defining_files: set[str] | None = None) -> list[NameUse]:
+    """Return the uses of a name, likeliest first, since names are matched and not types.
+
+    `name` may be qualified. Pass `defining_files` if the index cannot tell which files define it.
+    """
     *outer, identifier = name.split(".")
-    defining = index.defining(name)
-    homes = homes or {path for path, _ in defining}
-    knowing = set(index.mentioning("used", outer[-1])) if outer else set()
-    found = index.using(identifier)
+    find_definitions = index.find_definitions(name)
+    defining_files = defining_files or {path for path, _ in find_definitions}
+    using_class = set(index.files_mentioning("used", outer[-1])) if outer else set()
+    found = index.find_references(identifier)
     # Callers in C include the header, not the file with the body.
-    included = {path for home in homes for path in index.graph.imports(home)}
-    homes = homes | {at for at, each in defining if each.kind == "prototype" and at in included}
-    linked = {path for path in found if path in knowing or not homes.isdisjoint(_visible_files(index, path))}
+    included = {path for home in defining_files for path in index.graph.imports(home)}
+    defining_files = defining_files | {
+        at for at, each in find_definitions if each.kind == "prototype" and at in included
+    }
+    linked = {
+        path
+        for path in found
+        if path in using_class or not defining_files.isdisjoint(_visible_files(index, path))
+    }
     uses: list[NameUse] = []
     for path in sorted(found, key=lambda path: (path not in linked, is_test(path), path)):
         for line in found[path]:
@@ -228,19 +242,21 @@ def find_uses(index: IndexSnapshot, name: str, homes: set[str] | None = None) ->
 
 
 def _visible_files(index: IndexSnapshot, path: str) -> set[str]:
-    """The file, what it imports, and what a package's front file passes on."""
-    reached, waiting = {path}, [path]
-    while waiting:
-        new = set(index.graph.imports(waiting.pop())) - reached
+    """Return the file, what it imports, and what a package's entry file among those re-exports."""
+    reached, pending = {path}, [path]
+    while pending:
+        new = set(index.graph.imports(pending.pop())) - reached
         reached |= new
-        waiting += filter(_PACKAGE_ENTRY_FILE.search, new)
+        pending += filter(_PACKAGE_ENTRY_FILE.search, new)
     return reached
 
 
 async def format_uses(code: Codebase, uses: list[NameUse]) -> list[str]:
+    """Return one masked row for each use, with its place and its line of code."""
     lines = await code.lines(use.path for use in uses)
-    return [
-        f"{use.path}:{use.line}{f' in {use.inside}' if use.inside else ''}: "
-        + "".join(lines[use.path][use.line - 1 : use.line]).strip()[:200]
-        for use in uses
-    ]
+    rows = []
+    for use in uses:
+        inside = f" in {use.inside}" if use.inside else ""
+        text = "".join(lines[use.path][use.line - 1 : use.line]).strip()[:200]
+        rows.append(f"{use.path}:{use.line}{inside}: {text}")
+    return rows

@@ -1,4 +1,4 @@
-"""The JSON Schema of a repository's config, for editors. It allows the same loose forms as the reader."""
+"""Generates the JSON Schema of the config, for editors. It allows the same loose forms as the loader."""
 
 from typing import Any
 
@@ -57,12 +57,14 @@ _COMMANDS = ("setup", "build", "lint", "test", "format", "command", "ready")
 
 
 def config_schema() -> _Schema:
+    """Return the schema that is published as docs/pullwright.schema.json."""
     strict = RepoConfig.model_json_schema()
     loose = _nullable(_loosen(strict, strict.get("$defs", {}), ""))
     return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Pullwright config", **loose}
 
 
 def _loosen(node: _Schema, definitions: _Schema, key: str) -> _Schema:
+    """Widen a part of pydantic's schema to the loose forms. `key` is its dotted path in the config."""
     if "$ref" in node:
         node = definitions[node["$ref"].rpartition("/")[2]] | node
     node = {
@@ -83,7 +85,8 @@ def _loosen(node: _Schema, definitions: _Schema, key: str) -> _Schema:
                 item["type"] = ["object", "string"]
             return {"anyOf": [node | {"items": item}, item]}
         case "string":
-            return node | {"type": ["string", "number", *["boolean"] * key.endswith(_COMMANDS)]}
+            types = ["string", "number", "boolean"] if key.endswith(_COMMANDS) else ["string", "number"]
+            return node | {"type": types}
     return node
 
 
@@ -102,7 +105,7 @@ def _loosen_section(node: _Schema, definitions: _Schema, key: str) -> _Schema:
 
 
 def _nullable(node: _Schema) -> _Schema:
-    """A key with nothing after it means its default."""
+    """Also allow null, since a key with nothing after it means its default."""
     if "anyOf" in node:
         return node | {"anyOf": [*node["anyOf"], {"type": "null"}]}
     kinds = node["type"] if isinstance(node["type"], list) else [node["type"]]

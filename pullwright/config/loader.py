@@ -1,4 +1,4 @@
-"""Reads `.github/pullwright.yml`, and says where each mistake in it is."""
+"""Reads `.github/pullwright.yml`, and reports each error in it with its line."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -31,16 +31,19 @@ _Location = Sequence[str | int]
 
 @dataclass(frozen=True)
 class LoadedConfig:
+    """A repository's config, with the errors that its file has."""
+
     config: RepoConfig = field(default_factory=RepoConfig)
     errors: list[str] = field(default_factory=list)
 
     @property
     def hides_everything(self) -> bool:
-        """Because what `exclude` was meant to be is not known."""
+        """Whether every file is excluded, because errors leave the intended `exclude` unknown."""
         return bool(self.errors) and self.config.exclude == _EXCLUDE_EVERYTHING.exclude
 
 
 async def load_config(repo: Repository, rev: str) -> LoadedConfig:
+    """Read the config file at a revision. Without one, return the defaults."""
     for path in CONFIG_PATHS:
         if (data := await repo.read(rev, path, MAX_CONFIG_BYTES)) is not None:
             return parse_config(data, path)
@@ -48,7 +51,10 @@ async def load_config(repo: Repository, rev: str) -> LoadedConfig:
 
 
 def parse_config(data: bytes, name: str) -> LoadedConfig:
-    """A file with mistakes gives the defaults and its `exclude`. If that is in doubt, it excludes all."""
+    """Parse a config file.
+
+    A file with errors gives the defaults and its own `exclude`. If that is in doubt too, all is excluded.
+    """
     loaded = _parse(data, name)
     return replace(loaded, config=_recover_exclude(data)) if loaded.errors else loaded
 
@@ -70,9 +76,10 @@ def _parse(data: bytes, name: str) -> LoadedConfig:
     if root is None or values is None:
         return LoadedConfig()
 
-    def at(location: _Location, text: str) -> str:
-        key = ".".join(map(str, location))
-        return f"{name}, line {_line_of(root, location)}: {f'{key}: ' if key else ''}{text}"
+    def with_location(details: ErrorDetails) -> str:
+        key = ".".join(map(str, details["loc"]))
+        prefix = f"{key}: " if key else ""
+        return f"{name}, line {_line_of(root, details['loc'])}: {prefix}{_describe_error(details)}"
 
     errors = [
         f"{name}, line {key.start_mark.line + 1}: {key.value} is set twice" for key in _repeated_keys(root)
@@ -81,7 +88,7 @@ def _parse(data: bytes, name: str) -> LoadedConfig:
     try:
         config = RepoConfig.model_validate(values)
     except ValidationError as error:
-        errors += [at(mistake["loc"], _describe_error(mistake)) for mistake in error.errors()[:_MAX_ERRORS]]
+        errors += map(with_location, error.errors()[:_MAX_ERRORS])
     return LoadedConfig(config, errors[:_MAX_ERRORS])
 
 
@@ -106,7 +113,7 @@ def _parse_yaml(data: bytes) -> tuple[yaml.Node | None, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Loads path patterns as they were typed. One that is in doubt becomes the ValueError that says why."""
+    """Loads path patterns as they were typed. An ambiguous one becomes the ValueError that says why."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -140,21 +147,24 @@ class _Loader(yaml.SafeLoader):
 
 
 def _check_nesting(text: str) -> None:
-    """On the parser's events, since building the tree recurses."""
+    """Reject deep nesting. This reads the parser's events, since building the tree would recurse."""
     depth = 0
     for event in yaml.parse(text, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > _MAX_DEPTH:
             raise ValueError(f"nested more than {_MAX_DEPTH} levels deep")
 
 
 def _check_expansion(root: yaml.Node) -> None:
-    """Aliases let a small file stand for a huge or endless one."""
+    """Reject a small file whose aliases expand to a huge or endless one."""
     values, characters = 1, 0
     for node in _walk(root):
         if isinstance(node, yaml.ScalarNode):
             characters += len(node.value)
-        else:  # counted before the walk takes them on
+        else:  # counted before the walk expands them
             values += len(node.value) * (2 if isinstance(node, yaml.MappingNode) else 1)
         if values > _MAX_NODES:
             raise ValueError(f"more than {_MAX_NODES:,} values once its aliases are expanded")
@@ -163,17 +173,18 @@ def _check_expansion(root: yaml.Node) -> None:
 
 
 def _walk(root: yaml.Node) -> Iterator[yaml.Node]:
-    waiting = [root]
-    while waiting:
-        yield (node := waiting.pop())
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
         if isinstance(node, yaml.MappingNode):
-            waiting += [part for pair in node.value for part in pair]
+            pending += [part for pair in node.value for part in pair]
         elif isinstance(node, yaml.SequenceNode):
-            waiting += node.value
+            pending += node.value
 
 
 def _repeated_keys(root: yaml.Node) -> Iterator[yaml.Node]:
-    """The YAML library keeps the last of two equal keys and says nothing."""
+    """Yield each key that is set twice. The YAML library would silently keep the last."""
     for node in _walk(root):
         if isinstance(node, yaml.MappingNode):
             seen = set()
@@ -184,7 +195,10 @@ def _repeated_keys(root: yaml.Node) -> Iterator[yaml.Node]:
 
 
 def _recover_exclude(data: bytes) -> RepoConfig:
-    """A typo, even one that breaks the YAML, must not send excluded files to the model."""
+    """Return the defaults with the `exclude` of a file that has errors.
+
+    A typo, even one that breaks the YAML, must not send excluded files to the model.
+    """
     if len(data) > MAX_CONFIG_BYTES:
         return _EXCLUDE_EVERYTHING
     words = re.findall(r"[A-Za-z]+", re.sub(r"(?m)^[ \t]*#.*", "", decode(data)))
@@ -200,6 +214,7 @@ def _recover_exclude(data: bytes) -> RepoConfig:
 
 
 def _line_of(node: yaml.Node, location: _Location) -> int:
+    """Return the line of the key or item that a validation error points at."""
     line = node.start_mark.line
     for part in location:
         if isinstance(node, yaml.MappingNode):
@@ -212,15 +227,15 @@ def _line_of(node: yaml.Node, location: _Location) -> int:
     return line + 1
 
 
-def _describe_error(mistake: ErrorDetails) -> str:
-    if mistake["type"] == "model_type":
+def _describe_error(details: ErrorDetails) -> str:
+    if details["type"] == "model_type":
         return "should hold `key: value` lines"
-    if mistake["type"] != "extra_forbidden":
-        return validation_message(mistake)
-    *parents, key = mistake["loc"]
-    near = get_close_matches(str(key), _keys_under(parents), n=1)
-    near += [f"{section}.{key}" for section in ("review", "agent") if key in _keys_under([section])]
-    return f"unknown key; did you mean {near[0]}?" if near else "unknown key"
+    if details["type"] != "extra_forbidden":
+        return validation_message(details)
+    *parents, key = details["loc"]
+    suggestions = get_close_matches(str(key), _keys_under(parents), n=1)
+    suggestions += [f"{section}.{key}" for section in ("review", "agent") if key in _keys_under([section])]
+    return f"unknown key; did you mean {suggestions[0]}?" if suggestions else "unknown key"
 
 
 def _keys_under(location: _Location) -> list[str]:

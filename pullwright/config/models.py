@@ -1,4 +1,7 @@
-"""A repository's own settings: plain data that cannot set a URL or a key, or raise an operator's limit."""
+"""The models of a repository's config. It cannot set a URL or a key, or raise an operator's limit.
+
+The validators accept loose forms, such as one value in place of a list. `json_schema` describes each key.
+"""
 
 import re
 from posixpath import normpath
@@ -32,12 +35,12 @@ def _lowercase(value: object) -> object:
 
 
 def _bool_as_text(value: object) -> object:
-    """YAML reads `true` as a boolean, also where it is a command or a variable's value."""
+    """Turn a boolean back into text. YAML reads `true` as one, even as a command or a variable's value."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
 def _translate_patterns(value: object, as_text: ValidatorFunctionWrapHandler) -> str:
-    """Translate one item into patterns, one a line. It stays one item, so that a mistake keeps its index."""
+    """Translate one item into patterns, one a line. It stays one item, so that an error keeps its index."""
     if isinstance(value, ValueError):  # found in the YAML source
         raise value
     return "\n".join(translate_patterns(as_text(value)))
@@ -99,27 +102,33 @@ _Severity = Annotated[Severity, BeforeValidator(_lowercase)]
 
 
 class _Section(BaseModel):
+    """A part of the config, in which an unknown key is an error and an empty one means its default."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _empty_means_default(cls, data: object) -> object:
+    def _drop_empty_keys(cls, data: object) -> object:
         if not isinstance(data, dict):
             return data
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
 
 
 class Instruction(_Section):
+    """Text that the reviewing model is given for certain paths."""
+
     paths: _Globs = ["**"]
     text: str
 
     @model_validator(mode="before")
     @classmethod
-    def _text_alone_is_for_every_path(cls, data: object) -> object:
+    def _accept_plain_text(cls, data: object) -> object:
         return {"text": data} if isinstance(data, str) else data
 
 
 class CustomRule(_Section):
+    """A repository's own rule: a pattern that is reported on each added line that it matches."""
+
     id: str
     pattern: Annotated[str, AfterValidator(_check_re2_pattern)]
     paths: _Globs = ["**"]
@@ -128,6 +137,8 @@ class CustomRule(_Section):
 
 
 class ReviewConfig(_Section):
+    """The `review` section."""
+
     enabled: bool = True
     drafts: bool = False
     ignore: _Globs = []
@@ -149,6 +160,8 @@ _BUILT_IN_SERVICES = {"postgres": 5432, "redis": 6379}
 
 
 class Service(_Section):
+    """A server that the tests need, which is started inside the sandbox."""
+
     name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")
     command: _Text | None = None  # None for a built-in one
     port: int = Field(default_factory=int, ge=1024, le=65535)  # given, or filled in below
@@ -157,10 +170,11 @@ class Service(_Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_built_in_needs_only_its_name(cls, data: object) -> object:
+    def _fill_in_built_in_service(cls, data: object) -> object:
         data = {"name": data} if isinstance(data, str) else data
-        if not isinstance(data, dict) or not isinstance(name := data.get("name"), str):
+        if not isinstance(data, dict) or not isinstance(data.get("name"), str):
             return data
+        name = data["name"]
         if name in _BUILT_IN_SERVICES:
             return data | {"port": _BUILT_IN_SERVICES[name]} if data.get("port") is None else data
         if not data.get("command") or data.get("port") is None:
@@ -171,13 +185,17 @@ class Service(_Section):
 
 
 def _check_distinct_services(services: list[Service]) -> list[Service]:
-    for values in [each.name for each in services], [f"port {each.port}" for each in services]:
+    names = [service.name for service in services]
+    ports = [f"port {service.port}" for service in services]
+    for values in names, ports:
         if repeated := [value for value in values if values.count(value) > 1]:
             raise ValueError(f"{repeated[0]} is given twice")
     return services
 
 
 class ProjectConfig(_Section):
+    """One project of a monorepo, with the commands that override detection."""
+
     path: _RepoPath
     setup: _Text | None = None
     build: _Text | None = None
@@ -189,7 +207,7 @@ class ProjectConfig(_Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _path_alone(cls, data: object) -> object:
+    def _accept_plain_path(cls, data: object) -> object:
         return {"path": data} if isinstance(data, str) else data
 
 
@@ -201,6 +219,8 @@ def _check_distinct_projects(projects: list[ProjectConfig]) -> list[ProjectConfi
 
 
 class AgentConfig(_Section):
+    """The `agent` section."""
+
     enabled: bool = True
     label: str = "agent"
     base: str | None = None
@@ -227,6 +247,8 @@ class AgentConfig(_Section):
 
 
 class RepoConfig(_Section):
+    """A whole config file. The defaults are those of a repository that has none."""
+
     exclude: _Globs = []
     review: ReviewConfig = ReviewConfig()
     agent: AgentConfig = AgentConfig()

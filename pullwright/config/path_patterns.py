@@ -1,7 +1,7 @@
-"""Translates path patterns, as people write them in the config, into patterns in .gitignore's syntax.
+"""Translates path patterns, as people write them in the config, into .gitignore's syntax.
 
-A pattern that git would read as something else than was meant matches nothing, and a file that was to be
-private goes to the model. So each form is translated if its meaning is clear, and refused if it is not.
+A pattern that git reads differently from what was meant matches nothing, and a file that should be private
+then goes to the model. So each form is translated if its meaning is clear, and rejected if it is not.
 """
 
 import re
@@ -104,7 +104,8 @@ def translate_patterns(text: str) -> list[str]:
         if len(parts) > 1 and not re.search(rf"(?:{_COMPLETE}|['\"`\]}}])\s*[,;]|[,;]\s*[*/!.'\"]", line):
             # The comma may also be part of one name, as in `clients/Smith, John.csv`.
             whole = re.sub(r"(?<!\\)[,;]", r"\\\g<0>", line)
-            patterns += _translate_one(whole) if whole != line and "{" not in line else []
+            if whole != line and "{" not in line:
+                patterns += _translate_one(whole)
     for pattern in patterns:
         check_pattern(pattern)
     return patterns
@@ -121,7 +122,8 @@ def _pattern_lines(text: str) -> Iterator[str]:
         if "\n" in text:
             line = re.sub(r"(?:^|(?<!\\)\s+)#.*", "", line)
         line = re.sub(r"^-\s+", "", line)
-        if (listed := re.fullmatch(r"\[([^\[\]]*)\],?", line)) and re.search(r"[,/*'\"]", listed[1]):
+        listed = re.fullmatch(r"\[([^\[\]]*)\],?", line)
+        if listed and re.search(r"[,/*'\"]", listed[1]):
             line = listed[1].strip()
         if line:
             yield line
@@ -147,11 +149,8 @@ def _split_patterns(line: str) -> list[str]:
 
 
 def _translate_one(pattern: str) -> list[str]:
-    if (
-        quoted := len(pattern) > 1
-        and _QUOTES.get(pattern[0]) == pattern[-1]
-        and pattern[-1] not in pattern[1:-1]
-    ):
+    quoted = len(pattern) > 1 and _QUOTES.get(pattern[0]) == pattern[-1] and pattern[-1] not in pattern[1:-1]
+    if quoted:
         pattern = pattern[1:-1].strip()
     if pattern.startswith(_ANY_QUOTE) or (pattern.endswith(_ANY_QUOTE) and pattern[-2:-1] != "\\"):
         raise ValueError("has a stray quote, or no comma between two patterns")
@@ -162,29 +161,28 @@ def _translate_one(pattern: str) -> list[str]:
     for option in _expand_braces(pattern):
         if quoted:
             option = re.sub(r"(?<!\\)[ ,;]", r"\\\g<0>", option)
-        for mistake, problem in _COMMON_MISTAKES:
-            if re.search(mistake, option):
+        for regex, problem in _COMMON_MISTAKES:
+            if re.search(regex, option):
                 raise ValueError(problem)
         translated += [negation + spelling for spelling in _possible_readings(_normalize(option))]
-        if re.search(
-            r"^\\\.|.\\[#!]", option
-        ):  # .gitignore files have these as escapes, so that reading stays
+        # In a .gitignore file these backslashes are escapes, so that reading is kept too.
+        if re.search(r"^\\\.|.\\[#!]", option):
             translated.append(negation + option)
     return translated
 
 
 def _expand_braces(pattern: str) -> list[str]:
-    expanded, waiting = [], [pattern]
-    while waiting:
-        each = waiting.pop()
+    expanded, pending = [], [pattern]
+    while pending:
+        each = pending.pop()
         if group := re.search(r"(?<![$])(?<!\\(?=\{.*\\\}))\{([^{}]*,[^{}]*)(?<!\\)\}", each):
             options = reversed(group[1].split(","))
-            waiting += [each[: group.start()] + one.strip() + each[group.end() :] for one in options]
+            pending += [each[: group.start()] + one.strip() + each[group.end() :] for one in options]
         elif each.count("{") != each.count("}") and not re.search(r"\\[{}]", each):
             raise ValueError("has a brace that is not closed or not opened")
         elif each:
             expanded.append(each)
-        if len(expanded) + len(waiting) > _MAX_EXPANSIONS:
+        if len(expanded) + len(pending) > _MAX_EXPANSIONS:
             raise ValueError(f"stands for more than {_MAX_EXPANSIONS} patterns")
     return expanded
 

@@ -1,8 +1,6 @@
-"""What a change did to each file.
+"""The types that describe a diff, and the parser for hunks and for the output of `git diff-tree`.
 
-Turns bytes into numbered lines. As in git, only a line feed ends a line.
-
-Reads git's own comparison of two trees: names from the -z records, lines from the patch.
+As in git, only a line feed ends a line. `patch` reads the other forms of diff that a user may bring.
 """
 
 import re
@@ -36,6 +34,8 @@ _STATUSES: dict[bytes | None, FileStatus] = {b"A": "added", b"D": "removed", Non
 
 @dataclass(frozen=True, slots=True)
 class Line:
+    """One line of a hunk."""
+
     sign: Literal["+", "-", " "]
     text: str  # without its line ending or a byte order mark
     old: int | None  # its number before the change; None if added
@@ -50,6 +50,8 @@ class Hunk:
 
 @dataclass(frozen=True, slots=True)
 class FileDiff:
+    """What a change did to one file."""
+
     path: str  # after the change; for a removed file, before it
     status: FileStatus
     kind: FileKind = "text"  # as git and GitHub see it. A review gives hunks to a "binary" file that is text
@@ -66,23 +68,26 @@ class FileDiff:
 
     @property
     def paths(self) -> tuple[str, ...]:
-        """Both of a renamed file."""
+        """The file's path, and its old path too if it was renamed."""
         return (self.path, self.old_path) if self.old_path else (self.path,)
 
     @property
     def blobs(self) -> list[str]:
-        """The ids of its versions. A submodule has none: its ids are those of commits."""
+        """The blob ids of its versions. A submodule has none: its ids are those of commits."""
         return [blob for blob in (self.old_blob, self.new_blob) if blob and self.kind != "submodule"]
 
     def versions(self, blobs: Mapping[str, bytes]) -> tuple[bytes, bytes]:
-        """Before and after. Empty where the file does not exist, or `blobs` lacks it."""
+        """Return the content before and after. It is empty where the file does not exist, or `blobs` lacks
+        it.
+        """
         return blobs.get(self.old_blob or "", b""), blobs.get(self.new_blob or "", b"")
 
     def added(self) -> Iterator[Line]:
+        """Yield the lines that the change adds."""
         return (line for hunk in self.hunks for line in hunk.lines if line.sign == "+")
 
 
-def kind_of(mode: str | None, binary: bool) -> FileKind:
+def kind_of(mode: str | None, *, binary: bool) -> FileKind:
     if mode == SYMLINK:
         return "symlink"
     if mode == SUBMODULE:
@@ -107,19 +112,20 @@ def text_lines(data: bytes) -> list[str]:
 
 
 def added_file(path: str, data: bytes) -> FileDiff:
-    """A whole file as an addition."""
+    """Return the diff that adds a whole file."""
     if looks_binary(data) and "\0" in decode(data):
         return FileDiff(path, "added", "binary")
     return FileDiff(path, "added", hunks=all_added(text_lines(data)))
 
 
 def all_added(texts: list[str]) -> tuple[Hunk, ...]:
+    """Return the hunks that add these lines to an empty file."""
     lines = tuple(Line("+", text, None, new) for new, text in enumerate(texts, 1))
     return (Hunk("", lines),) if lines else ()
 
 
 class PatchCursor:
-    """The lines of a patch, and a place in them."""
+    """The lines of a patch, and the position that reading has reached."""
 
     def __init__(self, data: bytes) -> None:
         self.lines = split_lines(data)
@@ -139,7 +145,9 @@ class PatchCursor:
         return line
 
     def header(self, ahead: int = 0) -> bytes:
-        """As `peek`, for a line with names in it. Some ways to split those take quadratic time."""
+        """Peek at a line that has file names in it, and reject a long one. Splitting it may take quadratic
+        time.
+        """
         if len(line := self.peek(ahead)) > MAX_HEADER_BYTES:
             self.index += ahead
             raise self.error(f"a file's header is longer than {MAX_HEADER_BYTES:,} bytes")
@@ -150,7 +158,7 @@ class PatchCursor:
 
 
 def parse_diff_tree(output: bytes) -> list[FileDiff]:
-    """Read the output of `diff-tree -z --raw --patch`."""
+    """Parse the output of `diff-tree -z --raw --patch`: names from the raw records, lines from the patch."""
     check_diff_size(size=len(output))
     records = []
     position = 0
@@ -175,14 +183,16 @@ def _file_from_record(record: re.Match[bytes], sections: list[bytes]) -> FileDif
     old_mode, new_mode, old_blob, new_blob = (
         field.decode() if field.strip(b"0") else None for field in record.group(1, 2, 3, 4)
     )
-    parts = [parse_file_section(section) for section in sections]
-    kind = kind_of(new_mode or old_mode, binary=parts[-1][1])
+    old_path, status, path = record.group(5, 6, 7)
+    parsed = [parse_file_section(section) for section in sections]
+    _, is_binary = parsed[-1]
+    kind = kind_of(new_mode or old_mode, binary=is_binary)
     return FileDiff(
-        path=decode_path(record[7]),
-        status=_STATUSES.get(record[6], "modified"),
+        path=decode_path(path),
+        status=_STATUSES.get(status, "modified"),
         kind=kind,
-        hunks=() if kind == "binary" else tuple(hunk for hunks, _ in parts for hunk in hunks),
-        old_path=decode_path(record[5]) if record[5] else None,
+        hunks=() if kind == "binary" else tuple(hunk for hunks, _ in parsed for hunk in hunks),
+        old_path=decode_path(old_path) if old_path else None,
         old_mode=old_mode,
         new_mode=new_mode,
         old_blob=old_blob,
@@ -191,7 +201,7 @@ def _file_from_record(record: re.Match[bytes], sections: list[bytes]) -> FileDif
 
 
 def parse_file_section(section: bytes) -> tuple[tuple[Hunk, ...], bool]:
-    """One file's hunks, and whether git calls it binary."""
+    """Return the hunks in one file's part of a patch, and whether git calls the file binary."""
     cursor = PatchCursor(section)
     cursor.take()
     while not cursor.done and not cursor.peek().startswith(b"@@"):
@@ -239,12 +249,9 @@ def _read_hunk(cursor: PatchCursor) -> tuple[bytes, list[_RawLine]]:
         line = cursor.peek()
         sign = _SIGNS.get(line[:1])
         in_old, in_new = sign != "+", sign != "-"
-        if (
-            cursor.done
-            or not sign
-            or (in_old and not 0 < old < old_end)
-            or (in_new and not 0 < new < new_end)
-        ):
+        overruns_old = in_old and not 0 < old < old_end
+        overruns_new = in_new and not 0 < new < new_end
+        if cursor.done or not sign or overruns_old or overruns_new:
             raise cursor.error(_describe_hunk_mismatch(cursor, start))
         lines.append(_RawLine(sign, line[1:], old if in_old else None, new if in_new else None))
         old, new = old + in_old, new + in_new

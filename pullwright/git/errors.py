@@ -1,4 +1,4 @@
-"""The ways in which git fails that callers tell apart."""
+"""The git failures that callers handle differently."""
 
 from pullwright.errors import PullwrightError
 
@@ -14,13 +14,13 @@ class RemoteUnauthorized(GitError):
 class RemoteUnreachable(GitError):
     """The remote gave a 5xx, a 429 or no answer. A push may have arrived all the same."""
 
-    def __init__(self, message: str, throttled: bool = False) -> None:
+    def __init__(self, message: str, *, throttled: bool = False) -> None:
         super().__init__(message)
         self.throttled = throttled
 
 
 class RemoteNotFound(GitError):
-    """The remote redirects, or knows no such repository."""
+    """The remote redirects elsewhere, or has no such repository."""
 
 
 class MissingRef(GitError):

@@ -1,4 +1,4 @@
-"""Git LFS without its program: pointers are read here, and content comes through the batch API."""
+"""Git LFS without the git-lfs program: finds pointer files, and downloads content through the batch API."""
 
 import asyncio
 import hashlib
@@ -29,6 +29,7 @@ _TIMEOUT_SECONDS = 60
 
 
 async def find_lfs_pointers(repo: Repository, entries: Sequence[GitEntry]) -> dict[GitEntry, LfsPointer]:
+    """Return the pointer of each entry that .gitattributes puts in LFS."""
     listings = [entry for entry in entries if entry.path.rpartition("/")[2] == ".gitattributes"]
     texts = await repo.read_blobs(entry.id for entry in listings)
     rules = {
@@ -70,14 +71,14 @@ class _BatchResponse(BaseModel):
 
 
 async def download_lfs_objects(remote: Remote, pointers: Collection[LfsPointer], store: Path) -> LfsObjects:
-    """Into `store`, each under its id."""
-    wanted, found, turn = list(pointers), LfsObjects(), asyncio.Semaphore(_CONCURRENT_DOWNLOADS)
+    """Download LFS files into `store`, each under its id. A failure is returned as its reason."""
+    wanted, found, slots = list(pointers), LfsObjects(), asyncio.Semaphore(_CONCURRENT_DOWNLOADS)
 
     async def get(pointer: LfsPointer, link: _Link | None) -> None:
         try:
             if not link:
                 raise GitError("the server does not have it")
-            async with turn, asyncio.timeout(remote.seconds):
+            async with slots, asyncio.timeout(remote.timeout):
                 found[pointer] = await _download_object(client, link, pointer, store)
         except GitError as error:
             found[pointer] = str(error)
@@ -119,14 +120,15 @@ async def _request_links(
 
 
 async def _download_object(client: httpx.AsyncClient, link: _Link, pointer: LfsPointer, store: Path) -> Path:
-    """The link brings its own credentials, so our token stays with the host that it is for."""
+    """Download and verify one file. The link has its own credentials, so our token goes to no other host."""
     digest, size = hashlib.sha256(), 0
     with tempfile.NamedTemporaryFile(dir=store, prefix="draft-") as draft:
         async with client.stream("GET", link.href, headers=link.header, follow_redirects=True) as response:
             if response.status_code != 200:
                 raise GitError(f"the download was answered with {response.status_code}")
             async for data in response.aiter_bytes():
-                if (size := size + len(data)) > pointer.size:
+                size += len(data)
+                if size > pointer.size:
                     break
                 digest.update(data)
                 draft.write(data)

@@ -1,9 +1,4 @@
-"""A user's own clone. Only `add_branch` writes to it, and none of its hooks or filters ever runs.
-
-Stores a clone's files as `git add --all` would, but without its config, hooks and filters.
-
-Finds the commit in a user's clone that a change is compared with, or says what to fetch to get one.
-"""
+"""Reads a user's own clone. Only `add_branch` writes to it, and none of its hooks or filters ever runs."""
 
 import asyncio
 import hashlib
@@ -47,6 +42,8 @@ _NAME_A_BASE = "name the branch or commit that the change started from with --ba
 
 @dataclass(frozen=True)
 class LocalRepository:
+    """A clone on the user's machine."""
+
     root: Path
     git_dir: Path  # holds HEAD and the index
     common_dir: Path  # holds objects and refs; another folder only in a linked worktree
@@ -87,20 +84,26 @@ class LocalRepository:
         return sorted(names, key=lambda name: name != "origin")
 
     async def resolve(self, rev: str) -> str:
-        """The id of the commit that `rev` names. As in `git checkout`, a remote's branch needs no prefix."""
+        """Return the id of the commit that `rev` names, or raise a UsageError that says what to fetch.
+
+        As in `git checkout`, a remote's branch needs no prefix.
+        """
         if found := await self._find(rev):
             return found
         if rev == "HEAD":
             raise UsageError(f"{self.root} has no commits yet on its current branch.")
         name = _ANCESTRY.split(rev)[0]
+        advice = ""
         if name and await self._find(name):  # so it is an ancestor that is missing
-            advice = f" It is a shallow clone: run `{self.fetch_command()}`." if self.is_shallow else ""
-        else:
-            for remote in self.remotes if name else []:
+            if self.is_shallow:
+                advice = f" It is a shallow clone: run `{self.fetch_command()}`."
+        elif name:
+            for remote in self.remotes:
                 if found := await self._find(f"refs/remotes/{remote}/{rev.removeprefix('refs/heads/')}"):
                     return found
-            can_fetch = (self.remotes or self.is_shallow) and is_revision(name) and name.strip("0")
-            advice = f" If it has not been fetched, run `{self.fetch_command(name)}`." if can_fetch else ""
+            is_fetchable_name = is_revision(name) and name.strip("0")
+            if is_fetchable_name and (self.remotes or self.is_shallow):
+                advice = f" If it has not been fetched, run `{self.fetch_command(name)}`."
         raise UsageError(f"{rev!r} names no commit in {self.root}.{advice}")
 
     def fetch_command(self, missing: str = "") -> str:
@@ -108,7 +111,7 @@ class LocalRepository:
         name = missing.removeprefix("refs/").removeprefix("remotes/")
         named = [remote for remote in self.remotes if name.startswith(f"{remote}/")]
         remote = next(iter(named or self.remotes), None)
-        words = ["git", "fetch", *["--unshallow"] * self.is_shallow]
+        words = ["git", "fetch", "--unshallow"] if self.is_shallow else ["git", "fetch"]
         refspecs = [f"+refs/heads/*:refs/remotes/{remote or 'origin'}/*"]
         if _COMMIT_ID.fullmatch(missing):  # after a force push it is on no branch
             refspecs.append(missing)
@@ -119,7 +122,7 @@ class LocalRepository:
         return shlex.join([*words, remote or "URL", *refspecs])
 
     async def current_branch(self) -> str | None:
-        """The name of the branch that is checked out, or None if HEAD is detached."""
+        """Return the name of the branch that is checked out, or None if HEAD is detached."""
         ref = os.fsdecode(await self._git("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))).strip()
         return ref.removeprefix("refs/heads/") or None
 
@@ -127,7 +130,7 @@ class LocalRepository:
         return [ref for ref in await self._refs() if ref.startswith("refs/remotes/")]
 
     async def named_default_branch(self) -> str | None:
-        """The ref that a remote calls its default, or else one with a usual name."""
+        """Return the ref that a remote calls its default, or else one with a usual name, or else None."""
         refs = await self._refs()
         remotes = [f"refs/remotes/{name}" for name in ("origin", *self.remotes)]
         names = [self.settings.get("init.defaultbranch"), *_USUAL_DEFAULTS]
@@ -136,7 +139,7 @@ class LocalRepository:
         return next((refs[candidate] for candidate in candidates if candidate in refs), None)
 
     async def default_branch(self) -> str:
-        """What a remote calls its default; else a usual name; else the only branch; else HEAD."""
+        """Return the named default branch, or else the only other branch, or else "HEAD"."""
         if named := await self.named_default_branch():
             return named
         if not (refs := await self._refs()):
@@ -144,13 +147,15 @@ class LocalRepository:
         return _only_other_branch(refs, f"refs/heads/{await self.current_branch() or ''}") or "HEAD"
 
     async def borrow(self, git_dir: Path) -> Repository:
-        """A scratch repository that reads the clone's objects, but not its refs."""
+        """Create a scratch repository that reads the clone's objects, but not its refs."""
         object_format = self.settings.get("extensions.objectformat", "sha1")
         repo = await Repository.create(git_dir, object_format, self.common_dir)
-        return replace(repo, origin=LocalOrigin(self.root, (self.git_dir, self.common_dir), self._mainline))
+        return replace(
+            repo, origin=LocalOrigin(self.root, (self.git_dir, self.common_dir), self._default_branch_tip)
+        )
 
     async def working_tree(self, scratch: Repository) -> str:
-        """The id of a tree in `scratch` that has the uncommitted changes and the new files."""
+        """Store the uncommitted changes and new files as a tree in `scratch`, and return its id."""
         return await _store_working_tree(scratch, self.root, self.git_dir, self.common_dir, self.settings)
 
     async def author(self) -> Author:
@@ -175,14 +180,16 @@ class LocalRepository:
             if existing.get(name) != sha:
                 raise explain_branch_conflict(error, existing, name) from None
 
-    async def _mainline(self) -> str | None:
+    async def _default_branch_tip(self) -> str | None:
         try:
             return await self._find(await self.default_branch())
         except UsageError:  # no commits yet
             return None
 
     async def _refs(self) -> dict[str, str]:
-        """Local and remote branches by their full names. Each maps to itself, or to the one it points at."""
+        """Return local and remote branches by full name. Each maps to itself, or to the one that it points
+        at.
+        """
         listing = await self._git(
             "for-each-ref", "--format=%(refname) %(symref)", "refs/heads", "refs/remotes"
         )
@@ -224,7 +231,10 @@ def _is_remote_url(key: str) -> bool:
 
 
 def _only_other_branch(refs: Collection[str], current: str) -> str | None:
-    """The one branch that the current one can have started from. Those that `solve` left do not count."""
+    """Return the one branch that the current one can have started from.
+
+    Those that `solve` left do not count.
+    """
     for place in "refs/remotes/origin/", "refs/heads/":
         found = [ref for ref in refs if ref.startswith(place) and not ref.startswith(f"{place}agent/")]
         others = [ref for ref in found if ref != current]
@@ -233,13 +243,17 @@ def _only_other_branch(refs: Collection[str], current: str) -> str | None:
     return None
 
 
+# Uncommitted changes
+
+
 async def _store_working_tree(
     scratch: Repository, root: Path, git_dir: Path, common_dir: Path, settings: Mapping[str, str]
 ) -> str:
-    with scratch.workbench() as stand_in:
-        await asyncio.to_thread(_make_stand_in_git_dir, stand_in, scratch, git_dir, common_dir)
+    """Store a clone's files as `git add --all` would, but without its config, hooks and filters."""
+    with scratch.temp_dir() as temp_git_dir:
+        await asyncio.to_thread(_make_stand_in_git_dir, temp_git_dir, scratch, git_dir, common_dir)
         env = {
-            "GIT_DIR": str(stand_in),
+            "GIT_DIR": str(temp_git_dir),
             "GIT_WORK_TREE": str(root),
             "GIT_OBJECT_DIRECTORY": str(scratch.git_dir / "objects"),
         }
@@ -270,15 +284,17 @@ async def _store_working_tree(
         return (await git("write-tree", "--missing-ok")).decode().strip()
 
 
-def _make_stand_in_git_dir(stand_in: Path, scratch: Repository, git_dir: Path, common_dir: Path) -> None:
+def _make_stand_in_git_dir(temp_git_dir: Path, scratch: Repository, git_dir: Path, common_dir: Path) -> None:
     """Make a git directory with the clone's index and its lists of patterns, and nothing else of it."""
-    init_git_dir(stand_in, scratch.object_format)
-    (stand_in / "info/attributes").unlink()
+    init_git_dir(temp_git_dir, scratch.object_format)
+    (temp_git_dir / "info/attributes").unlink()
     sources = {path.name: path for path in (git_dir / "index", *git_dir.glob("sharedindex.*"))}
     sources |= {name: common_dir / name for name in ("info/exclude", "info/attributes")}
     for name, source in sources.items():
         if source.is_file():
-            shutil.copy2(source, stand_in / name)  # git needs the index's time to know which entries to trust
+            shutil.copy2(
+                source, temp_git_dir / name
+            )  # git needs the index's time to know which entries to trust
 
 
 def _worktree_config(settings: Mapping[str, str]) -> dict[str, str]:
@@ -292,7 +308,7 @@ def _worktree_config(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 async def _unchanged_lfs_files(scratch: Repository, root: Path, blobs: Mapping[bytes, str]) -> set[bytes]:
-    """The LFS files whose content is still the one that their pointer names."""
+    """Return the LFS files whose content is still the one that their pointer names."""
     contents = await scratch.read_blobs(blobs.values())
     same = set()
     for name, blob in blobs.items():
@@ -309,11 +325,15 @@ def _sha256(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+# The base of a change
+
+
 async def find_base(
     local: LocalRepository, scratch: Repository, base: str | None, head: str, *, needs_commits: bool
 ) -> str | None:
-    """Return the commit of `base`, or else of the default branch, which shares history with `head`.
+    """Return the commit that a change is compared with: that of `base`, or else of the default branch.
 
+    Raises a UsageError that says what to fetch if there is none that shares history with `head`.
     `needs_commits` says that nothing uncommitted is to be reviewed, so the comparison may come out empty.
     That is an error where the clone may just lack the real base, as a CI checkout does.
     None means that a complete clone has no default branch, so only uncommitted work can be reviewed.
@@ -324,21 +344,26 @@ async def find_base(
         await _merge_base(local, scratch, base, start, head, tip)
         return start
 
-    named, lack = await local.named_default_branch(), await _describe_incomplete_clone(local)
-    branch = named or await local.default_branch()
-    if branch == "HEAD" or (lack and await _is_checked_out_branch(local, branch, tip, is_guess=not named)):
-        if lack or needs_commits:
-            raise UsageError(await _no_default_branch_message(local, lack))
+    named_default = await local.named_default_branch()
+    incomplete = await _describe_incomplete_clone(local)
+    branch = named_default or await local.default_branch()
+    has_no_default = branch == "HEAD"
+    if incomplete and not has_no_default:
+        has_no_default = await _is_checked_out_branch(local, branch, tip, is_guess=not named_default)
+    if has_no_default:
+        if incomplete or needs_commits:
+            raise UsageError(_no_default_branch_message(local, incomplete))
         return None
 
     start, name = await local.resolve(branch), branch.split("/", 2)[2]
     is_merged = await _merge_base(local, scratch, name, start, head, tip) == tip
     # What is uncommitted in a CI checkout is a build's output, and not the change that was meant.
     is_ci_checkout = local.is_shallow and not await local.current_branch()
-    if is_merged and (is_ci_checkout or (needs_commits and (lack or not named))):
+    may_be_wrong_base = incomplete or not named_default
+    if is_merged and (is_ci_checkout or (needs_commits and may_be_wrong_base)):
         cause = f"There is no base to compare with: {name} already has every commit of {head}"
-        if command := await _fetch_command_if_needed(local):
-            raise UsageError(f"{cause}, and {lack}. Run `{command}`, and {_NAME_A_BASE}.")
+        if local.is_shallow or await _lacks_branches(local):
+            raise UsageError(f"{cause}, and {incomplete}. Run `{local.fetch_command()}`, and {_NAME_A_BASE}.")
         raise UsageError(f"{cause}. To review commits, {_NAME_A_BASE}.")
     return start
 
@@ -360,7 +385,7 @@ async def _merge_base(
 
 
 async def _describe_incomplete_clone(local: LocalRepository) -> str | None:
-    """Say why the clone may not show where HEAD came from. None for an ordinary clone."""
+    """Say why the clone may not show where HEAD came from, or return None for an ordinary clone."""
     if local.is_shallow:
         return "this is a shallow clone"
     if await _lacks_branches(local):
@@ -392,21 +417,17 @@ async def _is_head(local: LocalRepository, ref: str) -> bool:
 
 
 async def _is_checked_out_branch(local: LocalRepository, branch: str, tip: str, *, is_guess: bool) -> bool:
-    """Tell whether what passes for the default branch is only the one that the checkout made or fetched."""
+    """Return whether the supposed default branch is only the one that the checkout made or fetched."""
     current = await local.current_branch()
     if branch == f"refs/heads/{current}":
         return True
     return is_guess and (branch == f"refs/remotes/origin/{current}" or await local.resolve(branch) == tip)
 
 
-async def _fetch_command_if_needed(local: LocalRepository) -> str | None:
-    return local.fetch_command() if local.is_shallow or await _lacks_branches(local) else None
-
-
-async def _no_default_branch_message(local: LocalRepository, lack: str | None) -> str:
-    cause = "There is no base to compare with: no default branch was found" + (
-        f", and {lack}" if lack else ""
-    )
+def _no_default_branch_message(local: LocalRepository, incomplete: str | None) -> str:
+    cause = "There is no base to compare with: no default branch was found"
+    if incomplete:
+        cause += f", and {incomplete}"
     if local.remotes or local.is_shallow:
         return f"{cause}. Run `{local.fetch_command()}`. If that is not enough, {_NAME_A_BASE}."
     return f"{cause}. To review commits, {_NAME_A_BASE}."

@@ -27,9 +27,11 @@ async def _unknown_tip() -> str | None:
 
 @dataclass(frozen=True)
 class RemoteOrigin:
+    """Fetches submodules and LFS files from the repository's own server."""
+
     remote: Callable[[], Awaitable[Remote]]
-    store: Path  # for LFS files. They are named by their checksum, so runs can share them
-    mainline: Callable[[], Awaitable[str | None]] = _unknown_tip
+    store: Path  # the cache of LFS files. They are named by their checksum, so runs can share them
+    default_branch_tip: Callable[[], Awaitable[str | None]] = _unknown_tip
 
     async def submodule(self, wanted: Submodule, folder: Path) -> Repository:
         own = await self.remote()
@@ -51,14 +53,14 @@ class RemoteOrigin:
             raise
         return replace(repo, origin=RemoteOrigin(remote, self.store))
 
-    async def large_files(self, pointers: Collection[LfsPointer]) -> LfsObjects:
-        found = await asyncio.to_thread(self._stored, pointers)
+    async def lfs_objects(self, pointers: Collection[LfsPointer]) -> LfsObjects:
+        found = await asyncio.to_thread(self._find_cached, pointers)
         if absent := [pointer for pointer in pointers if pointer not in found]:
             found |= await download_lfs_objects(await self.remote(), absent, self.store)
-            await asyncio.to_thread(self._trim)
+            await asyncio.to_thread(self._evict_oldest)
         return found
 
-    def _stored(self, pointers: Collection[LfsPointer]) -> LfsObjects:
+    def _find_cached(self, pointers: Collection[LfsPointer]) -> LfsObjects:
         self.store.mkdir(parents=True, exist_ok=True)
         found = LfsObjects()
         for pointer in pointers:
@@ -67,18 +69,19 @@ class RemoteOrigin:
                 found[pointer] = self.store / pointer.oid
         return found
 
-    def _trim(self) -> None:
+    def _evict_oldest(self) -> None:
         files, total = [], 0
         for path in self.store.iterdir():
             with suppress(FileNotFoundError):
                 files.append((path, path.stat()))
-        for path, facts in sorted(files, key=lambda file: -file[1].st_mtime):
-            if (total := total + facts.st_size) > _MAX_LFS_CACHE_BYTES:
+        for path, file_stat in sorted(files, key=lambda file: -file[1].st_mtime):
+            total += file_stat.st_size
+            if total > _MAX_LFS_CACHE_BYTES:
                 path.unlink(missing_ok=True)
 
 
 def _submodule_url(own: str, url: str) -> str:
-    """The address of the repository that `url` names, made from ours and its owner and name alone."""
+    """Build a submodule's URL from our own host and only the owner and name that `url` gives."""
     home = urlsplit(own)
     if url.startswith(("./", "../")):
         path = normpath(f"{home.path}/{url}")
@@ -99,27 +102,24 @@ def _submodule_url(own: str, url: str) -> str:
 
 @dataclass(frozen=True)
 class LocalOrigin:
-    """Nothing is downloaded: what the user has not fetched is missing."""
+    """Takes submodules and LFS files from the user's clone. What the user has not fetched is missing."""
 
     root: Path
     git_dirs: Collection[Path]  # a linked worktree has two
-    mainline: Callable[[], Awaitable[str | None]] = _unknown_tip
+    default_branch_tip: Callable[[], Awaitable[str | None]] = _unknown_tip
 
     async def submodule(self, wanted: Submodule, folder: Path) -> Repository:
-        root = self.root / wanted.path
-        places = [_resolve_inside(git_dir / "modules", wanted.name) for git_dir in self.git_dirs] + [
-            _resolve_inside(self.root, f"{wanted.path}/.git")
-        ]
-        for place in places:
-            if place and (place / "objects").is_dir():
-                repo = await Repository.create(
-                    folder, "sha1" if len(wanted.commit) == 40 else "sha256", place
-                )
+        candidates = [_resolve_inside(git_dir / "modules", wanted.name) for git_dir in self.git_dirs]
+        candidates.append(_resolve_inside(self.root, f"{wanted.path}/.git"))
+        object_format = "sha1" if len(wanted.commit) == 40 else "sha256"
+        for git_dir in candidates:
+            if git_dir and (git_dir / "objects").is_dir():
+                repo = await Repository.create(folder, object_format, git_dir)
                 if await repo.resolve(wanted.commit):
-                    return replace(repo, origin=LocalOrigin(root, [place]))
+                    return replace(repo, origin=LocalOrigin(self.root / wanted.path, [git_dir]))
         raise GitError("this clone does not have it: git submodule update --init --recursive")
 
-    async def large_files(self, pointers: Collection[LfsPointer]) -> LfsObjects:
+    async def lfs_objects(self, pointers: Collection[LfsPointer]) -> LfsObjects:
         return await asyncio.to_thread(lambda: {pointer: self._find(pointer) for pointer in pointers})
 
     def _find(self, pointer: LfsPointer) -> Path | str:
@@ -133,6 +133,6 @@ class LocalOrigin:
 
 
 def _resolve_inside(folder: Path, name: str) -> Path | None:
-    """The name is the repository's word, and must not lead to another of the user's clones."""
+    """Resolve `name` in `folder`, or return None if it leads out, perhaps to another of the user's clones."""
     path = Path(os.path.realpath(folder / name))
     return path if path.is_relative_to(os.path.realpath(folder)) else None

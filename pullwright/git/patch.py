@@ -1,9 +1,4 @@
-"""Reads a patch that a user brings: from git diff, show, log or format-patch, or from `diff -u`.
-
-Reads one file's part of a patch, in git's form or in that of `diff -u`.
-
-Folds the commits of a patch series into one change, in which each file appears once.
-"""
+"""Parses a patch that a user brings: from git diff, show, log or format-patch, or from `diff -u`."""
 
 import codecs
 import math
@@ -58,9 +53,9 @@ _EPOCH = re.compile(rb"1970-01-01|1969-12-31|Jan  1 .* 1970|Dec 31 .* 1969")
 
 
 def parse_patch(data: bytes) -> list[FileDiff]:
-    """The files that the patch changes, by path. Raises UsageError, naming the line, for any other input.
+    """Return the files that a patch changes. Raises UsageError, naming the line, if it is not a valid patch.
 
-    Several commits are folded into one change, with the line numbers of the last. Where the changes to a
+    Several commits are squashed into one change, with the line numbers of the last. Where the changes to a
     file do not build on each other, it has the hunks of them all, each numbered as in its own commit.
     """
     check_diff_size(size=len(data))
@@ -70,6 +65,7 @@ def parse_patch(data: bytes) -> list[FileDiff]:
 
 
 def _normalize_patch(data: bytes) -> bytes:
+    """Undo what shells and editors do to a patch: UTF-16, old line endings, byte order marks and colours."""
     # PowerShell saves a patch as UTF-16. Any other stays bytes here, since each file has its own encoding.
     if (encoding := encoding_of(data[:_ENCODING_PROBE_BYTES])).startswith(("utf-16", "utf-32")):
         data = data.decode(encoding, "replace").encode()
@@ -103,7 +99,8 @@ class _PatchReader:
             else:
                 self._read_other_line()
             check_diff_size(files=files + len(self._only_in))
-        omitted = {(file := self._omitted(*only)).path: file for only in self._only_in.items()}
+        omitted_files = (self._omitted_file(index, path) for index, path in self._only_in.items())
+        omitted = {file.path: file for file in omitted_files}
         if not any(self._commits):
             raise UsageError(
                 f"Cannot read the patch: there is no diff from line 1 to line {len(self._cursor.lines)}. "
@@ -125,7 +122,9 @@ class _PatchReader:
         if submodule := _SUBMODULE.match(cursor.peek()):  # as diff.submodule=log prints it
             cursor.take()
             path, old, new = decode_path(submodule[1]), int(submodule[2], 16), int(submodule[3], 16)
-            return FileDiff(path, "modified" if old and new else "added" if new else "removed", "submodule")
+            if not new:
+                return FileDiff(path, "removed", "submodule")
+            return FileDiff(path, "modified" if old else "added", "submodule")
         if _at_labels(cursor):
             file, self._folders = _read_plain_file(cursor)
         elif _BINARY.fullmatch(cursor.peek()):
@@ -145,7 +144,7 @@ class _PatchReader:
         if self._is_mail and line.rstrip() == b"--":  # the signature
             self._in_message = True
         elif file.hunks and line.strip() and line.startswith((b" ", b"-")) and not _at_labels(cursor):
-            raise self._too_long()
+            raise self._hunk_too_long_error()
 
     def _read_other_line(self) -> None:
         cursor = self._cursor
@@ -154,7 +153,7 @@ class _PatchReader:
             if pattern.match(line + b"\n" + cursor.peek(1)):
                 raise cursor.error(problem)
         if line.startswith(b"+") and not self._in_message:
-            raise self._too_long()
+            raise self._hunk_too_long_error()
         if only := _ONLY_IN.fullmatch(line):
             self._only_in[cursor.index] = only[1].removesuffix(b"/") + b"/" + only[2]
         elif not line.startswith(b"diff ") and self._commits[-1]:
@@ -166,10 +165,10 @@ class _PatchReader:
             self._is_mail = self._in_message = True
             _skip_mail_message(cursor)
 
-    def _too_long(self) -> UsageError:
+    def _hunk_too_long_error(self) -> UsageError:
         return self._cursor.error("the hunk above has more lines than its header counts")
 
-    def _omitted(self, index: int, path: bytes) -> FileDiff:
+    def _omitted_file(self, index: int, path: bytes) -> FileDiff:
         old, new = self._folders or (b"", b"")
         sides = [folder for folder in (old, new) if old != new and path.startswith(folder)]
         if not sides:
@@ -196,7 +195,11 @@ def _skip_mail_message(cursor: PatchCursor) -> None:
         cursor.index = after_diffstat[-1] if after_diffstat else starts[0]
 
 
+# One file's header, in git's form or in that of `diff -u`
+
+
 def _at_labels(cursor: PatchCursor) -> bool:
+    """Return whether the cursor is at a file's "---" and "+++" lines."""
     return cursor.peek().startswith(b"--- ") and cursor.peek(1).startswith(b"+++ ")
 
 
@@ -221,15 +224,15 @@ def _read_git_file(cursor: PatchCursor) -> FileDiff:
     elif not fields or (new_blob and not new_blob.startswith(_EMPTY_BLOBS) and not _at_next_file(cursor)):
         raise cursor.error("it is cut off or damaged: a file's header has no hunk after it")
     status = _git_status(fields)
-    old_mode = (
-        None if status == "added" else fields.get("old mode") or fields.get("deleted file mode") or mode
-    )
+    old_mode = None
+    if status != "added":
+        old_mode = fields.get("old mode") or fields.get("deleted file mode") or mode
     new_mode = fields.get("new mode") or fields.get("new file mode") or mode
     moved_to = fields.get("rename to") or fields.get("copy to")
     return FileDiff(
         path=decode_path(_unquote(moved_to) if moved_to else _git_name(names, label)),
         status=status,
-        kind=kind_of(_decode_field(new_mode or old_mode), binary),
+        kind=kind_of(_decode_field(new_mode or old_mode), binary=binary),
         hunks=hunks,
         old_path=decode_path(_unquote(fields["rename from"])) if status == "renamed" else None,
         old_mode=_decode_field(old_mode),
@@ -272,7 +275,7 @@ def _read_body(cursor: PatchCursor) -> tuple[Hunk, ...]:
 
 
 def _at_next_file(cursor: PatchCursor) -> bool:
-    """With whitespace ignored, git may print a header that has no hunks."""
+    """Return whether another file starts here. With whitespace ignored, a header may have no hunks."""
     return cursor.peek().startswith(b"diff --git ")
 
 
@@ -300,7 +303,7 @@ def _git_name(names: bytes, label: bytes | None) -> bytes:
 
 
 def _plain_name(old: bytes, new: bytes) -> bytes:
-    """What the two names end with, as in old/src/a.py and new/src/a.py; else the file's own name."""
+    """Return the ending that two names share, as in old/src/a.py and new/src/a.py, or else one name."""
     if _DEV_NULL in (old, new):
         return _PREFIX.sub(b"", old if new == _DEV_NULL else new).removeprefix(b"./")
     shared = []
@@ -314,7 +317,10 @@ def _plain_name(old: bytes, new: bytes) -> bytes:
 
 
 def _own_name(old: bytes, new: bytes) -> bytes:
-    """Not that of a copy such as a.py.new, or of a pipe: the ending says which language the file is in."""
+    """Choose the name that is not a copy such as a.py.new, or a pipe.
+
+    Its suffix gives the file's language.
+    """
     old_file, new_file = posixpath.basename(old), posixpath.basename(new)
     is_copy = new_file.startswith(old_file + b".") or new_file == old_file + b"~"
     is_nameless = b"." in old_file and b"." not in new_file and not old_file.startswith(new_file)
@@ -322,7 +328,7 @@ def _own_name(old: bytes, new: bytes) -> bytes:
 
 
 def _parse_label(line: bytes) -> tuple[bytes, bytes]:
-    """The name and the time on a "---" or "+++" line."""
+    """Return the name and the time on a "---" or "+++" line."""
     if quoted := _QUOTED.match(line, 4):
         return _unescape(quoted[1]), line[quoted.end() :]
     name, *time = _TIME.split(line[4:], maxsplit=1)
@@ -346,27 +352,36 @@ def _decode_field(value: bytes | None) -> str | None:
     return value.decode(errors="replace").strip() if value else None
 
 
+# Squashing a series of commits into one change
+
+
 class _Mismatch(Exception):
     """The second change was not made to the result of the first."""
 
 
-def _squash_commits(commits: list[list[FileDiff]], newest_first: bool) -> list[FileDiff]:
-    """`newest_first` is a guess, which the blob ids overrule."""
+def _squash_commits(commits: list[list[FileDiff]], *, newest_first: bool) -> list[FileDiff]:
+    """Combine commits into one change, in which each file appears once.
+
+    `newest_first` is a guess at their order, which the blob ids overrule.
+    """
     orders = (commits[::-1], commits) if newest_first else (commits, commits[::-1])
+    oldest_first = min(orders, key=_count_discontinuities)
     files: dict[str, FileDiff] = {}
     removed: dict[str, FileDiff] = {}  # kept apart, because other files may pass through their names
-    walked = 0
-    for file in (file for commit in min(orders, key=_count_discontinuities) for file in commit):
-        earlier = files.pop(file.old_path or file.path, None)
-        # Each commit walks all that the ones before it did to the file.
-        walked += sum(len(hunk.lines) for hunk in earlier.hunks) if earlier else 0
-        if walked > MAX_SERIES_LINES:
-            raise TooLarge("too many of its commits change the same files")
-        if folded := _combine(earlier, file) if earlier else file:
-            place = removed if folded.status == "removed" else files
-            if clash := place.get(folded.path):  # only among commits that do not build on each other
-                folded = replace(folded, hunks=clash.hunks + folded.hunks)
-            place[folded.path] = folded
+    lines_visited = 0
+    for file in (file for commit in oldest_first for file in commit):
+        combined: FileDiff | None = file
+        if earlier := files.pop(file.old_path or file.path, None):
+            # Each commit visits all that the ones before it did to the file.
+            lines_visited += sum(len(hunk.lines) for hunk in earlier.hunks)
+            if lines_visited > MAX_SERIES_LINES:
+                raise TooLarge("too many of its commits change the same files")
+            combined = _combine(earlier, file)
+        if combined:
+            by_path = removed if combined.status == "removed" else files
+            if clash := by_path.get(combined.path):  # only among commits that do not build on each other
+                combined = replace(combined, hunks=clash.hunks + combined.hunks)
+            by_path[combined.path] = combined
     for path, file in removed.items():
         successor = files.setdefault(path, file)
         if successor.status == "added":
@@ -375,7 +390,7 @@ def _squash_commits(commits: list[list[FileDiff]], newest_first: bool) -> list[F
 
 
 def _count_discontinuities(commits: list[list[FileDiff]]) -> int:
-    """How many changes, in this order, do not start from what the one before left."""
+    """Count the changes that, in this order, do not start from what the one before left."""
     left: dict[str, str | None] = {}
     breaks = 0
     for file in (file for commit in commits for file in commit):
@@ -390,6 +405,7 @@ def _blobs_differ(blob: str | None, other: str | None) -> bool:
 
 
 def _combine(first: FileDiff, second: FileDiff) -> FileDiff | None:
+    """Combine two successive changes to a file. Return None if the file was added and then removed."""
     if (first.status, second.status) == ("added", "removed"):
         return None
     origin = first.old_path or first.path
@@ -413,7 +429,10 @@ def _combine(first: FileDiff, second: FileDiff) -> FileDiff | None:
 
 
 def _combine_hunks(first: FileDiff, second: FileDiff) -> tuple[Hunk, ...]:
-    """Hunks that do not build on each other are all kept, each with its own commit's line numbers."""
+    """Compose two changes' hunks.
+
+    Those that do not build on each other are all kept, as they are numbered.
+    """
     if first.kind == "binary" or _blobs_differ(first.new_blob, second.old_blob):
         return first.hunks + second.hunks
     try:
@@ -445,26 +464,30 @@ class _Composition:
                 self._before += gap
                 self._between += gap
                 self._after += gap
-            elif line := self._step(to_first == 0, to_second == 0):
+            elif line := self._step(at_first=to_first == 0, at_second=to_second == 0):
                 run.append(line)
         yield run
 
-    def _step(self, at_first: bool, at_second: bool) -> Line | None:
+    def _step(self, *, at_first: bool, at_second: bool) -> Line | None:
+        """Consume the next line. The flags say which of the two changes show it."""
         if at_first and self._first[0].sign == "-":
-            return self._line(self._first.popleft().text, True, False)
+            return self._line(self._first.popleft().text, in_before=True, in_after=False)
         if at_second and self._second[0].sign == "+":
-            return self._line(self._second.popleft().text, False, True)
+            return self._line(self._second.popleft().text, in_before=False, in_after=True)
         self._between += 1
-        shown = [
-            lines.popleft() for lines, here in ((self._first, at_first), (self._second, at_second)) if here
-        ]
+        shown = []
+        if at_first:
+            shown.append(self._first.popleft())
+        if at_second:
+            shown.append(self._second.popleft())
         if shown[0].text != shown[-1].text:
             raise _Mismatch
         signs = {line.sign for line in shown}
-        return self._line(shown[0].text, "+" not in signs, "-" not in signs)
+        return self._line(shown[0].text, in_before="+" not in signs, in_after="-" not in signs)
 
-    def _line(self, text: str, in_before: bool, in_after: bool) -> Line | None:
-        old, new = self._before if in_before else None, self._after if in_after else None
+    def _line(self, text: str, *, in_before: bool, in_after: bool) -> Line | None:
+        old = self._before if in_before else None
+        new = self._after if in_after else None
         self._before += in_before
         self._after += in_after
         if in_before:
@@ -473,7 +496,7 @@ class _Composition:
 
 
 def _lines_until_next(lines: deque[Line], old: int, new: int) -> float:
-    """How many unchanged lines come before the next one shown."""
+    """Return how many unchanged lines come before the next one that a change shows."""
     if not lines:
         return math.inf
     line = lines[0]

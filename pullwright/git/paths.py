@@ -20,24 +20,25 @@ def encode_path(path: str) -> bytes:
 
 
 def is_inside(name: bytes) -> bool:
-    """Whether this is a plain relative path, which cannot lead out of a folder."""
+    """Return whether this is a plain relative path, which cannot lead out of a folder."""
     return b"\0" not in name and not {b"", b".", b".."}.intersection(name.split(b"/"))
 
 
 def folders_of(path: str) -> list[str]:
-    """Outermost first. Each ends in a slash."""
+    """Return the folders above a path, outermost first. Each ends in a slash."""
     return [path[: index + 1] for index, character in enumerate(path) if character == "/"]
 
 
 def with_folders(paths: Iterable[str]) -> set[str]:
+    """Return the paths together with every folder above them."""
     return {each for path in paths for each in (path, *folders_of(path))}
 
 
 def join_records(records: Iterable[bytes]) -> bytes:
-    """Input for git's -z option."""
+    """Join records as input for git's -z option."""
     return b"".join(record + b"\0" for record in records)
 
 
 def split_records(output: bytes) -> list[bytes]:
-    """Output of git's -z option."""
+    """Split the output of git's -z option into records."""
     return output.split(b"\0")[:-1]

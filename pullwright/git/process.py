@@ -1,4 +1,4 @@
-"""Runs git with nothing switched on that the user, the machine or a repository could supply."""
+"""Runs git in isolation, with no setting, hook or helper of the user, the machine or a repository."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,7 @@ _CONFIG = {
 
 
 def inherited_env(names: Collection[str]) -> dict[str, str]:
+    """Return those of these environment variables that are set."""
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
@@ -45,12 +46,12 @@ async def run_git(
     config: Mapping[str, str] | None = None,
     stdin: bytes = b"",
     ok: Collection[int] = (0,),
-    seconds: float = _TIMEOUT_SECONDS,
-    most: int | None = None,
+    timeout: float = _TIMEOUT_SECONDS,
+    max_bytes: int | None = None,
 ) -> bytes:
     """Return git's output; raise GitError, with git's own words, unless its exit status is in `ok`.
 
-    Once git has written more than `most` bytes it is stopped, and the first `most` + 1 are returned.
+    Once git has written more than `max_bytes` it is stopped, and the first `max_bytes` + 1 are returned.
     """
     command = f"git {os.fsdecode(arguments[0])}"
     try:
@@ -68,38 +69,39 @@ async def run_git(
         missing = isinstance(error, FileNotFoundError) and error.filename == "git"
         cause = "git is not on PATH; install git 2.30 or newer" if missing else error
         raise GitError(f"Cannot run {command}: {cause}") from error
-    talk = asyncio.create_task(
-        process.communicate(stdin) if most is None else _communicate_bounded(process, stdin, most)
+    communication = asyncio.create_task(
+        process.communicate(stdin) if max_bytes is None else _communicate_bounded(process, stdin, max_bytes)
     )
     try:
-        output, complaint = await asyncio.wait_for(asyncio.shield(talk), seconds)
+        output, stderr = await asyncio.wait_for(asyncio.shield(communication), timeout)
     except TimeoutError:
-        raise GitError(f"{command} was stopped after {seconds:g} seconds") from None
+        raise GitError(f"{command} was stopped after {timeout:g} seconds") from None
     finally:
-        await _stop_process_group(process.pid, talk)
-    if process.returncode not in ok and (most is None or len(output) <= most):
-        words = clip(complaint.decode(errors="replace").strip(), 2000)
-        raise GitError(f"{command} failed: {words or f'exit status {process.returncode}'}")
+        await _stop_process_group(process.pid, communication)
+    was_truncated = max_bytes is not None and len(output) > max_bytes
+    if process.returncode not in ok and not was_truncated:
+        message = clip(stderr.decode(errors="replace").strip(), 2000)
+        raise GitError(f"{command} failed: {message or f'exit status {process.returncode}'}")
     return output
 
 
-async def _communicate_bounded(process: Process, stdin: bytes, most: int) -> tuple[bytes, bytes]:
-    """As `communicate`, but with bounded output."""
+async def _communicate_bounded(process: Process, stdin: bytes, max_bytes: int) -> tuple[bytes, bytes]:
+    """Do what `Process.communicate` does, but stop git once it has written more than `max_bytes`."""
     assert process.stdin
     assert process.stdout
     assert process.stderr
     process.stdin.write(stdin)
     process.stdin.close()  # once it is all written
-    output, complaint = await asyncio.gather(
-        _read_bounded(process.stdout, most, process.pid), process.stderr.read()
+    output, stderr = await asyncio.gather(
+        _read_bounded(process.stdout, max_bytes, process.pid), process.stderr.read()
     )
     await process.wait()
-    return output, complaint
+    return output, stderr
 
 
-async def _read_bounded(stream: asyncio.StreamReader, most: int, group: int) -> bytes:
+async def _read_bounded(stream: asyncio.StreamReader, max_bytes: int, group: int) -> bytes:
     try:
-        output = await stream.readexactly(most + 1)
+        output = await stream.readexactly(max_bytes + 1)
     except asyncio.IncompleteReadError as end:
         return end.partial
     with contextlib.suppress(ProcessLookupError):
@@ -116,10 +118,10 @@ def _environment(env: Mapping[str, str], config: Mapping[str, str]) -> dict[str,
     return {**inherited_env(_INHERITED), **_ENVIRONMENT, **env, "GIT_CONFIG_PARAMETERS": parameters}
 
 
-async def _stop_process_group(group: int, talk: asyncio.Task[tuple[bytes, bytes]]) -> None:
+async def _stop_process_group(group: int, communication: asyncio.Task[tuple[bytes, bytes]]) -> None:
     # SIGTERM comes first because it lets git remove its lock files.
     for signal_number in (signal.SIGTERM, signal.SIGKILL):
-        if not talk.done() or talk.cancelled():
+        if not communication.done() or communication.cancelled():
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(group, signal_number)
-            await asyncio.wait([talk], timeout=_STOP_GRACE_SECONDS)
+            await asyncio.wait([communication], timeout=_STOP_GRACE_SECONDS)

@@ -1,4 +1,4 @@
-"""Fetching and pushing with a token."""
+"""Fetches from and pushes to a remote, with a token that git never stores or shows."""
 
 import base64
 import re
@@ -32,16 +32,18 @@ _UNREACHABLE = re.compile(
     r"|early EOF|unexpected disconnect|non-properly terminated|was stopped after"
 )
 
-# Is given a failure, and whether that was the last try. Gives the next try's token, or raises.
+# Called with a failure, and whether this was already a retry. Returns the token to retry with, or raises.
 _RetryHook = Callable[[GitError, bool], Awaitable[str]]
 
 
 @dataclass(frozen=True, slots=True)
 class Remote:
+    """A remote's URL and token."""
+
     url: str  # http, https, or a folder
     token: str | None = field(default=None, repr=False)
-    seconds: float = 1800  # for one command; one that stalls ends sooner
-    rescue: _RetryHook | None = field(default=None, repr=False, compare=False)
+    timeout: float = 1800  # seconds for one command; one that stalls ends sooner
+    before_retry: _RetryHook | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         with suppress(ValueError):
@@ -60,6 +62,7 @@ async def fetch(repo: Repository, remote: Remote, refspecs: Sequence[str], depth
 
 
 async def list_remote_branches(repo: Repository, remote: Remote) -> dict[str, str]:
+    """Return the remote's commit ids by branch name."""
     return parse_branches(await _run_with_retries(repo, remote, "ls-remote", "--heads", "--", remote.url))
 
 
@@ -94,15 +97,19 @@ async def advance_branch(repo: Repository, remote: Remote, sha: str, name: str, 
 
 
 async def _run_with_retries(repo: Repository, remote: Remote, *arguments: str) -> bytes:
-    """A push is safe to send twice too: the second finds the branch up to date."""
-    is_last = False
+    """Run a git command against the remote, and retry for as long as `before_retry` allows.
+
+    A push is idempotent too: the second one finds the branch up to date.
+    """
+    has_retried = False
     while True:
         try:
             return await _run_once(repo, remote, *arguments)
         except (RemoteUnauthorized, RemoteUnreachable, RemoteNotFound) as error:
-            if not remote.rescue:
+            if not remote.before_retry:
                 raise
-            remote, is_last = replace(remote, token=await remote.rescue(error, is_last)), True
+            remote = replace(remote, token=await remote.before_retry(error, has_retried))
+            has_retried = True
 
 
 async def _run_once(repo: Repository, remote: Remote, *arguments: str) -> bytes:
@@ -118,7 +125,7 @@ async def _run_once(repo: Repository, remote: Remote, *arguments: str) -> bytes:
         config[f"http.{remote.url}.extraHeader"] = f"Authorization: Basic {login}"
         secrets = [login, remote.token]
     try:
-        return await run_git(*arguments, cwd=repo.git_dir, env=env, config=config, seconds=remote.seconds)
+        return await run_git(*arguments, cwd=repo.git_dir, env=env, config=config, timeout=remote.timeout)
     except GitError as error:
         message = str(error)
     for secret in secrets:  # git repeats what the server says
@@ -129,6 +136,7 @@ async def _run_once(repo: Repository, remote: Remote, *arguments: str) -> bytes:
         raise MissingRef(message)
     if _NOT_FOUND.search(message):
         raise RemoteNotFound(message)
-    if (throttled := bool(_THROTTLED.search(message))) or _UNREACHABLE.search(message):
-        raise RemoteUnreachable(message, throttled)
+    throttled = bool(_THROTTLED.search(message))
+    if throttled or _UNREACHABLE.search(message):
+        raise RemoteUnreachable(message, throttled=throttled)
     raise GitError(message)

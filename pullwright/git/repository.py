@@ -1,13 +1,4 @@
-"""What a repository needs from the place that it came from.
-
-A bare git directory of our own.
-
-Lays out a bare git directory. Unlike `git init`, several processes can do this at once.
-
-Merges two commits with no work tree.
-
-When a new branch's name is taken, here or on a remote.
-"""
+"""A bare git repository that Pullwright owns, and the operations on its objects. It has no work tree."""
 
 import asyncio
 import hashlib
@@ -65,6 +56,8 @@ DEFAULT_AUTHOR = Author("Pullwright", "pullwright@localhost")  # where no person
 
 @dataclass(frozen=True, slots=True)
 class GitEntry:
+    """A file, symlink or submodule in a tree."""
+
     path: str
     mode: str
     id: str
@@ -73,12 +66,16 @@ class GitEntry:
 
 @dataclass(frozen=True)
 class MergedTree:
+    """The result of a merge, and the paths that have conflicts."""
+
     tree: str  # with conflict markers
     conflicts: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Submodule:
+    """A submodule as .gitmodules declares it, with the commit that the tree pins."""
+
     name: str
     path: str
     url: str
@@ -87,43 +84,52 @@ class Submodule:
 
 @dataclass(frozen=True, slots=True)
 class LfsPointer:
-    """To a file in Git LFS."""
+    """A pointer to a file in Git LFS."""
 
     oid: str
     size: int
 
 
-# Where the content is, or why it is nowhere.
+# For each pointer, the file that holds its content, or the reason why there is none.
 LfsObjects = dict[LfsPointer, Path | str]
 
 
 class RepoOrigin(Protocol):
+    """The place that a repository came from, which supplies what git keeps elsewhere. See `origins`."""
+
     @property
-    def mainline(self) -> Callable[[], Awaitable[str | None]]:
-        """Gives the default branch's last commit, and makes it readable."""
+    def default_branch_tip(self) -> Callable[[], Awaitable[str | None]]:
+        """A function that returns the default branch's last commit, and makes it readable."""
         ...
 
     async def submodule(self, wanted: Submodule, folder: Path) -> "Repository":
-        """A git directory in `folder` that has the commit. A GitError says why there is none."""
+        """Return a repository in `folder` that has the submodule's commit, or raise a GitError that says why
+        not.
+        """
         ...
 
-    async def large_files(self, pointers: Collection[LfsPointer]) -> LfsObjects: ...
+    async def lfs_objects(self, pointers: Collection[LfsPointer]) -> LfsObjects:
+        """Find or download the content of these LFS files."""
 
 
 @dataclass(frozen=True)
 class Repository:
+    """A bare git directory."""
+
     git_dir: Path
     object_format: str = "sha1"
     origin: RepoOrigin | None = field(default=None, compare=False, repr=False)
 
     @classmethod
-    async def create(cls, git_dir: Path, object_format: str = "sha1", lender: Path | None = None) -> Self:
-        """Open the directory, making it if need be. It reads the objects of the git directory `lender`."""
-        init_git_dir(git_dir, object_format, lender)
+    async def create(cls, git_dir: Path, object_format: str = "sha1", alternate: Path | None = None) -> Self:
+        """Open the directory, creating it if need be. It can read the objects of the git directory
+        `alternate`.
+        """
+        init_git_dir(git_dir, object_format, alternate)
         return cls(git_dir.resolve(), object_format)
 
     async def borrow(self, git_dir: Path) -> Self:
-        """A scratch repository that reads this one's objects, but not its refs, and writes its own."""
+        """Create a scratch repository that reads this one's objects, but not its refs, and writes its own."""
         return replace(await self.create(git_dir, self.object_format, self.git_dir), origin=self.origin)
 
     async def git(
@@ -133,15 +139,16 @@ class Repository:
         env: Mapping[str, str] | None = None,
         ok: Collection[int] = (0,),
         config: Mapping[str, str] | None = None,
-        most: int | None = None,
+        max_bytes: int | None = None,
     ) -> bytes:
+        """Run a git command in this repository, as `run_git` does."""
         env = {"GIT_DIR": str(self.git_dir), **(env or {})}
         return await run_git(
-            *arguments, cwd=self.git_dir, env=env, config=config, stdin=stdin, ok=ok, most=most
+            *arguments, cwd=self.git_dir, env=env, config=config, stdin=stdin, ok=ok, max_bytes=max_bytes
         )
 
     async def resolve(self, rev: str) -> str | None:
-        """The id of the commit or tree that `rev` names, if it is here."""
+        """Return the id of the commit or tree that `rev` names, or None if it is not here."""
         if not is_revision(rev):
             return None
         found = await self.git("rev-parse", "--verify", "--quiet", f"{self._rev(rev)}^{{}}", ok=(0, 1))
@@ -160,13 +167,13 @@ class Repository:
         raise UsageError(f"{a} and {b} have no common ancestor: their histories are unrelated.")
 
     async def diff(
-        self, base: str, head: str, largest: int | None = None, pathspecs: Iterable[str] = ()
+        self, base: str, head: str, max_file_bytes: int | None = None, pathspecs: Iterable[str] = ()
     ) -> list[FileDiff]:
-        """Compare two commits or trees, or raise TooLarge. A file over `largest` bytes counts as binary."""
+        """Compare two commits or trees, or raise TooLarge. A file over `max_file_bytes` counts as binary."""
         command = (*_DIFF_TREE, "--raw", "-z", self._rev(base), self._rev(head), "--", *pathspecs)
-        config = {"core.bigFileThreshold": str(largest)} if largest else None
+        config = {"core.bigFileThreshold": str(max_file_bytes)} if max_file_bytes else None
         try:
-            output = await self.git(*command, config=config, most=MAX_DIFF_BYTES)
+            output = await self.git(*command, config=config, max_bytes=MAX_DIFF_BYTES)
         except GitError as error:
             if "unable to read" in str(error):
                 raise GitError(f"Content is missing: the clone is partial or damaged. {error}") from None
@@ -174,28 +181,28 @@ class Repository:
         return await asyncio.to_thread(parse_diff_tree, output)
 
     async def diff_lines(self, old: list[str], new: list[str]) -> tuple[Hunk, ...]:
-        """Compare two versions of a file that git does not take for text, such as one in UTF-16."""
-        with self.workbench() as folder:
+        """Compare two versions of a file that git does not treat as text, such as one in UTF-16."""
+        with self.temp_dir() as folder:
             for name, lines in ("old", old), ("new", new):
                 (folder / name).write_bytes("".join(f"{line}\n" for line in lines).encode(errors="replace"))
             command = ("diff", "--no-index", "--text", "--", str(folder / "old"), str(folder / "new"))
-            output = await self.git(*command, ok=(0, 1), most=MAX_DIFF_BYTES)
+            output = await self.git(*command, ok=(0, 1), max_bytes=MAX_DIFF_BYTES)
         check_diff_size(size=len(output), lines=output.count(b"\n"))
         return (await asyncio.to_thread(parse_file_section, output))[0]
 
-    async def read(self, rev: str, path: str, most: int | None = None) -> bytes | None:
-        """A file's bytes or a symlink's target; None for anything else. Cut to `most` + 1 bytes."""
+    async def read(self, rev: str, path: str, max_bytes: int | None = None) -> bytes | None:
+        """Return a file's bytes or a symlink's target, or else None. At most `max_bytes` + 1 are read."""
         name = encode_path(path)
         if not is_inside(name):
             return None
         listing = await self.git("ls-tree", "-z", self._rev(rev), "--", b":(literal)" + name)
         match listing.partition(b"\t")[0].split():
             case [_, b"blob", blob]:
-                return await self.git("cat-file", "blob", blob, most=most)
+                return await self.git("cat-file", "blob", blob, max_bytes=max_bytes)
         return None
 
     async def read_blobs(self, ids: Iterable[str]) -> dict[str, bytes]:
-        """The blobs, by id. An id that is not here, such as a submodule's commit, is left out."""
+        """Return blobs by id. An id that is not here, such as a submodule's commit, is left out."""
         wanted = "".join(f"{blob}\n" for blob in dict.fromkeys(ids))
         if not wanted:
             return {}
@@ -204,37 +211,39 @@ class Repository:
         )
 
     async def sizes(self, ids: Iterable[str]) -> dict[str, int]:
-        """In bytes, by id. An id that is not here is left out."""
+        """Return the sizes of objects in bytes, by id. An id that is not here is left out."""
         wanted = "".join(f"{blob}\n" for blob in dict.fromkeys(ids)).encode()
         listing = await self.git("cat-file", "--batch-check", stdin=wanted) if wanted else b""
         rows = map(str.split, listing.decode().splitlines())
         return {row[0]: int(row[-1]) for row in rows if row[-1].isdigit()}
 
     async def entries(self, rev: str) -> list[GitEntry]:
-        """Every file, symlink and submodule."""
+        """Return every file, symlink and submodule in a revision."""
         return await asyncio.to_thread(
             _parse_entries, await self.git("ls-tree", "-r", "-l", "-z", self._rev(rev))
         )
 
-    async def entries_named(self, rev: str, pattern: str) -> list[GitEntry]:
-        """Those whose path, in any case, holds a match. Much quicker, since git looks up no other sizes."""
+    async def find_entries(self, rev: str, pattern: str) -> list[GitEntry]:
+        """Return the entries whose path contains a match for `pattern`, in any case.
+
+        This is much quicker than `entries`, since git looks up no other file's size.
+        """
         paths = split_records(await self.git("ls-tree", "-r", "-z", "--name-only", self._rev(rev)))
         wanted = list(filter(re.compile(pattern.encode(), re.IGNORECASE).search, paths))
         if sum(len(path) + 20 for path in wanted) > _MAX_ARGUMENT_BYTES:
             names = set(map(decode_path, wanted))
             return [entry for entry in await self.entries(rev) if entry.path in names]
-        literal = [b":(literal)" + path for path in wanted if is_inside(path)]
-        return (
-            _parse_entries(await self.git("ls-tree", "-l", "-z", self._rev(rev), "--", *literal))
-            if literal
-            else []
-        )
+        pathspecs = [b":(literal)" + path for path in wanted if is_inside(path)]
+        if not pathspecs:
+            return []
+        return _parse_entries(await self.git("ls-tree", "-l", "-z", self._rev(rev), "--", *pathspecs))
 
     async def patch(self, base: str, head: str) -> bytes:
+        """Return a binary patch from `base` to `head`, which `apply` can replay."""
         return await self.git(*_DIFF_TREE, "--binary", self._rev(base), self._rev(head), "--")
 
     async def apply(self, base: str, patch: bytes) -> str:
-        """The id of the tree that the patch makes of `base`."""
+        """Apply a patch to `base`, and return the id of the resulting tree."""
         if not patch:
             return await self.tree(base)
         async with self.index(base) as env:
@@ -242,25 +251,29 @@ class Repository:
             return _output_line(await self.git("write-tree", env=env))
 
     async def with_files(self, rev: str, files: Mapping[str, bytes | None]) -> str:
-        """The id of the tree that has these files in place of `rev`'s. None removes one."""
+        """Return the id of a tree like that of `rev`, but with these files. None removes a file."""
         modes = {entry.path: entry.mode for entry in await self.entries(rev) if entry.mode == EXECUTABLE}
         entries: dict[str, tuple[str, str] | None] = {}
         for path, content in files.items():
             if not is_inside(encode_path(path)):
                 raise UsageError(f"{path!r} is not a path inside the repository.")
-            entries[path] = (
-                None if content is None else (modes.get(path, FILE), await self.write_blob(content))
-            )
+            if content is None:
+                entries[path] = None
+            else:
+                entries[path] = modes.get(path, FILE), await self.write_blob(content)
         return await self.with_entries(rev, entries)
 
     async def with_entries(self, rev: str, entries: Mapping[str, tuple[str, str] | None]) -> str:
-        """As `with_files`, for objects that are here already. Each path has a mode and an id."""
+        """Do what `with_files` does, for objects that are here already.
+
+        Each path maps to a mode and an id.
+        """
         if not entries:
             return await self.tree(rev)
         removal = "0", self._rev(EMPTY_TREE)  # git wants some id of the right length
-        orders = (encode_path(f"{' '.join(entry or removal)}\t{path}") for path, entry in entries.items())
+        commands = (encode_path(f"{' '.join(entry or removal)}\t{path}") for path, entry in entries.items())
         async with self.index(rev) as env:
-            await self.git("update-index", "-z", "--index-info", stdin=join_records(orders), env=env)
+            await self.git("update-index", "-z", "--index-info", stdin=join_records(commands), env=env)
             return _output_line(await self.git("write-tree", env=env))
 
     async def write_blob(self, content: bytes) -> str:
@@ -269,6 +282,7 @@ class Repository:
     async def commit(
         self, tree: str, parent: str | None, message: str, author: Author, when: datetime | None = None
     ) -> str:
+        """Create a commit and return its id. No ref is moved."""
         date = f"{(when or datetime.now(UTC)).timestamp():.0f} +0000"
         env: dict[str, str] = {}
         for role in "AUTHOR", "COMMITTER":
@@ -283,20 +297,20 @@ class Repository:
 
     async def delete_refs(self, prefix: str) -> None:
         """Delete the ref `prefix` and all below it: refs/runs/1 takes refs/runs/1/head, not refs/runs/10."""
-        if orders := await self.git("for-each-ref", "--format=delete %(refname)", "--", prefix):
-            await self.git("update-ref", "--stdin", stdin=orders)
+        if commands := await self.git("for-each-ref", "--format=delete %(refname)", "--", prefix):
+            await self.git("update-ref", "--stdin", stdin=commands)
 
     @asynccontextmanager
     async def index(self, rev: str) -> AsyncIterator[dict[str, str]]:
-        """The environment for git commands that share a private index, which starts as `rev`."""
-        with self.workbench() as folder:
+        """Create a private index that starts as `rev`, and yield the environment that makes git use it."""
+        with self.temp_dir() as folder:
             env = {"GIT_INDEX_FILE": str(folder / "index")}
             await self.git("read-tree", self._rev(rev), env=env)
             yield env
 
     @contextmanager
-    def workbench(self) -> Iterator[Path]:
-        """A temporary folder out of any sandbox's reach. A full disk becomes a GitError."""
+    def temp_dir(self) -> Iterator[Path]:
+        """Yield a temporary folder that no sandbox can reach. A full disk becomes a GitError."""
         try:
             with TemporaryDirectory(prefix="work-", dir=self.git_dir, ignore_cleanup_errors=True) as folder:
                 yield Path(folder)
@@ -310,7 +324,7 @@ class Repository:
 
 
 def is_revision(rev: str) -> bool:
-    """False for what git would take for an option or an exclusion."""
+    """Return whether `rev` is safe to pass to git, which would not read it as an option or an exclusion."""
     return bool(rev) and not rev.startswith(("-", "^")) and "\0" not in rev
 
 
@@ -341,15 +355,18 @@ def _parse_entries(output: bytes) -> list[GitEntry]:
     return entries
 
 
-def init_git_dir(git_dir: Path, object_format: str, lender: Path | None = None) -> None:
-    """Add what is missing. `lender` is a git directory whose objects this one reads."""
+def init_git_dir(git_dir: Path, object_format: str, alternate: Path | None = None) -> None:
+    """Create what a bare git directory lacks. Unlike `git init`, several processes can do this at once.
+
+    `alternate` is a git directory whose objects this one reads.
+    """
     try:
         (git_dir / "refs").mkdir(parents=True, exist_ok=True)
         (git_dir / "objects").mkdir(exist_ok=True)
-        if lender:
-            _write_atomically(git_dir / "objects/info/alternates", os.fsencode(lender / "objects") + b"\n")
-            if (lender / "shallow").exists():
-                _write_atomically(git_dir / "shallow", (lender / "shallow").read_bytes())
+        if alternate:
+            _write_atomically(git_dir / "objects/info/alternates", os.fsencode(alternate / "objects") + b"\n")
+            if (alternate / "shallow").exists():
+                _write_atomically(git_dir / "shallow", (alternate / "shallow").read_bytes())
         files = {
             "config": _CONFIG_BY_OBJECT_FORMAT[object_format],
             "info/attributes": _ATTRIBUTES,
@@ -370,7 +387,7 @@ def _write_atomically(path: Path, content: bytes) -> None:
 
 
 async def merge_commits(repo: Repository, ours: str, theirs: str) -> MergedTree:
-    """Takes commit ids. No merge driver runs, as none is configured."""
+    """Merge two commits, given by id, without a work tree. No merge driver runs, as none is configured."""
     options = "--write-tree", "--name-only", "--no-messages", "-z"
     try:
         output = await repo.git("merge-tree", *options, ours, theirs, ok=(0, 1))
@@ -384,40 +401,40 @@ async def merge_commits(repo: Repository, ours: str, theirs: str) -> MergedTree:
 
 
 async def take_paths_from(repo: Repository, tree: str, paths: list[str], source: str) -> str:
-    """The tree with these paths as `source` has them, or without those that it lacks."""
+    """Return the tree with these paths as `source` has them. Those that `source` lacks are removed."""
     theirs = {entry.path: (entry.mode, entry.id) for entry in await repo.entries(source)}
     return await repo.with_entries(tree, {path: theirs.get(path) for path in paths})
 
 
 async def add_parent(repo: Repository, commit: str, parent: str) -> str:
-    """The same commit with one more parent."""
+    """Return a copy of the commit with one more parent."""
     before, _, after = (await repo.git("cat-file", "commit", commit)).partition(b"\nauthor ")
     content = before + f"\nparent {parent}\nauthor ".encode() + after
     return (await repo.git("hash-object", "-w", "-t", "commit", "--stdin", stdin=content)).decode().strip()
 
 
-async def default_branch_tip(repo: "Repository") -> str | None:
-    """The default branch's last commit, if that can be learnt."""
+async def default_branch_tip(repo: Repository) -> str | None:
+    """Return the default branch's last commit, or None if the origin cannot tell."""
     try:
-        return await repo.origin.mainline() if repo.origin else None
+        return await repo.origin.default_branch_tip() if repo.origin else None
     except GitError:
         return None
 
 
-async def branch_has_held_tree(repo: "Repository", tip: str, rev: str) -> bool:
-    """Whether the branch has lately held this tree. The commits of a merged branch do not count."""
+async def branch_has_held_tree(repo: Repository, tip: str, rev: str) -> bool:
+    """Return whether the branch at `tip` recently had the tree of `rev`. Merged branches do not count."""
     trees = await repo.git("log", "--first-parent", "--max-count=1000", "--format=%T", tip, "--")
     return (await repo.tree(rev)).encode() in trees.split()
 
 
 def parse_branches(listing: bytes) -> dict[str, str]:
-    """Commit ids by branch name, from lines of an id, a tab and a ref."""
+    """Return commit ids by branch name, from lines of an id, a tab and a ref."""
     pairs = (line.partition("\trefs/heads/") for line in listing.decode(errors="replace").split("\n"))
     return {name: sha for sha, _, name in pairs if name}
 
 
 def explain_branch_conflict(error: GitError, existing: Mapping[str, str], name: str) -> GitError:
-    """Why the branch could not be made: one of the existing branches, or else `error` itself."""
+    """Return an error that names the existing branch in the way of `name`, or else `error` itself."""
     for other in existing:
         if other == name or other.startswith(f"{name}/"):
             return BranchTaken(f"The branch {other} already exists.")

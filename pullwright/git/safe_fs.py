@@ -29,16 +29,20 @@ def parents(name: bytes) -> Iterator[bytes]:
         yield name
 
 
-def is_skipped(skip: SkipPath, name: bytes, is_folder: bool) -> bool:
+def is_skipped(skip: SkipPath, name: bytes, *, is_folder: bool) -> bool:
     return skip(decode_path(name) + ("/" if is_folder else ""))
 
 
-def is_skipped_with_parents(skip: SkipPath, name: bytes, is_folder: bool) -> bool:
-    return is_skipped(skip, name, is_folder) or any(is_skipped(skip, up, True) for up in parents(name))
+def is_skipped_with_parents(skip: SkipPath, name: bytes, *, is_folder: bool) -> bool:
+    """Return whether the entry is skipped, or any folder above it is."""
+    if is_skipped(skip, name, is_folder=is_folder):
+        return True
+    return any(is_skipped(skip, parent, is_folder=True) for parent in parents(name))
 
 
 @contextmanager
 def reporting_errors(action: str, name: bytes) -> Iterator[None]:
+    """Turn a failure to `action` the entry `name` into a GitError that says so."""
     try:
         yield
     except (OSError, ValueError) as error:
@@ -47,7 +51,8 @@ def reporting_errors(action: str, name: bytes) -> Iterator[None]:
 
 
 @contextmanager
-def open_folder(root: Path, name: bytes, create: bool = False) -> Iterator[int]:
+def open_folder(root: Path, name: bytes, *, create: bool = False) -> Iterator[int]:
+    """Open a folder one level at a time, following no symlink, and yield its descriptor."""
     parts = name.split(b"/") if name else []
     if len(parts) > _MAX_DEPTH:
         raise GitError(f"Folders in {decode_path(parts[0])} are nested more than {_MAX_DEPTH} deep.")
@@ -70,6 +75,7 @@ def list_folder(descriptor: int) -> dict[bytes, os.stat_result]:
 
 @contextmanager
 def open_file(descriptor: int, name: bytes) -> Iterator[BinaryIO]:
+    """Open a regular file for reading, in the folder that `descriptor` refers to."""
     with os.fdopen(
         os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor), "rb"
     ) as file:
@@ -79,7 +85,7 @@ def open_file(descriptor: int, name: bytes) -> Iterator[BinaryIO]:
 
 
 def create(root: Path, name: bytes, mode: str, content: bytes) -> None:
-    """Make a new entry, with the folders above it. Never writes to, or through, what is there."""
+    """Create a new entry, and the folders above it. It never writes to, or through, what is already there."""
     folder, _, leaf = name.rpartition(b"/")
     with reporting_errors("write", name), open_folder(root, folder, create=True) as descriptor:
         if mode == SUBMODULE:
@@ -88,20 +94,21 @@ def create(root: Path, name: bytes, mode: str, content: bytes) -> None:
         elif mode == SYMLINK:
             os.symlink(content, leaf, dir_fd=descriptor)
         else:
-            flags, permissions = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if mode == EXECUTABLE else 0o666
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            permissions = 0o777 if mode == EXECUTABLE else 0o666
             with os.fdopen(os.open(leaf, flags, permissions, dir_fd=descriptor), "wb") as file:
                 file.write(content)
 
 
 def clear(root: Path, skip: SkipPath, folder: bytes = b"") -> bool:
-    """Remove all in `folder` that is not skipped. Returns whether it is empty now."""
+    """Remove everything in `folder` that is not skipped, and return whether it is empty now."""
     empty = True
     with reporting_errors("clear", folder), open_folder(root, folder) as descriptor:
         with suppress(PermissionError):  # tools such as Go leave read-only folders
             os.fchmod(descriptor, os.fstat(descriptor).st_mode | stat.S_IRWXU)
-        for leaf, facts in list_folder(descriptor).items():
-            name, is_folder = child(folder, leaf), stat.S_ISDIR(facts.st_mode)
-            if is_skipped(skip, name, is_folder) or (is_folder and not clear(root, skip, name)):
+        for leaf, file_stat in list_folder(descriptor).items():
+            name, is_folder = child(folder, leaf), stat.S_ISDIR(file_stat.st_mode)
+            if is_skipped(skip, name, is_folder=is_folder) or (is_folder and not clear(root, skip, name)):
                 empty = False
             else:
                 (os.rmdir if is_folder else os.unlink)(leaf, dir_fd=descriptor)

@@ -1,10 +1,6 @@
-"""From a tree to a folder and back, byte for byte. The folder may be in untrusted hands.
+"""Checks a tree out to a folder, and stores a folder as a tree, byte for byte. The folder may be untrusted.
 
 `skip` is asked about files, and about folders with a trailing slash; a skipped folder is not entered.
-
-A checkout with what git keeps elsewhere: submodules and LFS files.
-
-Finds how a folder differs from a tree. Git never sees the folder, only copies that this makes.
 """
 
 import asyncio
@@ -42,6 +38,8 @@ _GITMODULES = re.compile(rb"(^|[/\\])(\.gitmodules|gitmod~[1-4]|gi7eba~\d)[. ]*(
 
 @dataclass(frozen=True, slots=True)
 class FolderSnapshot:
+    """A folder stored as a tree, with the paths that could not be stored."""
+
     tree: str
     nested: list[str]  # each .git entry; a new folder that has one is left out whole
     oversized: list[str]  # files over 100 MB, which stay as they are in the base
@@ -63,13 +61,13 @@ async def checkout(
 
 
 def _clear_for_checkout(folder: Path, entries: list[GitEntry], skip: SkipPath) -> list[GitEntry]:
-    """Empty the folder; return the entries to write."""
+    """Empty the folder, and return the entries to write."""
     wanted = []
     for entry in entries:
         name = encode_path(entry.path)
         if not is_inside(name) or any(_DOT_GIT.fullmatch(part) for part in name.split(b"/")):
             raise GitError(f"The tree holds a path that is unsafe to check out: {entry.path}")
-        if not safe_fs.is_skipped_with_parents(skip, name, entry.mode == SUBMODULE):
+        if not safe_fs.is_skipped_with_parents(skip, name, is_folder=entry.mode == SUBMODULE):
             wanted.append(entry)
     with safe_fs.reporting_errors("make", bytes(folder)):
         folder.mkdir(parents=True, exist_ok=True)
@@ -97,99 +95,107 @@ def _write_entries(folder: Path, entries: list[GitEntry], blobs: dict[str, bytes
 
 @dataclass
 class FullCheckout:
-    large: list[str] = field(default_factory=list)  # the LFS files that now hold their content
-    _absent: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
-    _submodules: int = 0
-    _bytes: int = 0
+    """A checkout that includes submodules and LFS files, and records those that are missing."""
+
+    lfs_files: list[str] = field(default_factory=list)  # the LFS files that now hold their content
+    _missing: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    _submodule_count: int = 0
+    _lfs_bytes: int = 0
 
     @property
     def missing(self) -> list[str]:
-        """One sentence for each cause."""
-        return [_describe_missing(kind, paths, reason) for (kind, reason), paths in self._absent.items()]
+        """One sentence for each reason why something is missing."""
+        return [_describe_missing(kind, paths, reason) for (kind, reason), paths in self._missing.items()]
 
-    async def lay_out(self, repo: Repository, rev: str, root: Path, skip: SkipPath, prefix: str = "") -> None:
+    async def check_out(
+        self, repo: Repository, rev: str, root: Path, skip: SkipPath, prefix: str = ""
+    ) -> None:
         def skipped(entry: GitEntry) -> bool:
             name = encode_path(prefix + entry.path)
-            return safe_fs.is_skipped_with_parents(skip, name, entry.mode == SUBMODULE)
+            return safe_fs.is_skipped_with_parents(skip, name, is_folder=entry.mode == SUBMODULE)
 
         entries = await checkout(repo, rev, root / prefix, lambda path: skip(prefix + path))
         pointers = await find_lfs_pointers(repo, entries)
-        await self._add_large(repo, {e: p for e, p in pointers.items() if not skipped(e)}, root, prefix)
-        links = [entry for entry in entries if entry.mode == SUBMODULE and not skipped(entry)]
-        declared = await _read_gitmodules(repo, entries) if links else {}
-        for link in links:
-            path = prefix + link.path
+        await self._fill_lfs_files(repo, {e: p for e, p in pointers.items() if not skipped(e)}, root, prefix)
+        submodules = [entry for entry in entries if entry.mode == SUBMODULE and not skipped(entry)]
+        declared = await _read_gitmodules(repo, entries) if submodules else {}
+        for submodule in submodules:
+            path = prefix + submodule.path
             try:
-                inner = await self._open(repo, link, declared)
+                inner = await self._open_submodule(repo, submodule, declared)
                 # Fails on a symlink, which the checkout would follow if it were its root.
                 with (
                     safe_fs.reporting_errors("enter", encode_path(path)),
                     safe_fs.open_folder(root, encode_path(path)),
                 ):
                     pass
-                await self.lay_out(inner, link.id, root, skip, f"{path}/")
+                await self.check_out(inner, submodule.id, root, skip, f"{path}/")
             except GitError as error:
-                self._absent["submodule", str(error).rstrip(".")].append(path)
+                self._missing["submodule", str(error).rstrip(".")].append(path)
 
-    async def _open(
-        self, repo: Repository, link: GitEntry, declared: dict[str, tuple[str, str]]
+    async def _open_submodule(
+        self, repo: Repository, submodule: GitEntry, declared: dict[str, tuple[str, str]]
     ) -> Repository:
-        self._submodules += 1
-        if self._submodules > _MAX_SUBMODULES:
+        self._submodule_count += 1
+        if self._submodule_count > _MAX_SUBMODULES:
             raise GitError(f"only {_MAX_SUBMODULES} are fetched")
-        if link.path not in declared:
+        if submodule.path not in declared:
             raise GitError(".gitmodules gives no address for it")
         if not repo.origin:
             raise GitError(_NO_ORIGIN)
-        name, url = declared[link.path]
-        folder = repo.git_dir / "modules" / hashlib.sha256(encode_path(f"{link.id} {url}")).hexdigest()[:16]
-        return await repo.origin.submodule(Submodule(name, link.path, url, link.id), folder)
+        name, url = declared[submodule.path]
+        folder = (
+            repo.git_dir / "modules" / hashlib.sha256(encode_path(f"{submodule.id} {url}")).hexdigest()[:16]
+        )
+        return await repo.origin.submodule(Submodule(name, submodule.path, url, submodule.id), folder)
 
-    async def _add_large(
+    async def _fill_lfs_files(
         self, repo: Repository, files: dict[GitEntry, LfsPointer], root: Path, prefix: str
     ) -> None:
         wanted, found = set(), LfsObjects()
         for pointer in sorted(files.values(), key=lambda pointer: pointer.size):
-            self._bytes += pointer.size
-            if self._bytes <= _MAX_LFS_BYTES:
+            self._lfs_bytes += pointer.size
+            if self._lfs_bytes <= _MAX_LFS_BYTES:
                 wanted.add(pointer)
         if wanted:
             found = (
-                await repo.origin.large_files(wanted) if repo.origin else dict.fromkeys(wanted, _NO_ORIGIN)
+                await repo.origin.lfs_objects(wanted) if repo.origin else dict.fromkeys(wanted, _NO_ORIGIN)
             )
         for entry, pointer in files.items():
             source = found.get(pointer, f"only {_MAX_LFS_BYTES // 1024**3} GB are fetched")
             if isinstance(source, Path):
                 await asyncio.to_thread(_overwrite_pointer, root, encode_path(prefix + entry.path), source)
-                self.large.append(prefix + entry.path)
+                self.lfs_files.append(prefix + entry.path)
             else:
-                self._absent["LFS file", source].append(prefix + entry.path)
+                self._missing["LFS file", source].append(prefix + entry.path)
 
 
 async def checkout_full(
     repo: Repository, rev: str, folder: Path, skip: SkipPath = _skip_nothing
 ) -> FullCheckout:
-    """What cannot be had stays an empty folder or a pointer, and is named."""
-    whole = FullCheckout()
-    await whole.lay_out(repo, rev, folder, skip)
-    return whole
+    """Check out `rev` with its submodules and LFS files.
+
+    One that cannot be fetched stays an empty folder or a pointer, and is named in the result's `missing`.
+    """
+    result = FullCheckout()
+    await result.check_out(repo, rev, folder, skip)
+    return result
 
 
 async def _read_gitmodules(repo: Repository, entries: list[GitEntry]) -> dict[str, tuple[str, str]]:
-    """Each submodule's name and address, by its path."""
+    """Return each submodule's name and URL, by its path."""
     blob = next((entry.id for entry in entries if entry.path == ".gitmodules"), None)
     if not blob:
         return {}
     listing = await repo.git("config", "--no-includes", "--blob", blob, "--list", "-z", ok=(0, 1, 128))
-    settings = {
-        key: value for key, _, value in (decode_path(r).partition("\n") for r in split_records(listing))
-    }
+    records = (decode_path(record).partition("\n") for record in split_records(listing))
+    settings = {key: value for key, _, value in records}
     sections = [key.removesuffix(".path") for key in settings if key.endswith(".path")]
-    return {
-        settings[f"{section}.path"].rstrip("/"): (section.removeprefix("submodule."), url)
-        for section in sections
-        if (url := settings.get(f"{section}.url"))
-    }
+    submodules = {}
+    for section in sections:
+        if url := settings.get(f"{section}.url"):
+            submodules[settings[f"{section}.path"].rstrip("/")] = section.removeprefix("submodule."), url
+    return submodules
 
 
 def _overwrite_pointer(root: Path, name: bytes, source: Path) -> None:
@@ -213,33 +219,36 @@ def _describe_missing(kind: str, paths: list[str], reason: str) -> str:
 async def snapshot(
     repo: Repository, base: str, folder: Path, skip: SkipPath = _skip_nothing
 ) -> FolderSnapshot:
-    """Store the folder as a tree, less what git cannot hold. Skipped paths stay as they are in `base`."""
+    """Store the folder as a tree, without what git cannot hold. Skipped paths stay as they are in `base`."""
     entries = await repo.entries(base)
-    with repo.workbench() as bench:
-        scan = await asyncio.to_thread(_FolderScan, folder, entries, skip, bench, repo.object_format)
+    with repo.temp_dir() as temp_dir:
+        scan = await asyncio.to_thread(_FolderScan, folder, entries, skip, temp_dir, repo.object_format)
         await asyncio.to_thread(scan.start)
         while scan.undecided:
             await asyncio.to_thread(scan.decide, await _find_ignored(repo, scan))
-        tree = await _write_tree(repo, base, scan, bench)
+        tree = await _write_tree(repo, base, scan, temp_dir)
     return FolderSnapshot(tree, _sorted_paths(scan.nested), _sorted_paths(scan.oversized))
 
 
 class _FolderScan:
-    """A walk in rounds. Each round ends at new names, of which git says whether they are ignored."""
+    """Finds how a folder differs from a tree. Git never sees the folder, only the copies that this makes.
+
+    The walk goes in rounds. Each round stops at untracked names, and git then says which of them are ignored.
+    """
 
     def __init__(
-        self, root: Path, base: list[GitEntry], skip: SkipPath, bench: Path, object_format: str
+        self, root: Path, base: list[GitEntry], skip: SkipPath, temp_dir: Path, object_format: str
     ) -> None:
         self._root = root
         self._skip = skip
-        self._bench = bench
+        self._temp_dir = temp_dir
         self._object_format = object_format
         self._unseen = {encode_path(entry.path): entry for entry in base}
         self._tracked_folders = {folder for name in self._unseen for folder in safe_fs.parents(name)}
-        self.outline = bench / "outline"  # the folders and .gitignore files found so far
-        self.outline.mkdir()
+        self.skeleton = temp_dir / "outline"  # the folders and .gitignore files found so far
+        self.skeleton.mkdir()
         self.undecided: dict[bytes, os.stat_result] = {}
-        self.changed: list[tuple[bytes, str, str]] = []  # name, mode, and the copy's name on the bench
+        self.changed: list[tuple[bytes, str, str]] = []  # name, mode, and its copy's name in `temp_dir`
         self.nested: list[bytes] = []
         self.oversized: list[bytes] = []
 
@@ -247,11 +256,12 @@ class _FolderScan:
         self._walk(b"", tracked=True)
 
     def decide(self, ignored: set[bytes]) -> None:
+        """Go on with the undecided names that are not ignored."""
         undecided, self.undecided = self.undecided, {}
-        for name, facts in undecided.items():
+        for name, file_stat in undecided.items():
             if name in ignored:
                 continue
-            if stat.S_ISDIR(facts.st_mode):
+            if stat.S_ISDIR(file_stat.st_mode):
                 self._walk(name, tracked=False)
             else:
                 folder = name.rpartition(b"/")[0]
@@ -259,79 +269,81 @@ class _FolderScan:
                     safe_fs.reporting_errors("read", name),
                     safe_fs.open_folder(self._root, folder) as descriptor,
                 ):
-                    self._compare(descriptor, name, facts, None)
+                    self._compare(descriptor, name, file_stat, None)
 
     def removed(self) -> list[str]:
         return [
             entry.path
             for name, entry in self._unseen.items()
-            if not safe_fs.is_skipped_with_parents(self._skip, name, entry.mode == SUBMODULE)
+            if not safe_fs.is_skipped_with_parents(self._skip, name, is_folder=entry.mode == SUBMODULE)
         ]
 
-    def _walk(self, folder: bytes, tracked: bool) -> None:
+    def _walk(self, folder: bytes, *, tracked: bool) -> None:
         with safe_fs.reporting_errors("read", folder), safe_fs.open_folder(self._root, folder) as descriptor:
             listing = safe_fs.list_folder(descriptor)
-            if self._take_dot_git(folder, listing) and not tracked:
+            if self._remove_dot_git(folder, listing) and not tracked:
                 return
             self._copy_ignore_file(descriptor, folder, listing)
-            for leaf, facts in listing.items():
+            for leaf, file_stat in listing.items():
                 name = safe_fs.child(folder, leaf)
-                if not safe_fs.is_skipped(self._skip, name, stat.S_ISDIR(facts.st_mode)):
+                if not safe_fs.is_skipped(self._skip, name, is_folder=stat.S_ISDIR(file_stat.st_mode)):
                     with safe_fs.reporting_errors("read", name):
-                        self._visit(descriptor, name, facts)
+                        self._visit(descriptor, name, file_stat)
 
-    def _visit(self, descriptor: int, name: bytes, facts: os.stat_result) -> None:
+    def _visit(self, descriptor: int, name: bytes, file_stat: os.stat_result) -> None:
         entry = self._unseen.get(name)
-        if stat.S_ISDIR(facts.st_mode):
+        if stat.S_ISDIR(file_stat.st_mode):
             if name in self._tracked_folders:
                 self._walk(name, tracked=True)
             elif entry and entry.mode == SUBMODULE:
                 self._visit_submodule(name)
             else:
-                safe_fs.create(self.outline, name, SUBMODULE, b"")  # for patterns that match only folders
-                self.undecided[name] = facts
-        elif not _git_can_hold(name, facts):
+                safe_fs.create(self.skeleton, name, SUBMODULE, b"")  # for patterns that match only folders
+                self.undecided[name] = file_stat
+        elif not _git_can_hold(name, file_stat):
             return
         elif entry:
-            self._compare(descriptor, name, facts, self._unseen.pop(name))
+            self._compare(descriptor, name, file_stat, self._unseen.pop(name))
         else:
-            self.undecided[name] = facts
+            self.undecided[name] = file_stat
 
     def _visit_submodule(self, name: bytes) -> None:
         del self._unseen[name]
         with safe_fs.open_folder(self._root, name) as descriptor:
             listing = safe_fs.list_folder(descriptor)
-        self._take_dot_git(name, listing)
+        self._remove_dot_git(name, listing)
 
-    def _take_dot_git(self, folder: bytes, listing: dict[bytes, os.stat_result]) -> bool:
-        """Move any .git from the listing to the nested ones. Returns whether there was one."""
+    def _remove_dot_git(self, folder: bytes, listing: dict[bytes, os.stat_result]) -> bool:
+        """Move any .git from the listing to `nested`, and return whether there was one."""
         found = [leaf for leaf in listing if _DOT_GIT.fullmatch(leaf)]
         names = {safe_fs.child(folder, leaf): stat.S_ISDIR(listing.pop(leaf).st_mode) for leaf in found}
-        nested = [name for name in names if not safe_fs.is_skipped(self._skip, name, names[name])]
+        nested = [name for name in names if not safe_fs.is_skipped(self._skip, name, is_folder=names[name])]
         self.nested += nested
         return bool(nested)
 
     def _copy_ignore_file(self, descriptor: int, folder: bytes, listing: dict[bytes, os.stat_result]) -> None:
-        facts = listing.get(b".gitignore")
-        if facts and stat.S_ISREG(facts.st_mode) and facts.st_size <= _MAX_FILE_BYTES:
+        file_stat = listing.get(b".gitignore")
+        if file_stat and stat.S_ISREG(file_stat.st_mode) and file_stat.st_size <= _MAX_FILE_BYTES:
             with safe_fs.open_file(descriptor, b".gitignore") as file:
-                rules = file.read(facts.st_size)
-            safe_fs.create(self.outline, safe_fs.child(folder, b".gitignore"), FILE, rules)
+                rules = file.read(file_stat.st_size)
+            safe_fs.create(self.skeleton, safe_fs.child(folder, b".gitignore"), FILE, rules)
 
-    def _compare(self, descriptor: int, name: bytes, facts: os.stat_result, entry: GitEntry | None) -> None:
+    def _compare(
+        self, descriptor: int, name: bytes, file_stat: os.stat_result, entry: GitEntry | None
+    ) -> None:
         leaf = name.rpartition(b"/")[2]
-        if stat.S_ISLNK(facts.st_mode):
+        if stat.S_ISLNK(file_stat.st_mode):
             mode, content = SYMLINK, os.readlink(leaf, dir_fd=descriptor)
-        elif facts.st_size > _MAX_FILE_BYTES and not (entry and entry.size == facts.st_size):
+        elif file_stat.st_size > _MAX_FILE_BYTES and not (entry and entry.size == file_stat.st_size):
             self.oversized.append(name)
             return
         else:
-            mode = EXECUTABLE if facts.st_mode & stat.S_IXUSR else FILE
+            mode = EXECUTABLE if file_stat.st_mode & stat.S_IXUSR else FILE
             with safe_fs.open_file(descriptor, leaf) as file:
-                content = file.read(facts.st_size)
+                content = file.read(file_stat.st_size)
         if not entry or (entry.mode, entry.id) != (mode, self._blob_id(content)):
             copy = str(len(self.changed))
-            (self._bench / copy).write_bytes(content)
+            (self._temp_dir / copy).write_bytes(content)
             self.changed.append((name, mode, copy))
 
     def _blob_id(self, content: bytes) -> str:
@@ -340,24 +352,24 @@ class _FolderScan:
         return digest.hexdigest()
 
 
-def _git_can_hold(name: bytes, facts: os.stat_result) -> bool:
-    if stat.S_ISLNK(facts.st_mode):
+def _git_can_hold(name: bytes, file_stat: os.stat_result) -> bool:
+    if stat.S_ISLNK(file_stat.st_mode):
         return not _GITMODULES.search(name)  # update-index would drop it without failing
-    return stat.S_ISREG(facts.st_mode)
+    return stat.S_ISREG(file_stat.st_mode)
 
 
 async def _find_ignored(repo: Repository, scan: _FolderScan) -> set[bytes]:
-    env = {"GIT_DIR": str(repo.git_dir), "GIT_WORK_TREE": str(scan.outline)}
+    env = {"GIT_DIR": str(repo.git_dir), "GIT_WORK_TREE": str(scan.skeleton)}
     names = join_records(b"./" + name for name in scan.undecided)  # a leading colon would be magic
     arguments = "check-ignore", "--no-index", "--stdin", "-z"
-    output = await run_git(*arguments, cwd=scan.outline, env=env, stdin=names, ok=(0, 1))
+    output = await run_git(*arguments, cwd=scan.skeleton, env=env, stdin=names, ok=(0, 1))
     return {name.removeprefix(b"./") for name in split_records(output)}
 
 
-async def _write_tree(repo: Repository, base: str, scan: _FolderScan, bench: Path) -> str:
+async def _write_tree(repo: Repository, base: str, scan: _FolderScan, temp_dir: Path) -> str:
     entries: dict[str, tuple[str, str] | None] = dict.fromkeys(await asyncio.to_thread(scan.removed))
     if scan.changed:
-        copies = "".join(f"{bench.name}/{copy}\n" for _, _, copy in scan.changed).encode()
+        copies = "".join(f"{temp_dir.name}/{copy}\n" for _, _, copy in scan.changed).encode()
         blobs = await repo.git("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=copies)
         for (name, mode, _), blob in zip(scan.changed, blobs.decode().split(), strict=True):
             entries[decode_path(name)] = mode, blob

@@ -1,6 +1,6 @@
-"""Tells a literal value from code, so that masking hides only the first.
+"""Tells a literal value from code, so that masking hides values and never code.
 
-The checks are lexical, because most text that is masked has no known language: a log, a reply.
+The checks are lexical, because most text that is masked, such as a log or a reply, has no known language.
 """
 
 import re

@@ -34,6 +34,8 @@ class MappingEntry:
 
 @dataclass(slots=True)
 class TextMapping:
+    """A mapping found in text, with its scalar entries."""
+
     key: str = ""  # under which its parent holds it
     parent: "TextMapping | None" = None
     entries: list[MappingEntry] = field(default_factory=list)
@@ -65,7 +67,9 @@ def _find_by_indentation(text: str) -> list[TextMapping]:
             continue
         value_is_below = False
         # A list item ends the mappings in the item before it. A separator or prose ends its own level.
-        floor = line["indent"].index("-") if line["dash"] else indent if pair else indent - 1
+        floor = indent if pair else indent - 1
+        if line["dash"]:
+            floor = line["indent"].index("-")
         while stack and stack[-1][0] > floor:
             stack.pop()
         if not pair:

@@ -1,4 +1,4 @@
-"""Finds secrets in text and hides them. Their forms are data, in secrets.yml."""
+"""Finds secrets in text and masks them. The patterns are in secrets.yml."""
 
 import binascii
 import json
@@ -18,7 +18,7 @@ MASK = "[masked]"
 
 Span = tuple[int, int]
 
-# Anything shorter is a stand-in such as "none", and hiding it would garble ordinary words.
+# Anything shorter is a placeholder such as "none", and hiding it would garble ordinary words.
 _MIN_REGISTERED_LENGTH = 8
 # Each value costs a pass over the text. Past this many, the rest are hidden by their form alone.
 MAX_REPEATED_VALUES = 1000
@@ -42,6 +42,8 @@ _registered: set[str] = set()
 
 @dataclass(frozen=True, slots=True)
 class Secret:
+    """Where a secret is in a text, and the id of the rule that found it."""
+
     rule: str
     start: int
     end: int
@@ -56,7 +58,7 @@ class _SecretPattern:
 
 
 def register_secret(value: str) -> None:
-    """Hide this exact value from now on, whatever it looks like."""
+    """Mask this exact value from now on, whatever it looks like."""
     if len(value.strip()) >= _MIN_REGISTERED_LENGTH:
         _registered.add(value.strip())
 
@@ -73,13 +75,13 @@ def find_secrets(text: str) -> list[Secret]:
 
 
 def may_be_label(text: str, secret: Secret) -> bool:
-    """Return whether a value reads like a translated label. It is hidden, in case it is a password."""
+    """Return whether a value reads like a translated label. It is still masked, in case it is a password."""
     value = text[secret.start : secret.end]
     return secret.rule != "kubernetes-secret" and not (value.isascii() or _check("password_signs", value))
 
 
 def mask(text: str, also: Iterable[str] = ()) -> str:
-    """Hide every secret, its copies, and the exact values in `also`. The number of lines stays the same."""
+    """Mask every secret, its copies, and the exact values in `also`. The number of lines stays the same."""
     secrets = find_secrets(text)
     spans = [(secret.start, secret.end) for secret in secrets]
     return mask_spans(text, spans + find_repeats(text, secret_values(text, secrets)), also)
@@ -100,11 +102,19 @@ def mask_spans(text: str, spans: Iterable[Span], also: Iterable[str] = ()) -> st
 
 
 def secret_values(text: str, secrets: Iterable[Secret]) -> list[str]:
-    """Return the values to look for elsewhere, also decoded. A password such as "spring" is too ordinary."""
+    """Return the secrets' values to look for elsewhere, along with their base64-decoded forms.
+
+    Short values are left out: a password such as "spring" is too ordinary a word.
+    """
     values = [text[secret.start : secret.end] for secret in secrets]
-    values += [plain for value in values if (plain := _decode_base64(value)) and " " not in plain]
-    distinct = (value for value in values if len(value) >= (10 if value.isalpha() or value.isdigit() else 6))
-    return list(dict.fromkeys(distinct))[:MAX_REPEATED_VALUES]
+    decoded = filter(None, map(_decode_base64, values))
+    values += [plain for plain in decoded if " " not in plain]
+    return list(dict.fromkeys(filter(_is_distinctive, values)))[:MAX_REPEATED_VALUES]
+
+
+def _is_distinctive(value: str) -> bool:
+    min_length = 10 if value.isalpha() or value.isdigit() else 6
+    return len(value) >= min_length
 
 
 def find_repeats(text: str, values: Iterable[str]) -> list[Span]:
@@ -115,6 +125,7 @@ def find_repeats(text: str, values: Iterable[str]) -> list[Span]:
 
 @cache
 def secret_rules() -> dict[str, Any]:
+    """Return the contents of secrets.yml."""
     import yaml
 
     source = files("pullwright.masking").joinpath("secrets.yml").read_bytes()
@@ -134,33 +145,39 @@ def _check(check: str, text: str) -> bool:
 
 @cache
 def _secret_patterns() -> list[_SecretPattern]:
-    forms = []
+    patterns = []
     for rule in secret_rules()["rules"]:
         for entry in rule["patterns"]:
-            form = rule | (entry if isinstance(entry, dict) else {"pattern": entry})
-            distinctive = form.get("distinctive", rule["real"])
-            forms.append(_SecretPattern(rule["id"], _compiled(form["pattern"]), form["unless"], distinctive))
-    return forms
+            fields = rule | (entry if isinstance(entry, dict) else {"pattern": entry})
+            distinctive = fields.get("distinctive", rule["real"])
+            patterns.append(
+                _SecretPattern(rule["id"], _compiled(fields["pattern"]), fields["unless"], distinctive)
+            )
+    return patterns
 
 
 @cache
 def _prefilter() -> Any:
-    """Looks in one pass for the words that each form needs. After the forms comes the probe."""
+    """Build an RE2 filter that looks in one pass for the words that each pattern needs.
+
+    The last entry is the probe, which `_candidate_patterns` appends to every text.
+    """
     import re2
 
-    sieve = re2.Filter()
-    for pattern in *(form.pattern.pattern for form in _secret_patterns()), _PROBE:
-        sieve.Add(pattern)
-    sieve.Compile()
-    return sieve
+    prefilter = re2.Filter()
+    for source in *(each.pattern.pattern for each in _secret_patterns()), _PROBE:
+        prefilter.Add(source)
+    prefilter.Compile()
+    return prefilter
 
 
 def _candidate_patterns(data: bytes) -> list[_SecretPattern]:
-    """Those that may match, which in most code are few. `data` must be ASCII, or a word could be missed."""
-    forms = _secret_patterns()
-    found = sorted(_prefilter().Match(data + _PROBE, potential=True) or ())
-    # RE2 finds nothing at all when it runs out of memory, which must not pass for a text without secrets.
-    return [forms[index] for index in found[:-1]] if len(forms) in found else forms
+    """Return the patterns that may match, usually few. `data` must be ASCII, or a word could be missed."""
+    patterns = _secret_patterns()
+    indexes = sorted(_prefilter().Match(data + _PROBE, potential=True) or ())
+    # RE2 finds nothing at all when it runs out of memory, which must not look like a text without secrets.
+    found_probe = len(patterns) in indexes
+    return [patterns[index] for index in indexes[:-1]] if found_probe else patterns
 
 
 def _scan(text: str, depth: int) -> Iterator[Secret]:
@@ -185,19 +202,19 @@ def _scan(text: str, depth: int) -> Iterator[Secret]:
 
 def _scan_patterns(text: str, literals: LiteralChecker) -> Iterator[Secret]:
     data = to_ascii_bytes(text)
-    for form in _candidate_patterns(data):
-        for match in form.pattern.finditer(data):
+    for candidate in _candidate_patterns(data):
+        for match in candidate.pattern.finditer(data):
             start, end = match.span(match.lastindex or 0)
             end -= data.endswith((b'\\"', b"\\'"), 0, end + 1)  # the escape of a closing quote
-            if _compiled(form.unless).search(data[start:end]):
+            if _compiled(candidate.unless).search(data[start:end]):
                 continue
-            if form.rule == "private-key":
-                yield from (Secret(form.rule, *span) for span in _key_material(text, start, end))
+            if candidate.rule == "private-key":
+                yield from (Secret(candidate.rule, *span) for span in _key_material(text, start, end))
                 continue
             # The first third may be a provider's prefix, which is a word.
-            is_token = form.distinctive and not reads_as_words(text[start + (end - start) // 3 : end])
+            is_token = candidate.distinctive and not reads_as_words(text[start + (end - start) // 3 : end])
             if is_token or literals.is_literal(start, end):
-                yield Secret(form.rule, start, end)
+                yield Secret(candidate.rule, start, end)
 
 
 def _is_whole_value(text: str, secret: Secret, literals: LiteralChecker) -> bool:
@@ -294,9 +311,8 @@ def _scan_mappings(text: str, mappings: list[TextMapping], depth: int) -> Iterat
                 name = entry.key
             else:
                 continue
-            if not (entry.in_block and _check("not_one_value", value(entry))) and _is_credential(
-                name, value(entry)
-            ):
+            is_single_value = not (entry.in_block and _check("not_one_value", value(entry)))
+            if is_single_value and _is_credential(name, value(entry)):
                 yield Secret("config-credential", entry.start, entry.end)
 
 
@@ -359,10 +375,9 @@ def _scan_base64(text: str, depth: int) -> Iterator[Secret]:
 
 def _decode_base64(value: str) -> str | None:
     """Return the text that a value encodes, or None if it is not base64 or encodes other bytes."""
+    unpadded = value.rstrip("=")
     try:
-        text = binascii.a2b_base64(
-            value.rstrip("=") + "=" * (-len(value.rstrip("=")) % 4), strict_mode=True
-        ).decode()
+        text = binascii.a2b_base64(unpadded + "=" * (-len(unpadded) % 4), strict_mode=True).decode()
     except ValueError:
         return None
     return text if "".join(text.split()).isprintable() else None

@@ -1,7 +1,4 @@
-"""The model, as the rest of the product sees it.
-
-Keeps a conversation in a state that every server accepts, whatever the model did earlier in it.
-"""
+"""The model client that the rest of the product uses."""
 
 import asyncio
 import copy
@@ -36,57 +33,65 @@ _EMPTY_TEXT = "(empty)"
 
 
 class Model:
-    """An async context manager, safe for concurrent calls. Calls raise ModelError and its subclasses."""
+    """A connection to one model, used as an async context manager. It is safe for concurrent calls.
+
+    Calls raise ModelError and its subclasses.
+    """
 
     def __init__(self, settings: ModelSettings, sleep: Sleep = asyncio.sleep) -> None:
         self.name = settings.name
         self._address = ModelAddress(settings)
         self._window = ContextWindow(settings.context)
-        self._exchange = RequestNegotiator(settings, self._address, self._window, sleep)
+        self._negotiator = RequestNegotiator(settings, self._address, self._window, sleep)
         self._meter: Meter = Unmetered()
-        self._recall: ResponseCache | None = None
+        self._cache: ResponseCache | None = None
 
     async def __aenter__(self) -> Self:
-        await self._exchange.open()
+        await self._negotiator.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._exchange.close()
+        await self._negotiator.close()
 
-    def metered(self, meter: Meter, recall: ResponseCache | None = None) -> Self:
-        """Shares this one's connection, and all that it learns of the server."""
+    def metered(self, meter: Meter, cache: ResponseCache | None = None) -> Self:
+        """Return a client with this meter and cache, which shares our connection and all that it learns."""
         model = copy.copy(self)
-        model._meter, model._recall = meter, recall
+        model._meter, model._cache = meter, cache
         return model
 
     @property
     def input_budget(self) -> int:
-        """Tokens that a prompt may use. It shrinks when the server turns out to have a smaller window."""
+        """The tokens that a prompt may use. This shrinks if the server turns out to have a smaller window."""
         return self._window.input_budget
 
     async def chat(
-        self, messages: Sequence[Message], functions: Sequence[ToolSpec], usage: Usage
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], usage: Usage
     ) -> AssistantMessage:
-        answer = await self._ask(ModelRequest(_repair_history(messages), functions=functions), usage)
+        """Return the model's next message, which may call some of `tools`."""
+        answer = await self._complete(ModelRequest(_repair_history(messages), tools=tools), usage)
         return _with_unique_call_ids(answer, messages)
 
     async def structured(self, messages: Sequence[Message], shape: type[Shape], usage: Usage) -> Shape:
+        """Return an answer of this shape.
+
+        After an invalid answer, the model gets one chance to correct it.
+        """
         request = ModelRequest(
-            _repair_history(messages), shape=shape, schema_in_prompt=self._exchange.remind_of_schema
+            _repair_history(messages), shape=shape, schema_in_prompt=self._negotiator.schema_in_prompt
         )
-        answer = await self._ask(request, usage)
+        answer = await self._complete(request, usage)
         try:
             return parse_answer(answer.text, shape)
         except InvalidAnswer as problem:
-            complaint = UserMessage(text=render("model/prompts/repair.md", problem=problem))
+            correction = UserMessage(text=render("model/prompts/repair.md", problem=problem))
         # Some servers take a schema and never show it to the model.
-        self._exchange.remind_of_schema = True
+        self._negotiator.schema_in_prompt = True
         # At most about a ninth of the budget, so that the repair fits where the prompt did.
         attempt = AssistantMessage(text=clip(answer.text, self.input_budget // 3))
         repair = ModelRequest(
-            _repair_history([*messages, attempt, complaint]), shape=shape, schema_in_prompt=True
+            _repair_history([*messages, attempt, correction]), shape=shape, schema_in_prompt=True
         )
-        answer = await self._ask(repair, usage)
+        answer = await self._complete(repair, usage)
         try:
             return parse_answer(answer.text, shape)
         except InvalidAnswer as problem:
@@ -95,22 +100,23 @@ class Model:
                 "Try again, or set PULLWRIGHT_MODEL to a more capable model."
             ) from None
 
-    async def _ask(self, request: ModelRequest, usage: Usage) -> AssistantMessage:
-        if not self._recall:
+    async def _complete(self, request: ModelRequest, usage: Usage) -> AssistantMessage:
+        """Return the cached answer to a request, or else send it."""
+        if not self._cache:
             return await self._send(request, usage)
-        question, used = await asyncio.to_thread(response_cache_key, self.name, request), Usage()
+        key, used = await asyncio.to_thread(response_cache_key, self.name, request), Usage()
         try:
-            if paid := await self._recall.take(question):
-                used = paid.usage
-                return paid.answer
+            if cached := await self._cache.take(key):
+                used = cached.usage
+                return cached.answer
             answer = await self._send(request, used)
-            await self._recall.put(question, CachedResponse(answer=answer, usage=used))
+            await self._cache.put(key, CachedResponse(answer=answer, usage=used))
             return answer
         finally:
             usage.add(used)
 
     async def _send(self, request: ModelRequest, usage: Usage) -> AssistantMessage:
-        reply = await self._exchange.send(request, usage, self._meter)
+        reply = await self._negotiator.send(request, usage, self._meter)
         if reply.end == "refused":
             reason = self._address.quote(reply.answer.text) or "it gave no reason"
             raise ModelRefused(f"The model refused to answer ({reason}). Another model may not.")
@@ -127,7 +133,7 @@ class Model:
 
 
 def _with_unique_call_ids(answer: AssistantMessage, history: Sequence[Message]) -> AssistantMessage:
-    """Some servers leave call ids empty, or count from zero in every answer."""
+    """Give each tool call a unique id. Some servers leave ids empty, or count from zero in every answer."""
     taken = {"", *(call.id for past in history if isinstance(past, AssistantMessage) for call in past.calls)}
     calls = []
     for call in answer.calls:
@@ -138,30 +144,33 @@ def _with_unique_call_ids(answer: AssistantMessage, history: Sequence[Message]) 
 
 
 def _repair_history(messages: Sequence[Message]) -> list[Message]:
-    """Each call is valid and has its result straight after it, and no message is empty."""
+    """Return the conversation in a form that every server accepts, whatever the model did earlier in it.
+
+    Each tool call is valid and has its result straight after it, and no message is empty.
+    """
     results = {message.call_id: message.text for message in messages if isinstance(message, ToolResult)}
     called: set[str] = set()
-    mended: list[Message] = []
+    repaired: list[Message] = []
     for message in messages:
         if isinstance(message, AssistantMessage) and message.calls:
-            mended.append(
+            repaired.append(
                 message.model_copy(update={"calls": [_repair_call(call) for call in message.calls]})
             )
             for call in message.calls:
                 text = results.get(call.id, "This call was not run.")
-                mended.append(ToolResult(call_id=call.id, text=text or _EMPTY_TEXT))
+                repaired.append(ToolResult(call_id=call.id, text=text or _EMPTY_TEXT))
                 called.add(call.id)
         elif not isinstance(message, ToolResult):
-            mended.append(
+            repaired.append(
                 message if message.text.strip() else message.model_copy(update={"text": _EMPTY_TEXT})
             )
         elif message.call_id not in called:
-            mended.append(UserMessage(text=f"The result of an earlier call:\n{message.text}"))
-    return mended
+            repaired.append(UserMessage(text=f"The result of an earlier call:\n{message.text}"))
+    return repaired
 
 
 def _repair_call(call: ToolCall) -> ToolCall:
-    """Servers parse the calls in the history, and refuse the whole request for one that is malformed."""
+    """Make a tool call well-formed. Servers reject a whole request for one malformed call in its history."""
     try:
         arguments = decode_arguments(call.arguments)
     except InvalidAnswer:

@@ -1,4 +1,4 @@
-"""One HTTP exchange through the `openai` package. Slow to import."""
+"""Sends HTTP requests through the `openai` package, which is slow to import. Import this module lazily."""
 
 import asyncio
 import json
@@ -23,7 +23,7 @@ _CONNECT_SECONDS = 15
 
 
 class ModelConnection:
-    """Bodies stay plain JSON: the package's typed replies hide what compatible servers really send."""
+    """An HTTP client for one server. Bodies stay plain JSON: typed replies hide what servers really send."""
 
     def __init__(self, address: ModelAddress, timeout: float) -> None:
         self._timeout, self._address = timeout, address
@@ -35,14 +35,16 @@ class ModelConnection:
         }
         tls, proxy = create_tls_context(), proxy_for(address.url)
         try:
-            via = proxy and httpx2.Proxy(proxy, ssl_context=tls if proxy.startswith("https:") else None)
+            via = None
+            if proxy:
+                via = httpx2.Proxy(proxy, ssl_context=tls if proxy.startswith("https:") else None)
             self._client = openai.AsyncOpenAI(
                 base_url=address.url,
                 api_key="unused",
                 default_query=address.query,
                 timeout=openai.Timeout(None, connect=_CONNECT_SECONDS),
                 max_retries=0,  # its own retries repeat requests that can never succeed
-                http_client=openai.DefaultAsyncHttpxClient(verify=tls, proxy=via or None, trust_env=False),
+                http_client=openai.DefaultAsyncHttpxClient(verify=tls, proxy=via, trust_env=False),
             )
         except Exception as error:  # each setting fails in its own way, and the text may hold a password
             raise UsageError(
@@ -54,7 +56,7 @@ class ModelConnection:
         await self._client.close()
 
     async def post(self, path: str, body: Json) -> Json:
-        """Raises Rejection or Unavailable."""
+        """Send one request and return the reply's body. Raises ApiError or ModelUnavailable."""
         # Text from files that are not UTF-8 can hold lone surrogates, which servers refuse.
         content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
         path = self._address.path_of(path)
@@ -69,16 +71,16 @@ class ModelConnection:
             raise ModelUnreachable(
                 f"The model server timed out: no answer in {self._timeout:g} seconds. "
                 "If the model is that slow, raise PULLWRIGHT_MODEL_TIMEOUT.",
-                tries=2,
+                max_attempts=2,
             ) from None
         except openai.APIConnectionError as error:
             raise _describe_connection_error(error) from None
-        answer = _answer_body(data, self._has_answered)
+        answer = _answer_body(data, has_answered=self._has_answered)
         self._has_answered = True
         return answer
 
-    async def look_up(self, url: str) -> Any:
-        """The JSON at `url`, or None if there is none to be had."""
+    async def get_json(self, url: str) -> Any:
+        """Return the JSON at `url`, or None if that fails in any way."""
         with suppress(openai.APIError, TimeoutError):
             async with asyncio.timeout(_CONNECT_SECONDS):
                 return _parse_json(await self._client.get(url, cast_to=bytes, options=self._options))
@@ -93,13 +95,13 @@ def _parse_json(data: bytes) -> Any:
 
 
 def _error_body(data: bytes) -> Any:
-    """Plain text is a message too, but a proxy's page is not worth repeating."""
-    return _parse_json(data) or (
-        None if b"</" in data else {"message": data.decode(errors="replace").strip()}
-    )
+    """Return an error's body as JSON. Plain text becomes a message, but a proxy's HTML page is dropped."""
+    if body := _parse_json(data):
+        return body
+    return None if b"</" in data else {"message": data.decode(errors="replace").strip()}
 
 
-def _answer_body(data: bytes, has_answered: bool) -> Json:
+def _answer_body(data: bytes, *, has_answered: bool) -> Json:
     body = _parse_json(data)
     if is_error_body(body):
         raise ApiError.inside_success(body)
@@ -107,7 +109,7 @@ def _answer_body(data: bytes, has_answered: bool) -> Json:
         return body
     if data.lstrip()[:1] in (b"", b"{"):
         raise ApiError(502, "The reply broke off.")
-    if has_answered:  # so the address is right, and this is likely a gateway's passing trouble
+    if has_answered:  # so the address is right, and this is likely a gateway's transient fault
         raise ApiError(502, "The reply is not JSON; it may be a proxy's or a login page.")
     raise ModelUnavailable(
         "The model server's reply is not JSON; it may be a proxy's or a login page. "
@@ -131,17 +133,19 @@ def _describe_connection_error(error: BaseException) -> ModelUnreachable:
         cause = cause.__cause__ or cause.__context__
     if cause:
         return ModelUnreachable(
-            "The model server's TLS certificate is not trusted. For a private CA, set SSL_CERT_FILE.", tries=1
+            "The model server's TLS certificate is not trusted. For a private CA, set SSL_CERT_FILE.",
+            max_attempts=1,
         )
     if isinstance(error.__cause__, httpx2.ProxyError):
         status = str(error.__cause__)[:3]
+        detail = f" (status {status})" if status.isdecimal() else ""
         return ModelUnreachable(
-            f"The proxy gave no way to the model server{f' (status {status})' * status.isdecimal()}. "
+            f"The proxy gave no way to the model server{detail}. "
             "Check the login in HTTPS_PROXY, and that the proxy allows that host.",
-            tries=1 if status.startswith("4") else 3,
+            max_attempts=1 if status.startswith("4") else 3,
         )
     return ModelUnreachable(
         f"The connection to the model server failed ({type(error.__cause__ or error).__name__}). "
         "Check that it is running, and OPENAI_BASE_URL and HTTPS_PROXY.",
-        tries=3,
+        max_attempts=3,
     )

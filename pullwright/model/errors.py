@@ -1,8 +1,7 @@
-"""What a caller can do about a failed call. Every message is fit to post: it holds no secret.
+"""The ways in which a model call fails.
 
-A request that got no answer, in one form for all the ways in which servers say so.
-
-Tells what a rejection means, and words it for the people who must act on it.
+Callers see a `ModelError`, whose message holds no secret and is safe to post. Inside this package, a server's
+error response is an `ApiError` until `to_model_error` converts it.
 """
 
 import re
@@ -63,19 +62,19 @@ class ContentFiltered(ModelRefused):
 
 
 class InvalidAnswer(ModelError):
-    """The answer, or a call's arguments, do not have the shape asked for."""
+    """The answer, or a tool call's arguments, do not have the shape that was asked for."""
 
     kind = "InvalidAnswer"
 
 
 class ModelUnavailable(ModelError):
-    """Further calls are pointless until someone mends the account, the settings or the server."""
+    """Further calls are pointless until someone fixes the account, the settings or the server."""
 
     kind = "Unavailable"
 
 
 class ToolsUnsupported(ModelUnavailable):
-    """The server or its model takes no function calls. A request without them may work."""
+    """The server or its model does not support tool calls. A request without tools may work."""
 
     kind = "NoFunctions"
 
@@ -88,6 +87,8 @@ class LimitReached(ModelUnavailable):
 
 @dataclass
 class ApiError(Exception):
+    """A server's error response, in one form for all the ways in which servers write them."""
+
     status: int
     message: str = ""  # the server's words: untrusted, and they may hold a secret
     details: str = ""  # the error's other fields, as `name=value`
@@ -95,6 +96,7 @@ class ApiError(Exception):
 
     @classmethod
     def from_body(cls, status: int, body: Any, retry_after: float | None = None) -> "ApiError":
+        """Read an error from a response's status and JSON body."""
         error = _error_fields(body)
         message = error.pop("message", None) or error.pop("detail", None) or ""
         details = " ".join(f"{name}={value}" for name, value in error.items() if value is not None)
@@ -104,14 +106,16 @@ class ApiError(Exception):
 
     @classmethod
     def inside_success(cls, body: Any) -> "ApiError":
-        """A gateway that has already sent 200 puts the real status in the error's code, if anywhere."""
+        """Read an error that came with status 200. A gateway may put the real status in its code."""
         code = _error_fields(body).get("code")
         return cls.from_body(code if isinstance(code, int) and code in _ERROR_STATUSES else 502, body)
 
     def find(self, pattern: str) -> re.Match[str] | None:
+        """Search the message and the details for a pattern, in any case."""
         return re.search(pattern, f"{self.message} {self.details}", re.IGNORECASE | re.DOTALL)
 
     def numbers(self) -> list[int]:
+        """Return the numbers in the message, among which may be a limit."""
         return [int(number) for number in _NUMBER.findall(self.message)]
 
 
@@ -121,7 +125,7 @@ def is_error_body(body: Any) -> bool:
 
 
 def _unwrap_array(body: Any) -> Any:
-    """Gemini wraps its error in an array."""
+    """Return the first item of an array, in which Gemini wraps its error."""
     return body[0] if isinstance(body, list) and body else body
 
 
@@ -133,62 +137,65 @@ def _error_fields(body: Any) -> dict[str, Any]:
     return dict(error) if isinstance(error, dict) else {"message": body.get("message") or error}
 
 
-def is_context_overflow(rejection: ApiError) -> bool:
-    return rejection.status == 413 or bool(rejection.find(_OVERFLOW))
+def is_context_overflow(error: ApiError) -> bool:
+    return error.status == 413 or bool(error.find(_OVERFLOW))
 
 
-def is_shared_window_full(rejection: ApiError) -> bool:
-    """llama.cpp's requests share one window, and all fail when they fill it together."""
-    return bool(rejection.find(_SHARED_WINDOW_FULL))
+def is_shared_window_full(error: ApiError) -> bool:
+    """Return whether concurrent requests have filled the one context window that llama.cpp shares."""
+    return bool(error.find(_SHARED_WINDOW_FULL))
 
 
-def is_transient(rejection: ApiError) -> bool:
-    """Whether the same request may succeed later. Some servers give lasting faults a 429 or a 500."""
-    if rejection.find("|".join((_OVERFLOW, _NO_CREDIT, _BAD_KEY, _FILTERED, _NO_TOOLS, _NO_MODEL))):
+def is_transient(error: ApiError) -> bool:
+    """Return whether the same request may succeed later. Some servers give permanent faults a 429 or 500."""
+    if error.find("|".join((_OVERFLOW, _NO_CREDIT, _BAD_KEY, _FILTERED, _NO_TOOLS, _NO_MODEL))):
         return False
-    if rejection.status == 402:
-        return rejection.retry_after is not None
-    return rejection.status in (408, 409, 429) or (rejection.status >= 500 and rejection.status != 501)
+    if error.status == 402:
+        return error.retry_after is not None
+    return error.status in (408, 409, 429) or (error.status >= 500 and error.status != 501)
 
 
-def to_model_error(rejection: ApiError, quote: Callable[[str], str]) -> ModelError:
-    """`quote` makes the server's words safe to show."""
-    if rejection.status == 401 or rejection.find(_BAD_KEY):
+def to_model_error(error: ApiError, quote: Callable[[str], str]) -> ModelError:
+    """Convert an error response into an error that names the cause and the remedy.
+
+    `quote` makes the server's words safe to show.
+    """
+    if error.status == 401 or error.find(_BAD_KEY):
         # Not quoted at all: the server's message repeats a part of the key.
         return ModelUnavailable(
             "The model server wants a valid API key. Check OPENAI_API_KEY and OPENAI_BASE_URL."
         )
-    kind, cause, remedy = _diagnose_by_text(rejection) or _diagnose_by_status(rejection.status)
-    said = f": {quote(rejection.message)}" if rejection.message else ""
-    return kind(f"{cause} (status {rejection.status}{said}). {remedy}")
+    kind, cause, remedy = _diagnose_by_text(error) or _diagnose_by_status(error.status)
+    said = f": {quote(error.message)}" if error.message else ""
+    return kind(f"{cause} (status {error.status}{said}). {remedy}")
 
 
-def _diagnose_by_text(rejection: ApiError) -> tuple[type[ModelError], str, str] | None:
-    if rejection.status == 402 or rejection.find(_NO_CREDIT):
+def _diagnose_by_text(error: ApiError) -> tuple[type[ModelError], str, str] | None:
+    if error.status == 402 or error.find(_NO_CREDIT):
         return (
             ModelUnavailable,
             "The model account has no credit left",
             "Add credit or raise its spending limit.",
         )
-    if is_context_overflow(rejection):
+    if is_context_overflow(error):
         remedy = "Set PULLWRIGHT_MODEL_CONTEXT to what the server allows, or use a larger model."
         return ContextWindowExceeded, "The prompt is too large for the model", remedy
-    if is_shared_window_full(rejection):
+    if is_shared_window_full(error):
         remedy = "Start llama-server with `--parallel 1`, or with a larger `--ctx-size`."
         return ModelUnavailable, "Other requests fill the model server's window", remedy
-    if rejection.find(_FILTERED):
+    if error.find(_FILTERED):
         return (
             ContentFiltered,
             "The provider's content filter blocked the prompt",
             "Check the filter's settings.",
         )
-    if rejection.find(_NO_TOOLS):
+    if error.find(_NO_TOOLS):
         remedy = "Turn function calls on at the server, or set PULLWRIGHT_MODEL to a model that has them."
         return ToolsUnsupported, "The model cannot call functions", remedy
-    if rejection.find("DeploymentNotFound"):
+    if error.find("DeploymentNotFound"):
         remedy = "Set PULLWRIGHT_MODEL to the deployment's name, not the model's."
         return ModelUnavailable, "The Azure resource has no such deployment", remedy
-    if rejection.status in (404, 405) or rejection.find(_NO_MODEL):
+    if error.status in (404, 405) or error.find(_NO_MODEL):
         remedy = "Check PULLWRIGHT_MODEL, OPENAI_BASE_URL (it usually ends in /v1) and PULLWRIGHT_MODEL_API."
         return ModelUnavailable, "The model server does not know this model or this API", remedy
     return None
@@ -216,10 +223,10 @@ def _diagnose_by_status(status: int) -> tuple[type[ModelError], str, str]:
 
 
 class ModelUnreachable(ModelUnavailable):
-    """No status came back."""
+    """No HTTP status came back. `max_attempts` says how often the request is worth sending."""
 
     kind = "Unreachable"
 
-    def __init__(self, message: str, tries: int) -> None:
+    def __init__(self, message: str, max_attempts: int) -> None:
         super().__init__(message)
-        self.tries = tries
+        self.max_attempts = max_attempts

@@ -1,4 +1,4 @@
-"""A conversation, in a form that belongs to neither wire format and can be saved as JSON."""
+"""The messages of a conversation, independent of any wire format. They can be saved as JSON."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -41,6 +41,8 @@ Message = Annotated[SystemMessage | UserMessage | AssistantMessage | ToolResult,
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool that the model may call. `parameters` is the shape of its arguments."""
+
     name: str
     description: str
     parameters: type[BaseModel]

@@ -1,7 +1,4 @@
-"""How a caller counts and limits what a model uses.
-
-Lets work that starts again after a crash have the answers that were already paid for.
-"""
+"""The hooks by which a caller counts, limits and caches model calls."""
 
 import hashlib
 import json
@@ -17,6 +14,8 @@ from pullwright.model.wire_formats import ModelRequest
 
 @dataclass(frozen=True)
 class CallUsage:
+    """The tokens that one call used."""
+
     input_tokens: int
     output_tokens: int
     cached_tokens: int  # a part of the input
@@ -25,16 +24,25 @@ class CallUsage:
 
 @dataclass
 class TokenGrant:
+    """A meter's permission for one call."""
+
     max_output_tokens: int
     spent: CallUsage | None = None  # set by the client once there is a reply
 
 
 class Meter(Protocol):
+    """Counts model calls, and enforces limits on them."""
+
     def call(self, prompt_tokens: int, max_output_tokens: int) -> AbstractAsyncContextManager[TokenGrant]:
-        """Wraps one call. It may wait, grant a shorter answer, or raise LimitReached."""
+        """Return a context that wraps one call.
+
+        It may wait, grant a shorter answer, or raise LimitReached.
+        """
 
 
 class Unmetered:
+    """A meter that allows every call."""
+
     def call(self, prompt_tokens: int, max_output_tokens: int) -> AbstractAsyncContextManager[TokenGrant]:
         return nullcontext(TokenGrant(max_output_tokens))
 
@@ -45,15 +53,19 @@ class CachedResponse(BaseModel):
 
 
 class ResponseCache(Protocol):
-    async def take(self, question: str) -> CachedResponse | None:
-        """An earlier attempt's answer. Each is given once, so asking twice still gets a second opinion."""
+    """Keeps a run's responses, so that a run that starts again after a crash does not pay for them twice."""
 
-    async def put(self, question: str, paid: CachedResponse) -> None: ...
+    async def take(self, key: str) -> CachedResponse | None:
+        """Remove and return an earlier attempt's response. Asking twice thus still gets a second opinion."""
+
+    async def put(self, key: str, response: CachedResponse) -> None:
+        """Store a response for a later attempt."""
 
 
 def response_cache_key(model: str, request: ModelRequest) -> str:
-    """Leaves out how the request is worded for one server, and call ids, which may be made up anew."""
-    ids = {"call_id": True, "echo": True, "calls": {"__all__": {"id"}}}
-    said = [message.model_dump(exclude=ids) for message in request.messages]  # type: ignore[arg-type]
-    wanted = [function.name for function in request.functions], request.shape and request.shape.__name__
-    return hashlib.sha256(json.dumps([model, said, wanted]).encode()).hexdigest()
+    """Hash a request. Server-specific fields and tool call ids are left out, since they vary between runs."""
+    varying = {"call_id": True, "echo": True, "calls": {"__all__": {"id"}}}
+    messages = [message.model_dump(exclude=varying) for message in request.messages]  # type: ignore[arg-type]
+    tool_names = [tool.name for tool in request.tools]
+    shape_name = request.shape.__name__ if request.shape else None
+    return hashlib.sha256(json.dumps([model, messages, [tool_names, shape_name]]).encode()).hexdigest()

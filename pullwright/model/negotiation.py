@@ -1,7 +1,4 @@
-"""Gets one reply from the server, rewording the request until the server accepts it.
-
-Ollama drops the start of a prompt that is too long, and answers as if it had read it all.
-"""
+"""Gets one reply from a server, adjusting the request after each error until the server accepts it."""
 
 import asyncio
 import json
@@ -44,12 +41,16 @@ _MIN_OLLAMA_WINDOW = 4096
 
 @dataclass(frozen=True)
 class _Attempt:
+    """A request as it is written in one dialect."""
+
     dialect: Dialect
     body: Json
-    cap: int
+    output_limit: int
 
 
 class RequestNegotiator:
+    """Sends requests to one server, and learns its dialect and the size of its context window."""
+
     def __init__(
         self, settings: ModelSettings, address: ModelAddress, window: ContextWindow, sleep: Sleep
     ) -> None:
@@ -57,11 +58,13 @@ class RequestNegotiator:
         self._address = address
         self._window = window
         self._sleep = sleep
-        self._dialect = Dialect.first_guess(settings)
-        self._cuts = _TruncationDetector(settings.name, window, self._loaded_in_ollama)
+        self._dialect = Dialect.initial_guess(settings)
+        self._truncation = _TruncationDetector(settings.name, window, self._fetch_ollama_models)
         self._slots = asyncio.Semaphore(CONCURRENT_REQUESTS)
-        self._turn: AbstractAsyncContextManager[None] = nullcontext()  # a lock, once the server was crowded
-        self.remind_of_schema = False
+        self._serializer: AbstractAsyncContextManager[None] = (
+            nullcontext()
+        )  # a lock, once the server was crowded
+        self.schema_in_prompt = False
 
     async def open(self) -> None:
         self._connection = await asyncio.to_thread(self._connect)
@@ -76,51 +79,56 @@ class RequestNegotiator:
         await self._connection.close()
 
     async def send(self, request: ModelRequest, usage: Usage, meter: Meter) -> ModelReply:
+        """Send a request within the meter's limits, and add the tokens that it used to `usage`."""
         tokens = await asyncio.to_thread(_estimate_prompt_tokens, request)
-        cap = self._cap(request, tokens, self._dialect)
-        async with meter.call(tokens, cap) as grant, self._slots:
+        output_limit = self._output_limit(request, tokens, self._dialect)
+        async with meter.call(tokens, output_limit) as grant, self._slots:
             reply = await self._negotiate(replace(request, max_output_tokens=grant.max_output_tokens), tokens)
             grant.spent = spent = _call_usage(reply, tokens)
             usage.add(Usage(calls=1, input_tokens=spent.input_tokens, output_tokens=spent.output_tokens))
-        await self._cuts.check(request, tokens, reply)
+        await self._truncation.check(request, tokens, reply)
         return reply
 
     async def _negotiate(self, request: ModelRequest, tokens: int) -> ModelReply:
-        attempt = self._attempt(request, tokens, self._dialect)
+        attempt = self._build_attempt(request, tokens, self._dialect)
         statuses: list[int] = []
         while True:
             try:
                 reply = await with_retries(partial(self._post, attempt), self._sleep)
-            except ApiError as rejection:
-                statuses.append(rejection.status)
-                reworded = self._reworded(request, tokens, attempt, rejection)
-                if reworded is None or len(statuses) > _MAX_ADJUSTMENTS:
-                    raise to_model_error(rejection, self._address.quote) from None
-                attempt = reworded
+            except ApiError as error:
+                statuses.append(error.status)
+                adjusted = self._adjusted_attempt(request, tokens, attempt, error)
+                if adjusted is None or len(statuses) > _MAX_ADJUSTMENTS:
+                    raise to_model_error(error, self._address.quote) from None
+                attempt = adjusted
             else:
-                # Only what led to an answer is remembered, and not a cap that low credit forced down.
+                # Only what led to an answer is remembered, and not a limit that low credit forced down.
                 if 402 not in statuses:
                     self._dialect = self._dialect.merged(attempt.dialect)
                 return reply
 
-    def _attempt(self, request: ModelRequest, tokens: int, dialect: Dialect) -> _Attempt:
-        if request.shape and (request.schema_in_prompt or not dialect.takes("json_schema")):
+    def _build_attempt(self, request: ModelRequest, tokens: int, dialect: Dialect) -> _Attempt:
+        if request.shape and (request.schema_in_prompt or not dialect.supports("json_schema")):
             schema = render("model/prompts/schema.md", schema=json.dumps(strict_schema(request.shape)))
             request = replace(request, messages=_with_instruction(list(request.messages), schema))
         write = (
             wire_formats.build_chat_request if dialect.api == "chat" else wire_formats.build_responses_request
         )
         body = {"model": self._settings.name} | write(request, dialect)
-        cap = self._cap(request, tokens, dialect)
-        return _Attempt(dialect, body | {dialect.cap_name: cap} if dialect.cap_name else body, cap)
+        output_limit = self._output_limit(request, tokens, dialect)
+        return _Attempt(
+            dialect,
+            body | {dialect.output_limit_name: output_limit} if dialect.output_limit_name else body,
+            output_limit,
+        )
 
-    def _cap(self, request: ModelRequest, tokens: int, dialect: Dialect) -> int:
-        cap = min(dialect.max_output_tokens, self._window.room_after(tokens))
-        return min(cap, request.max_output_tokens or cap)
+    def _output_limit(self, request: ModelRequest, tokens: int, dialect: Dialect) -> int:
+        output_limit = min(dialect.max_output_tokens, self._window.room_after(tokens))
+        return min(output_limit, request.max_output_tokens or output_limit)
 
     async def _post(self, attempt: _Attempt) -> ModelReply:
         try:
-            async with self._turn:
+            async with self._serializer:
                 if attempt.dialect.api == "chat":
                     return wire_formats.parse_chat_reply(
                         await self._connection.post(wire_formats.CHAT_PATH, attempt.body)
@@ -128,50 +136,55 @@ class RequestNegotiator:
                 return wire_formats.parse_responses_reply(
                     await self._connection.post(wire_formats.RESPONSES_PATH, attempt.body)
                 )
-        except ApiError as rejection:
-            if is_shared_window_full(rejection) and not isinstance(self._turn, asyncio.Lock):
-                self._turn = asyncio.Lock()
+        except ApiError as error:
+            if is_shared_window_full(error) and not isinstance(self._serializer, asyncio.Lock):
+                self._serializer = asyncio.Lock()
             raise
         except ValidationError:
             raise ApiError(502, "The reply holds no answer in OpenAI's format.") from None
 
-    def _reworded(
-        self, request: ModelRequest, tokens: int, last: _Attempt, rejection: ApiError
+    def _adjusted_attempt(
+        self, request: ModelRequest, tokens: int, last: _Attempt, error: ApiError
     ) -> _Attempt | None:
-        if is_context_overflow(rejection):
-            self._window.learn(rejection)
-            # If the server counted the cap, a prompt that fits may need only a lower one.
-            counted_cap = max(rejection.numbers(), default=0) >= last.cap
-            dialects = [last.dialect] if counted_cap and tokens <= self._window.input_budget else []
-        else:
-            dialects = [] if is_transient(rejection) else last.dialect.alternatives(rejection, last.cap)
-        attempts = (self._attempt(request, tokens, dialect) for dialect in dialects)
+        """Return a different request that may avoid this error, or None if there is none."""
+        dialects = []
+        if is_context_overflow(error):
+            self._window.learn(error)
+            # If the server counted the output limit, a prompt that fits may need only a lower limit.
+            counted_output_limit = max(error.numbers(), default=0) >= last.output_limit
+            if counted_output_limit and tokens <= self._window.input_budget:
+                dialects = [last.dialect]
+        elif not is_transient(error):
+            dialects = last.dialect.alternatives(error, last.output_limit)
+        attempts = (self._build_attempt(request, tokens, dialect) for dialect in dialects)
         return next((attempt for attempt in attempts if attempt.body != last.body), None)
 
-    async def _loaded_in_ollama(self) -> Any:
-        return await self._connection.look_up(f"{self._address.url.removesuffix('/v1')}/api/ps")
+    async def _fetch_ollama_models(self) -> Any:
+        return await self._connection.get_json(f"{self._address.url.removesuffix('/v1')}/api/ps")
 
 
 def _estimate_prompt_tokens(request: ModelRequest) -> int:
     parts = [message_text(message) for message in request.messages]
-    for function in request.functions:
-        parts.append(f"{function.name} {function.description} {strict_schema(function.parameters)}")
+    for tool in request.tools:
+        parts.append(f"{tool.name} {tool.description} {strict_schema(tool.parameters)}")
     if request.shape:
         parts.append(str(strict_schema(request.shape)))
     return sum(estimate_tokens(part) + _MESSAGE_OVERHEAD_TOKENS for part in parts)
 
 
 def _with_instruction(messages: list[Message], instruction: str) -> list[Message]:
-    """Many chat templates allow one system message, at the front."""
+    """Append to the system message, or add one. Many chat templates allow only one, at the front."""
     if messages and isinstance(messages[0], SystemMessage):
         return [SystemMessage(text=f"{messages[0].text}\n\n{instruction}"), *messages[1:]]
     return [SystemMessage(text=instruction), *messages]
 
 
 def _call_usage(reply: ModelReply, prompt_tokens: int) -> CallUsage:
-    read = reply.input_tokens or prompt_tokens
-    written = reply.output_tokens or estimate_tokens(message_text(reply.answer))
-    return CallUsage(read, written, min(reply.cached_tokens, read), reply.end == "cut off")
+    """Return the server's token counts, or our estimates where it gave none."""
+    input_tokens = reply.input_tokens or prompt_tokens
+    output_tokens = reply.output_tokens or estimate_tokens(message_text(reply.answer))
+    cached_tokens = min(reply.cached_tokens, input_tokens)
+    return CallUsage(input_tokens, output_tokens, cached_tokens, cut_off=reply.end == "cut off")
 
 
 class _OllamaModel(BaseModel):
@@ -184,18 +197,21 @@ class _OllamaModels(BaseModel):
 
 
 class _TruncationDetector:
-    """Turns an answer to a part of the prompt into Overflow. `running` fetches Ollama's loaded models."""
+    """Detects that Ollama dropped the start of a long prompt, and answered as if it had read it all."""
 
-    def __init__(self, model: str, window: ContextWindow, running: Callable[[], Awaitable[Any]]) -> None:
+    def __init__(
+        self, model: str, window: ContextWindow, loaded_models: Callable[[], Awaitable[Any]]
+    ) -> None:
         self._names = (model.lower(), f"{model.lower()}:latest")
         self._window = window
-        self._running = running
+        self._fetch_models = loaded_models
         self._real_size = 0
 
     async def check(self, request: ModelRequest, tokens: int, reply: ModelReply) -> None:
+        """Raise ContextWindowExceeded if the reply answers only a part of the prompt."""
         from_ollama = reply.fingerprint == "fp_ollama"
         if from_ollama and not self._real_size:
-            self._real_size = await self._ask_size() or self._real_size
+            self._real_size = await self._fetch_window_size() or self._real_size
         if self._real_size:
             self._window.shrink(self._real_size)
             if tokens > self._real_size:
@@ -208,12 +224,14 @@ class _TruncationDetector:
                 self._window.shrink(max(read, _MIN_OLLAMA_WINDOW))
             raise _truncated_prompt_error(read)
 
-    async def _ask_size(self) -> int:
+    async def _fetch_window_size(self) -> int:
         try:
-            running = _OllamaModels.model_validate(await self._running())
+            loaded_models = _OllamaModels.model_validate(await self._fetch_models())
         except ValidationError:
             return 0
-        return next((one.context_length for one in running.models if one.name.lower() in self._names), 0)
+        return next(
+            (one.context_length for one in loaded_models.models if one.name.lower() in self._names), 0
+        )
 
 
 def _truncated_prompt_error(size: int) -> ContextWindowExceeded:
@@ -224,7 +242,10 @@ def _truncated_prompt_error(size: int) -> ContextWindowExceeded:
 
 
 def _is_window_sized(tokens: int) -> bool:
-    """A cut prompt fills the window or half of it, which shows even through a gateway."""
+    """Return whether a count is near a power of two.
+
+    A truncated prompt fills the window or half of it, which shows even through a gateway.
+    """
     return any(abs(tokens - 2**power) <= 4 for power in range(11, 19))
 
 

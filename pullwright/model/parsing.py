@@ -1,10 +1,7 @@
-"""Finds the JSON in an answer. When in doubt it fails: a wrong guess could read as "nothing found".
+"""Parses the JSON that a model wrote: structured answers, and the arguments of tool calls.
 
-Reads the arguments of a function call.
-
-Fits a model's JSON to a shape: forgiving where the meaning is plain, clear where it is not.
-
-Reads JSON that a model or its server wrote.
+Small mistakes are corrected where the meaning is clear. Any other raises InvalidAnswer, with a message that
+tells the model what to fix.
 """
 
 import json
@@ -35,23 +32,28 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 def strip_thinking(text: str) -> str:
-    """Servers with no reasoning parser leave the model's thoughts in front of its answer."""
+    """Remove the reasoning that a server with no reasoning parser leaves in front of the answer."""
     return _THINKING.sub("", text)
 
 
 def parse_answer(text: str, shape: type[Shape]) -> Shape:
+    """Find the one JSON object in an answer and validate it, or raise InvalidAnswer.
+
+    When in doubt it fails, because a wrong guess could read as "nothing found".
+    """
     properties = full_schema(shape)["properties"]
     # A field that defaults to null is an extra, which a weak model may leave out.
-    fields = dict.fromkeys(
-        key for key, part in properties.items() if part.get("default", True) is not None
-    ).keys()
-    found = [value for value in _find_json_values(text) if isinstance(value, dict) and fields & value.keys()]
-    if not found:
-        raise InvalidAnswer(f"it holds no JSON object with the keys {', '.join(fields)}")
-    answer = found[0]
-    if any(other != answer for other in found):
+    expected = [key for key, schema in properties.items() if schema.get("default", True) is not None]
+    objects = [value for value in _find_json_values(text) if isinstance(value, dict)]
+    candidates = [value for value in objects if not value.keys().isdisjoint(expected)]
+    if not candidates:
+        raise InvalidAnswer(f"it holds no JSON object with the keys {', '.join(expected)}")
+    answer = candidates[0]
+    if any(other != answer for other in candidates):
         raise InvalidAnswer("it holds more than one JSON object")
-    if (missing := fields - answer.keys()) and answer.keys() - properties.keys():
+    missing = set(expected) - answer.keys()
+    unknown = answer.keys() - properties.keys()
+    if missing and unknown:
         # The content is probably under a key of the model's own, and a default would hide that.
         raise InvalidAnswer(f"it has unknown keys and lacks {', '.join(sorted(missing))}")
     return _validate(answer, shape)
@@ -73,7 +75,7 @@ def _find_json_values(text: str) -> list[Any]:
 
 
 def parse_arguments(call: ToolCall, shape: type[Shape]) -> Shape:
-    """Raises InvalidAnswer, whose message tells the model how to mend the call."""
+    """Validate a tool call's arguments. Raises InvalidAnswer, which tells the model how to fix the call."""
     parameters = list(full_schema(shape)["properties"])
     try:
         arguments = decode_arguments(call.arguments)
@@ -85,6 +87,7 @@ def parse_arguments(call: ToolCall, shape: type[Shape]) -> Shape:
 
 
 def decode_arguments(text: str) -> dict[str, Any]:
+    """Decode a tool call's arguments without validating them. An empty value means no arguments."""
     try:
         value = _decode_nested_json(text) if text.strip() else None
     except ValueError as error:
@@ -97,10 +100,12 @@ def decode_arguments(text: str) -> dict[str, Any]:
 
 
 def _check_spelling(arguments: dict[str, Any], parameters: list[str]) -> None:
-    """An invented key is ignored, but ignoring a misspelt one would quietly do something else."""
+    """Reject a misspelt key. An invented key is ignored, but ignoring this one would do something else."""
     unset = [name for name in parameters if arguments.get(name) is None]
     for key, value in arguments.items():
-        if key not in parameters and value is not None and (meant := get_close_matches(key, unset, 1)):
+        if key in parameters or value is None:
+            continue
+        if meant := get_close_matches(key, unset, 1):
             raise InvalidAnswer(f"there is no `{key}`; use `{meant[0]}`")
 
 
@@ -112,12 +117,15 @@ def _validate(value: dict[str, Any], shape: type[Shape]) -> Shape:
 
 
 def _coerce(value: Any, schema: Schema) -> Any:
+    """Convert a value to the schema's type where that is unambiguous, such as one item to a list."""
     kinds = [member.get("type") for member in union_members(schema)]
     if isinstance(value, str) and "string" not in kinds:
         value = _unquote(value, kinds)
     if isinstance(value, str | dict) and _JSON_TYPES[type(value)] not in kinds and "array" in kinds:
         # A list whose JSON is broken must be reported, not taken for one item.
-        value = value if isinstance(value, str) and _MEANT_AS_JSON.match(value) else [value]
+        is_broken_list = isinstance(value, str) and _MEANT_AS_JSON.match(value)
+        if not is_broken_list:
+            value = [value]
     fitting = [
         member for member in union_members(schema) if member.get("type") == _JSON_TYPES.get(type(value))
     ]
@@ -125,6 +133,7 @@ def _coerce(value: Any, schema: Schema) -> Any:
 
 
 def _unquote(text: str, kinds: list[Any]) -> Any:
+    """Decode a string that holds the JSON of another type, such as "3"."""
     if not text.strip():
         return None
     with suppress(ValueError):
@@ -149,6 +158,7 @@ def _coerce_parts(value: Any, schema: Schema) -> Any:
 
 
 def decode_json(text: str) -> Any:
+    """Decode text that is one JSON value. Raises ValueError."""
     text = text.strip()
     value, end = _decode_json_at(text, 0)
     if end < len(text):
@@ -157,7 +167,7 @@ def decode_json(text: str) -> Any:
 
 
 def _decode_nested_json(text: str) -> Any:
-    """Also undoes a second encoding: a JSON string that itself holds JSON."""
+    """Decode JSON, and decode again if the result is a string that itself holds JSON."""
     value = decode_json(text)
     if isinstance(value, str):
         with suppress(ValueError):
@@ -166,7 +176,7 @@ def _decode_nested_json(text: str) -> Any:
 
 
 def _decode_json_at(text: str, start: int) -> tuple[Any, int]:
-    """The value at `start`, and where it ends. Raises ValueError, and no other error."""
+    """Return the value at `start`, and where it ends. Raises ValueError, and no other error."""
     try:
         value, end = _DECODER.raw_decode(text, start)
         # NaN and half a surrogate pair decode, but could be neither saved nor sent back.

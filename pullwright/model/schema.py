@@ -1,4 +1,4 @@
-"""JSON schemas that every provider's strict mode accepts."""
+"""Builds JSON schemas from pydantic models, in the form that every provider's strict mode accepts."""
 
 import json
 from functools import cache
@@ -24,14 +24,14 @@ _BOUNDS = {
 
 @cache
 def full_schema(shape: type[BaseModel]) -> Schema:
-    """Pydantic's schema with its references resolved, which rules out recursive shapes."""
+    """Return pydantic's schema with its references inlined, which rules out recursive shapes."""
     schema = shape.model_json_schema()
     return _inline_references(schema, schema.pop("$defs", {}))
 
 
 @cache
 def strict_schema(shape: type[BaseModel]) -> Schema:
-    """Every field is required; one that has a default may be null instead."""
+    """Return the schema to send. Every field is required; one that has a default may be null instead."""
     return _strict_type(full_schema(shape))
 
 
@@ -40,7 +40,7 @@ def schema_name(shape: type[BaseModel]) -> str:
 
 
 def union_members(schema: Schema) -> list[Schema]:
-    """The members of a union, or the schema alone."""
+    """Return the members of a union, or the schema alone if it is not one."""
     members: list[Schema] = schema.get("anyOf", [schema])
     return members
 
@@ -68,7 +68,7 @@ def _inline_references(schema: Schema, definitions: dict[str, Schema]) -> Schema
     return schema
 
 
-def _strict_field(schema: Schema, optional: bool = False) -> Schema:
+def _strict_field(schema: Schema, *, optional: bool = False) -> Schema:
     members = [_strict_type(member) for member in union_members(schema)]
     if optional and {"type": "null"} not in members:
         members.append({"type": "null"})
@@ -81,7 +81,10 @@ def _strict_type(schema: Schema) -> Schema:
     kind = schema.get("type")
     if kind == "object" and "properties" in schema:
         required = schema.get("required", [])
-        fields = {key: _strict_field(part, key not in required) for key, part in schema["properties"].items()}
+        fields = {
+            key: _strict_field(part, optional=key not in required)
+            for key, part in schema["properties"].items()
+        }
         return {"type": kind, "properties": fields, "required": list(fields), "additionalProperties": False}
     if kind == "array" and "items" in schema:
         return {"type": kind, "items": _strict_field(schema["items"])}

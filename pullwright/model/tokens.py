@@ -1,7 +1,4 @@
-"""Bounds on the number of tokens in a text, for a model whose tokenizer is unknown.
-
-Shares the model's context window between the prompt and the answer.
-"""
+"""Estimates token counts for a model whose tokenizer is unknown, and tracks its context window."""
 
 import re
 from dataclasses import dataclass
@@ -28,26 +25,34 @@ _MAX_RESERVED_TOKENS = 25_000
 
 
 def estimate_tokens(text: str) -> int:
-    """Errs high for code and prose, so that what is sized by it fits. Random data can take more."""
-    wide = len(text.encode(errors="replace")) - len(text)
-    return max((_PIECE.subn("", text)[1] + wide // 4) * 11 // 10, -(-len(text) // 3))
+    """Estimate the tokens in a text, erring high for code and prose. Random data can take more."""
+    extra_utf8_bytes = len(text.encode(errors="replace")) - len(text)
+    by_pieces = (_PIECE.subn("", text)[1] + extra_utf8_bytes // 4) * 11 // 10
+    by_length = (len(text) + 2) // 3
+    return max(by_pieces, by_length)
 
 
 def min_tokens(text: str) -> int:
-    """Errs low: a token all but never spans two words."""
+    """Return a lower bound on the tokens in a text: a token almost never spans two words."""
     return _WORD.subn("", text)[1] * 9 // 10
 
 
 @dataclass
 class ContextWindow:
+    """The model's context window, which the prompt and the answer share."""
+
     size: int
 
     @property
     def input_budget(self) -> int:
+        """The tokens that a prompt may use, with room left for the answer."""
         return self.size - min(self.size // 4, _MAX_RESERVED_TOKENS)
 
     def room_after(self, prompt_tokens: int) -> int:
-        """Some servers count the output cap toward the window, and some cut a long prompt in silence."""
+        """Return the tokens left for the answer, or raise ContextWindowExceeded.
+
+        Some servers count the output limit toward the window, and some silently truncate a long prompt.
+        """
         room = self.size - prompt_tokens
         if room < _MIN_OUTPUT_TOKENS:
             raise ContextWindowExceeded(
@@ -59,6 +64,7 @@ class ContextWindow:
     def shrink(self, size: int) -> None:
         self.size = min(self.size, size)
 
-    def learn(self, overflow: ApiError) -> None:
-        if named := overflow.find(_NAMED_SIZE):
+    def learn(self, error: ApiError) -> None:
+        """Shrink the window to the size that an overflow error names, if it names one."""
+        if named := error.find(_NAMED_SIZE):
             self.shrink(int(named[1]))

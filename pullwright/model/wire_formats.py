@@ -1,10 +1,6 @@
-"""What one server and model accept, learnt from what they refuse instead of from the model's name.
+"""Builds requests and parses replies in OpenAI's two wire formats, Chat Completions and Responses.
 
-What the two wire formats have in common.
-
-The Chat Completions wire format.
-
-The Responses wire format, used without server-side state.
+Compatible servers each support a different subset of these, which a `Dialect` describes.
 """
 
 import json
@@ -35,7 +31,7 @@ Feature = Literal[
 _NEEDS_RESPONSES = r"v1/responses|responses (api|endpoint)|not a chat model|chatCompletion operation does not"
 _UNKNOWN = r"unsupported|not supported|unknown|unrecognized|unexpected|not permitted|not allowed"
 _FORMAT = r"response.?format|text\.format|json.?(schema|object|mode)|structured.?output|response.?schema"
-# How a refusal names each feature. The first that fits, and that the request used, is given up.
+# How an error names each feature. The first that matches, and that the request used, is dropped.
 _FEATURE_PATTERNS: dict[Feature, str] = {
     "max_tokens": r"\bmax_tokens",
     "max_completion_tokens": r"max_completion_tokens",
@@ -63,59 +59,71 @@ _NOT_ECHOED = {"message": ("content",), "function_call": ("call_id", "name", "ar
 
 @dataclass(frozen=True)
 class Dialect:
+    """The features that one server and model accept.
+
+    They are learnt from errors, not from the model's name.
+    """
+
     api: Api
-    cap_names: tuple[Feature, Feature]  # for Chat Completions, in the order to try them
+    output_limit_names: tuple[Feature, Feature]  # for Chat Completions, in the order to try them
     max_output_tokens: int
-    refused: frozenset[Feature] = frozenset()
+    unsupported: frozenset[Feature] = frozenset()
 
     @classmethod
-    def first_guess(cls, settings: ModelSettings) -> "Dialect":
+    def initial_guess(cls, settings: ModelSettings) -> "Dialect":
         if settings.at_openai:
             return cls(settings.api or "responses", ("max_completion_tokens", "max_tokens"), settings.output)
         # Servers that dislike the old name say so, while Ollama ignores the new one in silence.
         return cls(settings.api or "chat", ("max_tokens", "max_completion_tokens"), settings.output)
 
-    def takes(self, feature: Feature) -> bool:
-        return feature not in self.refused
+    def supports(self, feature: Feature) -> bool:
+        return feature not in self.unsupported
 
     def role(self, role: str) -> str:
-        return role if self.takes("system role") else "user"
+        """Return the role to send. Without a system role, every message that is not the model's is the
+        user's.
+        """
+        return role if self.supports("system role") else "user"
 
     @property
     def echoes(self) -> bool:
-        return self.takes("echo") and self.takes("old echo")
+        """Whether the server's own fields, such as encrypted reasoning, are sent back to it."""
+        return self.supports("echo") and self.supports("old echo")
 
     @property
-    def cap_name(self) -> Feature | None:
-        names: tuple[Feature, ...] = self.cap_names if self.api == "chat" else ("max_output_tokens",)
-        return next(filter(self.takes, names), None)
+    def output_limit_name(self) -> Feature | None:
+        """The name of the parameter that limits the output, or None if the server takes none."""
+        names: tuple[Feature, ...] = self.output_limit_names if self.api == "chat" else ("max_output_tokens",)
+        return next(filter(self.supports, names), None)
 
-    def alternatives(self, rejection: ApiError, cap: int) -> list["Dialect"]:
-        """The changes that this rejection suggests, likeliest first. `cap` is the one that was sent."""
+    def alternatives(self, error: ApiError, output_limit: int) -> list["Dialect"]:
+        """Return the dialects that this error suggests, likeliest first. `output_limit` is the one sent."""
         found = []
-        if self.api == "chat" and rejection.find(_NEEDS_RESPONSES):
+        if self.api == "chat" and error.find(_NEEDS_RESPONSES):
             found.append(replace(self, api="responses"))
-        lower = [number for number in rejection.numbers() if _MIN_USEFUL_OUTPUT_TOKENS <= number < cap]
-        if lower and rejection.find(r"max_?(completion_|output_?)?tokens"):
+        lower = [number for number in error.numbers() if _MIN_USEFUL_OUTPUT_TOKENS <= number < output_limit]
+        if lower and error.find(r"max_?(completion_|output_?)?tokens"):
             found.append(replace(self, max_output_tokens=max(lower)))
-        if rejection.status != 402:
-            named = [feature for feature, sign in _FEATURE_PATTERNS.items() if rejection.find(sign)]
-            found += [replace(self, refused=self.refused | {feature}) for feature in named]
+        if error.status != 402:
+            named = [feature for feature, sign in _FEATURE_PATTERNS.items() if error.find(sign)]
+            found += [replace(self, unsupported=self.unsupported | {feature}) for feature in named]
         return found
 
     def merged(self, other: "Dialect") -> "Dialect":
-        """With what a concurrent call has learnt. An old echo spoils one conversation alone."""
+        """Add what a concurrent call has learnt. "old echo" is left out: it affects only one conversation."""
         return replace(
             self,
             api="responses" if other.api == "responses" else self.api,
-            refused=(self.refused | other.refused) - {"old echo"},
+            unsupported=(self.unsupported | other.unsupported) - {"old echo"},
             max_output_tokens=min(self.max_output_tokens, other.max_output_tokens),
         )
 
 
 def _as_text(value: object) -> str:
-    """Servers send null for an empty string, and some send arguments already parsed."""
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    """Coerce a field to text. Servers send null for an empty string, and some send parsed arguments."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 _Text = Annotated[str, BeforeValidator(_as_text)]
@@ -123,10 +131,10 @@ _Text = Annotated[str, BeforeValidator(_as_text)]
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """It has functions or a shape, never both: given both, vLLM silently makes no calls."""
+    """One request to the model. It has tools or a shape, never both: given both, vLLM makes no calls."""
 
     messages: Sequence[Message]
-    functions: Sequence[ToolSpec] = ()
+    tools: Sequence[ToolSpec] = ()
     shape: type[BaseModel] | None = None
     schema_in_prompt: bool = False  # even if the server takes the schema as a parameter
     max_output_tokens: int | None = None
@@ -134,6 +142,8 @@ class ModelRequest:
 
 @dataclass(frozen=True)
 class ModelReply:
+    """The model's answer, with the reason why it ended and the server's token counts."""
+
     answer: AssistantMessage
     end: FinishReason
     input_tokens: int | None
@@ -143,6 +153,7 @@ class ModelReply:
 
 
 def message_text(message: Message) -> str:
+    """Return a message's text together with its tool calls, for counting tokens."""
     calls = message.calls if isinstance(message, AssistantMessage) else []
     return "\n".join([message.text, *(f"{call.name} {call.arguments}" for call in calls)])
 
@@ -153,16 +164,16 @@ def _tool_definition(function: ToolSpec, dialect: Dialect) -> Json:
         "description": function.description,
         "parameters": strict_schema(function.parameters),
     }
-    return definition | {"strict": True} if dialect.takes("strict functions") else definition
+    return definition | {"strict": True} if dialect.supports("strict functions") else definition
 
 
 def _schema_definition(shape: type[BaseModel], dialect: Dialect) -> Json:
     definition = {"name": schema_name(shape), "schema": strict_schema(shape)}
-    return definition | {"strict": True} if dialect.takes("strict answers") else definition
+    return definition | {"strict": True} if dialect.supports("strict answers") else definition
 
 
 def _token_counts(body: Json, read: str, written: str) -> tuple[int | None, int | None, int]:
-    """Takes the names of the first two of a Reply's counts."""
+    """Return the input, output and cached tokens. `read` and `written` are the keys of the first two."""
     usage = body.get("usage")
     return (
         _read_count(usage, read),
@@ -172,23 +183,26 @@ def _token_counts(body: Json, read: str, written: str) -> tuple[int | None, int 
 
 
 def _read_count(count: Any, *path: str) -> int | None:
-    """None where the server gave no count. Those that do not count often say zero."""
+    """Return a count, or None if the server gave none. Servers that do not count often say zero."""
     for name in path:
         count = count.get(name) if isinstance(count, dict) else None
     return count if isinstance(count, int) and count > 0 else None
 
 
+# Chat Completions
+
+
 def build_chat_request(request: ModelRequest, dialect: Dialect) -> Json:
     body: Json = {"messages": [_chat_message(message, dialect) for message in request.messages]}
-    if request.functions:
+    if request.tools:
         body["tools"] = [
             {"type": "function", "function": _tool_definition(function, dialect)}
-            for function in request.functions
+            for function in request.tools
         ]
-    elif request.shape and dialect.takes("json_schema"):
+    elif request.shape and dialect.supports("json_schema"):
         schema = _schema_definition(request.shape, dialect)
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    elif request.shape and dialect.takes("json_object"):
+    elif request.shape and dialect.supports("json_object"):
         body["response_format"] = {"type": "json_object"}
     return body
 
@@ -211,7 +225,7 @@ def _chat_message(message: Message, dialect: Dialect) -> Json:
 
 
 class _WithExtras(BaseModel):
-    """Fields that are not declared are the server's own, such as signatures, and it wants them back."""
+    """Keeps undeclared fields, such as signatures, since the server wants them back."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -263,9 +277,9 @@ def parse_chat_reply(body: Json) -> ModelReply:
         raise ApiError.inside_success({"error": choice.error or "The model failed while answering."})
     message = choice.message or _ChatMessage()
     # Calls can come with any finish_reason, so it says only whether the answer is whole.
-    calls = message.tool_calls or (
-        [_ChatToolCall(function=message.function_call)] if message.function_call else []
-    )
+    calls = message.tool_calls or []
+    if not calls and message.function_call:
+        calls = [_ChatToolCall(function=message.function_call)]
     echo = {"message": message.unknown(), "calls": [call.unknown() for call in calls]}
     answer = AssistantMessage(
         text=message.refusal or message.text(),
@@ -287,16 +301,19 @@ def _finish_reason(finish_reason: str) -> FinishReason:
     return "cut off" if finish_reason.endswith("length") else "complete"
 
 
+# Responses, used without server-side state
+
+
 def build_responses_request(request: ModelRequest, dialect: Dialect) -> Json:
     items = [item for message in request.messages for item in _input_items(message, dialect)]
     body: Json = {"input": items, "store": False}  # by default, the provider would keep private code
-    if request.functions:
-        body["tools"] = [{"type": "function"} | _tool_definition(one, dialect) for one in request.functions]
-        if dialect.takes("include"):
+    if request.tools:
+        body["tools"] = [{"type": "function"} | _tool_definition(one, dialect) for one in request.tools]
+        if dialect.supports("include"):
             body["include"] = ["reasoning.encrypted_content"]
-    elif request.shape and dialect.takes("json_schema"):
+    elif request.shape and dialect.supports("json_schema"):
         body["text"] = {"format": {"type": "json_schema"} | _schema_definition(request.shape, dialect)}
-    elif request.shape and dialect.takes("json_object"):
+    elif request.shape and dialect.supports("json_object"):
         body["text"] = {"format": {"type": "json_object"}}
     return body
 

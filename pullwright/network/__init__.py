@@ -1,1 +1,1 @@
-"""The way out of a company's network: one reading of the proxy and CA settings, for every client."""
+"""Outgoing connections: the proxy and CA settings that every client shares, and which hosts are public."""

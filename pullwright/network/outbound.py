@@ -1,6 +1,6 @@
-"""Which proxy a request takes. Git, httpx and urllib each read NO_PROXY differently, so none is left to.
+"""Reads the proxy and CA settings for outgoing connections.
 
-Which certificate authorities are believed.
+Git, httpx and urllib each interpret NO_PROXY differently, so all of them are given the answer from here.
 """
 
 import os
@@ -17,7 +17,7 @@ from pullwright.errors import UsageError
 PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
-# Debian's, Red Hat's, SUSE's and the BSDs'. A Python that was built elsewhere looks in none of them.
+# The CA bundles of Debian, Red Hat, SUSE and the BSDs. A Python that was built elsewhere looks in none.
 _SYSTEM_CA_FILES = (
     Path("/etc/ssl/certs/ca-certificates.crt"),
     Path("/etc/pki/tls/certs/ca-bundle.crt"),
@@ -27,29 +27,24 @@ _SYSTEM_CA_FILES = (
 
 
 def proxy_for(url: str) -> str | None:
-    """The proxy's URL, which may hold a login. None means a direct connection."""
+    """Return the URL of the proxy for a request, which may hold a login, or None to connect directly."""
     target = urlsplit(url)
     if target.scheme not in _DEFAULT_PORTS:
         return None
-    name = next((name for name in (f"{target.scheme.upper()}_PROXY", "ALL_PROXY") if _getenv(name)), None)
-    if not name or any(
-        _matches_no_proxy(entry, target) for entry in re.findall(r"[^,\s]+", _getenv("NO_PROXY"))
-    ):
+    variable = next(filter(_getenv, (f"{target.scheme.upper()}_PROXY", "ALL_PROXY")), None)
+    exemptions = re.findall(r"[^,\s]+", _getenv("NO_PROXY"))
+    if not variable or any(_matches_no_proxy(entry, target) for entry in exemptions):
         return None
-    proxy = _proxy_url(name)
     with suppress(ValueError):
-        parts = urlsplit(proxy)
-        if (
-            parts.scheme in _DEFAULT_PORTS
-            and parts.hostname
-            and "@" not in parts.path + parts.query + parts.fragment
-        ):
+        proxy = urlsplit(_proxy_url(variable))
+        has_unescaped_login = "@" in proxy.path + proxy.query + proxy.fragment
+        if proxy.scheme in _DEFAULT_PORTS and proxy.hostname and not has_unescaped_login:
             # With no port, git would try 1080.
-            port = "" if parts.port else f":{_DEFAULT_PORTS[parts.scheme]}"
-            return f"{parts.scheme}://{parts.netloc.removesuffix(':')}{port}"
+            port = "" if proxy.port else f":{_DEFAULT_PORTS[proxy.scheme]}"
+            return f"{proxy.scheme}://{proxy.netloc.removesuffix(':')}{port}"
     raise UsageError(
-        f"{name} is not the address of an HTTP proxy. Write it as http://HOST:PORT, with any login before "
-        "the host, and / ? # in a password as %2F %3F %23."
+        f"{variable} is not the address of an HTTP proxy. Write it as http://HOST:PORT, with any login "
+        "before the host, and / ? # in a password as %2F %3F %23."
     )
 
 
@@ -58,18 +53,18 @@ def has_proxy() -> bool:
 
 
 def without_login(proxy: str) -> str:
+    """Return a proxy's host and port, which are safe to show."""
     return urlsplit(proxy).netloc.rpartition("@")[2]
 
 
 def proxy_passwords() -> list[str]:
-    """As written and as sent; also of an address that cannot be used."""
-    logins = (_proxy_url(name).partition("://")[2].rpartition("@")[0] for name in PROXY_VARIABLES)
-    return [
-        form
-        for login in logins
-        if (password := login.partition(":")[2])
-        for form in {password, unquote(password), b64encode(unquote(login).encode()).decode()}
-    ]
+    """Return each proxy password as written and as sent, for masking, even if its address is not valid."""
+    forms: list[str] = []
+    for name in PROXY_VARIABLES:
+        login = _proxy_url(name).partition("://")[2].rpartition("@")[0]
+        if password := login.partition(":")[2]:
+            forms += {password, unquote(password), b64encode(unquote(login).encode()).decode()}
+    return forms
 
 
 def _getenv(name: str) -> str:
@@ -97,13 +92,16 @@ def _matches_no_proxy(entry: str, target: SplitResult) -> bool:
 
 
 def private_ca() -> Path | None:
-    """SSL_CERT_FILE, unless it only names the system's own."""
+    """Return the file that SSL_CERT_FILE names, unless that is only the system's own bundle."""
     named = os.environ.get("SSL_CERT_FILE")
     return Path(named) if named and Path(named) not in _SYSTEM_CA_FILES else None
 
 
 def create_tls_context() -> ssl.SSLContext:
-    """Blocks. A private CA adds to the public ones: a company's GitHub may be inside, and its model not."""
+    """Return a TLS context that trusts the public CAs and any private one. This blocks.
+
+    Both are needed, because a company's GitHub may be inside its network and its model outside.
+    """
     import certifi
 
     public = next(filter(Path.is_file, _SYSTEM_CA_FILES), certifi.where())

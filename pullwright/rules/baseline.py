@@ -49,7 +49,8 @@ class Occurrence:
         code = self.hit.code[start : min(end, start + _MAX_CODE_BYTES)]
         # Which rule finds a secret depends on how it is written, such as with or without quotes.
         is_secret = self.hit.rule.get("secret")
-        rule, layout = ("secret", _WHITESPACE) if is_secret else (self.hit.rule["id"], _LAYOUT + b")")
+        rule = "secret" if is_secret else self.hit.rule["id"]
+        layout = _WHITESPACE if is_secret else _LAYOUT + b")"
         return rule, code.translate(None, layout), max(end - start - _MAX_CODE_BYTES, 0)
 
     @cached_property
@@ -100,11 +101,12 @@ def _remove_pairs(
         groups[key(old)].append(old)
     paired = set()
     for new in head:
-        group = groups[name] if (name := key(new)) else deque()
+        if not (new_key := key(new)):
+            continue
+        group = groups[new_key]
         for index, old in enumerate(islice(group, _MAX_COMPARISONS // len(head) + 1)):
-            if all(map(ge, old.exposure, new.exposure)) and (
-                not compare_context or _same_statement(old, new)
-            ):
+            is_no_worse = all(map(ge, old.exposure, new.exposure))
+            if is_no_worse and (not compare_context or _same_statement(old, new)):
                 paired |= {old, new}
                 del group[index]
                 break
@@ -112,7 +114,10 @@ def _remove_pairs(
 
 
 def _same_statement(one: Occurrence, other: Occurrence) -> bool:
-    """Wrapping decides how much of a statement is seen, so the two need only agree where both are seen."""
+    """Return whether two hits' statements agree where both are seen.
+
+    Line wrapping decides how much is seen.
+    """
     (before, after), (other_before, other_after) = one.context, other.context
     return (before.endswith(other_before) or other_before.endswith(before)) and (
         after.startswith(other_after) or other_after.startswith(after)

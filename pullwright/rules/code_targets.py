@@ -1,8 +1,6 @@
-"""The sites in a piece of source code, from its syntax tree.
+"""Finds the match targets in source code, from its syntax tree.
 
-Parses in bounded time, and cuts out statements to parse alone where a file does not parse.
-
-Rust keeps its tests in the file that they test.
+Where a file does not parse, the statement around each candidate is cut out and parsed alone.
 """
 
 import re
@@ -38,95 +36,110 @@ _RUST_TEST_ATTRIBUTE = re.compile(
 
 
 def find_code_targets(
-    data: bytes, grammar: str, book: Rulebook, candidates: list[int], is_wanted: Callable[[Span], bool]
+    data: bytes, grammar: str, book: Rulebook, candidates: list[int]
 ) -> Iterator[tuple[int, MatchTarget]]:
-    """Each with the offset that its spans count from. Those that are not wanted may be left out."""
-    unread = candidates
+    """Yield the targets around the candidate offsets, each with the offset that its spans count from."""
+    unparsed = candidates
     if root := _parse(grammar, data):
-        if not (root.has_error or has_target(root, candidates, is_wanted)):
+        if not (root.has_error or has_target(root, candidates)):
             return
         outline = Outline(root, data, candidates)
-        yield from ((0, site) for site in _TargetReader(outline, book).sites())
-        unread = _unparsed_candidates(outline, candidates) if root.has_error else []
-    # A hunk, or syntax newer than the grammar, must not hide the sound statements in it.
+        yield from ((0, target) for target in _TargetReader(outline, book).targets())
+        unparsed = _unparsed_candidates(outline, candidates) if root.has_error else []
+    if not unparsed:
+        return
+    # A hunk, or syntax newer than the grammar, must not hide the valid statements in it.
     grammar = grammar.replace("language_php", "language_php_only").replace("_only_only", "_only")
-    for start, end in _statements_around(data, unread) if unread else ():
-        piece = data[start:end] + (b"\n" if book.name in ("python", "ruby", "shell") else b";\n")
-        if root := _parse(grammar, piece):
-            outline = Outline(root, piece, book.candidates(piece))
-            yield from ((start, site) for site in _TargetReader(outline, book).sites())
+    terminator = b"\n" if book.name in ("python", "ruby", "shell") else b";\n"
+    for start, end in _statements_around(data, unparsed):
+        statement = data[start:end] + terminator
+        if root := _parse(grammar, statement):
+            outline = Outline(root, statement, book.candidates(statement))
+            yield from ((start, target) for target in _TargetReader(outline, book).targets())
 
 
 def find_comments(data: bytes, grammar: str) -> list[Span]:
-    """The comments and docstrings, in order."""
+    """Return the spans of the comments and docstrings, in order."""
     root = _parse(grammar, data)
-    return Outline(root, data, []).remarks if root else []
+    return Outline(root, data, []).comments if root else []
 
 
 def _unparsed_candidates(outline: Outline, candidates: list[int]) -> list[int]:
-    sound = (node.byte_range for node, _, _ in outline.found if not node.has_error)
-    spans = sorted([*outline.remarks, *outline.strings, *sound])
-    starts, ends = [start for start, _ in spans], list(accumulate((end for _, end in spans), max))
-    return [at for at in candidates if not (count := bisect_right(starts, at)) or ends[count - 1] <= at]
+    """Return the candidates that are in no comment, no string and no target that parsed without error."""
+    valid = (node.byte_range for node, _, _ in outline.found if not node.has_error)
+    spans = sorted([*outline.comments, *outline.strings, *valid])
+    starts = [start for start, _ in spans]
+    furthest_ends = list(accumulate((end for _, end in spans), max))
+
+    def is_covered(offset: int) -> bool:
+        count = bisect_right(starts, offset)
+        return count > 0 and offset < furthest_ends[count - 1]
+
+    return [offset for offset in candidates if not is_covered(offset)]
 
 
 class _TargetReader:
+    """Turns the nodes that an outline found into match targets."""
+
     def __init__(self, outline: Outline, book: Rulebook) -> None:
         self._outline = outline
         self._is_shell = book.name == "shell"
         self._names = NameResolver(outline, book)
         self._evaluator = Evaluator(outline, self._names, book)
 
-    def sites(self) -> Iterator[MatchTarget]:
-        for node, parent, place in self._outline.found:
-            if self._builds_text(node) and not self._is_piece(node, parent):
-                name = self._names.called(place.call, place.scope) if place.call else ""
-                yield self._site("text", name, node, node.byte_range, [node], place)
+    def targets(self) -> Iterator[MatchTarget]:
+        for node, parent, context in self._outline.found:
+            if self._builds_text(node) and not self._is_part_of_longer_text(node, parent):
+                name = self._names.called(context.call, context.scope) if context.call else ""
+                yield self._target("text", name, node, node.byte_range, [node], context)
             kind = node.type
             if kind in nodes.CALLS or kind in nodes.KEYWORD_CALLS:
                 if not (self._is_shell and kind == "subshell"):
-                    yield self._call(node, place)
+                    yield self._call(node, context)
             elif kind == "expression_statement":  # PHP's `<?=`
-                yield self._site("call", "echo", node, node.byte_range, nodes.children(node), place)
+                yield self._target("call", "echo", node, node.byte_range, nodes.children(node), context)
             elif sides := nodes.pair(node):
-                yield self._setting(node, *sides, place)
+                yield self._setting(node, *sides, context)
             elif kind in nodes.MEMBERS:
-                name = self._names.of(node, place.scope)
-                yield self._site("name", name, node, node.byte_range, [], place)
+                name = self._names.of(node, context.scope)
+                yield self._target("name", name, node, node.byte_range, [], context)
 
-    def _call(self, call: Node, place: NodeContext) -> MatchTarget:
+    def _call(self, call: Node, context: NodeContext) -> MatchTarget:
         function = nodes.callee(call)[1]
         head = function.byte_range if function else (call.start_byte, call.start_byte + 1)
-        name = self._names.called(call, place.scope)
-        return self._site("call", name, call, head, None, place)
+        name = self._names.called(call, context.scope)
+        return self._target("call", name, call, head, None, context)
 
-    def _setting(self, node: Node, key: Node, value: Node, place: NodeContext) -> MatchTarget:
+    def _setting(self, node: Node, key: Node, value: Node, context: NodeContext) -> MatchTarget:
         if key.type == "expression_list" and key.named_child_count and value.named_child_count:
             key, value = key.named_children[0], value.named_children[0]
         key = nodes.unwrap(key)
         is_path = key.type in nodes.MEMBERS or key.type in nodes.SUBSCRIPTS or key.type in nodes.CALLS
-        name = self._names.of(key, place.scope).removesuffix("()") if is_path else self._key(key)
+        name = self._names.of(key, context.scope).removesuffix("()") if is_path else self._key(key)
         if node.type not in nodes.ASSIGNMENTS and node.type not in nodes.DECLARATIONS:
-            name = f"{self._names.called(place.call, place.scope) if place.call else ''}({name}"
-        return self._site("setting", name, node, key.byte_range, [value], place)
+            name = f"{self._names.called(context.call, context.scope) if context.call else ''}({name}"
+        return self._target("setting", name, node, key.byte_range, [value], context)
 
-    def _site(
+    def _target(
         self,
         form: TargetForm,
         name: str,
         node: Node,
         head: Span,
         given: list[Node] | None,
-        place: NodeContext,
+        context: NodeContext,
     ) -> MatchTarget:
-        """`given` is None for a call, whose arguments are read only if a rule asks."""
-        arguments = partial(self._arguments, node, given, place.scope)
-        conditions = " ".join(map(self._outline.text, place.conditions)).encode()
-        code, block = self._outline.code, place.scope.span
-        stored_in = partial(self._stored_in, node.byte_range, place.scope)
+        """Build a target.
+
+        `given` is None for a call, whose arguments are read only if a rule asks for them.
+        """
+        arguments = partial(self._arguments, node, given, context.scope)
+        conditions = " ".join(map(self._outline.text, context.conditions)).encode()
+        code, block = self._outline.code, context.scope.span
+        stored_in = partial(self._stored_in, node.byte_range, context.scope)
         return MatchTarget(
             form, name, node.byte_range, head, arguments, code, block, conditions,
-            header=place.scope.header, stored_in=stored_in,
+            header=context.scope.header, stored_in=stored_in,
         )  # fmt: skip
 
     def _stored_in(self, span: Span, scope: VariableScope) -> bytes:
@@ -148,16 +161,20 @@ class _TargetReader:
                 variables.add(name.partition("[")[0].lstrip("$@").encode())
         return "\n".join(names).encode()
 
-    def _arguments(self, site: Node, given: list[Node] | None, scope: VariableScope) -> list[TargetArgument]:
-        """The entries of an options object count as keywords."""
-        target = nodes.callee(site)[0] if given is None else None
-        keyed = [("object", target)] if target else []
-        for position, node in enumerate(nodes.arguments(site) if given is None else given):
-            if given is None and (sides := nodes.pair(node)):
+    def _arguments(
+        self, target: Node, given: list[Node] | None, scope: VariableScope
+    ) -> list[TargetArgument]:
+        """List a target's arguments. The entries of an options object count as keyword arguments."""
+        is_call = given is None
+        receiver = nodes.callee(target)[0] if is_call else None
+        keyed = [("object", receiver)] if receiver else []
+        for position, node in enumerate(nodes.arguments(target) if given is None else given):
+            if is_call and (sides := nodes.pair(node)):
                 keyed.append((self._key(sides[0]), sides[1]))
                 continue
             keyed.append((str(position), node))
-            if (options := nodes.unwrap(node)).type in nodes.MAPS:
+            options = nodes.unwrap(node)
+            if options.type in nodes.MAPS:
                 entries = filter(None, map(nodes.pair, nodes.children(options)))
                 keyed += [(self._key(key), value) for key, value in entries]
         return [
@@ -178,22 +195,22 @@ class _TargetReader:
             return name in FORMATTERS or name in APPENDERS
         return kind in nodes.STRINGS or kind in nodes.JOINS
 
-    def _is_piece(self, node: Node, parent: Node) -> bool:
-        """Of longer text. The tag of a tagged template also decides what becomes of its values."""
+    def _is_part_of_longer_text(self, node: Node, parent: Node) -> bool:
+        """Return whether the parent builds text from this node. A tagged template counts: its tag decides."""
         if parent.type == "call_expression" and node.type == "template_string":
             return True
         return parent.type not in nodes.CALLS and self._builds_text(parent)
 
 
 def _parse(grammar: str, data: bytes) -> Node | None:
-    """None if it takes too long."""
+    """Parse source, or return None if that would take too long."""
     if grammar == "tree_sitter_bash" and data.count(b"|") > _MAX_PIPES:
         return None
     return parse_with_timeout(grammar, data)
 
 
 def _statements_around(data: bytes, offsets: list[int]) -> Iterator[Span]:
-    """The statement around each offset, going by lines and brackets. They never overlap."""
+    """Yield the statement around each offset, going by lines and brackets. They never overlap."""
     closers, opened = {}, []
     for bracket in _BRACKET.finditer(data):
         if bracket[0] == b"(":
@@ -215,7 +232,7 @@ def _statements_around(data: bytes, offsets: list[int]) -> Iterator[Span]:
 
 
 def _line_around(data: bytes, offset: int, floor: int) -> Span:
-    """If the line is long, just the name that ends at the offset."""
+    """Return the line around an offset, or only the name that ends there if the line is long."""
     reach = max(offset - 200, floor)
     start, end = data.rfind(b"\n", reach, offset) + 1, data.find(b"\n", offset, offset + 200)
     if end < 0 and len(data) < offset + 200:
@@ -227,7 +244,10 @@ def _line_around(data: bytes, offset: int, floor: int) -> Span:
 
 
 def inline_test_lines(path: str, block: LineBlock) -> Callable[[int], bool]:
-    """Whether a line holds only test code. The file is parsed when that is first asked."""
+    """Return a function that tells whether a line holds only test code, as Rust keeps in source files.
+
+    The file is parsed on the first call.
+    """
     spans = cache(lambda: _rust_test_ranges(block) if path.endswith(".rs") else [])
 
     def holds(line: int) -> bool:

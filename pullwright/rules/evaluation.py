@@ -1,6 +1,6 @@
-"""What a name in the code stands for, through imports and local variables.
+"""The data-flow analysis of the rules: resolves names, and evaluates expressions without running them.
 
-Works out an expression's value as far as its own function shows it. Each node is worked out once.
+It follows imports and variables within one file, and never follows a call into another function.
 """
 
 import re
@@ -8,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from tree_sitter import Node
 
@@ -35,6 +36,9 @@ _MAX_DEPTH = 60
 _MAX_ASSIGNMENTS = 30
 _MAX_NAME_LENGTH = 300
 _SEPARATOR = re.compile(r"::|\\|->")
+_NAMED_KINDS = nodes.CALLS | nodes.MEMBERS | nodes.VARIABLES | nodes.SUBSCRIPTS
+# Branches whose first child is the condition or the subject, and whose others each give a result.
+_BRANCH_HEADS = ("case", "match_expression", "switch_expression", "if", "unless", "elsif", "if_expression")
 
 FORMATTERS = {"format", "formatted", "sprintf", "snprintf", "Sprintf", "Format", "AppendFormat"}
 APPENDERS = {"append", "Append", "concat", "Concat"}
@@ -46,107 +50,115 @@ _MARKS = str.maketrans(dict.fromkeys("\x01\x02\x03\x1e\x1f", " "))
 
 @dataclass(frozen=True, slots=True)
 class _Binding:
+    """What a variable may hold where it is used."""
+
     scope: VariableScope
     assignments: list[VariableAssignment]  # those that may reach the use, in order
     complete: bool  # it has no other value
 
 
 class NameResolver:
+    """Resolves what a name in the code stands for, through imports and local variables."""
+
     def __init__(self, outline: Outline, book: Rulebook) -> None:
         self._outline, self._book = outline, book
         self._has_closures = book.name not in ("python", "ruby", "php")
-        self._known: dict[int, str] = {}
+        self._cache: dict[int, str] = {}
         self.imported = {local: full for node in outline.imports for local, full in self._imports(node)}
 
     def of(self, node: Node, scope: VariableScope, depth: int = 0) -> str:
-        """With dots, such as `requests.Session().get` for `s.get` after `s = requests.Session()`."""
+        """Return a node's dotted name, such as `requests.Session().get` for `s.get` after `s =
+        requests.Session()`.
+        """
         if depth > _MAX_DEPTH:
             return "?"
-        if node.id not in self._known:
-            self._known[node.id] = self._name(nodes.unwrap(node), scope, depth + 1)[-_MAX_NAME_LENGTH:]
-        return self._known[node.id]
+        if node.id not in self._cache:
+            self._cache[node.id] = self._name(nodes.unwrap(node), scope, depth + 1)[-_MAX_NAME_LENGTH:]
+        return self._cache[node.id]
 
     def called(self, call: Node, scope: VariableScope, depth: int = 0) -> str:
+        """Return the dotted name of the function that a call calls. The file's own functions start with
+        `local.`.
+        """
         if call.type in nodes.KEYWORD_CALLS:
             return nodes.KEYWORD_CALLS[call.type]
         target, function = nodes.callee(call)
         if not function:
             return "?"
         if target:
-            return f"{self.of(target, scope, depth)}.{self._written(function)}"
-        name = self._written(function)
+            return f"{self.of(target, scope, depth)}.{self._source_name(function)}"
+        name = self._source_name(function)
         binding = self.binding(name, function.start_byte, scope)
         if name in self._outline.functions or (binding and name in binding.scope.parameters):
             return f"local.{name}"
         return self.of(function, scope, depth)
 
     def binding(self, name: str, offset: int, used_in: VariableScope) -> _Binding | None:
+        """Return what a variable may hold at `offset`, or None if no enclosing scope defines it."""
         scope: VariableScope | None = used_in
         for _ in range(_MAX_DEPTH):
             if not scope:
                 break
             if name in scope.assignments or name in scope.parameters:
-                return self._reaching(name, offset, scope, scope is used_in)
+                return self._reaching(name, offset, scope, is_local=scope is used_in)
             scope = scope.outer
         return None
 
-    def _reaching(self, name: str, offset: int, scope: VariableScope, is_local: bool) -> _Binding:
-        every = scope.assignments.get(name, [])
+    def _reaching(self, name: str, offset: int, scope: VariableScope, *, is_local: bool) -> _Binding:
+        """Find the assignments in `scope` that may reach a use. `is_local` is False in an inner function."""
+        assignments = scope.assignments.get(name, [])
         # An inner function may run at any time.
-        count = bisect_right(every, offset, key=lambda each: each.end) if is_local else len(every)
-        recent = every[max(count - _MAX_ASSIGNMENTS, 0) : count]
+        count = bisect_right(assignments, offset, key=lambda each: each.end) if is_local else len(assignments)
+        recent = assignments[max(count - _MAX_ASSIGNMENTS, 0) : count]
         is_set = count > len(recent) or not all(each.adds for each in recent)
-        reaching, complete = [], is_set and name not in scope.parameters
+        complete = is_set and name not in scope.parameters
+        reaching = []
         for each in reversed(recent):
             reaching.append(each)
             if is_local and not each.adds and each.block[0] <= offset < each.block[1]:
                 complete = True
                 break
-        changed_in = self._outline.changed_in.get(name, set())
-        if (self._has_closures or not is_local) and len(changed_in) > (scope in changed_in):
-            others = (
-                other for other, _ in zip(changed_in, range(_MAX_DEPTH), strict=False) if other is not scope
-            )
-            complete = complete and not any(
-                scope.span[0] <= other.span[0] < scope.span[1] for other in others
-            )
+        if complete and (self._has_closures or not is_local):
+            changers = islice(self._outline.changed_in.get(name, ()), _MAX_DEPTH)
+            start, end = scope.span
+            complete = not any(other is not scope and start <= other.span[0] < end for other in changers)
         return _Binding(scope, reaching[::-1], complete)
 
     def _name(self, node: Node, scope: VariableScope, depth: int) -> str:
         kind = node.type
         if kind in nodes.CALLS:
-            name, given = self.called(node, scope, depth), nodes.arguments(node)
-            if name in ("require", "import") and given:
-                return self._module(given[0])
-            if name.endswith("promisify") and given:
-                return self.of(given[0], scope, depth)
+            name, arguments = self.called(node, scope, depth), nodes.arguments(node)
+            if name in ("require", "import") and arguments:
+                return self._module(arguments[0])
+            if name.endswith("promisify") and arguments:
+                return self.of(arguments[0], scope, depth)
             return f"{name}()"
         parts = nodes.children(node) if kind in nodes.MEMBERS or kind in nodes.SUBSCRIPTS else []
         if len(parts) > 1:
-            last = "[]" if kind in nodes.SUBSCRIPTS else "." + self._written(parts[-1])
+            last = "[]" if kind in nodes.SUBSCRIPTS else "." + self._source_name(parts[-1])
             if kind in nodes.SUBSCRIPTS and parts[-1].type in nodes.STRINGS:
                 last = f"[{self._module(parts[-1])}]"
             return self.of(parts[0], scope, depth) + last
         if kind in nodes.VARIABLES:
             return self._variable(node, scope, depth)
-        return self._written(node) if node.named_child_count < 2 and kind not in nodes.STRINGS else "?"
+        return self._source_name(node) if node.named_child_count < 2 and kind not in nodes.STRINGS else "?"
 
     def _variable(self, node: Node, scope: VariableScope, depth: int) -> str:
-        name = self._written(node)
-        if not (binding := self.binding(name, node.start_byte, scope)):
+        name = self._source_name(node)
+        binding = self.binding(name, node.start_byte, scope)
+        if not binding:
             return self.imported.get(name, name)
         last = next((each for each in reversed(binding.assignments) if not each.adds), None)
-        if last and last.value and (kind := nodes.unwrap(last.value).type) not in nodes.TEXT:
-            named = kind in nodes.CALLS or kind in nodes.MEMBERS or kind in nodes.VARIABLES
-            if named or kind in nodes.SUBSCRIPTS:
-                return self.of(last.value, binding.scope, depth) + last.member
-        declared, types = binding.scope.parameters.get(name), self._book.parameter_types
-        if declared and types and (typed := types.search(declared)):
-            usual: bytes = next(group for group, text in typed.groupdict().items() if text)
-            return "$" * name.startswith("$") + usual.decode()
+        if last and last.value and nodes.unwrap(last.value).type in _NAMED_KINDS:
+            return self.of(last.value, binding.scope, depth) + last.member
+        declaration, types = binding.scope.parameters.get(name), self._book.parameter_types
+        if declaration and types and (typed := types.search(declaration)):
+            usual_name: bytes = next(group for group, text in typed.groupdict().items() if text)
+            sigil = "$" if name.startswith("$") else ""
+            return sigil + usual_name.decode()
         return self.imported.get(name, name)
 
-    def _written(self, node: Node) -> str:
+    def _source_name(self, node: Node) -> str:
         return _SEPARATOR.sub(".", self._outline.text(nodes.unwrap(node), 100)).lstrip(".")
 
     def _module(self, string: Node) -> str:
@@ -183,19 +195,22 @@ class NameResolver:
 
 
 class Evaluator:
+    """Evaluates expressions as far as their own function shows. Each node is evaluated once."""
+
     def __init__(self, outline: Outline, names: NameResolver, book: Rulebook) -> None:
         self._outline, self._names, self._book = outline, names, book
-        self._known: dict[int, Value] = {}
+        self._cache: dict[int, Value] = {}
 
     def value(self, node: Node, scope: VariableScope, depth: int = 0) -> Value:
+        """Return what is known of an expression's value."""
         if depth > _MAX_DEPTH:
             return unknown_value("")
-        if node.id not in self._known:
-            self._known[node.id] = unknown_value("")  # for a value that is defined by itself
-            self._known[node.id] = self._value(node, scope, depth + 1)
-        return self._known[node.id]
+        if node.id not in self._cache:
+            self._cache[node.id] = unknown_value("")  # for a value that is defined by itself
+            self._cache[node.id] = self._value(node, scope, depth + 1)
+        return self._cache[node.id]
 
-    def _all(self, listed: list[Node], scope: VariableScope, depth: int) -> list[Value]:
+    def _values(self, listed: list[Node], scope: VariableScope, depth: int) -> list[Value]:
         return [self.value(node, scope, depth) for node in listed]
 
     def _value(self, node: Node, scope: VariableScope, depth: int) -> Value:
@@ -216,12 +231,12 @@ class Evaluator:
         if kind in nodes.MEMBERS or kind in nodes.SUBSCRIPTS:
             parts = nodes.children(node)
             key = self._outline.field_name(node)
-            whole = self._holder(parts[0], key, scope, depth) if parts else unknown_value("")
+            whole = self._object_value(parts[0], key, scope, depth) if parts else unknown_value("")
             return self._part_of(whole, self._names.of(node, scope))
         return self._other(node, scope, depth)
 
-    def _holder(self, node: Node, key: str | None, scope: VariableScope, depth: int) -> Value:
-        """Work out an object's value, without what was assigned to fields other than `key`."""
+    def _object_value(self, node: Node, key: str | None, scope: VariableScope, depth: int) -> Value:
+        """Evaluate an object, without what was assigned to fields other than `key`."""
         if key is None or node.type not in nodes.VARIABLES:
             return self.value(node, scope, depth)
         return self._variable(self._outline.text(node), node.start_byte, scope, depth, key)
@@ -234,7 +249,7 @@ class Evaluator:
             ]
             # The last mark tells a map of one entry from that entry's value.
             end: list[Value] = [()] if listed and kind in ("dictionary", "object", "hash") else []
-            return concatenate([*self._all(listed, scope, depth), *end], NEXT)
+            return concatenate([*self._values(listed, scope, depth), *end], NEXT)
         if kind == "unary_expression" and self.sign(node) in ("+", "-", "!"):
             return (HARMLESS,)
         if kind == "unary_expression" and self.sign(node) in ("&", "*") and parts:
@@ -244,7 +259,7 @@ class Evaluator:
         if kind in nodes.CHOICES:
             if len(parts) == 3:  # PHP's `a ?: b` has two
                 del parts[1 if self._book.name == "python" else 0]
-            return one_of(self._all(parts, scope, depth))
+            return one_of(self._values(parts, scope, depth))
         if kind in nodes.PARTS and parts:
             return self._part_of(self.value(parts[0], scope, depth), self._outline.text(node))
         if kind in nodes.BRANCHES and self._book.name != "shell":
@@ -258,23 +273,16 @@ class Evaluator:
         return (HARMLESS,) if kind in nodes.FUNCTIONS else unknown_value(self._outline.text(node))
 
     def _branches(self, node: Node, parts: list[Node], scope: VariableScope, depth: int) -> Value:
-        """Work out the value of an `if`, `switch` or `match` that is used as an expression."""
-        if node.type in (
-            "case",
-            "match_expression",
-            "switch_expression",
-            "if",
-            "unless",
-            "elsif",
-            "if_expression",
-        ):
-            return (
-                one_of(self._all(parts[parts[0].type != "when" :], scope, depth))
-                if parts
-                else unknown_value("")
-            )
-        results = parts if node.type in ("match_block", "switch_block") else parts[-1:]
-        return one_of(self._all(results, scope, depth))
+        """Evaluate an `if`, `switch` or `match` that is used as an expression."""
+        if node.type in _BRANCH_HEADS:
+            if not parts:
+                return unknown_value("")
+            results = parts if parts[0].type == "when" else parts[1:]  # Ruby's `case` may have no subject
+        elif node.type in ("match_block", "switch_block"):
+            results = parts
+        else:
+            results = parts[-1:]
+        return one_of(self._values(results, scope, depth))
 
     def _literal(self, node: Node) -> str:
         text = self._outline.text(node, node.end_byte - node.start_byte).translate(_MARKS)
@@ -285,7 +293,7 @@ class Evaluator:
     def _string(self, node: Node, scope: VariableScope, depth: int) -> Value:
         if not node.named_child_count:
             return (self._literal(node).lstrip("@")[1:-1],)
-        return mark_joined(concatenate(self._all(nodes.children(node), scope, depth)), node.start_byte)
+        return mark_joined(concatenate(self._values(nodes.children(node), scope, depth)), node.start_byte)
 
     def _operation(self, node: Node, scope: VariableScope, depth: int) -> Value:
         sign = self.sign(node)
@@ -298,25 +306,30 @@ class Evaluator:
             operands.append(right)
             node = left
         if sign == "%":
-            return mark_joined(self._percent(node, nodes.unwrap(operands[-1]), scope, depth), node.start_byte)
-        values = self._all([node, *reversed(operands)], scope, depth)
+            return mark_joined(
+                self._percent_format(node, nodes.unwrap(operands[-1]), scope, depth), node.start_byte
+            )
+        values = self._values([node, *reversed(operands)], scope, depth)
         if sign == "<<" and node.type in nodes.VARIABLES:  # what it held was judged where that was added
             values[0] = ()
         if sign in ("+", ".", "<<", "/"):
             return mark_joined(concatenate(values, "/" if sign == "/" else ""), node.start_byte)
         if sign in ("or", "||", "??", "|"):
             return one_of(values)
-        return values[-1] if sign in ("and", "&&") else values[0] if sign == "*" else (HARMLESS,)
+        if sign in ("and", "&&"):
+            return values[-1]
+        return values[0] if sign == "*" else (HARMLESS,)
 
     def sign(self, operation: Node) -> str:
+        """Return an operation's operator, such as `+`."""
         operator = nodes.field(operation, "operator")
         return operator.type if operator else ""
 
-    def _percent(self, template: Node, given: Node, scope: VariableScope, depth: int) -> Value:
-        listed = nodes.children(given) if given.type in nodes.LISTS else [given]
-        return fill_template(self.value(template, scope, depth), *self._split(listed, scope, depth))
+    def _percent_format(self, template: Node, arguments: Node, scope: VariableScope, depth: int) -> Value:
+        listed = nodes.children(arguments) if arguments.type in nodes.LISTS else [arguments]
+        return fill_template(self.value(template, scope, depth), *self._split_arguments(listed, scope, depth))
 
-    def _split(
+    def _split_arguments(
         self, listed: list[Node], scope: VariableScope, depth: int
     ) -> tuple[list[Value], dict[str, Value]]:
         positional, named = [], {}
@@ -329,51 +342,63 @@ class Evaluator:
 
     def _call(self, call: Node, scope: VariableScope, depth: int) -> Value:
         name, (target, _) = self._names.called(call, scope), nodes.callee(call)
-        last, given = name.rpartition(".")[2], nodes.arguments(call)
+        last, arguments = name.rpartition(".")[2], nodes.arguments(call)
         written = self._outline.text(call).encode()
         if call.type == "composite_literal":
-            return concatenate(self._all(given, scope, depth), NEXT)
+            return concatenate(self._values(arguments, scope, depth), NEXT)
         if self._book.numbers.search(f"{name}()".encode()) or self._book.harmless_calls.search(written):
             return (HARMLESS,)
-        positional, named = self._split(given, scope, depth)
-        key = self._outline.key(given[0]) if given else None
-        own = self._object(target, last, key, scope, depth) if target else ()
+        positional, named = self._split_arguments(arguments, scope, depth)
+        key = self._outline.key(arguments[0]) if arguments else None
+        receiver = self._receiver_value(target, last, key, scope, depth) if target else ()
         from_request = next(filter(has_input, positional), None)
-        if from_request and (_JOINERS.fullmatch(name) or (last == "join" and not unknown_parts(own))):
+        if from_request and (_JOINERS.fullmatch(name) or (last == "join" and not unknown_parts(receiver))):
             return mark_joined(flatten_list(from_request), call.start_byte)
         if from_request and self._book.converters.search(name.encode()):
             return pass_through(from_request, name)
         if last in FORMATTERS:
-            return mark_joined(self._format(call, [own, *positional], named, scope, depth), call.start_byte)
+            return mark_joined(
+                self._format(call, [receiver, *positional], named, scope, depth), call.start_byte
+            )
         if self._book.wrappers.search(name.encode()):
             between = "" if last in APPENDERS else NEXT
             return mark_joined(concatenate(filter(None, positional), between), call.start_byte)
         if target and self._book.methods.fullmatch(last.encode()):
             if last in APPENDERS:
-                return mark_joined(concatenate([own, *positional]), call.start_byte)
+                return mark_joined(concatenate([receiver, *positional]), call.start_byte)
             added = [value for value in positional if unknown_parts(value)]
-            own = flatten_list(own) if last == "join" and has_input(own) else own
-            return concatenate([*added, own] if last == "join" and not unknown_parts(own) else [own, *added])
-        if has_input(own) and not self._is_servers(f"{name}()"):
-            return pass_through(own, name)
-        trails = [each.trail for value in (own, *positional) for each in unknown_parts(value)[:3]]
-        if last in ("get", "fetch") and own and not unknown_parts(own):  # a look-up in a table of constants
+            receiver = flatten_list(receiver) if last == "join" and has_input(receiver) else receiver
+            return concatenate(
+                [*added, receiver] if last == "join" and not unknown_parts(receiver) else [receiver, *added]
+            )
+        if has_input(receiver) and not self._is_server_controlled(f"{name}()"):
+            return pass_through(receiver, name)
+        trails = [each.trail for value in (receiver, *positional) for each in unknown_parts(value)[:3]]
+        if (
+            last in ("get", "fetch") and receiver and not unknown_parts(receiver)
+        ):  # a lookup in a table of constants
             return (HARMLESS,)
         return unknown_value(f"{name}( {' '.join(trails)}", is_input=self._is_input(f"{name}({key or ''})"))
 
-    def _object(self, target: Node, method: str, key: str | None, scope: VariableScope, depth: int) -> Value:
-        """Work out the part of an object that a method's result can come from."""
+    def _receiver_value(
+        self, target: Node, method: str, key: str | None, scope: VariableScope, depth: int
+    ) -> Value:
+        """Evaluate the part of an object that a method's result can come from."""
         if method in ("get", "fetch", "getOrDefault", "pop"):
-            return self._holder(target, key, scope, depth)
+            return self._object_value(target, key, scope, depth)
         reads_all = self._book.methods.fullmatch(method.encode())
-        return self._holder(target, None if reads_all else method, scope, depth)
+        return self._object_value(target, None if reads_all else method, scope, depth)
 
     def _format(
         self, call: Node, values: list[Value], named: dict[str, Value], scope: VariableScope, depth: int
     ) -> Value:
-        """The template is the object or an argument: the first that has text."""
+        """Evaluate a formatting call.
+
+        The template is the receiver or an argument: the first that has text.
+        """
         texts = (n for n, value in enumerate(values) if any(isinstance(p, str) and p > " " for p in value))
-        if (at := next(texts, None)) is None or (values[at] == (HARMLESS,)):
+        at = next(texts, None)
+        if at is None or values[at] == (HARMLESS,):
             return concatenate([*values, *named.values()])
         if call.type == "macro_invocation":
             names = field_names(values[at])
@@ -385,7 +410,7 @@ class Evaluator:
     ) -> Value:
         binding = self._names.binding(name, offset, scope)
         if not binding:
-            return self._named(self._names.imported.get(name, name))
+            return self._value_of_name(self._names.imported.get(name, name))
         value = () if binding.complete else self._unassigned(name, binding, depth)
         for each in binding.assignments:
             if key is not None and each.key not in (None, key):
@@ -424,47 +449,50 @@ class Evaluator:
         return bisect_left(tests, since) < bisect_left(tests, offset)
 
     def _unassigned(self, name: str, binding: _Binding, depth: int) -> Value:
-        if (declared := binding.scope.parameters.get(name)) is None:
-            return self._named(name)
-        if self._book.number_types.search(declared):
+        """Return a variable's value before any assignment, as a parameter or from outside the function."""
+        scope = binding.scope
+        declaration = scope.parameters.get(name)
+        if declaration is None:
+            return self._value_of_name(name)
+        if self._book.number_types.search(declaration):
             return (HARMLESS,)
-        scope, handlers = binding.scope, self._book.handlers
-        if (
-            scope.collection
-            and scope.outer
-            and has_input(items := self.value(scope.collection, scope.outer, depth))
-        ):
-            return self._part_of(items, name)
-        from_request = handlers and handlers.search(scope.header + NEXT.encode() + declared)
-        return unknown_value(name, is_input=bool(from_request) and not self._is_servers(declared.decode()))
+        if scope.collection and scope.outer:
+            items = self.value(scope.collection, scope.outer, depth)
+            if has_input(items):
+                return self._part_of(items, name)
+        handlers = self._book.handlers
+        is_handler_input = bool(handlers and handlers.search(scope.header + NEXT.encode() + declaration))
+        is_input = is_handler_input and not self._is_server_controlled(declaration.decode())
+        return unknown_value(name, is_input=is_input)
 
     def _part_of(self, whole: Value, name: str) -> Value:
+        """Return the value of a field, item or slice of `whole`. `name` is the part's dotted name."""
         is_number = self._book.numbers.search(name.encode())
-        if (has_input(whole) or self._is_input(name)) and not is_number and not self._is_servers(name):
+        is_from_request = has_input(whole) or self._is_input(name)
+        if is_from_request and not is_number and not self._is_server_controlled(name):
             trails = " ".join(each.trail for each in unknown_parts(whole) if each.is_input)
             return unknown_value(f"{name} {trails}", is_input=True)
-        if self._is_constant(name) or is_number:
-            return (name,) if self._is_constant(name) else (HARMLESS,)
-        # An empty collection is there to be filled.
-        if whole and not unknown_parts(whole):
+        if self._is_constant(name):
+            return (name,)
+        # An empty collection is not harmless: it is there to be filled.
+        is_made_of_literals = whole and not unknown_parts(whole)
+        if is_number or is_made_of_literals:
             return (HARMLESS,)
         return unknown_value(name)
 
-    def _named(self, name: str) -> Value:
-        if self._is_input(name) and not self._book.numbers.search(name.encode()):
+    def _value_of_name(self, name: str) -> Value:
+        """Return what a name alone says of a value that the file does not assign."""
+        if self._book.numbers.search(name.encode()):
+            return (HARMLESS,)
+        if self._is_input(name):
             return unknown_value(name, is_input=True)
-        return (
-            (HARMLESS,)
-            if self._is_constant(name) or self._book.numbers.search(name.encode())
-            else unknown_value(name)
-        )
+        return (HARMLESS,) if self._is_constant(name) else unknown_value(name)
 
     def _is_input(self, name: str) -> bool:
-        return bool(self._book.inputs and self._book.inputs.search(name.encode())) and not self._is_servers(
-            name
-        )
+        is_request_part = bool(self._book.inputs and self._book.inputs.search(name.encode()))
+        return is_request_part and not self._is_server_controlled(name)
 
-    def _is_servers(self, name: str) -> bool:
+    def _is_server_controlled(self, name: str) -> bool:
         return bool(self._book.not_inputs and self._book.not_inputs.search(name.encode()))
 
     def _is_constant(self, name: str) -> bool:

@@ -1,8 +1,7 @@
-"""Finds the files that look like tests or examples by their path, but are part of the application.
+"""Decides which files are exempt from most rules: tests, examples and copied libraries.
 
-Such a file ships if a framework or build tool loads it by its location, or if a file that ships refers to it.
-
-Recognises other people's code that was copied into a repository.
+A file that looks like a test or an example is not exempt if it ships, that is, if a framework or build tool
+loads it by its location, or a file that ships refers to it.
 """
 
 import asyncio
@@ -88,10 +87,10 @@ def looks_exempt(path: str) -> bool:
 class RevisionFiles:
     """The files of one revision. Without a repository, these are the files of the change."""
 
-    def __init__(self, repo: Repository | None, rev: str | None, sources: Iterable[ChangedFile]) -> None:
+    def __init__(self, repo: Repository | None, rev: str | None, files: Iterable[ChangedFile]) -> None:
         self._repo, self._rev = repo if rev else None, rev or ""
-        known = () if self._repo else (source for source in sources if source.new)
-        self._texts = {source.path: "\n".join(block.text for block in source.new) for source in known}
+        known = () if self._repo else (changed for changed in files if changed.new)
+        self._texts = {changed.path: "\n".join(block.text for block in changed.new) for changed in known}
         self._blobs: dict[str, str] = {}
 
     async def paths(self) -> Collection[str]:
@@ -122,10 +121,10 @@ class RevisionFiles:
         return await asyncio.to_thread(dict, found)
 
 
-async def find_shipping(tree: RevisionFiles, sources: Iterable[ChangedFile]) -> set[str]:
-    """Return the paths of those of `sources` that ship although they look exempt."""
+async def find_shipping(tree: RevisionFiles, files: Iterable[ChangedFile]) -> set[str]:
+    """Return the paths of those of `files` that ship although they look exempt."""
     suspects = {
-        each.path: language_family(each.path, each.first_line) for each in sources if looks_exempt(each.path)
+        each.path: language_family(each.path, each.first_line) for each in files if looks_exempt(each.path)
     }
     shipping = set(filter(_is_loaded_by_location, suspects))
     undecided = {
@@ -138,13 +137,16 @@ async def find_shipping(tree: RevisionFiles, sources: Iterable[ChangedFile]) -> 
     paths = await tree.paths()
     for path, ships in (await _csharp_shipping(tree, undecided, paths)).items():
         del undecided[path]
-        shipping |= {path} if ships else set()
-    return shipping | (await _find_imported(tree, undecided, paths) if undecided else set())
+        if ships:
+            shipping.add(path)
+    if undecided:
+        shipping |= await _find_imported(tree, undecided, paths)
+    return shipping
 
 
-async def find_newly_imported(tree: RevisionFiles, sources: Collection[ChangedFile]) -> list[ChangedFile]:
+async def find_newly_imported(tree: RevisionFiles, files: Collection[ChangedFile]) -> list[ChangedFile]:
     """Return the unchanged files that look exempt and that new imports in the application lead to."""
-    importers = await asyncio.to_thread(list, filter(_adds_exempt_import, sources))
+    importers = await asyncio.to_thread(list, filter(_adds_exempt_import, files))
     if not importers:
         return []
     paths = await tree.paths()
@@ -156,21 +158,22 @@ async def find_newly_imported(tree: RevisionFiles, sources: Collection[ChangedFi
         _ExemptFileIndex, exempt, paths, await _declared_packages(tree, paths, families)
     )
     reached = await _follow_imports(tree, index, {each.path for each in importers}, exempt)
-    texts = await tree.read(sorted(reached - {each.path for each in sources}))
+    texts = await tree.read(sorted(reached - {each.path for each in files}))
     versions = {path: [LineBlock(1, text.replace("\r\n", "\n").split("\n"))] for path, text in texts.items()}
     return [
         ChangedFile(FileDiff(path, "modified"), both, both, frozenset()) for path, both in versions.items()
     ]
 
 
-def _adds_exempt_import(source: ChangedFile) -> bool:
+def _adds_exempt_import(changed: ChangedFile) -> bool:
     def named(blocks: list[LineBlock]) -> set[str]:
-        found = find_references(source.path, "\n".join(block.text for block in blocks), {})
+        found = find_references(changed.path, "\n".join(block.text for block in blocks), {})
         return {each.path for each in found if looks_exempt(f"{each.path}/x") or is_test(f"{each.path}.x")}
 
-    if not (source.added and _is_application(source.path)):
+    if not (changed.added and _is_application(changed.path)):
         return False
-    return bool((after := named(source.new)) and after - named(source.old))
+    after = named(changed.new)
+    return bool(after and after - named(changed.old))
 
 
 async def _follow_imports(
@@ -240,9 +243,9 @@ async def _declared_packages(
     # A test's fixture may have the name of a real package or of a dependency, so fixtures are left out.
     for path in sorted(manifests, key=looks_exempt, reverse=True):
         folder, manifest = posixpath.split(path)
-        if not looks_exempt(f"{posixpath.dirname(folder)}/x") and (
-            found := patterns[manifest].search(manifests[path])
-        ):
+        if looks_exempt(f"{posixpath.dirname(folder)}/x"):
+            continue
+        if found := patterns[manifest].search(manifests[path]):
             packages[found[1].replace("-", "_") if manifest == "Cargo.toml" else found[1]] = folder
     return packages
 
@@ -251,14 +254,14 @@ async def _csharp_shipping(
     tree: RevisionFiles, suspects: Iterable[str], paths: Collection[str]
 ) -> dict[str, bool]:
     """Return whether each C# file in a project ships. A project compiles every file below it."""
-    sources = [path for path in suspects if path.endswith(".cs")]
-    projects = await tree.read([path for path in paths if path.endswith(".csproj")] if sources else [])
+    files = [path for path in suspects if path.endswith(".cs")]
+    projects = await tree.read([path for path in paths if path.endswith(".csproj")] if files else [])
     ships = {
         posixpath.dirname(path): _is_application(path) and not _TEST_PROJECT.search(text)
         for path, text in projects.items()
     }
     decided = {}
-    for path in sources:
+    for path in files:
         folder = path
         while folder and folder not in ships:
             folder = posixpath.dirname(folder)
@@ -281,9 +284,8 @@ class _ExemptFileIndex:
             *folders, _ = parts = path.split("/")
             for depth in range(1, len(parts)):
                 # An application's package may hold tests of its own.
-                if not is_test("/".join(parts[depth:])) or (
-                    path.endswith(".go") and not path.endswith("_test.go")
-                ):
+                is_go_source = path.endswith(".go") and not path.endswith("_test.go")
+                if is_go_source or not is_test("/".join(parts[depth:])):
                     self._add("tree", "/".join(folders[:depth]), path)
                     if depth == len(folders):
                         self._add("folder", "/".join(folders), path)
@@ -321,47 +323,46 @@ class _ExemptFileIndex:
                 yield path
 
     def _is_search_root(self, folder: str, importer: str) -> bool:
-        """`import utils` in the application means neither tests/utils.py nor a module inside a package."""
+        """Return whether imports may start at this folder.
+
+        `import utils` in the application means neither tests/utils.py nor a module inside a package.
+        """
         if f"{folder}__init__.py" in self._paths:
             return False
         return importer.startswith(folder) or not looks_exempt(f"{folder}x")
 
 
-def is_copied_library(source: ChangedFile, attributes: Mapping[str, str]) -> bool:
+def is_copied_library(changed: ChangedFile, attributes: Mapping[str, str]) -> bool:
     """Return whether the new version of a file is a copied library, going by its path and its banner."""
-    if (marked := linguist_marks(source.path, attributes).get("vendored")) is not None:
+    if (marked := linguist_marks(changed.path, attributes).get("vendored")) is not None:
         return marked
-    path = PurePosixPath(source.path.lower())
+    path = PurePosixPath(changed.path.lower())
     folders, is_script = set(path.parent.parts), path.suffix in _SCRIPTS
-    reason = skip_reason(source.path)
+    reason = skip_reason(changed.path)
     if reason in ("vendored", "minified") or skip_reason(f"{path.parent}/") == "vendored":
         return True
     if is_script and "dist" in folders:  # a bundle, which is mostly its dependencies
         return True
-    if (
-        is_script
-        and folders & _ASSET_FOLDERS
-        and folders & _COPY_FOLDERS
-        and _LICENCE.search(_header_comment(source))
-    ):
+    is_copied_asset = is_script and folders & _ASSET_FOLDERS and folders & _COPY_FOLDERS
+    if is_copied_asset and _LICENCE.search(_header_comment(changed)):
         return True
     # Any one of these is also seen in a project's own files.
     in_folder = bool(folders & _COPY_FOLDERS or (is_script and folders & _ASSET_FOLDERS))
     has_version = is_script and any(map(_VERSIONED_NAME.search, path.parts[-3:]))
-    return in_folder + has_version + _has_banner(source, path) >= 2
+    return in_folder + has_version + _has_banner(changed, path) >= 2
 
 
-def _header_comment(source: ChangedFile) -> str:
+def _header_comment(changed: ChangedFile) -> str:
     """Return the comment at the top of the file in lower case, or "" if it starts with code."""
-    header = "\n".join(line[:300] for line in first_lines(source.new, _BANNER_LINES)).lower().lstrip()
+    header = "\n".join(line[:300] for line in first_lines(changed.new, _BANNER_LINES)).lower().lstrip()
     if header.startswith("/*"):
         header = header.partition("*/")[0]
     return header if header.startswith(_COMMENT_START) else ""
 
 
-def _has_banner(source: ChangedFile, path: PurePosixPath) -> bool:
-    """A banner gives a version and a licence, for a library that the file or its folder is named after."""
-    header = _header_comment(source)
+def _has_banner(changed: ChangedFile, path: PurePosixPath) -> bool:
+    """Return whether the header gives a version and a licence for a library that the path is named after."""
+    header = _header_comment(changed)
     if not (_VERSION.search(header) and _LICENCE.search(header)):
         return False
     own_parts = [part for part in path.parts[-3:] if part not in _ASSET_FOLDERS | _COPY_FOLDERS]
@@ -369,13 +370,13 @@ def _has_banner(source: ChangedFile, path: PurePosixPath) -> bool:
     return not names.isdisjoint(re.findall(r"[a-z][a-z\d]+", header))
 
 
-def minified_lines(source: ChangedFile) -> set[int]:
+def minified_lines(changed: ChangedFile) -> set[int]:
     """Return the numbers of the lines that are minified JavaScript in the new version of a file."""
-    if not source.path.lower().endswith(_SCRIPTS):
+    if not changed.path.lower().endswith(_SCRIPTS):
         return set()
     return {
         number
-        for block in source.new
+        for block in changed.new
         for number, line in enumerate(block.lines, block.start)
         if len(line) >= _MIN_MINIFIED_LINE_LENGTH
         and (line.count(";") + line.count("(")) * _MAX_CHARACTERS_PER_STATEMENT >= len(line)

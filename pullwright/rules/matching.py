@@ -1,7 +1,4 @@
-"""Runs the rules over the whole of a block. Which of the hits are reported is decided in scanning.py.
-
-Whether a site is what a rule describes.
-"""
+"""Matches the secret, custom and code rules against a block of lines. `scanner` decides what is reported."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -50,8 +47,10 @@ class RuleHit:
 
 
 class _LineMap:
-    def __init__(self, source: ChangedFile, block: LineBlock, data: bytes) -> None:
-        self._added = sorted(source.added.intersection(range(block.start, block.end + 1)))
+    """Maps byte offsets in a block to line numbers."""
+
+    def __init__(self, changed: ChangedFile, block: LineBlock, data: bytes) -> None:
+        self._added = sorted(changed.added.intersection(range(block.start, block.end + 1)))
         self._first = block.start
         self._ends = list(accumulate([len(line) + 1 for line in data.split(b"\n")]))
 
@@ -67,13 +66,15 @@ class _LineMap:
         return self.at(spans[0][0])
 
 
-def secret_hits(source: ChangedFile, block: LineBlock) -> Iterator[RuleHit]:
+def secret_hits(changed: ChangedFile, block: LineBlock) -> Iterator[RuleHit]:
+    """Yield a hit for each secret in a block, other than labels and examples in comments."""
     if not block.secrets:
         return
     rules = {rule["id"]: rule for rule in secret_rules()["rules"]}
     text = block.text
-    lines = _LineMap(source, block, data := to_ascii_bytes(text))
-    spans = cache(lambda: comment_spans(source.file.path, source.first_line, data))
+    data = to_ascii_bytes(text)
+    lines = _LineMap(changed, block, data)
+    spans = cache(lambda: comment_spans(changed.file.path, changed.first_line, data))
 
     def is_illustration(secret: Secret) -> bool:
         """A password in a comment is as public as any, but one that a person made up is an example."""
@@ -110,146 +111,158 @@ def custom_hits(rule: CustomRule, block: LineBlock) -> Iterator[RuleHit]:
 
 
 def code_hits(
-    source: ChangedFile, block: LineBlock, *, strict: bool, only: Collection[str] | None
+    changed: ChangedFile, block: LineBlock, *, strict: bool, only: Collection[str] | None
 ) -> Iterator[RuleHit]:
     """Run the built-in code rules, or those of them whose ids are in `only`."""
     data = block.text.encode(errors="replace")
-    lines = _LineMap(source, block, data)
-    for piece in split_into_regions(source.file.path, source.first_line, data, strict=strict):
-        rules = [rule for rule in piece.book.rules if only is None or rule.data["id"] in only]
-        renamed = piece.book.renamed(piece.data) if rules else {}
-        if candidates := {rule: found for rule in rules if (found := rule.candidates(piece.data, renamed))}:
-            yield from _region_hits(piece, candidates, lines)
+    lines = _LineMap(changed, block, data)
+    for region in split_into_regions(changed.file.path, changed.first_line, data, strict=strict):
+        rules = [rule for rule in region.book.rules if only is None or rule.data["id"] in only]
+        renamed = region.book.renamed(region.data) if rules else {}
+        offsets = {rule: rule.candidates(region.data, renamed) for rule in rules}
+        candidates = {rule: found for rule, found in offsets.items() if found}
+        if candidates:
+            yield from _region_hits(region, candidates, lines)
 
 
 def _region_hits(
-    piece: SourceRegion, candidates: dict[Rule, list[int]], lines: _LineMap
+    region: SourceRegion, candidates: dict[Rule, list[int]], lines: _LineMap
 ) -> Iterator[RuleHit]:
     matcher = _Matcher()
     counts: Counter[tuple[Rule, int]] = Counter()
     offsets = sorted({at for found in candidates.values() for at in found})
-    for offset, site in piece.read(offsets, lambda _: True):
-        start, end, shift = offset + site.span[0], offset + site.span[1], piece.offset + offset
-        first, last = lines.at(piece.offset + start), lines.at(piece.offset + end - 1)
+    for offset, target in region.find_targets(offsets):
+        start, end, shift = offset + target.span[0], offset + target.span[1], region.offset + offset
+        first, last = lines.at(region.offset + start), lines.at(region.offset + end - 1)
         for rule, found in candidates.items():
             index = bisect_left(found, start)
             if index == len(found) or found[index] >= end:
                 continue
             if first == last and counts[rule, first] >= _MAX_HITS_PER_LINE:
                 continue
-            for causes in matcher.faults(rule, site, offset):
+            for causes in matcher.find_faults(rule, target, offset):
                 line = lines.anchor([(shift + begin, shift + stop) for begin, stop in causes])
-                span = causes[0] if rule.data.get("each") else site.span
+                span = causes[0] if rule.data.get("each") else target.span
                 counts[rule, line] += 1
                 if counts[rule, line] == _MAX_HITS_PER_LINE:  # it stands for the rest of the line
-                    newline = site.code.find(b"\n", span[1])
-                    span = (span[0], newline if newline >= 0 else len(site.code))
+                    newline = target.code.find(b"\n", span[1])
+                    span = (span[0], newline if newline >= 0 else len(target.code))
                 yield RuleHit(
-                    rule.data, line, first, last, site.code, span, *_count_values(rule, site, causes)
+                    rule.data, line, first, last, target.code, span, *_count_values(rule, target, causes)
                 )
 
 
-def _count_values(rule: Rule, site: MatchTarget, causes: list[Span]) -> tuple[int, int]:
+def _count_values(rule: Rule, target: MatchTarget, causes: list[Span]) -> tuple[int, int]:
     """Count the unescaped values in the arguments that cause a hit, and those from a request among them."""
     arguments = (
         argument
-        for argument in site.arguments()
+        for argument in target.arguments()
         if any(start <= argument.span[0] and argument.span[1] <= end for start, end in causes[1:])
     )
     values = {
-        (hole.trail, hole.is_input)
+        (unknown.trail, unknown.is_input)
         for each in arguments
-        for hole in unsanitized_parts(each.value(), rule.safe)
+        for unknown in unsanitized_parts(each.value(), rule.safe)
     }
     return len(values), sum(is_input for _, is_input in values)
 
 
 class _Matcher:
-    """For the sites of one piece of a file, in order."""
+    """Decides whether targets break rules. One matcher sees the targets of one region, in order."""
 
     def __init__(self) -> None:
         self._checks: dict[tuple[Rule, str, str], list[RuleCheck]] = {}
         self._in_file: dict[tuple[int, int], bool] = {}
         self._reported: set[tuple[Rule, int, int | None]] = set()
 
-    def faults(self, rule: Rule, site: MatchTarget, offset: int) -> list[list[Span]]:
-        """For each fault at the site, the code that makes it one."""
-        for check in self._checks_for(rule, site):
-            if not self._fits_surroundings(check, site, offset):
+    def find_faults(self, rule: Rule, target: MatchTarget, offset: int) -> list[list[Span]]:
+        """Return, for each way in which the target breaks the rule, the spans of the code that causes it."""
+        for check in self._checks_for(rule, target):
+            if not self._fits_surroundings(check, target, offset):
                 continue
-            if (found := _match_arguments(check, site, rule.safe)) is None:
+            if (found := _match_arguments(check, target, rule.safe)) is None:
                 continue
-            if rule.data.get("once") and not self._is_new(rule, offset, [value for _, value in found]):
+            if rule.data.get("once") and not self._is_first_report(
+                rule, offset, [value for _, value in found]
+            ):
                 return []
-            written = _has_spans(check, site)
+            written = _has_spans(check, target)
             if rule.data.get("each"):
                 return [[span] for span in written]
-            return [[site.head, *(span for span, _ in found), *written[:1]]]
+            return [[target.head, *(span for span, _ in found), *written[:1]]]
         return []
 
-    def _checks_for(self, rule: Rule, site: MatchTarget) -> list[RuleCheck]:
-        if (key := (rule, site.form, site.name)) not in self._checks:
-            same_form = (check for check in rule.checks if check.form == site.form)
-            self._checks[key] = [check for check in same_form if check.name.fullmatch(site.name.encode())]
+    def _checks_for(self, rule: Rule, target: MatchTarget) -> list[RuleCheck]:
+        if (key := (rule, target.form, target.name)) not in self._checks:
+            same_form = (check for check in rule.checks if check.form == target.form)
+            self._checks[key] = [check for check in same_form if check.name.fullmatch(target.name.encode())]
         return self._checks[key]
 
-    def _fits_surroundings(self, check: RuleCheck, site: MatchTarget, offset: int) -> bool:
-        start, end = site.span
-        own = _own_code(site) if check.has or check.lacks else b""
-        around = site.code[max(site.block[0], start - _NEAR_BYTES) : min(site.block[1], start + _NEAR_BYTES)]
-        names = site.stored_in() if check.stored_in or check.not_stored_in else b""
+    def _fits_surroundings(self, check: RuleCheck, target: MatchTarget, offset: int) -> bool:
+        start, end = target.span
+        own = _own_code(target) if check.has or check.lacks else b""
+        around = target.code[
+            max(target.block[0], start - _NEAR_BYTES) : min(target.block[1], start + _NEAR_BYTES)
+        ]
+        names = target.stored_in() if check.stored_in or check.not_stored_in else b""
         wanted = (
             (check.has, own),
             (check.near, around),
-            (check.header, site.header),
+            (check.header, target.header),
             (check.stored_in, names),
         )
         unwanted = (
             (check.lacks, own),
             (check.not_near, around),
-            (check.not_after, site.code[end : end + _FAR_BYTES] if check.not_after else b""),
+            (check.not_after, target.code[end : end + _FAR_BYTES] if check.not_after else b""),
             (check.not_stored_in, names),
-            (check.not_if, site.conditions),
-            (check.not_named, site.name.encode()),
+            (check.not_if, target.conditions),
+            (check.not_named, target.name.encode()),
         )
         return (
             all(pattern.search(text) for pattern, text in wanted if pattern)
             and not any(pattern.search(text) for pattern, text in unwanted if pattern)
-            and (not check.file_has or self._file_has(check.file_has, site, offset))
-            and not (check.file_lacks and self._file_has(check.file_lacks, site, offset))
+            and (not check.file_has or self._file_has(check.file_has, target, offset))
+            and not (check.file_lacks and self._file_has(check.file_lacks, target, offset))
         )
 
-    def _file_has(self, pattern: Pattern, site: MatchTarget, offset: int) -> bool:
+    def _file_has(self, pattern: Pattern, target: MatchTarget, offset: int) -> bool:
         if (key := (id(pattern), offset)) not in self._in_file:
-            self._in_file[key] = bool(pattern.search(site.code))
+            self._in_file[key] = bool(pattern.search(target.code))
         return self._in_file[key]
 
-    def _is_new(self, rule: Rule, offset: int, values: list[Value]) -> bool:
-        """A query is reported where a value is built into it, and not again wherever it goes."""
+    def _is_first_report(self, rule: Rule, offset: int, values: list[Value]) -> bool:
+        """Return whether these values are new. A query is reported where it is built, not wherever it then
+        goes.
+        """
         keys = {
-            (rule, offset, hole.joined_at) for value in values for hole in unsanitized_parts(value, rule.safe)
+            (rule, offset, unknown.joined_at)
+            for value in values
+            for unknown in unsanitized_parts(value, rule.safe)
         }
         is_new = not keys or not keys <= self._reported
         self._reported |= {key for key in keys if key[2] is not None}
         return is_new
 
 
-def _own_code(site: MatchTarget) -> bytes:
-    """Calls nest without end, so only their start is read. A script or policy is read whole."""
-    start, end = site.span
-    return site.code[start : end if site.is_flat else min(end, start + _NEAR_BYTES)]
+def _own_code(target: MatchTarget) -> bytes:
+    """Return a target's code. Of a call only the start is read, since calls can nest without end."""
+    start, end = target.span
+    return target.code[start : end if target.is_flat else min(end, start + _NEAR_BYTES)]
 
 
-def _has_spans(check: RuleCheck, site: MatchTarget) -> list[Span]:
-    found = check.has.finditer(_own_code(site)) if check.has else ()
-    return [(site.span[0] + match.start(), site.span[0] + match.end()) for match in found]
+def _has_spans(check: RuleCheck, target: MatchTarget) -> list[Span]:
+    """Return where the check's `has` pattern matches in the target."""
+    found = check.has.finditer(_own_code(target)) if check.has else ()
+    return [(target.span[0] + match.start(), target.span[0] + match.end()) for match in found]
 
 
 def _match_arguments(
-    check: RuleCheck, site: MatchTarget, safe: Sanitizers
+    check: RuleCheck, target: MatchTarget, safe: Sanitizers
 ) -> list[tuple[Span, Value]] | None:
+    """Return the arguments that satisfy the check's `args`, or None if it does not match."""
     found = []
-    given = site.arguments() if check.args or check.not_args else ()
+    given = target.arguments() if check.args or check.not_args else ()
     for keys, pattern in check.args.items():
         if not (fitting := _first_matching_argument(given, keys, pattern, safe)):
             return None

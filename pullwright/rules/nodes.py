@@ -1,4 +1,4 @@
-"""What the grammars call the same things. Their names rarely clash, so one table serves all."""
+"""Reads syntax nodes of every grammar in the same way. Their names rarely clash, so one table serves all."""
 
 from tree_sitter import Node
 
@@ -110,10 +110,12 @@ LAST_CHILD = _kinds("argument reference_expression cast_expression array_element
 
 
 def children(node: Node) -> list[Node]:
+    """Return a node's named children, without comments and quote marks."""
     return [child for child in node.named_children if child.type not in COMMENTS and child.type not in QUOTES]
 
 
 def field(node: Node, *names: str) -> Node | None:
+    """Return the first of these fields that the node has."""
     for name in names:
         if child := node.child_by_field_name(name):
             return child
@@ -121,7 +123,7 @@ def field(node: Node, *names: str) -> Node | None:
 
 
 def unwrap(node: Node) -> Node:
-    """Without the brackets, casts and the like around it."""
+    """Return the node inside any parentheses, casts and similar wrappers."""
     for _ in range(10):
         if node.type not in FIRST_CHILD and node.type not in LAST_CHILD:
             break
@@ -132,7 +134,7 @@ def unwrap(node: Node) -> Node:
 
 
 def callee(call: Node) -> tuple[Node | None, Node | None]:
-    """The object, if any, and the function."""
+    """Return a call's receiver, if it has one, and its function."""
     function = field(call, "function", "constructor", "method", "name", "macro", "type")
     if not function and call.type == "object_creation_expression":
         function = call.named_child(0) if call.named_child_count else None
@@ -143,7 +145,7 @@ def callee(call: Node) -> tuple[Node | None, Node | None]:
 
 
 def pair(node: Node) -> tuple[Node, Node] | None:
-    """The two sides of a keyword argument, an entry or an assignment."""
+    """Return the two sides of a keyword argument, an entry or an assignment, or None for any other node."""
     kind = node.type
     if kind in ASSIGNMENTS or kind in DECLARATIONS:
         left, right = field(node, "left", "name", "pattern", "declarator"), field(node, "right", "value")
@@ -165,6 +167,7 @@ def loop(node: Node) -> tuple[Node, Node] | None:
 
 
 def arguments(call: Node) -> list[Node]:
+    """Return a call's arguments."""
     if call.type in ("shell_command_expression", "subshell"):
         return [call]
     if call.type in KEYWORD_CALLS:
@@ -185,7 +188,7 @@ def arguments(call: Node) -> list[Node]:
 
 
 def _macro_arguments(tokens: Node) -> list[Node]:
-    """Rust leaves them unparsed, so each one's first token stands for it."""
+    """Return each argument's first token, since the Rust grammar leaves a macro's arguments unparsed."""
     found, starts = [], True
     for token in tokens.children:
         if starts and token.is_named:

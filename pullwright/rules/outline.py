@@ -1,4 +1,4 @@
-"""One walk over a syntax tree, which notes its comments, its variables and the nodes that hold a candidate.
+"""Walks a syntax tree once, and records its comments, its variables and the nodes around each candidate.
 
 A node's parent is carried along, since asking tree-sitter for it takes time in the depth of the tree.
 """
@@ -6,7 +6,6 @@ A node's parent is carried along, since asking tree-sitter for it takes time in 
 import re
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -49,7 +48,7 @@ _TARGET_KINDS = {
 }  # fmt: skip
 
 _IMPORTS = {"import_statement", "import_from_statement", "import_spec", "import_declaration"}
-# The kinds that `_note` and `_inside` act on. Most nodes are of neither.
+# The kinds that `_record` and `_context_inside` act on. Most nodes are of neither.
 _RECORDED_KINDS = {
     *nodes.ASSIGNMENTS,
     *nodes.DECLARATIONS,
@@ -69,10 +68,12 @@ _CONTEXT_KINDS = nodes.FUNCTIONS | nodes.CALLS | nodes.CONDITIONALS | nodes.BLOC
 
 
 class VariableAssignment(NamedTuple):
+    """A place where a variable gets a value."""
+
     end: int
     value: Node | None  # None if it cannot be told
     block: Span  # it is sure to have run only for code in here
-    adds: bool = False
+    adds: bool = False  # it adds to the variable's value instead of replacing it
     member: str = ""  # the part of the value that is taken, as in `{member} = value`
     key: str | None = None  # the field or entry that is set, as in `name["key"] = value`
     is_item: bool = False  # it adds an item to a collection, rather than text to a string
@@ -80,6 +81,8 @@ class VariableAssignment(NamedTuple):
 
 @dataclass(eq=False)
 class VariableScope:
+    """A function, or the whole file, with its parameters and assignments."""
+
     span: Span
     outer: "VariableScope | None" = None
     header: bytes = b""  # its function's decorators and signature
@@ -99,21 +102,23 @@ class StoredValue(NamedTuple):
 
 
 class NodeContext(NamedTuple):
+    """What surrounds a node: its scope, block, call and conditions."""
+
     scope: VariableScope
     block: Span
     call: Node | None = None  # the nearest one around it
     conditions: tuple[Node, ...] = ()
 
 
-def has_target(root: Node, candidates: list[int], is_wanted: Callable[[Span], bool]) -> bool:
-    """False only if `Outline` would find no wanted node. It looks only on the way to each candidate."""
-    waiting = [root]
-    while waiting:
-        node = waiting.pop()
-        if _contains_candidate(node, candidates) and is_wanted(node.byte_range):
+def has_target(root: Node, candidates: list[int]) -> bool:
+    """Return False only if `Outline` would find no target. This visits only the nodes around a candidate."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if _contains_candidate(node, candidates):
             if node.type in _TARGET_KINDS or node.type == "expression_statement":
                 return True
-            waiting += node.named_children
+            pending += node.named_children
     return False
 
 
@@ -123,6 +128,8 @@ def _contains_candidate(node: Node, candidates: list[int]) -> bool:
 
 
 class Outline:
+    """What one walk over a syntax tree found. `code` is the source with its comments blanked."""
+
     def __init__(self, root: Node, data: bytes, candidates: list[int]) -> None:
         self.data = data
         self.found: list[tuple[Node, Node, NodeContext]] = []  # each with its parent
@@ -131,7 +138,7 @@ class Outline:
         self.changed_in: dict[str, set[VariableScope]] = defaultdict(set)
         self.stores: list[StoredValue] = []  # in order
         self.heredocs: list[Node] = []
-        self.remarks: list[Span] = []  # comments and docstrings, in order
+        self.comments: list[Span] = []  # comments and docstrings, in order
         self.strings: list[Span] = []
         self._code = bytearray(data)
         self._walk(root, candidates)
@@ -139,6 +146,7 @@ class Outline:
         self.stores.sort(key=lambda store: store.span)
 
     def text(self, node: Node, limit: int = 200) -> str:
+        """Return the first `limit` bytes of a node's source."""
         start = node.start_byte
         return self.data[start : min(node.end_byte, start + limit)].decode(errors="replace")
 
@@ -160,66 +168,74 @@ class Outline:
         # For each level: the nodes that are left, their parent, and whether it holds a candidate.
         levels = [(iter([root]), root, NodeContext(VariableScope(whole), whole), True)]
         while levels:
-            rest, parent, place, may_hold = levels[-1]
+            rest, parent, context, may_hold = levels[-1]
             for node in rest:
                 if (kind := node.type) in nodes.COMMENTS:
                     start, end = node.byte_range
                     self._code[start:end] = self.data[start:end].translate(BLANKING_TABLE)
-                    self.remarks.append((start, end))
+                    self.comments.append((start, end))
                 elif node.named_child_count:
                     holds = may_hold and _contains_candidate(node, candidates)
-                    if holds and self._is_site(kind, node.start_byte):
-                        self.found.append((node, parent, place))
+                    if holds and self._is_target(kind, node.start_byte):
+                        self.found.append((node, parent, context))
                     if kind == "string" and parent.type == "expression_statement":
-                        self.remarks.append(node.byte_range)
+                        self.comments.append(node.byte_range)
                     if kind in _RECORDED_KINDS:
-                        self._note(node, kind, place)
-                    inner = self._inside(node, kind, parent, place) if kind in _CONTEXT_KINDS else place
+                        self._record(node, kind, context)
+                    inner = (
+                        self._context_inside(node, kind, parent, context)
+                        if kind in _CONTEXT_KINDS
+                        else context
+                    )
                     levels.append((iter(node.named_children), node, inner, holds))
                     break
             else:
                 levels.pop()
 
-    def _is_site(self, kind: str, start: int) -> bool:
+    def _is_target(self, kind: str, start: int) -> bool:
         if kind == "expression_statement":
             return self.data[max(start - 8, 0) : start].rstrip().endswith(b"<?=")
         return kind in _TARGET_KINDS
 
-    def _inside(self, node: Node, kind: str, parent: Node, place: NodeContext) -> NodeContext:
+    def _context_inside(self, node: Node, kind: str, parent: Node, context: NodeContext) -> NodeContext:
         is_ruby_block = kind == "block" and parent.type == "call" and nodes.field(node, "parameters")
         if kind in nodes.FUNCTIONS or is_ruby_block:
-            return NodeContext(self._scope(node, parent, place), node.byte_range)
+            return NodeContext(self._scope(node, parent, context), node.byte_range)
         if kind in nodes.CALLS:
-            return NodeContext(place.scope, place.block, node, place.conditions)
+            return NodeContext(context.scope, context.block, node, context.conditions)
+        conditions = context.conditions
         if kind in nodes.CONDITIONALS and (condition := nodes.field(node, "condition")):
-            place = NodeContext(place.scope, place.block, place.call, (*place.conditions[-3:], condition))
-        return (
-            NodeContext(place.scope, node.byte_range, place.call, place.conditions)
-            if kind in nodes.BLOCKS
-            else place
-        )
+            conditions = (*conditions[-3:], condition)
+        block = node.byte_range if kind in nodes.BLOCKS else context.block
+        return NodeContext(context.scope, block, context.call, conditions)
 
-    def _scope(self, function: Node, parent: Node, place: NodeContext) -> VariableScope:
+    def _scope(self, function: Node, parent: Node, context: NodeContext) -> VariableScope:
         body, name = nodes.field(function, "body"), nodes.field(function, "name")
         scope = VariableScope(
-            function.byte_range, place.scope, self._header(function, parent, body, place.call)
+            function.byte_range, context.scope, self._header(function, parent, body, context.call)
         )
-        if known_as := name or (nodes.pair(parent) or [nodes.field(function, "declarator")])[0]:
+        known_as = name
+        if not known_as:
+            assignment = nodes.pair(parent)
+            known_as = assignment[0] if assignment else nodes.field(function, "declarator")
+        if known_as:
             scope.name = self.text(known_as).partition("(")[0]
         scope.is_expression = not name and body is not None and body.type not in nodes.BLOCKS
         if function.type in _IMPLICIT_RETURN and body:
             self.stores += [
                 StoredValue(last.byte_range, scope.name, scope) for last in nodes.children(body)[-1:]
             ]
-        if place.call:
-            target, method = nodes.callee(place.call)
+        if context.call:
+            target, method = nodes.callee(context.call)
             is_argument = target and target.end_byte <= function.start_byte
             if is_argument and method and self.text(method, 20).lower() in _ITERATORS:
                 scope.collection = target
         if name and (function.type == "function_declaration" or parent.type in ("module", "program")):
             self.functions.add(self.text(name))
         listed = nodes.field(nodes.field(function, "declarator") or function, "parameters", "parameter")
-        for parameter in (nodes.children(listed) or [listed]) if listed else []:
+        if not listed:
+            return scope
+        for parameter in nodes.children(listed) or [listed]:
             for variable in self._variables_in(parameter):
                 scope.parameters[variable] = self.text(parameter).encode()
         return scope
@@ -235,76 +251,83 @@ class Outline:
         return self.data[start:end]
 
     def _variables_in(self, pattern: Node) -> list[str]:
-        names, waiting = [], [pattern]
+        names, pending = [], [pattern]
         for _ in range(100):
-            if not waiting:
+            if not pending:
                 break
-            if (node := waiting.pop()).type in nodes.VARIABLES:
+            node = pending.pop()
+            if node.type in nodes.VARIABLES:
                 names.append(self.text(node))
             elif node.type not in ("type", "type_annotation", "modifiers", "attribute_list", "decorator"):
                 default = nodes.field(node, "value", "right") if node.type != "pair_pattern" else None
                 skipped = (default, nodes.field(node, "type"))
-                waiting += [child for child in node.named_children if child not in skipped]
+                pending += [child for child in node.named_children if child not in skipped]
         return names
 
-    def _note(self, node: Node, kind: str, place: NodeContext) -> None:
+    def _record(self, node: Node, kind: str, context: NodeContext) -> None:
         if kind in nodes.ASSIGNMENTS or kind in nodes.DECLARATIONS:
             if sides := nodes.pair(node):
                 sign = self.data[sides[0].end_byte : sides[1].start_byte].strip()
                 adds = sign in (b"+=", b".=", b"||=", b"??=", b"%=")
-                self._assign(*sides, place, node.end_byte, adds=adds, declares=kind in nodes.DECLARATIONS)
-                self._store(*sides, place)
+                self._assign(*sides, context, node.end_byte, adds=adds, declares=kind in nodes.DECLARATIONS)
+                self._store(*sides, context)
         elif kind in nodes.LOOPS:
             if sides := nodes.loop(node):
                 # A comprehension names its variable after using it.
-                end = place.block[0] if kind == "for_in_clause" else sides[1].end_byte
-                self._unpack(*sides, place, end)
+                end = context.block[0] if kind == "for_in_clause" else sides[1].end_byte
+                self._unpack(*sides, context, end)
         else:
-            self._note_other(node, kind, place)
+            self._record_other(node, kind, context)
 
-    def _note_other(self, node: Node, kind: str, place: NodeContext) -> None:
+    def _record_other(self, node: Node, kind: str, context: NodeContext) -> None:
         if kind in nodes.PAIRS or kind == "array_element_initializer":
             if sides := nodes.pair(node):
-                self._store(*sides, place)
+                self._store(*sides, context)
         elif kind in ("return_statement", "return"):
-            self.stores.append(StoredValue(node.byte_range, place.scope.name, place.scope))
+            self.stores.append(StoredValue(node.byte_range, context.scope.name, context.scope))
         elif kind == "binary":
-            self._note_shift(node, place)
+            self._record_shift(node, context)
         elif kind == "match_expression":
-            self._note_match(node, place)
+            self._record_match(node, context)
         elif kind in nodes.CALLS:
-            self._note_call(node, place)
+            self._record_call(node, context)
         elif kind == "as_pattern" and len(parts := nodes.children(node)) == 2:
-            self._assign(parts[1], parts[0], place, node.end_byte)
+            self._assign(parts[1], parts[0], context, node.end_byte)
         elif kind in _IMPORTS:
             self.imports.append(node)
         elif kind in nodes.STRINGS and not node.has_error:
             self.strings.append((node.start_byte + 2, node.end_byte))
-            self.heredocs += [node] if kind == "heredoc_body" else []
+            if kind == "heredoc_body":
+                self.heredocs.append(node)
 
-    def _note_call(self, call: Node, place: NodeContext) -> None:
+    def _record_call(self, call: Node, context: NodeContext) -> None:
         target, function = nodes.callee(call)
         name = self.text(function, 20).lower() if function else ""
         if target and name in _ADDERS:
-            self._note_addition(call, target, name, place)
-        elif not target and name in _WRITERS and (given := nodes.arguments(call)):
-            copies = name.endswith(("cpy", "cat", "push")) and given[1:]
-            self._assign(given[0], given[1] if copies else call, place, call.end_byte, adds=_WRITERS[name])
+            self._record_addition(call, target, name, context)
+        elif not target and name in _WRITERS and (arguments := nodes.arguments(call)):
+            copies = name.endswith(("cpy", "cat", "push")) and arguments[1:]
+            self._assign(
+                arguments[0], arguments[1] if copies else call, context, call.end_byte, adds=_WRITERS[name]
+            )
         elif target and _DECODER.fullmatch(name):
             for last in nodes.arguments(call)[-1:]:
                 if self.text(last, 1) == "&" and (filled := nodes.field(last, "operand")):
-                    self._assign(filled, call, place, call.end_byte)
+                    self._assign(filled, call, context, call.end_byte)
         elif name == "nextbytes":  # it fills its argument
             self.stores += [
-                StoredValue(call.byte_range, self.text(each), place.scope) for each in nodes.arguments(call)
+                StoredValue(call.byte_range, self.text(each), context.scope) for each in nodes.arguments(call)
             ]
-        elif function and (name.startswith("set") or name == "cookie") and (given := nodes.arguments(call)):
-            key = self.key(given[0]) if given[1:] else None
+        elif (
+            function and (name.startswith("set") or name == "cookie") and (arguments := nodes.arguments(call))
+        ):
+            key = self.key(arguments[0]) if arguments[1:] else None
             self.stores += [
-                StoredValue(each.byte_range, key or self.text(function), place.scope) for each in given[:2]
+                StoredValue(each.byte_range, key or self.text(function), context.scope)
+                for each in arguments[:2]
             ]
 
-    def _note_addition(self, call: Node, target: Node, method: str, place: NodeContext) -> None:
+    def _record_addition(self, call: Node, target: Node, method: str, context: NodeContext) -> None:
         # Each call of `text.append(a).append(b)` adds to `text`.
         for _ in range(30):
             inner, function = nodes.callee(target) if target.type in nodes.CALLS else (None, None)
@@ -313,46 +336,48 @@ class Outline:
             target = inner
         if target.type not in nodes.VARIABLES:
             return
-        given, key = nodes.arguments(call), None
-        if method == "put" and len(given) == 2:
-            given, key = given[1:], self.key(given[0])
+        arguments, key = nodes.arguments(call), None
+        if method == "put" and len(arguments) == 2:
+            arguments, key = arguments[1:], self.key(arguments[0])
         # Python's `append` adds to a list, and that of other languages to a string.
         is_item = method in _ITEM_ADDERS or (method == "append" and call.type == "call")
-        for value in given:
-            added = VariableAssignment(call.end_byte, value, place.block, adds=True, key=key, is_item=is_item)
-            self._change(target, added, place.scope)
-            self.stores.append(StoredValue(value.byte_range, key or self.text(target), place.scope))
+        for value in arguments:
+            added = VariableAssignment(
+                call.end_byte, value, context.block, adds=True, key=key, is_item=is_item
+            )
+            self._reassign(target, added, context.scope)
+            self.stores.append(StoredValue(value.byte_range, key or self.text(target), context.scope))
 
-    def _note_shift(self, operation: Node, place: NodeContext) -> None:
-        """Note Ruby's `text << value`."""
+    def _record_shift(self, operation: Node, context: NodeContext) -> None:
+        """Record Ruby's `text << value`."""
         left, sign, right = (nodes.field(operation, name) for name in ("left", "operator", "right"))
         if left and right and sign and sign.type == "<<":
-            self._assign(left, right, place, operation.end_byte, adds=True)
-            self._store(left, right, place)
+            self._assign(left, right, context, operation.end_byte, adds=True)
+            self._store(left, right, context)
 
-    def _note_match(self, match: Node, place: NodeContext) -> None:
-        """Note the variables that the arms of Rust's `match` bind."""
+    def _record_match(self, match: Node, context: NodeContext) -> None:
+        """Record the variables that the arms of Rust's `match` bind."""
         value, body = nodes.field(match, "value"), nodes.field(match, "body")
         for arm in nodes.children(body) if body else ():
             if value and (pattern := nodes.field(arm, "pattern")):
                 for part in nodes.children(pattern):
                     if part.type == "tuple_struct_pattern":
-                        self._unpack(part, value, place._replace(block=arm.byte_range), part.end_byte)
+                        self._unpack(part, value, context._replace(block=arm.byte_range), part.end_byte)
 
-    def _store(self, target: Node, value: Node, place: NodeContext) -> None:
+    def _store(self, target: Node, value: Node, context: NodeContext) -> None:
         self.stores.append(
-            StoredValue(value.byte_range, self.text(target, 100).partition(",")[0], place.scope)
+            StoredValue(value.byte_range, self.text(target, 100).partition(",")[0], context.scope)
         )
 
-    def _unpack(self, pattern: Node, whole: Node, place: NodeContext, end: int) -> None:
+    def _unpack(self, pattern: Node, whole: Node, context: NodeContext, end: int) -> None:
         for variable in self._variables_in(pattern):
-            self._add(variable, VariableAssignment(end, whole, place.block, member="[]"), place.scope)
+            self._add(variable, VariableAssignment(end, whole, context.block, member="[]"), context.scope)
 
     def _assign(
         self,
         left: Node,
         right: Node,
-        place: NodeContext,
+        context: NodeContext,
         end: int,
         *,
         adds: bool = False,
@@ -362,7 +387,7 @@ class Outline:
         targets: list[tuple[Node, Node | None, str]] = [(left, right, "")]
         key = None
         if left.type in ("tuple_struct_pattern", "struct_pattern"):
-            self._unpack(left, right, place, end)
+            self._unpack(left, right, context, end)
         elif left.type in _DESTRUCTURING_PATTERNS:
             names = nodes.children(left)
             values = nodes.children(right) if right.type in nodes.LISTS else [right]
@@ -377,16 +402,16 @@ class Outline:
             targets, adds = [(part, right, "") for part in nodes.children(left)[:1]], True
             key = self.field_name(left)
         for target, value, member in targets:
-            assignment = VariableAssignment(end, value, place.block, adds, member, key)
+            assignment = VariableAssignment(end, value, context.block, adds, member, key)
             if target.type == "object_pattern":
                 for variable in self._variables_in(target):
-                    self._add(variable, assignment._replace(member=f"{member}.{variable}"), place.scope)
+                    self._add(variable, assignment._replace(member=f"{member}.{variable}"), context.scope)
             elif target.type in nodes.VARIABLES and declares:
-                self._add(self.text(target), assignment, place.scope)
+                self._add(self.text(target), assignment, context.scope)
             elif target.type in nodes.VARIABLES:
-                self._change(target, assignment, place.scope)
+                self._reassign(target, assignment, context.scope)
 
-    def _change(self, variable: Node, assignment: VariableAssignment, scope: VariableScope) -> None:
+    def _reassign(self, variable: Node, assignment: VariableAssignment, scope: VariableScope) -> None:
         self._add(self.text(variable), assignment, scope)
         self.changed_in[self.text(variable)].add(scope)
 

@@ -1,6 +1,6 @@
 """Finds the imports in a file, and the other ways in which it names code to load or run.
 
-A name is turned into a path without a suffix, so that one look-up serves every language.
+A name is turned into a path without a suffix, so that one lookup serves every language.
 """
 
 import posixpath
@@ -119,7 +119,9 @@ def _python_references(file: _SourceFile) -> Iterator[FileReference]:
         for parts in (name.split(".") for name in names):
             for count in range(1, len(parts) + 1):  # importing a module runs the packages above it
                 name = "/".join(parts[:count])
-                yield FileReference(at, file.beside("../" * (dots - 1) + name) if dots else name, bool(dots))
+                yield FileReference(
+                    at, file.beside("../" * (dots - 1) + name) if dots else name, exact=dots > 0
+                )
 
     def listed(names: str) -> list[str]:
         return re.findall(r"(?:^|[(,])[\s\\]*+([\w.]+)", re.sub(r"#.*", "", names))
@@ -132,8 +134,9 @@ def _python_references(file: _SourceFile) -> Iterator[FileReference]:
     for found in file.find(r"""["'](\w+(?>\.\w+)++)(?::[\w.]+)?["']"""):
         name = found[1].replace(".", "/")
         yield FileReference(found.start(), name)
-        if (last := name.rpartition("/"))[2][0].isupper() or "/" in last[0]:  # a class or function in it
-            yield FileReference(found.start(), last[0])
+        module, _, member = name.rpartition("/")
+        if member[0].isupper() or "/" in module:  # a class or function in it
+            yield FileReference(found.start(), module)
     # Django loads the models, admin, commands and more of an installed app by their names.
     for apps in file.find(r"APPS\b(?:[^\n=]{0,30}=[\w +]*+|\.\w+)[\[(]++((?>#.*+|[^\[\]()#])*+)"):
         for found in re.finditer(r"""["']([\w.]+?)(?:\.apps\.\w+)?["']""", apps[1]):
@@ -186,7 +189,9 @@ def _rust_references(file: _SourceFile) -> Iterator[FileReference]:
 
 
 def _class_references(file: _SourceFile) -> Iterator[FileReference]:
-    """Java, C# and PHP name a file after its class, and a folder after its namespace."""
+    """Yield references in Java, C# and PHP, which name a file after its class and a folder after its
+    namespace.
+    """
     for found in file.find(r"^[ \t]*+(?:global +)?(?:import|using) +(?:static +)?([\w.]+?)(?:\.\*)? *;"):
         for name in *_without_root(found[1].split(".")), found[1].partition(".")[2].replace(".", "/"):
             yield FileReference(found.start(1), name, names="folder")
@@ -201,7 +206,7 @@ def _class_references(file: _SourceFile) -> Iterator[FileReference]:
 
 
 def _without_root(parts: list[str]) -> list[str]:
-    """The first parts of a namespace often stand for the source folder."""
+    """Return a namespace as paths, also without its first parts, which often stand for the source folder."""
     return ["/".join(parts[start:]) for start in range(3) if start == 0 or len(parts) - start >= 2]
 
 
@@ -218,7 +223,7 @@ def _php_references(file: _SourceFile) -> Iterator[FileReference]:
 def _include_references(
     file: _SourceFile, at: int, name: str, *, runs: bool = False
 ) -> Iterator[FileReference]:
-    """An included file is beside the one that includes it, or on a search path."""
+    """Yield both places where an included file may be: beside the including file, or on a search path."""
     name = re.sub(r"^.*[$#][{(]?\w*[^/]*", "", name).lstrip("/")  # what follows a variable
     yield FileReference(at, file.beside(name), exact=True, runs=runs)
     yield FileReference(at, name.removeprefix("./"), runs=runs)

@@ -1,7 +1,4 @@
-"""Which rules a file gets, and the sites that they are shown.
-
-Sites in the formats that have no grammar. They are read line by line, so a hunk reads as a file does.
-"""
+"""Splits a file into regions by language, each with its rules and its way to find match targets."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -55,14 +52,13 @@ _HCL_KEY = re.compile(rb"""\s*+"?([\w:-]{1,100}+)"?\s*+(?:[=:]\s*+|"([\w-]{1,100
 
 @dataclass(frozen=True)
 class SourceRegion:
-    """A stretch of a file in one language."""
+    """A part of a file in one language, with the rules for that language."""
 
     book: Rulebook
     offset: int
     data: bytes
-    read: Callable[
-        [list[int], Callable[[Span], bool]], Iterator[tuple[int, MatchTarget]]
-    ]  # as `find_code_targets` does
+    # Takes the candidates' offsets, and yields each target with the offset that its spans count from.
+    find_targets: Callable[[list[int]], Iterator[tuple[int, MatchTarget]]]
 
 
 def is_workflow(path: str) -> bool:
@@ -70,15 +66,15 @@ def is_workflow(path: str) -> bool:
 
 
 def split_into_regions(path: str, first_line: str, data: bytes, *, strict: bool) -> Iterator[SourceRegion]:
+    """Yield a file's regions: all of it as plain text, then its code and any scripts embedded in it."""
+
     def parsed(name: str, grammar: str, offset: int, code: bytes) -> SourceRegion:
-        book = load_rulebook(name, strict)
+        book = load_rulebook(name, strict=strict)
         if name == "shell":
             code = _CONTINUATION.sub(lambda found: found[1] or b" " * len(found[0]), code)
         return SourceRegion(book, offset, code, partial(find_code_targets, code, grammar, book))
 
-    yield SourceRegion(
-        load_rulebook("text", strict), 0, data, lambda candidates, _: _line_targets(data, candidates)
-    )
+    yield SourceRegion(load_rulebook("text", strict=strict), 0, data, partial(_line_targets, data))
     # A carriage return ends a comment, though not a line of the diff.
     data = data.replace(b"\r", b"\n").replace(b"\0", b" ")
     kind = next((kind for kind, pattern in _FORMAT_BY_PATH.items() if pattern.search(path.lower())), None)
@@ -93,12 +89,15 @@ def split_into_regions(path: str, first_line: str, data: bytes, *, strict: bool)
     elif language and (name := _SHARED_RULES.get(language.name, language.name)) in RULEBOOKS:
         yield parsed(name, _grammar(language, data), 0, data)
     elif kind in _SETTINGS_PARSERS:
-        reading = _SETTINGS_PARSERS[kind](data)
+        settings = _SETTINGS_PARSERS[kind](data)
         yield SourceRegion(
-            load_rulebook(kind, strict), 0, data, lambda *_: ((0, site) for site in reading.sites())
+            load_rulebook(kind, strict=strict),
+            0,
+            data,
+            lambda _: ((0, target) for target in settings.targets()),
         )
-        for start, end in reading.scripts:
-            script = _EXPRESSION.sub(lambda found: b"x" * len(found[0]), reading.code[start:end])
+        for start, end in settings.scripts:
+            script = _EXPRESSION.sub(lambda found: b"x" * len(found[0]), settings.code[start:end])
             yield parsed("shell", _BASH, start, script)
     elif kind == "component":
         scripts = [found.span(found.lastindex or 0) for found in _SCRIPT.finditer(data)]
@@ -109,6 +108,7 @@ def split_into_regions(path: str, first_line: str, data: bytes, *, strict: bool)
 
 
 def comment_spans(path: str, first_line: str, data: bytes) -> list[Span]:
+    """Return the spans of a file's comments and docstrings, in order."""
     language = language_of(path, first_line)
     if not language:
         return []
@@ -137,18 +137,22 @@ def _without_magics(data: bytes) -> tuple[bytes, list[Span]]:
 
 
 def _grammar(language: Language, data: bytes) -> str:
-    """A hunk of PHP has no opening tag."""
+    """Return the grammar to parse with. A hunk of PHP has no opening tag, and needs a different one."""
     return language.grammar + ("_only" if language.name == "php" and b"<?" not in data else "")
 
 
 def _line_targets(data: bytes, candidates: list[int]) -> Iterator[tuple[int, MatchTarget]]:
-    """A site for each candidate, named `comment` or `code`, with the text around it on its line."""
+    """Yield a target for each candidate, named `comment` or `code`, with the text around it on its line."""
     for at in candidates:
         floor = max(at - 200, 0)
         start = data.rfind(b"\n", floor, at) + 1 or floor
-        end = found if (found := data.find(b"\n", at, at + 300)) >= 0 else min(at + 300, len(data))
+        newline = data.find(b"\n", at, at + 300)
+        end = newline if newline >= 0 else min(at + 300, len(data))
         name = "comment" if _COMMENT_LINE.match(data, start, end) else "code"
         yield 0, text_target("line", name, (at, at + 1), (start, end), data, (start, end))
+
+
+# Formats that have no grammar. They are read line by line, so that a hunk reads as a whole file does.
 
 
 @dataclass
@@ -163,6 +167,8 @@ class _Setting:
 
 @dataclass
 class _ParsedSettings:
+    """The settings in a workflow, Dockerfile or Terraform file, and the shell scripts in them."""
+
     code: bytearray  # with its comments blank
     entries: list[_Setting] = field(default_factory=list)
     scripts: list[Span] = field(default_factory=list)
@@ -175,7 +181,7 @@ class _ParsedSettings:
         self.entries.append(_Setting(path, key, *value, outer, indent))
         return self.entries[-1]
 
-    def sites(self) -> Iterator[MatchTarget]:
+    def targets(self) -> Iterator[MatchTarget]:
         code = bytes(self.code)
         for entry in self.entries:
             block = (entry.outer.key[0], entry.outer.end) if entry.outer else (0, len(code))
@@ -183,8 +189,8 @@ class _ParsedSettings:
 
 
 def _parse_workflow(data: bytes) -> _ParsedSettings:
-    """A key's path, such as `jobs.test.steps.run`, comes from the indentation."""
-    reading = _ParsedSettings(bytearray(data))
+    """Parse a GitHub workflow. A key's path, such as `jobs.test.steps.run`, comes from the indentation."""
+    settings = _ParsedSettings(bytearray(data))
     open_entries: list[_Setting] = []
     script: _Setting | None = None
     for line in _LINE.finditer(data):
@@ -194,7 +200,7 @@ def _parse_workflow(data: bytes) -> _ParsedSettings:
         if not (script and len(line[0]) - len(text) > script.indent):
             script = None
             for token in (token for token in _YAML_TOKEN.finditer(line[0]) if token.lastindex):
-                reading.blank(line.start() + token.start(1), line.end())
+                settings.blank(line.start() + token.start(1), line.end())
             if text.startswith(b"#"):
                 continue
             while open_entries and open_entries[-1].indent >= key.end(1):
@@ -206,47 +212,48 @@ def _parse_workflow(data: bytes) -> _ParsedSettings:
                 )
                 outer = open_entries[-1] if open_entries else None
                 open_entries.append(
-                    reading.add(key[2].decode(), name, (value, line.end()), outer, key.end(1))
+                    settings.add(key[2].decode(), name, (value, line.end()), outer, key.end(1))
                 )
                 script = open_entries[-1] if data[value : value + 1] in (b"|", b">") else None
         for entry in open_entries:
             entry.end = line.end()
-    for entry in (entry for entry in reading.entries if entry.path.rpartition(".")[2] == "run"):
+    for entry in (entry for entry in settings.entries if entry.path.rpartition(".")[2] == "run"):
         first = data[entry.start : entry.start + 1]
         start = data.find(b"\n", entry.start, entry.end) if first in (b"|", b">") else entry.start
         quoted = first in (b'"', b"'")
-        reading.scripts += [(start + quoted, entry.end - quoted)] if start >= 0 else []
-    return reading
+        if start >= 0:
+            settings.scripts.append((start + quoted, entry.end - quoted))
+    return settings
 
 
 def _parse_dockerfile(data: bytes) -> _ParsedSettings:
-    reading = _ParsedSettings(bytearray(data))
+    settings = _ParsedSettings(bytearray(data))
     entry: _Setting | None = None
     continued, heredoc = False, None
     for line in _LINE.finditer(data):
         text = line[0].strip()
         if text.startswith(b"#") or not text:
-            reading.blank(*line.span())
+            settings.blank(*line.span())
             continue
         if entry and (continued or heredoc):
             entry.end = line.end()
         elif found := _INSTRUCTION.match(data, *line.span()):
-            entry = reading.add(found[1].decode().upper(), found.span(1), (found.end(), line.end()), None)
+            entry = settings.add(found[1].decode().upper(), found.span(1), (found.end(), line.end()), None)
         else:  # the rest of an instruction that starts above the hunk
-            entry = reading.add("RUN", (line.start(), line.start() + 1), line.span(), None)
+            entry = settings.add("RUN", (line.start(), line.start() + 1), line.span(), None)
         if heredoc:
             heredoc = None if text == heredoc else heredoc
         elif opened := _HEREDOC.search(text):
             heredoc = opened[1]
             entry.start = line.end() if data.startswith(b"<<", entry.start) else entry.start
         continued = text.endswith(b"\\")
-    reading.scripts = [(entry.start, entry.end) for entry in reading.entries if entry.path == "RUN"]
-    return reading
+    settings.scripts = [(entry.start, entry.end) for entry in settings.entries if entry.path == "RUN"]
+    return settings
 
 
 def _parse_terraform(data: bytes) -> _ParsedSettings:
-    """A block's name is its first label if it has one, so a path is like `aws_s3_bucket.acl`."""
-    reading = _ParsedSettings(bytearray(data))
+    """Parse Terraform. A block is named by its first label if it has one, as in `aws_s3_bucket.acl`."""
+    settings = _ParsedSettings(bytearray(data))
     opened: list[_Setting | None] = []  # for each open bracket, the entry that it belongs to
     current: _Setting | None = None
     starts, position = True, 0
@@ -256,11 +263,11 @@ def _parse_terraform(data: bytes) -> _ParsedSettings:
         # An entry's value holds those inside it, so endless nesting would take quadratic time.
         starts = starts and len(opened) < 2 * _MAX_DEPTH
         if starts and (key := _HCL_KEY.match(data, position, position + 300)) and b"\n" not in key[0]:
-            current = reading.add((key[2] or key[1]).decode(), key.span(1), (key.end(), key.end()), outer)
+            current = settings.add((key[2] or key[1]).decode(), key.span(1), (key.end(), key.end()), outer)
         start, position = token.span() if token else (len(data), len(data))
         sign = data[start : start + 1]
         if token and token.lastindex:
-            reading.blank(start, position)
+            settings.blank(start, position)
         elif sign == b"<":
             closer = re.compile(rb"\n[ \t]*+" + data[start:position].strip(b"<-\n") + rb"\b").search(
                 data, start
@@ -278,7 +285,7 @@ def _parse_terraform(data: bytes) -> _ParsedSettings:
             current = None
     for entry in filter(None, opened):
         entry.end = len(data)
-    return reading
+    return settings
 
 
 _SETTINGS_PARSERS = {

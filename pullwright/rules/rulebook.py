@@ -1,4 +1,4 @@
-"""Loads the rules in rules/*.yml. docs/rules.md describes the format."""
+"""Loads and compiles the rules in rulebooks/*.yml. docs/rules.md describes the format."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -21,6 +21,8 @@ RULEBOOKS = sorted(
 
 @dataclass(frozen=True)
 class RuleCheck:
+    """One way in which a target can break a rule. Every condition that is set must hold."""
+
     form: TargetForm
     name: Pattern
     args: dict[str, Pattern]
@@ -41,12 +43,18 @@ class RuleCheck:
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    data: dict[str, Any]  # as in the YAML file, with what its kind gives it
+    """A compiled rule. `find` locates candidates cheaply, and `checks` confirm them."""
+
+    data: dict[str, Any]  # as in the YAML file, with the defaults of its kind
     find: Pattern
     safe: Sanitizers
     checks: list[RuleCheck]
 
     def candidates(self, data: bytes, renamed: dict[bytes, bytes]) -> list[int]:
+        """Return the offsets at which the rule may match.
+
+        `renamed` maps aliases to the functions' own names.
+        """
         offsets = [match.start() for match in self.find.finditer(data)]
         if names := [new for new, old in renamed.items() if self.find.search(old + b"(")]:
             calls = compile_re2(rf"\b(?:{b'|'.join(names).decode()})\(")
@@ -56,6 +64,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Rulebook:
+    """One language's rules, and the patterns that describe how data flows in that language."""
+
     name: str
     rules: list[Rule]
     inputs: Pattern  # names whose value comes from a request
@@ -72,10 +82,14 @@ class Rulebook:
     renaming: Pattern  # gives a function a new name: its groups are the two names
 
     def candidates(self, data: bytes) -> list[int]:
+        """Return the offsets at which any rule may match."""
         return sorted({offset for rule in self.rules for offset in rule.candidates(data, {})})
 
     def renamed(self, data: bytes) -> dict[bytes, bytes]:
-        """Only the new names that may be called: most matches are prose, and each rule tries each name."""
+        """Map each alias to the name that it stands for.
+
+        Only aliases that may be called are kept: most matches are prose, and each rule tries each alias.
+        """
         found = islice(self.renaming.finditer(data), _MAX_ALIASES) if self.renaming else ()
         pairs = ([name for name in match.groups() if name] for match in found)
         names = {new: old for one, other in pairs for new, old in ((one, other), (other, one))}
@@ -83,7 +97,8 @@ class Rulebook:
 
 
 @cache
-def load_rulebook(name: str, strict: bool = False) -> Rulebook:
+def load_rulebook(name: str, *, strict: bool = False) -> Rulebook:
+    """Return a language's rulebook. `strict` adds the rules for code that a model wrote."""
     common, own = _read_yaml("common"), _read_yaml(name)
     parts = common["parts"] | own.get("parts", {})
     described = [common["kinds"].get(rule.get("kind"), {}) | rule for rule in own["rules"]]

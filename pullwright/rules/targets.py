@@ -1,6 +1,7 @@
-"""What is known of a value without running the code: pieces of text, and holes between them.
+"""What a rule can ask about, in the same terms for every language: match targets, and their values.
 
-A place in a file that a rule can ask about, in the same terms for every language.
+A `MatchTarget` is a call, a setting, a piece of text, a name or a line. The `Value` of each of its arguments
+is what is known without running the code: pieces of literal text, with unknown parts between them.
 """
 
 import re
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-# How a value is spelled for the rules' patterns. rules/common.yml gives these marks their names.
+# How a value is spelled for the rules' patterns. rulebooks/common.yml gives these marks their names.
 UNKNOWN, INPUT, HARMLESS, OR, NEXT = "\x01", "\x02", "\x03", "\x1e", "\x1f"
 _MAX_PIECES = 100
 _MAX_TEXT_LENGTH = 4000
@@ -17,7 +18,7 @@ _FORMAT_FIELD = re.compile(
     r"%%|\{\{|%(?:\((\w{1,40})\))?[-+#\d.$l]{0,8}([a-z])|\{(\w{0,40})(?:[!:.][^{}]{0,20})?\}"
 )
 
-# Turns a comment into spaces, so that all else keeps its place.
+# A table for `bytes.translate` that turns a comment into spaces, so that all else keeps its place.
 BLANKING_TABLE = bytes(byte if byte == ord("\n") else ord(" ") for byte in range(256))
 Span = tuple[int, int]  # in bytes
 TargetForm = Literal["call", "setting", "text", "name", "line"]
@@ -25,7 +26,9 @@ TargetForm = Literal["call", "setting", "text", "name", "line"]
 
 @dataclass(frozen=True, slots=True)
 class UnknownValue:
-    trail: str  # the names that it came by, which show whether it was escaped
+    """A part of a value that is not known until the code runs."""
+
+    trail: str  # the variables and functions that it passed through, which show whether it was escaped
     is_input: bool = False  # it comes from a request
     joined_at: int | None = None  # where it was first built into text
 
@@ -35,14 +38,15 @@ Value = tuple[str | UnknownValue, ...]
 
 @dataclass(frozen=True, slots=True)
 class Sanitizers:
-    """The RE2 patterns that tell from a hole's trail whether it is harmless for one rule."""
+    """The RE2 patterns that tell from an unknown value's trail whether it is harmless for one rule."""
 
     anywhere: Any
     in_quotes: Any  # functions that escape quotes but add none
     other_context: Any  # functions that match `anywhere` but escape for another language
 
-    def covers(self, hole: UnknownValue, is_quoted: bool) -> bool:
-        trail = hole.trail.encode()
+    def covers(self, unknown: UnknownValue, *, is_quoted: bool) -> bool:
+        """Return whether the value was escaped in a way that makes it harmless where it stands."""
+        trail = unknown.trail.encode()
         if self.in_quotes and self.in_quotes.search(trail):
             return is_quoted
         if self.other_context:
@@ -52,13 +56,17 @@ class Sanitizers:
 
 @dataclass(frozen=True, slots=True)
 class TargetArgument:
+    """An argument of a call, or the value of a setting."""
+
     key: str  # its position, its keyword or "object". A setting's or text's one argument is "0"
     span: Span
-    value: Callable[[], Value]  # worked out only if a rule gets this far
+    value: Callable[[], Value]  # evaluated only if a rule gets this far
 
 
 @dataclass(frozen=True, slots=True)
 class MatchTarget:
+    """A place in a file that a rule's checks are matched against."""
+
     form: TargetForm
     name: str  # what is called, set or named, with dots. For text, the call that it is passed to
     span: Span
@@ -75,7 +83,7 @@ class MatchTarget:
 def text_target(
     form: TargetForm, name: str, head: Span, value: Span, code: bytes, block: Span
 ) -> MatchTarget:
-    """For formats whose values are all plain text."""
+    """Build a target for a format whose values are all plain text."""
     argument = TargetArgument("0", value, lambda: (code[slice(*value)].decode(errors="replace"),))
     return MatchTarget(
         form, name, (min(head[0], value[0]), value[1]), head, lambda: [argument], code, block, is_flat=True
@@ -96,7 +104,10 @@ def without_input(value: Value) -> Value:
 
 
 def pass_through(value: Value, function: str) -> Value:
-    """Return what a function makes of a value from a request. Its text stays, and a list becomes one hole."""
+    """Return what a function makes of a value from a request.
+
+    Its text stays, and a list becomes one unknown.
+    """
     if any(isinstance(piece, str) and NEXT in piece for piece in value):
         value = tuple(each for each in unknown_parts(value) if each.is_input)[:1]
     return tuple(
@@ -117,7 +128,7 @@ def unknown_value(trail: str, *, is_input: bool = False) -> Value:
 
 
 def concatenate(values: Iterable[Value], between: str = "") -> Value:
-    """Bounded in size, so that no chain of assignments can double it again and again."""
+    """Join values. The result is bounded in size, so that no chain of assignments can keep doubling it."""
     pieces: list[str | UnknownValue] = []
     for number, value in enumerate(values):
         for piece in (between, *value) if number and between else value:
@@ -129,11 +140,15 @@ def concatenate(values: Iterable[Value], between: str = "") -> Value:
 
 
 def one_of(values: Iterable[Value]) -> Value:
-    """One with holes comes first, so that it follows the text before it."""
+    """Return a value that may be any of these.
+
+    Those with unknown parts come first, next to the text before.
+    """
     return concatenate(sorted(values, key=lambda value: not unknown_parts(value)), OR)
 
 
 def mark_joined(value: Value, offset: int) -> Value:
+    """Record `offset` as the place where the unknown parts were first built into text."""
     return tuple(
         replace(piece, joined_at=offset)
         if isinstance(piece, UnknownValue) and piece.joined_at is None
@@ -143,7 +158,7 @@ def mark_joined(value: Value, offset: int) -> Value:
 
 
 def fill_template(template: Value, positional: Sequence[Value], named: dict[str, Value]) -> Value:
-    """Fills in `%s` and `{}` fields. An argument that no field takes is added at the end."""
+    """Fill in `%s` and `{}` fields. An argument that no field takes is added at the end."""
     waiting = dict(enumerate(positional[:_MAX_PIECES]))
     pieces: list[Value] = []
     for piece in template:
@@ -166,31 +181,37 @@ def fill_template(template: Value, positional: Sequence[Value], named: dict[str,
 
 
 def field_names(template: Value) -> list[str]:
+    """Return the names of a template's `{name}` fields."""
     texts = (piece for piece in template if isinstance(piece, str))
     return [field[3] for text in texts for field in _FORMAT_FIELD.finditer(text) if field[3]][:_MAX_PIECES]
 
 
 def unsanitized_parts(value: Value, safe: Sanitizers) -> list[UnknownValue]:
+    """Return the unknown parts that were not escaped for where they stand."""
     return unknown_parts(tuple(_apply_sanitizers(value, safe)))
 
 
 def encode_for_patterns(value: Value, safe: Sanitizers) -> bytes:
-    """Return the value as the rules' patterns see it, with a mark for each hole."""
-    return "".join(
-        piece if isinstance(piece, str) else INPUT if piece.is_input else UNKNOWN
-        for piece in _apply_sanitizers(value, safe)
-    ).encode()
+    """Return the value as the rules' patterns see it, with a mark in place of each unknown part."""
+    texts = []
+    for piece in _apply_sanitizers(value, safe):
+        if isinstance(piece, str):
+            texts.append(piece)
+        else:
+            texts.append(INPUT if piece.is_input else UNKNOWN)
+    return "".join(texts).encode()
 
 
 def _apply_sanitizers(value: Value, safe: Sanitizers) -> Iterator[str | UnknownValue]:
-    """Yield the pieces, with the harmless mark in place of each hole that is escaped for where it stands."""
+    """Yield the pieces, with the harmless mark in place of each unknown part that is properly escaped."""
     single = double = 0
     for piece in value:
         if isinstance(piece, str):
             single, double = single + piece.count("'"), double + piece.count('"')
             yield piece
         else:
-            yield HARMLESS if safe.covers(piece, bool(single % 2 or double % 2)) else piece
+            is_quoted = single % 2 == 1 or double % 2 == 1
+            yield HARMLESS if safe.covers(piece, is_quoted=is_quoted) else piece
 
 
 def _is_number(conversion: str | None) -> bool:

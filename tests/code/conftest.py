@@ -14,7 +14,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def codebase(folder, tmp_path):
-    """Writes these files, and gives the folder as it then is. Every call shares one index."""
+    """Return a function that writes files and returns the folder's codebase. All calls share one index."""
 
     def make(files=(), embeddings=None, **config):
         write(folder, dict(files))

@@ -14,7 +14,7 @@ FILES = {"shop/cache.py": "class Cache:\n    def evict(self):\n        pass\n", 
 MANY = {f"m{number}.py": f"def work_{number}():\n    pass\n" * 20 for number in range(60)}
 
 
-def test_index_and_search_a_folder_and_leave_it_as_it_was(folder):
+def test_index_and_search_work_on_a_folder_without_changing_it(folder):
     write(folder, FILES | {"pullwright/__init__.py": "raise SystemExit(9)\n"})
     before = sorted(folder.rglob("*"))
     done = pullwright("index", cwd=folder)
@@ -56,7 +56,7 @@ def test_a_data_folder_inside_the_folder_is_not_indexed(folder):
         (["index", "--repo", "gone"], "gone is not a folder"),
     ],
 )
-def test_bad_usage(folder, arguments, message):
+def test_bad_usage_exits_with_status_2_and_names_the_problem(folder, arguments, message):
     done = pullwright(*arguments, cwd=folder)
     assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True)
 

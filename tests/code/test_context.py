@@ -25,11 +25,11 @@ SHOP = {
 @pytest.fixture
 async def repo(folder, tmp_path):
     make_repo(folder, SHOP)
-    return await Repository.create(tmp_path / "git", lender=folder / ".git")
+    return await Repository.create(tmp_path / "git", alternate=folder / ".git")
 
 
 @pytest.fixture
-def around(repo, folder, tmp_path):
+def context_for(repo, folder, tmp_path):
     async def run(files, tokens=1000):
         base, head = git(folder, "rev-parse", "HEAD"), commit(folder, files)
         change = await Change.between(repo, base, head)
@@ -39,7 +39,7 @@ def around(repo, folder, tmp_path):
     return run
 
 
-async def test_a_task_s_context(codebase):
+async def test_task_context_shows_files_matches_neighbours_and_build_files(codebase):
     text = await task_context(codebase(SHOP), "discount() ignores its code", 3000)
     for expected in (
         "## Files\npyproject.toml\nshop/api.py\n",
@@ -54,7 +54,7 @@ async def test_a_task_s_context(codebase):
     assert "unrelated" not in text
 
 
-async def test_a_task_s_context_keeps_to_its_budget(codebase):
+async def test_task_context_keeps_to_its_token_budget(codebase):
     files = {f"shop/part_{number}/prices.py": PRICES + STEPS * number for number in range(60)}
     code = codebase(SHOP | files)
     sizes = {
@@ -65,7 +65,7 @@ async def test_a_task_s_context_keeps_to_its_budget(codebase):
     assert 0 < sizes[400] < 400 < sizes[3000]
 
 
-async def test_instruction_files(repo, folder):
+async def test_instruction_files_are_masked_scoped_to_the_paths_and_cut_to_fit(repo, folder):
     token = fake_token()
     (folder / "CLAUDE.md").symlink_to("AGENTS.md")
     (folder / "shop/CLAUDE.md").symlink_to("../.env")
@@ -85,21 +85,23 @@ async def test_instruction_files(repo, folder):
     assert estimate_tokens(text) <= 200
 
 
-async def test_a_diff_gets_the_rest_of_its_function_and_needs_no_index_for_it(around, tmp_path):
-    found = await around({"shop/prices.py": PRICES.replace("+= 6", "-= 6")})
+async def test_a_diff_gets_the_rest_of_its_function_and_needs_no_index_for_it(context_for, tmp_path):
+    found = await context_for({"shop/prices.py": PRICES.replace("+= 6", "-= 6")})
     numbers = [row.partition("\t")[0] for row in found["shop/prices.py"].split("\n")[1:]]
     assert numbers == ["3", "4", "5", "6", "14", "15", "16"]
     assert not (tmp_path / "index").exists()
 
 
-async def test_with_little_room_only_the_signature_is_shown(around):
-    found = await around({"shop/prices.py": PRICES.replace("+= 6", "-= 6")}, 45)
+async def test_with_little_room_only_the_signature_is_shown(context_for):
+    found = await context_for({"shop/prices.py": PRICES.replace("+= 6", "-= 6")}, 45)
     assert found["shop/prices.py"].split("\n")[1:] == ["3\tdef discount(total, code):"]
 
 
-async def test_a_changed_signature_brings_its_callers_but_not_a_namesake_s(around, folder):
+async def test_a_changed_signature_shows_its_callers_but_not_those_of_a_same_named_function(
+    context_for, folder
+):
     commit(folder, {"other.py": "def discount():\n    pass\n\ndiscount()\n"})
-    found = await around({"shop/prices.py": PRICES.replace("total, code", "total, code, day")})
+    found = await context_for({"shop/prices.py": PRICES.replace("total, code", "total, code, day")})
     assert found["shop/prices.py"].split("\n")[:3] == [
         "discount has a new signature. Unchanged lines that use the name:",
         "shop/api.py:4 in pay: return prices.discount(order, None)",
@@ -107,36 +109,36 @@ async def test_a_changed_signature_brings_its_callers_but_not_a_namesake_s(aroun
     ]
 
 
-async def test_what_the_index_holds_gives_the_same_as_parsing(around, folder, monkeypatch):
+async def test_diff_context_is_the_same_from_the_index_as_from_parsing(context_for, folder, monkeypatch):
     """The first change finds no index. The third finds both sides of each file in it."""
     edited = {"shop/prices.py": PRICES.replace("total, code", "total, code, day")}
     edited["shop/zone.py"] = ZONE.replace("+= 6", "-= 6")
     commit(folder, {"shop/zone.py": ZONE})
-    first = await around(edited)
+    first = await context_for(edited)
     assert "def rate(total):" in first["shop/zone.py"] and "shop/api.py:4" in first["shop/prices.py"]
-    await around({"shop/prices.py": PRICES, "shop/zone.py": ZONE})
+    await context_for({"shop/prices.py": PRICES, "shop/zone.py": ZONE})
     monkeypatch.setattr("pullwright.code.context.parse_definitions", None)
-    assert await around(edited) == first
+    assert await context_for(edited) == first
 
 
 ZONE = f"def rate(total):\n{STEPS}"
 MOVED = {"shop/money.py": "", "shop/coins.py": SHOP["shop/money.py"]}
 
 
-async def test_a_moved_function_brings_only_those_who_look_in_the_old_place(around, folder):
+async def test_a_moved_function_shows_only_callers_that_import_the_old_file(context_for, folder):
     commit(folder, {"shop/tax.py": "from shop.coins import cents\n"})
-    assert (await around(MOVED))["shop/money.py"].split("\n") == [
+    assert (await context_for(MOVED))["shop/money.py"].split("\n") == [
         "cents is gone from this file. Unchanged lines that use the name:",
         "shop/prices.py:1: from shop.money import cents",
         "shop/prices.py:16 in discount: return cents(total)",
     ]
 
 
-async def test_a_moved_function_that_its_old_file_passes_on_is_not_missed(around, folder):
+async def test_a_moved_function_that_its_old_file_re_exports_shows_no_callers(context_for, folder):
     script = "export function tax() {}\n"
     commit(folder, {"old.js": script, "use.js": 'import { tax } from "./old";\n'})
     passing = {"shop/money.py": "from shop.coins import cents\n", "old.js": 'export { tax } from "./new";\n'}
-    assert await around(MOVED | passing | {"new.js": script}) == {}
+    assert await context_for(MOVED | passing | {"new.js": script}) == {}
 
 
 @pytest.mark.parametrize(
@@ -162,13 +164,15 @@ async def test_a_moved_function_that_its_old_file_passes_on_is_not_missed(around
         ),
     ],
 )
-async def test_callers_by_way_of_a_package_a_header_or_a_class(around, folder, path, text, others, row):
+async def test_callers_are_found_through_a_package_a_header_or_a_constructor(
+    context_for, folder, path, text, others, row
+):
     commit(folder, {path: text, "other.py": "def run(): pass\nrun()\n"} | others)
-    assert (await around({path: text.replace("old", "new")}))[path].split("\n")[1:] == [row]
+    assert (await context_for({path: text.replace("old", "new")}))[path].split("\n")[1:] == [row]
 
 
-async def test_a_removed_function_brings_those_who_still_use_it(around):
-    found = await around({"shop/money.py": None})
+async def test_a_removed_function_shows_its_remaining_callers(context_for):
+    found = await context_for({"shop/money.py": None})
     assert found["shop/money.py"].split("\n") == [
         "cents is gone. Unchanged lines that use the name:",
         "shop/prices.py:1: from shop.money import cents",

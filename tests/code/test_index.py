@@ -16,20 +16,20 @@ from tests.support.repos import commit, git, make_repo
 FILES = {"a.py": "def alpha(): pass\n", "b.py": "def beta(): alpha()\n", "notes.txt": "About alpha.\n"}
 
 
-async def defining(code, name):
-    return [path for path, _ in await code.ask(lambda index: index.defining(name))]
+async def files_defining(code, name):
+    return [path for path, _ in await code.query(lambda index: index.find_definitions(name))]
 
 
-def alter(tmp_path, statement):
+def run_sql(tmp_path, statement):
     with closing(sqlite3.connect(tmp_path / "index/index.sqlite")) as connection, connection:
         return connection.execute(statement).fetchall()
 
 
 async def test_only_new_content_is_parsed(codebase):
     first = codebase(FILES)
-    assert (await defining(first, "alpha"), first.parsed) == (["a.py"], 3)
+    assert (await files_defining(first, "alpha"), first.parsed) == (["a.py"], 3)
     edited = codebase({"a.py": "def gamma(): pass\n", "b.py": None, "moved/b.py": FILES["b.py"]})
-    assert [await defining(edited, name) for name in ("alpha", "beta", "gamma")] == [
+    assert [await files_defining(edited, name) for name in ("alpha", "beta", "gamma")] == [
         [],
         ["moved/b.py"],
         ["a.py"],
@@ -40,12 +40,12 @@ async def test_only_new_content_is_parsed(codebase):
 async def test_commits_share_one_index_with_their_checkout_and_each_sees_its_own(codebase, folder, tmp_path):
     make_repo(folder, FILES)
     old, new = git(folder, "rev-parse", "HEAD"), commit(folder, {"a.py": "def gamma(): pass\n"})
-    repo = await Repository.create(tmp_path / "git", lender=folder / ".git")
+    repo = await Repository.create(tmp_path / "git", alternate=folder / ".git")
     at_old, at_new = (
         Codebase.at(IndexSettings(tmp_path / "index"), repo, rev, RepoConfig()) for rev in (old, new)
     )
     checkout = codebase()
-    assert [await defining(code, "alpha") for code in (at_old, at_new, checkout, at_old)] == [
+    assert [await files_defining(code, "alpha") for code in (at_old, at_new, checkout, at_old)] == [
         ["a.py"],
         [],
         [],
@@ -54,12 +54,12 @@ async def test_commits_share_one_index_with_their_checkout_and_each_sees_its_own
     assert [code.parsed for code in (at_old, at_new, checkout)] == [3, 1, 0]
 
 
-async def test_the_same_bytes_under_another_suffix_are_parsed_as_that(codebase):
+async def test_the_same_bytes_under_another_suffix_are_parsed_as_that_language(codebase):
     code = codebase({"a.py": "def alpha(): pass\n", "a.txt": "def alpha(): pass\n"})
-    assert await defining(code, "alpha") == ["a.py"]
+    assert await files_defining(code, "alpha") == ["a.py"]
 
 
-async def test_what_is_left_out_and_why(codebase, folder):
+async def test_skipped_files_are_listed_with_their_reasons(codebase, folder):
     (folder / "link.py").symlink_to("a.py")
     os.mkfifo(folder / "pipe")
     code = codebase(
@@ -82,7 +82,7 @@ async def test_what_is_left_out_and_why(codebase, folder):
         },
         exclude=["customers/**"],
     )
-    paths, by_content = await code.ask(lambda index: (list(index.paths), index.left_out))
+    paths, by_content = await code.query(lambda index: (list(index.paths), index.left_out))
     assert paths == [".gitignore", "a.py", "sub/kept.log"]
     assert code.left_out | by_content == {
         "link.py": "symbolic link",
@@ -98,11 +98,11 @@ async def test_what_is_left_out_and_why(codebase, folder):
     }
 
 
-async def test_odd_encodings_names_and_nesting_stop_nothing(codebase):
+async def test_odd_encodings_names_and_nesting_do_not_stop_indexing(codebase):
     source = "# Größe\ndef size(): pass\n"
     files = {f"{encoding}.py": source.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "latin-1")}
     code = codebase(files | {"caf\udce9.py": source, "deep.js": "f(() => {\n" * 5000, "empty.py": ""})
-    assert await defining(code, "size") == ["caf\\xe9.py", "latin-1.py", "utf-16.py", "utf-8-sig.py"]
+    assert await files_defining(code, "size") == ["caf\\xe9.py", "latin-1.py", "utf-16.py", "utf-8-sig.py"]
 
 
 @pytest.mark.parametrize(
@@ -110,33 +110,33 @@ async def test_odd_encodings_names_and_nesting_stop_nothing(codebase):
 )
 async def test_a_damaged_or_outdated_index_is_rebuilt(codebase, tmp_path, damage):
     code = codebase(FILES)
-    await defining(code, "alpha")
+    await files_defining(code, "alpha")
     file = tmp_path / "index/index.sqlite"
     data = file.read_bytes()
     {
         "garbage": lambda: file.write_bytes(b"not a database" * 100),
         "cut short": lambda: file.write_bytes(data[: len(data) // 2]),
         "pages": lambda: file.write_bytes(data[:4096] + b"\xff" * (len(data) - 4096)),
-        "version": lambda: alter(tmp_path, "PRAGMA user_version = 1"),
-        "table": lambda: alter(tmp_path, "DROP TABLE facts"),
-        "rows": lambda: alter(tmp_path, "DELETE FROM facts"),
-        "json": lambda: alter(tmp_path, "UPDATE facts SET definitions = '[['"),
+        "version": lambda: run_sql(tmp_path, "PRAGMA user_version = 1"),
+        "table": lambda: run_sql(tmp_path, "DROP TABLE facts"),
+        "rows": lambda: run_sql(tmp_path, "DELETE FROM facts"),
+        "json": lambda: run_sql(tmp_path, "UPDATE facts SET definitions = '[['"),
         "deleted": file.unlink,
     }[damage]()
-    assert await defining(code, "alpha") == await defining(codebase(), "alpha") == ["a.py"]
+    assert await files_defining(code, "alpha") == await files_defining(codebase(), "alpha") == ["a.py"]
     assert code.parsed == 6
 
 
-async def test_records_that_no_tree_has_used_for_weeks_are_dropped(codebase, tmp_path):
-    await defining(codebase(FILES), "alpha")
-    alter(tmp_path, "UPDATE files SET day = day - 15")
+async def test_records_unused_for_weeks_are_evicted(codebase, tmp_path):
+    await files_defining(codebase(FILES), "alpha")
+    run_sql(tmp_path, "UPDATE files SET day = day - 15")
     code = codebase({"a.py": None})
-    assert (await defining(code, "beta"), code.parsed) == (["b.py"], 0)
-    counts = [alter(tmp_path, f"SELECT count(*) FROM {table}") for table in ("files", "facts", "words")]
+    assert (await files_defining(code, "beta"), code.parsed) == (["b.py"], 0)
+    counts = [run_sql(tmp_path, f"SELECT count(*) FROM {table}") for table in ("files", "facts", "words")]
     assert counts == [[(2,)]] * 3
 
 
-async def test_a_parser_that_dies_costs_one_file_its_definitions_and_no_more(codebase):
+async def test_a_parser_crash_loses_only_the_definitions_of_one_file(codebase):
     code = codebase({f"{name}.py": f"def work(): {name}()\n" for name in "abc"})
 
     def kill_parser(_what, done, _total):
@@ -145,17 +145,17 @@ async def test_a_parser_that_dies_costs_one_file_its_definitions_and_no_more(cod
                 child.kill()
 
     code.progress = kill_parser
-    assert await defining(code, "work") == ["a.py", "c.py"]
-    assert await code.ask(lambda index: index.quoting("work b")) == [("b.py", 0)]
+    assert await files_defining(code, "work") == ["a.py", "c.py"]
+    assert await code.query(lambda index: index.chunks_containing("work b")) == [("b.py", 0)]
 
 
-async def test_questions_asked_at_once_parse_once(codebase):
+async def test_concurrent_queries_parse_each_file_once(codebase):
     code = codebase(FILES)
-    assert await asyncio.gather(*(defining(code, "beta") for _ in range(5))) == [["b.py"]] * 5
+    assert await asyncio.gather(*(files_defining(code, "beta") for _ in range(5))) == [["b.py"]] * 5
     assert code.parsed == 3
 
 
-async def test_a_data_folder_that_cannot_be_made_is_named(codebase, tmp_path):
+async def test_a_data_folder_that_cannot_be_created_is_named_in_the_error(codebase, tmp_path):
     (tmp_path / "index").write_text("a file")
     with pytest.raises(PullwrightError, match="PULLWRIGHT_DATA_DIR"):
-        await defining(codebase(FILES), "alpha")
+        await files_defining(codebase(FILES), "alpha")

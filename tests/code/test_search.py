@@ -1,4 +1,4 @@
-"""Each signal is shown on files that words alone cannot tell apart, where the later name would lose a tie."""
+"""Each signal is tested on files that words alone cannot tell apart, where the expected one would lose a tie."""
 
 import pytest
 from hypothesis import given, settings
@@ -26,13 +26,13 @@ async def test_words_match_across_case_styles_and_endings(codebase):
     assert [(each.name, each.line) for each in hit.symbols] == [("Net.parseHTTPHeader", 3)]
 
 
-async def test_other_text_is_searched_too(codebase):
+async def test_files_that_are_not_code_are_searched_too(codebase):
     code = codebase({"a.py": SAME, "deploy/nginx.conf": "worker 1;\n" * 70 + "keepalive_timeout 65;\n"})
     [hit] = await search(code, "keepalive timeout")
     assert (hit.path, hit.symbols, hit.line) == ("deploy/nginx.conf", [], 37)
 
 
-async def test_words_of_a_script_without_spaces(codebase):
+async def test_text_without_spaces_between_words_is_searched(codebase):
     code = codebase({"a.py": "# 发送邮件\n", "b.py": "# 清除过期的缓存\n"})
     assert await ranked(code, "缓存没有更新 bug") == ["b.py"]
 
@@ -71,7 +71,7 @@ async def test_a_named_path_or_module_counts(codebase, mention):
     assert (await ranked(code, f"wrong total\n{mention}"))[0] == "two/one/core.py"
 
 
-async def test_the_innermost_frame_comes_first_and_a_library_s_namesake_is_no_match(codebase):
+async def test_the_innermost_frame_ranks_first_and_a_same_named_library_file_does_not_match(codebase):
     code = codebase({f"shop/{name}.py": SAME for name in ("api", "base", "cart")})
     frames = ("/srv/shop/api.py", "/srv/shop/cart.py", "/usr/lib/other/base.py")
     traceback = "".join(f'  File "{path}", line 2, in run\n' for path in frames)
@@ -96,7 +96,7 @@ async def test_the_innermost_frame_comes_first_and_a_library_s_namesake_is_no_ma
         ("#0 /a/y.php(9): go()\n#1 /a/x.php(1): main()", "/a/y.php ", "/a/x.php "),
     ],
 )
-def test_tracebacks_of_each_language(text, inner, outer):
+def test_tracebacks_of_each_language_are_parsed(text, inner, outer):
     frames = sorted(parse_query(f"Title\n{text}").frames, key=lambda frame: frame.depth)
     assert frames == [StackFrame(*inner.split(" "), 0), StackFrame(*outer.split(" "), 1)]
 
@@ -111,7 +111,7 @@ async def test_a_quoted_message_beats_the_same_words_in_another_order(codebase):
     assert await ranked(code, "Error: cannot remove the last owner of an account 42") == ["z.py", "a.py"]
 
 
-async def test_what_a_good_match_imports_is_lifted(codebase):
+async def test_files_imported_by_a_good_match_rank_higher(codebase):
     code = codebase({"main.py": "import z\ncheckout()\n", "a.py": SAME, "z.py": SAME})
     assert await ranked(code, "checkout\nthe total") == ["main.py", "z.py", "a.py"]
 
@@ -127,18 +127,18 @@ async def test_source_comes_before_tests_documents_and_vendored_copies_unless_te
 @pytest.mark.parametrize(
     "query", ['"total* OR (NEAR', "total\0\ud800", "total " + "a." * 100_000, "body: total"]
 )
-async def test_no_query_is_syntax(codebase, query):
+async def test_a_query_is_never_read_as_full_text_search_syntax(codebase, query):
     assert await ranked(codebase({"a.py": SAME}), query) == ["a.py"]
 
 
-async def test_nothing_to_find(codebase):
+async def test_a_query_with_no_match_finds_nothing(codebase):
     assert await ranked(codebase(), "total") == []
     assert await ranked(codebase({"a.py": SAME}), "?!") == await ranked(codebase(), "zebra") == []
 
 
 @settings(max_examples=100, deadline=None)
 @given(st.text('aB_./\\:(`"<!-> \n9'))
-def test_any_text_reads_as_a_query(text):
+def test_any_text_parses_as_a_query(text):
     query = parse_query(text)
     assert "\n" not in query.title
     assert all(name.text for name in query.names)

@@ -54,7 +54,7 @@ def texts(endpoint):
     return sent
 
 
-async def test_meaning_finds_what_words_cannot_and_words_still_count(codebase, endpoint):
+async def test_embeddings_find_what_words_cannot_and_words_still_count(codebase, endpoint):
     assert await search(codebase(FILES), QUERY) == []
     code = codebase(embeddings=endpoint.settings)
     [hit] = await search(code, QUERY)
@@ -76,7 +76,7 @@ async def test_only_changed_chunks_are_embedded_again(codebase, endpoint, tmp_pa
     assert (await search(codebase((), endpoint.settings), QUERY))[0].path == "c.py"
 
 
-async def test_a_model_that_changes_its_size_under_one_name_is_asked_anew(codebase, endpoint):
+async def test_chunks_are_embedded_again_when_the_vector_size_changes(codebase, endpoint):
     endpoint.fault = (200, {"data": [{"embedding": [1]}]})
     await search(codebase({"c.py": FILES["c.py"]}, endpoint.settings), QUERY)
     endpoint.fault = None
@@ -114,7 +114,7 @@ def test_the_endpoint_gets_its_own_key_and_no_secret_or_private_file(folder, end
         ((200, "a page"), "endpoint's reply is not JSON"),
     ],
 )
-async def test_a_failing_endpoint_is_named_and_a_run_goes_on_by_words(
+async def test_a_failing_endpoint_is_reported_and_search_falls_back_to_words(
     codebase, endpoint, caplog, fault, message
 ):
     endpoint.fault = fault
@@ -125,7 +125,7 @@ async def test_a_failing_endpoint_is_named_and_a_run_goes_on_by_words(
     assert "Searching by words alone" in caplog.text
 
 
-async def test_a_missing_extra_is_installed_from_the_checkout(codebase, monkeypatch):
+async def test_a_missing_onnx_extra_says_to_install_it_from_the_checkout(codebase, monkeypatch):
     """We publish no package, so one of our name on an index would be a stranger's."""
     monkeypatch.setitem(sys.modules, "pullwright.code.search.onnx", None)
     with pytest.raises(PullwrightError, match=r"pip install '\.\[onnx\]'"):
@@ -133,7 +133,7 @@ async def test_a_missing_extra_is_installed_from_the_checkout(codebase, monkeypa
 
 
 @pytest.mark.heavy
-def test_a_real_local_model(folder):
+def test_a_real_local_model_embeds_and_searches(folder):
     write(folder, FILES)
     env = {"PULLWRIGHT_EMBEDDING_MODEL": "Xenova/all-MiniLM-L6-v2"}
     for query, path in (QUERY, "c.py"), ("email someone", "b.py"):
@@ -142,6 +142,6 @@ def test_a_real_local_model(folder):
 
 
 @pytest.mark.heavy
-def test_a_folder_without_a_model(folder):
+def test_a_model_folder_without_a_model_is_an_error(folder):
     done = pullwright("search", "--repo", folder, "x", env={"PULLWRIGHT_EMBEDDING_MODEL": str(folder)})
     assert (done.returncode, "found no model.onnx" in done.stderr) == (2, True)

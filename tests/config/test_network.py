@@ -31,14 +31,14 @@ def unset(monkeypatch):
         (",.,[,a:b,<local>", [], ["corp.test"]),
     ],
 )
-def test_no_proxy(monkeypatch, entry, direct, proxied):
+def test_no_proxy_exempts_matching_hosts(monkeypatch, entry, direct, proxied):
     monkeypatch.setenv("HTTPS_PROXY", PROXY)
     monkeypatch.setenv("NO_PROXY", entry)
     routes = [proxy_for(f"https://{host}/path") for host in direct + proxied]
     assert routes == [None] * len(direct) + [PROXY] * len(proxied)
 
 
-def test_a_proxy_needs_no_scheme_or_port_and_serves_its_own_kind_of_url(monkeypatch):
+def test_a_proxy_needs_no_scheme_or_port_and_applies_to_its_own_url_scheme(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.test")
     assert (proxy_for("https://a.test"), proxy_for("http://a.test")) == ("http://proxy.test:80", None)
 
@@ -52,7 +52,7 @@ def test_a_bad_proxy_is_named_and_its_password_is_not(monkeypatch, address):
     assert any(secret.startswith("12345678") for secret in load_settings().secrets())
 
 
-def test_the_environment_comes_before_the_file_and_that_before_saved_settings(monkeypatch, tmp_path):
+def test_the_environment_overrides_the_env_file_which_overrides_saved_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("HTTPS_PROXY", PROXY)
     (tmp_path / "given").write_text("https_proxy=file.test\nNO_PROXY=given.test\n")
     load_settings().saved_file.write_text("NO_PROXY=saved.test\nHTTP_PROXY=saved.test:1\n")

@@ -152,7 +152,7 @@ def test_unusual_names_are_not_taken_for_syntax(written, meant, other):
         ("[{path: data}]", "valid string"),
     ],
 )
-def test_a_form_in_doubt_is_refused_and_hides_every_file(written, cause):
+def test_an_ambiguous_pattern_is_rejected_and_hides_every_file(written, cause):
     loaded = parse(f"review: {{}}\nexclude: {written}\n")
     (error,) = loaded.errors
     assert error.startswith("c.yml, line 2: exclude")
@@ -161,7 +161,7 @@ def test_a_form_in_doubt_is_refused_and_hides_every_file(written, cause):
 
 
 @pytest.mark.parametrize("written", ["*.csv", "!keep.csv", "{a,b}/x", "[Bb]in", r'"data\people"'])
-def test_a_pattern_that_breaks_the_yaml_is_told_to_take_quotes(written):
+def test_a_pattern_that_breaks_the_yaml_gets_a_hint_to_quote_it(written):
     loaded = parse(f"exclude:\n  - data\n  - {written}\n")
     assert loaded.errors[0].startswith("c.yml, line 3: not valid YAML")
     assert loaded.errors[0].endswith("put it in single quotes")
@@ -202,7 +202,7 @@ def test_other_values_are_left_as_yaml_reads_them():
     assert (agent.env, agent.test) == ({"paths": "a b"}, "make test")
 
 
-def test_a_mistake_elsewhere_keeps_the_translated_exclude():
+def test_an_error_elsewhere_keeps_the_translated_exclude():
     loaded = parse("exclude: >\n  ./data\n  keys\nreveiw: {}\n")
     assert loaded.errors
     assert loaded.config == RepoConfig(exclude=["/data", "keys"])

@@ -23,4 +23,4 @@ def awkward(tmp_path_factory):
 @pytest.fixture
 async def repo(awkward, tmp_path):
     """A scratch repository that has the awkward commits."""
-    return await Repository.create(tmp_path / "scratch.git", lender=awkward.folder / ".git")
+    return await Repository.create(tmp_path / "scratch.git", alternate=awkward.folder / ".git")

@@ -5,8 +5,8 @@ from pullwright.git.repository import Repository
 from tests.support.repos import GIT_ENV
 
 
-def output(folder, *command):
-    """A command's exact bytes. Status 1 is how diff says that files differ."""
+def command_output(folder, *command):
+    """Return a command's exact output. Status 1 is accepted, since diff uses it when files differ."""
     done = subprocess.run(
         command, cwd=folder, env=os.environ | GIT_ENV | {"LC_ALL": "C"}, capture_output=True
     )
@@ -14,22 +14,23 @@ def output(folder, *command):
     return done.stdout
 
 
-async def reading(clone, git_dir):
-    return await Repository.create(git_dir, lender=clone / ".git")
+async def scratch_repository(clone, git_dir):
+    """Create a repository in `git_dir` that reads the clone's objects."""
+    return await Repository.create(git_dir, alternate=clone / ".git")
 
 
-def added(files):
+def added_lines(files):
     assert len({file.path for file in files}) == len(files)
     return {file.path: {line.new: line.text for line in file.added()} for file in files}
 
 
-def facts(files):
-    """The same for FileDiffs and for awkward cases."""
+def statuses(files):
+    """Return each path's status, kind and old path. This works for FileDiffs and for awkward cases."""
     return {file.path: (file.status, file.kind, file.old_path) for file in files}
 
 
 def tripwire(path):
-    """A program that leaves a file behind, which this returns, if anything runs it."""
+    """Write a program at `path`, and return the file that it creates if anything runs it."""
     trace = path.with_name(path.name + ".ran")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\ntouch '{trace}'\n")

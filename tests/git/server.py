@@ -1,4 +1,4 @@
-"""Git's smart HTTP behind a token, on loopback."""
+"""A git smart HTTP server on loopback that requires a token."""
 
 import base64
 import os
@@ -14,7 +14,7 @@ from tests.support.repos import GIT_ENV
 
 @contextmanager
 def serve(root, tls=None):
-    """`server.intercept(handler)` may answer a request itself; it returns True if it did."""
+    """Serve the repositories in `root`. `server.intercept(handler)` may answer a request, and return True."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)

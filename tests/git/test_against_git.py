@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pullwright.errors import UsageError
 from pullwright.git.patch import parse_patch
 from pullwright.git.paths import decode_path, encode_path
-from tests.git.helpers import output, reading
+from tests.git.helpers import command_output, scratch_repository
 from tests.support.awkward import ODD_NAMES, import_commits
 from tests.support.repos import git
 
@@ -106,13 +106,13 @@ def test_diffs_and_patches_replay_the_change(clone, versions, ending):
     )
 
     async def compare():
-        repo = await reading(clone, clone / "own.git")
+        repo = await scratch_repository(clone, clone / "own.git")
         assert await repo.apply(first, await repo.patch(first, last)) == await repo.tree(last)
         return await repo.diff(first, last)
 
     assert replay(asyncio.run(compare()), versions[0]) == versions[-1]
     for command in COMMANDS:
-        patch = output(clone, "git", *command.split())
+        patch = command_output(clone, "git", *command.split())
         if b"diff --git" in patch:
             assert replay(parse_patch(patch), versions[0]) == versions[-1], command
 
@@ -130,11 +130,11 @@ def test_a_damaged_patch_is_read_or_refused_but_never_crashes(mail, data):
 
 @pytest.fixture(scope="module")
 def mail(awkward):
-    return output(awkward.folder, "git", "format-patch", "--stdout", "main")
+    return command_output(awkward.folder, "git", "format-patch", "--stdout", "main")
 
 
 @seed(1)
 @SETTINGS
 @given(st.lists(st.sampled_from([b"\\", b"x", b"5c", b"e9", b"\xe9", b"\xc3", b"\xa9", b"2d"])).map(b"".join))
-def test_every_name_has_a_spelling_of_its_own(name):
+def test_every_file_name_decodes_to_a_distinct_path(name):
     assert encode_path(decode_path(name).encode().decode()) == name

@@ -9,7 +9,7 @@ from pullwright.git.errors import BranchTaken, GitError
 from pullwright.git.local import LocalRepository
 from pullwright.git.repository import EMPTY_TREE, Author
 from pullwright.git.worktree import checkout, snapshot
-from tests.git.helpers import added, output, tripwire
+from tests.git.helpers import added_lines, command_output, tripwire
 from tests.support.awkward import make_awkward
 from tests.support.repos import commit, git, make_repo, write
 
@@ -25,7 +25,7 @@ def uncommitted(tmp_path_factory):
         local = await LocalRepository.open(folder)
         scratch = await local.borrow(tmp_path_factory.mktemp("scratch"))
         base = base if base == EMPTY_TREE else await local.resolve(base)
-        return added(await scratch.diff(base, await local.working_tree(scratch)))
+        return added_lines(await scratch.diff(base, await local.working_tree(scratch)))
 
     return find
 
@@ -48,7 +48,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def age(path):
+def invalidate_stat_cache(path):
     """Make git look at the content again."""
     os.utime(path, (1, 1))
 
@@ -69,7 +69,7 @@ async def test_the_working_tree_has_all_changes_and_the_clone_is_untouched(clone
     assert contents(clone) == before
 
 
-async def test_awkward_files_in_the_working_tree(tmp_path, uncommitted):
+async def test_awkward_files_in_the_working_tree_are_read(tmp_path, uncommitted):
     awkward = make_awkward(tmp_path / "awkward")
     git(awkward.folder, "reset", "--quiet", "main")
     assert await uncommitted(awkward.folder) == {
@@ -77,7 +77,7 @@ async def test_awkward_files_in_the_working_tree(tmp_path, uncommitted):
     }
 
 
-async def test_files_and_folders_trade_places(clone, uncommitted):
+async def test_a_file_and_a_folder_can_replace_each_other(clone, uncommitted):
     shutil.rmtree(clone / "src")
     (clone / "src").symlink_to("a.py")
     write(clone, {"a.py": None, "a.py/c.py": "c\n"})
@@ -124,7 +124,7 @@ async def test_modes_are_no_change_where_the_file_system_has_none(clone, uncommi
 
 
 @pytest.mark.parametrize("command", ["sparse-checkout set --cone other", "update-index --split-index"])
-async def test_other_forms_of_the_index(clone, uncommitted, command):
+async def test_other_index_formats_are_read(clone, uncommitted, command):
     git(clone, *command.split())
     write(clone, {"a.py": "changed\n"})
     assert await uncommitted(clone) == {"a.py": {1: "changed"}}
@@ -135,7 +135,7 @@ async def test_a_merge_conflict_is_read_as_it_stands(clone, uncommitted):
     commit(clone, {"a.py": "theirs\n"})
     git(clone, "checkout", "--quiet", "main")
     commit(clone, {"a.py": "ours\n"})
-    output(clone, "git", "merge", "other")
+    command_output(clone, "git", "merge", "other")
     assert await uncommitted(clone) == {
         "a.py": {1: "<<<<<<< HEAD", 3: "=======", 4: "theirs", 5: ">>>>>>> other"}
     }
@@ -166,7 +166,7 @@ async def test_none_of_the_clones_programs_runs(clone, tmp_path, uncommitted, so
     ):
         git(clone, "config", key, tmp_path / "program")
     write(clone, {"a.py": "changed\n"})
-    age(clone / "src/b.py")
+    invalidate_stat_cache(clone / "src/b.py")
     assert await uncommitted(clone) == {"a.py": {1: "changed"}}
     local, scratch, sha = await solved(clone)
     await local.add_branch(scratch, sha, "agent/fix")
@@ -180,7 +180,7 @@ async def test_git_variables_do_not_redirect_it(clone, awkward, monkeypatch, unc
 
 
 @pytest.mark.parametrize("form", ["linked", "shallow", "detached", "sha256"])
-async def test_other_forms_of_clone(clone, tmp_path, uncommitted, solved, form):
+async def test_other_kinds_of_clone_are_read(clone, tmp_path, uncommitted, solved, form):
     commit(clone, {"a.py": "second\n"})
     folder = tmp_path / form
     if form == "linked":
@@ -221,7 +221,7 @@ async def test_a_partial_clone_says_what_is_missing(clone, tmp_path, uncommitted
         await uncommitted(tmp_path / "partial", "HEAD~1")
 
 
-async def test_a_clone_without_commits(tmp_path, uncommitted):
+async def test_a_clone_without_commits_is_handled(tmp_path, uncommitted):
     git(tmp_path, "init", "--quiet")
     write(tmp_path, {"a.py": "a\n"})
     assert await uncommitted(tmp_path, EMPTY_TREE) == {"a.py": {1: "a"}}
@@ -249,14 +249,14 @@ async def test_the_default_branch_is_guessed(tmp_path, refs, expected):
 
 
 @pytest.mark.parametrize("remote", ["origin", "upstream"])
-async def test_the_remote_knows_its_default_branch(clone, tmp_path, remote):
+async def test_the_default_branch_of_the_remote_is_preferred(clone, tmp_path, remote):
     git(clone, "checkout", "--quiet", "-b", "release/é")
     git(tmp_path, "clone", "--quiet", "--origin", remote, clone, "copy")
     local = await LocalRepository.open(tmp_path / "copy")
     assert await local.default_branch() == f"refs/remotes/{remote}/release/é"
 
 
-async def test_revisions(clone):
+async def test_revisions_are_resolved_or_rejected(clone):
     git(clone, "tag", "--annotate", "--message", "One", "v1")
     start, local = git(clone, "rev-parse", "HEAD"), await LocalRepository.open(clone)
     commit(clone, {})
@@ -266,7 +266,7 @@ async def test_revisions(clone):
             await local.resolve(rev)
 
 
-async def test_what_is_not_a_clone_is_named(tmp_path):
+async def test_a_path_that_is_not_a_clone_is_named_in_the_error(tmp_path):
     git(tmp_path, "init", "--quiet", "--bare", "bare.git")
     for name, cause in ("absent", "not a folder"), (".", "not a git repository"), ("bare.git", "work tree"):
         with pytest.raises(UsageError, match=cause):

@@ -18,7 +18,7 @@ from pullwright.git.errors import (
 )
 from pullwright.git.remote import Remote, fetch, list_remote_branches, push_new_branch
 from pullwright.git.repository import Author, Repository
-from tests.git.helpers import output, tripwire
+from tests.git.helpers import command_output, tripwire
 from tests.git.server import serve
 from tests.support.needs import need_program
 from tests.support.repos import commit, git, make_repo, write
@@ -100,12 +100,12 @@ async def test_fetch_by_commit_id_and_from_a_folder(cache, remote, origin):
 
 
 @pytest.mark.parametrize("source", ["refs/pull/9/head", "1" * 40])
-async def test_a_missing_ref(cache, remote, source):
+async def test_fetching_a_missing_ref_raises_missing_ref(cache, remote, source):
     with pytest.raises(MissingRef, match=source):
         await fetch(cache, remote, [f"{source}:refs/pinned/head"])
 
 
-async def test_a_refused_token_asks_nobody_for_another(cache, remote, fix, home, monkeypatch):
+async def test_a_rejected_token_never_prompts_for_credentials(cache, remote, fix, home, monkeypatch):
     trace = tripwire(home / "helper")
     write(home, {".gitconfig": f"[credential]\nhelper = {home}/helper\n"})
     for name in "GIT_ASKPASS", "SSH_ASKPASS":
@@ -168,9 +168,9 @@ async def test_git_sees_no_secret_and_ends_when_cancelled(cache, remote, stalled
             await asyncio.sleep(0.01)
 
 
-async def test_a_silent_server_cannot_hold_a_fetch_for_ever(cache, remote, stalled):
+async def test_a_fetch_from_a_silent_server_times_out(cache, remote, stalled):
     with pytest.raises(GitError, match=r"stopped after 0\.2 seconds"):
-        await fetch(cache, Remote(remote.url, remote.token, seconds=0.2), MAIN)
+        await fetch(cache, Remote(remote.url, remote.token, timeout=0.2), MAIN)
 
 
 async def test_a_proxy_is_used_unless_no_proxy_says_otherwise(cache, remote, origin, server, monkeypatch):
@@ -184,10 +184,12 @@ async def test_a_proxy_is_used_unless_no_proxy_says_otherwise(cache, remote, ori
         assert server.requests
 
 
-async def test_a_private_certificate_authority(cache, origin, tmp_path, monkeypatch):
+async def test_a_private_certificate_authority_is_trusted_once_configured(
+    cache, origin, tmp_path, monkeypatch
+):
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out ca.pem"
     names = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    output(tmp_path, need_program("openssl"), *request.split(), *names.split())
+    command_output(tmp_path, need_program("openssl"), *request.split(), *names.split())
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
     with serve(tmp_path, tls) as server:
@@ -199,7 +201,7 @@ async def test_a_private_certificate_authority(cache, origin, tmp_path, monkeypa
         assert list(await list_remote_branches(cache, remote)) == ["main"]
 
 
-async def test_a_push_can_be_repeated(cache, remote, origin, fix):
+async def test_a_push_is_idempotent(cache, remote, origin, fix):
     trace = tripwire(cache.git_dir / "hooks/pre-push")
     for _ in range(2):
         await push_new_branch(cache, remote, fix, "agent/1-é")

@@ -7,7 +7,7 @@ from pullwright.errors import UsageError
 from pullwright.git.diff import Line, added_file
 from pullwright.git.errors import GitError
 from pullwright.git.repository import EMPTY_TREE, Author, GitEntry, Repository
-from tests.git.helpers import added, facts, reading, tripwire
+from tests.git.helpers import added_lines, scratch_repository, statuses, tripwire
 from tests.support.awkward import import_commits
 from tests.support.repos import commit, git, make_repo
 
@@ -17,16 +17,16 @@ AUTHOR = Author("Zoë [bot]", "bot@example.invalid")
 async def between(tmp_path, before, after):
     git(tmp_path, "init", "--quiet")
     base, head = import_commits(tmp_path, {"base": before, "head": after})
-    return await (await reading(tmp_path, tmp_path / "own.git")).diff(base, head)
+    return await (await scratch_repository(tmp_path, tmp_path / "own.git")).diff(base, head)
 
 
 async def test_every_awkward_file_has_the_right_path_and_lines(repo, awkward):
     files = await repo.diff(awkward.base, awkward.head)
-    assert added(files) == awkward.added
-    assert facts(files) == facts(awkward.cases)
+    assert added_lines(files) == awkward.added
+    assert statuses(files) == statuses(awkward.cases)
 
 
-async def test_modes_blobs_and_context(repo, awkward):
+async def test_a_diff_has_modes_blob_ids_and_context_lines(repo, awkward):
     files = {file.path: file for file in await repo.diff(awkward.base, awkward.head)}
     assert (files["mode only.sh"].old_mode, files["mode only.sh"].new_mode) == ("100644", "100755")
     assert (files["new.py"].old_mode, files["new.py"].old_blob, files["deleted.py"].new_blob) == (None,) * 3
@@ -67,19 +67,22 @@ async def test_a_branch_cannot_hide_files_even_when_it_is_head(tmp_path):
     git(tmp_path, "init", "--quiet")
     changed = {b"a.py": b"1\n", b"m": (b"160000", b"1" * 40)}
     base, head = import_commits(tmp_path, {"base": hiding, "head": hiding | changed})
-    repo = await reading(tmp_path, tmp_path / "own.git")
+    repo = await scratch_repository(tmp_path, tmp_path / "own.git")
     await repo.set_ref("HEAD", head)
-    assert added(await repo.diff(base, head)) == {"a.py": {1: "1"}, "m": {1: "Subproject commit " + "1" * 40}}
+    assert added_lines(await repo.diff(base, head)) == {
+        "a.py": {1: "1"},
+        "m": {1: "Subproject commit " + "1" * 40},
+    }
 
 
 async def test_replace_refs_are_not_followed(repo, awkward):
     await repo.set_ref(f"refs/replace/{awkward.head}", awkward.base)
-    assert added(await repo.diff(awkward.base, awkward.head)) == awkward.added
+    assert added_lines(await repo.diff(awkward.base, awkward.head)) == awkward.added
 
 
 async def test_a_folder_may_replace_a_file(tmp_path):
     files = await between(tmp_path, {b"a": b"1\n", b"b/c": b"2\n"}, {b"a/d": b"3\n", b"b": b"4\n"})
-    assert added(files) == {"a": {}, "a/d": {1: "3"}, "b": {1: "4"}, "b/c": {}}
+    assert added_lines(files) == {"a": {}, "a/d": {1: "3"}, "b": {1: "4"}, "b/c": {}}
 
 
 async def test_whole_files_are_additions_to_the_empty_tree(repo, awkward):
@@ -101,7 +104,7 @@ def test_a_whole_binary_file_has_no_lines():
 
 
 def test_a_false_byte_order_mark_does_not_garble_a_file():
-    assert added([added_file("a.sh", codecs.BOM_UTF16_LE + b"\nrm x\n")])["a.sh"][2] == "rm x"
+    assert added_lines([added_file("a.sh", codecs.BOM_UTF16_LE + b"\nrm x\n")])["a.sh"][2] == "rm x"
 
 
 async def test_read_gives_exact_bytes_for_every_name(repo, awkward):
@@ -122,7 +125,7 @@ async def test_a_missing_commit_is_an_error_not_a_missing_file(repo):
         await repo.read("1" * 40, "plain.py")
 
 
-async def test_entries_and_blobs(repo, awkward):
+async def test_entries_and_blobs_are_listed_and_read(repo, awkward):
     entries = {entry.path: entry for entry in await repo.entries(awkward.head)}
     assert set(entries) == {case.path for case in awkward.cases if case.after is not None}
     assert entries["module"] == GitEntry("module", "160000", "2" * 40, 0)
@@ -134,12 +137,12 @@ async def test_entries_and_blobs(repo, awkward):
 
 
 @pytest.mark.parametrize("most", [0, 100_000])
-async def test_entries_by_name(repo, awkward, monkeypatch, most):
+async def test_entries_are_found_by_a_name_pattern(repo, awkward, monkeypatch, most):
     monkeypatch.setattr("pullwright.git.repository._MAX_ARGUMENT_BYTES", most)
     every = await repo.entries(awkward.head)
-    assert await repo.entries_named(awkward.head, "") == every
-    assert await repo.entries_named(awkward.head, r"\.PNG") == [one for one in every if ".png" in one.path]
-    assert await repo.entries_named(awkward.head, "no such name") == []
+    assert await repo.find_entries(awkward.head, "") == every
+    assert await repo.find_entries(awkward.head, r"\.PNG") == [one for one in every if ".png" in one.path]
+    assert await repo.find_entries(awkward.head, "no such name") == []
 
 
 async def test_a_patch_rebuilds_the_tree_exactly(repo, awkward):
@@ -153,7 +156,7 @@ async def test_a_patch_that_does_not_fit_is_an_error(repo, awkward):
         await repo.apply(awkward.head, await repo.patch(awkward.base, awkward.head))
 
 
-async def test_a_borrower_keeps_its_commits_to_itself(repo, awkward, tmp_path):
+async def test_a_scratch_repository_does_not_write_to_its_source(repo, awkward, tmp_path):
     scratch = await repo.borrow(tmp_path / "second.git")
     made = await scratch.commit(await repo.tree(awkward.head), awkward.base, "-fix: é\n\n# Why", AUTHOR)
     assert git(scratch.git_dir, "log", "-1", "--format=%P|%an|%ce|%B", made) == (
@@ -194,7 +197,7 @@ async def test_revisions_are_never_options(repo, awkward, tmp_path):
 async def test_unrelated_histories_are_named(tmp_path):
     clone = make_repo(tmp_path / "clone", {"a": "1"})
     git(clone, "checkout", "--quiet", "--orphan", "other")
-    repo = await reading(clone, tmp_path / "own.git")
+    repo = await scratch_repository(clone, tmp_path / "own.git")
     with pytest.raises(UsageError, match="histories are unrelated"):
         await repo.merge_base(commit(clone, {"b": "2"}), git(clone, "rev-parse", "main"))
 

@@ -5,7 +5,7 @@ import pytest
 
 from pullwright.git.errors import GitError
 from pullwright.git.worktree import _MAX_FILE_BYTES, FolderSnapshot, _skip_nothing, checkout, snapshot
-from tests.git.helpers import added, reading, tripwire
+from tests.git.helpers import added_lines, scratch_repository, tripwire
 from tests.support.awkward import import_commits
 from tests.support.repos import git, write
 
@@ -50,7 +50,7 @@ class Work:
 async def work(tmp_path):
     git(tmp_path, "init", "--quiet")
     [base] = import_commits(tmp_path, {"main": FILES})
-    work = Work(await reading(tmp_path, tmp_path / "own.git"), base, tmp_path / "work")
+    work = Work(await scratch_repository(tmp_path, tmp_path / "own.git"), base, tmp_path / "work")
     await checkout(work.repo, base, work.folder)
     return work
 
@@ -85,7 +85,7 @@ async def test_changed_files_are_stored_unconverted(work):
     assert {name: await work.repo.read(work.found.tree, name) for name in files} == files
 
 
-async def test_files_and_folders_trade_places(work):
+async def test_a_file_and_a_folder_can_replace_each_other(work):
     shutil.rmtree(work.folder / "src")
     (work.folder / "module").rmdir()
     write(work.folder, {"run": None, "run/x": "x\n", "src": "file\n"})
@@ -133,7 +133,7 @@ async def test_checkout_neither_writes_nor_removes_skipped_paths(work):
     assert await work.changes() == {"src/deep/b.py": "removed", "run": "removed", "cache/kept": "added"}
 
 
-async def test_git_entries_are_listed_and_never_read(work, tmp_path):
+async def test_nested_dot_git_entries_are_listed_and_never_read(work, tmp_path):
     trace = tripwire(tmp_path / "program")
     git(work.folder, "init", "--quiet")
     git(work.folder, "config", "core.fsmonitor", tmp_path / "program")
@@ -166,7 +166,7 @@ async def test_snapshot_follows_no_symlink(work, outside):
     write(work.folder, {".gitignore": None, "private": "x\n"})
     (work.folder / ".gitignore").symlink_to(outside / "a.py")
     await work.changes()
-    assert {path: lines for path, lines in added(work.files).items() if lines} == {
+    assert {path: lines for path, lines in added_lines(work.files).items() if lines} == {
         "src": {1: str(outside)},
         ".gitignore": {1: str(outside / "a.py")},
         "private": {1: "x"},

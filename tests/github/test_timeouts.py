@@ -56,7 +56,7 @@ async def test_a_git_timeout_is_retried_and_then_counts_as_an_outage(repo_and_cl
     github, repo, clone, client = repo_and_client
     sha, ours = (
         commit(clone, {"a.py": "a = 1\n"}),
-        await Repository.create(tmp_path / "git", lender=clone / ".git"),
+        await Repository.create(tmp_path / "git", alternate=clone / ".git"),
     )
     remote = await client.push_remote()
     github.intercept(

@@ -21,7 +21,7 @@ def usage():
 
 @pytest.fixture
 def pauses():
-    """The waits that the client asked for, in place of waiting."""
+    """The backoff delays that the client asked for. They are recorded instead of slept."""
     return []
 
 
@@ -44,7 +44,7 @@ def api(request):
 
 @pytest.fixture
 async def model(connect, api):
-    """A test that uses it runs once on each wire format."""
+    """A client for each wire format, so a test that uses it runs twice."""
     return await connect(api=api)
 
 

@@ -23,7 +23,7 @@ class Read(BaseModel):
 
 
 PROMPT = [SystemMessage(text="You review code."), UserMessage(text="Look at a.py")]
-FUNCTIONS = [ToolSpec("read", "Read a file.", Read)]
+TOOLS = [ToolSpec("read", "Read a file.", Read)]
 GOOD = {"summary": "One bug", "bugs": [{"line": 3, "severity": "high"}]}
 REPORT = Report.model_validate(GOOD)
 
@@ -32,18 +32,18 @@ async def ask(model, messages=PROMPT):
     return await model.structured(messages, Report, Usage())
 
 
-async def talk(model, messages=PROMPT):
-    return await model.chat(messages, FUNCTIONS, Usage())
+async def chat_with_tools(model, messages=PROMPT):
+    return await model.chat(messages, TOOLS, Usage())
 
 
-def answered(answer):
+def with_tool_results(answer):
     return [answer, *(ToolResult(call_id=call.id, text=f"result {call.id}") for call in answer.calls)]
 
 
-def cap_of(request):
+def output_limit_of(request):
     (name,) = (name for name in request if name.startswith("max_"))
     return request[name]
 
 
-def code(lines):
+def long_prompt(lines):
     return [PROMPT[0], UserMessage(text="total = total + price of item\n" * lines)]

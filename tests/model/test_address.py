@@ -39,8 +39,8 @@ def key():
     ],
 )
 def test_the_default_is_responses_at_openai_and_chat_elsewhere(base_url, api, expected):
-    dialect = Dialect.first_guess(ModelSettings("small", base_url, api=api))
-    assert (dialect.api, dialect.cap_name) == expected
+    dialect = Dialect.initial_guess(ModelSettings("small", base_url, api=api))
+    assert (dialect.api, dialect.output_limit_name) == expected
 
 
 def test_the_default_address_is_openai_whatever_the_environment_says(monkeypatch):

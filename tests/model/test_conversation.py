@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from pullwright.model.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage, UserMessage
 from pullwright.model.negotiation import CONCURRENT_REQUESTS
 from pullwright.model.schema import strict_schema
-from tests.model.samples import PROMPT, Read, answered, talk
+from tests.model.samples import PROMPT, Read, chat_with_tools, with_tool_results
 from tests.support.model_server import (
     HANG,
     call,
@@ -26,15 +26,15 @@ from tests.support.model_server import (
 TWO_CALLS = calls(call("read", path="a.py"), call("read", path="b.py"), text="Reading both.")
 
 
-async def test_calls_and_their_results_make_the_round_trip(server, model):
+async def test_tool_calls_and_their_results_make_the_round_trip(server, model):
     server.script(TWO_CALLS, say("<think>Hm.</think>\nDone"))
-    first = await talk(model)
+    first = await chat_with_tools(model)
     assert first.text == "Reading both."
     assert [(one.name, json.loads(one.arguments)) for one in first.calls] == [
         ("read", {"path": "a.py"}),
         ("read", {"path": "b.py"}),
     ]
-    second = await talk(model, PROMPT + answered(first))
+    second = await chat_with_tools(model, PROMPT + with_tool_results(first))
     assert (second.text, second.calls) == ("Done", [])
     request = server.requests[1]
     assert results_of(request) == ["result call_1_0", "result call_1_1"]
@@ -44,7 +44,7 @@ async def test_calls_and_their_results_make_the_round_trip(server, model):
     assert format_of(request) == {}
 
 
-async def test_a_conversation_needs_no_functions(server, model):
+async def test_a_conversation_needs_no_tools(server, model):
     server.script(say("Hello"))
     assert (await model.chat(PROMPT, [], Usage())).text == "Hello"
 
@@ -53,8 +53,8 @@ async def test_reasoning_and_signatures_are_echoed_after_the_history_was_saved(s
     server.reasons = True
     server.script(TWO_CALLS, say("Done"))
     saved = TypeAdapter(list[Message])
-    history = saved.validate_json(saved.dump_json(PROMPT + answered(await talk(model))))
-    assert (await talk(model, history)).text == "Done"
+    history = saved.validate_json(saved.dump_json(PROMPT + with_tool_results(await chat_with_tools(model))))
+    assert (await chat_with_tools(model, history)).text == "Done"
     request = server.requests[1]
     if api == "chat":
         signatures = [one["extra_content"]["google"] for one in items_of(request)[2]["tool_calls"]]
@@ -68,17 +68,19 @@ async def test_reasoning_and_signatures_are_echoed_after_the_history_was_saved(s
 async def test_the_echo_does_not_bring_back_what_the_caller_removed(server, model):
     server.reasons = True
     server.script(TWO_CALLS, say("Done"))
-    first = await talk(model)
-    await talk(model, PROMPT + answered(first.model_copy(update={"text": "", "calls": first.calls[:1]})))
+    first = await chat_with_tools(model)
+    await chat_with_tools(
+        model, PROMPT + with_tool_results(first.model_copy(update={"text": "", "calls": first.calls[:1]}))
+    )
     sent = json.dumps(server.requests[1])
     assert "b.py" not in sent
     assert "Reading both" not in sent
     assert "rs_1_1" not in sent
 
 
-async def test_calls_count_whatever_the_finish_reason(server, chat):
+async def test_tool_calls_are_read_whatever_the_finish_reason(server, chat):
     server.script(calls(call("read", path="a.py"), finish="stop"))
-    assert [one.name for one in (await talk(chat)).calls] == ["read"]
+    assert [one.name for one in (await chat_with_tools(chat)).calls] == ["read"]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +92,7 @@ async def test_calls_count_whatever_the_finish_reason(server, chat):
 )
 async def test_reads_legacy_and_ready_parsed_calls(server, chat, message):
     server.script(raw(200, {"choices": [{"message": message, "finish_reason": None}]}))
-    (one,) = (await talk(chat)).calls
+    (one,) = (await chat_with_tools(chat)).calls
     assert one.id
     assert (one.name, one.arguments) == ("read", '{"path": "a.py"}')
 
@@ -101,7 +103,7 @@ async def test_empty_and_repeated_ids_become_unique(server, model, id):
     server.respond = lambda request: calls(raw_call("read", "{}", id), raw_call("read", "{}", id))
     history = list(PROMPT)
     for _ in range(3):
-        history += answered(await talk(model, history))
+        history += with_tool_results(await chat_with_tools(model, history))
     assert len(set(results_of(server.requests[2]))) == 4
 
 
@@ -111,12 +113,12 @@ async def test_empty_and_repeated_ids_become_unique(server, model, id):
 )
 async def test_a_malformed_call_reaches_the_caller_but_not_the_server(server, model, name, arguments):
     server.script(raw_call(name, arguments), say("Sorry"))
-    first = await talk(model)
-    assert (await talk(model, PROMPT + answered(first))).text == "Sorry"
+    first = await chat_with_tools(model)
+    assert (await chat_with_tools(model, PROMPT + with_tool_results(first))).text == "Sorry"
     assert (first.calls[0].name, first.calls[0].arguments) == (name, arguments)
 
 
-async def test_a_history_with_gaps_is_mended(server, model):
+async def test_a_history_with_gaps_is_repaired(server, model):
     server.script(say("Fine"))
     history = [
         *PROMPT,
@@ -128,12 +130,12 @@ async def test_a_history_with_gaps_is_mended(server, model):
         AssistantMessage(),
         UserMessage(text="Go on"),
     ]
-    assert (await talk(model, history)).text == "Fine"
+    assert (await chat_with_tools(model, history)).text == "Fine"
     assert results_of(server.requests[0]) == ["late", "This call was not run.", "(empty)"]
     assert "its call is gone" in text_of(server.requests[0])
 
 
-async def test_calls_run_together_up_to_a_bound(server, model):
+async def test_concurrent_requests_are_limited(server, model):
     # No answer comes until a full set of requests is in flight.
     full = threading.Barrier(CONCURRENT_REQUESTS, timeout=120)
     in_flight, seen = set(), []
@@ -147,18 +149,18 @@ async def test_calls_run_together_up_to_a_bound(server, model):
 
     server.respond = respond
     texts = [str(number) for number in range(CONCURRENT_REQUESTS * 3)]
-    answers = await asyncio.gather(*(talk(model, [UserMessage(text=text)]) for text in texts))
+    answers = await asyncio.gather(*(chat_with_tools(model, [UserMessage(text=text)]) for text in texts))
     assert [answer.text for answer in answers] == texts
     assert max(seen) == CONCURRENT_REQUESTS
 
 
-async def test_cancelled_calls_free_their_places(server, model):
+async def test_cancelled_requests_free_their_concurrency_slots(server, model):
     server.script(*[HANG] * CONCURRENT_REQUESTS, say("Next"))
-    stuck = [asyncio.create_task(talk(model)) for _ in range(CONCURRENT_REQUESTS)]
+    stuck = [asyncio.create_task(chat_with_tools(model)) for _ in range(CONCURRENT_REQUESTS)]
     while server.unused > 1:
         await asyncio.sleep(0.01)
     for task in stuck:
         task.cancel()
     await asyncio.wait(stuck)
     assert all(task.cancelled() for task in stuck)
-    assert (await talk(model)).text == "Next"
+    assert (await chat_with_tools(model)).text == "Next"

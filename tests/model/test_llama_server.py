@@ -93,7 +93,7 @@ def is_whole(exchange):
     return exchange.status == 200 and exchange.reply["choices"][0]["finish_reason"] != "length"
 
 
-def test_doctor_tells_that_the_model_calls_no_functions(start):
+def test_doctor_reports_that_the_model_makes_no_tool_calls(start):
     relay = start(4096)
     status, report = run(relay, "doctor", "model", window=4096)
     checks = {check["name"]: check["status"] for check in report["checks"]}
@@ -102,7 +102,7 @@ def test_doctor_tells_that_the_model_calls_no_functions(start):
     assert (status, checks["Function call"]) == (1, "failed")
 
 
-async def test_each_of_the_reviewers_schemas_is_taken_as_a_format_and_as_a_function(start, connect, usage):
+async def test_each_review_schema_is_accepted_as_a_response_format_and_as_a_tool(start, connect, usage):
     relay = start(4096, *WITH_FUNCTIONS)
     relay.added = {"max_tokens": 1}  # the server compiles a schema before it starts to answer
     model, question = await connect(relay.url, context=4096), [UserMessage(text="Answer.")]
@@ -141,14 +141,14 @@ def review(relay, folder, files, window=None):
     return result
 
 
-def test_a_small_review(start, tmp_path):
+def test_a_small_review_matches_what_the_server_answered(start, tmp_path):
     relay = start(4096)
     review(relay, tmp_path / "clone", {"calc.py": FILES["calc.py"]}, window=4096)
     assert_accepted(relay.exchanges, 4096)
     assert relay.exchanges[0].request["response_format"]["json_schema"]["strict"]
 
 
-def test_a_review_with_the_default_window_offers_look_ups(start, tmp_path):
+def test_a_review_with_the_default_window_offers_tools(start, tmp_path):
     relay = start(8192, *WITH_FUNCTIONS)
     review(relay, tmp_path / "clone", {"calc.py": FILES["calc.py"]})
     assert_accepted(relay.exchanges, 8192)
@@ -162,7 +162,7 @@ def test_a_review_learns_that_the_window_is_too_small(start, tmp_path):
     assert re.search(r"1024.*PULLWRIGHT_MODEL_CONTEXT", result["causes"][0])
 
 
-def test_a_diff_larger_than_the_window_that_its_requests_share(start, tmp_path):
+def test_a_diff_larger_than_the_shared_window_is_reviewed(start, tmp_path):
     relay = start(4096, "--parallel", 4, "--kv-unified")  # as it starts by default
     relay.added = {"max_tokens": 16}  # it rambles on over such files, and each try would take a minute
     # A digit is a token, so few lines will do.
@@ -205,14 +205,14 @@ def test_the_agent_learns_that_the_window_is_too_small(start, tmp_path):
     assert re.search(r"4096.*PULLWRIGHT_MODEL_CONTEXT", result["reason"])
 
 
-def test_an_agent_that_only_talks(start, tmp_path):
+def test_solve_ends_cleanly_when_the_model_makes_no_tool_calls(start, tmp_path):
     relay = start(8192)
     result = solve(relay, tmp_path / "clone", window=8192)
     assert_accepted(relay.exchanges, 8192)
     assert (result["status"], len(relay.exchanges)) == ("failed", 3)
 
 
-def test_an_agent_that_must_call_functions(start, tmp_path):
+def test_solve_ends_cleanly_when_tool_calls_are_forced(start, tmp_path):
     relay = start(8192, *WITH_FUNCTIONS)
     # Left alone it never starts a call. Once it has, the server holds it to our schemas.
     relay.opening = "<tool_call>"

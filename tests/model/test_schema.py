@@ -32,7 +32,7 @@ def closed(**fields):
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
-def test_bounds_and_defaults_become_words():
+def test_bounds_and_defaults_move_into_the_description():
     bug = closed(
         line={"type": "integer", "description": "Where it is. At least 1."},
         severity=nullable({"type": "string", "enum": ["high", "low"]}) | {"description": 'Null means "low".'},
@@ -45,7 +45,7 @@ def test_bounds_and_defaults_become_words():
     )
 
 
-def test_a_function_may_take_nothing():
+def test_a_tool_may_have_no_parameters():
     assert strict_schema(create_model("Nothing")) == closed()
 
 

@@ -5,7 +5,7 @@ import pytest
 from pullwright.model.errors import AnswerTruncated, InvalidAnswer, ModelRefused
 from pullwright.model.messages import Usage, UserMessage
 from pullwright.model.schema import strict_schema
-from tests.model.samples import GOOD, PROMPT, REPORT, Report, ask, code, talk
+from tests.model.samples import GOOD, PROMPT, REPORT, Report, ask, chat_with_tools, long_prompt
 from tests.support.model_server import (
     Answer,
     call,
@@ -109,10 +109,10 @@ async def test_a_server_that_ignores_the_schema_is_told_it_in_the_prompt_from_th
 async def test_the_repair_of_a_long_answer_fits_a_small_window(server, connect, api):
     model = await connect(api=api, context=4096)
     server.script(say("and so on " * 5000), say(GOOD))
-    assert await ask(model, code(230)) == REPORT
+    assert await ask(model, long_prompt(230)) == REPORT
 
 
-@pytest.mark.parametrize("use", [ask, talk])
+@pytest.mark.parametrize("use", [ask, chat_with_tools])
 @pytest.mark.parametrize(
     ("reply", "error", "message"),
     [
@@ -123,14 +123,14 @@ async def test_the_repair_of_a_long_answer_fits_a_small_window(server, connect, 
         (cut_off(Answer()), AnswerTruncated, "cut off"),
     ],
 )
-async def test_a_refused_or_cut_answer_is_never_read(server, model, use, reply, error, message):
+async def test_a_refused_or_truncated_answer_is_never_parsed(server, model, use, reply, error, message):
     server.script(reply)
     with pytest.raises(error, match=message):
         await use(model)
     assert len(server.requests) == 1
 
 
-async def test_a_cut_answer_is_still_paid_for(server, model, usage):
+async def test_a_truncated_answer_still_counts_as_usage(server, model, usage):
     server.script(cut_off(say(GOOD, usage=(7, 900))))
     with pytest.raises(AnswerTruncated):
         await model.structured(PROMPT, Report, usage)
@@ -142,7 +142,7 @@ async def test_missing_usage_is_estimated(server, model, usage, counts):
     names = ["prompt_tokens", "completion_tokens", "input_tokens", "output_tokens"]
     fields = {"usage": dict(zip(names, counts * 2, strict=True))} if counts else {}
     server.script(say(GOOD, usage=None, fields=fields))
-    await model.structured(code(100), Report, usage)
+    await model.structured(long_prompt(100), Report, usage)
     assert 700 < usage.input_tokens < 1400
     assert 15 < usage.output_tokens < 60
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pullwright.agent.engines.builtin.document import TextDocument
 from pullwright.code.codebase import Codebase
 from pullwright.code.settings import IndexSettings
-from pullwright.code.tools import ReadFile
+from pullwright.code.tools import ReadFileTool
 from pullwright.config.models import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.review.inputs import Change
@@ -62,7 +62,7 @@ async def test_the_model_and_the_rules_read_real_hunks(tmp_path, server):
     for encoding, comment in COMMENTS.items():
         shown = sent.partition(f"## {encoding}.py\n")[2].partition("##")[0]
         assert f"31  # {comment}\n32 -total = 0\n32 +total = eval(text)" in shown and "value_5 " not in shown
-        assert f"31\t# {comment}\n" in await ReadFile(path=f"{encoding}.py").answer(code, 10_000)
+        assert f"31\t# {comment}\n" in await ReadFileTool(path=f"{encoding}.py").answer(code, 10_000)
     # GitHub shows no diff of these, so a comment there would make it refuse the review.
     outside = anchor_findings(review.findings, change.files, RepoConfig().review).outside
     assert {each.path for each in outside} == {

@@ -9,7 +9,7 @@ import pytest
 from pullwright.code.codebase import Codebase
 from pullwright.code.settings import IndexSettings
 from pullwright.code.syntax import find_new_syntax_error
-from pullwright.code.tools import FindSymbol, ReadFile
+from pullwright.code.tools import FindSymbolTool, ReadFileTool
 from pullwright.config.models import RepoConfig
 from pullwright.review.inputs import Change
 from tests.review.support import (
@@ -138,7 +138,7 @@ async def test_a_patch_of_part_of_a_notebook_is_read_as_code(tmp_path, server):
 
 
 async def test_pictures_count_against_no_limit(tmp_path, server, monkeypatch):
-    monkeypatch.setattr("pullwright.review.inputs.FILE_BYTES", 500_000)
+    monkeypatch.setattr("pullwright.review.inputs.MAX_FILE_BYTES", 500_000)
     monkeypatch.setattr("pullwright.input_limits.MAX_DIFF_BYTES", 300_000)
     sizes = {"large.ipynb": 30, "a.ipynb": 5, "b.ipynb": 5}
     after = {path: notebook(cell("def f(x):\n    eval(x)", *[picture()] * n)) for path, n in sizes.items()}
@@ -149,9 +149,9 @@ async def test_pictures_count_against_no_limit(tmp_path, server, monkeypatch):
 
     code = Codebase.at(IndexSettings(tmp_path / "index"), change.repo, change.head, RepoConfig())
     row = f"{line_with(after['large.ipynb'], 'eval')}\t    eval(x)"
-    read = await ReadFile(path="large.ipynb").answer(code, 10_000)
+    read = await ReadFileTool(path="large.ipynb").answer(code, 10_000)
     assert row in read and PICTURE[:12] not in read
-    assert row in await FindSymbol(name="f").answer(code, 10_000)
+    assert row in await FindSymbolTool(name="f").answer(code, 10_000)
 
 
 def test_an_edit_must_leave_a_notebook_valid_json():

@@ -11,7 +11,7 @@ from pullwright.config.models import ReviewConfig
 from pullwright.git.patch import parse_patch
 from pullwright.review.findings import Finding
 from pullwright.review.placement import anchor_findings
-from tests.git.helpers import reading
+from tests.git.helpers import scratch_repository
 from tests.review.support import raw_finding, whole_files
 from tests.support.awkward import import_commits
 from tests.support.repos import git
@@ -117,7 +117,7 @@ def test_github_takes_every_anchor_and_no_finding_is_lost(clone, old, edits, end
     base, head = import_commits(clone, dict(zip(["base", "head"], trees, strict=True)))
 
     async def compare():
-        return await (await reading(clone, clone / "own.git")).diff(base, head)
+        return await (await scratch_repository(clone, clone / "own.git")).diff(base, head)
 
     asked = [
         (side, line - span, line)

@@ -1,4 +1,4 @@
-"""Which rule hits a change is answerable for: moved code, ignore comments and copied libraries."""
+"""Which rule hits count as new in a change: moved code, ignore comments and copied libraries."""
 
 from dataclasses import replace
 from difflib import unified_diff
@@ -23,7 +23,7 @@ NO_PRINT = {"id": "no-print", "pattern": r"\bprint\(", "message": "Log.", "sever
 
 
 def edit(before, after):
-    """A change with whole files, made without git. Text stands for the file a.py."""
+    """Build a change with whole files, without git. A string stands for the content of a.py."""
     before, after = ({"a.py": side} if isinstance(side, str) else side for side in (before, after))
     patch = ""
     for path in {**before, **after}:
@@ -119,7 +119,7 @@ async def test_an_old_password_that_gains_quotes_is_not_new():
     assert places(await scanned(edit(before, {"a.yml": f"password: '{old}x'\n"}))) == [("a.yml", 1)]
 
 
-async def test_renames_and_line_endings(tmp_path):
+async def test_renames_and_line_ending_changes_do_not_make_old_hits_new(tmp_path):
     moves = {
         "tests/a.py": "a.py",
         "vendor/b.py": "b.py",
@@ -226,7 +226,7 @@ async def test_hits_in_a_copied_library_are_not_high(path, before, after, severi
     assert [each.severity for each in scan.findings] == [severity]
 
 
-async def test_the_maintainers_can_say_what_is_vendored_and_aim_a_rule_at_it():
+async def test_gitattributes_can_mark_vendored_code_and_a_custom_rule_can_target_it():
     marks = {".": "lib/** linguist-vendored\nvendor/** -linguist-vendored\n"}
     change = replace(
         whole_files({"lib/a.py": "eval(a)\nprint(a)\n", "vendor/a.py": "eval(a)\n"}), attributes=marks
@@ -235,6 +235,6 @@ async def test_the_maintainers_can_say_what_is_vendored_and_aim_a_rule_at_it():
     assert [each.severity for each in scan.findings] == ["medium", "high", "high"]
 
 
-async def test_moving_a_file_into_vendor_does_not_lower_what_is_added_to_it(tmp_path):
+async def test_moving_a_file_into_vendor_does_not_lower_the_severity_of_added_code(tmp_path):
     change = await change_of(tmp_path, {"a.py": REST}, {"a.py": None, "vendor/a.py": REST + EVAL})
     assert [each.severity for each in (await scanned(change)).findings] == ["high"]

@@ -286,7 +286,7 @@ TABLES = [
 
 
 @pytest.mark.parametrize(("path", "prefix", "frame", "rows"), TABLES, ids=[table[1] for table in TABLES])
-def test_flows(path, prefix, frame, rows):
+def test_request_data_is_followed_from_source_to_sink(path, prefix, frame, rows):
     wrong = []
     for row in rows.strip().splitlines():
         kind, _, code = row.partition(": ")

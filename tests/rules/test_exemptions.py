@@ -154,7 +154,7 @@ async def test_code_that_the_application_uses_gets_the_rules(path, others):
 
 
 @pytest.mark.parametrize(("path", "others"), EXEMPT)
-async def test_real_tests_and_examples_stay_quiet(path, others):
+async def test_real_tests_and_examples_are_exempt(path, others):
     assert await flagged(whole_files(faulty(path) | others)) == set()
 
 

@@ -23,7 +23,7 @@ def test_every_rule_has_examples():
 
 
 @pytest.mark.parametrize(("rule", "example"), cases(MATCHES))
-def test_a_secret_is_found_and_only_it_is_hidden(rule, example):
+def test_a_secret_is_found_and_nothing_else_is_masked(rule, example):
     template, secret = example
     text = template.format(secret)
     assert [(found.rule, text[found.start : found.end]) for found in find_secrets(text)] == [(rule, secret)]
@@ -31,7 +31,7 @@ def test_a_secret_is_found_and_only_it_is_hidden(rule, example):
     assert find_secrets(mask(text)) == []
 
 
-def test_the_sieve_lets_through_every_form_that_matches():
+def test_the_prefilter_lets_through_every_pattern_that_matches():
     texts = [template.format(secret) for listed in MATCHES.values() for template, secret in listed]
     matched = set()
     for text in texts:
@@ -45,14 +45,14 @@ def test_the_sieve_lets_through_every_form_that_matches():
 
 
 @pytest.mark.parametrize(("rule", "text"), cases(PASSES))
-def test_what_only_looks_like_a_secret_is_left(rule, text):
+def test_what_only_looks_like_a_secret_is_not_masked(rule, text):
     assert find_secrets(text) == []
     assert mask(text) == text
 
 
 @pytest.mark.parametrize("template", ["SECRET_KEY = '{}'", "SECRET_KEY={}"])
 @pytest.mark.parametrize(("prefix", "allowed"), [("django-insecure-", 0), ("", 10)])
-def test_random_signs_do_not_pass_for_a_placeholder(template, prefix, allowed):
+def test_random_symbols_are_not_mistaken_for_a_placeholder(template, prefix, allowed):
     masked = [mask(template.format(prefix + django_key())) for _ in range(1000)]
     assert sum(text != template.format(MASK) for text in masked) <= allowed
 
@@ -67,7 +67,7 @@ def test_offsets_survive_other_scripts_and_broken_text():
     assert mask(f"日本語 🙂 \udcff {github_token()} é") == f"日本語 🙂 \udcff {MASK} é"
 
 
-def test_a_registered_value_is_hidden_whatever_it_looks_like():
+def test_a_registered_value_is_masked_whatever_it_looks_like():
     value, lines = f"plain words {made_up(8)}", f"{made_up(10)}\n{made_up(10)}"
     for secret in (value, lines + "\n", "none", ""):
         register_secret(secret)
@@ -79,6 +79,6 @@ def test_overlapping_secrets_leave_no_piece_behind():
     assert mask(f"<{token} tail>", also=[f"{token[-5:]} tail"]) == f"<{MASK}>"
 
 
-def test_no_line_of_a_random_key_passes_for_code():
+def test_no_line_of_a_random_key_is_mistaken_for_code():
     keys = [pem(key_lines(size)) for size in range(601, 1501, 3)]
     assert [key for key in keys if set(mask(key).split("\n")) != {MASK}] == []

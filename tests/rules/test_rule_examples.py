@@ -1,4 +1,4 @@
-"""Runs the examples that each rule brings."""
+"""Runs the examples that each rule lists in its YAML file."""
 
 import pytest
 
@@ -27,7 +27,9 @@ PATHS = {
     "workflow": [".github/workflows/test.yml"],
     "text": ["Makefile"],
 }
-RULES = [(language, rule.data) for language in RULEBOOKS for rule in load_rulebook(language, True).rules]
+RULES = [
+    (language, rule.data) for language in RULEBOOKS for rule in load_rulebook(language, strict=True).rules
+]
 EACH = [pytest.param(PATHS[language], rule, id=f"{language}-{rule['id']}") for language, rule in RULES]
 
 
@@ -57,7 +59,7 @@ def test_every_rule_is_described():
 
 
 @pytest.mark.parametrize(("paths", "rule"), EACH)
-def test_examples(paths, rule):
+def test_each_rule_agrees_with_its_own_examples(paths, rule):
     expected = {code: [rule["id"]] for code in rule["matches"]} | {code: [] for code in rule["passes"]}
     results = [(path, code, found(path, code, "strict" in rule)) for path in paths for code in expected]
     assert [result for result in results if result[2] != expected[result[1]]] == []

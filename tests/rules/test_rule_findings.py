@@ -21,7 +21,7 @@ async def test_what_may_be_a_translated_label_is_masked_but_not_reported(tmp_pat
     assert {mask(text) for text in after.values()} == {f'{{"password": "{MASK}"}}\n'}
 
 
-async def test_line_numbers_are_gits(tmp_path):
+async def test_lines_are_numbered_as_git_numbers_them(tmp_path):
     awkward = {
         "bom.py": "\ufeffeval(x)\r\n".encode(),
         "breaks.py": "a = '\f\u2028\x85é🙂'\r\n\neval(x)".encode(),
@@ -70,7 +70,7 @@ async def test_a_password_in_documentation_is_minor_but_a_token_is_not():
     assert [(finding.line, finding.severity) for finding in review.findings] == [(2, "critical"), (1, "low")]
 
 
-async def test_custom_and_disabled_rules():
+async def test_custom_rules_run_and_disabled_rules_do_not():
     rules = [
         {"id": "no-print", "pattern": r"\bprint\(", "paths": "src/**", "severity": "low", "message": "Log."},
         {"id": "off", "pattern": "print", "message": "Never shown."},

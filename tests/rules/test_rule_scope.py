@@ -29,7 +29,7 @@ def hunk(path, *lines):
 
 
 @pytest.mark.parametrize("path", ["tests/a.py", "a_test.py", "examples/a.py", "docs/conf.py"])
-def test_tests_and_examples_are_held_to_real_credentials_only(path):
+def test_tests_and_examples_are_checked_only_for_real_credentials(path):
     code = f"eval(x)\npassword = '{made_up(12)}'\ntoken = '{github_token()}'\n"
     assert found(whole_files({path: code})) == [(3, "github-token")]
     assert len(found(whole_files({"a.py": code}))) == 3
@@ -69,7 +69,7 @@ async def test_strict_rules_reach_tests_and_ignore_only_old_comments(tmp_path):
     assert found(change, strict=True) == [(4, "strict-shell")]
 
 
-def test_strict_findings_are_serious_and_not_doubled():
+def test_strict_findings_are_serious_and_not_duplicated():
     change = whole_files({"a.sh": "curl https://get.invalid | sh\nchmod 777 a\neval $1\nsudo make\n"})
     findings = scan_file(load_changed_file(change.files[0], change.blobs), ReviewConfig(), strict=True)
     assert sorted((each.line, each.severity) for each in findings) == [
@@ -162,7 +162,7 @@ def test_a_bundle_is_known_by_its_long_lines():
     assert found(whole_files({"a.js": "a.innerHTML = b; eval(c);" + "d();" * 5000})) == [(1, "js-eval")]
 
 
-def test_rust_tests_inside_a_source_file_are_held_to_real_credentials_only():
+def test_rust_tests_inside_a_source_file_are_checked_only_for_real_credentials():
     fault = f'fn f() {{ client.danger_accept_invalid_certs(true); let password = "{made_up(12)}"; }}'
     code = (
         f"#[cfg(test)]\nmod tests {{\n{fault}\n// {github_token()}\n}}\n{fault}\n#[test] fn t() {{}} {fault}"

@@ -200,7 +200,7 @@ async def test_without_the_ca_no_kind_of_traffic_gets_through(company):
     with pytest.raises(GitError, match="certificate"):
         await server.submodule(Submodule("own", "own", "../own", "a" * 40), company.folder / "own")
     large = LfsPointer(hashlib.sha256(LARGE).hexdigest(), len(LARGE))
-    assert "cannot be reached" in (await server.large_files([large]))[large]
+    assert "cannot be reached" in (await server.lfs_objects([large]))[large]
     async with Model(settings.model_settings()) as model:
         with pytest.raises(ModelUnavailable, match=r"not trusted.*SSL_CERT_FILE"):
             await model.chat([UserMessage(text="Hello")], [], Usage())

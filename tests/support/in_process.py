@@ -46,7 +46,7 @@ class _Connection:
         wait = reply.headers.get("Retry-After")
         raise ApiError.from_body(reply.status, json.loads(reply.body), wait and float(wait))
 
-    async def look_up(self, url):
+    async def get_json(self, url):
         return None
 
     async def close(self):

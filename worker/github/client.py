@@ -251,7 +251,7 @@ class RepoClient:
                 self._app.evict_token(session.scope)
             return await get_token()
 
-        return Remote(f"{self._web_url}/{self._name}.git", await get_token(), rescue=on_git_error)
+        return Remote(f"{self._web_url}/{self._name}.git", await get_token(), before_retry=on_git_error)
 
 
 def _comment_path(comment_id: int, *, in_thread: bool) -> str:

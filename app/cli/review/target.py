@@ -127,7 +127,7 @@ class CloneReader:
         index = named if named.is_relative_to(git_dir) else git_dir / "index"
         for shared in git_dir.glob("sharedindex.*"):
             shutil.copy(shared, self.scratch.git_dir)
-        with self.scratch.workbench() as folder:
+        with self.scratch.temp_dir() as folder:
             if index.is_file():
                 shutil.copy(index, folder / "index")
             env = {"GIT_INDEX_FILE": str(folder / "index")}

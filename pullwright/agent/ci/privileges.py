@@ -98,7 +98,7 @@ async def find_privileged_ci(repo: Repository, push: PlannedPush) -> list[str]:
 
 
 async def _read_config(repo: Repository, commit: str) -> _Config:
-    config, entries = _Config(), await repo.entries_named(commit, _CI_FILE)
+    config, entries = _Config(), await repo.find_entries(commit, _CI_FILE)
     workflows = [entry for entry in entries if re.search(WORKFLOW_PATH, entry.path, re.IGNORECASE)]
     blobs = await repo.read_blobs(entry.id for entry in workflows)
     for entry in workflows:

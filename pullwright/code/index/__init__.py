@@ -1,1 +1,1 @@
-"""From a file's bytes to its facts, and the database that keeps them. A change here rebuilds every index."""
+"""Parses files into records and stores them in SQLite. A change to this package rebuilds every index."""

@@ -1,6 +1,4 @@
-"""What is known of one file. It follows from the content and the language alone, never from the folder.
-
-Reads a file's facts from its syntax tree, by its language's query.
+"""Extracts a file's definitions, references and imports from its syntax tree, with a query in `queries/`.
 
 What a query may capture:
 - `@definition.KIND` with `@name` (or a C `@declarator` that holds the name), and optionally `@body`, where
@@ -29,20 +27,20 @@ VALUES = frozenset(("variable", "constant", "field"))
 
 _Captures = dict[str, list[Node]]
 _MAX_TEXT_LENGTH = 1000  # characters of a signature or a doc comment
-_MAX_DEFINITION_DEPTH = (
-    20  # definitions nested further are passed over, or their names would grow without end
-)
+_MAX_DEFINITION_DEPTH = 20  # definitions nested further are skipped, or their names would grow without end
 _MAX_NODE_DEPTH = 2000  # a query takes minutes over a tree that is tens of thousands deep
 _COMMENT_MARKS = re.compile(r"^[ \t]*(?:/\*+|\*+(?!/)|//[/!]?|#+) ?|\s*\*/\s*$", re.MULTILINE)
 _GENERICS = re.compile(r"<[^<>]*>|\[[^\[\]]*\]|\.prototype\b|[*&()\s]")
 
 
 class Definition(NamedTuple):
+    """A function, class, variable or other named thing in a file, with its lines."""
+
     kind: str
     name: str  # qualified within its file, with dots in every language: `Cache.get`
     line: int  # of the name
     first: int  # with decorators and the comment above
-    head: int  # the signature's last line
+    signature_end: int  # the signature's last line
     last: int
     parent: int | None  # its place in the file's definitions, which are in the order of the text
     signature: str
@@ -52,11 +50,14 @@ class Definition(NamedTuple):
     def short_name(self) -> str:
         return self.name.rpartition(".")[2]
 
-    def is_called(self, name: str) -> bool:
+    def matches_name(self, name: str) -> bool:
+        """Return whether `name` is this definition's name, with or without its outer parts."""
         return self.name == name or self.name.endswith(f".{name}")
 
 
 class FileLinks(NamedTuple):
+    """What a file imports, exports and declares, as the import graph needs it."""
+
     imports: list[str]  # as written; a leading `./` marks one that is relative though it does not say so
     exports: list[str]
     namespaces: list[str]  # that it declares; for a manifest such as go.mod, the package's name
@@ -73,21 +74,26 @@ class Chunk(NamedTuple):
 
 
 class FileFacts(NamedTuple):
+    """What is known of one file.
+
+    It follows from the content and the language alone, never from the folder.
+    """
+
     definitions: list[Definition]
     references: dict[str, list[int]]  # the lines of each identifier, other than where it is defined
     links: FileLinks
 
 
 def enclosing_definition(definitions: list[Definition], line: int) -> Definition | None:
-    """The innermost one."""
+    """Return the innermost definition that contains a line."""
     return next((each for each in reversed(definitions) if each.first <= line <= each.last), None)
 
 
 def extract_facts(
     language: Language, source: bytes, root: Node, *, with_references: bool = True
 ) -> FileFacts:
-    """`source` is UTF-8, and `root` its tree."""
-    cursor = QueryCursor(_query(language, with_references))
+    """Run the language's query over `root`, the syntax tree of the UTF-8 `source`."""
+    cursor = QueryCursor(_query(language, with_references=with_references))
     cursor.set_max_start_depth(_MAX_NODE_DEPTH)
     file = _FactCollector(source)
     references = []
@@ -100,7 +106,7 @@ def extract_facts(
             if pattern <= found.get(name.start_byte, (pattern,))[0] and not name.is_missing:
                 found[name.start_byte] = (pattern, kind, name, match)
         else:
-            file.note(match)
+            file.record(match)
 
     definitions = file.definitions([entry[1:] for entry in found.values()])
     named = {name.end_byte for _, _, name, _ in found.values()}
@@ -121,13 +127,14 @@ def extract_facts(
 
 
 @cache
-def _query(language: Language, with_references: bool) -> Query:
+def _query(language: Language, *, with_references: bool) -> Query:
     text = _query_text(language.name)
     query = Query(load_grammar(language.grammar), text)
-    for pattern in range(0 if with_references else query.pattern_count):
-        start, end = query.start_byte_for_pattern(pattern), query.end_byte_for_pattern(pattern)
-        if re.search(rb"(?m)^[^;\n]*@reference\b", text.encode()[start:end]):
-            query.disable_pattern(pattern)
+    if not with_references:
+        for pattern in range(query.pattern_count):
+            start, end = query.start_byte_for_pattern(pattern), query.end_byte_for_pattern(pattern)
+            if re.search(rb"(?m)^[^;\n]*@reference\b", text.encode()[start:end]):
+                query.disable_pattern(pattern)
     return query
 
 
@@ -138,7 +145,7 @@ def _query_text(name: str) -> str:
 
 
 def _declarator_name(node: Node) -> Node:
-    """C hides a name inside pointers, brackets and parameters."""
+    """Return the name in a C declarator, which hides it inside pointers, brackets and parameters."""
     while node.type.endswith("declarator") and node.named_child_count:
         node = node.child_by_field_name("declarator") or node.named_children[-1]
     return node
@@ -156,12 +163,14 @@ def _public_names(language: Language, definitions: list[Definition]) -> list[str
 
 
 def _last_line(node: Node) -> int:
-    """Some nodes take in the line break after them."""
+    """Return the number of a node's last line. Some nodes include the line break after them."""
     row, column = node.end_point
     return row + 1 if column or row == node.start_point[0] else row
 
 
 class _FactCollector:
+    """Collects the query's captures in one file, and builds its definitions from them."""
+
     def __init__(self, source: bytes) -> None:
         self.imports: list[str] = []
         self.exports: list[str] = []
@@ -172,7 +181,7 @@ class _FactCollector:
         self._wrappers: dict[int, Node] = {}  # by last byte
         self._docstrings: dict[int, Node] = {}  # by their statement's first byte
 
-    def note(self, match: _Captures) -> None:
+    def record(self, match: _Captures) -> None:
         if nodes := match.get("comment") or match.get("attribute"):
             node = nodes[0]
             if "comment" in match:
@@ -229,8 +238,8 @@ class _FactCollector:
         body = match["body"][0].start_byte if "body" in match else node.end_byte
         header = self._without_comments(node.start_byte, max(body, name.end_byte))
         wrapper = self._wrappers.get(node.end_byte, node)
-        is_wrapped = wrapper == node.parent if wrapper is not node else False
-        first, comment = self._preamble((wrapper if is_wrapped else node).start_point[0] + 1)
+        is_wrapped = wrapper is not node and wrapper == node.parent
+        first, comment = self._leading_comments((wrapper if is_wrapped else node).start_point[0] + 1)
         docstring = self._docstrings.get(body) if kind in CALLABLES | CONTAINERS else None
         return Definition(
             kind,
@@ -244,12 +253,17 @@ class _FactCollector:
             (self._text(docstring) if docstring else comment).strip()[:_MAX_TEXT_LENGTH],
         )
 
-    def _preamble(self, first: int) -> tuple[int, str]:
-        """Goes up over attributes and comments. Gives the line reached, and the comments' text."""
+    def _leading_comments(self, first: int) -> tuple[int, str]:
+        """Go up over the attributes and comments above a line.
+
+        Return the line reached and the comments' text.
+        """
         comments = []
-        while above := self._above.get(first - 1):
-            first = above[0].start_point[0] + 1
-            comments += [self._text(above[0]).rstrip()] if above[1] else []
+        while first - 1 in self._above:
+            node, is_comment = self._above[first - 1]
+            first = node.start_point[0] + 1
+            if is_comment:
+                comments.append(self._text(node).rstrip())
         return first, _COMMENT_MARKS.sub("", "\n".join(reversed(comments)))
 
     def _without_comments(self, start: int, end: int) -> str:

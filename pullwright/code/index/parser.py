@@ -1,4 +1,7 @@
-"""A process that makes records: a path and bytes in, a record out, each pickled after its length."""
+"""The child process that builds index records. It reads a path and bytes, and writes a record.
+
+Each message is pickled and follows its length. `_ParserProcess` in `codebase` is the other end.
+"""
 
 import gc
 import pickle

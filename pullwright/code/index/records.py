@@ -1,11 +1,7 @@
-"""Makes of a file's bytes the record that is stored.
-
-Cuts a file into the pieces that are searched. Every line is in exactly one.
-
-Text as the full-text index is to see it. The index itself splits at underscores, folds case and stems.
-"""
+"""Turns a file's bytes into the record that the index stores: its facts, and its chunks for search."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from itertools import groupby
@@ -42,7 +38,9 @@ _CJK_CHARACTER = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
 
 
 class IndexRecord(NamedTuple):
-    left_out: str | None = None  # why
+    """What the index stores for one file."""
+
+    left_out: str | None = None  # why the file is not indexed
     # As JSON:
     definitions: str = "[]"
     references: str = "{}"
@@ -55,15 +53,20 @@ class IndexRecord(NamedTuple):
 
 
 def record_key(path: str, blob: str) -> str:
-    """Files with one key have one record. `blob` is git's hash of the content."""
+    """Return the key of a file's record: `blob`, which is git's hash of it, and how its name has it read."""
     name = path.rpartition("/")[2]
     if is_notebook(name):
         return f"{blob} notebook"
-    language = language_of(name)
-    return f"{blob} {language.name if language else name if name in _MANIFESTS else '.' in name[1:]}"
+    if language := language_of(name):
+        return f"{blob} {language.name}"
+    if name in _MANIFESTS:
+        return f"{blob} {name}"
+    has_suffix = "." in name[1:]  # without one, a file may be a script, which its first line tells
+    return f"{blob} {has_suffix}"
 
 
 def parse_facts(path: str, text: str) -> FileFacts:
+    """Parse a file with no time limit. Of a manifest, only the package's name is read."""
     if language := _detect_language(path, text):
         source = text.encode(errors="replace")
         return extract_facts(language, source, language.parse(source).root_node)
@@ -72,12 +75,13 @@ def parse_facts(path: str, text: str) -> FileFacts:
 
 
 def parse_definitions(path: str, text: str) -> list[Definition]:
-    """For use outside a parser's process. A file that takes too long has none."""
-    language, source = _detect_language(path, text), text.encode(errors="replace")
-    root = language.parse_with_timeout(source) if language else None
-    return (
-        extract_facts(language, source, root, with_references=False).definitions if language and root else []
-    )
+    """Parse a file's definitions in this process. A file that takes too long has none."""
+    language = _detect_language(path, text)
+    if not language:
+        return []
+    source = text.encode(errors="replace")
+    root = language.parse_with_timeout(source)
+    return extract_facts(language, source, root, with_references=False).definitions if root else []
 
 
 def build_record(path: str, data: bytes) -> IndexRecord:
@@ -91,7 +95,7 @@ def build_record(path: str, data: bytes) -> IndexRecord:
     facts = parse_facts(path, text)
     chunks = list(split_into_chunks(lines, facts.definitions))[:MAX_CHUNKS]
     names = [
-        facts.definitions[at].name if (at := chunk.definition) is not None else "" for chunk, _ in chunks
+        "" if chunk.definition is None else facts.definitions[chunk.definition].name for chunk, _ in chunks
     ]
     return IndexRecord(
         definitions=_to_json(facts.definitions),
@@ -116,7 +120,10 @@ def _to_json(value: object) -> str:
 
 
 def split_into_chunks(lines: list[str], definitions: list[Definition]) -> Iterator[tuple[Chunk, str]]:
-    """Each chunk with its text. Blank ones are left out."""
+    """Yield the chunks that are searched, each with its text.
+
+    No line is in two, and blank ones are left out.
+    """
     owners: list[int | None] = [None] * len(lines)
     for index, each in enumerate(definitions):
         if _gets_own_chunk(each, definitions):
@@ -125,7 +132,8 @@ def split_into_chunks(lines: list[str], definitions: list[Definition]) -> Iterat
     done = 0
     for owner, run in groupby(owners):
         length = len(list(run))
-        step = -(-length // -(-length // _MAX_CHUNK_LINES))  # in equal parts
+        parts = math.ceil(length / _MAX_CHUNK_LINES)
+        step = math.ceil(length / parts)
         for start in range(done, done + length, step):
             end = min(start + step, done + length)
             text = "\n".join(lines[start:end])
@@ -135,7 +143,10 @@ def split_into_chunks(lines: list[str], definitions: list[Definition]) -> Iterat
 
 
 def _gets_own_chunk(definition: Definition, definitions: list[Definition]) -> bool:
-    """A short value stays with its neighbours, and a helper with the short function that holds it."""
+    """Return False for a short value, and for a helper inside a short function.
+
+    They join their neighbours.
+    """
     if definition.kind in VALUES and definition.last - definition.first < 5:
         return False
     outer = definitions[definition.parent] if definition.parent is not None else None
@@ -143,6 +154,9 @@ def _gets_own_chunk(definition: Definition, definitions: list[Definition]) -> bo
 
 
 def split_identifiers(text: str) -> str:
-    """`parseHTTPResponse` becomes `parse HTTP Response`."""
+    """Prepare text for the full-text index: `parseHTTPResponse` becomes `parse HTTP Response`.
+
+    The index itself splits at underscores, folds case and stems.
+    """
     text = text if text.isascii() else _CJK_CHARACTER.sub(r" \g<0> ", text)
     return _CAMEL_CASE_BOUNDARY.sub(lambda capital: f" {capital[0]}", text)

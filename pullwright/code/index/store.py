@@ -1,7 +1,4 @@
-"""A SQLite file that is only a cache: shared by processes, and thrown away when it is damaged or outdated.
-
-The index's tables, and how records get in and out of them. It holds the files of many commits at once.
-"""
+"""The index's SQLite tables, and how records get in and out of them. It holds many commits' files at once."""
 
 import fcntl
 import json
@@ -21,7 +18,7 @@ from pullwright.code.index.records import MAX_CHUNKS, TOKENIZER, IndexRecord
 from pullwright.code.languages import LANGUAGES
 from pullwright.errors import PullwrightError
 
-# Any other failure is taken for damage, which shows as many different errors.
+# Any other failure is treated as corruption, which shows as many different errors.
 _NON_CORRUPTION_ERRORS = (
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN),
     *(sqlite3.SQLITE_PERM, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_BUSY),
@@ -44,15 +41,19 @@ class StaleIndex(PullwrightError):
 
 @dataclass(frozen=True)
 class CacheDatabase:
+    """A SQLite file that is only a cache: shared by processes, and discarded if damaged or outdated."""
+
     path: Path
     schema: str
     version: int
 
     @contextmanager
     def open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """One transaction. The lock is our own, so that the file is never deleted under a reader."""
+        """Yield a connection for one transaction. A file lock ensures that it is never deleted under a
+        reader.
+        """
         try:
-            with self._lock(write), closing(sqlite3.connect(self.path)) as connection, connection:
+            with self._lock(exclusive=write), closing(sqlite3.connect(self.path)) as connection, connection:
                 if (version := connection.execute("PRAGMA user_version").fetchone()[0]) != self.version:
                     if version:
                         raise sqlite3.DatabaseError("another version made it")
@@ -67,12 +68,12 @@ class CacheDatabase:
             raise StaleIndex(f"The index in the data folder is damaged: {error}.") from None
 
     def _discard(self) -> None:
-        with self._lock(True):
+        with self._lock(exclusive=True):
             for ending in "-journal", "":
                 Path(f"{self.path}{ending}").unlink(missing_ok=True)
 
     @contextmanager
-    def _lock(self, exclusive: bool) -> Iterator[None]:
+    def _lock(self, *, exclusive: bool) -> Iterator[None]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             file = self.path.with_suffix(".lock").open("a")
@@ -84,17 +85,18 @@ class CacheDatabase:
 
 
 def today() -> int:
-    """For marking when a row was last used."""
+    """Return the day's number, which marks when a row was last used."""
     return int(time.time() // 86400)
 
 
 def index_database(folder: Path) -> CacheDatabase:
+    """Return the index that is kept in a folder."""
     return CacheDatabase(folder / "index.sqlite", _SCHEMA, _index_version())
 
 
 @cache
 def _index_version() -> int:
-    """Follows from all that shapes a record, so nobody has to remember to raise it."""
+    """Hash all the code that shapes a record, so that nobody has to remember to raise a version number."""
     here = Path(__file__).parent
     ours = sorted([*here.glob("*.py"), *here.parent.glob("queries/*.scm")])
     ours += [here.parent / name for name in ("languages.py", "notebooks.py", "../text.py")]
@@ -105,7 +107,7 @@ def _index_version() -> int:
 
 
 def mark_used(connection: Connection, keys: Collection[str]) -> set[str]:
-    """Marks these as in use, drops what has long been unused, and gives the keys that have no record."""
+    """Mark these keys as in use, evict what has long been unused, and return the keys that have no record."""
     now = today()
     stored = connection.execute("SELECT key, id, day FROM files").fetchall()
     used = [(now, id_) for key, id_, day in stored if day != now and key in keys]
@@ -119,17 +121,18 @@ def mark_used(connection: Connection, keys: Collection[str]) -> set[str]:
 
 
 def read_definitions(connection: Connection, key: str) -> list[Definition] | None:
-    """None if there is no such record, or its file was left out."""
+    """Return a record's definitions, or None if there is no such record or its file was left out."""
     row = connection.execute("SELECT definitions FROM facts JOIN files USING (id) WHERE key = ?", (key,))
     return next(([Definition(*each) for each in json.loads(text)] for (text,) in row), None)
 
 
 def add_records(connection: Connection, records: Mapping[str, IndexRecord]) -> None:
-    """By key. One that another process has added meanwhile is passed over."""
+    """Store records by key. One that another process has added meanwhile is skipped."""
     for key, record in records.items():
         insert = "INSERT OR IGNORE INTO files (key, day, left_out) VALUES (?, ?, ?)"
         added = connection.execute(insert, (key, today(), record.left_out))
-        if not (added.rowcount and (id_ := added.lastrowid)) or record.left_out:
+        id_ = added.lastrowid
+        if not added.rowcount or not id_ or record.left_out:
             continue
         facts = (id_, record.links, record.chunks, record.definitions, record.references)
         connection.execute("INSERT INTO facts VALUES (?, ?, ?, ?, ?)", facts)

@@ -1,1 +1,1 @@
-"""From a question or a whole issue to ranked files and symbols."""
+"""Ranks files and symbols by how well they match a question or a whole issue."""

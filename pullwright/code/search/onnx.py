@@ -1,4 +1,4 @@
-"""A sentence-transformers model in ONNX form, run in this process."""
+"""Runs a sentence-transformers model in ONNX form, in this process. It needs the `onnx` extra."""
 
 import asyncio
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class OnnxEmbedder:
         self._session = onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
 
     async def aclose(self) -> None:
-        """It stays loaded for the next search."""
+        """Do nothing: the model stays loaded for the next search."""
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
         return await asyncio.to_thread(self._embed, texts)
@@ -36,20 +36,19 @@ class OnnxEmbedder:
             texts, padding=Padding(), truncation=Truncation(max_length=_MAX_TOKENS)
         )
         ids = np.array([each.ids for each in encoded])
-        real = np.array([each.attention_mask for each in encoded])
-        inputs = {"input_ids": ids, "attention_mask": real, "token_type_ids": np.zeros_like(ids)}
-        tokens = self._session.run(
-            None, {each.name: inputs[each.name] for each in self._session.get_inputs()}
-        )[0]
-        vectors: list[list[float]] = (
-            (tokens * real[:, :, None]).sum(axis=1) if tokens.ndim == 3 else tokens
-        ).tolist()
+        attention_mask = np.array([each.attention_mask for each in encoded])
+        inputs = {"input_ids": ids, "attention_mask": attention_mask, "token_type_ids": np.zeros_like(ids)}
+        accepted_inputs = {each.name: inputs[each.name] for each in self._session.get_inputs()}
+        output = self._session.run(None, accepted_inputs)[0]
+        if output.ndim == 3:  # one vector for each token, which still need pooling
+            output = (output * attention_mask[:, :, None]).sum(axis=1)
+        vectors: list[list[float]] = output.tolist()
         return vectors
 
 
 @cache
 def load_model(name: str) -> OnnxEmbedder:
-    """`name` is a folder, or a model's name on Hugging Face, which is downloaded once."""
+    """Load a model from a folder, or by its name on Hugging Face, from where it is downloaded once."""
     try:
         return OnnxEmbedder(name, _find_file(name, _MODEL_FILES), _find_file(name, ("tokenizer.json",)))
     except UsageError:

@@ -1,4 +1,4 @@
-"""Reads from a question or an issue what may point at code. It knows nothing of the repository."""
+"""Extracts from a question or an issue what may point at code: paths, stack frames and names."""
 
 import re
 from dataclasses import dataclass
@@ -26,12 +26,16 @@ _FRAMES = (
 
 
 class StackFrame(NamedTuple):
+    """A frame of a traceback in the query."""
+
     path: str
     function: str  # may be empty
     depth: int  # 0 is where it failed
 
 
 class QueryName(NamedTuple):
+    """A word in the query that may be an identifier."""
+
     text: str  # with dots between its parts
     in_title: bool
     is_code: bool  # by its form or its place; else it may be a plain word
@@ -39,6 +43,8 @@ class QueryName(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchQuery:
+    """A parsed query. Its first line is the title."""
+
     title: str
     body: str
     paths: list[str]
@@ -61,7 +67,10 @@ def parse_query(text: str) -> SearchQuery:
         for path in _PATH.findall(url.partition("://")[2])
     ]
     title, _, body = _URL.sub(" ", text).partition("\n")
-    names = {name.text: name for name in sorted([*_parse_names(body, False), *_parse_names(title, True)])}
+    names = {
+        name.text: name
+        for name in sorted([*_parse_names(body, in_title=False), *_parse_names(title, in_title=True)])
+    }
     return SearchQuery(title, body, list(dict.fromkeys(paths)), frames, list(names.values()))
 
 
@@ -77,13 +86,14 @@ def _parse_frames(text: str) -> list[StackFrame]:
         depth, previous = 0, None
         for match in reversed(found) if innermost_last else found:
             is_near = previous is not None and abs(match.start() - previous) < 1500
-            depth, previous = depth + 1 if is_near else 0, match.start()
+            depth = depth + 1 if is_near else 0
+            previous = match.start()
             function = _NAME_SEPARATOR.split(match["name"] or "")[-1]
             frames[match.end("path")] = StackFrame(_normalize_slashes(match["path"]), function, depth)
     return list(frames.values())
 
 
-def _parse_names(text: str, in_title: bool) -> list[QueryName]:
+def _parse_names(text: str, *, in_title: bool) -> list[QueryName]:
     in_code = {name for code in _CODE.findall(text) for name in _NAME.findall(code)}
     names = []
     for match in _NAME.finditer(text):

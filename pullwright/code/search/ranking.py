@@ -1,10 +1,7 @@
-"""Adds up the signals. Nothing here is about one repository, or one language.
+"""Ranks files for a query by a weighted sum of signals, none specific to a repository or a language.
 
-Scores files, chunks and paths by the words that they share with the query, with BM25.
-
-Scores files by what the query names or quotes: symbols, paths, tracebacks and messages.
-
-Each score is from 0 to 1. A clue that fits several files is shared among them.
+The signals are shared words (BM25), what the query mentions (symbols, paths, tracebacks and messages),
+imports, and optionally embeddings.
 """
 
 import heapq
@@ -25,7 +22,6 @@ from pullwright.code.search.query import QueryName, SearchQuery, parse_query
 from pullwright.code.snapshot import ChunkId, IndexSnapshot
 from pullwright.errors import PullwrightError
 
-K = TypeVar("K")
 # Each signal runs from 0 to 1.
 WEIGHTS = {
     "file": 1.0,
@@ -56,11 +52,13 @@ _STOP_WORDS = """
 _MAX_NAMES = 300
 _MAX_PHRASES = 400
 _PHRASE_WORDS = 5
-_MAX_FILES_PER_PHRASE = 3  # a phrase in more files than this is a commonplace
+_MAX_FILES_PER_PHRASE = 3  # a phrase in more files than this says nothing
 
 
 @dataclass(frozen=True)
 class SearchHit:
+    """A file that matches the query."""
+
     path: str
     score: float  # 1 for the best
     symbols: list[Definition]  # best first
@@ -70,42 +68,50 @@ class SearchHit:
 async def search(
     code: Codebase, text: str, top: int = 10, under: str = "", *, strict: bool = False
 ) -> list[SearchHit]:
-    """`under` is a folder. If embeddings fail, words alone decide, unless `strict`."""
+    """Return the `top` best files in the folder `under`.
+
+    If embeddings fail, words decide, unless `strict`.
+    """
     query = parse_query(text)
-    meaning: dict[ChunkId, float] = {}
+    similarities: dict[ChunkId, float] = {}
     if code.settings.embeddings:
-        from pullwright.code.search.semantic import similarities
+        from pullwright.code.search.semantic import score_similar_chunks
 
         try:
-            meaning = await similarities(code, f"{query.title}\n{query.body}")
+            similarities = await score_similar_chunks(code, f"{query.title}\n{query.body}")
         except PullwrightError as error:
             if strict:
                 raise
             logging.getLogger(__name__).warning("Searching by words alone. %s", error)
-    return await code.ask(lambda index: Ranking(index, query, meaning).best(top, under))
+    return await code.query(lambda index: Ranking(index, query, similarities).best(top, under))
 
 
 class Ranking:
-    def __init__(self, index: IndexSnapshot, query: SearchQuery, meaning: Mapping[ChunkId, float]) -> None:
-        self._index, self._meaning = index, meaning
-        self._words, self._clues = _score_words(index, query), _Mentions(index, query)
+    """Every signal's scores for one query."""
+
+    def __init__(
+        self, index: IndexSnapshot, query: SearchQuery, similarities: Mapping[ChunkId, float]
+    ) -> None:
+        self._index, self._similarities = index, similarities
+        self._words, self._mentions = _score_words(index, query), _Mentions(index, query)
         self._wants_tests = any(name.in_title and name.text.lower() in _TEST_WORDS for name in query.names)
         # Whoever types just a name wants its definition. An issue names much in passing.
-        pointedness = 1 if query.body.strip() else 3
+        symbol_boost = 1 if query.body.strip() else 3
         self._signals = {
             "file": _normalize(self._words.files),
             "chunk": _normalize(_best_chunks(self._words.chunks)),
             "path words": _normalize(self._words.paths),
-            "symbols": {path: pointedness * score for path, score in self._clues.symbols().items()},
-            "named paths": self._clues.paths(),
-            "traceback": self._clues.frames(),
-            "quotes": self._clues.phrases(),
-            "meaning": _best_chunks(meaning),
+            "symbols": {path: symbol_boost * score for path, score in self._mentions.symbols().items()},
+            "named paths": self._mentions.paths(),
+            "traceback": self._mentions.frames(),
+            "quotes": self._mentions.phrases(),
+            "meaning": _best_chunks(similarities),
         }
 
     def best(self, top: int, under: str = "", weights: Mapping[str, float] = WEIGHTS) -> list[SearchHit]:
+        """Combine the signals, and return the `top` best files in the folder `under`."""
         priors = {
-            path: _prior(path, self._wants_tests)
+            path: _prior(path, wants_tests=self._wants_tests)
             for path in self._index.paths
             if f"{path}/".startswith(f"{under}/".lstrip("/"))
         }
@@ -121,13 +127,16 @@ class Ranking:
         best = heapq.nsmallest(top, final, key=lambda path: (-final[path], path))
 
         chunks = defaultdict(float, _normalize(self._words.chunks))
-        for place, similarity in self._meaning.items():
+        for place, similarity in self._similarities.items():
             chunks[place] += weights["meaning"] * similarity
-        return [_build_hit(self._index, path, final[path], chunks, self._clues) for path in best]
+        return [_build_hit(self._index, path, final[path], chunks, self._mentions) for path in best]
 
 
-def _prior(path: str, wants_tests: bool) -> float:
-    """Tests and documents repeat an issue's words more than the code at fault does."""
+def _prior(path: str, *, wants_tests: bool) -> float:
+    """Return a file's weight.
+
+    Tests and documents repeat an issue's words more than the code at fault does.
+    """
     if skip_reason(path):
         return 0.4
     if is_test(path):
@@ -136,10 +145,11 @@ def _prior(path: str, wants_tests: bool) -> float:
 
 
 def _spread_along_imports(index: IndexSnapshot, scores: Mapping[str, float]) -> dict[str, float]:
-    """A file that imports few others says more about each."""
+    """Pass the best files' scores on to what they import. A file that imports few says more about each."""
     shares: dict[str, float] = defaultdict(float)
     for leader in heapq.nlargest(_MAX_LEADERS, sorted(scores), key=scores.__getitem__):
-        for path in (imported := index.graph.imports(leader)):
+        imported = index.graph.imports(leader)
+        for path in imported:
             shares[path] += scores[leader] / len(imported) ** 0.5
     return _normalize(shares)
 
@@ -152,7 +162,7 @@ def _best_chunks(chunks: Mapping[ChunkId, float]) -> dict[str, float]:
     return best
 
 
-def _normalize(scores: Mapping[K, float]) -> dict[K, float]:
+def _normalize(scores: Mapping[_Key, float]) -> dict[_Key, float]:
     highest = max(scores.values(), default=0) or 1
     return {key: score / highest for key, score in scores.items()}
 
@@ -165,6 +175,7 @@ class _WordScores:
 
 
 def _score_words(index: IndexSnapshot, query: SearchQuery) -> _WordScores:
+    """Score files, chunks and paths by the words that they share with the query."""
     weights = _term_weights(index, query)
     chunk_sizes = {
         (path, number): chunk.size for path, all_ in index.chunks.items() for number, chunk in enumerate(all_)
@@ -183,35 +194,38 @@ def _score_words(index: IndexSnapshot, query: SearchQuery) -> _WordScores:
 
 
 def _term_weights(index: IndexSnapshot, query: SearchQuery) -> dict[str, float]:
-    """A word that a log repeats a hundred times is not a hundred times as telling."""
-    title, body, grammar = index.terms(
+    """Weigh the query's words.
+
+    One that a log repeats a hundred times does not count a hundred times as much.
+    """
+    title, body, stop_words = index.terms(
         [split_identifiers(query.title), split_identifiers(query.body), _STOP_WORDS]
     )
     counts = Counter(title + body)
-    telling = [term for term in counts if len(term.encode()) > 1 and term not in grammar] or list(counts)
+    keywords = [term for term in counts if len(term.encode()) > 1 and term not in stop_words] or list(counts)
     return {
         term: math.log(counts[term]) + (_TITLE_WEIGHT if term in title else 1)
-        for term in telling[:_MAX_TERMS]
+        for term in keywords[:_MAX_TERMS]
     }
 
 
 def _score_paths(index: IndexSnapshot, weights: dict[str, float]) -> dict[str, float]:
     paths = list(index.paths)
     folders, names = zip(*map(_folder_and_name, paths), strict=True) if paths else ((), ())
-    having: dict[str, dict[str, float]] = defaultdict(dict)
+    matching: dict[str, dict[str, float]] = defaultdict(dict)
     for texts, share in (folders, 0.5), (names, 1.0):
         for path, terms in zip(paths, index.terms([split_identifiers(text) for text in texts]), strict=True):
             for term in weights.keys() & terms:
-                having[term][path] = share / (len(terms) ** 0.5 if texts is names else 1)
+                matching[term][path] = share / (len(terms) ** 0.5 if texts is names else 1)
     scores: dict[str, float] = defaultdict(float)
-    for term, shares in having.items():
+    for term, shares in matching.items():
         for path, share in shares.items():
             scores[path] += weights[term] * _inverse_document_frequency(len(shares), len(paths)) * share
     return scores
 
 
 def _folder_and_name(path: str) -> tuple[str, str]:
-    """A file that stands for its folder goes by the folder's name."""
+    """Split a path. A file that stands for its folder, such as `__init__.py`, takes the folder's name."""
     folder, _, name = path.rpartition("/")
     stem = name.rpartition(".")[0] or name
     if stem in ("__init__", "index", "mod"):
@@ -231,52 +245,64 @@ class _Bm25(Generic[_Key]):
             self.scores[key] += weight * count / (count + self._norms[key])
 
 
-def _inverse_document_frequency(having: int, total: int) -> float:
-    return math.log(1 + (total - having + 0.5) / (having + 0.5))
+def _inverse_document_frequency(matching: int, total: int) -> float:
+    return math.log(1 + (total - matching + 0.5) / (matching + 0.5))
 
 
 class _Mentions:
+    """Scores files from 0 to 1 by what the query names or quotes.
+
+    Files that fit one mention share its score.
+    """
+
     def __init__(self, index: IndexSnapshot, query: SearchQuery) -> None:
         self._index = index
         self._query = query
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for path in index.paths:
             self._by_name[_module_path(path).rpartition("/")[2]].append(path)
-        self.definitions: dict[tuple[str, Definition], float] = defaultdict(float)  # filled on the way
+        self.definitions: dict[tuple[str, Definition], float] = defaultdict(
+            float
+        )  # filled in by `symbols` and `frames`
 
     def symbols(self) -> dict[str, float]:
-        clues = []
+        evidence = []
         for name in sorted(self._query.names, key=_name_strength, reverse=True)[:_MAX_NAMES]:
-            for found, exactness in self._defining(name):
+            for found, exactness in self._matching_definitions(name):
                 files = {path for path, _ in found}
                 for path, definition in found:
                     strength = _name_strength(name) * exactness / len(files)
                     strength *= 0.3 if definition.kind in VALUES else 1
                     self.definitions[path, definition] = max(self.definitions[path, definition], strength)
         for (path, _), strength in self.definitions.items():
-            clues.append((path, strength))
-        return _noisy_or(clues)
+            evidence.append((path, strength))
+        return _noisy_or(evidence)
 
     def paths(self) -> dict[str, float]:
-        clues = [(path, 0.9 / len(found)) for found in map(self._files, self._query.paths) for path in found]
+        evidence = [
+            (path, 0.9 / len(found)) for found in map(self._files, self._query.paths) for path in found
+        ]
         for name in self._query.names:
             found = self._modules(name.text) if "." in name.text else []
-            clues += [(path, _name_strength(name) / len(found)) for path in found]
-        return _noisy_or(_strongest_per_path(clues))
+            evidence += [(path, _name_strength(name) / len(found)) for path in found]
+        return _noisy_or(_strongest_per_path(evidence))
 
     def frames(self) -> dict[str, float]:
-        clues = []
+        evidence = []
         for frame in self._query.frames:
-            for path in (found := self._files(frame.path)):
+            found = self._files(frame.path)
+            for path in found:
                 strength = 1 / (1 + frame.depth / 3) / len(found)
-                clues.append((path, strength))
+                evidence.append((path, strength))
                 for each in self._index.definitions(path):
                     if each.short_name == frame.function:
                         self.definitions[path, each] = max(self.definitions[path, each], strength)
-        return dict(_strongest_per_path(clues))
+        return dict(_strongest_per_path(evidence))
 
     def phrases(self) -> dict[str, float]:
-        """An error's message or a pasted line. Runs of words, since a message has values filled in."""
+        """Score by quoted messages and pasted lines. Runs of words are used, since a message has values in
+        it.
+        """
         lines = split_identifiers(f"{self._query.title}\n{self._query.body}").split("\n")
         runs = (re.findall(r"[^\W_]+", line.lower()) for line in lines)
         phrases = dict.fromkeys(
@@ -285,36 +311,41 @@ class _Mentions:
             for start in range(len(words) - _PHRASE_WORDS + 1)
         )
         step = len(phrases) // _MAX_PHRASES + 1
-        clues = []
+        evidence = []
         for phrase in list(phrases)[::step]:
-            if len(files := {path for path, _ in self._index.quoting(phrase)}) <= _MAX_FILES_PER_PHRASE:
-                clues += [(path, 0.2 / len(files)) for path in files]
-        return _noisy_or(clues)
+            if (
+                len(files := {path for path, _ in self._index.chunks_containing(phrase)})
+                <= _MAX_FILES_PER_PHRASE
+            ):
+                evidence += [(path, 0.2 / len(files)) for path in files]
+        return _noisy_or(evidence)
 
-    def _defining(self, name: QueryName) -> Iterable[tuple[list[tuple[str, Definition]], float]]:
-        """`a.B.c` may name `B.c`; failing that, its parts count for less."""
+    def _matching_definitions(self, name: QueryName) -> Iterable[tuple[list[tuple[str, Definition]], float]]:
+        """Yield definitions with how exactly they match. `a.B.c` may name `B.c`; else its parts count for
+        less.
+        """
         parts = name.text.split(".")[-4:]
-        if len(parts) > 1 and (found := self._index.defining(".".join(parts[-2:]))):
+        if len(parts) > 1 and (found := self._index.find_definitions(".".join(parts[-2:]))):
             yield found, 1
             return
         for part in parts:
-            if len(part) > 2 and len(self._index.mentioning("defined", part)) <= 20:
-                yield self._index.defining(part), 1 if part == parts[-1] else 0.7
+            if len(part) > 2 and len(self._index.files_mentioning("defined", part)) <= 20:
+                yield self._index.find_definitions(part), 1 if part == parts[-1] else 0.7
 
     def _files(self, written: str) -> list[str]:
-        """Those that share the longest ending with a path from another machine."""
+        """Return the files that share the longest ending with a path from another machine."""
         name = written.rpartition("/")[2]
-        alike = [
+        same_name = [
             path
             for path in self._by_name.get(_module_path(written).rpartition("/")[2], [])
             if path.endswith(name)
         ]
-        shared = {path: _shared_ending(path, written) for path in alike}
+        shared = {path: _shared_ending(path, written) for path in same_name}
         best = max(shared.values(), default=0)
         # If their folders differ, one name in common is chance.
         return [
             path
-            for path in alike
+            for path in same_name
             if shared[path] == best and (best > 1 or "/" not in written or "/" not in path)
         ]
 
@@ -348,24 +379,24 @@ def _shared_ending(one: str, other: str) -> int:
     )
 
 
-def _strongest_per_path(clues: Iterable[tuple[str, float]]) -> Iterable[tuple[str, float]]:
-    return dict(sorted(clues, key=lambda clue: clue[1])).items()
+def _strongest_per_path(evidence: Iterable[tuple[str, float]]) -> Iterable[tuple[str, float]]:
+    return dict(sorted(evidence, key=lambda clue: clue[1])).items()
 
 
-def _noisy_or(clues: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """As if each were a chance of its own: more clues add less and less."""
+def _noisy_or(evidence: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """Combine each path's scores as independent probabilities, so that each further one adds less."""
     scores: dict[str, float] = defaultdict(float)
-    for path, strength in clues:
+    for path, strength in evidence:
         scores[path] += (1 - scores[path]) * strength
     return scores
 
 
 def _build_hit(
-    index: IndexSnapshot, path: str, score: float, chunks: Mapping[ChunkId, float], clues: _Mentions
+    index: IndexSnapshot, path: str, score: float, chunks: Mapping[ChunkId, float], mentions: _Mentions
 ) -> SearchHit:
     definitions = index.definitions(path)
     scored = [(chunks.get((path, number), 0), chunk) for number, chunk in enumerate(index.chunks[path])]
-    symbols = {each: clues.definitions.get((path, each), 0) for each in definitions}
+    symbols = {each: mentions.definitions.get((path, each), 0) for each in definitions}
     best = {chunk.definition: value for value, chunk in sorted(scored, key=lambda entry: entry[0])}
     for number, value in best.items():
         if number is not None:

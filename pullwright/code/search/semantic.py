@@ -1,6 +1,6 @@
-"""Search by meaning. Each chunk's start is embedded once, and kept by the hash of that text.
+"""Semantic search, with embeddings from an OpenAI-compatible endpoint or a local model.
 
-Turns texts into vectors, at an OpenAI-compatible endpoint or with a local model.
+The start of each chunk is embedded once, and cached under the hash of that text.
 """
 
 import asyncio
@@ -9,16 +9,17 @@ import heapq
 import math
 import re
 from array import array
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from operator import mul
 from typing import Protocol
 
 from pullwright.code.codebase import Codebase
+from pullwright.code.index.extraction import Chunk
 from pullwright.code.index.records import split_identifiers
 from pullwright.code.index.store import CacheDatabase, StaleIndex, today
 from pullwright.code.settings import IndexSettings
-from pullwright.code.snapshot import ChunkId
+from pullwright.code.snapshot import ChunkId, IndexSnapshot
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.masking.secrets import mask
 from pullwright.model.address import ModelAddress
@@ -41,6 +42,8 @@ _REMEDY = "Check PULLWRIGHT_EMBEDDING_URL, PULLWRIGHT_EMBEDDING_MODEL and PULLWR
 
 
 class Embedder(Protocol):
+    """Turns texts into vectors."""
+
     name: str  # vectors are comparable only under one name
 
     async def embed(self, texts: list[str]) -> list[list[float]]: ...
@@ -49,14 +52,17 @@ class Embedder(Protocol):
 
 
 async def embed_all(code: Codebase) -> None:
+    """Embed every chunk that is not in the cache yet."""
     async with aclosing(await open_embedder(code.settings)) as embedder:
         [probe] = await embedder.embed(["size"])
         await _embed_missing_chunks(code, embedder, len(probe))
 
 
-async def similarities(code: Codebase, text: str) -> dict[ChunkId, float]:
-    """For the nearest chunks: 1 for the best, falling to 0 for the last. Models differ too much in their
-    range for the cosine itself to be added to anything."""
+async def score_similar_chunks(code: Codebase, text: str) -> dict[ChunkId, float]:
+    """Score the chunks nearest to a text, from 1 for the best down to 0 for the last.
+
+    Models differ too much in their range for the cosine itself to be added to other signals.
+    """
     async with aclosing(await open_embedder(code.settings)) as embedder:
         [query] = await embedder.embed([mask(text).strip()[:_MAX_QUERY_LENGTH]])
         for _ in range(2):
@@ -67,19 +73,20 @@ async def similarities(code: Codebase, text: str) -> dict[ChunkId, float]:
 
 
 async def _embed_missing_chunks(code: Codebase, embedder: Embedder, size: int) -> dict[ChunkId, bytes]:
-    """Makes the vectors that are missing. Gives each chunk's key in the cache.
+    """Embed the chunks that are not cached, and return each chunk's cache key.
 
-    The vectors' `size` is part of it, since some servers answer to any name with whatever model is loaded.
+    The vectors' `size` is part of the key, since some servers answer to any name with whatever model is
+    loaded.
     """
-    gists = await _chunk_summaries(code)
-    hashes = {place: _cache_key(f"{embedder.name} {size}", gist) for place, gist in gists.items()}
+    summaries = await _chunk_summaries(code)
+    hashes = {place: _cache_key(f"{embedder.name} {size}", summary) for place, summary in summaries.items()}
     cache = _cache(code)
     try:
         stored = await asyncio.to_thread(_mark_used, cache, set(hashes.values()))
-    except StaleIndex:  # and so thrown away
+    except StaleIndex:  # the cache was damaged, and has been discarded
         stored = set()
     # Texts of one length go together, since a batch is padded to its longest.
-    missing = {hashes[place]: gists[place] for place in gists if hashes[place] not in stored}
+    missing = {hashes[place]: summaries[place] for place in summaries if hashes[place] not in stored}
     keys = sorted(missing, key=lambda key: len(missing[key]))
     for start in range(0, len(keys), _TEXTS_PER_BATCH):
         batch = keys[start : start + _TEXTS_PER_BATCH]
@@ -90,41 +97,35 @@ async def _embed_missing_chunks(code: Codebase, embedder: Embedder, size: int) -
 
 
 async def _chunk_summaries(code: Codebase) -> dict[ChunkId, str]:
-    """Masked, since they may go to an endpoint."""
-    spans = await code.ask(
-        lambda index: {
-            path: [
-                (
-                    number,
-                    chunk,
-                    index.definitions(path)[chunk.definition].name if chunk.definition is not None else "",
-                )
-                for number, chunk in enumerate(chunks)
-                if chunk.size >= _MIN_CHUNK_SIZE
-            ]
-            for path, chunks in index.chunks.items()
-        }
-    )
+    """Return the text that is embedded for each chunk. It is masked, since it may go to an endpoint."""
 
-    def written(lines: Mapping[str, list[str]]) -> dict[ChunkId, str]:
-        gists = {}
+    def named_chunks(index: IndexSnapshot, path: str) -> Iterator[tuple[int, Chunk, str]]:
+        for number, chunk in enumerate(index.chunks[path]):
+            if chunk.size >= _MIN_CHUNK_SIZE:
+                name = "" if chunk.definition is None else index.definitions(path)[chunk.definition].name
+                yield number, chunk, name
+
+    chunks = await code.query(lambda index: {path: list(named_chunks(index, path)) for path in index.chunks})
+
+    def summarize(lines: Mapping[str, list[str]]) -> dict[ChunkId, str]:
+        summaries = {}
         for path in lines:
-            for number, chunk, name in spans[path]:
+            for number, chunk, name in chunks[path]:
                 text = " ".join([path.rpartition("/")[2], name, *lines[path][chunk.first - 1 : chunk.last]])
-                gists[path, number] = " ".join(
-                    re.findall(r"[^\W_]+", split_identifiers(text[: 5 * _MAX_SUMMARY_LENGTH]))
-                )[:_MAX_SUMMARY_LENGTH]
-        return gists
+                words = re.findall(r"[^\W_]+", split_identifiers(text[: 5 * _MAX_SUMMARY_LENGTH]))
+                summaries[path, number] = " ".join(words)[:_MAX_SUMMARY_LENGTH]
+        return summaries
 
-    paths = list(spans)
-    gists: dict[ChunkId, str] = {}
+    paths = list(chunks)
+    summaries: dict[ChunkId, str] = {}
     for start in range(0, len(paths), _FILES_PER_BATCH):
-        gists |= await asyncio.to_thread(written, await code.lines(paths[start : start + _FILES_PER_BATCH]))
-    return {place: gist for place, gist in gists.items() if gist}
+        lines = await code.lines(paths[start : start + _FILES_PER_BATCH])
+        summaries |= await asyncio.to_thread(summarize, lines)
+    return {place: summary for place, summary in summaries.items() if summary}
 
 
 def _cache(code: Codebase) -> CacheDatabase:
-    """Apart from the index, which is rebuilt far more cheaply."""
+    """Return the embedding cache. It is separate from the index, which is far cheaper to rebuild."""
     return CacheDatabase(code.settings.folder / "embeddings.sqlite", _SCHEMA, 1)
 
 
@@ -201,11 +202,11 @@ class _EndpointEmbedder:
         body = {"model": self._model, "input": texts, "encoding_format": "float"}
         try:
             answer = await with_retries(lambda: self._connection.post("/embeddings", body), asyncio.sleep)
-        except ApiError as rejection:
+        except ApiError as error:
             # A refusal of the key may repeat a part of it.
-            said = "" if rejection.status == 401 else f": {self._address.quote(rejection.message)}"
+            said = "" if error.status == 401 else f": {self._address.quote(error.message)}"
             raise PullwrightError(
-                f"The embeddings endpoint answered {rejection.status}{said}. {_REMEDY}"
+                f"The embeddings endpoint answered {error.status}{said}. {_REMEDY}"
             ) from None
         except ModelError as error:
             cause = re.split(r"\.(?: |$)", str(error))[0].replace("model server", "embeddings endpoint")

@@ -45,20 +45,20 @@ class _Lookup(Tool, tools.CodeTool):
             raise ToolError(str(error)) from None
 
 
-class SearchCode(tools.SearchCode, _Lookup):
-    __doc__ = tools.SearchCode.__doc__
+class SearchCode(tools.SearchCodeTool, _Lookup):
+    __doc__ = tools.SearchCodeTool.__doc__
 
 
-class FindSymbol(tools.FindSymbol, _Lookup):
-    __doc__ = tools.FindSymbol.__doc__
+class FindSymbol(tools.FindSymbolTool, _Lookup):
+    __doc__ = tools.FindSymbolTool.__doc__
 
 
-class FindReferences(tools.FindReferences, _Lookup):
-    __doc__ = tools.FindReferences.__doc__
+class FindReferences(tools.FindReferencesTool, _Lookup):
+    __doc__ = tools.FindReferencesTool.__doc__
 
 
-class ReadFile(tools.ReadFile, Tool):
-    __doc__ = tools.ReadFile.__doc__
+class ReadFile(tools.ReadFileTool, Tool):
+    __doc__ = tools.ReadFileTool.__doc__
 
     async def run(self, context: AgentContext) -> str:
         return await asyncio.to_thread(self._read, context)

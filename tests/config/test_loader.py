@@ -14,13 +14,13 @@ def parse(text, encoding="utf-8"):
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "review:\nagent:\n  test:\n"])
-def test_nothing_means_the_defaults(text):
+def test_an_empty_config_gives_the_defaults(text):
     loaded = parse(text)
     assert (loaded.config, loaded.errors) == (RepoConfig(), [])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_files_as_people_save_them(encoding):
+def test_common_encodings_and_loose_forms_are_accepted(encoding):
     text = (
         "exclude: café/\r\nreview: {fail_on: HIGH}\r\nagent:\r\n  test: true\r\n  env: {N: 1, CI: true}\r\n"
     )
@@ -74,7 +74,7 @@ def test_an_instruction_may_be_only_text(written):
     ],
     ids=lambda value: value[:20],
 )
-def test_a_mistake_is_reported_with_its_key_and_line(text, error):
+def test_an_error_is_reported_with_its_key_and_line(text, error):
     loaded = parse(text)
     assert error in loaded.errors[0]
     in_doubt = "exclude" in text or "larger than" in error
@@ -89,7 +89,7 @@ def test_a_mistake_is_reported_with_its_key_and_line(text, error):
         "{private: &p [data/, my files/**], exclude: *p}",
     ],
 )
-def test_a_mistake_does_not_lift_exclude(text):
+def test_an_error_elsewhere_keeps_exclude_in_force(text):
     loaded = parse(text)
     assert loaded.errors
     assert loaded.config == RepoConfig(exclude=["data/", "my files/**"])
@@ -109,7 +109,7 @@ def test_a_mistake_does_not_lift_exclude(text):
     ],
     ids=lambda text: text[:30],
 )
-def test_an_exclude_that_is_in_doubt_hides_every_file(text):
+def test_an_ambiguous_exclude_hides_every_file(text):
     loaded = parse(text)
     assert (loaded.config.exclude, loaded.hides_everything) == (["**"], True)
 
@@ -122,7 +122,7 @@ def test_the_manuals_example_is_valid_and_has_every_key():
         assert not [key for key in type(section).model_fields if f"{key}:" not in example]
 
 
-async def test_either_file_name(tmp_path):
+async def test_both_yml_and_yaml_file_names_are_read(tmp_path):
     clone = await LocalRepository.open(make_repo(tmp_path / "a", {".github/pullwright.yaml": "exclude: a"}))
     loaded = await load_config(await clone.borrow(tmp_path / "git"), await clone.resolve("HEAD"))
     assert loaded.config.exclude == ["a"]

@@ -43,7 +43,7 @@ def test_a_definition_has_its_kind_name_lines_signature_and_doc(path, ending):
     facts = parse_facts(path, SAMPLES[path].replace("\n", ending))
     [found] = [each for each in facts.definitions if each.short_name == "get"]
     assert (found.kind, found.name) == (("function", "get") if path == "a.c" else ("method", "Cache.get"))
-    assert (found.first, found.line, found.head, found.last) == (4, 5, 6, 9)
+    assert (found.first, found.line, found.signature_end, found.last) == (4, 5, 6, 9)
     assert (found.signature, found.doc) == (SIGNATURES[path], "Finds a value.")
 
 
@@ -71,7 +71,7 @@ def test_references_are_whole_identifiers_in_code(path):
         ("a.php", "Other\\Thing", ["Cache"]),
     ],
 )
-def test_imports_and_exports(path, imported, exports):
+def test_imports_and_exports_are_extracted(path, imported, exports):
     links = parse_facts(path, SAMPLES[path]).links
     assert (links.imports, links.exports) == ([imported], exports)
 
@@ -92,7 +92,7 @@ def test_imports_and_exports(path, imported, exports):
         ("a.php", "<?php\nclass P { private int $x = 1, $y; }\nenum E { case A; }", "x y", "A"),
     ],
 )
-def test_fields_and_enum_members(path, text, fields, constants):
+def test_fields_and_enum_members_are_definitions(path, text, fields, constants):
     assert [name for name in names(path, text) if name.startswith(("field", "constant"))] == [
         *(f"field P.{name}" for name in fields.split()),
         *(f"constant E.{name}" for name in constants.split()),
@@ -109,12 +109,12 @@ def test_fields_and_enum_members(path, text, fields, constants):
         ("namespace net { const int kPort = 1; }", ["module net", "variable net.kPort"]),
     ],
 )
-def test_cpp_that_reads_as_something_else(text, expected):
+def test_ambiguous_cpp_declarations_get_the_right_kind(text, expected):
     assert names("a.h", text) == expected
     assert parse_definitions("a.h", text) == parse_facts("a.h", text).definitions
 
 
-def test_a_parse_that_runs_out_of_time_gives_nothing(monkeypatch):
+def test_a_parse_that_times_out_gives_no_definitions_and_no_error(monkeypatch):
     monkeypatch.setattr("pullwright.code.languages.thread_time", count(step=100).__next__)
     assert parse_definitions("a.js", SAMPLES["a.js"]) == []
     assert find_new_syntax_error("a.js", "f();", "f(;") is None
@@ -127,12 +127,12 @@ def test_a_tree_that_was_parsed_in_time_can_be_queried_later(monkeypatch):
     assert [each.name for each in extract_facts(ruby, source, root).definitions] == ["A", "A.x"]
 
 
-def test_what_lies_thousands_deep_is_passed_over():
+def test_very_deeply_nested_nodes_are_skipped():
     text = "(" * 3000 + "deep" + ")" * 3000 + ";\nshallow;\n"
     assert parse_facts("a.js", text).references == {"shallow": [2]}
 
 
-def test_the_older_ways_to_define_and_export_in_javascript():
+def test_commonjs_exports_and_prototype_methods_are_extracted():
     text = """
         const fs = require("fs");
         function Queue() {}
@@ -144,7 +144,7 @@ def test_the_older_ways_to_define_and_export_in_javascript():
     assert parse_facts("a.js", text).links == (["fs"], ["drain", "Queue"], [], "javascript")
 
 
-def test_python_exports_what_it_lists_and_a_script_is_known_by_its_first_line():
+def test_python_exports_follow_dunder_all_and_a_script_is_detected_by_its_shebang():
     assert parse_facts("a.py", "__all__ = ['b']\ndef a(): pass\ndef b(): pass\n").links.exports == ["b"]
     assert names("bin/tool", "#!/usr/bin/env python3\ndef main():\n  def inner(): pass\n") == [
         "function main",

@@ -7,7 +7,7 @@ import pytest
 from pullwright.model.errors import ContextWindowExceeded, ModelUnavailable
 from pullwright.model.messages import UserMessage
 from pullwright.model.tokens import estimate_tokens, min_tokens
-from tests.model.samples import GOOD, REPORT, ask, cap_of, code, talk
+from tests.model.samples import GOOD, REPORT, ask, chat_with_tools, long_prompt, output_limit_of
 from tests.support.model_server import fail, overflow, raw, say
 
 OLLAMA = {"system_fingerprint": "fp_ollama"}
@@ -33,10 +33,10 @@ CROWDED = fail(500, "Context size has been exceeded.", 500, type="server_error")
         (raw(200, {"error": {"code": 400, "message": "The maximum context length is 8000 tokens"}}), 6000),
     ],
 )
-async def test_overflow_is_not_retried_and_teaches_the_window(server, model, failure, budget):
+async def test_overflow_is_not_retried_and_shrinks_the_window(server, model, failure, budget):
     server.script(failure)
     with pytest.raises(ContextWindowExceeded, match="PULLWRIGHT_MODEL_CONTEXT"):
-        await ask(model, code(1000))
+        await ask(model, long_prompt(1000))
     assert len(server.requests) == 1
     assert model.input_budget == budget
 
@@ -48,28 +48,28 @@ async def test_overflow_is_not_retried_and_teaches_the_window(server, model, fai
         fail(429, TOO_LARGE, "rate_limit_exceeded"),
     ],
 )
-async def test_when_only_the_cap_overflows_it_is_lowered(server, model, failure):
-    server.respond = lambda request: failure if cap_of(request) > 7500 else say(GOOD)
+async def test_when_only_the_output_limit_overflows_it_is_lowered(server, model, failure):
+    server.respond = lambda request: failure if output_limit_of(request) > 7500 else say(GOOD)
     assert [await ask(model), await ask(model)] == [REPORT, REPORT]
     assert len(server.requests) == 3
 
 
 @pytest.mark.parametrize("window", [2048, 4096, 32_768])
-@pytest.mark.parametrize("use", [ask, talk])
-async def test_a_full_prompt_and_the_cap_fit_the_window(server, connect, api, window, use):
+@pytest.mark.parametrize("use", [ask, chat_with_tools])
+async def test_a_full_prompt_and_the_output_limit_fit_the_window(server, connect, api, window, use):
     model = await connect(api=api, context=window)
     server.script(say(GOOD))
     await use(model, [UserMessage(text="abc" * model.input_budget)])
-    assert window // 8 < cap_of(server.requests[0]) < window - model.input_budget
+    assert window // 8 < output_limit_of(server.requests[0]) < window - model.input_budget
 
 
 async def test_a_prompt_beyond_the_window_is_not_sent(server, connect, api):
     with pytest.raises(ContextWindowExceeded, match="window of 4096"):
-        await ask(await connect(api=api, context=4096), code(1000))
+        await ask(await connect(api=api, context=4096), long_prompt(1000))
     assert server.requests == []
 
 
-async def test_requests_that_fill_a_shared_window_take_turns_from_then_on(server, model):
+async def test_requests_are_serialized_once_they_have_filled_a_shared_window(server, model):
     together, running, company = threading.Barrier(3, timeout=60), [], []
 
     def respond(request):
@@ -102,37 +102,37 @@ async def test_ollama_is_asked_for_its_real_window(server, chat):
     server.pages["/api/ps"] = {"models": loaded}
     server.respond = lambda request: say(GOOD, fields=OLLAMA)
     with pytest.raises(ContextWindowExceeded, match="OLLAMA_CONTEXT_LENGTH"):
-        await ask(chat, code(1000))
+        await ask(chat, long_prompt(1000))
     assert chat.input_budget == 6144
-    assert await ask(chat, code(500)) == REPORT
+    assert await ask(chat, long_prompt(500)) == REPORT
 
 
-async def test_a_short_first_prompt_teaches_ollamas_window_too(server, chat):
+async def test_ollamas_window_is_learnt_from_a_short_first_prompt_too(server, chat):
     server.pages["/api/ps"] = {"models": [{"name": "small", "context_length": 4096}]}
     server.script(say(GOOD, fields=OLLAMA))
     assert await ask(chat) == REPORT
     assert chat.input_budget == 3072
 
 
-async def test_without_that_page_a_low_count_from_ollama_shows_the_cut(server, chat):
+async def test_without_ollamas_model_list_a_low_token_count_reveals_truncation(server, chat):
     server.script(say(GOOD, usage=(3000, 20), fields=OLLAMA), say(GOOD, usage=(1400, 20), fields=OLLAMA))
     with pytest.raises(ContextWindowExceeded, match="OLLAMA_CONTEXT_LENGTH"):
-        await ask(chat, code(2000))
+        await ask(chat, long_prompt(2000))
     assert chat.input_budget == 3072
-    assert await ask(chat, code(200)) == REPORT
+    assert await ask(chat, long_prompt(200)) == REPORT
 
 
-async def test_a_count_of_half_a_window_shows_the_cut_through_a_gateway(server, model):
+async def test_a_token_count_of_half_a_window_reveals_truncation_through_a_gateway(server, model):
     server.script(say(GOOD, usage=(2050, 20)))
     with pytest.raises(ContextWindowExceeded, match="OLLAMA_CONTEXT_LENGTH"):
-        await talk(model, code(2000))
+        await chat_with_tools(model, long_prompt(2000))
     assert model.input_budget == 103_000
 
 
 @pytest.mark.parametrize(("lines", "counted"), [(2000, 100), (2000, 3000), (290, 2048)])
-async def test_other_counts_are_no_sign_of_a_cut(server, model, lines, counted):
+async def test_other_token_counts_do_not_indicate_truncation(server, model, lines, counted):
     server.script(say(GOOD, usage=(counted, 20)))
-    assert await ask(model, code(lines)) == REPORT
+    assert await ask(model, long_prompt(lines)) == REPORT
     assert model.input_budget == 103_000
 
 
@@ -140,5 +140,5 @@ async def test_other_counts_are_no_sign_of_a_cut(server, model, lines, counted):
     ("text", "tokens"),
     [("", 0), ("the cat sat on the mat", 6), ("1234567890", 10), ("a\nb\nc\n", 6), ("日本語の文章", 6)],
 )
-def test_the_bounds_hold_for_a_tokenizer_that_splits_finely(text, tokens):
+def test_token_estimates_hold_for_a_tokenizer_that_splits_finely(text, tokens):
     assert min_tokens(text) <= tokens <= estimate_tokens(text) <= tokens * 2

@@ -17,7 +17,7 @@ from tests.support.large_files import ATTRIBUTES, pointer, store_in
 from tests.support.repos import commit, git, make_repo
 
 
-def link(folder, links):
+def commit_submodules(folder, links):
     """Commits submodules, each given as its path, address and commit."""
     for path, url, sha in links:
         git(folder, "config", "--file", ".gitmodules", f"submodule.{path}.path", path)
@@ -50,7 +50,7 @@ def host(tmp_path):
         yield server
 
 
-def hosted(host, name, files):
+def host_repository(host, name, files):
     folder = make_repo(host.root / f"{name}.git", files)
     git(folder, "config", "uploadpack.allowAnySHA1InWant", "true")
     return folder, git(folder, "rev-parse", "HEAD")
@@ -77,22 +77,29 @@ def check_out(host, tmp_path):
     return check_out
 
 
-async def test_submodules_come_at_their_pinned_commits_however_they_are_addressed(host, check_out, tmp_path):
-    _, deep = hosted(host, "other/deep", {".gitattributes": ATTRIBUTES, "a.bin": upload(host, b"deep")})
-    library, _ = hosted(host, "org/library", {"file": "pinned", "secret/key": ""})
-    pinned = link(library, [("inner", "../../other/deep", deep)])
+async def test_submodules_are_checked_out_at_their_pinned_commits_for_each_url_form(
+    host, check_out, tmp_path
+):
+    _, deep = host_repository(
+        host, "other/deep", {".gitattributes": ATTRIBUTES, "a.bin": upload(host, b"deep")}
+    )
+    library, _ = host_repository(host, "org/library", {"file": "pinned", "secret/key": ""})
+    pinned = commit_submodules(library, [("inner", "../../other/deep", deep)])
     commit(library, {"file": "later"})
     urls = ["../library.git", f"{host.url}/org/library/", "git@127.0.0.1:org/library.git"]
-    link(hosted(host, "org/app", {"a": ""})[0], [(f"lib/{n}", url, pinned) for n, url in enumerate(urls)])
-    whole = await check_out(skip=lambda path: path.endswith("/secret/"))
-    assert whole.missing == []
+    commit_submodules(
+        host_repository(host, "org/app", {"a": ""})[0],
+        [(f"lib/{n}", url, pinned) for n, url in enumerate(urls)],
+    )
+    result = await check_out(skip=lambda path: path.endswith("/secret/"))
+    assert result.missing == []
     for folder in (tmp_path / "tree/lib" / name for name in "012"):
         assert [(folder / name).read_text() for name in ("file", "inner/a.bin")] == ["pinned", "deep"]
         assert sorted(path.name for path in folder.iterdir()) == [".gitmodules", "file", "inner"]
 
 
-async def test_a_submodule_that_cannot_be_had_is_named_and_no_other_host_is_asked(host, check_out, tmp_path):
-    library, sha = hosted(host, "org/library", {"file": ""})
+async def test_an_unavailable_submodule_is_reported_and_no_other_host_is_contacted(host, check_out, tmp_path):
+    library, sha = host_repository(host, "org/library", {"file": ""})
     links = [
         ("away", f"http://localhost:{host.storage.server_port}/org/library", sha),
         ("disk", str(library), sha),
@@ -100,7 +107,7 @@ async def test_a_submodule_that_cannot_be_had_is_named_and_no_other_host_is_aske
         ("odd", "../library/../../..?x", sha),
         ("old", "../library", "1" * 40),
     ]
-    link(hosted(host, "org/app", {"a": ""})[0], links)
+    commit_submodules(host_repository(host, "org/app", {"a": ""})[0], links)
     assert (await check_out()).missing == [
         "The submodules away, disk are missing. "
         "For each, it is not on 127.0.0.1, and no other host is asked.",
@@ -125,10 +132,10 @@ async def test_lfs_files_are_checked_and_downloaded_once(host, check_out, tmp_pa
         "huge.bin": pointer(b"").replace("size 0", f"size {10**11}"),
         "example.txt": upload(host, b"only an example of a pointer"),
     }
-    hosted(host, "org/app", files)
-    whole = await check_out()
-    assert whole.large == ["data/good.bin", "data/my file"]
-    assert whole.missing == [
+    host_repository(host, "org/app", files)
+    result = await check_out()
+    assert result.lfs_files == ["data/good.bin", "data/my file"]
+    assert result.missing == [
         "The LFS file absent.bin is missing: the server does not have it.",
         "The LFS file huge.bin is missing: only 2 GB are fetched.",
         "The LFS file wrong.bin is missing: what the server sent does not match its checksum.",
@@ -145,16 +152,19 @@ async def test_lfs_files_are_checked_and_downloaded_once(host, check_out, tmp_pa
     ("status", "reason"),
     [(403, "the LFS server answered 403"), (200, "the LFS server's answer cannot be read")],
 )
-async def test_when_the_lfs_server_fails_what_is_stored_is_still_used(host, check_out, status, reason):
-    app, _ = hosted(host, "org/app", {".gitattributes": ATTRIBUTES, "old.bin": upload(host, b"old")})
+async def test_cached_lfs_files_are_still_used_when_the_server_fails(host, check_out, status, reason):
+    app, _ = host_repository(host, "org/app", {".gitattributes": ATTRIBUTES, "old.bin": upload(host, b"old")})
     await check_out()
     commit(app, {"new.bin": upload(host, b"new")})
     host.intercept = lambda handler: "/lfs/" in handler.path and handler.answer(status, body=b"<html>")
-    whole = await check_out("second")
-    assert (whole.large, whole.missing) == (["old.bin"], [f"The LFS file new.bin is missing: {reason}."])
+    result = await check_out("second")
+    assert (result.lfs_files, result.missing) == (
+        ["old.bin"],
+        [f"The LFS file new.bin is missing: {reason}."],
+    )
 
 
-async def test_a_clone_gives_what_the_user_has_fetched(tmp_path):
+async def test_a_local_clone_supplies_only_what_the_user_has_fetched(tmp_path):
     library = make_repo(tmp_path / "library", {"file": "pinned"})
     files = {".gitattributes": ATTRIBUTES, "here.bin": pointer(b"here"), "away.bin": pointer(b"away")}
     app, sha = make_repo(tmp_path / "app", files), git(library, "rev-parse", "HEAD")
@@ -165,11 +175,11 @@ async def test_a_clone_gives_what_the_user_has_fetched(tmp_path):
     git(app, "config", "--file", ".gitmodules", "submodule.../../../other.path", "escape")
     git(app, "config", "--file", ".gitmodules", "submodule.../../../other.url", "x")
     git(app, "update-index", "--add", "--cacheinfo", f"160000,{sha},escape")
-    head = link(app, [("never", str(library), sha)])
+    head = commit_submodules(app, [("never", str(library), sha)])
     repo = await (await LocalRepository.open(app)).borrow(tmp_path / "git")
-    whole = await checkout_full(repo, head, tmp_path / "tree")
+    result = await checkout_full(repo, head, tmp_path / "tree")
     assert [(tmp_path / "tree" / name).read_text() for name in ("lib/file", "here.bin")] == ["pinned", "here"]
-    assert whole.missing == [
+    assert result.missing == [
         "The LFS file away.bin is missing: this clone does not have it: git lfs fetch.",
         "The submodules escape, never are missing. "
         "For each, this clone does not have it: git submodule update --init --recursive.",

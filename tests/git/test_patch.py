@@ -5,7 +5,7 @@ import pytest
 
 from pullwright.errors import UsageError
 from pullwright.git.patch import parse_patch
-from tests.git.helpers import added, facts, output
+from tests.git.helpers import added_lines, command_output, statuses
 from tests.support.needs import need_program
 from tests.support.repos import commit, git, make_repo, write
 
@@ -46,14 +46,14 @@ def patch_of(awkward, tmp_path_factory):
     """Runs git in a copy of the awkward clone in which no attribute hides a file."""
     clone = shutil.copytree(awkward.folder, tmp_path_factory.mktemp("copy") / "clone", symlinks=True)
     write(clone, {".git/info/attributes": "* !diff\n"})
-    return lambda command: output(clone, "git", *command.split())
+    return lambda command: command_output(clone, "git", *command.split())
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_what_git_prints(command, patch_of, awkward):
+def test_each_git_output_format_is_parsed(command, patch_of, awkward):
     files = parse_patch(patch_of(command))
-    assert added(files) == awkward.added
-    assert facts(files) == facts(awkward.cases)
+    assert added_lines(files) == awkward.added
+    assert statuses(files) == statuses(awkward.cases)
 
 
 async def test_a_patch_reads_like_the_commits_it_came_from(patch_of, awkward, repo):
@@ -70,21 +70,21 @@ async def test_a_patch_reads_like_the_commits_it_came_from(patch_of, awkward, re
 
 @pytest.mark.parametrize("command", ["diff main awkward", "format-patch --stdout main"])
 @pytest.mark.parametrize("way", SAVED)
-def test_what_windows_and_editors_save(way, command, patch_of, awkward):
+def test_patches_saved_by_windows_and_editors_are_parsed(way, command, patch_of, awkward):
     files = parse_patch(SAVED[way](patch_of(command).decode(errors="replace")))
-    assert added(files) | {"latin1.py": None} == awkward.added | {"latin1.py": None}
+    assert added_lines(files) | {"latin1.py": None} == awkward.added | {"latin1.py": None}
 
 
-def test_a_submodule_printed_as_a_log(patch_of, awkward):
-    assert facts(parse_patch(patch_of("diff --submodule=log main awkward"))) == facts(awkward.cases)
+def test_a_submodule_printed_as_a_log_is_parsed(patch_of, awkward):
+    assert statuses(parse_patch(patch_of("diff --submodule=log main awkward"))) == statuses(awkward.cases)
 
 
-def test_lines_that_end_in_a_carriage_return_alone():
-    assert added(parse_patch(PATCH.replace("\n", "\r").encode())) == {"x.py": {2: "b"}}
+def test_carriage_return_line_endings_are_parsed():
+    assert added_lines(parse_patch(PATCH.replace("\n", "\r").encode())) == {"x.py": {2: "b"}}
 
 
 def test_escape_codes_in_a_file_are_content():
-    assert added(parse_patch(PATCH.replace("+b", "+\x1b[1mb").encode())) == {"x.py": {2: "\x1b[1mb"}}
+    assert added_lines(parse_patch(PATCH.replace("+b", "+\x1b[1mb").encode())) == {"x.py": {2: "\x1b[1mb"}}
 
 
 @pytest.mark.parametrize("data", [b"", b" \r\n", b"\xef\xbb\xbf", b"\xff\xfe", "\r\n".encode("utf-16")])
@@ -109,9 +109,9 @@ def folders(tmp_path):
 
 
 @pytest.mark.parametrize("sides", [("v1", "v2"), ("./v1/", "{}/v2")])
-def test_two_folders(folders, sides):
-    files = parse_patch(output(folders, "diff", "-ruN", *(side.format(folders) for side in sides)))
-    assert {file.path: (file.status, file.kind, added([file])[file.path]) for file in files} == {
+def test_a_recursive_diff_of_two_folders_is_parsed(folders, sides):
+    files = parse_patch(command_output(folders, "diff", "-ruN", *(side.format(folders) for side in sides)))
+    assert {file.path: (file.status, file.kind, added_lines([file])[file.path]) for file in files} == {
         "src/a b.py": ("modified", "text", {2: "new"}),
         "é.py": ("modified", "text", {1: "2"}),
         "blank.py": ("modified", "text", {1: "b"}),
@@ -122,9 +122,9 @@ def test_two_folders(folders, sides):
 
 
 def test_files_on_one_side_only_are_listed_as_omitted(folders):
-    files = parse_patch(output(folders, "diff", "-ru", "v1", "v2"))
+    files = parse_patch(command_output(folders, "diff", "-ru", "v1", "v2"))
     assert {f.path: f.status for f in files if f.omitted} == {"gone.py": "removed", "src/new.py": "added"}
-    assert added(files)["src/a b.py"] == {2: "new"}
+    assert added_lines(files)["src/a b.py"] == {2: "new"}
 
 
 @pytest.mark.parametrize(
@@ -138,10 +138,10 @@ def test_files_on_one_side_only_are_listed_as_omitted(folders):
         ("git diff --no-index /dev/null a.py", "a.py", "added"),
     ],
 )
-def test_two_files(tmp_path, command, path, status):
+def test_a_plain_diff_of_two_files_is_parsed(tmp_path, command, path, status):
     need_program("diff", "diffutils")
     write(tmp_path, {"a.py.orig": "1\n", "a.py": "2\n"})
-    assert facts(parse_patch(output(tmp_path, *command.split()))) == {path: (status, "text", None)}
+    assert statuses(parse_patch(command_output(tmp_path, *command.split()))) == {path: (status, "text", None)}
 
 
 @pytest.fixture(scope="module")
@@ -168,9 +168,9 @@ def series(tmp_path_factory):
     ],
 )
 def test_a_series_becomes_one_change_with_final_line_numbers(series, command):
-    files = parse_patch(output(series, "git", *command.split()))
-    assert added(files) == {"moved.py": {1: "top", 32: "first"}, "c.py": {1: "c", 2: "d"}}
-    assert facts(files) == {"moved.py": ("renamed", "text", "a.py"), "c.py": ("added", "text", None)}
+    files = parse_patch(command_output(series, "git", *command.split()))
+    assert added_lines(files) == {"moved.py": {1: "top", 32: "first"}, "c.py": {1: "c", 2: "d"}}
+    assert statuses(files) == {"moved.py": ("renamed", "text", "a.py"), "c.py": ("added", "text", None)}
 
 
 def test_changes_that_do_not_build_on_each_other_are_all_kept():

@@ -58,7 +58,7 @@ def parse(arguments, shape=Tool):
         ({"text": "a", "thought": "I should write"}, {"text": "a"}),
     ],
 )
-def test_accepts_what_has_a_plain_meaning(arguments, expected):
+def test_unambiguous_mistakes_in_arguments_are_coerced(arguments, expected):
     assert parse(arguments) == Tool(**expected)
 
 
@@ -85,7 +85,7 @@ def test_a_string_that_holds_json_stays_a_string(text):
         ({"start": 40}, "there is no `start`; use `start_line`"),
     ],
 )
-def test_says_what_is_wrong_and_what_the_function_takes(arguments, message):
+def test_the_error_says_what_is_wrong_and_which_parameters_the_tool_takes(arguments, message):
     with pytest.raises(InvalidAnswer, match=r"^Bad arguments for tool: .* It takes: text, note, ") as raised:
         parse(arguments)
     assert message in str(raised.value)

@@ -7,7 +7,7 @@ import pytest
 
 from pullwright.model.errors import ContentFiltered, ModelError, ModelUnavailable, ToolsUnsupported
 from pullwright.model.retry import MAX_TOTAL_BACKOFF_SECONDS
-from tests.model.samples import GOOD, REPORT, ask, talk
+from tests.model.samples import GOOD, REPORT, ask, chat_with_tools
 from tests.support.model_server import DROP, HANG, Raw, fail, no_credit, raw, say
 
 PAGE = "<html><body><h1>Sign in to the proxy</h1></body></html>"
@@ -43,7 +43,7 @@ def gemini(status, message):
         DROP,
     ],
 )
-async def test_a_passing_failure_is_retried(server, model, pauses, failure):
+async def test_a_transient_failure_is_retried(server, model, pauses, failure):
     server.script(failure, say(GOOD))
     assert await ask(model) == REPORT
     assert server.requests[0] == server.requests[1]
@@ -83,15 +83,15 @@ async def test_a_passing_failure_is_retried(server, model, pauses, failure):
         (Raw(400, b"\xff\xfe"), ModelError, "rejected the request"),
     ],
 )
-async def test_a_lasting_failure_costs_one_request(server, model, failure, error, message):
+async def test_a_permanent_failure_is_not_retried(server, model, failure, error, message):
     server.respond = lambda request: failure
     with pytest.raises(ModelError, match=message) as raised:
-        await talk(model)
+        await chat_with_tools(model)
     assert type(raised.value) is error
     assert len(server.requests) == 1
 
 
-async def test_a_page_from_a_server_that_has_answered_is_retried(server, model):
+async def test_an_html_page_from_a_server_that_has_answered_before_is_retried(server, model):
     server.script(say(GOOD), raw(200, PAGE), say(GOOD), *[raw(200, PAGE)] * 5)
     assert [await ask(model), await ask(model)] == [REPORT, REPORT]
     with pytest.raises(ModelUnavailable, match=r"keeps failing.*not JSON"):
@@ -99,7 +99,7 @@ async def test_a_page_from_a_server_that_has_answered_is_retried(server, model):
     assert server.unused == 0
 
 
-async def test_waits_as_long_as_the_server_asks(server, model, pauses):
+async def test_backoff_follows_retry_after(server, model, pauses):
     asked = [
         {"Retry-After": "7"},
         {"Retry-After": "1", "Retry-After-Ms": "250"},
@@ -114,14 +114,14 @@ async def test_waits_as_long_as_the_server_asks(server, model, pauses):
 
 
 @pytest.mark.parametrize(("asked", "waits"), [(86_400, []), (70, [70, 70])])
-async def test_the_wait_is_bounded(server, model, pauses, asked, waits):
+async def test_the_total_backoff_is_bounded(server, model, pauses, asked, waits):
     server.respond = lambda request: fail(429, "Rate limit reached", retry_after=asked)
     with pytest.raises(ModelUnavailable, match=r"rate limit.*Try again later"):
         await ask(model)
     assert pauses == waits
 
 
-async def test_unguided_pauses_grow_and_outlast_a_minute(server, model, pauses):
+async def test_backoff_without_retry_after_grows_and_outlasts_a_minute(server, model, pauses):
     server.respond = lambda request: fail(429, "Rate limit reached", retry_after=None)
     with pytest.raises(ModelUnavailable, match="rate limit"):
         await ask(model)
@@ -129,7 +129,7 @@ async def test_unguided_pauses_grow_and_outlast_a_minute(server, model, pauses):
     assert 60 < sum(pauses) <= MAX_TOTAL_BACKOFF_SECONDS
 
 
-async def test_gives_up_on_an_outage_but_not_for_good(server, model):
+async def test_retries_stop_during_an_outage_and_a_later_call_still_works(server, model):
     server.script(*[fail(503, "Overloaded")] * 5, say(GOOD))
     with pytest.raises(ModelUnavailable, match=r"keeps failing \(status 503: Overloaded\)"):
         await ask(model)

@@ -81,8 +81,8 @@ OTHERS = {
 async def test_imports_lead_to_files_in_both_directions(codebase, importer):
     text, imported = CASES[importer]
     code = codebase(OTHERS | imported | {importer: text})
-    assert await code.ask(lambda index: index.graph.imports(importer)) == sorted(imported)
-    importers = await code.ask(lambda index: [index.graph.importers(path) for path in imported])
+    assert await code.query(lambda index: index.graph.imports(importer)) == sorted(imported)
+    importers = await code.query(lambda index: [index.graph.importers(path) for path in imported])
     assert importers == [[importer]] * len(imported)
 
 
@@ -90,8 +90,8 @@ async def test_an_unchanged_file_finds_a_module_that_has_just_been_added(codebas
     def imports(index):
         return index.graph.imports("a.py")
 
-    assert await codebase({"a.py": "import b\n"}).ask(imports) == []
-    assert await codebase({"b.py": "x = 1\n"}).ask(imports) == ["b.py"]
+    assert await codebase({"a.py": "import b\n"}).query(imports) == []
+    assert await codebase({"b.py": "x = 1\n"}).query(imports) == ["b.py"]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,6 @@ async def test_an_unchanged_file_finds_a_module_that_has_just_been_added(codebas
         ("bin/tool", "#!/usr/bin/env ruby\nrequire 'shop'\n", {"lib/shop.rb": ""}, {}),
     ],
 )
-async def test_links_that_no_plain_import_shows(codebase, importer, text, imported, others):
+async def test_implicit_and_indirect_imports_are_resolved(codebase, importer, text, imported, others):
     code = codebase(others | imported | {importer: text})
-    assert await code.ask(lambda index: index.graph.imports(importer)) == sorted(imported)
+    assert await code.query(lambda index: index.graph.imports(importer)) == sorted(imported)
