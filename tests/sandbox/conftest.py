@@ -1,3 +1,5 @@
+"""Fixtures for all tests of the sandbox: a real bubblewrap sandbox, a tree, and web servers on loopback."""
+
 import asyncio
 import os
 import threading
@@ -10,7 +12,7 @@ from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, ResourceLimits
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
-from tests.sandbox.support import set_up
+from tests.sandbox.support import prepare_environment
 from tests.support.needs import need_program
 from tests.support.repos import write
 
@@ -40,9 +42,11 @@ def run(sandbox, tree):
 
 @pytest.fixture
 def prepare(sandbox, tree, scratch):
+    """Writes files into the tree and runs setup there. Keywords are settings under `agent`."""
+
     def prepare(files, sandbox=sandbox, **config):
         write(tree, files)
-        return set_up(sandbox, tree, scratch / "setup", AgentConfig(**config))
+        return prepare_environment(sandbox, tree, scratch / "setup", AgentConfig(**config))
 
     return prepare
 

@@ -1,3 +1,5 @@
+"""What only bubblewrap has: a view of the host, and its toolchains."""
+
 import os
 import sys
 from dataclasses import replace
@@ -64,7 +66,7 @@ async def test_python_and_node_work(prepare, tree):
     assert result.output == f"Python {sys.version.split()[0]}\n42\n"
 
 
-def test_a_locked_folder_is_removed(tree):
+def test_a_folder_without_permissions_is_removed(tree):
     write(tree, {"locked/file": ""})
     (tree / "locked").chmod(0)
     remove_tree(tree)
@@ -103,7 +105,7 @@ async def test_node_runs_under_a_small_memory_limit(run):
         ("bin/gradle", None, "lib/gradle-launcher-8.jar", "init.d/login.gradle"),
     ],
 )
-async def test_each_toolchain_shows_read_only_and_without_its_settings(
+async def test_each_toolchain_is_mounted_read_only_and_without_its_settings(
     sandbox, scratch, tree, monkeypatch, program, answer, needed, secret
 ):
     """A version manager's shim answers for the program; one that is not asked is linked."""

@@ -1,3 +1,5 @@
+"""The `pullwright sandbox` command."""
+
 import json
 import os
 import subprocess
@@ -30,7 +32,7 @@ def test_it_runs_in_a_copy_with_uncommitted_changes_and_config(repo):
     assert git(repo, "status", "--porcelain") == before
 
 
-def test_timeout(repo):
+def test_a_timeout_exits_with_status_124(repo):
     done = pullwright("sandbox", "--timeout", "0.2", "--", "sleep", "600", cwd=repo)
     assert (done.returncode, done.stderr) == (124, "pullwright: stopped at the time limit (0.2 s)\n")
 
@@ -47,7 +49,7 @@ def test_output_comes_as_it_is_made_and_a_stopped_run_removes_its_copy(repo, scr
     assert not any(scratch.iterdir())
 
 
-def test_the_tests(repo):
+def test_the_tests_are_run_and_summarized_as_text_or_json(repo):
     done = pullwright("sandbox", "--test", cwd=repo)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "1 passed (exit status 0)")
     write(repo, {"test_a.py": f"{TESTS}    @unittest.expectedFailure\n    def test_b(self): pass\n"})
@@ -78,7 +80,7 @@ def test_it_shows_what_was_detected_and_what_did_not_import(repo):
     assert (summary["failures"]["test_b"]["at_load"], summary["runner"]) == (True, "unittest")
 
 
-def test_a_run_that_the_agent_would_refuse_is_no_pass(repo):
+def test_a_run_that_skips_every_test_fails(repo):
     write(repo, {"test_a.py": TESTS.replace("pass", "self.skipTest('later')")})
     done = pullwright("sandbox", "--test", cwd=repo)
     assert done.returncode == 1
@@ -103,7 +105,7 @@ def test_a_failed_step_before_the_tests_fails_them(repo, step):
         (["--test"], {}, {"PULLWRIGHT_SANDBOX": "container"}, 3, "No container engine answers"),
     ],
 )
-def test_mistakes(repo, arguments, files, env, status, cause):
+def test_a_usage_or_sandbox_error_has_its_exit_status_and_cause(repo, arguments, files, env, status, cause):
     write(repo, files)
     done = pullwright("sandbox", *arguments, cwd=repo, env=env)
     assert (done.returncode, done.stdout) == (status, "")

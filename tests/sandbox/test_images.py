@@ -1,3 +1,5 @@
+"""Which container image is chosen, and which a repository may ask for."""
+
 import pytest
 
 from pullwright.errors import UsageError
@@ -59,7 +61,7 @@ def test_a_repository_chooses_within_the_operators_list(monkeypatch, pattern, al
 
 
 @pytest.mark.parametrize("image", ["--privileged", "oci-archive:/etc/a", "a b", "a/../b", "Python", "a\n"])
-def test_only_an_images_name_is_taken(image):
+def test_text_that_is_not_an_image_name_is_refused(image):
     with pytest.raises(UsageError, match="not the name of an image"):
         image_candidates(ContainerSettings(allowed=["*"]), {}, image)
 
@@ -75,7 +77,7 @@ def test_only_an_images_name_is_taken(image):
         ({"RUNTIME": "runsc", "": "bubblewrap"}, "RUNTIME needs PULLWRIGHT_SANDBOX=container"),
     ],
 )
-def test_a_mistaken_setting_is_named(monkeypatch, variables, cause):
+def test_an_invalid_setting_is_named_in_the_error(monkeypatch, variables, cause):
     for name, value in variables.items():
         monkeypatch.setenv(f"PULLWRIGHT_SANDBOX_{name}".rstrip("_"), value)
     with pytest.raises(UsageError, match=cause):

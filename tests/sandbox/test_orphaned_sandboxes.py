@@ -1,3 +1,5 @@
+"""Bubblewrap sandboxes whose worker dies just as they start."""
+
 import asyncio
 import os
 import socket
@@ -12,8 +14,8 @@ from tests.support.needs import need_program
 from tests.support.redis import until
 
 
-def strand(command, tag):
-    """As if the worker had died: nobody reads what bwrap says of its child."""
+def start_orphan(command, tag):
+    """Start a sandbox as if its worker had died, so that nobody reads what bwrap says of its child."""
     reader, writer = os.pipe()
     os.close(reader)
     arguments = [
@@ -34,12 +36,12 @@ def tagged(tag):
     return [each for each in psutil.process_iter(["cmdline"]) if tag in (each.info["cmdline"] or [])]
 
 
-def test_a_sandbox_that_was_cut_off_at_its_start_is_ended_but_not_another_programs(tmp_path):
+def test_a_sandbox_orphaned_at_its_start_is_killed_but_another_programs_is_not(tmp_path):
     need_program("bwrap", "bubblewrap")
     ours, theirs = f"{tmp_path}/ours", f"{tmp_path}/theirs"
     try:
-        strand(HANDSHAKE, ours)
-        strand("true", theirs)
+        start_orphan(HANDSHAKE, ours)
+        start_orphan("true", theirs)
         kill_orphaned_sandboxes()
         until(lambda: not tagged(ours), 20)
         assert len(tagged(theirs)) == 1
@@ -48,7 +50,7 @@ def test_a_sandbox_that_was_cut_off_at_its_start_is_ended_but_not_another_progra
             process.kill()
 
 
-def test_a_command_that_outlives_bwraps_first_process_is_ended(tmp_path):
+def test_a_command_that_outlives_bwraps_first_process_is_killed(tmp_path):
     need_program("bwrap", "bubblewrap")
     tag = str(tmp_path)
     # Leaving out --die-with-parent has the same effect as setting it too late.

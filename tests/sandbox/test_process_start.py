@@ -29,7 +29,7 @@ asyncio.run(main())
 
 @pytest.mark.parametrize("cancels", [1, 2])
 @pytest.mark.parametrize("turns", range(1, 8))
-async def test_it_ends_and_leaves_no_grandchild(turns, cancels):
+async def test_a_cancelled_start_ends_and_leaves_no_grandchild(turns, cancels):
     name = uuid.uuid4().hex
     script = f"sh -c 'sleep 600; : {name}' & wait"
     task = asyncio.create_task(start_process("sh", "-c", script, stdout=PIPE, start_new_session=True))
@@ -46,5 +46,5 @@ async def test_it_ends_and_leaves_no_grandchild(turns, cancels):
     until(lambda: not any(name in str(each.info) for each in psutil.process_iter(["cmdline"])), 10)
 
 
-def test_the_end_of_the_loop_does_not_wait_for_ever():
+def test_the_event_loop_can_close_while_processes_start():
     assert subprocess.run([sys.executable, "-c", AT_THE_END_OF_THE_LOOP], timeout=60).returncode == 0

@@ -93,7 +93,7 @@ def test_a_command_for_the_whole_repository_keeps_it_whole(tmp_path):
     assert projects_of(tmp_path, WORKSPACE, test="make check") == [WHOLE_REPO]
 
 
-def test_a_link_is_no_project(tmp_path):
+def test_a_symlink_is_not_a_project(tmp_path):
     write(tmp_path, {"outside/package.json": TESTED, "tree/a": ""})
     (tmp_path / "tree/web").symlink_to(tmp_path / "outside")
     assert discover_projects(tmp_path / "tree", AgentConfig()) == [WHOLE_REPO]
@@ -115,11 +115,11 @@ def test_a_link_is_no_project(tmp_path):
         ("README.md", []),
     ],
 )
-def test_what_a_file_affects(tmp_path, path, expected):
+def test_a_changed_file_affects_its_project_and_its_dependents(tmp_path, path, expected):
     assert [each.name for each in affected_projects(projects_of(tmp_path, WORKSPACE), [path])] == expected
 
 
-def test_a_root_with_no_tests_keeps_no_file_from_the_projects_below(tmp_path):
+def test_a_file_in_an_untested_root_affects_the_projects_below(tmp_path):
     projects = projects_of(tmp_path, LAYOUTS["a root with no tests yet"][0])
     assert [*affected_projects(projects, ["schemas/order.json"])] == projects
 
@@ -131,13 +131,13 @@ def test_a_project_may_depend_on_the_one_around_it(tmp_path, folder, way):
     assert [each.name for each in affected_projects(projects, ["core/a.go"])] == [".", folder]
 
 
-def test_a_member_may_be_needed_under_another_name(tmp_path):
+def test_a_dependency_on_a_member_is_found_through_an_alias(tmp_path):
     icons = TESTED[:-1] + ', "dependencies": {"f": "workspace:@shop/format@*"}}'
     projects = projects_of(tmp_path, WORKSPACE | {"web/icons/package.json": icons})
     assert [each.name for each in affected_projects(projects, ["web/format/index.js"])] == NODE
 
 
-def test_a_pull_request_adds_members_and_dependencies_and_sheds_none(tmp_path):
+def test_a_pull_request_adds_members_and_dependencies_and_removes_none(tmp_path):
     before = projects_of(tmp_path, WORKSPACE)
     relinked = projects_of(tmp_path, node_member("web/icons", "", "format") | node_member("web/site", ""))
     assert [
@@ -181,7 +181,7 @@ def test_listed_projects_keep_what_is_detected_and_add_their_own(tmp_path):
         group_by_project(projects, ["libs"])
 
 
-def test_projects_may_need_each_other(tmp_path):
+def test_projects_may_depend_on_each_other(tmp_path):
     listed = [{"path": "app", "depends_on": "other"}, {"path": "other", "depends_on": "app"}, "lib"]
     projects = projects_of(tmp_path, FOLDERS, projects=listed)
     assert [each.name for each in affected_projects(projects, ["other/a.py"])] == ["app", "other"]
@@ -198,7 +198,7 @@ def test_projects_may_need_each_other(tmp_path):
         ("[{path: a, timeout: 0}]", "agent.projects.0.timeout"),
     ],
 )
-def test_a_mistake_in_the_list_is_named(projects, error):
+def test_an_invalid_list_of_projects_is_explained(projects, error):
     (found,) = parse_config(f"agent:\n  projects: {projects}".encode(), "c.yml").errors
     assert error in found
 

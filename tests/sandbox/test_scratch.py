@@ -1,3 +1,5 @@
+"""The sweep of abandoned scratch folders."""
+
 import subprocess
 import sys
 import tempfile

@@ -13,7 +13,9 @@ FOLDER = Path(__file__).parent.parent
 UNSTABLE = re.compile(r" at 0x[0-9a-f]+|(?<=/tmp/)[\w.-]+")
 
 
-class Subtests:
+class SubtestReporter:
+    """Collects each subtest's outcome, which pytest's JUnit report does not list one by one."""
+
     def __init__(self) -> None:
         self.cases: list[dict[str, object]] = []
 
@@ -48,4 +50,4 @@ def pytest_cmdline_main(config: Any) -> None:
     if is_wanted and not hasattr(config, "workerinput"):  # xdist's workers report through their controller
         config.option.xmlpath = str(FOLDER / f"pytest-{os.getpid():08}.xml")
         config.option.maxfail = 0  # an old failure must not hide the tests after it
-        config.pluginmanager.register(Subtests())
+        config.pluginmanager.register(SubtestReporter())

@@ -26,6 +26,8 @@ UNSTABLE = re.compile(r" at 0x[0-9a-f]+|(?<=/tmp/)[\w.-]+")
 
 
 class ReportingResult(unittest.TextTestResult):
+    """Collects each test's and subtest's outcome, and writes them as JSON when the run ends."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.started: list[unittest.TestCase] = []
@@ -55,6 +57,8 @@ class ReportingResult(unittest.TextTestResult):
 
 
 class ReportingRunner(unittest.TextTestRunner):
+    """Runs only the selected tests, if there is a selection, and does not stop at a failure."""
+
     resultclass = ReportingResult
 
     def run(self, test: unittest.TestSuite | unittest.TestCase) -> Any:
@@ -103,7 +107,7 @@ def is_selected(test: unittest.TestCase, paths: list[str], name: str | None, nam
         return False
     if any(each.startswith(f"{name_of(test)} ") for each in names):  # one of its subtests
         return True
-    # A class's or module's set-up that failed goes by a name such as "setUpClass (test_a.A)".
+    # A class's or module's setup that failed goes by a name such as "setUpClass (test_a.A)".
     if any(f"{name_of(test)}.".startswith(each.rpartition("(")[2].rstrip(")") + ".") for each in names):
         return True
     if not paths:

@@ -280,7 +280,7 @@ def _steps_before_setup(tree: SourceTree, commands: str) -> list[str]:
 
 def _make_editable_step() -> str:
     """Return the shell step that makes editable whatever a setup command copied out of the tree."""
-    # The script's whole text, comments too, thus becomes part of the dependency cache's key.
+    # The script's whole text, comments too, becomes part of the dependency cache's key.
     script = read_inside_script("editable.py")
     return shlex.join([f"{_VENV}/bin/python", "-I", "-c", script, WORKSPACE])
 

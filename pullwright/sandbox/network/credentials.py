@@ -2,7 +2,7 @@
 
 The proxy ends the TLS connection itself, with a throwaway CA that the sandbox trusts, and repeats each
 request with the credential. Setup never sees the credential, and uses the registry's real address, so that
-is what a lock file gets.
+is what a lock file gets. Cookies are dropped, and a response that repeats the credential is withheld.
 """
 
 import contextlib

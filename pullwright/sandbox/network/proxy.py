@@ -146,7 +146,7 @@ class FilteringProxy:
         return message
 
     async def _connect(self, target: Endpoint, scheme: str) -> _Connection:
-        # This comes before the DNS lookup, which can carry data out too.
+        # A host that is not allowed is refused without a DNS lookup, which can carry data out too.
         if not _is_among(target, self._only):
             raise _Refused(RefusalReason.NEW_IN_CHANGE)
         upstream, trusted = _upstream_proxy(target, scheme), await self._is_trusted(target)

@@ -1,4 +1,4 @@
-"""Which public hosts set-up reaches, on every back end. Each name here resolves to a server on loopback."""
+"""Which public hosts setup reaches, on every back end. Each name here resolves to a server on loopback."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from pullwright.network.addresses import Endpoint
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.network import gateway, proxy
 from pullwright.sandbox.setup.checkouts import SetupFailed
-from tests.sandbox.setup.conftest import Project
+from tests.sandbox.support import CachedRepo
 from tests.support.repos import git, make_repo
 
 # The back ends share the gateway, so one test on each of them is enough.
@@ -45,17 +45,17 @@ def internet(serve, monkeypatch):
 
 
 @pytest.fixture
-def make(settings, scratch, internet):
-    async def make(wanted):
+def make_project(settings, scratch, internet):
+    async def make_project(wanted):
         files = {
             "fetch.py": FETCH,
             "deps.lock": wanted,
             "web/Gemfile.lock": f"GEM\n  remote: {internet.at('locked')}\n",
         }
         clone = make_repo(scratch / "clone", files)
-        return Project(clone, scratch, await open_sandbox(settings), {"setup": "python3 fetch.py"})
+        return CachedRepo(clone, scratch, await open_sandbox(settings), {"setup": "python3 fetch.py"})
 
-    return make
+    return make_project
 
 
 def reached(result):
@@ -63,8 +63,10 @@ def reached(result):
 
 
 @only_bubblewrap
-async def test_the_base_reaches_allowed_hosts_and_allowing_another_installs_again(make, internet, settings):
-    project = await make(internet.at("registry", "locked", "extra", "unknown"))
+async def test_the_base_reaches_allowed_hosts_and_allowing_another_installs_again(
+    make_project, internet, settings
+):
+    project = await make_project(internet.at("registry", "locked", "extra", "unknown"))
     first = await project.open()
     assert reached(first.base.setup) == ["registry", "locked"]
     assert internet.looked_up == {"registry.test", "locked.test"}
@@ -80,8 +82,8 @@ async def test_the_base_reaches_allowed_hosts_and_allowing_another_installs_agai
     assert reached((await project.open()).base.setup) == ["registry", "locked", "extra", "unknown"]
 
 
-async def test_a_changes_own_lock_file_and_config_allow_nothing(make, internet):
-    project = await make(internet.at("locked"))
+async def test_a_changes_own_lock_file_and_config_allow_nothing(make_project, internet):
+    project = await make_project(internet.at("locked"))
     checkouts = await project.open(setup_hosts=["extra.test"])
     change = {
         "deps.lock": internet.at("locked", "extra", "new") + "needed",
@@ -106,7 +108,7 @@ async def test_neither_a_lock_file_nor_the_wildcard_opens_a_private_address(sett
         "Gemfile.lock": f"  remote: {server.url}",
     }
     sandbox = await open_sandbox(replace(settings, hosts=["*"]))
-    project = Project(make_repo(scratch / "clone", files), scratch, sandbox, {"setup": "python3 fetch.py"})
+    project = CachedRepo(make_repo(scratch / "clone", files), scratch, sandbox, {"setup": "python3 fetch.py"})
     setup = (await project.open()).base.setup
     assert setup.describe().endswith(f"PULLWRIGHT_SANDBOX_HOSTS={server.address}")
     assert server.requests == []

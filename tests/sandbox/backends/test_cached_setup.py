@@ -1,4 +1,4 @@
-"""Set-up, its cache and the rule for a changed tree, on every back end."""
+"""Setup, its cache and the rule for a changed tree, on every back end."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import pytest
 
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.setup.checkouts import SetupFailed
-from tests.sandbox.setup.conftest import Project
+from tests.sandbox.support import CachedRepo
 from tests.support.repos import git, make_repo
 
 SETUP = """
@@ -22,7 +22,7 @@ async def test_an_install_is_cached_read_only_and_redone_for_a_change(settings, 
     index, other = serve({"/1": b"one", "/2": b"two"}), serve({})
     sandbox = await open_sandbox(replace(settings, hosts=[index.address]))
     clone = make_repo(scratch / "clone", {"deps.lock": f"{index.url}/1"})
-    project, base = Project(clone, scratch, sandbox, {"setup": SETUP}), git(clone, "rev-parse", "HEAD")
+    project, base = CachedRepo(clone, scratch, sandbox, {"setup": SETUP}), git(clone, "rev-parse", "HEAD")
     first = await project.open()
     assert first.base.setup.ok, first.base.setup.output
     checkouts = await project.open()

@@ -1,3 +1,5 @@
+"""`pullwright sandbox` with the container back end."""
+
 import json
 
 import pytest

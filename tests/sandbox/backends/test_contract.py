@@ -1,3 +1,5 @@
+"""What every back end must do: isolate a command, and report how it ended."""
+
 import os
 import shutil
 import sys
@@ -14,7 +16,7 @@ from tests.support.privileges import UNPRIVILEGED, assert_unprivileged
 from tests.support.repos import write
 
 
-async def test_status_and_output_in_order(run):
+async def test_the_result_has_the_exit_status_and_both_streams_in_order(run):
     result = await run("pwd; echo two >/dev/stderr; echo three >/dev/stdout; cat; printf '\\377'; exit 7")
     assert result.output == f"{WORKSPACE}\ntwo\nthree\n\ufffd"
     assert (result.exit_code, result.ok, result.describe()) == (7, False, "exit status 7")
@@ -48,7 +50,7 @@ async def test_there_is_no_network_but_a_private_loopback(run, serve):
     assert (await run(f'python3 -c "{own}"')).ok
 
 
-async def test_tmp_and_home_vanish(run):
+async def test_tmp_and_home_are_empty_for_each_command(run):
     assert (await run("touch /tmp/a ~/a")).ok
     assert (await run("test ! -e /tmp/a -a ! -e ~/a")).ok
 
@@ -79,7 +81,7 @@ async def test_a_command_can_edit_what_the_host_made_or_replaced(run, tree):
     assert (tree / "replaced").read_text() == (tree / "new/file").read_text() == "12\n"
 
 
-async def test_tidying_up_follows_no_symlink_and_survives_any_tree(run, tree, scratch):
+async def test_cleanup_follows_no_symlink_and_survives_any_tree(run, tree, scratch):
     write(scratch, {"outside/file": "mine"})
     outside = scratch / "outside/file"
     outside.chmod(0o400)
@@ -117,7 +119,7 @@ async def test_only_what_is_mounted_writable_can_be_changed(sandbox, settings, t
     assert (odd / "open/new").exists()
 
 
-async def test_a_command_finds_an_ordinary_machine(sandbox, tree):
+async def test_a_command_has_an_ordinary_user_home_path_and_signals(sandbox, tree):
     own = "echo 'echo found' >/tmp/mine; chmod +x /tmp/mine; mine"
     signals = "python3 -c 'import signal as s; print(s.getsignal(s.SIGINT) == s.SIG_IGN)'"
     command = f"{own}; id -un; echo $HOME $CI; {signals}; echo caf\udce9 >name; kill -9 $$"
@@ -155,7 +157,7 @@ async def test_the_filter_is_the_only_way_out(settings, tree, serve):
     assert (len(listed.requests), other.requests) == (1, [])
 
 
-async def test_a_large_tree_is_handed_over_and_measured_too(run, tree):
+async def test_a_large_tree_is_writable_and_counts_towards_the_disk_limit(run, tree):
     write(tree, {f"folder/{number}": "1" for number in range(400)})
     assert (await run("for f in folder/*; do echo 2 >>$f || exit; done")).ok
     assert (await run("true", disk_bytes=100_000)).limit == "disk"

@@ -1,3 +1,5 @@
+"""What every back end must do: enforce each limit, and leave no process behind."""
+
 import asyncio
 import random
 
@@ -47,7 +49,7 @@ async def test_the_kernel_stops_forks_that_outrun_the_watchdog(run):
 
 
 @pytest.mark.parametrize("folder", ["/tmp", "~", "/dev/shm"])
-async def test_private_folders_have_a_size(run, folder):
+async def test_private_folders_have_a_size_limit(run, folder):
     result = await run(f"for f in a b c; do head -c 1M /dev/zero >{folder}/$f; done", disk_bytes=2 * MB)
     assert "No space left on device" in result.output
 

@@ -12,7 +12,7 @@ from pullwright.sandbox.backends.services import ServiceFailed
 from pullwright.sandbox.base import CommandRequest, ResourceLimits
 from tests.support.needs import need_program
 
-ONE_OF_EACH = pytest.mark.parametrize(
+BUBBLEWRAP_AND_PODMAN = pytest.mark.parametrize(
     "settings", ["bubblewrap", pytest.param("podman", marks=pytest.mark.heavy)], indirect=True
 )
 # It listens before it is ready.
@@ -39,7 +39,7 @@ def server_files():
 
 
 @pytest.mark.heavy
-@ONE_OF_EACH
+@BUBBLEWRAP_AND_PODMAN
 async def test_postgres_and_redis_answer_at_once_and_end_with_the_command(settings, tree, request):
     need_program("pg_ctlcluster", "postgresql")
     need_program("redis-cli", "redis-tools")
@@ -60,7 +60,7 @@ async def test_postgres_and_redis_answer_at_once_and_end_with_the_command(settin
     assert not [line for line in lines if "-p 5544 -k /tmp" in line or line.startswith("redis-server *:6400")]
 
 
-@ONE_OF_EACH
+@BUBBLEWRAP_AND_PODMAN
 async def test_another_service_is_waited_for_and_one_with_no_program_is_named(sandbox, tree):
     result = await sandbox.run(with_services(tree, "ls /tmp/services/slow", SLOW))
     assert (result.output, result.ok) == ("warm\n", True)
@@ -98,7 +98,7 @@ async def test_a_service_that_does_not_start_says_why(sandbox, tree, service, se
 
 
 @pytest.mark.parametrize(
-    ("services", "mistake"),
+    ("services", "message"),
     [
         (["mysql"], "mysql needs a command and a port; built in are postgres and redis"),
         ([{"name": "api", "command": "./api"}], "api needs a command and a port"),
@@ -107,6 +107,6 @@ async def test_a_service_that_does_not_start_says_why(sandbox, tree, service, se
         ([{"name": "../api", "command": "./api", "port": 8000}], "should match pattern"),
     ],
 )
-def test_a_mistake_in_the_list_is_named(services, mistake):
-    with pytest.raises(ValueError, match=mistake):
+def test_an_invalid_list_of_services_is_explained(services, message):
+    with pytest.raises(ValueError, match=message):
         AgentConfig(services=services)

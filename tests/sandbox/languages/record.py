@@ -1,7 +1,14 @@
 """Runs the samples that CI does not, and saves what their runners leave, for test_recorded.py.
 
 Usage: .venv/bin/python -m tests.sandbox.languages.record NAME...
-docs/toolchains.md lists what must be installed.
+
+The recordings come from real runs of setup, build and tests in the bubblewrap sandbox, with no package
+registry. To make them again, put these on the PATH:
+
+- maven, gradle: OpenJDK 17, Maven 3.8.7 with Surefire 2.22.3, and Gradle 9.3.1. The plug-ins and JUnit 5 come
+  from Debian's junit5, libsurefire-java, libmaven-compiler-plugin-java and libmaven-resources-plugin-java.
+- rspec, minitest: Ruby 3.1.2, and Debian's ruby-bundler, ruby-rspec, ruby-minitest and rake.
+- dotnet: SDK 10.0.401 and its test platform. A small adapter of our own stands in for xUnit, NUnit or MSTest.
 """
 
 import asyncio
@@ -17,8 +24,8 @@ from pullwright.sandbox.languages.runner import REPORTS
 from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
 from tests.sandbox.languages.recorded_samples import RECORDED
-from tests.sandbox.languages.samples import check, check_broken, check_chosen
-from tests.sandbox.support import set_up
+from tests.sandbox.languages.samples import check_load_failures, check_results, check_selection
+from tests.sandbox.support import prepare_environment
 from tests.support.repos import write
 
 FOLDER = Path(__file__).parent / "recorded"
@@ -26,6 +33,8 @@ FOLDER = Path(__file__).parent / "recorded"
 
 @dataclass
 class Recorder:
+    """Wraps a sandbox, and keeps the output and the reports of the last command."""
+
     sandbox: object
     last: dict | None = None
 
@@ -53,22 +62,22 @@ async def record(name):
     async with scratch_folder() as scratch:
         tree = scratch / "tree"
         write(tree, sample.files)
-        environment = await set_up(recorder, tree, scratch / "setup", AgentConfig())
+        environment = await prepare_environment(recorder, tree, scratch / "setup", AgentConfig())
         assert environment.setup.ok, environment.setup.output
-        assert not any(map(environment.produced, ("build", "target"))), "set-up left classes in the tree"
+        assert not any(map(environment.produced, ("build", "target"))), "setup left classes in the tree"
         assert not environment.toolchains.warnings, environment.toolchains.warnings
         if environment.commands.build:
             built = await environment.run(tree, environment.commands.build)
             assert built.ok, built.output
         for step, paths, verify in (
-            ("all", [], check),
-            ("chosen", [sample.chosen[0]], check_chosen),
-            ("broken", [], check_broken),
+            ("all", [], check_results),
+            ("chosen", [sample.selection[0]], check_selection),
+            ("broken", [], check_load_failures),
         ):
             if step == "broken":
                 again = await environment.test(tree, names=[*sample.failed])
                 assert sorted(again.failed) == sorted(sample.failed), again.result.output
-                assert sample.chosen[1][0] not in again.passed, again.result.output
+                assert sample.selection[1][0] not in again.passed, again.result.output
                 write(tree, sample.broken)
             run = await environment.test(tree, paths)
             verify(run, sample)

@@ -10,13 +10,13 @@ class Sample:
     passed: list
     failed: dict  # each name, and part of its message
     skipped: list
-    chosen: tuple  # one test file, and the names that running it alone gives
+    selection: tuple  # one test file, and the names that running it alone gives
     broken: dict  # a test file that does not import or compile
-    unloaded: dict  # what that is reported as, and part of its message
+    load_failures: dict  # what that is reported as, and part of its message
     config: dict = field(default_factory=dict)
 
 
-def check(run, sample):
+def check_results(run, sample):
     assert (sorted(run.passed), sorted(run.failed), sorted(run.skipped)) == (
         sorted(sample.passed),
         sorted(sample.failed),
@@ -26,16 +26,16 @@ def check(run, sample):
         assert (part in run.failures[name].message, run.failures[name].at_load) == (True, False), run.failures
 
 
-def check_chosen(run, sample):
-    assert sorted(run.passed + run.failed + run.skipped) == sorted(sample.chosen[1]), run.result.output
+def check_selection(run, sample):
+    assert sorted(run.passed + run.failed + run.skipped) == sorted(sample.selection[1]), run.result.output
 
 
-def check_broken(run, sample):
+def check_load_failures(run, sample):
     assert run.named, run.result.output
-    assert [name for name in run.failed if run.failures[name].at_load] == [*sample.unloaded], (
+    assert [name for name in run.failed if run.failures[name].at_load] == [*sample.load_failures], (
         run.result.output
     )
-    for name, part in sample.unloaded.items():
+    for name, part in sample.load_failures.items():
         assert part in run.failures[name].message
 
 

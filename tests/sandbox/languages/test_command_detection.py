@@ -1,3 +1,5 @@
+"""The setup, build, lint and test commands that are detected in Python, Node and make projects."""
+
 import json
 import os
 
@@ -125,7 +127,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_detection(tree, case):
+def test_the_commands_are_detected(tree, case):
     files, expected = CASES[case]
     write(tree, files)
     assert detect(tree, AgentConfig()).commands == expected

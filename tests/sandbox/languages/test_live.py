@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sandbox.languages.samples import LIVE, check, check_broken, check_chosen
+from tests.sandbox.languages.samples import LIVE, check_load_failures, check_results, check_selection
 from tests.support.needs import need_program
 from tests.support.repos import write
 
@@ -15,7 +15,7 @@ MARKS = {"node": [], **{name: [pytest.mark.heavy, pytest.mark.thorough] for name
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=MARKS.get(name, pytest.mark.heavy)) for name in LIVE]
 )
-async def test_results_are_named_and_can_be_chosen(prepare, tree, name):
+async def test_each_runner_names_its_results_and_runs_a_selection(prepare, tree, name):
     need_program(*PROGRAMS.get(name, ("npm",)))
     sample = LIVE[name]
     environment = await prepare(sample.files)
@@ -25,20 +25,20 @@ async def test_results_are_named_and_can_be_chosen(prepare, tree, name):
         result = await environment.run(tree, command)
         assert result.ok, result.output
 
-    check(await environment.test(tree), sample)
-    check_chosen(await environment.test(tree, [sample.chosen[0]]), sample)
+    check_results(await environment.test(tree), sample)
+    check_selection(await environment.test(tree, [sample.selection[0]]), sample)
     again = await environment.test(tree, names=[*sample.failed])
     assert sorted(again.failed) == sorted(sample.failed)
-    assert sample.chosen[1][0] not in again.passed
+    assert sample.selection[1][0] not in again.passed
 
     write(tree, sample.broken)
     last = await environment.test(tree)
-    check_broken(last, sample)
+    check_load_failures(last, sample)
     assert "(cached)" not in last.result.output
 
 
 @pytest.mark.parametrize("command", ["cd web && npm test", "npm --prefix ./web test"])
-async def test_a_package_in_a_folder_is_named_and_keeps_its_script(prepare, tree, command):
+async def test_a_package_in_a_subfolder_names_its_tests_and_keeps_the_bases_script(prepare, tree, command):
     need_program("npm")
     manifest = '{"scripts": {"test": "node --test"}}'
     files = {"web/package.json": manifest, "web/a.test.js": "require('node:test')('adds', () => {})"}

@@ -13,18 +13,18 @@ from pullwright.sandbox.testing.reports import build_test_run, read_reports
 from pullwright.sandbox.tree import SourceTree
 from tests.sandbox.languages.record import FOLDER
 from tests.sandbox.languages.recorded_samples import RECORDED
-from tests.sandbox.languages.samples import check, check_broken, check_chosen
+from tests.sandbox.languages.samples import check_load_failures, check_results, check_selection
 from tests.support.repos import write
 
 
 @pytest.mark.parametrize("name", RECORDED)
 @pytest.mark.parametrize(
-    ("step", "verify"), [("all", check), ("chosen", check_chosen), ("broken", check_broken)]
+    ("step", "verify"), [("all", check_results), ("chosen", check_selection), ("broken", check_load_failures)]
 )
-def test_the_recorded_command_is_still_ours_and_its_results_are_named(tree, scratch, name, step, verify):
+def test_the_planned_command_matches_the_recording_and_its_reports_parse(tree, scratch, name, step, verify):
     sample, recorded = RECORDED[name], json.loads((FOLDER / f"{name}.json").read_text())[step]
     write(tree, sample.files)
-    selection = Selection([sample.chosen[0]] if step == "chosen" else [])
+    selection = Selection([sample.selection[0]] if step == "chosen" else [])
     plan = plan_tests(SourceTree(tree), detect(tree, AgentConfig()).commands.test, selection)
     assert plan.invocation.shown == recorded["command"]
 

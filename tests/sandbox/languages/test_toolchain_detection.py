@@ -192,7 +192,7 @@ def detected(request, tmp_path):
 
 
 @pytest.mark.parametrize("case", COMMANDS)
-def test_commands(detected, case):
+def test_the_package_manager_and_its_commands_are_detected(detected, case):
     files, expected = COMMANDS[case]
     detection = detected(files)
     found = {"manager": detection.toolchains[0].manager, **detection.commands.model_dump()}
@@ -200,7 +200,7 @@ def test_commands(detected, case):
 
 
 @pytest.mark.parametrize(("files", "wanted", "series"), VERSIONS)
-def test_the_version_asked_for(detected, files, wanted, series):
+def test_the_required_version_is_read_and_chooses_a_series(detected, files, wanted, series):
     detection = detected(files)
     lead = detection.toolchains[0]
     assert (lead.wanted.text, detection.versions[lead.name]) == (wanted, series)
@@ -218,7 +218,7 @@ def test_the_version_asked_for(detected, files, wanted, series):
         ("nightly-2025-01-01", "1.96.0-nightly", "1.95.0"),
     ],
 )
-def test_which_releases_fit(wanted, fitting, other):
+def test_a_version_requirement_accepts_only_releases_that_fit(wanted, fitting, other):
     assert (VersionRequirement(wanted, "").fits(fitting), VersionRequirement(wanted, "").fits(other)) == (
         True,
         False,
@@ -244,7 +244,7 @@ def test_the_configured_test_command_decides_which_toolchain_leads(tmp_path):
         ({}, "cd api && uv sync", "--quiet uv"),
     ],
 )
-def test_set_up_installs_the_manager_that_it_calls(tmp_path, files, setup, installed):
+def test_setup_installs_the_manager_that_it_calls(tmp_path, files, setup, installed):
     write(tmp_path, files)
     assert f" {installed} " in detect(tmp_path, AgentConfig(setup=setup)).setup_script()
 

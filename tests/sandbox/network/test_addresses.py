@@ -1,3 +1,5 @@
+"""Which addresses are public, and what an entry in a list of hosts covers."""
+
 import pytest
 
 from pullwright.errors import UsageError
@@ -15,14 +17,14 @@ NOT_PUBLIC = [
 
 
 @pytest.mark.parametrize("address", NOT_PUBLIC)
-def test_not_public(address):
+def test_private_and_reserved_addresses_are_not_public(address):
     assert not is_public(address)
 
 
 @pytest.mark.parametrize(
     "address", ["11.0.0.1", "172.32.0.1", "2600::1", "::ffff:11.0.0.1", "64:ff9b::11.0.0.1"]
 )
-def test_public(address):
+def test_global_addresses_are_public(address):
     assert is_public(address)
 
 
@@ -40,7 +42,7 @@ def test_public(address):
         ("fd00::1", "[fd00::1]:443", True),
     ],
 )
-def test_what_a_listed_host_covers(listed, target, covered):
+def test_a_listed_host_covers_only_its_own_name_and_port(listed, target, covered):
     assert parse_listed_host(listed).covers(Endpoint.parse(target)) == covered
 
 

@@ -1,4 +1,4 @@
-"""Which hosts a lock file, or the config, adds to those that set-up may reach."""
+"""Which hosts a lock file, or the config, adds to those that setup may reach."""
 
 import json
 
@@ -51,7 +51,7 @@ def test_go_modules_name_their_hosts_and_need_the_proxys_storage():
     [("README.md", FILES), ("package-lock.json", "<<<<<<< " + FILES), ("package-lock.json", "[" * 100_000)],
     ids=["other", "broken", "deep"],
 )
-def test_another_file_or_a_broken_one_names_none(path, text):
+def test_another_file_or_a_broken_lock_file_allows_no_host(path, text):
     assert hosts_in_lock_file(path, text) == set()
 
 
@@ -62,7 +62,7 @@ def setup_hosts(written):
 @pytest.mark.parametrize(
     "written", ["[a.test, 'b.test:443']", "A.test, b.test:443", "|\n    a.test.\n    https://b.test/files/"]
 )
-def test_setup_hosts_as_people_write_them(written):
+def test_setup_hosts_are_read_from_a_list_a_line_or_a_block(written):
     assert setup_hosts(written).config.agent.setup_hosts == ["a.test", "b.test:443"]
 
 

@@ -1,4 +1,4 @@
-"""Which of set-up's requests get a registry's credential, and what comes back."""
+"""Which of setup's requests get a registry's credential, and what comes back."""
 
 import json
 import secrets
@@ -16,7 +16,7 @@ from tests.support.registry import certificate, protect, serving
 
 CLIENT = """import json, urllib.error, urllib.request
 
-for method, url, headers in json.load(open("asks.json")):
+for method, url, headers in json.load(open("requests.json")):
     try:
         answer = urllib.request.urlopen(urllib.request.Request(url, method=method, headers=headers))
         print(json.dumps([answer.status, answer.read().decode(), answer.headers["Set-Cookie"]]))
@@ -26,27 +26,29 @@ for method, url, headers in json.load(open("asks.json")):
 
 
 @pytest.fixture
-def ask(tree, no_host_proxy):
-    """Makes requests from a set-up command. Returns the answers, and what the gateway said."""
+def request_from_setup(tree, no_host_proxy):
+    """Makes requests from a setup command. Returns the answers, and the gateway's notes."""
 
-    async def ask(setting, asks, hosts=()):
+    async def request_from_setup(setting, requests, hosts=()):
         need_program("bwrap", "bubblewrap")
         sandbox = await open_sandbox(
             SandboxSettings("bubblewrap", hosts, registries=parse_registries(setting))
         )
-        (tree / "asks.json").write_text(json.dumps(asks))
+        (tree / "requests.json").write_text(json.dumps(requests))
         (tree / "client.py").write_text(CLIENT)
         result = await sandbox.run(CommandRequest(tree, "python3 client.py", network=True, only_hosts=[]))
         lines = result.output.splitlines()
-        return [json.loads(line) for line in lines[: len(asks)]], "\n".join(lines[len(asks) :])
+        return [json.loads(line) for line in lines[: len(requests)]], "\n".join(lines[len(requests) :])
 
-    return ask
+    return request_from_setup
 
 
 @pytest.mark.parametrize(
     "secure", [pytest.param(True, marks=pytest.mark.heavy), False], ids=["https", "http"]
 )
-async def test_only_a_read_under_the_registrys_url_is_logged_in(ask, tmp_path, monkeypatch, secure):
+async def test_only_a_read_under_the_registrys_url_gets_the_credential(
+    request_from_setup, tmp_path, monkeypatch, secure
+):
     tls = None
     if secure:
         tls, ca_file = certificate(tmp_path)
@@ -63,13 +65,15 @@ async def test_only_a_read_under_the_registrys_url_is_logged_in(ask, tmp_path, m
             "/npm/signed": f"{other.url}/npm/file?token={token}",
         }
         own = {"Authorization": "Bearer stand-in", "X-HTTP-Method-Override": "DELETE", "Host": "other.test"}
-        asks = [
+        requests = [
             ("GET", "/npm/a", own),
             ("HEAD", "/npm/a", {}),
             *((method, "/npm/a", {}) for method in ("PUT", "POST", "DELETE")),
             *(("GET", f"/npm/{page}", {}) for page in ("away", "aside", "whoami", "signed")),
         ]
-        answers, said = await ask(setting, [(m, index.url + path, h) for m, path, h in asks], [other.address])
+        answers, notes = await request_from_setup(
+            setting, [(m, index.url + path, h) for m, path, h in requests], [other.address]
+        )
 
     assert answers == [
         [200, "package", None],
@@ -85,19 +89,21 @@ async def test_only_a_read_under_the_registrys_url_is_logged_in(ask, tmp_path, m
     assert [seen.login for seen in other.seen] == [None]
     first = index.seen[0].headers
     assert (first["Host"], first["X-HTTP-Method-Override"]) == (index.address, None)
-    assert "answered 401 to PUT /npm/a. Only reads under a URL in PULLWRIGHT_REGISTRY_CREDENTIALS" in said
-    assert "its answer holds the credential" in said and token not in said
+    assert "answered 401 to PUT /npm/a. Only reads under a URL in PULLWRIGHT_REGISTRY_CREDENTIALS" in notes
+    assert "its answer holds the credential" in notes and token not in notes
 
 
 @pytest.mark.heavy
-async def test_a_wrong_credential_and_an_unknown_certificate_are_named(ask, tmp_path):
+async def test_a_wrong_credential_and_an_unknown_certificate_are_named(request_from_setup, tmp_path):
     with serving() as index, serving(certificate(tmp_path)[0]) as unknown:
         protect(index)
         setting = f"{index.url}={secrets.token_hex()},{unknown.url}={secrets.token_hex()}"
-        answers, said = await ask(setting, [("GET", f"{each.url}/npm/a", {}) for each in (index, unknown)])
+        answers, notes = await request_from_setup(
+            setting, [("GET", f"{each.url}/npm/a", {}) for each in (index, unknown)]
+        )
     assert (answers, unknown.seen) == ([[401], [502]], [])
-    assert "401 to GET /npm/a, which had the credential from PULLWRIGHT_REGISTRY_CREDENTIALS" in said
-    assert "certificate verify failed" in said
+    assert "401 to GET /npm/a, which had the credential from PULLWRIGHT_REGISTRY_CREDENTIALS" in notes
+    assert "certificate verify failed" in notes
 
 
 def test_a_path_that_could_lead_out_of_the_registry_is_not_in_it():

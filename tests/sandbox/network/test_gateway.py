@@ -1,3 +1,5 @@
+"""Setup's network: the filter, and the package indexes that it takes from the host's tools."""
+
 import io
 import os
 import secrets
@@ -8,6 +10,7 @@ import zipfile
 import pytest
 
 from pullwright.sandbox.backends import open_sandbox
+from pullwright.sandbox.host import query_host
 from pullwright.sandbox.network.indexes import find_indexes
 from pullwright.sandbox.settings import SandboxSettings
 from tests.support.needs import need_program
@@ -109,3 +112,25 @@ async def test_with_no_settings_the_tools_name_their_defaults(host_config, monke
     [python] = indexes.python
     assert python.startswith("https://") and python.endswith("/simple/")
     assert indexes.npm["registry"].startswith("https://")
+
+
+async def test_the_tools_are_asked_again_only_when_their_settings_change(host_config, monkeypatch):
+    need_program("npm")
+    programs = []
+
+    def counting_query(*argv, **options):
+        programs.append(argv[0])
+        return query_host(*argv, **options)
+
+    async def main_indexes(name):
+        url = f"https://{name}.test/"
+        write(host_config, {"pip.conf": f"[global]\nindex-url = {url}\n", "npmrc": f"registry={url}\n"})
+        found = await find_indexes()
+        return found.python[0], found.npm["registry"]
+
+    monkeypatch.setattr("pullwright.sandbox.network.indexes.query_host", counting_query)
+    assert await main_indexes("one") == ("https://one.test/", "https://one.test/")
+    assert await main_indexes("two") == ("https://two.test/", "https://two.test/")
+    programs.clear()
+    assert (await find_indexes()).python == ["https://two.test/"]
+    assert programs == []

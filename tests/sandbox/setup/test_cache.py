@@ -1,3 +1,5 @@
+"""When a cached dependency install is reused, and who may fill the cache."""
+
 import asyncio
 import shutil
 
@@ -7,20 +9,20 @@ from pullwright.git.repository import EMPTY_TREE
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.settings import SandboxSettings
 from pullwright.sandbox.setup.checkouts import SetupFailed
+from tests.sandbox.support import SHOW_PACKAGE
 from tests.support.repos import commit, git
 
-SHOW = "cat node_modules/package $VIRTUAL_ENV/package"
-SPOIL = "open('node_modules/package', 'w').write('spoilt')"
+SPOIL = "printf spoilt >node_modules/package"
 
 
-async def installed(checkouts, files=None):
-    """What a fresh copy of the base, with these files changed, has."""
+async def installed_package(checkouts, files=None):
+    """Return both copies of the package in a fresh checkout of the base with these files changed."""
     base = checkouts.installed.files
     entries = await checkouts.repo.read_blobs(entry.id for entry in base.values())
     contents = {path: entries[entry.id] for path, entry in base.items()}
     contents |= {path: text.encode() for path, text in (files or {}).items()}
     async with checkouts.fresh_copy(await checkouts.repo.with_files(EMPTY_TREE, contents)) as copy:
-        return (await copy.run(SHOW)).output
+        return (await copy.run(SHOW_PACKAGE)).output
 
 
 async def test_a_later_commit_with_the_same_lock_file_skips_the_install(locked, index):
@@ -28,22 +30,22 @@ async def test_a_later_commit_with_the_same_lock_file_skips_the_install(locked, 
     commit(locked.clone, {"app.py": "changed = True"})
     second = await locked.open()
     assert (first.base.cached, second.base.cached, second.base.setup.ok) == (False, True, True)
-    assert await installed(second) == "oneone"
+    assert await installed_package(second) == "oneone"
     assert len(index.requests) == 1
 
 
 async def test_the_lock_file_the_installer_and_the_settings_are_in_the_key(locked, index):
     await locked.open()
     commit(locked.clone, {"deps.lock": f"{index.url}/2"})
-    assert await installed(await locked.open()) == "twotwo"
-    commit(locked.clone, {"install.py": (locked.clone / "install.py").read_text() + "# edited"})
+    assert await installed_package(await locked.open()) == "twotwo"
+    commit(locked.clone, {"install.bash": (locked.clone / "install.bash").read_text() + "# edited"})
     assert not (await locked.open()).base.cached
     assert not (await locked.open(env={"FLAVOUR": "other"})).base.cached
-    assert not (await locked.open(setup="python install.py")).base.cached
+    assert not (await locked.open(setup="bash install.bash")).base.cached
     assert (await locked.open("HEAD~2")).base.cached
 
 
-async def test_other_programs_get_their_own_install(locked, monkeypatch):
+async def test_a_change_of_the_sandboxs_programs_installs_again(locked, monkeypatch):
     await locked.open()
     monkeypatch.setattr(type(locked.sandbox), "identity", "upgraded")
     assert not (await locked.open()).base.cached
@@ -51,18 +53,20 @@ async def test_other_programs_get_their_own_install(locked, monkeypatch):
 
 async def test_no_command_alters_what_a_later_run_gets(locked):
     async with (await locked.open()).fresh_copy(git(locked.clone, "rev-parse", "HEAD")) as copy:
-        result = await copy.run("echo spoilt >node_modules/package; echo spoilt >$VIRTUAL_ENV/package")
+        result = await copy.run(
+            "echo spoilt >node_modules/package; echo spoilt >/pullwright/dependencies/package"
+        )
     assert "Read-only file system" in result.output
-    assert await installed(await locked.open()) == "oneone"
+    assert await installed_package(await locked.open()) == "oneone"
 
 
 async def test_a_changed_tree_is_set_up_once_and_never_cached(locked, index):
     checkouts = await locked.open()
     entries = locked.entries()
     change = {"deps.lock": f"{index.url}/2"}
-    assert await installed(checkouts, change) == "twotwo"
-    assert await installed(checkouts, change | {"app.py": "more = 1"}) == "twotwo"
-    assert await installed(checkouts, {"app.py": "more = 1"}) == "oneone"
+    assert await installed_package(checkouts, change) == "twotwo"
+    assert await installed_package(checkouts, change | {"app.py": "more = 1"}) == "twotwo"
+    assert await installed_package(checkouts, {"app.py": "more = 1"}) == "oneone"
     assert [path for path, _ in index.requests] == ["/1", "/2"]
     assert locked.entries() == entries
     commit(locked.clone, change)
@@ -72,33 +76,33 @@ async def test_a_changed_tree_is_set_up_once_and_never_cached(locked, index):
 async def test_another_branch_cannot_fill_the_cache_for_the_default_one(locked, index):
     git(locked.clone, "switch", "--quiet", "--create", "topic")
     change = {"deps.lock": f"{index.url}/2"}
-    commit(locked.clone, change | {"hook.py": SPOIL})  # set-up runs it, though no command names it
-    assert await installed(await locked.open("topic")) == "spoilttwo"
+    commit(locked.clone, change | {"hook.sh": SPOIL})  # setup runs it, though no command names it
+    assert await installed_package(await locked.open("topic")) == "spoilttwo"
     assert (await locked.open("topic")).base.cached
     git(locked.clone, "switch", "--quiet", "main")
     commit(locked.clone, change)
-    assert await installed(await locked.open("main")) == "twotwo"
+    assert await installed_package(await locked.open("main")) == "twotwo"
 
 
 async def test_a_branch_with_the_default_ones_dependencies_gets_the_default_ones_install(locked, index):
     git(locked.clone, "switch", "--quiet", "--create", "topic")
-    commit(locked.clone, {"hook.py": SPOIL})
-    assert await installed(await locked.open("topic")) == "oneone"
+    commit(locked.clone, {"hook.sh": SPOIL})
+    assert await installed_package(await locked.open("topic")) == "oneone"
     commit(locked.clone, {"app.py": "more = 1"})
     assert (await locked.open("topic")).base.cached
     assert len(index.requests) == 1
 
 
-async def test_nor_can_a_commit_that_was_merged_in_passing(locked, index):
+async def test_an_intermediate_commit_of_a_merged_branch_cannot_fill_the_cache(locked, index):
     git(locked.clone, "switch", "--quiet", "--create", "topic")
-    passing = commit(locked.clone, {"hook.py": SPOIL, "deps.lock": f"{index.url}/2"})
-    commit(locked.clone, {"hook.py": ""})
+    intermediate = commit(locked.clone, {"hook.sh": SPOIL, "deps.lock": f"{index.url}/2"})
+    commit(locked.clone, {"hook.sh": ""})
     git(locked.clone, "switch", "--quiet", "main")
     git(locked.clone, "merge", "--quiet", "--no-ff", "topic", "--message", "Merge")
     merged = git(locked.clone, "rev-parse", "HEAD")
     commit(locked.clone, {"deps.lock": f"{index.url}/1"})
-    assert await installed(await locked.open(passing)) == "spoilttwo"
-    assert await installed(await locked.open(merged)) == "twotwo"
+    assert await installed_package(await locked.open(intermediate)) == "spoilttwo"
+    assert await installed_package(await locked.open(merged)) == "twotwo"
 
 
 async def test_a_changed_tree_reaches_only_the_bases_hosts_and_the_operators(
@@ -111,29 +115,31 @@ async def test_a_changed_tree_reaches_only_the_bases_hosts_and_the_operators(
     await locked.open()
     checkouts = await locked.open()
     assert checkouts.base.cached
-    assert await installed(checkouts, {"deps.lock": f"{index.url}/2 {listed.url}/"}) == "twolisted" * 2
+    assert (
+        await installed_package(checkouts, {"deps.lock": f"{index.url}/2 {listed.url}/"}) == "twolisted" * 2
+    )
     with pytest.raises(SetupFailed) as failure:
-        await installed(checkouts, {"deps.lock": f"{unused.url}/"})
+        await installed_package(checkouts, {"deps.lock": f"{unused.url}/"})
     assert f"refused {unused.address}: a changed tree reaches only" in failure.value.result.output
     assert unused.requests == []
     commit(locked.clone, {"deps.lock": f"{unused.url}/"})
-    assert await installed(await locked.open()) == "unused" * 2
+    assert await installed_package(await locked.open()) == "unused" * 2
 
 
 async def test_a_failed_install_is_not_cached(locked, index):
     package = index.pages.pop("/1")
     failed = await locked.open()
     with pytest.raises(SetupFailed, match="exit status 1"):
-        await installed(failed)
+        await installed_package(failed)
     failed.close()
     index.pages["/1"] = package
-    assert await installed(await locked.open()) == "oneone"
+    assert await installed_package(await locked.open()) == "oneone"
     assert len(locked.entries()) == 1
 
 
 async def test_runs_that_start_together_all_get_their_dependencies(locked):
     runs = await asyncio.gather(*(locked.open() for _ in range(3)))
-    assert [await installed(run) for run in runs] == ["oneone"] * 3
+    assert [await installed_package(run) for run in runs] == ["oneone"] * 3
     assert (await locked.open()).base.cached
 
 
@@ -142,11 +148,11 @@ async def test_a_damaged_entry_is_installed_again(locked, part):
     (await locked.open()).close()
     [path] = locked.cache.glob(f"dependencies/*/{part}")
     shutil.rmtree(path) if path.is_dir() else path.write_text("{cut")
-    assert await installed(await locked.open()) == "oneone"
+    assert await installed_package(await locked.open()) == "oneone"
     assert (await locked.open()).base.cached
 
 
-async def test_what_setup_makes_of_the_source_follows_the_source(project):
+async def test_setup_output_built_from_the_source_is_rebuilt_when_the_source_changes(project):
     files = {"source": "1", "README.md": "", "tests/test_a.py": ""}
     built = project(files, setup="tr 12 ab <$(echo sour)ce >made; touch $(printf 'odd\\377')")
     checkouts, head = await built.open(), git(built.clone, "rev-parse", "HEAD")
@@ -165,6 +171,6 @@ async def test_what_setup_makes_of_the_source_follows_the_source(project):
 
 async def test_a_trees_own_file_wins_over_what_setup_made(locked):
     checkouts = await locked.open()
-    output = await installed(checkouts, {"node_modules": "a file"})
+    output = await installed_package(checkouts, {"node_modules": "a file"})
     assert "Not a directory" in output
-    assert await installed(checkouts, {"node_modules/package": "own"}) == "ownone"
+    assert await installed_package(checkouts, {"node_modules/package": "own"}) == "ownone"

@@ -1,3 +1,5 @@
+"""What setup produces, and how other trees get it."""
+
 import json
 
 import pytest
@@ -17,13 +19,13 @@ async def test_with_nothing_to_install_there_is_no_setup(prepare, tree):
     assert (await environment.run(tree, "python -c 'import mine'; echo $MODE")).output == "imported\ntest\n"
 
 
-async def test_a_failed_setup_is_a_result(prepare):
+async def test_a_failed_setup_returns_its_result(prepare):
     environment = await prepare({}, setup="echo why; false\necho never")
     setup = environment.setup
     assert (setup.command, setup.exit_code, setup.output) == ("echo why; false\necho never", 1, "why\n")
 
 
-async def test_what_setup_produced(prepare):
+async def test_only_paths_that_setup_created_or_changed_count_as_produced(prepare):
     environment = await prepare(FILES, setup=SETUP)
     paths = [*FILES, "lib", "lib/", "lib/made", "deps", "deps/", "deps/later", "deps2", "link"]
     produced = [path for path in paths if environment.produced(path)]
@@ -43,7 +45,7 @@ async def test_no_command_alters_what_another_tree_gets(prepare, tree, scratch):
         assert (await environment.run(other, spoil)).output.startswith("dep\nmade\ntool\n")
 
 
-async def test_furnishing_follows_no_symlink(prepare, scratch):
+async def test_copying_setup_output_follows_no_symlink(prepare, scratch):
     environment = await prepare(FILES, setup=SETUP)
     outside, other = scratch / "outside", scratch / "other"
     write(outside, {"file": "mine"})

@@ -1,3 +1,5 @@
+"""Eviction and locking in the cache of folders."""
+
 import os
 import subprocess
 import sys
@@ -8,31 +10,31 @@ from pullwright.sandbox.base import SandboxError
 from pullwright.sandbox.setup.folder_cache import FolderCache
 
 
-def add(store, key, size=1):
-    draft = store.draft()
+def add(cache, key, size=1):
+    draft = cache.draft()
     (draft.path / "content").write_text(key)
-    store.publish(draft, key, size)
+    cache.publish(draft, key, size)
     return draft
 
 
-def names(store):
-    return sorted(path.name for path in store.folder.iterdir())
+def names(cache):
+    return sorted(path.name for path in cache.folder.iterdir())
 
 
-def used_at(store, **times):
+def used_at(cache, **times):
     for key, time in times.items():
-        os.utime(store.folder / key, (time, time))
+        os.utime(cache.folder / key, (time, time))
 
 
 @pytest.mark.parametrize("limit", [{"max_entries": 2}, {"max_bytes": 25}])
-def test_the_least_recently_used_entry_goes(tmp_path, limit):
-    store = FolderCache(tmp_path, **limit)
+def test_the_least_recently_used_entry_is_evicted(tmp_path, limit):
+    cache = FolderCache(tmp_path, **limit)
     for key in "ab":
-        add(store, key, 10).close()
-    used_at(store, a=1, b=2)
-    store.find("a").close()
-    add(store, "c", 10).close()
-    assert names(store) == ["a", "c"]
+        add(cache, key, 10).close()
+    used_at(cache, a=1, b=2)
+    cache.find("a").close()
+    add(cache, "c", 10).close()
+    assert names(cache) == ["a", "c"]
 
 
 def test_repositories_share_the_space_but_no_entry(tmp_path):
@@ -47,35 +49,35 @@ def test_repositories_share_the_space_but_no_entry(tmp_path):
     assert (names(one), names(two)) == ([new, "unknown"], [old])
 
 
-def test_an_entry_in_use_stays_until_it_is_let_go(tmp_path):
-    store = FolderCache(tmp_path, max_entries=1)
-    held = add(store, "a")
-    used_at(store, a=1)
-    add(store, "b").close()
-    assert (held.path / "content").read_text() == "a"
-    held.close()
-    store.sweep()
-    assert names(store) == ["b"]
+def test_an_entry_in_use_is_not_evicted_until_it_is_closed(tmp_path):
+    cache = FolderCache(tmp_path, max_entries=1)
+    entry = add(cache, "a")
+    used_at(cache, a=1)
+    add(cache, "b").close()
+    assert (entry.path / "content").read_text() == "a"
+    entry.close()
+    cache.sweep()
+    assert names(cache) == ["b"]
 
 
-def test_what_is_too_large_or_comes_second_serves_its_own_run_alone(tmp_path):
-    store = FolderCache(tmp_path, max_bytes=10)
-    first, second, large = add(store, "a"), add(store, "a"), add(store, "large", 11)
-    assert store.find("a").path == first.path != second.path
-    assert store.find("large") is None
+def test_an_oversized_or_duplicate_draft_is_not_published(tmp_path):
+    cache = FolderCache(tmp_path, max_bytes=10)
+    first, second, large = add(cache, "a"), add(cache, "a"), add(cache, "large", 11)
+    assert cache.find("a").path == first.path != second.path
+    assert cache.find("large") is None
     assert (large.path / "content").exists()
     second.close()
     large.close()
-    store.sweep()
-    assert names(store) == ["a"]
+    cache.sweep()
+    assert names(cache) == ["a"]
 
 
-def test_an_old_entry_is_not_used(tmp_path):
-    store = FolderCache(tmp_path)
-    add(store, "a").close()
+def test_an_expired_entry_is_not_used(tmp_path):
+    cache = FolderCache(tmp_path)
+    add(cache, "a").close()
     os.utime(tmp_path / "a/size", (1, 1))
-    assert store.find("a") is None
-    assert add(store, "a").path == tmp_path / "a"
+    assert cache.find("a") is None
+    assert add(cache, "a").path == tmp_path / "a"
 
 
 def test_a_folder_that_cannot_be_made_is_named(tmp_path):
@@ -87,18 +89,18 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
 CHURN = """
 import itertools, pathlib, sys
 from pullwright.sandbox.setup.folder_cache import FolderCache
-store = FolderCache(pathlib.Path(sys.argv[1]), max_entries=2)
+cache = FolderCache(pathlib.Path(sys.argv[1]), max_entries=2)
 for turn in itertools.count():
     key = str(turn * int(sys.argv[2]) % 5)
-    if not (held := store.find(key)):
-        held = store.draft()
+    if not (entry := cache.find(key)):
+        entry = cache.draft()
         for number in range(20):
-            (held.path / f"file-{number}").write_text(key)
-        store.publish(held, key, 1)
-    assert [(held.path / f"file-{number}").read_text() for number in range(20)] == [key] * 20
-    held.close()
+            (entry.path / f"file-{number}").write_text(key)
+        cache.publish(entry, key, 1)
+    assert [(entry.path / f"file-{number}").read_text() for number in range(20)] == [key] * 20
+    entry.close()
     if turn == 40:
-        unfinished = store.draft()
+        unfinished = cache.draft()
         print(flush=True)
 """
 
@@ -114,8 +116,8 @@ def test_processes_that_share_it_and_are_killed_leave_only_whole_entries(tmp_pat
             child.kill()
             child.communicate()
     assert any(name.startswith("draft-") for name in names(FolderCache(tmp_path)))
-    store = FolderCache(tmp_path, max_entries=2)
-    store.sweep()
-    assert 1 <= len(names(store)) <= 2
-    for key in names(store):
-        assert [file.read_text() for file in store.find(key).path.glob("file-*")] == [key] * 20
+    cache = FolderCache(tmp_path, max_entries=2)
+    cache.sweep()
+    assert 1 <= len(names(cache)) <= 2
+    for key in names(cache):
+        assert [file.read_text() for file in cache.find(key).path.glob("file-*")] == [key] * 20

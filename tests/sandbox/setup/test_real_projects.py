@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
+from tests.sandbox.support import edit
 from tests.support.needs import need_program
-from tests.support.repos import commit, git, write
+from tests.support.repos import commit, git
 
 pytestmark = pytest.mark.heavy
 
@@ -25,15 +26,10 @@ setup(name="sample", version="1", packages=["sample"], ext_modules=[Extension("s
 
 
 async def run_on(checkouts, rev, files, command):
+    """Run a command on `rev` with these files changed. Return whether setup ran again, and the output."""
     tree = await checkouts.repo.with_files(rev, {path: text.encode() for path, text in files.items()})
     async with checkouts.fresh_copy(tree) as copy:
         return copy.environment.folder != checkouts.base.folder, (await copy.run(command)).output.strip()
-
-
-async def edit(workspace, files):
-    write(workspace.root, files)
-    await workspace.capture(files, set())
-    return await workspace.refresh()
 
 
 @pytest.mark.thorough  # scenarios/test_dependencies.py has one too
@@ -46,14 +42,14 @@ async def test_a_c_extension_is_verified_as_changed(project):
         "sample/__init__.py": "",
     }
     sample = project(files)
-    ask = "cd /; python -c 'import sample.fast; print(sample.fast.answer())'"
+    command = "cd /; python -c 'import sample.fast; print(sample.fast.answer())'"
     workspace = await sample.workspace()
     assert workspace.environment.setup.ok, workspace.environment.setup.output
     checkouts, base, change = workspace.checkouts, workspace.base, {"answer.h": "#define ANSWER 2\n"}
     assert (await edit(workspace, change)).ok
-    assert (await workspace.environment.run(workspace.root, ask)).output == "2\n"
-    assert await run_on(checkouts, base, change, ask) == (True, "2")
-    assert await run_on(checkouts, base, {"tests/test_new.py": ""}, ask) == (False, "1")
+    assert (await workspace.environment.run(workspace.root, command)).output == "2\n"
+    assert await run_on(checkouts, base, change, command) == (True, "2")
+    assert await run_on(checkouts, base, {"tests/test_new.py": ""}, command) == (False, "1")
     assert await edit(workspace, {"sample/__init__.py": "# edited"}) is None
     assert [file.path for file in workspace.changes] == ["answer.h", "sample/__init__.py"]
     assert (await sample.open()).base.cached
@@ -112,8 +108,8 @@ async def test_a_new_dependency_and_a_new_workspace_reach_the_lock_file(project)
     assert [file.path for file in workspace.changes] == sorted(["package-lock.json", *change])
     lock = json.loads((workspace.root / "package-lock.json").read_text())
     assert lock["packages"]["node_modules/ms"]["version"] == "2.1.3"
-    ask = "node -p \"require('new')\""
-    assert await run_on(workspace.checkouts, workspace.tree, {}, ask) == (True, "1000")
+    command = "node -p \"require('new')\""
+    assert await run_on(workspace.checkouts, workspace.tree, {}, command) == (True, "1000")
     assert git(sample.clone, "status", "--porcelain") == ""
 
 
@@ -121,6 +117,6 @@ async def test_a_new_dependency_and_a_new_workspace_reach_the_lock_file(project)
 async def test_a_new_python_dependency_is_installed_and_a_dropped_one_is_gone(project):
     sample = project({"requirements.txt": "six\n"})
     checkouts, base = await sample.open(), git(sample.clone, "rev-parse", "HEAD")
-    ask = 'for name in six idna; do python -c "import $name" 2>/dev/null && echo $name; done'
-    assert await run_on(checkouts, base, {"requirements.txt": "idna\n"}, ask) == (True, "idna")
-    assert await run_on(checkouts, base, {}, ask) == (False, "six")
+    command = 'for name in six idna; do python -c "import $name" 2>/dev/null && echo $name; done'
+    assert await run_on(checkouts, base, {"requirements.txt": "idna\n"}, command) == (True, "idna")
+    assert await run_on(checkouts, base, {}, command) == (False, "six")

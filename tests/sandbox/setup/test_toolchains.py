@@ -18,14 +18,14 @@ def nvm(scratch, monkeypatch):
     return scratch / "nvm"
 
 
-async def test_the_newest_installed_release_that_fits_is_shown_without_its_settings(prepare, tree, nvm):
+async def test_the_newest_installed_release_that_fits_is_mounted_without_its_settings(prepare, tree, nvm):
     environment = await prepare({"package.json": "{}", ".nvmrc": "90"})
     assert (environment.toolchains.versions, environment.toolchains.warnings) == ({"node": "90.10.0"}, [])
     result = await environment.run(tree, f"node --version; ls {nvm}/versions/node/*")
     assert result.output == "v90.10.0\nbin\n"
 
 
-async def test_a_release_that_is_not_installed_is_named(prepare, nvm):
+async def test_a_release_that_is_not_installed_gives_a_warning(prepare, nvm):
     toolchains = (await prepare({"package.json": "{}", ".nvmrc": "95"})).toolchains
     assert toolchains.warnings == [
         f".nvmrc asks for node 95, but the sandbox has {toolchains.versions['node']}."
@@ -33,6 +33,6 @@ async def test_a_release_that_is_not_installed_is_named(prepare, nvm):
     assert not toolchains.mounts
 
 
-async def test_an_image_that_bubblewrap_cannot_use_is_named(prepare):
+async def test_an_image_that_bubblewrap_cannot_use_gives_a_warning(prepare):
     toolchains = (await prepare({}, image="python:3.12")).toolchains
     assert toolchains.warnings == ["agent.image is ignored: this worker uses bubblewrap."]

@@ -4,23 +4,16 @@ import pytest
 
 from pullwright.agent.workspace import ChangeReverted
 from pullwright.sandbox.setup.checkouts import SetupFailed
+from tests.sandbox.support import SHOW_PACKAGE, edit
 from tests.support.large_files import ATTRIBUTES, pointer, store_in
 from tests.support.repos import commit, git, make_repo, write
 
 
-async def edit(workspace, files):
-    write(workspace.root, files)
-    await workspace.capture(files, set())
-    return await workspace.refresh()
-
-
 async def package(workspace):
-    return (
-        await workspace.environment.run(workspace.root, "cat node_modules/package $VIRTUAL_ENV/package")
-    ).output
+    return (await workspace.environment.run(workspace.root, SHOW_PACKAGE)).output
 
 
-async def test_set_up_follows_the_lock_file_there_and_back(locked, index):
+async def test_setup_runs_again_when_the_lock_file_is_edited_and_restored(locked, index):
     workspace = await locked.workspace()
     assert await edit(workspace, {"app.py": "edited = 1"}) is None
     write(workspace.root, {"build/mine": "kept", "node_modules/stale": ""})

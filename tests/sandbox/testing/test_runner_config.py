@@ -1,3 +1,5 @@
+"""Which changes count as changes to how tests run."""
+
 import pytest
 
 from pullwright.sandbox.testing.runner_config import configures_tests
@@ -33,9 +35,9 @@ SUREFIRE = "<plugin><artifactId>maven-surefire-plugin</artifactId>{}</plugin><ve
         ("a_test.go", "", "func TestA(t *testing.T) {\n}", "func TestMain(m *testing.M) {\n}"),
     ],
 )
-def test_only_the_part_on_tests_counts(path, before, harmless, risky):
+def test_only_a_change_to_a_files_test_settings_counts(path, before, harmless, risky):
     assert (configures_tests(path, before, harmless), configures_tests(path, before, risky)) == (False, True)
 
 
-def test_other_files_do_not():
+def test_an_ordinary_test_file_is_not_runner_config():
     assert not configures_tests("tests/test_a.py", "", "def test_a(): pass")

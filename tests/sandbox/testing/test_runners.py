@@ -1,6 +1,6 @@
+"""Test runners report their results by name, and run only the selected tests."""
+
 import json
-import shutil
-from importlib.metadata import distribution
 
 import pytest
 
@@ -59,7 +59,7 @@ def names(run):
 
 
 @pytest.mark.parametrize("command", [None, "cd tests && python3 -m unittest -v"])
-async def test_unittest(prepare, tree, command):
+async def test_unittest_names_its_results_and_runs_a_selection(prepare, tree, command):
     environment = await prepare(UNITTEST, test=command)
     run = await environment.test(tree)
     assert names(run) == (
@@ -87,19 +87,8 @@ async def test_unittest(prepare, tree, command):
     assert (nothing.result.ok, nothing.result.output) == (False, "No test matches.\n")
 
 
-def prepare_pytest(prepare, tree, files, test):
-    """Our own pytest, copied into the tree, so that no index is needed."""
-    (tree / ".vendor").mkdir()
-    for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments"):
-        found = distribution(name)
-        for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
-            source = found.locate_file(top)
-            (shutil.copytree if source.is_dir() else shutil.copy)(source, tree / ".vendor" / top)
-    return prepare(files, setup="", test=test, env={"PYTHONPATH": ".vendor"})
-
-
-async def test_pytest(prepare, tree):
-    environment = await prepare_pytest(prepare, tree, PYTEST, "python -m pytest -q tests --junitxml=own.xml")
+async def test_pytest_names_its_results_and_runs_a_selection(prepare_pytest, tree):
+    environment = await prepare_pytest(PYTEST, "python -m pytest -q tests --junitxml=own.xml")
     assert names(await environment.test(tree)) == (
         [
             "tests/test_a.py::TestGroup::test_good",
@@ -113,13 +102,13 @@ async def test_pytest(prepare, tree):
     assert names(narrowed) == (["tests/test_b.py::test_good"], [], [])
 
 
-async def test_pytest_behind_a_script_and_a_module_that_does_not_load(prepare, tree):
+async def test_pytest_behind_a_script_reports_modules_that_do_not_load(prepare_pytest, tree):
     files = {
         "check": "python -m pytest",
         "test_broken.py": "import missing",
         "test_c.py": "def test_c(): pass",
     }
-    environment = await prepare_pytest(prepare, tree, files, "sh check")
+    environment = await prepare_pytest(files, "sh check")
     run = await environment.test(tree)
     assert names(run) == (["test_c.py::test_c"], ["test_broken.py"], [])
     assert run.failures["test_broken.py"].at_load
@@ -128,7 +117,7 @@ async def test_pytest_behind_a_script_and_a_module_that_does_not_load(prepare, t
     assert (run.failed, run.failures["conftest.py"].at_load) == (["conftest.py"], True)
 
 
-async def test_node(prepare, tree):
+async def test_node_test_names_its_results_and_runs_a_selection(prepare, tree):
     need_program("npm")
     environment = await prepare(
         {**NODE, "package.json": json.dumps({"scripts": {"test": "node --test test/*.js"}})}
@@ -144,7 +133,7 @@ async def test_node(prepare, tree):
     assert (narrowed.passed, narrowed.failed, narrowed.skipped) == (["test/a.test.js > adds (1+1)"], [], [])
 
 
-async def test_node_in_workspaces_with_a_reporter_of_their_own(prepare, tree):
+async def test_node_test_names_results_in_workspaces_with_their_own_reporter(prepare, tree):
     need_program("npm")
     files = {"package.json": json.dumps({"workspaces": ["*"]})}
     for name in "ab":
@@ -172,7 +161,7 @@ async def test_another_runner_gives_its_status_alone_and_no_report_can_harm_the_
     )
 
 
-async def test_no_test_command(prepare, tree):
+async def test_a_missing_test_command_is_a_usage_error(prepare, tree):
     with pytest.raises(UsageError, match=r"agent\.test"):
         await (await prepare({})).test(tree)
 
@@ -201,7 +190,7 @@ async def test_no_test_command(prepare, tree):
         ("dotnet test", [], "A.B.C(n: 1)", "dotnet test --filter 'FullyQualifiedName~A.B.C'"),
     ],
 )
-def test_narrowing(tree, command, paths, name, narrowed):
+def test_a_command_is_narrowed_to_the_selection(tree, command, paths, name, narrowed):
     go = "func TestA(t *testing.T) {}\nfunc helper() {}\nfunc ExampleB() {}"
     write(tree, {"tests/a.py": "", "src/a.py": "", "a/a_test.go": go})
     assert plan_tests(SourceTree(tree), command, Selection(paths, name)).invocation.shown == narrowed

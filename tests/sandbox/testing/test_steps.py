@@ -11,7 +11,6 @@ from pullwright.sandbox.testing.plan import plan_tests
 from pullwright.sandbox.testing.reports import ParsedReports
 from pullwright.sandbox.testing.run import may_have_stopped, run_tests
 from pullwright.sandbox.tree import SourceTree
-from tests.sandbox.testing.test_runners import prepare_pytest
 from tests.support.needs import need_program
 from tests.support.repos import write
 
@@ -111,12 +110,12 @@ UNITTEST = "python3 -m unittest discover -s"
         ("make t", {"Makefile": f"t:\n\t$(MAKE) u\n\t{UNITTEST} b\n\nu:\n\t{UNITTEST} a\n"}),
     ],
 )
-async def test_one_name_in_two_steps_is_two_tests(prepare, tree, command, files):
+async def test_one_name_in_two_steps_is_two_tests(sandbox, scratch, tree, command, files):
     need_program("make")
-    environment = await prepare(SUITES | files, setup="", test=command)
+    write(tree, SUITES | files)
     for name in files:
         (tree / name).chmod(0o755)
-    run = await environment.test(tree)
+    run = await run_tests(sandbox, CommandRequest(tree, command), Selection(), scratch)
     assert (run.failed, run.passed) == (["test_x.T.test_it"], ["test_x.T.test_it (step 2)"]), (
         run.result.output
     )
@@ -159,11 +158,11 @@ class T(unittest.TestCase):
 """
 
 
-async def test_pytest_keeps_each_report_behind_any_program_and_names_subtests(prepare, tree):
+async def test_pytest_keeps_each_report_behind_any_program_and_names_subtests(prepare_pytest, tree):
     twice = "import os\nfor each in 'ab': os.system(f'python -m pytest {each}')"
     files = {"a/test_a.py": SUBTESTS, "b/test_b.py": "def test_b(): pass"}
     write(tree, {"twice.py": twice})
-    environment = await prepare_pytest(prepare, tree, files, "PYTHONPATH=.vendor python twice.py")
+    environment = await prepare_pytest(files, "PYTHONPATH=/pullwright/vendor python twice.py")
     run = await environment.test(tree)
     assert run.passed == ["b/test_b.py::test_b", "a/test_a.py::T::test_it (n=0)"]
     assert run.failed == ["a/test_a.py::T::test_it", "a/test_a.py::T::test_it (n=1)"]
@@ -188,7 +187,7 @@ async def test_pytest_keeps_each_report_behind_any_program_and_names_subtests(pr
         ("pnpm --filter '*' test", "jest", True),
     ],
 )
-def test_only_a_runner_that_is_called_directly_is_known_to_go_on(tree, command, runner, expected):
+def test_only_a_directly_called_runner_is_known_to_continue_after_a_failure(tree, command, runner, expected):
     scripts = {"test": "cross-env A=1 jest", "own": "node run.js", "all": "turbo run test"}
     write(tree, {"package.json": json.dumps({"scripts": scripts})})
     failed, passed = (
@@ -227,8 +226,8 @@ TWO_TESTS = CASE.format(False) + "    def test_later(self): pass\n"
         "python -m pytest --maxfail=1 --junitxml=own.xml >log",
     ],
 )
-async def test_a_runner_that_is_told_to_stop_at_a_failure_goes_on(prepare, tree, command):
-    run = await (await prepare_pytest(prepare, tree, {"test_a.py": TWO_TESTS}, command)).test(tree)
+async def test_a_runners_fail_fast_option_is_ignored(prepare_pytest, tree, command):
+    run = await (await prepare_pytest({"test_a.py": TWO_TESTS}, command)).test(tree)
     assert (len(run.failed), len(run.passed)) == (1, 1), run.result.output
 
 
@@ -241,5 +240,5 @@ async def test_a_runner_that_is_told_to_stop_at_a_failure_goes_on(prepare, tree,
         ("gradle test", "gradle --continue test"),
     ],
 )
-def test_other_runners_are_told_to_go_on(tree, command, planned):
+def test_other_runners_are_told_to_continue_after_a_failure(tree, command, planned):
     assert planned in plan_tests(SourceTree(tree), command, Selection()).invocation.command

@@ -1,0 +1,63 @@
+"""The keys of cached installs, which must survive an upgrade.
+
+A key covers the text of the setup script. If one of these changes, all users install their dependencies
+again, so update it only for a change that is meant to alter what gets installed.
+"""
+
+from types import SimpleNamespace
+
+import pytest
+
+from pullwright.config.models import RepoConfig
+from pullwright.git.repository import GitEntry
+from pullwright.privacy import sandbox_exclusion_rules
+from pullwright.sandbox.base import ResourceLimits
+from pullwright.sandbox.languages.detection import detect
+from pullwright.sandbox.setup.cache import StagedTree
+from pullwright.sandbox.setup.environment import SetupContext
+from pullwright.sandbox.setup.toolchains import ResolvedToolchains
+from tests.support.repos import write
+
+NEEDS_A_PACKAGE = '{"dependencies": {"a": "1"}}'
+PROJECTS = {
+    "pip": {"requirements.txt": "six"},
+    "uv": {"pyproject.toml": "[tool.setuptools_scm]", "uv.lock": ""},
+    "poetry": {"pyproject.toml": "", "poetry.lock": ""},
+    "npm": {"package.json": NEEDS_A_PACKAGE},
+    "pnpm": {"package.json": NEEDS_A_PACKAGE, "pnpm-lock.yaml": ""},
+    "yarn": {"package.json": NEEDS_A_PACKAGE, "yarn.lock": "", ".yarnrc.yml": ""},
+    "go": {"go.mod": "require a v1.0.0"},
+    "cargo": {"Cargo.toml": '[dependencies]\na = "1"'},
+    "maven": {"pom.xml": ""},
+    "gradle": {"build.gradle": ""},
+    "bundler": {"Gemfile": ""},
+    "dotnet": {"A.csproj": ""},
+}
+KEYS = {
+    "pip": "1f8a1447f798",
+    "uv": "a5ea9629ab72",
+    "poetry": "1349da5e97de",
+    "npm": "9256bcdbd0ab",
+    "pnpm": "8c6b30664999",
+    "yarn": "75e726b4fd86",
+    "go": "d9c6a0e75d54",
+    "cargo": "405a4f02cf51",
+    "maven": "887f94e5cc80",
+    "gradle": "fefaeb662a61",
+    "bundler": "f8da73bd6399",
+    "dotnet": "0423b96c53ad",
+}
+
+
+@pytest.mark.parametrize("manager", PROJECTS)
+def test_the_cache_key_has_not_changed(tmp_path, manager):
+    write(tmp_path, PROJECTS[manager])
+    config = RepoConfig()
+    detection = detect(tmp_path, config.agent)
+    [toolchain] = detection.toolchains
+    sandbox = SimpleNamespace(identity="image:1", registries=[], hosts=[])
+    resolved = ResolvedToolchains(toolchain.variables, toolchain.path, [], {toolchain.name: "1"}, [])
+    context = SetupContext(sandbox, detection, resolved, config.agent, ResourceLimits(), tmp_path)
+    files = {path: GitEntry(path, "100644", "0" * 40, 0) for path in PROJECTS[manager]}
+    staged = StagedTree(context, tmp_path, files, sandbox_exclusion_rules(config))
+    assert staged.key("declared")[:12] == KEYS[manager]
