@@ -157,9 +157,13 @@ class Grader:
         tree, missed = await self._with_real_tests(tree), {}
         for project, expected in self._expected.items():
             try:
-                missed[project] = expected.missed_by(await run_trial(self.workspace, project, tree))
+                missed[project] = expected.missed_by(
+                    await run_trial(self.workspace.build_envs, project, tree)
+                )
                 if missed[project]:
-                    missed[project] &= expected.missed_by(await run_trial(self.workspace, project, tree))
+                    missed[project] &= expected.missed_by(
+                        await run_trial(self.workspace.build_envs, project, tree)
+                    )
             except (SetupFailed, ServiceFailed):
                 missed[project] = expected.required
         return _qualified_names(missed)
@@ -170,12 +174,12 @@ class Grader:
         # Report the base's failure. The fix's setup would fail too, but only for lack of this one's hosts.
         if setup and not setup.ok:
             raise SetupFailed(setup)
-        fixed = await run_trial(self.workspace, project, after)
+        fixed = await run_trial(self.workspace.build_envs, project, after)
         if not (passed := _passed(fixed)):
             if not self._has_own_tests(project):
                 return set()
             raise UnusableCase(_why_none_pass(fixed))
-        broken = await run_trial(self.workspace, project, before)
+        broken = await run_trial(self.workspace.build_envs, project, before)
         unlisted = passed - _listed(broken.tests)
         file_of_test = fixed.tests.files if fixed.tests else {}
         inside_the_fix = {name for name in unlisted if file_of_test.get(name) in self.case.files}
@@ -183,9 +187,11 @@ class Grader:
         optional = unlisted - names
         if names:  # run them again: a flaky test would otherwise be taken for the bug's
             chosen = sorted(names - {_UNNAMED})
-            stable = names & _passed(await run_trial(self.workspace, project, after, chosen))
+            stable = names & _passed(await run_trial(self.workspace.build_envs, project, after, chosen))
             passed -= names - stable
-            names = _failing_among(await run_trial(self.workspace, project, before, chosen), stable)
+            names = _failing_among(
+                await run_trial(self.workspace.build_envs, project, before, chosen), stable
+            )
             passed -= stable - names
         self._expected[project] = _ExpectedTests(passed - optional, optional)
         return names
@@ -200,7 +206,9 @@ class Grader:
         if not (names and paths):
             return
         code = await graft(self.workspace.repo, after, before, paths)
-        if names - _passed(await run_trial(self.workspace, project, code, sorted(names - {_UNNAMED}))):
+        if names - _passed(
+            await run_trial(self.workspace.build_envs, project, code, sorted(names - {_UNNAMED}))
+        ):
             raise UnusableCase(
                 f"Its tests need the real fix's change to {', '.join(paths)}. "
                 "If that only serves the tests, move it to the case's `tests`."

@@ -1,1 +1,1 @@
-"""The loop that turns a task into a verified commit."""
+"""The coding agent, which turns a task into a verified commit. Start with `run`."""

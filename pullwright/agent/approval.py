@@ -1,14 +1,22 @@
-"""Where a run stops for a person, and the ways to take it on again.
+"""Pauses a run until a person approves or answers, and applies what the person then says.
 
-These only change the state, and need no sandbox or model. Save it, then give it to `Agent.solve`.
+These functions only change the state, and need no sandbox or model. To resume a run, save the state and pass
+it to `Agent.solve`.
 """
 
 import hashlib
 from collections.abc import Sequence
-from typing import Literal
 
-from pullwright.agent.risk import reaches
-from pullwright.agent.state import AgentResult, AgentState, Approvals, Guidance, Phase, Wait
+from pullwright.agent.state import (
+    RISK_RANK,
+    AgentResult,
+    AgentState,
+    Approvals,
+    Guidance,
+    Phase,
+    Wait,
+    WaitKind,
+)
 from pullwright.config.models import AgentConfig
 from pullwright.errors import UsageError
 from pullwright.git.patch import parse_patch
@@ -17,22 +25,76 @@ from pullwright.masking.secrets import mask
 from pullwright.prompts import render
 from pullwright.text import clip, count, encodable, visible
 
-_LONGEST_GUIDANCE = 6000  # characters
+_MAX_GUIDANCE_CHARACTERS = 6000
 _MAX_CI_REASONS = 20
+# `is_held_for_ci` looks for this sentence in stored waits, so its wording must not change.
 _PRIVILEGED_CI = "Pushing would start CI that has privileges, on code that nobody has read."
 
 
 class CommandNotApplicable(UsageError):
-    """The order does not fit the run as it stands. The state is unchanged."""
+    """A person's command does not apply to the run in its current state, which is left unchanged."""
 
 
-def approve(state: AgentState, hash: str) -> None:
-    """`hash` is that of the wait which the person saw."""
+def wait_for_answer(state: AgentState, question: str) -> AgentResult:
+    return _wait(state, "question", question)
+
+
+def wait_for_more_steps(state: AgentState, limit: int) -> AgentResult:
+    return _wait(state, "steps", f"The limit of {count(limit, 'step')} was reached.")
+
+
+def wait_for_plan_approval(state: AgentState, config: AgentConfig) -> AgentResult | None:
+    """Return the result that pauses the run, or None if the plan needs no approval."""
+    assert state.plan
+    if not _needs_approval(state, state.plan.paths, config):
+        return None
+    return _wait(state, "plan", _explain_risk(state, "plan", config), state.plan.model_dump_json())
+
+
+def wait_for_diff_approval(state: AgentState, config: AgentConfig) -> AgentResult | None:
+    """Return the result that pauses the run, or None if the change may be pushed without approval."""
+    if not state.task.trusted:
+        reason = "A push starts the repository's CI, and someone without write access wrote some of the task."
+    elif _needs_approval(state, _changed_paths(state), config):
+        reason = _explain_risk(state, "finished change", config)
+    else:
+        return None
+    return _wait(state, "diff", reason, state.patch.hex())
+
+
+def explain_ci_wait(reasons: Sequence[str], *, has_unapproved_commits: bool) -> str:
+    """Return the text of a wait for privileged CI: one line that says why, then a line for each reason."""
+    sentences = [_PRIVILEGED_CI]
+    if has_unapproved_commits:
+        sentences.append(
+            "The branch also has earlier commits by the agent that nobody approved: read those too."
+        )
+    sentences.append("`agent.trust_ci: true` turns this check off.")
+    lines = [" ".join(sentences), *map(visible, reasons[:_MAX_CI_REASONS])]
+    if len(reasons) > _MAX_CI_REASONS:
+        lines.append(f"And {len(reasons) - _MAX_CI_REASONS} more.")
+    return "\n".join(lines)
+
+
+def hold_for_ci(state: AgentState, explanation: str) -> None:
+    """Make a finished change wait for approval, or add the explanation to the wait that it already has."""
+    if not (wait := state.wait):
+        state.phase, state.ending = Phase.VERIFY, _wait(state, "diff", explanation, state.patch.hex())
+    elif state.ending and not is_held_for_ci(state):
+        state.ending.reason = wait.text = f"{wait.text} {explanation}"
+
+
+def is_held_for_ci(state: AgentState) -> bool:
+    return bool(state.wait and state.wait.kind == "diff" and _PRIVILEGED_CI in state.wait.text)
+
+
+def approve(state: AgentState, wait_hash: str) -> None:
+    """Approve the plan, the diff or more steps. `wait_hash` is that of the wait which the person saw."""
     if not (wait := state.wait):
         raise CommandNotApplicable("Nothing is waiting for approval.")
     if wait.kind == "question":
         raise CommandNotApplicable("The run is waiting for an answer to its question, not for approval.")
-    if wait.hash != hash:
+    if wait.hash != wait_hash:
         raise CommandNotApplicable(
             "What was approved is no longer what is waiting. Read it again, then approve."
         )
@@ -51,13 +113,14 @@ def approve(state: AgentState, hash: str) -> None:
 
 
 def answer(state: AgentState, text: str) -> None:
-    if not (wait := state.wait) or wait.kind != "question":
+    """Answer the question that the run is waiting on."""
+    if not state.wait or state.wait.kind != "question":
         raise CommandNotApplicable("The run has not asked a question.")
-    _guide(state, text, wait.text)
+    _add_guidance(state, text, question=state.wait.text)
 
 
 def revise(state: AgentState, text: str) -> None:
-    """For a run that waits for anything, or that is still working: the model must then plan again."""
+    """Ask a waiting or working run to plan again. If it has asked a question, this answers it instead."""
     if state.ending and not state.wait:
         raise CommandNotApplicable("The run has ended.")
     if state.wait and state.merge and not state.merge.conflicts:
@@ -67,93 +130,49 @@ def revise(state: AgentState, text: str) -> None:
     if state.wait and state.wait.kind == "question":
         answer(state, text)
     else:
-        _guide(state, text, None)
+        _add_guidance(state, text, question=None)
 
 
-def _guide(state: AgentState, text: str, question: str | None) -> None:
+def _add_guidance(state: AgentState, text: str, question: str | None) -> None:
+    """Queue a message for the model, and resume the run with a fresh allowance of steps."""
     if not text.strip():
         raise CommandNotApplicable("The answer is empty." if question else "Say what should change.")
-    shown = clip(mask(encodable(text.strip())), _LONGEST_GUIDANCE)
-    worded = render("agent/prompts/guidance.md", text=shown, question=question)
-    state.guidance.append(Guidance(text=worded, revises=question is None))
+    text = clip(mask(encodable(text.strip())), _MAX_GUIDANCE_CHARACTERS)
+    message = render("agent/prompts/guidance.md", text=text, question=question)
+    state.guidance.append(Guidance(text=message, revises=question is None))
     state.ending, state.steps_granted_at = None, state.steps
 
 
-def wait_for_answer(state: AgentState, question: str) -> AgentResult:
-    return _waiting(state, "question", question)
-
-
-def wait_for_more_steps(state: AgentState, limit: int) -> AgentResult:
-    return _waiting(state, "steps", f"The limit of {count(limit, 'step')} was reached.")
-
-
-def wait_for_plan_approval(state: AgentState, config: AgentConfig) -> AgentResult | None:
-    """None if the work may go on."""
-    assert state.plan
-    if not _needs_approval(state, state.plan.paths, config):
-        return None
-    return _waiting(state, "plan", _too_risky(state, "plan", config), state.plan.model_dump_json())
-
-
-def wait_for_diff_approval(state: AgentState, config: AgentConfig) -> AgentResult | None:
-    """None if the change may be pushed."""
-    if not state.task.trusted:
-        why = "A push starts the repository's CI, and someone without write access wrote some of the task."
-    elif _needs_approval(state, _changed_paths(state), config):
-        why = _too_risky(state, "finished change", config)
-    else:
-        return None
-    return _waiting(state, "diff", why, state.patch.hex())
-
-
-def explain_ci_wait(reasons: Sequence[str], has_unapproved_commits: bool) -> str:
-    """Return the text of a wait for privileged CI: one line that says why, then a line for each reason."""
-    earlier = "The branch also has earlier commits by the agent that nobody approved: read those too."
-    setting = "`agent.trust_ci: true` turns this check off."
-    lines = [visible(reason) for reason in reasons[:_MAX_CI_REASONS]]
-    if len(reasons) > _MAX_CI_REASONS:
-        lines.append(f"And {len(reasons) - _MAX_CI_REASONS} more.")
-    why = " ".join([_PRIVILEGED_CI, *([earlier] if has_unapproved_commits else []), setting])
-    return "\n".join([why, *lines])
-
-
-def hold_for_ci(state: AgentState, explanation: str) -> None:
-    """Make a finished change wait for approval, or add the explanation to the wait that it already has."""
-    if not (wait := state.wait):
-        state.phase, state.ending = Phase.VERIFY, _waiting(state, "diff", explanation, state.patch.hex())
-    elif state.ending and not is_held_for_ci(state):
-        state.ending.reason = wait.text = f"{wait.text} {explanation}"
-
-
-def is_held_for_ci(state: AgentState) -> bool:
-    return bool(state.wait and state.wait.kind == "diff" and _PRIVILEGED_CI in state.wait.text)
-
-
 def _needs_approval(state: AgentState, paths: Sequence[str], config: AgentConfig) -> bool:
+    """Return whether the risk reaches the config's threshold with a path or a reason that is not approved."""
     assert state.risk
-    if not reaches(state.risk.level, config.approval):
+    threshold = RISK_RANK[config.approval]
+    if RISK_RANK[state.risk.level] < threshold:
         return False
-    if not (asked := [path for path in paths if not matches(path, config.auto_approve)]):
+    guarded_paths = {path for path in paths if not matches(path, config.auto_approve)}
+    if not guarded_paths:
         return False
-    serious = (reason for reason in state.risk.reasons if reaches(reason.level, config.approval))
-    return not set(asked) <= set(state.cleared.paths) or any(r not in state.cleared.reasons for r in serious)
+    has_new_reason = any(
+        RISK_RANK[reason.level] >= threshold and reason not in state.cleared.reasons
+        for reason in state.risk.reasons
+    )
+    return has_new_reason or not guarded_paths.issubset(state.cleared.paths)
 
 
-def _too_risky(state: AgentState, what: str, config: AgentConfig) -> str:
+def _explain_risk(state: AgentState, subject: str, config: AgentConfig) -> str:
     assert state.risk
     beyond = ", and goes beyond what was approved" if state.cleared.paths else ""
-    rule = f"Approval is needed from {config.approval} risk up (`agent.approval`)."
-    return f"The {what} is of {state.risk.level} risk{beyond}. {rule}"
+    rule = f"Approval is needed for {config.approval} risk or above (`agent.approval`)."
+    return f"The {subject} is of {state.risk.level} risk{beyond}. {rule}"
 
 
 def _changed_paths(state: AgentState) -> list[str]:
     return [path for file in parse_patch(state.patch) for path in file.paths]
 
 
-def _waiting(
-    state: AgentState, kind: Literal["question", "plan", "diff", "steps"], text: str, subject: str = ""
-) -> AgentResult:
-    # With the step, so that an old approval never fits a later wait that reads the same.
-    shown = repr((kind, state.base, state.steps, text, subject))
-    digest = hashlib.sha256(shown.encode(errors="replace")).hexdigest()[:16]
+def _wait(state: AgentState, kind: WaitKind, text: str, content: str = "") -> AgentResult:
+    """Return a waiting result whose hash identifies `content`, the plan or diff that is to be approved."""
+    # The step is included so that an old approval never fits a later wait that reads the same.
+    identity = repr((kind, state.base, state.steps, text, content))
+    digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
     return AgentResult(status="waiting", reason=text, wait=Wait(kind=kind, hash=digest, text=text))

@@ -1,4 +1,4 @@
-"""A run that has ended or waits, with secrets masked: what people are shown, and `solve` prints as JSON."""
+"""The report of a run that has ended or is waiting. People are shown it, and `solve` prints it as JSON."""
 
 import re
 from typing import Literal
@@ -15,11 +15,13 @@ from pullwright.text import decode_lines, encodable
 
 
 class AgentReport(BaseModel):
+    """The outcome of a run, with secrets masked. It is stored, and is part of the documented JSON output."""
+
     version: Literal[1] = 1
     status: Literal["solved", "failed", "planned", "already_done", "needs_input"]
     reason: str | None = None
     cut_short: bool = False
-    wait: Wait | None = None  # what the input is needed for
+    wait: Wait | None = None  # set if the status is "needs_input"
     branch: str | None = None
     patch: str = ""
     plan: Plan | None = None
@@ -30,13 +32,14 @@ class AgentReport(BaseModel):
     files: list[str] = []
     actions: list[str] = []
     attempts: list[FixAttempt] = []
-    # Of a run that failed or ran out of steps: the last command that did.
+    # The last command that failed, if the run failed or ran out of steps.
     failure: CommandResult | None = None
 
 
 def build_report(state: AgentState) -> AgentReport:
+    """Return the report for a state that has an ending."""
     assert state.ending
-    unfinished = state.ending.status == "failed" or (state.wait and state.wait.kind == "steps")
+    is_unfinished = state.ending.status == "failed" or (state.wait and state.wait.kind == "steps")
     report = AgentReport(
         status="needs_input" if state.ending.status == "waiting" else state.ending.status,
         wait=state.wait,
@@ -51,26 +54,27 @@ def build_report(state: AgentState) -> AgentReport:
         files=[file.path for file in parse_patch(state.patch)],
         actions=state.actions,
         attempts=state.attempts,
-        failure=state.last_failure if unfinished else None,
+        failure=state.last_failure if is_unfinished else None,
     )
-    return AgentReport.model_validate(_masked(report.model_dump()))
+    return AgentReport.model_validate(_mask_strings(report.model_dump()))
 
 
 def readable_patch(patch: bytes) -> str:
-    """Of an .env or key file only the heading is kept, as masking would not find all that it holds."""
+    """Return a patch as text. An .env or key file keeps only its header, as masking could miss a secret."""
     parts = []
     for section in re.split(rb"(?m)^(?=diff --git )", patch):
         paths = (path for file in parse_patch(section) for path in file.paths)
-        parts.append(section.partition(b"\n")[0] + b"\n" if any(map(is_credential_file, paths)) else section)
+        header = section.partition(b"\n")[0] + b"\n"
+        parts.append(header if any(map(is_credential_file, paths)) else section)
     return "".join("\n".join(decode_lines(part.split(b"\n"))) for part in parts)
 
 
-def _masked(value: object) -> object:
+def _mask_strings(value: object) -> object:
     match value:
         case str():
             return mask(encodable(value))
         case dict():
-            return {key: _masked(item) for key, item in value.items()}
+            return {key: _mask_strings(item) for key, item in value.items()}
         case list():
-            return [_masked(item) for item in value]
+            return [_mask_strings(item) for item in value]
     return value

@@ -1,8 +1,11 @@
-"""How much care a plan or a diff needs. The model's own rating can raise this, never lower it."""
+"""Rates the risk of a plan or a diff. The model's own rating can raise the result, but never lower it.
+
+Stored approvals are matched by the text of each reason, so rewording one makes a run ask for approval again.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from pullwright.agent.state import RISK_RANK, Plan, Risk, RiskLevel, RiskReason
+from pullwright.agent.state import Plan, Risk, RiskReason
 from pullwright.code.file_kinds import is_prose
 from pullwright.git.diff import FileDiff
 from pullwright.gitignore import matches
@@ -11,43 +14,44 @@ from pullwright.verify.changes import FileTexts, changes_dependencies, is_manife
 
 _MIGRATIONS = ("migrations/", "Migrations/", "migrate/", "migration/", "**/alembic/versions/")
 _SCHEMAS = ("schema.sql", "structure.sql", "schema.rb", "schema.prisma")
-_FEW_DELETIONS = 3
-# Above the first figure it is medium, above the second high.
-_FILES = (8, 20)
-_LINES = (300, 1000)
-
-
-def reaches(level: RiskLevel, threshold: str) -> bool:
-    return RISK_RANK[level] >= RISK_RANK[threshold]
+_MAX_MEDIUM_RISK_DELETIONS = 3
+# A change is of medium risk above the first figure, and of high risk above the second.
+_FILE_THRESHOLDS = (8, 20)
+_LINE_THRESHOLDS = (300, 1000)
 
 
 def rate_plan(plan: Plan) -> Risk:
-    """Only names are known yet, so a file with several uses, such as package.json, counts for less."""
-    reasons = [*_stated(plan), *_by_name(plan.paths, [e.path for e in plan.edits if e.action == "delete"])]
+    """Rate a plan by its paths. A file with several uses, such as package.json, is only of medium risk."""
+    deleted = [edit.path for edit in plan.edits if edit.action == "delete"]
+    reasons = [*_declared_risks(plan), *_path_risks(plan.paths, deleted)]
     for path in plan.paths:
+        # The edits are not known yet, so this asks whether even a blank line would count.
         if changes_dependencies(path, "", "\n"):
-            reasons.append(_dependencies(path))
+            reasons.append(_dependency_risk(path))
         elif is_manifest(path):
             reasons.append(RiskReason(level="medium", text=f"It may change the dependencies in {path}."))
         elif configures_tests(path, "", "\n"):
-            reasons.append(_runner(path))
+            reasons.append(_test_runner_risk(path))
     return Risk.of(reasons)
 
 
 def rate_diff(
-    plan: Plan, changes: Sequence[FileDiff], texts: FileTexts, others: Iterable[RiskReason] = ()
+    plan: Plan, changes: Sequence[FileDiff], texts: FileTexts, other_reasons: Iterable[RiskReason] = ()
 ) -> Risk:
+    """Rate a finished change by its plan, its paths, its contents and its size."""
     deleted = [file.path for file in changes if file.status == "removed"]
-    reasons = [*_stated(plan), *_by_name([file.path for file in changes], deleted), *others]
+    reasons = [*_declared_risks(plan), *_path_risks([file.path for file in changes], deleted), *other_reasons]
     for path, (before, after) in texts.items():
-        reasons += [_runner(path)] if configures_tests(path, before, after) else []
-        reasons += [_dependencies(path)] if changes_dependencies(path, before, after) else []
-    written = (file for file in changes if not is_manifest(file.path))
-    lines = sum(line.sign != " " for file in written for hunk in file.hunks for line in hunk.lines)
-    return Risk.of([*reasons, *_size(lines, _LINES, "lines")])
+        if configures_tests(path, before, after):
+            reasons.append(_test_runner_risk(path))
+        if changes_dependencies(path, before, after):
+            reasons.append(_dependency_risk(path))
+    hunks = (hunk for file in changes if not is_manifest(file.path) for hunk in file.hunks)
+    changed_lines = sum(line.sign != " " for hunk in hunks for line in hunk.lines)
+    return Risk.of([*reasons, *_size_risks(changed_lines, _LINE_THRESHOLDS, "lines")])
 
 
-def _stated(plan: Plan) -> Iterator[RiskReason]:
+def _declared_risks(plan: Plan) -> Iterator[RiskReason]:
     if plan.risk != "low":
         yield RiskReason(level=plan.risk, text=f"The agent rates it {plan.risk}.")
     for name in plan.removed_tests:
@@ -56,27 +60,27 @@ def _stated(plan: Plan) -> Iterator[RiskReason]:
         yield RiskReason(level="medium", text=f"It changes the behaviour that the test {name} expects.")
 
 
-def _by_name(paths: list[str], deleted: list[str]) -> Iterator[RiskReason]:
+def _path_risks(paths: list[str], deleted: list[str]) -> Iterator[RiskReason]:
+    deletes_many = len(deleted) > _MAX_MEDIUM_RISK_DELETIONS
     for path in deleted:
-        yield RiskReason(
-            level="high" if len(deleted) > _FEW_DELETIONS else "medium", text=f"It deletes {path}."
-        )
+        yield RiskReason(level="high" if deletes_many else "medium", text=f"It deletes {path}.")
     for path in paths:
         if matches(path, _MIGRATIONS + _SCHEMAS) and not is_prose(path):
             yield RiskReason(level="high", text=f"It changes a migration or a database schema: {path}.")
-    yield from _size(len(paths), _FILES, "files")
+    yield from _size_risks(len(paths), _FILE_THRESHOLDS, "files")
 
 
-def _size(amount: int, bounds: tuple[int, int], unit: str) -> Iterator[RiskReason]:
-    if amount > bounds[1]:
-        yield RiskReason(level="high", text=f"It changes more than {bounds[1]} {unit}.")
-    elif amount > bounds[0]:
-        yield RiskReason(level="medium", text=f"It changes more than {bounds[0]} {unit}.")
+def _size_risks(amount: int, thresholds: tuple[int, int], unit: str) -> Iterator[RiskReason]:
+    medium, high = thresholds
+    if amount > high:
+        yield RiskReason(level="high", text=f"It changes more than {high} {unit}.")
+    elif amount > medium:
+        yield RiskReason(level="medium", text=f"It changes more than {medium} {unit}.")
 
 
-def _runner(path: str) -> RiskReason:
+def _test_runner_risk(path: str) -> RiskReason:
     return RiskReason(level="high", text=f"It changes how the tests are run: {path}.")
 
 
-def _dependencies(path: str) -> RiskReason:
+def _dependency_risk(path: str) -> RiskReason:
     return RiskReason(level="high", text=f"It changes the dependencies in {path}.")

@@ -1,4 +1,4 @@
-"""Takes a task to its ending: sets the repository up, opens the conversation, and runs the loop."""
+"""Runs the agent on one task: sets up a workspace, lets the engine edit it, and applies the gates."""
 
 import asyncio
 import time
@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pullwright.agent.budget import AgentBudget
+from pullwright.agent.context import AgentContext, Observer, Submission
 from pullwright.agent.description import find_template
-from pullwright.agent.engines.builtin.conversation import opening
-from pullwright.agent.engines.builtin.loop import Loop, Observer
-from pullwright.agent.engines.builtin.tools.base import AgentContext
-from pullwright.agent.merge import end_without_the_model
-from pullwright.agent.repository_secrets import without_private_lines
+from pullwright.agent.engines.builtin.loop import BuiltinEngine
+from pullwright.agent.gates import Gates
+from pullwright.agent.repository_secrets import mask_private_lines
 from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentResult, AgentState
 from pullwright.agent.workspace import Workspace
 from pullwright.code.context import read_instruction_files
@@ -28,132 +27,159 @@ from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.verify.prover import Prover
 from pullwright.verify.trials import Trial
 
-_LONGEST_RESULT = 20_000  # characters
-_INSTRUCTION_TOKENS = 3000
+_MAX_INSTRUCTION_TOKENS = 3000
 
 
 @dataclass(frozen=True)
 class Agent:
-    repo: Repository  # a scratch one: the agent's objects are written to it
-    folder: Path  # for its trees
+    """Solves tasks in one repository. It changes only the state; `commit_change` makes the commit."""
+
+    repo: Repository  # a scratch repository, since the agent writes its git objects there
+    folder: Path  # where its work trees go
     config: RepoConfig
     model: Model
     sandbox: Sandbox
     author: Author
-    budget: AgentBudget  # the operator's
+    budget: AgentBudget  # the operator's; the repository's config may lower the step limit
     observer: Observer
-    cache: Path  # the repository's own
+    cache: Path  # this repository's cache folder
     index: IndexSettings
-    # The default branch's commit, for its instructions and template. None: the base.
+    # The default branch's commit, from which instructions and the template are read. None means the base.
     default_commit: str | None = None
 
     async def solve(self, state: AgentState, *, plan_only: bool = False) -> AgentResult:
-        """Carries on from wherever `state` is, and updates it, until it ends or waits for a person."""
+        """Start or resume a run, updating `state`, until the run ends or waits for a person.
+
+        A transient error is raised, so that the caller can retry from the last checkpoint.
+        """
         if state.ending:
             return state.ending
         deadline = asyncio.timeout(self.budget.seconds - state.seconds)
         try:
-            async with deadline, self._workspace(state) as workspace:
-                ending = await self._work(state, workspace, plan_only)
+            async with deadline, self._open_workspace(state) as workspace:
+                result = await self._work(state, workspace, plan_only=plan_only)
         except TransientError:
             raise
         except PullwrightError as error:
-            ending = AgentResult(status="failed", reason=str(error), cut_short=True)
+            result = AgentResult(status="failed", reason=str(error), cut_short=True)
         except TimeoutError:
             if not deadline.expired():
                 raise
-            ending = AgentResult(
+            result = AgentResult(
                 status="failed", reason=f"The time limit of {self.budget.seconds} s was reached."
             )
-        state.ending = ending
+        state.ending = result
         await self.observer.save(state)
-        return ending
+        return result
 
-    async def _work(self, state: AgentState, workspace: Workspace, plan_only: bool) -> AgentResult:
-        budget = replace(self.budget, steps=min(self.budget.steps, self.config.agent.max_steps))
-        # At about four characters a token, one result takes at most an eighth of the window.
-        limit = min(_LONGEST_RESULT, self.model.input_budget // 2)
-        tokens = min(_INSTRUCTION_TOKENS, self.model.input_budget // 16)
-        instructions = await read_instruction_files(self.repo, self._default(state), self.config, tokens)
-        context = AgentContext(
-            state, workspace, self.model, Prover(workspace), limit, self.index, instructions
-        )
+    async def _work(self, state: AgentState, workspace: Workspace, *, plan_only: bool) -> AgentResult:
+        context = await self._make_context(state, workspace)
+        gates = Gates(context)
         if state.merge and not state.merge.conflicts:
-            return await end_without_the_model(workspace, state, context.caveats)
-        if not state.messages:
-            await self._begin(context, budget, plan_only)
-        loop = Loop(context, budget, self.observer)
-        while not state.ending:
-            await loop.step()
-            if plan_only and state.plan and not state.replan:
-                return AgentResult(status="planned")
-        return state.ending
+            return await gates.check_clean_merge()  # there is nothing for an engine to do
 
-    async def _begin(self, context: AgentContext, budget: AgentBudget, plan_only: bool) -> None:
-        state, started = context.state, time.monotonic()
-        projects = context.workspace.projects
-        if len(projects) > 1:  # which of them matter is not known yet
-            await self.observer.log(state.phase, f"projects: {', '.join(each.name for each in projects)}")
-        # A merge's starting point lacks the pull request's side of each conflict, so its tests say nothing.
-        untried = plan_only or state.merge or len(projects) > 1
-        baseline = Trial() if untried else await context.prover.baseline(projects)
-        if baseline.tests:
-            state.known_failures = baseline.tests.failed[:MAX_KNOWN_FAILURES]
-            cached = " (cached)" if baseline.cached else ""
-            await self.observer.log(state.phase, f"tests on the base: {baseline.tests.tally()}{cached}")
-        for caveat in context.caveats:
-            await self.observer.log(state.phase, caveat)
-        if not (pull := state.task.follow_up):
-            state.template = await find_template(self.repo, self._default(state), self.config)
-        elif pull.log:
-            revs = state.base, self._default(state)  # CI runs on their merge
-            pull.log = await without_private_lines(pull.log, self.repo, revs, context.workspace.config)
-        state.messages = await opening(context, baseline, budget.steps)
-        state.seconds += time.monotonic() - started
+        budget = replace(self.budget, steps=min(self.budget.steps, self.config.agent.max_steps))
+        engine = BuiltinEngine(context, budget, self.observer, plan_only=plan_only)
+        if not state.messages:  # a new run, not a resumed one
+            started = time.monotonic()
+            baseline = await self._test_base(context, plan_only=plan_only)
+            await self._prepare_task(context)
+            await engine.start(baseline)
+            state.seconds += time.monotonic() - started
 
-    def _default(self, state: AgentState) -> str:
-        return self.default_commit or (pull.merge_base if (pull := state.task.follow_up) else state.base)
+        while isinstance(outcome := await engine.run(), Submission):
+            feedback = await gates.check(outcome)
+            await engine.receive_feedback(feedback)
+        return outcome
 
     @asynccontextmanager
-    async def _workspace(self, state: AgentState) -> AsyncIterator[Workspace]:
-        started, pull = time.monotonic(), state.task.follow_up
-        # A pull request's head is itself a change, so its set-up is held to the rules for one.
-        trusted = pull.merge_base if pull else None
-        config = (
-            exclude_moved_files(await self.repo.diff(trusted, state.base), self.config)
-            if trusted
-            else self.config
-        )
+    async def _open_workspace(self, state: AgentState) -> AsyncIterator[Workspace]:
+        """Install the dependencies, and check out the base with the state's patch applied."""
+        started = time.monotonic()
+        config, trusted_commit = self.config, None
+        if pull := state.task.follow_up:
+            # A pull request's head is itself a change, so its setup is held to the rules for one.
+            trusted_commit = pull.merge_base
+            config = exclude_moved_files(await self.repo.diff(trusted_commit, state.base), config)
         try:
             workspace = await Workspace.open(
-                self.repo, state.base, config, self.sandbox, self.folder, self.cache, trusted, state.sandboxes
+                self.repo,
+                state.base,
+                config,
+                self.sandbox,
+                self.folder,
+                self.cache,
+                trusted_commit,
+                state.sandboxes,
             )
         except SetupFailed as error:
-            raise _not_set_up(state, error.result) from None
+            raise _setup_error(state, error.result) from None
         with closing(workspace):
-            environment = workspace.environment
-            if setup := environment.setup:
-                await self.observer.log(
-                    state.phase, f"set-up: {'cached' if environment.cached else setup.describe()}"
-                )
+            if setup := workspace.environment.setup:
+                outcome = "cached" if workspace.environment.cached else setup.describe()
+                await self.observer.log(state.phase, f"setup: {outcome}")
                 if not setup.ok and len(workspace.projects) == 1:
-                    raise _not_set_up(state, setup, workspace.lacks_keys)
+                    raise _setup_error(state, setup, lacks_keys=workspace.lacks_keys)
             await workspace.restore(state.patch)
             state.seconds += time.monotonic() - started
             yield workspace
 
+    async def _make_context(self, state: AgentState, workspace: Workspace) -> AgentContext:
+        tokens = min(_MAX_INSTRUCTION_TOKENS, self.model.input_budget // 16)
+        instructions = await read_instruction_files(
+            self.repo, self._default_commit(state), self.config, tokens
+        )
+        prover = Prover(workspace.build_envs, workspace.base)
+        return AgentContext(state, workspace, self.model, prover, self.index, instructions)
 
-def _not_set_up(state: AgentState, result: CommandResult, lacks_keys: bool = False) -> PullwrightError:
+    async def _test_base(self, context: AgentContext, *, plan_only: bool) -> Trial:
+        """Run the tests before any change, where that is useful, and note which already fail."""
+        state, projects = context.state, context.workspace.projects
+        if len(projects) > 1:  # it is not yet known which of them the task is about
+            await self.observer.log(
+                state.phase, f"projects: {', '.join(project.name for project in projects)}"
+            )
+            return Trial()
+        # A merge's base lacks the pull request's side of each conflict, so its tests say nothing.
+        if plan_only or state.merge:
+            return Trial()
+        baseline = await context.prover.baseline(projects)
+        if baseline.tests:
+            state.known_failures = baseline.tests.failed[:MAX_KNOWN_FAILURES]
+            cached = " (cached)" if baseline.cached else ""
+            await self.observer.log(state.phase, f"tests on the base: {baseline.tests.tally()}{cached}")
+        return baseline
+
+    async def _prepare_task(self, context: AgentContext) -> None:
+        """Log what the sandbox lacks, then find the pull request template or mask a follow-up's CI log."""
+        state = context.state
+        for caveat in context.caveats:
+            await self.observer.log(state.phase, caveat)
+        pull, default_commit = state.task.follow_up, self._default_commit(state)
+        if not pull:
+            state.template = await find_template(self.repo, default_commit, self.config)
+        elif pull.log:
+            commits = state.base, default_commit  # CI runs on their merge
+            pull.log = await mask_private_lines(pull.log, self.repo, commits, context.workspace.config)
+
+    def _default_commit(self, state: AgentState) -> str:
+        if self.default_commit:
+            return self.default_commit
+        return state.task.follow_up.merge_base if state.task.follow_up else state.base
+
+
+def _setup_error(state: AgentState, result: CommandResult, *, lacks_keys: bool = False) -> PullwrightError:
+    """Record a failed setup in the state, and return the error that ends the run."""
     state.last_failure = result.masked()
-    return PullwrightError(
-        f"The repository's set-up failed ({result.describe()}). "
+    message = (
+        f"The repository's setup failed ({result.describe()}). "
         "Give the right command as `agent.setup` in `.github/pullwright.yml`."
-        + (f" {KEY_FILES_NOTICE}" if lacks_keys else "")
     )
+    return PullwrightError(f"{message} {KEY_FILES_NOTICE}" if lacks_keys else message)
 
 
 async def commit_change(repo: Repository, state: AgentState, author: Author) -> str:
-    """The same state always gives the same commit, on any machine."""
+    """Commit a run's change. This is idempotent: the same state gives the same commit on any machine."""
     assert state.description
     tree = await repo.apply(state.base, state.patch)
     message = state.description.commit_message(state.task.reference)

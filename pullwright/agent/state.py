@@ -1,6 +1,7 @@
-"""What the model means to do. Only the goal and the paths are required, so that a weak model can plan too.
+"""The state of an agent run. It is checkpointed after each step, so that any machine can resume the run.
 
-All that a run knows. Saved after each step, it lets any machine carry on from there.
+These models are stored, so their field names and literal values must not change. `Plan` is also the schema
+of the `plan` tool: its field descriptions, and a docstring on `PlannedEdit`, are sent to the model.
 """
 
 from collections.abc import Iterable
@@ -20,78 +21,22 @@ from pullwright.verify.proof import Proof
 
 RiskLevel = Literal["low", "medium", "high"]
 EditAction = Literal["create", "modify", "delete"]
-_ACTIONS = {
+WaitKind = Literal["question", "plan", "diff", "steps"]
+
+MAX_KNOWN_FAILURES = 200
+RISK_RANK = {"low": 0, "medium": 1, "high": 2, "never": 3}  # "never" is only a value of `agent.approval`
+
+_RISK_SYNONYMS = {"none": "low", "": "low", "moderate": "medium", "critical": "high"}
+_ACTION_SYNONYMS = {
     **dict.fromkeys(("create", "add", "new"), "create"),
     **dict.fromkeys(("modify", "edit", "change", "update"), "modify"),
     **dict.fromkeys(("delete", "remove"), "delete"),
 }
 
 
-def _action(word: object) -> str | None:
-    return _ACTIONS.get(str(word).strip().lower())
-
-
-def _level(word: object) -> object:
-    spelled = str(word).strip().lower()
-    return {"none": "low", "": "low", "moderate": "medium", "critical": "high"}.get(spelled, spelled)
-
-
-def _edit(value: object) -> object:
-    return {"path": value} if isinstance(value, str) else value
-
-
-class PlannedEdit(BaseModel):
-    path: str
-    action: Annotated[EditAction | None, BeforeValidator(_action)] = None
-    change: str = Field("", description="What changes in this file, in a sentence.")
-
-
-class Plan(BaseModel):
-    goal: str = Field(description="What will be true when the task is done, in a sentence or two.")
-    edits: list[Annotated[PlannedEdit, BeforeValidator(_edit)]] = Field(
-        description="The files to create, change or delete, in order, tests first."
-    )
-    tests: list[str] = Field([], description="The behaviours that tests will show; null if none can.")
-    removed_tests: list[str] = Field(
-        [], description="Existing tests, by name or file, that you will delete, rename or skip. Mostly null."
-    )
-    changed_tests: list[str] = Field(
-        [],
-        description="Existing tests, by name or file, that will pass only once you have edited them or their "
-        "fixtures, because the behaviour that they expect changes. Mostly null.",
-    )
-    risks: list[str] = Field([], description="What could go wrong for users.")
-    risk: Annotated[RiskLevel, BeforeValidator(_level)] = Field(
-        "low", description="High if it touches security, stored data or a public interface."
-    )
-
-    @property
-    def paths(self) -> list[str]:
-        return list(dict.fromkeys(edit.path for edit in self.edits))
-
-
-RISK_RANK = {"low": 0, "medium": 1, "high": 2, "never": 3}
-
-
-class RiskReason(BaseModel):
-    level: RiskLevel
-    text: str  # the same for a plan and for the diff that follows it, so that one approval covers both
-
-
-class Risk(BaseModel):
-    level: RiskLevel = "low"
-    reasons: list[RiskReason] = []  # worst first
-
-    @classmethod
-    def of(cls, reasons: Iterable[RiskReason]) -> "Risk":
-        ordered = sorted(reasons, key=lambda reason: -RISK_RANK[reason.level])
-        return cls(level=ordered[0].level if ordered else "low", reasons=ordered)
-
-
-MAX_KNOWN_FAILURES = 200
-
-
 class Phase(StrEnum):
+    """What the run is doing, as shown to people."""
+
     UNDERSTAND = "understand"
     PLAN = "plan"
     IMPLEMENT = "implement"
@@ -102,56 +47,126 @@ class Phase(StrEnum):
 
 
 class Merge(BaseModel):
-    """A base branch that is merged into a pull request. See `merging` for what the run's base is then."""
+    """A merge of a base branch into a pull request. `agent.merge` explains what the run's base is then."""
 
-    head: str
-    tip: str  # of the base branch
-    source: str  # the two branches' names
-    target: str
-    marked: str  # git's merge, with conflict markers
+    head: str  # the pull request's commit
+    tip: str  # the base branch's commit
+    source: str  # the base branch's name
+    target: str  # the name of the pull request's branch
+    marked: str  # the tree that git's merge gives, with conflict markers
     conflicts: list[str]
 
 
 class FollowUp(BaseModel):
-    """The pull request that a task adds a commit to. The run's base is its head."""
+    """The pull request that a task adds a commit to. The run's base is that pull request's head."""
 
     title: str
-    merge_base: str  # with the branch that it goes into
+    merge_base: str  # with the branch that the pull request targets
     body: str = ""
     log: str = ""  # of a CI job that failed
     merge: Merge | None = None
 
 
 class AgentTask(BaseModel):
+    """What the agent is asked to do."""
+
     title: str
     body: str = ""
     comments: list[str] = []
-    reference: str | None = None  # how a commit message refers to it, such as "#12"
+    reference: str | None = None  # how a commit message refers to the task, such as "#12"
     trusted: bool = True  # written by someone with write access; if not, the diff waits for approval
     follow_up: FollowUp | None = None
 
 
+def _parse_action(word: object) -> str | None:
+    return _ACTION_SYNONYMS.get(str(word).strip().lower())
+
+
+def _parse_risk_level(word: object) -> str:
+    normalized = str(word).strip().lower()
+    return _RISK_SYNONYMS.get(normalized, normalized)
+
+
+def _parse_edit(value: object) -> object:
+    return {"path": value} if isinstance(value, str) else value
+
+
+class PlannedEdit(BaseModel):
+    path: str
+    action: Annotated[EditAction | None, BeforeValidator(_parse_action)] = None
+    change: str = Field("", description="What changes in this file, in a sentence.")
+
+
+class Plan(BaseModel):
+    """What the model intends to do. Only the goal and paths are required, so a weak model can plan too."""
+
+    goal: str = Field(description="What will be true when the task is done, in a sentence or two.")
+    edits: list[Annotated[PlannedEdit, BeforeValidator(_parse_edit)]] = Field(
+        description="The files to create, change or delete, in order, tests first."
+    )
+    tests: list[str] = Field([], description="The behaviours that tests will show; null if none can.")
+    removed_tests: list[str] = Field(
+        [], description="Existing tests, by name or file, that you will delete, rename or skip. Usually null."
+    )
+    changed_tests: list[str] = Field(
+        [],
+        description="Existing tests, by name or file, that will pass only once you have edited them or their "
+        "fixtures, because the behaviour that they expect changes. Usually null.",
+    )
+    risks: list[str] = Field([], description="What could go wrong for users.")
+    risk: Annotated[RiskLevel, BeforeValidator(_parse_risk_level)] = Field(
+        "low", description="High if it touches security, stored data or a public interface."
+    )
+
+    @property
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys(edit.path for edit in self.edits))
+
+
+class RiskReason(BaseModel):
+    """One reason why a plan or a diff is risky."""
+
+    level: RiskLevel
+    # Approvals are matched by this text. It is the same for a plan and its diff, so one approval covers both.
+    text: str
+
+
+class Risk(BaseModel):
+    """The risk rating of a plan or a diff, which is that of its worst reason."""
+
+    level: RiskLevel = "low"
+    reasons: list[RiskReason] = []  # worst first
+
+    @classmethod
+    def of(cls, reasons: Iterable[RiskReason]) -> "Risk":
+        ordered = sorted(reasons, key=lambda reason: -RISK_RANK[reason.level])
+        return cls(level=ordered[0].level if ordered else "low", reasons=ordered)
+
+
 class SelfReview(BaseModel):
-    findings: list[Finding] = []  # the serious ones
+    """What Pullwright's own reviewer found in the agent's diff."""
+
+    findings: list[Finding] = []  # only those of high severity or worse
     note: str | None = None  # why the model's part of the review is missing or partial
 
 
 class Verification(BaseModel):
-    """What the product itself saw of a tree."""
+    """What the gates found out about a tree. None of it rests on the model's word."""
 
     tree: str = ""
-    problems: list[str] = []  # none: the commit may be published
+    problems: list[str] = []  # if there are none, the commit may be published
     setup: CommandResult | None = None  # only if it failed
     build: CommandResult | None = None
     tests: TestRun | None = None
     proof: Proof | None = None
-    merged: str | None = None  # in place of a merge's proof: a verdict, in the product's words alone
+    merged: str | None = None  # for a merge, which has no proof: the verdict, with no text from the model
     review: SelfReview | None = None
-    lint: list[str] = []  # errors that the change adds
-    caveats: list[str] = []  # what the sandbox lacked: a submodule, say, or the right toolchain
+    lint: list[str] = []  # the lint errors that the change adds
+    caveats: list[str] = []  # what the sandbox lacked, such as a submodule or the right toolchain
 
     @property
     def failure(self) -> CommandResult | None:
+        """The first of the setup, the build and the tests that failed."""
         results = (self.setup, self.build, self.tests.result if self.tests else None)
         return next((result for result in results if result and not result.ok), None)
 
@@ -159,57 +174,61 @@ class Verification(BaseModel):
 class Wait(BaseModel):
     """What a run needs from a person: an answer, or approval of the plan, the diff or more steps."""
 
-    kind: Literal["question", "plan", "diff", "steps"]
-    hash: str  # of what is put to them. An approval must name it
-    text: str  # the question, which is the model's; else why the run waits
+    kind: WaitKind
+    hash: str  # identifies what the person is shown; an approval must give it
+    text: str  # the model's question, or else why the run waits
 
 
 class Approvals(BaseModel):
-    """What people have approved so far."""
+    """The paths and risks that people have approved so far."""
 
     paths: list[str] = []
     reasons: list[RiskReason] = []
 
 
 class Guidance(BaseModel):
-    """A person's answer or revision, worded for the model."""
+    """A person's answer or request for a revision, as a message to the model."""
 
     text: str
-    revises: bool
-    heard: bool = False
+    revises: bool  # the model must plan again
+    heard: bool = False  # it has been added to the conversation
 
 
 class FixAttempt(BaseModel):
-    """A try at mending a failure."""
+    """One attempt to fix failing tests: the suspected cause, and what the tests then did."""
 
     hypothesis: str
     outcome: str
 
     def __str__(self) -> str:
-        stop = "" if self.hypothesis.endswith((".", "?", "!")) else "."
-        return f"{self.hypothesis}{stop} Result: {self.outcome}"
+        full_stop = "" if self.hypothesis.endswith((".", "?", "!")) else "."
+        return f"{self.hypothesis}{full_stop} Result: {self.outcome}"
 
 
 class AgentResult(BaseModel):
+    """How a run ended, or why it is waiting."""
+
     status: Literal["solved", "failed", "planned", "already_done", "waiting"]
     reason: str | None = None
     cut_short: bool = False  # the model or the sandbox failed, so this says nothing about the task
-    wait: Wait | None = None  # if waiting; see `waiting` for the ways on
+    wait: Wait | None = None  # set while waiting; `approval` has the ways to resume
 
 
 class AgentState(BaseModel):
+    """Everything that is needed to resume a run."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     version: Literal[1] = 1
     task: AgentTask
     base: str
     facts: list[str] = []  # remembered from earlier runs on the repository
-    # Also the commit's date, so that a resumed run makes the very same commit.
+    # Also the commit's date, so that a resumed run makes exactly the same commit.
     started: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
     phase: Phase = Phase.UNDERSTAND
     sandboxes: dict[str, str] = {}  # their identities by project, so that a resumed run keeps its images
     messages: list[Message] = []
-    ending: AgentResult | None = None
+    ending: AgentResult | None = None  # None while the run is working
 
     plan: Plan | None = None
     risk: Risk | None = None  # of the plan, then of the diff
@@ -221,21 +240,21 @@ class AgentState(BaseModel):
     earlier_patches: list[bytes] = []  # for undo, newest last
     intended: list[str] = []  # the files that the model has planned or edited
     byproducts: set[str] = set()  # new files and folders that the tests wrote
-    edit_failed: bool = False  # in the model's last reply
-    queried: list[str] = []  # what `finish` has asked about, and does not ask again
-    reviews: int = 0  # times that review findings went back to the model
+    edit_failed: bool = False  # an edit in the model's last reply failed
+    queried: list[str] = []  # keys of the objections that the gates have raised, and raise only once
+    reviews: int = 0  # how often the reviewing model's findings were sent back
 
-    actions: list[str] = []  # a line for each call
+    actions: list[str] = []  # a line for each tool call
     attempts: list[FixAttempt] = []
-    recent_calls: list[tuple[int, str]] = []  # the step and a digest
+    recent_calls: list[tuple[int, str]] = []  # the step and a digest of each; see `debugging`
     recent_failures: list[tuple[int, str]] = []
     known_failures: list[str] = []  # tests that fail on the base
     failure_history: FailureHistory = Field(default_factory=FailureHistory)
-    last_failure: CommandResult | None = None  # of set-up, the build or the tests
+    last_failure: CommandResult | None = None  # of the setup, the build or the tests
 
-    template: str = ""  # the repository's, for pull requests
+    template: str = ""  # the repository's pull request template
     description: Description | None = None
-    learned: list[str] = []
+    learned: list[str] = []  # facts for later runs; see `memory`
     verification: Verification | None = None
 
     steps: int = 0  # replies from the model
@@ -253,18 +272,18 @@ class AgentState(BaseModel):
 
     @property
     def head(self) -> str:
-        """The commit that the run's own follows."""
+        """The first parent of the commit that the run makes."""
         return self.merge.head if self.merge else self.base
 
-    def enter(self, phase: Phase | None) -> bool:
-        """False if nothing changes. An edit made while debugging is still debugging."""
-        if phase in (None, self.phase) or (phase, self.phase) == (Phase.IMPLEMENT, Phase.DEBUG):
+    def enter_phase(self, phase: Phase) -> bool:
+        """Move to a phase, and return whether that changed it. An edit while debugging is still debugging."""
+        if phase == self.phase or (phase == Phase.IMPLEMENT and self.phase == Phase.DEBUG):
             return False
-        self.phase = phase or self.phase
+        self.phase = phase
         return True
 
     def pending_calls(self) -> list[ToolCall]:
-        """The calls in the model's last reply that have no result yet."""
+        """Return the tool calls in the model's last reply that have no result yet."""
         for answered, message in enumerate(reversed(self.messages)):
             if not isinstance(message, ToolResult):
                 return message.calls[answered:] if isinstance(message, AssistantMessage) else []

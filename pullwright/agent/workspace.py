@@ -1,9 +1,4 @@
-"""What running code leaves behind. It stays out of the commit even where no .gitignore says so.
-
-One set-up in the agent's tree, kept in step with the change.
-
-The agent's copy of the repository, and the record of how it differs from the base.
-"""
+"""The agent's copy of the repository, and the record of how it differs from the base."""
 
 import asyncio
 import os
@@ -12,7 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import translate
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pullwright.agent.repository_secrets import RepositorySecrets
 from pullwright.config.models import RepoConfig
@@ -23,8 +18,8 @@ from pullwright.git.paths import encode_path, folders_of, with_folders
 from pullwright.git.repository import GitEntry, Repository
 from pullwright.git.worktree import snapshot
 from pullwright.gitignore import matches
-from pullwright.privacy import is_credential_file
-from pullwright.sandbox.base import CommandResult, Sandbox
+from pullwright.privacy import is_credential_file, is_private
+from pullwright.sandbox.base import WORKSPACE, CommandResult, Sandbox
 from pullwright.sandbox.projects.discovery import find_projects
 from pullwright.sandbox.projects.model import WHOLE_REPO, BuildEnv, Subproject
 from pullwright.sandbox.projects.selection import AffectedReason, affected_projects, extend_projects
@@ -36,97 +31,55 @@ from pullwright.sandbox.setup.environment import Environment
 from pullwright.sandbox.setup.produced import ProducedPaths
 from pullwright.sandbox.setup.relock import relock
 
-_ANYWHERE = (
+# The patch is part of every checkpoint, so it has to stay small.
+_MAX_PATCH_BYTES = 2_000_000
+_MAX_CHANGED_BYTES = 100_000_000
+_TOO_LARGE = f"The change would grow past {_MAX_PATCH_BYTES // 1_000_000} MB."
+
+# Build artifacts and caches, which stay out of the commit even where no .gitignore says so.
+_ARTIFACTS_ANYWHERE = (
     *("__pycache__/", "*.py[co]", "*.egg-info/", ".eggs/", ".venv/", ".tox/", ".nox/"),
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".cache/"),
     *(".coverage", ".coverage.*", ".nyc_output/"),
     *("node_modules/", "npm-debug.log*", "*.tsbuildinfo", ".eslintcache", "*.o", "*.class"),
     *("*.orig", "*.rej", "*.swp", "*~", ".DS_Store", "nohup.out"),
 )
-# Deeper down, these are ordinary names for source folders.
-_AT_ROOT = ("build/", "dist/", "target/", "venv/", "htmlcov/", "coverage/", "coverage.xml")
-_NAME = re.compile("|".join(map(translate, _ANYWHERE)))
-
-
-def is_build_artifact(path: str, tracked: Collection[str]) -> bool:
-    """Folders end in a slash, here and in `tracked`. A `build/` that the repository tracks is not litter."""
-    return any(
-        part in _AT_ROOT or _NAME.match(part[part.rfind("/", 0, -1) + 1 :])
-        for part in [*folders_of(path), path]
-        if part not in tracked
-    )
-
-
-def is_compiled(file: Path) -> bool:
-    """A program or library. Committed, it would look up to date and be tested in place of its source."""
-    if file.is_symlink() or not file.is_file():
-        return False
-    with file.open("rb") as data:
-        return data.read(8).startswith((b"\x7fELF", b"!<arch>\n"))
-
-
-@dataclass
-class Setup:
-    checkouts: Checkouts
-    installed: Installation
-    _failed: Installation | None = None  # holds the files for which set-up last failed
-
-    async def follow(self, tree: str, base: str) -> str | None:
-        """Sets up again if the tree calls for it, and then gives the tree with its lock files up to date.
-
-        Raises SetupFailed, once for the same files. The old set-up then stays.
-        """
-        checkouts, repo = self.checkouts, self.checkouts.repo
-        files = await checkouts.files(tree)
-        if not (self._failed or self.installed).outdated_while_editing(files):
-            return None
-        self._failed = None
-        if not self.installed.outdated_while_editing(files):
-            return None
-        try:
-            if tree != await repo.tree(base):
-                tree = await repo.with_files(tree, await relock(checkouts, tree, self.installed.files))
-            installed = await checkouts.install(tree)
-        except SetupFailed:
-            self._failed = replace(self.installed, files=files)
-            raise
-        self.close()
-        self.installed = installed
-        return tree
-
-    def close(self) -> None:
-        self.checkouts.release(self.installed)
-
-
-# The patch is saved after every step, so it has to stay small.
-_MAX_PATCH_BYTES = 2_000_000
-_MAX_CHANGED_BYTES = 100_000_000
-_TOO_LARGE = f"The change would grow past {_MAX_PATCH_BYTES // 1_000_000} MB."
+_ARTIFACT_NAME = re.compile("|".join(map(translate, _ARTIFACTS_ANYWHERE)))
+# Below the root, these are ordinary names for source folders.
+_ARTIFACTS_AT_ROOT = ("build/", "dist/", "target/", "venv/", "htmlcov/", "coverage/", "coverage.xml")
 
 
 class ChangeReverted(PullwrightError):
-    """The tree could not be recorded, and is again as it was last recorded."""
+    """The last change to the files could not be recorded, so it was undone."""
 
 
 class Workspace:
-    def __init__(self, sites: BuildEnvs, base: str, folder: Path) -> None:
-        self.build_envs = sites
-        self.projects = sites.projects
-        self.repo = sites.repo
+    """A folder in which the agent works, with its dependencies installed.
+
+    `tree`, `files`, `patch` and `changes` describe what would be committed, as of the last `capture` or
+    `restore`.
+    """
+
+    def __init__(self, build_envs: BuildEnvs, base: str, folder: Path) -> None:
+        self.build_envs = build_envs
+        self.projects = build_envs.projects
+        self.repo = build_envs.repo
+        self.config = build_envs.config
         self.base = base
-        self.config = sites.config
         self.root = folder / "work"
+        self.secrets = RepositorySecrets(self.repo, self.config)
+
         self.tree = ""
         self.files: dict[str, GitEntry] = {}
         self.patch = b""
         self.changes: list[FileDiff] = []
-        self.nested: list[str] = []
-        self.secrets = RepositorySecrets(sites.repo, sites.config)
-        self._setups: dict[BuildEnv, Setup] = {}  # those whose output is in the tree
+        self.nested_repos: list[str] = []  # git repositories inside the folder, which no patch can hold
+
+        self._installs: dict[BuildEnv, _Install] = {}  # those whose output is in the folder
         self._base_files: dict[str, GitEntry] = {}
-        self._kept_out: set[str] = set()  # of the base's files
-        self._tracked: set[str] = set()
-        self._large: dict[str, object] = {}
+        self._base_paths: set[str] = set()  # of its files and folders
+        self._withheld: set[str] = set()  # the base's private files, which are not checked out
+        self._lfs_stamps: dict[str, object] = {}  # see `_stamp`
 
     @classmethod
     async def open(
@@ -140,42 +93,40 @@ class Workspace:
         trusted: str | None = None,
         pins: dict[str, str] | None = None,
     ) -> "Workspace":
-        """Runs the first project's set-up. Call `restore` next, for a tree to work in.
+        """Find the projects, and run the first one's setup. Call `restore` next, to check the files out.
 
-        With `trusted`, `base` is itself a change to that commit. If there is only one project, a set-up that
-        then fails raises SetupFailed.
+        If a `trusted` commit is given, `base` is treated as a change to it. If that change breaks the setup
+        of the only project, SetupFailed is raised. `pins` is filled in with each project's sandbox identity.
         """
-        origin, pins = trusted or base, {} if pins is None else pins
+        origin = trusted or base
         projects = await find_projects(repo, origin, config, folder)
         if base != origin and projects != [WHOLE_REPO]:
-            with suppress(UsageError):  # it has removed a folder that the config names
+            with suppress(UsageError):  # the change has removed a folder that the config names
                 projects = extend_projects(projects, await find_projects(repo, base, config, folder))
-        workspace = cls(BuildEnvs(repo, origin, config, projects, sandbox, folder, cache, pins), base, folder)
-        await workspace._set_up(projects[0])
+        build_envs = BuildEnvs(
+            repo, origin, config, projects, sandbox, folder, cache, {} if pins is None else pins
+        )
+        workspace = cls(build_envs, base, folder)
+        await workspace._install(projects[0])
         workspace._base_files = files = {entry.path: entry for entry in await repo.entries(base)}
-        workspace._tracked = with_folders(files)
-        workspace._kept_out = files.keys() - (await workspace.checkouts.files(base)).keys()
+        workspace._base_paths = with_folders(files)
+        workspace._withheld = files.keys() - (await workspace.checkouts.files(base)).keys()
         return workspace
+
+    def close(self) -> None:
+        for install in self._installs.values():
+            install.release()
+        self.build_envs.close()
 
     @property
     def checkouts(self) -> Checkouts:
-        """The first project's."""
-        return self._setups[self.projects[0].build_env].checkouts
+        """The first project's checkouts."""
+        return self._installs[self.projects[0].build_env].checkouts
 
     @property
     def environment(self) -> Environment:
-        """The first project's."""
+        """The first project's environment."""
         return self.environment_of(self.projects[0])
-
-    def environment_of(self, project: Subproject) -> Environment:
-        """The work tree's, once `refresh` has had this project. A later `refresh` may replace it."""
-        return self._setups[project.build_env].installed.environment.for_project(project)
-
-    def is_ready_for(self, project: Subproject) -> bool:
-        """Its set-up has run, and succeeded."""
-        setup = self._setups.get(project.build_env)
-        results = [setup.checkouts.base.setup, setup.installed.environment.setup] if setup else []
-        return bool(setup) and all(result.ok for result in results if result)
 
     @property
     def changed_paths(self) -> list[str]:
@@ -183,140 +134,164 @@ class Workspace:
 
     @property
     def affected(self) -> dict[Subproject, AffectedReason]:
+        """The projects that the change affects, each with the reason."""
         return affected_projects(self.projects, self.changed_paths)
 
     @property
-    def _environments(self) -> list[Environment]:
-        return [setup.installed.environment for setup in self._setups.values()]
+    def lacks_keys(self) -> bool:
+        """Whether the base has .env or key files that are withheld from the sandbox."""
+        return any(map(is_credential_file, self._withheld))
 
     @property
-    def lacks_keys(self) -> bool:
-        return any(map(is_credential_file, self._kept_out))
+    def _environments(self) -> list[Environment]:
+        return [install.installed.environment for install in self._installs.values()]
+
+    def environment_of(self, project: Subproject) -> Environment:
+        """Return the environment of a project that `refresh` has set up. A later `refresh` may replace it."""
+        return self._installs[project.build_env].installed.environment.for_project(project)
+
+    def is_ready_for(self, project: Subproject) -> bool:
+        """Return whether the project's setup has run and succeeded."""
+        if not (install := self._installs.get(project.build_env)):
+            return False
+        results = [install.checkouts.base.setup, install.installed.environment.setup]
+        return all(result.ok for result in results if result)
+
+    def resolve(self, path: str, *, follow_links: bool = True) -> Path:
+        """Return the host's path for a path from the model. Raises UsageError if it is outside or private.
+
+        Without `follow_links`, a link at the end of the path means the link itself. No sandboxed process is
+        alive while the result is used, so a link cannot change between this check and that use.
+        """
+        given = PurePosixPath(path.strip())
+        if given.is_relative_to(WORKSPACE):
+            given = given.relative_to(WORKSPACE)
+        if re.search("[\0\ud800-\udfff]", path):
+            raise UsageError("The path has a character that no file name can have.")
+        unresolved = self.root / given
+        if follow_links or unresolved.name == "..":
+            file = Path(os.path.realpath(unresolved))
+        else:
+            file = Path(os.path.realpath(unresolved.parent), unresolved.name)
+        if not file.is_relative_to(self.root):
+            raise UsageError(f"{path} leads outside the repository. Give a path relative to its root.")
+        if is_private(self.relative(file), self.config):
+            raise UsageError(f"{path} is private: it can be neither read nor changed.")
+        return file
+
+    def relative(self, file: Path) -> str:
+        """Return the path that git has for a file in the workspace."""
+        return file.relative_to(self.root).as_posix()
+
+    def visible_files(self, under: str = ".") -> list[str]:
+        """Return the files in a folder that would be committed, without the private ones."""
+        inside = (path for path in self.files if under in (".", path) or path.startswith(f"{under}/"))
+        return [path for path in inside if not is_private(path, self.config)]
 
     async def mask(self, text: str) -> str:
-        """Mask text for the model, with every secret that the base or the current tree holds."""
+        """Mask text for the model, hiding every secret that the base or the current tree holds."""
         await self.secrets.collect(self.base, self.tree)
         return await asyncio.to_thread(self.secrets.mask, text)
 
-    def close(self) -> None:
-        for setup in self._setups.values():
-            setup.close()
-        self.build_envs.close()
-
     async def restore(self, patch: bytes) -> None:
-        """Make the tree the base plus this patch, and nothing else."""
+        """Reset the folder to the base plus this patch, and the installed dependencies."""
         await self._record(await self.repo.apply(self.base, patch))
         await asyncio.to_thread(remove_tree, self.root)
-        whole = await self.checkouts.check_out(self._environments, self.tree, self.root, self.changed_paths)
-        self._large = {path: self._stamp(path) for path in whole.lfs_files}
-        self.nested = []
+        layout = await self.checkouts.check_out(self._environments, self.tree, self.root, self.changed_paths)
+        self._lfs_stamps = {path: self._stamp(path) for path in layout.large}
+        self.nested_repos = []
 
     async def refresh(self, projects: Iterable[Subproject] | None = None) -> CommandResult | None:
-        """Make the tree ready for these projects; by default, for those that the change affects.
+        """Bring the dependencies of these projects up to date; by default, of those that the change affects.
 
-        Gives the result if set-up ran again for the change. After a failure the old set-up stays.
+        Returns the setup's result if it ran again for the change. After a failure the old install stays.
         """
         results = []
-        by_site = {
+        by_build_env = {
             project.build_env: project for project in (self.affected if projects is None else projects)
         }
-        for site, project in by_site.items():
-            produced = ProducedPaths.union(each.record.produced for each in self._environments)
-            is_new = site not in self._setups
-            setup, tree = await self._set_up(project) if is_new else self._setups[site], None
+        for build_env, project in by_build_env.items():
+            old_output = ProducedPaths.union(
+                environment.record.produced for environment in self._environments
+            )
+            is_new = build_env not in self._installs
+            install = await self._install(project) if is_new else self._installs[build_env]
             try:
-                tree = await setup.follow(self.tree, self.base)
+                tree = await install.update(self.tree, self.base)
             except SetupFailed as error:
+                tree = None
                 results.append(error.result)
             if tree:
                 await self._record(tree)
-                results += filter(None, [setup.installed.environment.setup])
+                if setup := install.installed.environment.setup:
+                    results.append(setup)
             if tree or is_new:
-                await self._furnish_anew(produced)
+                await self._replace_setup_output(old_output)
         return join_results(results) if results else None
 
-    async def _set_up(self, project: Subproject) -> Setup:
-        checkouts = await self.build_envs.checkouts_for(project)
-        setup = self._setups[project.build_env] = Setup(checkouts, checkouts.installed)
-        try:
-            if self.base != self.build_envs.base:
-                setup.installed = await checkouts.install(self.base)
-        except SetupFailed:
-            if len(self.projects) == 1:  # else the others can still be worked on
-                raise
-        return setup
-
-    async def _furnish_anew(self, old: ProducedPaths) -> None:
-        async with scratch_folder(self.root.parent) as aside:
-            former = self.root.rename(aside / "work")
-            await self.restore(self.patch)
-            await asyncio.to_thread(old.move_other_files, former, self.root)
-
     async def capture(self, intended: Iterable[str], byproducts: set[str], *, tested: bool = False) -> None:
-        """Take note of what is in the tree now. `intended` files are never taken for litter or set-up's.
+        """Record what is in the folder now, leaving out build artifacts and the setup's output.
 
-        With `tested`, the tests have just run, so all that is new joins `byproducts`.
+        The `intended` files are never taken for those. With `tested`, the tests have just run, so every new
+        file is added to `byproducts`. Raises ChangeReverted if the folder cannot be recorded.
         """
         wanted = with_folders(intended)
         changed = with_folders(file.path for file in self.changes)
 
-        def unwanted(path: str) -> bool:
-            is_produced = any(each.produced(path) for each in self._environments)
-            if (is_produced and path not in changed) or is_build_artifact(path, self._tracked):
+        def is_generated(path: str) -> bool:
+            is_from_setup = any(environment.produced(path) for environment in self._environments)
+            if (is_from_setup and path not in changed) or is_build_artifact(path, self._base_paths):
                 return True
-            if path in self._tracked or path in changed:
+            if path in self._base_paths or path in changed:
                 return False
             if tested:
                 byproducts.add(path)
-            return not byproducts.isdisjoint([path, *folders_of(path)]) or self._is_built(path)
+            return not byproducts.isdisjoint([path, *folders_of(path)]) or self._is_build_output(path)
 
-        def left_out(path: str) -> bool:
-            if path in self._large:  # git holds a pointer in its place
+        def is_left_out(path: str) -> bool:
+            if path in self._lfs_stamps:  # git holds a pointer in its place, so only a deletion is recorded
                 return self._stamp(path) is not None
-            return self._excluded(path) or (path not in wanted and unwanted(path))
+            if path in self._withheld or matches(path, self.config.exclude):
+                return True
+            return path not in wanted and is_generated(path)
 
         try:
-            for path in wanted & self._large.keys():
-                if self._stamp(path) not in (None, self._large[path]):
-                    raise ChangeReverted(f"{path} is stored in Git LFS, so it cannot be changed here.")
-            found = await snapshot(self.repo, self.base, self.root, left_out)
-            self.nested = found.nested
-            if found.oversized:
+            self._check_lfs_files_unchanged(wanted)
+            captured = await snapshot(self.repo, self.base, self.root, is_left_out)
+            self.nested_repos = captured.nested
+            if captured.oversized:
                 raise ChangeReverted(_TOO_LARGE)
-            if found.tree != self.tree:
-                await self._spare_private_files(found.tree)
-                await self._record(found.tree)
+            if captured.tree != self.tree:
+                await self._check_private_files_kept(captured.tree)
+                await self._record(captured.tree)
         except (ChangeReverted, GitError) as error:
             await self.restore(self.patch)
             raise ChangeReverted(f"{error} This step was undone.") from None
 
-    async def _spare_private_files(self, tree: str) -> None:
-        """A file in place of a private file's folder, or the other way round, would push it out."""
-        if self._kept_out and self._kept_out - {entry.path for entry in await self.repo.entries(tree)}:
-            raise ChangeReverted(
-                "That name is taken by a private file or its folder, which is not shown here."
-            )
-
-    def _is_built(self, path: str) -> bool:
-        """An output folder is entered only if the repository tracks it, and then its name says nothing."""
-        outputs = [pattern for each in self._environments for pattern in each.detection.outputs]
-        above = folders_of(path.rstrip("/"))
-        named = matches(path, outputs) and not any(matches(folder, outputs) for folder in above)
-        return named or is_compiled(self.root / path)
-
-    def _stamp(self, path: str) -> object:
-        """Changes when the file is written to. None if it is gone."""
+    async def _install(self, project: Subproject) -> "_Install":
+        checkouts = await self.build_envs.checkouts_for(project)
+        install = self._installs[project.build_env] = _Install(checkouts, checkouts.installed)
         try:
-            facts = (self.root / os.fsdecode(encode_path(path))).lstat()
-        except OSError:
-            return None
-        return facts.st_ino, facts.st_size, facts.st_mtime_ns
+            if self.base != self.build_envs.base:
+                install.installed = await checkouts.install(self.base)
+        except SetupFailed:
+            if len(self.projects) == 1:  # otherwise the other projects can still be worked on
+                raise
+        return install
+
+    async def _replace_setup_output(self, old_output: ProducedPaths) -> None:
+        """Check the folder out again with the current installs, and keep its other untracked files."""
+        async with scratch_folder(self.root.parent) as scratch:
+            old_root = self.root.rename(scratch / "work")
+            await self.restore(self.patch)
+            await asyncio.to_thread(old_output.move_other_files, old_root, self.root)
 
     async def _record(self, tree: str) -> None:
+        """Make `tree` the workspace's current tree. Raises ChangeReverted if the change is too large."""
         files = {entry.path: entry for entry in await self.repo.entries(tree)}
-        known = {entry.id for entry in self._base_files.values()}
-        # Checked first, so that a huge patch is never built.
-        if sum(entry.size for entry in files.values() if entry.id not in known) > _MAX_CHANGED_BYTES:
+        base_blobs = {entry.id for entry in self._base_files.values()}
+        # This is checked first, so that a huge patch is never built.
+        if sum(entry.size for entry in files.values() if entry.id not in base_blobs) > _MAX_CHANGED_BYTES:
             raise ChangeReverted(_TOO_LARGE)
         patch = await self.repo.patch(self.base, tree)
         if len(patch) > _MAX_PATCH_BYTES:
@@ -324,5 +299,87 @@ class Workspace:
         self.changes = await self.repo.diff(self.base, tree)
         self.tree, self.files, self.patch = tree, files, patch
 
-    def _excluded(self, path: str) -> bool:
-        return path in self._kept_out or matches(path, self.config.exclude)
+    def _check_lfs_files_unchanged(self, paths: set[str]) -> None:
+        for path in paths & self._lfs_stamps.keys():
+            if self._stamp(path) not in (None, self._lfs_stamps[path]):
+                raise ChangeReverted(f"{path} is stored in Git LFS, so it cannot be changed here.")
+
+    async def _check_private_files_kept(self, tree: str) -> None:
+        """Refuse a tree in which a new file or folder has displaced a private file or its folder."""
+        if self._withheld and self._withheld - {entry.path for entry in await self.repo.entries(tree)}:
+            raise ChangeReverted(
+                "That name is taken by a private file or its folder, which is not shown here."
+            )
+
+    def _is_build_output(self, path: str) -> bool:
+        """Return whether the path is one of the toolchain's outputs, or a compiled file."""
+        outputs = [pattern for environment in self._environments for pattern in environment.detection.outputs]
+        # An output folder is entered only if the repository tracks it, and then its name means nothing.
+        is_in_tracked_output = any(matches(folder, outputs) for folder in folders_of(path.rstrip("/")))
+        return (matches(path, outputs) and not is_in_tracked_output) or _is_compiled(self.root / path)
+
+    def _stamp(self, path: str) -> object:
+        """Return a value that changes when the file is written to, or None if the file is gone."""
+        try:
+            stat = (self.root / os.fsdecode(encode_path(path))).lstat()
+        except OSError:
+            return None
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+@dataclass
+class _Install:
+    """The installed dependencies of one build environment, kept up to date with the change."""
+
+    checkouts: Checkouts
+    installed: Installation
+    _last_failed: Installation | None = None  # has the files for which the setup last failed
+
+    async def update(self, tree: str, base: str) -> str | None:
+        """Run the setup again if the tree needs it, and then return the tree with its lock files updated.
+
+        Raises SetupFailed, but only once for the same files. The old install then stays.
+        """
+        checkouts, repo = self.checkouts, self.checkouts.repo
+        files = await checkouts.files(tree)
+        if self._last_failed and not self._last_failed.outdated_while_editing(files):
+            return None
+        self._last_failed = None
+        if not self.installed.outdated_while_editing(files):
+            return None
+        try:
+            if tree != await repo.tree(base):
+                tree = await repo.with_files(tree, await relock(checkouts, tree, self.installed.files))
+            installed = await checkouts.install(tree)
+        except SetupFailed:
+            self._last_failed = replace(self.installed, files=files)
+            raise
+        self.release()
+        self.installed = installed
+        return tree
+
+    def release(self) -> None:
+        self.checkouts.release(self.installed)
+
+
+def is_build_artifact(path: str, tracked: Collection[str]) -> bool:
+    """Return whether the path is, or is inside, a well-known artifact that the repository does not track.
+
+    The paths of folders end in a slash, here and in `tracked`.
+    """
+    for candidate in [*folders_of(path), path]:
+        name = candidate[candidate.rfind("/", 0, -1) + 1 :]
+        if candidate not in tracked and (candidate in _ARTIFACTS_AT_ROOT or _ARTIFACT_NAME.match(name)):
+            return True
+    return False
+
+
+def _is_compiled(file: Path) -> bool:
+    """Return whether the file is a program or a library.
+
+    If one were committed, it would look up to date and be tested in place of its source.
+    """
+    if file.is_symlink() or not file.is_file():
+        return False
+    with file.open("rb") as data:
+        return data.read(8).startswith((b"\x7fELF", b"!<arch>\n"))

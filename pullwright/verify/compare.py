@@ -1,160 +1,248 @@
-"""Compares runs of the tests by name. Nothing is run here."""
+"""Compares test results by name, and decides what each difference means. Nothing is run here."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
 
 from pullwright.sandbox.results import AFTER_A_FAILURE, TestRun, strip_dedup_suffixes
-from pullwright.verify.proof import FAILING_OUTCOMES, STEP_PREFIX, Meaning, ProofRow, TestOutcome
+from pullwright.verify.proof import FAILING_OUTCOMES, STEP_PREFIX, Meaning, ProofRow, TestKind, TestOutcome
 
-WHOLE_COMMAND = f"{STEP_PREFIX}(the test command)"
+WHOLE_COMMAND = f"{STEP_PREFIX}(the test command)"  # the name of the row for the test command as a whole
+
+_NamedOutcomes = Iterator[tuple[str, TestOutcome]]
 
 
 @dataclass(frozen=True)
 class TreeResults:
-    """The runs on one tree: the whole suite, then any reruns. No runs if the tree did not build."""
+    """The test runs on one tree: the whole suite, then any reruns. There are none if it did not build."""
 
     runs: Sequence[TestRun] = ()
-    failed_earlier: Collection[str] = ()  # on this tree, in runs that are no longer at hand
-    known_flaky: Collection[str] = ()  # likewise
+    # What is remembered of earlier runs on this tree, whose results were not kept.
+    failed_earlier: Collection[str] = ()
+    known_flaky: Collection[str] = ()
 
-    def plus(self, runs: Sequence[TestRun]) -> "TreeResults":
-        return TreeResults([*self.runs, *runs], self.failed_earlier, self.known_flaky)
+    def with_runs(self, runs: Sequence[TestRun]) -> "TreeResults":
+        """Return a copy with these runs added."""
+        return replace(self, runs=[*self.runs, *runs])
 
     @cached_property
-    def results(self) -> dict[str, TestOutcome]:
-        return self._merged(_results)
+    def tests(self) -> dict[str, TestOutcome]:
+        """The outcome of each test over all runs."""
+        return self._merge_runs(_test_outcomes)
 
     @cached_property
     def steps(self) -> dict[str, TestOutcome]:
-        """A step fails here only if no failed test accounts for it, and the whole command if no step does."""
-        return self._merged(_step_results)
+        """The outcome of each step of the test command over all runs.
 
-    def _merged(self, read: Callable[[TestRun], Iterator[tuple[str, TestOutcome]]]) -> dict[str, TestOutcome]:
-        merged: dict[str, TestOutcome] = {}
-        for run in self.runs:
-            for name, result in read(run):
-                earlier = merged.setdefault(name, result)
-                differs = earlier != result and "passes" in (earlier, result)
-                if (
-                    differs
-                    or name in self.known_flaky
-                    or (result == "passes" and name in self.failed_earlier)
-                ):
-                    merged[name] = "flaky"
-        return merged
+        A step fails here only if no failed test explains it, and the whole command only if no step does.
+        """
+        return self._merge_runs(_step_outcomes)
 
-    def named(self, *results: TestOutcome) -> list[str]:
-        """Return the tests and steps that have one of these results."""
-        return [name for name, result in (self.results | self.steps).items() if result in results]
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """The file of each test, where the runner reports it."""
+        return {name: file for run in self.runs for name, file in run.files.items()}
+
+    @cached_property
+    def import_failures(self) -> list[str]:
+        return [name for name, outcome in self.tests.items() if outcome == "fails at import"]
 
     @cached_property
     def incomplete(self) -> str | None:
-        """Why part of the test command is not known to have run, in a sentence."""
-        if not (missing := self.named("not run")):
+        """A sentence that says why part of the test command may not have run, or None if all of it ran."""
+        if not (missing := self.names_with("not run")):
             return None
         if all(name.endswith(AFTER_A_FAILURE) for name in missing):
             return "the test command may stop at a failure, so it is not known that every test ran."
         return "a step of the test command did not run."
 
-    @cached_property
-    def files(self) -> dict[str, str]:
-        return {name: file for run in self.runs for name, file in run.files.items()}
+    def names_with(self, *outcomes: TestOutcome) -> list[str]:
+        """Return the tests and steps that have one of these outcomes."""
+        return [name for name, outcome in (self.tests | self.steps).items() if outcome in outcomes]
 
-    @cached_property
-    def unloaded(self) -> list[str]:
-        return [name for name, result in self.results.items() if result == "fails at import"]
+    def outcome_of(self, test: str, other: "TreeResults") -> TestOutcome | None:
+        """Return the outcome here of a test that `other` has, or None if it is simply absent.
 
-    def result(self, test: str, other: "TreeResults") -> TestOutcome | None:
-        """For a test that `other` has. What fails at import there too does not explain its absence here."""
-        if test in self.results:
-            return self.results[test]
-        file, everything = other.files.get(test), len(self.unloaded) == len(self.results)
-        # Where files are not told, as in compiled languages, one failure can hide any test.
-        hidden = any(
-            everything or test.startswith(name) or not file or self.files.get(name) in (None, file)
-            for name in self.unloaded
-            if other.results.get(name) != "fails at import"
-        )
-        return "fails at import" if hidden or not self.runs else None
+        A missing test counts as failing at import if an import failure can explain its absence. One that
+        `other` has too explains nothing.
+        """
+        if test in self.tests:
+            return self.tests[test]
+        if not self.runs:
+            return "fails at import"
+        file = other.files.get(test)
+        nothing_loaded = len(self.import_failures) == len(self.tests)
+        for failure in self.import_failures:
+            if other.tests.get(failure) == "fails at import":
+                continue
+            # Where the runner reports no files, as in compiled languages, one failure can hide any test.
+            may_share_file = not file or self.files.get(failure) in (None, file)
+            if nothing_loaded or test.startswith(failure) or may_share_file:
+                return "fails at import"
+        return None
+
+    def _merge_runs(self, read_outcomes: Callable[[TestRun], _NamedOutcomes]) -> dict[str, TestOutcome]:
+        """Give each name its first outcome, or "flaky" if it passed in only some of the runs."""
+        outcomes: dict[str, TestOutcome] = {}
+        for run in self.runs:
+            for name, outcome in read_outcomes(run):
+                earlier = outcomes.setdefault(name, outcome)
+                passed_only_once = earlier != outcome and "passes" in (earlier, outcome)
+                passes_after_failing = outcome == "passes" and name in self.failed_earlier
+                if passed_only_once or passes_after_failing or name in self.known_flaky:
+                    outcomes[name] = "flaky"
+        return outcomes
+
+
+def _test_outcomes(run: TestRun) -> _NamedOutcomes:
+    yield from ((name, "passes") for name in run.passed)
+    yield from ((name, "skipped") for name in run.skipped)
+    for name in run.failed:
+        failure = run.failures.get(name)
+        yield name, "fails at import" if failure and failure.at_load else "fails"
+
+
+def _step_outcomes(run: TestRun) -> _NamedOutcomes:
+    failed = set(run.failed)
+    for step in run.steps:
+        if step.state in ("unfinished", "not run"):
+            yield STEP_PREFIX + step.command, "not run"
+        elif not step.tolerated:
+            is_explained = step.state == "passed" or not failed.isdisjoint(step.tests)
+            yield STEP_PREFIX + step.command, "passes" if is_explained else "fails"
+    if not run.result.limit:  # the machine may be why a limit was reached
+        is_explained = run.result.ok or bool(failed) or any(step.state == "failed" for step in run.steps)
+        yield WHOLE_COMMAND, "passes" if is_explained else "fails"
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The results on each of the trees that a proof tests, from which its table is made."""
+
     base: TreeResults
     before: TreeResults  # the base plus the change's test files
-    after: TreeResults
-    edited: Collection[str] = ()
-    may_go: Sequence[str] = ()  # what the plan says is removed
-    unsteady: Collection[str] = field(default_factory=frozenset)  # names that differ between runs of the base
-    equipped: TreeResults | None = None  # as `before`, plus the change's dependencies and runner settings
-    original: TreeResults | None = None  # the change with the base's test files, if they differ
-    may_change: Sequence[str] = ()  # the tests that the plan says pass only once they are edited
+    after: TreeResults  # the whole change
+    edited_tests: Collection[str] = ()  # existing tests whose own source the change edits
     edited_paths: Collection[str] = ()  # the test files that the change touches
+    original: TreeResults | None = None  # the change with the base's test files, if they differ
+    with_dependencies: TreeResults | None = None  # `before`, plus the new dependencies and runner settings
+    declared_removed: Sequence[str] = ()  # the tests that the change's author says it removes
+    declared_changed: Sequence[str] = ()  # and those that pass only once they are edited
+    unstable_names: Collection[str] = field(default_factory=frozenset)  # differ between runs of the base
 
     def rows(self) -> list[ProofRow]:
-        names = dict.fromkeys([*self.after.results, *self.base.results])
-        rows = [row for name in names if (row := self._with_original(name, self._row(name)))]
-        # A new case of a test whose old cases now fail is that test, edited.
-        changed = {parent_name(row.name) for row in rows if row.original}
+        """Return a row for each test and step that is worth showing, most important first."""
+        names = dict.fromkeys([*self.after.tests, *self.base.tests])
+        rows = [row for name in names if (row := self._correct_by_original(name, self._test_row(name)))]
+        # A new case of a test whose old cases now fail is really an edit of that test.
+        changed_parents = {parent_name(row.name) for row in rows if row.original}
         for row in rows:
-            if row.meaning == "proof" and parent_name(row.name) in changed:
+            if row.meaning == "proof" and parent_name(row.name) in changed_parents:
                 row.meaning = "change of behaviour"
         return sorted([*rows, *self.step_rows()], key=lambda row: row.rank)
 
-    @property
-    def incomplete(self) -> str | None:
-        """Why a test is not known to have run with the change, as it is now or as the base has it."""
-        original = self.original
-        if original and any(original.result(name, self.base) is None for name in self.base.results):
-            return self.after.incomplete or original.incomplete
-        return self.after.incomplete
-
     def step_rows(self) -> list[ProofRow]:
         """Compare the steps of the test command by their exit status."""
-        # Where a step is gone, the tests that it named speak for it.
-        checks = [
+        # If a step that reports tests is gone, the rows of those tests already show it.
+        steps_without_tests = [
             STEP_PREFIX + step.command
             for run in self.base.runs
             for step in run.steps
             if step.required and not step.tolerated and not step.tests
         ]
-        rows = (self._step_row(name) for name in dict.fromkeys([*self.after.steps, *checks]))
-        return [row for row in rows if row]
+        names = dict.fromkeys([*self.after.steps, *steps_without_tests])
+        return [row for name in names if (row := self._step_row(name))]
 
-    def _step_row(self, name: str) -> ProofRow | None:
-        base, after = self.base.steps.get(name, "not run"), self.after.steps.get(name, "gone")
-        original = self.original.steps.get(name) if self.original else None
-        meaning: Meaning | None = None
-        if after == "passes":
-            if original in ("fails", "flaky") and base != "flaky":
-                declared = self.may_change or self.may_go  # a step has no finer name to declare it by
-                meaning = "change of behaviour" if declared else "undeclared change of behaviour"
-                return ProofRow(
-                    name=name, kind="edited", before=base, after=after, meaning=meaning, original=original
-                )
-        elif after == "gone":
-            if base == "passes":
-                meaning = (
-                    "removed as planned"
-                    if {name, name[len(STEP_PREFIX) :]} & {*self.may_go}
-                    else "regression"
-                )
-        elif after == "not run":
-            meaning = "unverified" if base == "not run" else "regression"
-        elif name != WHOLE_COMMAND or after == "flaky":  # a steady failure of the whole is told in other ways
-            meaning = _meaning(base, base, after, "existing")
-        return meaning and ProofRow(name=name, kind="existing", before=base, after=after, meaning=meaning)
+    @property
+    def incomplete(self) -> str | None:
+        """Why a test, in its new or its base version, may not have run with the change."""
+        original = self.original
+        if original and any(original.outcome_of(name, self.base) is None for name in self.base.tests):
+            return self.after.incomplete or original.incomplete
+        return self.after.incomplete
 
-    def _with_original(self, name: str, row: ProofRow | None) -> ProofRow | None:
-        """Correct a test's row by what the base's version of the test does with the change."""
-        base, after = self.base.results.get(name), self.after.results.get(name)
-        if not self.original or name in self.unsteady or not (base or name in self.original.results):
+    @cached_property
+    def renamed_cases(self) -> set[str]:
+        """The parametrised cases that may now have another name, as when a case is inserted before them.
+
+        Such a case is not gone if its edited test passes as many cases as before. The run of the original
+        tests judges it instead.
+        """
+        old_counts = Counter(map(parent_name, self.base.names_with("passes")))
+        new_counts = Counter(map(parent_name, self.after.names_with("passes")))
+        renamed = set()
+        for name in self.base.tests.keys() - self.after.tests.keys():
+            parent, file = parent_name(name), self.base.files.get(name)
+            if self.base.tests[name] != "passes" or parent == name or new_counts[parent] < old_counts[parent]:
+                continue
+            is_edited = file in self.edited_paths or name in self.edited_tests
+            if is_edited and not (self._is_declared_changed(name) or self._is_declared_removed(name, file)):
+                renamed.add(name)
+        return renamed
+
+    def _test_row(self, name: str) -> ProofRow | None:
+        base, after, kind = self.base.tests.get(name), self.after.tests.get(name), self._kind_of(name)
+        before = self.before.tests.get(name)
+        if after is None:
+            before, after = base, self.after.outcome_of(name, self.base) or "gone"
+            meaning = self._meaning_of_lost_test(name, after)
+        elif after == "skipped":
+            before = base or before
+            meaning = self._meaning_of_lost_test(name, after) if base else "unverified"
+        elif before is None and base and after == "passes" and kind == "existing":
+            # Its file no longer loads without the change, which says nothing about an unedited test.
+            before, meaning = base, _meaning(base, base, after, kind)
+        else:
+            before, meaning = self._judge_test_that_ran(name, after, kind)
+        if not meaning:
+            return None
+        return ProofRow(name=name, kind=kind, before=before or "not run", after=after, meaning=meaning)
+
+    def _kind_of(self, name: str) -> TestKind:
+        if name not in self.base.tests:
+            return "new"
+        return "edited" if name in self.after.tests and name in self.edited_tests else "existing"
+
+    def _judge_test_that_ran(
+        self, name: str, after: TestOutcome, kind: TestKind
+    ) -> tuple[TestOutcome | None, Meaning | None]:
+        """Return the outcome to show without the change, and the meaning, for a test that ran with it."""
+        base = self.base.tests.get(name)
+        before = self.before.outcome_of(name, self.after)
+        meaning = _meaning(base, before or "not run", after, kind)
+        if meaning == "proof" and self.with_dependencies:
+            outcome = self.with_dependencies.outcome_of(name, self.after)
+            if outcome == "passes":
+                meaning = "passes without the code"
+            elif outcome not in FAILING_OUTCOMES:
+                before, meaning = outcome, "unverified"
+        if base and (base == "flaky" or meaning in ("regression", "already failing")):
+            before = base
+        return before, meaning
+
+    def _meaning_of_lost_test(self, name: str, after: TestOutcome) -> Meaning | None:
+        """Judge a test of the base that is gone, is skipped or no longer loads with the change."""
+        base = self.base.tests.get(name)
+        if base in ("skipped", "fails at import"):
+            return None
+        if name in self.unstable_names:
+            return "flaky"
+        is_edited_case = parent_name(name) != name and self._is_declared_changed(name)
+        is_declared = is_edited_case or self._is_declared_removed(name, self._file_of(name))
+        if is_declared and after != "fails at import":
+            return "removed as planned"
+        if after == "gone" and name in self.renamed_cases:
+            return None
+        return "removed while failing" if base == "fails" else "regression"
+
+    def _correct_by_original(self, name: str, row: ProofRow | None) -> ProofRow | None:
+        """Correct a test's row by how the base's version of the test does with the change."""
+        base, after = self.base.tests.get(name), self.after.tests.get(name)
+        if not self.original or name in self.unstable_names or not (base or name in self.original.tests):
             return row
-        original = self.original.result(name, self.base) or "not run"
+        original = self.original.outcome_of(name, self.base) or "not run"
         if original in ("passes", "skipped") or base == "skipped":
             return row
         if original == "not run" and self.original.incomplete:
@@ -163,122 +251,83 @@ class Comparison:
             if row and row.meaning == "removed as planned" and original in FAILING_OUTCOMES:
                 row.original = original
             return row
-        before = row.before if row else base or "not run"
         if base == "flaky":
             return row
         if original == "flaky" and base == "passes":
             return ProofRow(name=name, kind="existing", before=base, after=original, meaning="regression")
-        declared = self._may_change(name)
-        meaning: Meaning = "change of behaviour" if declared else "undeclared change of behaviour"
         return ProofRow(
-            name=name, kind="edited", before=before, after=after or "gone", meaning=meaning, original=original
+            name=name,
+            kind="edited",
+            before=row.before if row else (base or "not run"),
+            after=after or "gone",
+            meaning=_behaviour_change(is_declared=self._is_declared_changed(name)),
+            original=original,
         )
 
-    def _may_change(self, name: str) -> bool:
-        file = self.after.files.get(name) or self.base.files.get(name)
-        # Where the runner tells no files, any edited file may be the test's.
+    def _step_row(self, name: str) -> ProofRow | None:
+        base, after = self.base.steps.get(name, "not run"), self.after.steps.get(name, "gone")
+        original = self.original.steps.get(name) if self.original else None
+        if after == "passes" and original in ("fails", "flaky") and base != "flaky":
+            # A step has no test name to declare, so any declaration covers it.
+            change = _behaviour_change(is_declared=bool(self.declared_changed or self.declared_removed))
+            return ProofRow(
+                name=name, kind="edited", before=base, after=after, meaning=change, original=original
+            )
+        if meaning := self._meaning_of_step(name, base, after):
+            return ProofRow(name=name, kind="existing", before=base, after=after, meaning=meaning)
+        return None
+
+    def _meaning_of_step(self, name: str, base: TestOutcome, after: TestOutcome) -> Meaning | None:
+        if after == "passes":
+            return None
+        if after == "gone":
+            if base != "passes":
+                return None
+            command = name.removeprefix(STEP_PREFIX)
+            is_declared = name in self.declared_removed or command in self.declared_removed
+            return "removed as planned" if is_declared else "regression"
+        if after == "not run":
+            return "unverified" if base == "not run" else "regression"
+        if name == WHOLE_COMMAND and after != "flaky":
+            return None  # a consistent failure of the whole command is reported apart from the table
+        return _meaning(base, base, after, "existing")
+
+    def _file_of(self, name: str) -> str | None:
+        return self.after.files.get(name) or self.base.files.get(name)
+
+    def _is_declared_changed(self, name: str) -> bool:
+        file = self._file_of(name)
+        # Where the runner reports no files, any edited file may be the test's.
         return any(
-            matches_test_name(name, file, said) or (not file and said in self.edited_paths)
-            for said in self.may_change
+            matches_test_name(name, file, declared) or (not file and declared in self.edited_paths)
+            for declared in self.declared_changed
         )
 
-    def _row(self, name: str) -> ProofRow | None:
-        base, after = self.base.results.get(name), self.after.results.get(name)
-        file = self.after.files.get(name) or self.base.files.get(name)
-        kind: Literal["new", "edited", "existing"] = (
-            "new" if base is None else "edited" if after and name in self.edited else "existing"
-        )
-        before = self.before.results.get(name)
-        if after is None:
-            after = self.after.result(name, self.base) or "gone"
-            before, meaning = base, self._lost(name, base, file, after)
-        elif after == "skipped":
-            before = base or before
-            meaning = self._lost(name, base, file, after) if base else "unverified"
-        elif before is None and base and after == "passes" and kind == "existing":
-            # Its file no longer loads without the change, which says nothing about a test that is as it was.
-            before, meaning = base, _meaning(base, base, after, kind)
-        else:
-            before = self.before.result(name, self.after) or "not run"
-            meaning = _meaning(base, before, after, kind)
-            if meaning == "proof" and self.equipped:
-                if (equipped := self.equipped.result(name, self.after)) == "passes":
-                    meaning = "passes without the code"
-                elif equipped not in ("fails", "fails at import"):
-                    before, meaning = equipped, "unverified"
-            if base and (base == "flaky" or meaning in ("regression", "already failing")):
-                before = base
-        return meaning and ProofRow(
-            name=name, kind=kind, before=before or "not run", after=after, meaning=meaning
-        )
-
-    def _lost(
-        self, name: str, base: TestOutcome | None, file: str | None, after: TestOutcome
-    ) -> Meaning | None:
-        if base in ("skipped", "fails at import"):
-            return None
-        if name in self.unsteady:
-            return "flaky"
-        is_edited_case = parent_name(name) != name and self._may_change(name)
-        if after != "fails at import" and (is_edited_case or self._may_go(name, file)):
-            return "removed as planned"
-        if after == "gone" and name in self.renamed_cases:
-            return None
-        return "removed while failing" if base == "fails" else "regression"
-
-    @cached_property
-    def renamed_cases(self) -> set[str]:
-        """The cases that may now have another name, as when one is inserted before them.
-
-        Each is in an edited file, so the run of the original tests judges it. Its test has lost no cases.
-        """
-        old, new = (Counter(map(parent_name, side.named("passes"))) for side in (self.base, self.after))
-        return {
-            name
-            for name in self.base.results.keys() - self.after.results.keys()
-            if self.base.results[name] == "passes"
-            and (parent := parent_name(name)) != name
-            and new[parent] >= old[parent]
-            and (self.base.files.get(name) in self.edited_paths or name in self.edited)
-            and not (self._may_change(name) or self._may_go(name, self.base.files.get(name)))
-        }
-
-    def _may_go(self, name: str, file: str | None) -> bool:
-        return any(matches_test_name(name, file, said) for said in self.may_go)
+    def _is_declared_removed(self, name: str, file: str | None) -> bool:
+        return any(matches_test_name(name, file, declared) for declared in self.declared_removed)
 
 
-def _meaning(base: TestOutcome | None, before: TestOutcome, after: TestOutcome, kind: str) -> Meaning | None:
+def _meaning(
+    base: TestOutcome | None, before: TestOutcome, after: TestOutcome, kind: TestKind
+) -> Meaning | None:
+    """Return what a test's outcomes say about the change, or None if the test needs no row."""
     if after != "passes":
         if base in FAILING_OUTCOMES:
             return "unverified" if after == "fails at import" else "already failing"
-        return "flaky" if base == "flaky" else "regression" if base == "passes" else "new failure"
+        if base == "flaky":
+            return "flaky"
+        return "regression" if base == "passes" else "new failure"
     if "flaky" in (base, before):
         return "flaky"
-    if before in ("fails", "fails at import"):
+    if before in FAILING_OUTCOMES:
         return "proof"
     if kind == "existing" and base in ("passes", "skipped"):
         return None
     return "passes either way" if before == "passes" else "unverified"
 
 
-def _results(run: TestRun) -> Iterator[tuple[str, TestOutcome]]:
-    yield from ((name, "passes") for name in run.passed)
-    yield from ((name, "skipped") for name in run.skipped)
-    for name in run.failed:
-        yield name, "fails at import" if (failure := run.failures.get(name)) and failure.at_load else "fails"
-
-
-def _step_results(run: TestRun) -> Iterator[tuple[str, TestOutcome]]:
-    failed = set(run.failed)
-    for step in run.steps:
-        if step.state in ("unfinished", "not run"):
-            yield STEP_PREFIX + step.command, "not run"
-        elif not step.tolerated:
-            accounted = step.state == "passed" or not failed.isdisjoint(step.tests)
-            yield STEP_PREFIX + step.command, "passes" if accounted else "fails"
-    if not run.result.limit:  # which may be the machine's doing
-        accounted = run.result.ok or bool(failed) or any(step.state == "failed" for step in run.steps)
-        yield WHOLE_COMMAND, "passes" if accounted else "fails"
+def _behaviour_change(*, is_declared: bool) -> Meaning:
+    return "change of behaviour" if is_declared else "undeclared change of behaviour"
 
 
 def align_names(run: TestRun, base: TestRun | None) -> TestRun:
@@ -288,19 +337,22 @@ def align_names(run: TestRun, base: TestRun | None) -> TestRun:
     """
     if not base or not run.steps or not base.steps:
         return run
-    on_base = {(step.command, _in_its_step(name)): name for step in base.steps for name in step.tests}
-    commands, taken = {step.command for step in base.steps}, set(on_base.values())
-    counts = Counter(_in_its_step(name) for each in (base, run) for step in each.steps for name in step.tests)
-    names = {}
+    on_base = {(step.command, _without_step_number(name)): name for step in base.steps for name in step.tests}
+    base_commands, taken = {step.command for step in base.steps}, set(on_base.values())
+    counts = Counter(_without_step_number(name) for step in (*base.steps, *run.steps) for name in step.tests)
+    new_names = {}
     for number, step in enumerate(run.steps, 1):
-        for name in step.tests if step.command in commands else ():
-            if counts[own := _in_its_step(name)] > 2:
-                fresh = f"{own} (step {number})" if name in taken else name
-                names[name] = on_base.get((step.command, own), fresh)
-    return run.renamed(lambda name: names.get(name, name))
+        if step.command not in base_commands:
+            continue
+        for name in step.tests:
+            plain = _without_step_number(name)
+            if counts[plain] > 2:  # more than once in at least one of the two runs
+                unused = f"{plain} (step {number})" if name in taken else name
+                new_names[name] = on_base.get((step.command, plain), unused)
+    return run.renamed(lambda name: new_names.get(name, name))
 
 
-def _in_its_step(name: str) -> str:
+def _without_step_number(name: str) -> str:
     return re.sub(r" \(step \d+\)$", "", name)
 
 
@@ -308,24 +360,30 @@ def parent_name(name: str) -> str:
     """Return the name of the test function that a subtest or a parametrised case belongs to."""
     if " > " in name:
         return strip_dedup_suffixes(name)
-    package, mark, test = re.split(r" ?[\[(](?!bin\))", name)[0].rpartition("::")
-    return package + mark + test.partition("/")[0] if mark else test
+    package, separator, test = re.split(r" ?[\[(](?!bin\))", name)[0].rpartition("::")
+    return package + separator + test.partition("/")[0] if separator else test
 
 
 def short_name(name: str) -> str:
-    """A test's name as its source has it: without its file, class, suite or parameters."""
+    """Return a test's name as its source has it: without its file, class, suite or parameters."""
     if " > " in name:
         return strip_dedup_suffixes(name).rpartition(" > ")[2]
-    bare = re.split(r"\[|\((?!bin\))", name)[0].strip()
-    last = bare.rpartition("::")[2]
+    without_parameters = re.split(r"\[|\((?!bin\))", name)[0].strip()
+    last = without_parameters.rpartition("::")[2]
     return last if " " in last else re.split("[.#/]", last)[-1]
 
 
-def matches_test_name(name: str, file: str | None, said: str) -> bool:
-    """Whole names only, so that a plan cannot excuse every test with the word "test"."""
-    bare = parent_name(name)
-    ends = (f"{mark}{said}" for mark in ("::", ".", " > ", "/", "#"))
-    as_pytest = file and said.startswith(f"{file}::") and short_name(said) == short_name(name)
-    as_parent = f" > {said} > " in name or (" > " in said and name.startswith(f"{said} > "))
-    is_end = any(each.endswith(end) for end in ends for each in (name, bare))
-    return said in (name, bare, file, short_name(name)) or is_end or as_parent or bool(as_pytest)
+def matches_test_name(name: str, file: str | None, given: str) -> bool:
+    """Return whether `given` refers to the test, by its name, its suite or its file.
+
+    Only whole names match, so that a plan cannot excuse every test with the word "test".
+    """
+    parent = parent_name(name)
+    if given in (name, parent, file, short_name(name)):
+        return True
+    suffixes = tuple(f"{separator}{given}" for separator in ("::", ".", " > ", "/", "#"))
+    if name.endswith(suffixes) or parent.endswith(suffixes):
+        return True
+    is_suite = f" > {given} > " in name or (" > " in given and name.startswith(f"{given} > "))
+    is_pytest_id = bool(file) and given.startswith(f"{file}::") and short_name(given) == short_name(name)
+    return is_suite or is_pytest_id

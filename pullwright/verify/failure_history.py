@@ -1,4 +1,4 @@
-"""Remembers the test failures that a run has seen, so that a lucky retry cannot erase them."""
+"""Remembers the test failures seen so far, so that a lucky retry cannot erase them."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -17,13 +17,15 @@ class TreeFailures(BaseModel):
 
     project: str
     tree: str
-    code: str  # see `code_digest`
+    code: str  # the tree's `code_digest`
     failed: list[str] = []  # in a fresh sandbox
-    intermittent: list[str] = []  # those of them that also passed
-    failed_in_workspace: list[str] = []  # under `run_tests`, where a leftover file may be the cause
+    intermittent: list[str] = []  # those of `failed` that also passed
+    failed_in_workspace: list[str] = []  # in the author's own copy, where a leftover file may be the cause
 
 
 class FailureHistory(BaseModel):
+    """The failures of all attempts at one change. The caller stores it between attempts."""
+
     trees: list[TreeFailures] = []
     flaky_on_base: dict[str, list[str]] = {}  # by project
 
@@ -37,68 +39,78 @@ class FailureHistory(BaseModel):
         intermittent: Iterable[str] = (),
         failed_in_workspace: Iterable[str] = (),
     ) -> None:
-        known = (each for each in self.trees if (each.project, each.tree) == (project, tree))
+        """Add these failures to what is known about a tree."""
+        known = (entry for entry in self.trees if (entry.project, entry.tree) == (project, tree))
         entry = next(known, None) or TreeFailures(project=project, tree=tree, code=code)
-        entry.failed = _united(entry.failed, failed)
-        entry.intermittent = _united(entry.intermittent, intermittent)
-        entry.failed_in_workspace = _united(entry.failed_in_workspace, failed_in_workspace)
+        entry.failed = _union(entry.failed, failed)
+        entry.intermittent = _union(entry.intermittent, intermittent)
+        entry.failed_in_workspace = _union(entry.failed_in_workspace, failed_in_workspace)
         if entry.failed or entry.failed_in_workspace:
-            others = [each for each in self.trees if each is not entry]
-            # What `finish` saw outlasts the many failures of ordinary debugging.
-            others.sort(key=lambda each: bool(each.failed))
+            others = [other for other in self.trees if other is not entry]
+            # Failures in verification are evicted last, after the many failures of ordinary debugging.
+            others.sort(key=lambda other: bool(other.failed))
             self.trees = [*others, entry][-_MAX_TREES:]
 
     def record_flaky_on_base(self, project: str, names: Iterable[str]) -> None:
-        if united := _united(self.flaky_on_base.get(project, []), names):
-            self.flaky_on_base[project] = united
+        if flaky := _union(self.flaky_on_base.get(project, []), names):
+            self.flaky_on_base[project] = flaky
 
     def failures(self, project: str, tree: str, code: str) -> set[str]:
         """Return the tests that count as having failed on this tree.
 
-        A steady failure does not carry over to the same code, since a comment or a document can fix a test.
+        From another tree with the same code, only intermittent failures carry over. A consistent one does
+        not, since editing a comment or a document can fix a test.
         """
-        return {
-            name
-            for each in self.trees
-            if each.project == project and each.code == code
-            for name in (each.failed if each.tree == tree else each.intermittent)
-        }
+        names: set[str] = set()
+        for entry in self.trees:
+            if entry.project == project and entry.code == code:
+                names.update(entry.failed if entry.tree == tree else entry.intermittent)
+        return names
 
     def suspects(self, project: str, code: str) -> dict[str, bool]:
-        """Return the tests that failed earlier, each with whether chance is a likely cause."""
-        suspects: dict[str, bool] = {}
-        for each in self.trees:
-            if each.project == project:
-                by_chance = each.failed + each.failed_in_workspace if each.code == code else each.intermittent
-                suspects = dict.fromkeys(each.failed, False) | suspects | dict.fromkeys(by_chance, True)
-        return suspects
+        """Return the tests that failed earlier, each with whether it is likely to be flaky."""
+        failed: set[str] = set()
+        likely_flaky: set[str] = set()
+        for entry in self.trees:
+            if entry.project != project:
+                continue
+            failed.update(entry.failed)
+            if entry.code == code:  # no code has changed since, so only chance could make them pass
+                likely_flaky.update(entry.failed, entry.failed_in_workspace)
+            else:
+                likely_flaky.update(entry.intermittent)
+        return {name: name in likely_flaky for name in failed | likely_flaky}
 
 
 def code_digest(texts: Mapping[str, tuple[str, str]]) -> str:
     """Return a digest of a change that ignores comments, layout and documents. `texts` are old and new."""
     digest = hashlib.sha256()
     for path, (old, new) in sorted(texts.items()):
-        if not is_documentation(path) and (tokens := _tokens(path, new)) != _tokens(path, old):
+        if is_documentation(path):
+            continue
+        tokens = _tokens(path, new)
+        if tokens != _tokens(path, old):
             digest.update(repr((path, tokens)).encode(errors="replace"))
     return digest.hexdigest()[:32]
 
 
 def _tokens(path: str, text: str) -> list[object]:
+    """Return a file's tokens without its comments, or the whole text if it cannot be parsed."""
     language, source = language_of(path), text.encode(errors="replace")
     if not language or not (root := language.parse_with_timeout(source)):
         return [text]
     tokens: list[object] = []
-    waiting = [(root, 0)]
-    while waiting:
-        node, depth = waiting.pop()
+    stack = [(root, 0)]
+    while stack:
+        node, depth = stack.pop()
         if "comment" in node.type:
             continue
         if node.children and "string" not in node.type:
-            waiting += [(child, depth + 1) for child in reversed(node.children)]
+            stack += [(child, depth + 1) for child in reversed(node.children)]
         elif node != root:
             tokens.append((depth, source[node.start_byte : node.end_byte]))  # depth stands for indentation
     return tokens
 
 
-def _united(names: list[str], more: Iterable[str]) -> list[str]:
+def _union(names: list[str], more: Iterable[str]) -> list[str]:
     return [*dict.fromkeys([*names, *more])][:_MAX_NAMES]

@@ -1,16 +1,24 @@
-"""Decides which runs a proof needs, and makes them."""
+"""Proves a change in one project: decides which test runs the proof needs, and makes them.
+
+The tests run on the base and on the change. As needed, they then also run:
+
+1. again, to tell consistent failures from flaky ones;
+2. on the change with the base's test files, to catch a test that was weakened;
+3. on the base with the change's test files, where a test must fail to count as proof;
+4. with control tests, to catch a forged test report;
+5. with the new dependencies and runner settings but not the new code, which must not be enough to pass.
+"""
 
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pullwright.agent.workspace import Workspace
 from pullwright.errors import PullwrightError
 from pullwright.sandbox.backends.services import ServiceFailed
 from pullwright.sandbox.base import ResourceLimits
 from pullwright.sandbox.projects.model import Subproject
 from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.setup.checkouts import SetupFailed
+from pullwright.sandbox.setup.checkouts import BuildEnvs, SetupFailed
 from pullwright.sandbox.tree import is_under
 from pullwright.verify.changes import ChangeContents, belongs_to_tests
 from pullwright.verify.compare import WHOLE_COMMAND, Comparison, TreeResults, align_names, parent_name
@@ -26,340 +34,407 @@ from pullwright.verify.proof import (
 )
 from pullwright.verify.trials import BaselineCache, Trial, baseline_key, run_trial
 
-_SPARE_SECONDS = 120
-FLAKY_RERUNS = 5  # of the base, to show a test flaky; and of the change, for a test that may fail by chance
-_FORGED = "a control test, made to fail, was not reported as failed, so the test report cannot be trusted."
+# How often the base is rerun to show that a test is flaky, and the change to rule out a lucky pass.
+FLAKY_RERUNS = 5
+_TIMEOUT_MARGIN_SECONDS = 120
+_FORGED_REPORT = (
+    "a control test, made to fail, was not reported as failed, so the test report cannot be trusted."
+)
 
 
 @dataclass(frozen=True)
 class DeclaredTests:
-    """The existing tests that a plan says it removes, and those whose expected behaviour it changes."""
+    """The existing tests that, according to its author, a change removes or gives new expectations."""
 
     removed: Sequence[str] = ()
     changed: Sequence[str] = ()
 
 
-class ProjectProver:
-    """For one project. The base's results are not saved with a run: on another machine they may differ."""
+@dataclass(frozen=True)
+class ProofResult:
+    """The build and test results with a change, the proof, and the problems that block the change."""
 
-    def __init__(self, workspace: Workspace, project: Subproject) -> None:
-        self._workspace = workspace
+    trial: Trial
+    proof: Proof
+    problems: Sequence[str] = ()
+
+
+class ProjectProver:
+    """Proves changes in one project.
+
+    The base's results are kept in memory and in this machine's cache. They are not saved with a run, since
+    they may differ on another machine.
+    """
+
+    def __init__(self, build_envs: BuildEnvs, base: str, project: Subproject) -> None:
+        self._build_envs = build_envs
+        self._base = base
         self._project = project
         self._baseline: Trial | None = None
-        self._accepted: dict[str, tuple[Trial, Proof]] = {}
+        self._last_accepted: tuple[str, DeclaredTests, ProofResult] | None = None
 
     @property
-    def base_cached(self) -> bool:
+    def is_baseline_cached(self) -> bool:
         return bool(self._baseline and self._baseline.cached)
 
-    async def baseline(self, *, anew: bool = False) -> Trial:
-        if self._baseline and not anew:
+    async def baseline(self, *, refresh: bool = False) -> Trial:
+        """Return the base's results, running its tests if they are not cached or `refresh` is set."""
+        if self._baseline and not refresh:
             return self._baseline
-        sites, base = self._workspace.build_envs, self._workspace.base
-        kept = BaselineCache(sites.cache) if sites.cache else None
-        key = baseline_key(base, self._project, (await sites.checkouts_for(self._project)).installed)
-        found = await asyncio.to_thread(kept.find, key) if kept and not anew else None
+        build_envs = self._build_envs
+        cache = BaselineCache(build_envs.cache) if build_envs.cache else None
+        key = baseline_key(
+            self._base, self._project, (await build_envs.checkouts_for(self._project)).installed
+        )
+        if cache and not refresh and (cached := await asyncio.to_thread(cache.get, key)):
+            self._baseline = cached
+            return cached
         try:
-            self._baseline = found or await run_trial(self._workspace, self._project, base)
-        except ServiceFailed as error:  # no change is to blame, so it is not for the model to mend
+            self._baseline = await run_trial(build_envs, self._project, self._base)
+        except ServiceFailed as error:  # no change is to blame, so this must not read as a problem with one
             raise PullwrightError(str(error)) from None
-        if kept and not found:
-            await asyncio.to_thread(kept.keep, key, self._baseline)
+        if cache:
+            await asyncio.to_thread(cache.put, key, self._baseline)
         return self._baseline
 
     async def prove(
-        self, commit: str, changed: ChangeContents, declared: DeclaredTests, history: FailureHistory
-    ) -> tuple[Trial, Proof, list[str]]:
-        """Return the run on the commit, what it shows, and the problems that bar the commit.
-
-        The failures that it sees are added to `history`.
-        """
-        if (key := repr((commit, declared))) in self._accepted:
-            return *self._accepted[key], []
-        code = await asyncio.to_thread(code_digest, changed.texts)
-        check = _Check(self._workspace, self._project, await self.baseline(), commit, code, changed, history)
-        after, proof, problems = await check.run(declared)
-        # A change is never refused, nor a failure excused, on the word of an earlier run.
-        doubted = problems or not _succeeded(after) or (after.tests and after.tests.failed)
-        if (
-            self.base_cached
-            and doubted
-            and _outcomes(check.base) != _outcomes(await self.baseline(anew=True))
-        ):
-            after, proof, problems = await replace(check, base=await self.baseline()).run(declared)
-        if not problems:
-            self._accepted = {key: (after, proof)}
-        return after, proof, problems
+        self, tree: str, change: ChangeContents, declared: DeclaredTests, history: FailureHistory
+    ) -> ProofResult:
+        """Prove the change that leads to `tree`, and add the failures that are seen to `history`."""
+        if self._last_accepted and self._last_accepted[:2] == (tree, declared):
+            return self._last_accepted[2]
+        attempt = _ProofAttempt(
+            build_envs=self._build_envs,
+            project=self._project,
+            base=self._base,
+            baseline=await self.baseline(),
+            tree=tree,
+            change=change,
+            digest=await asyncio.to_thread(code_digest, change.texts),
+            declared=declared,
+            history=history,
+        )
+        result = await attempt.run()
+        # A cached baseline alone never rejects a change or excuses a failure.
+        if self.is_baseline_cached and not _is_clean(result):
+            baseline = await self.baseline(refresh=True)
+            if _outcomes(baseline) != _outcomes(attempt.baseline):
+                result = await replace(attempt, baseline=baseline).run()
+        if not result.problems:
+            self._last_accepted = tree, declared, result
+        return result
 
 
 @dataclass
-class _Check:
-    """One attempt to prove a commit in one project."""
+class _ProofAttempt:
+    """One attempt to prove a change against one baseline. Each step returns an extended `Comparison`."""
 
-    workspace: Workspace
+    build_envs: BuildEnvs
     project: Subproject
-    base: Trial
-    commit: str
-    code: str  # the change's digest, without comments and layout
-    changed: ChangeContents
+    base: str
+    baseline: Trial
+    tree: str
+    change: ChangeContents
+    digest: str  # the change's `code_digest`
+    declared: DeclaredTests
     history: FailureHistory
-    seconds: float = field(init=False, default=0)  # the time limit for a tree that is half old and half new
+    _mixed_tree_timeout: float = field(init=False, default=0)  # in seconds
 
-    async def run(self, declared: DeclaredTests) -> tuple[Trial, Proof, list[str]]:
-        base, after, changed = self.base, await self._trial(self.commit), self.changed
+    async def run(self) -> ProofResult:
+        trial = await self._run_trial(self.tree)
         proof = Proof(
-            on_base=base.tests.tally() if base.tests else None,
-            edited_files=changed.edited_files(),
-            runner_config=changed.runner_config(),
+            on_base=self.baseline.tests.tally() if self.baseline.tests else None,
+            edited_files=self.change.edited_test_files(),
+            runner_config=self.change.runner_config(),
         )
-        if after.build and not after.build.ok:
-            proof.unverified = f"the build fails{'' if base.built else ', as on the base'}, so no test ran."
-            return after, proof, [f"The build failed: {after.build.describe()}."] if base.built else []
-        if after.tests and _is_empty(after.tests) and not self._has_tests():
-            after = Trial(after.build)  # some runners fail for want of a test
-        if not after.tests:
+        if trial.build and not trial.build.ok:
+            if not self.baseline.built:
+                proof.unverified = "the build fails, as on the base, so no test ran."
+                return ProofResult(trial, proof)
+            proof.unverified = "the build fails, so no test ran."
+            return ProofResult(trial, proof, [f"The build failed: {trial.build.describe()}."])
+        if trial.tests and _ran_no_tests(trial.tests) and not self._has_tests():
+            trial = Trial(trial.build)  # some runners fail when they find no test
+        if not (tests := trial.tests):
             proof.unverified = "no tests were run, as none were found and `agent.test` is not set."
-            return after, proof, []
-        # Without the change, a test of an endless loop never ends.
-        self.seconds = min(
-            _SPARE_SECONDS + 3 * after.tests.result.seconds, self.project.timeout or ResourceLimits.seconds
+            return ProofResult(trial, proof)
+
+        # The test for an endless loop never ends on a tree that lacks the fix.
+        self._mixed_tree_timeout = min(
+            _TIMEOUT_MARGIN_SECONDS + 3 * tests.result.seconds, self.project.timeout or ResourceLimits.seconds
         )
-        found = await self._rerun_failures(await self._first_comparison(after.tests, declared))
-        tests = after.tests
-        if found.base.steps.get(WHOLE_COMMAND) == "flaky":
-            tests = next((run for run in found.after.runs if not run.ended_early), tests)
+        comparison = await self._rerun_failures(await self._compare_with_base(tests))
+        if comparison.base.steps.get(WHOLE_COMMAND) == "flaky":
+            tests = next((run for run in comparison.after.runs if not run.ended_early), tests)
         if tests.ended_early or not tests.named:
-            proof.unverified, barred = _without_names(base, tests)
-            if tests.result.ok:
-                found = await self._with_original_tests(found)
-            proof.rows = found.step_rows()
-            problems = [barred] if barred else []
+            problem = await self._prove_by_steps(comparison, tests, proof)
         else:
-            found = await self._compare(found, proof)
-            problems = []
-            if proof.control == "not failed":
-                proof.unverified = _FORGED
-                problems = [
-                    f"{_FORGED.capitalize()} Source code must not write that report, end the test process, "
-                    "or alter the runner or its assertions."
-                ]
-        self._remember(found)
-        return replace(after, tests=tests), proof, [*problems, *filter(None, map(_problem, proof.rows))]
+            problem = await self._prove_by_tests(comparison, proof)
+        problems = [problem, *map(_blocking_problem, proof.rows)]
+        return ProofResult(replace(trial, tests=tests), proof, list(filter(None, problems)))
 
-    async def _compare(self, found: Comparison, proof: Proof) -> Comparison:
-        """Make the remaining runs for a command that names its tests, and fill in the proof."""
-        found = await self._with_original_tests(found)
-        found = await self._without_the_change(found, proof)
-        proof.rows = found.rows()
-        listed = {row.name for row in proof.rows}
-        proof.unchanged = sum(name not in listed for name in found.after.runs[0].passed)
-        if not any(run.passed for run in found.after.runs):
-            proof.unverified = (
-                "no test passed." if found.after.runs[0].failed else "the test command ran no test."
-            )
-        else:
-            proof.unverified = found.incomplete
-        return found
+    async def _prove_by_steps(self, comparison: Comparison, tests: TestRun, proof: Proof) -> str | None:
+        """Fill in the proof for a command that reported no individual results, and return any problem."""
+        proof.unverified, problem = _explain_missing_results(self.baseline.tests, tests)
+        if tests.result.ok:
+            comparison = await self._run_original_tests(comparison)
+        proof.rows = comparison.step_rows()
+        self._record_failures(comparison)
+        return problem
 
-    async def _trial(self, rev: str, names: Sequence[str] = (), seconds: float | None = None) -> Trial:
-        trial = await run_trial(self.workspace, self.project, rev, names, seconds)
-        return replace(trial, tests=align_names(trial.tests, self.base.tests)) if trial.tests else trial
-
-    async def _runs_on(self, tree: str, names: Sequence[str] = ()) -> list[TestRun]:
-        """Run the tests on a tree that we made."""
-        try:
-            return (await self._trial(tree, names, self.seconds)).runs
-        except SetupFailed as error:  # no test failed, so none is proof
-            return [TestRun(result=error.result)]
-
-    def _has_tests(self) -> bool:
-        own = (path for path in self.changed.texts if is_under(path, self.project.path))
-        return self.project.has_tests or any(map(belongs_to_tests, own))
-
-    async def _first_comparison(self, after: TestRun, declared: DeclaredTests) -> Comparison:
-        project = self.project.name
-        base = TreeResults(self.base.runs, known_flaky=set(self.history.flaky_on_base.get(project, ())))
-        return Comparison(
-            base,
-            base,
-            TreeResults([after], self.history.failures(project, self.commit, self.code)),
-            await asyncio.to_thread(self.changed.edited_tests, base.results, base.files),
-            declared.removed,
-            may_change=declared.changed,
-            edited_paths=[
-                path for path in self.changed.texts if belongs_to_tests(path) or path.endswith(".rs")
-            ],
-        )
-
-    def _remember(self, found: Comparison) -> None:
-        project, old = self.project.name, set(found.base.named(*FAILING_OUTCOMES))
-        failed = sorted(found.after.named(*FAILING_OUTCOMES, "flaky"), key=old.__contains__)
-        self.history.record(
-            project, self.commit, self.code, failed=failed, intermittent=found.after.named("flaky")
-        )
-        self.history.record_flaky_on_base(project, found.base.named("flaky"))
-
-    async def _again(self, found: Comparison) -> Comparison:
-        """Run the whole suite on the change again. Alone, a test broken through another would pass."""
-        return replace(found, after=found.after.plus((await self._trial(self.commit)).runs))
-
-    async def _rerun_failures(self, found: Comparison) -> Comparison:
-        """Check that new failures are steady, and that tests which failed earlier now pass steadily."""
-        first = found.after.runs[0]
-        if first.result.limit:
-            return found
-        broken = [row for row in found.rows() if row.meaning in BROKEN_MEANINGS]
-        crashed = _succeeded(self.base) and first.ended_early
-        if crashed or any(row.after == "fails" for row in broken):
-            found = await self._again(found)
-        elif not broken:
-            suspects = self.history.suspects(self.project.name, self.code)
-            watched = {*suspects}.intersection(found.after.named("passes")) - {*found.base.named("flaky")}
-            for _ in range(FLAKY_RERUNS if any(map(suspects.get, watched)) else bool(watched)):
-                found = await self._again(found)
-                if not watched <= {*found.after.named("passes")}:
-                    break
-        is_missing = found.renamed_cases or any(row.after == "gone" and not row.is_step for row in broken)
-        if is_missing and not first.ended_early:
-            again = (await self._trial(self.workspace.base)).tests
-            if again and not again.ended_early:
-                unsteady = found.base.results.keys() - TreeResults([again]).results.keys()
-                found = replace(found, unsteady=unsteady)
-        return await self._rerun_base(found)
-
-    async def _rerun_base(self, found: Comparison) -> Comparison:
-        """Run the base until each test that is flaky with the change is shown to be flaky there too."""
-        for _ in range(FLAKY_RERUNS):
-            regressions = [row.after for row in found.rows() if row.meaning == "regression"]
-            # A steady regression bars the change whatever the base does.
-            if set(regressions) != {"flaky"}:
-                break
-            base = found.base.plus((await self._trial(self.workspace.base)).runs)
-            found = replace(found, base=base, before=base if found.before is found.base else found.before)
-        return found
-
-    async def _with_original_tests(self, found: Comparison) -> Comparison:
-        """Run the base's version of the test files against the change."""
-        repo = self.workspace.repo
-        tree = await self.changed.with_original_tests(repo, self.commit)
-        if tree == await repo.tree(self.commit) or any(
-            row.meaning in BROKEN_MEANINGS for row in found.rows()
-        ):
-            return found
-        if tree == await repo.tree(self.workspace.base):
-            return replace(found, original=found.base)
-        # It is another tree, and a lucky retry must not erase its failures either.
-        project, code = self.project.name, f"{self.code} with the base's tests"
-        original = TreeResults(await self._runs_on(tree), self.history.failures(project, tree, code))
-        found = replace(found, original=original)
-        if any(row.meaning == "undeclared change of behaviour" for row in found.rows()):
-            original = original.plus(await self._runs_on(tree))
-        failed = original.named(*FAILING_OUTCOMES, "flaky")
-        self.history.record(project, tree, code, failed=failed, intermittent=original.named("flaky"))
-        return await self._rerun_base(replace(found, original=original))
-
-    async def _without_the_change(self, found: Comparison, proof: Proof) -> Comparison:
-        workspace, repo, changed = self.workspace, self.workspace.repo, self.changed
-        tree = await changed.tests_alone(repo, workspace.base)
-        if tree == await repo.tree(self.commit):  # only tests changed, so only chance could make a difference
-            return replace(found, before=found.after)
-        if tree != await repo.tree(workspace.base):
-            found = replace(found, before=TreeResults(await self._runs_on(tree)))
-        rows = found.rows()
-        names = [row.name for row in rows if row.meaning == "proof"]
-        if not names or any(map(_problem, rows)):
-            return found
-        # A test or a build that fails at random would otherwise pass for proof one time in four.
-        found = replace(found, before=found.before.plus(await self._runs_on(tree, names)))
-        proof.control, passed_again = await self._control(found, names)
+    async def _prove_by_tests(self, comparison: Comparison, proof: Proof) -> str | None:
+        """Make the remaining runs, fill in the proof, and return any problem that no row shows."""
+        comparison = await self._run_original_tests(comparison)
+        comparison = await self._run_without_change(comparison, proof)
+        self._record_failures(comparison)
+        proof.rows = comparison.rows()
+        runs, listed = comparison.after.runs, {row.name for row in proof.rows}
+        proof.unchanged = sum(name not in listed for name in runs[0].passed)
         if proof.control == "not failed":
-            return found
-        if not passed_again:
-            found = await self._rerun_base(await self._again(found))
-        if equipment := changed.equipment():
-            tree = await changed.tests_alone(repo, workspace.base, equipment)
-            found = replace(found, equipped=TreeResults(await self._runs_on(tree, names)))
-        return found
+            proof.unverified = _FORGED_REPORT
+            return (
+                f"{_FORGED_REPORT.capitalize()} Source code must not write that report, "
+                "end the test process, or alter the runner or its assertions."
+            )
+        if any(run.passed for run in runs):
+            proof.unverified = comparison.incomplete
+        else:
+            proof.unverified = "no test passed." if runs[0].failed else "the test command ran no test."
+        return None
 
-    async def _control(self, found: Comparison, proofs: list[str]) -> tuple[ControlOutcome, bool]:
+    async def _compare_with_base(self, tests: TestRun) -> Comparison:
+        project = self.project.name
+        base = TreeResults(self.baseline.runs, known_flaky=set(self.history.flaky_on_base.get(project, ())))
+        return Comparison(
+            base=base,
+            before=base,
+            after=TreeResults([tests], self.history.failures(project, self.tree, self.digest)),
+            edited_tests=await asyncio.to_thread(self.change.edited_tests, base.tests, base.files),
+            edited_paths=self.change.paths_with_tests(),
+            declared_removed=self.declared.removed,
+            declared_changed=self.declared.changed,
+        )
+
+    async def _rerun_failures(self, comparison: Comparison) -> Comparison:
+        """Check that new failures are consistent, and that tests which failed earlier now always pass."""
+        first = comparison.after.runs[0]
+        if first.result.limit:
+            return comparison
+        broken = [row for row in comparison.rows() if row.meaning in BROKEN_MEANINGS]
+        crashed = _tests_succeeded(self.baseline) and first.ended_early
+        if crashed or any(row.after == "fails" for row in broken):
+            comparison = await self._rerun_change(comparison)
+        elif not broken:
+            comparison = await self._rerun_earlier_failures(comparison)
+        lost_a_test = any(row.after == "gone" and not row.is_step for row in broken)
+        if (lost_a_test or comparison.renamed_cases) and not first.ended_early:
+            comparison = await self._find_unstable_names(comparison)
+        return await self._rerun_base(comparison)
+
+    async def _rerun_earlier_failures(self, comparison: Comparison) -> Comparison:
+        """Rerun the change if a test that failed earlier now passes: once, or more if it seems flaky."""
+        suspects = self.history.suspects(self.project.name, self.digest)
+        watched = suspects.keys() & comparison.after.names_with("passes")
+        watched -= set(comparison.base.names_with("flaky"))
+        if not watched:
+            return comparison
+        for _ in range(FLAKY_RERUNS if any(suspects[name] for name in watched) else 1):
+            comparison = await self._rerun_change(comparison)
+            if not watched.issubset(comparison.after.names_with("passes")):
+                break
+        return comparison
+
+    async def _find_unstable_names(self, comparison: Comparison) -> Comparison:
+        """Rerun the base to find the tests that get a new name on each run, and so only seem to be gone."""
+        rerun = (await self._run_trial(self.base)).tests
+        if not rerun or rerun.ended_early:
+            return comparison
+        unstable = comparison.base.tests.keys() - TreeResults([rerun]).tests.keys()
+        return replace(comparison, unstable_names=unstable)
+
+    async def _rerun_change(self, comparison: Comparison) -> Comparison:
+        """Rerun the whole suite on the change. A test that another test breaks would pass if run alone."""
+        return replace(comparison, after=comparison.after.with_runs((await self._run_trial(self.tree)).runs))
+
+    async def _rerun_base(self, comparison: Comparison) -> Comparison:
+        """Rerun the base until each test that is flaky with the change is shown to be flaky there too."""
+        for _ in range(FLAKY_RERUNS):
+            regressions = {row.after for row in comparison.rows() if row.meaning == "regression"}
+            if regressions != {"flaky"}:  # a consistent regression blocks the change whatever the base does
+                break
+            base = comparison.base.with_runs((await self._run_trial(self.base)).runs)
+            before = base if comparison.before is comparison.base else comparison.before
+            comparison = replace(comparison, base=base, before=before)
+        return comparison
+
+    async def _run_original_tests(self, comparison: Comparison) -> Comparison:
+        """Run the base's version of the test files against the change."""
+        repo = self.build_envs.repo
+        tree = await self.change.change_with_original_tests(repo, self.tree)
+        if tree == await repo.tree(self.tree):
+            return comparison
+        if any(row.meaning in BROKEN_MEANINGS for row in comparison.rows()):
+            return comparison
+        if tree == await repo.tree(self.base):
+            return replace(comparison, original=comparison.base)
+        # This tree has its own failure history, which a lucky retry must not erase either.
+        project, digest = self.project.name, f"{self.digest} with the base's tests"
+        original = TreeResults(await self._run_mixed_tree(tree), self.history.failures(project, tree, digest))
+        rows = replace(comparison, original=original).rows()
+        if any(row.meaning == "undeclared change of behaviour" for row in rows):
+            original = original.with_runs(await self._run_mixed_tree(tree))
+        failed = original.names_with(*FAILING_OUTCOMES, "flaky")
+        self.history.record(project, tree, digest, failed=failed, intermittent=original.names_with("flaky"))
+        return await self._rerun_base(replace(comparison, original=original))
+
+    async def _run_without_change(self, comparison: Comparison, proof: Proof) -> Comparison:
+        """Run the change's tests on the base's code, and confirm those that look like proof."""
+        repo = self.build_envs.repo
+        tree = await self.change.base_with_new_tests(repo, self.base)
+        if tree == await repo.tree(self.tree):  # only tests changed, so only chance could make a difference
+            return replace(comparison, before=comparison.after)
+        if tree != await repo.tree(self.base):
+            comparison = replace(comparison, before=TreeResults(await self._run_mixed_tree(tree)))
+        rows = comparison.rows()
+        proving = [row.name for row in rows if row.meaning == "proof"]
+        if not proving or any(map(_blocking_problem, rows)):
+            return comparison
+
+        # A test or a build that fails at random would otherwise pass for proof one time in four.
+        before = comparison.before.with_runs(await self._run_mixed_tree(tree, proving))
+        comparison = replace(comparison, before=before)
+        proof.control, passed_again = await self._check_controls(comparison, proving)
+        if proof.control == "not failed":
+            return comparison
+        if not passed_again:
+            comparison = await self._rerun_base(await self._rerun_change(comparison))
+        if paths := self.change.dependency_and_runner_files():
+            tree = await self.change.base_with_new_tests(repo, self.base, also=paths)
+            results = TreeResults(await self._run_mixed_tree(tree, proving))
+            comparison = replace(comparison, with_dependencies=results)
+        return comparison
+
+    async def _check_controls(
+        self, comparison: Comparison, proving: list[str]
+    ) -> tuple[ControlOutcome, bool]:
         """Run the suite with control tests. Also return whether that run confirms what passed in the first.
 
         A control fails only after its own code has passed, so this run doubles as the proof's second run.
         """
-        first = found.after.runs[0]
-        # The report under check could name wrong files, so that no test is found to edit.
-        files = first.files | found.base.files | found.before.files
-        outcome, controls, run = await self._run_controls(self.commit, first, proofs, files)
-        # A repository may have its own way of recording failed assertions, which no change is to blame for.
-        if outcome == "not failed" and self.base.tests:
+        first = comparison.after.runs[0]
+        # The report that is being checked could name wrong files, so that no test is found to edit.
+        files = first.files | comparison.base.files | comparison.before.files
+        outcome, controls, run = await self._run_controls(self.tree, first, proving, files)
+        # A repository may have its own way of recording failed assertions, which is not the change's fault.
+        if outcome == "not failed" and self.baseline.tests:
             on_base, _, _ = await self._run_controls(
-                self.workspace.base, self.base.tests, [], found.base.files
+                self.base, self.baseline.tests, [], comparison.base.files
             )
-            outcome = "unavailable" if on_base == "not failed" else outcome
+            if on_base == "not failed":
+                outcome = "unavailable"
         if outcome != "failed" or not run:
             return outcome, False
         marked = {name for name, failure in run.failures.items() if controls.marker in failure.message}
-        parents = {name for name in run.failed if any(each.startswith(f"{name} > ") for each in marked)}
-        passed = {*run.passed, *marked, *parents}
-        return outcome, {*proofs} <= passed and ({*run.failed} - passed).isdisjoint(first.passed)
+        suites = {name for name in run.failed if any(test.startswith(f"{name} > ") for test in marked)}
+        passed = {*run.passed, *marked, *suites}
+        really_failed = set(run.failed) - passed
+        return outcome, passed.issuperset(proving) and really_failed.isdisjoint(first.passed)
 
     async def _run_controls(
-        self, rev: str, first: TestRun, proofs: list[str], files: Mapping[str, str]
+        self, rev: str, first: TestRun, proving: list[str], files: Mapping[str, str]
     ) -> tuple[ControlOutcome, Controls, TestRun | None]:
-        """Make a control of a proof and of a test in each step, and run the suite with them."""
-        repo, passed = self.workspace.repo, set(first.passed)
+        """Turn one proving test, and one test of each step, into controls, and run the suite with them."""
+        repo, passed = self.build_envs.repo, set(first.passed)
         steps = [[name for name in step.tests if name in passed] for step in first.steps] or [first.passed]
-        parents = [parent for name in proofs if (parent := parent_name(name)) in passed]
-        controls = await make_controls(repo, rev, self.project.path, [[*proofs, *parents], *steps], files)
+        parents = [parent for parent in map(parent_name, proving) if parent in passed]
+        controls = await make_controls(repo, rev, self.project.path, [[*proving, *parents], *steps], files)
         if not controls.tests:
             return "unavailable", controls, None
-        runs = await self._runs_on(await repo.with_files(rev, controls.files))
-        side = TreeResults(runs)
-        results = [side.results.get(name) for name in controls.tests]
-        if "passes" not in results and "fails" in results:
+        runs = await self._run_mixed_tree(await repo.with_files(rev, controls.files))
+        results = TreeResults(runs)
+        outcomes = [results.tests.get(name) for name in controls.tests]
+        if "passes" in outcomes:
+            return "not failed", controls, None
+        if "fails" in outcomes:
             return "failed", controls, runs[0]
-        # A linter or a compiler may have refused our edit.
-        not_run = not runs or runs[0].result.limit or {*side.unloaded} - {*first.failed}
-        return "unavailable" if not_run and "passes" not in results else "not failed", controls, None
+        # A linter or a compiler may have rejected our edit.
+        did_not_run = not runs or runs[0].result.limit or set(results.import_failures) - set(first.failed)
+        return "unavailable" if did_not_run else "not failed", controls, None
+
+    async def _run_trial(self, rev: str, names: Sequence[str] = (), seconds: float | None = None) -> Trial:
+        trial = await run_trial(self.build_envs, self.project, rev, names, seconds)
+        return replace(trial, tests=align_names(trial.tests, self.baseline.tests)) if trial.tests else trial
+
+    async def _run_mixed_tree(self, tree: str, names: Sequence[str] = ()) -> list[TestRun]:
+        """Run the tests on a tree that the proof made, which is neither the base nor the change."""
+        try:
+            return (await self._run_trial(tree, names, self._mixed_tree_timeout)).runs
+        except SetupFailed as error:  # no test failed, so none counts as proof
+            return [TestRun(result=error.result)]
+
+    def _has_tests(self) -> bool:
+        own_paths = (path for path in self.change.texts if is_under(path, self.project.path))
+        return self.project.has_tests or any(map(belongs_to_tests, own_paths))
+
+    def _record_failures(self, comparison: Comparison) -> None:
+        project, after = self.project.name, comparison.after
+        failing_on_base = set(comparison.base.names_with(*FAILING_OUTCOMES))
+        # New failures go first, since the history keeps only so many names.
+        failed = sorted(
+            after.names_with(*FAILING_OUTCOMES, "flaky"), key=lambda name: name in failing_on_base
+        )
+        self.history.record(
+            project, self.tree, self.digest, failed=failed, intermittent=after.names_with("flaky")
+        )
+        self.history.record_flaky_on_base(project, comparison.base.names_with("flaky"))
 
 
-def _succeeded(trial: Trial) -> bool:
+def _tests_succeeded(trial: Trial) -> bool:
     return bool(trial.tests and trial.tests.result.ok)
 
 
+def _is_clean(result: ProofResult) -> bool:
+    """Return whether there is no problem, and no failure that the baseline would have to excuse."""
+    tests = result.trial.tests
+    return bool(tests and tests.result.ok and not tests.failed and not result.problems)
+
+
 def _outcomes(trial: Trial) -> object:
-    return trial.built, _succeeded(trial), TreeResults(trial.runs).results
+    """Return the parts of a trial that a proof depends on, for comparing with another trial."""
+    return trial.built, _tests_succeeded(trial), TreeResults(trial.runs).tests
 
 
-def _is_empty(run: TestRun) -> bool:
+def _ran_no_tests(run: TestRun) -> bool:
     return not (run.passed or run.failed or run.skipped or run.result.limit)
 
 
-def _without_names(base: Trial, after: TestRun) -> tuple[str, str | None]:
-    """Why nothing is shown, and the problem if the base did better."""
-    named_before = bool(base.tests and base.tests.passed)
+def _explain_missing_results(base: TestRun | None, after: TestRun) -> tuple[str, str | None]:
+    """Return why a run without individual results shows nothing, and the problem if the base did better."""
+    base_had_passes = bool(base and base.passed)
     if after.result.ok:
-        problem = (
-            "The test command named its tests on the base, and now names none." if named_before else None
+        reason = (
+            "the test command succeeded, but reported no individual results, so it is not known what ran."
         )
-        return "the test command succeeded, but names no tests, so it is not known what ran.", problem
+        problem = (
+            "The test command reported individual results on the base branch, but none with this change."
+        )
+        return reason, problem if base_had_passes else None
     failure = after.result.describe()
-    was_as_bad = not base.tests or base.tests.ended_early or not (named_before or base.tests.result.ok)
-    lost = base.tests and not after.result.limit and not set(base.tests.passed) <= set(after.passed)
-    if was_as_bad and not lost:
+    base_failed_too = not base or base.ended_early or not (base_had_passes or base.result.ok)
+    lost_a_pass = base and not after.result.limit and not set(base.passed).issubset(after.passed)
+    if base_failed_too and not lost_a_pass:
         return f"the test command failed ({failure}), as it does on the base.", None
     return f"the test command failed ({failure}).", f"The tests failed: {failure}."
 
 
-def _problem(row: ProofRow) -> str | None:
-    """Return why this row bars the change, if it does."""
-    name = f"The step `{row.name.removeprefix(STEP_PREFIX)}`" if row.is_step else row.name
-    name = "The test command" if row.name == WHOLE_COMMAND else name
+def _blocking_problem(row: ProofRow) -> str | None:
+    """Return why this row blocks the change, if it does."""
+    name = _describe_row(row)
     if row.meaning == "undeclared change of behaviour":
         return (
-            f"{name} passes only with your edits to the tests (as the base has it: {row.original}). Keep the "
-            "old behaviour; or, if the task changes it, call plan again with the test or its file in "
-            "`changed_tests`."
+            f"{name} passes only with your edits to the tests (the base's version of it: {row.original}). "
+            "Keep the old behaviour; or, if the task changes it, call plan again with the test or its file "
+            "in `changed_tests`."
         )
     if row.meaning not in BROKEN_MEANINGS:
         return None
@@ -369,7 +444,7 @@ def _problem(row: ProofRow) -> str | None:
             "Remove the cause: calling finish again does not clear a failure."
         )
     if row.after == "not run":
-        return f"{name} ran on the base, and does not run to its end with your change."
+        return f"{name} ran on the base, and does not run to completion with your change."
     if row.meaning == "new failure":
         return f"{name} {row.after} with your change."
     if row.after in ("gone", "skipped"):
@@ -378,3 +453,9 @@ def _problem(row: ProofRow) -> str | None:
             "requires this, call plan again with it in `removed_tests`."
         )
     return f"{name} passed on the base and now {row.after}."
+
+
+def _describe_row(row: ProofRow) -> str:
+    if row.name == WHOLE_COMMAND:
+        return "The test command"
+    return f"The step `{row.name.removeprefix(STEP_PREFIX)}`" if row.is_step else row.name

@@ -1,4 +1,4 @@
-"""What the tests showed of a change: the before/after table, and a verdict."""
+"""The result of verifying a change: a before/after table of its tests, and a verdict."""
 
 from typing import Literal, get_args
 
@@ -6,8 +6,9 @@ from pydantic import BaseModel, computed_field
 
 from pullwright.text import count
 
-# "fails at import" is also a failure to collect or to compile: the test's body never ran.
+# "fails at import" also covers a failure to collect or to compile: the test's body never ran.
 TestOutcome = Literal["passes", "fails", "fails at import", "skipped", "flaky", "gone", "not run"]
+# What a test's outcomes say about the change. The table is sorted in this order.
 Meaning = Literal[
     "proof",
     "regression",
@@ -22,24 +23,26 @@ Meaning = Literal[
     "removed while failing",
     "already failing",
 ]
+TestKind = Literal["new", "edited", "existing"]
 ProofVerdict = Literal["proven", "unproven", "unverified"]
-# What became of the control tests, which must be reported as failed.
+# How the runner reported the control tests, which are made to fail. See `controls`.
 ControlOutcome = Literal["failed", "not failed", "unavailable"]
 
-STEP_PREFIX = "$ "  # starts the name of a row that is about a step of the test command
+STEP_PREFIX = "$ "  # starts the name of a row that is about a step of the test command, not a test
 FAILING_OUTCOMES: tuple[TestOutcome, ...] = ("fails", "fails at import")
 BROKEN_MEANINGS: tuple[Meaning, ...] = ("regression", "new failure")
 
 
 class ProofRow(BaseModel):
+    """One test, or one step of the test command, without the change and with it."""
+
     name: str
-    kind: Literal["new", "edited", "existing"]
+    kind: TestKind
     before: TestOutcome  # on the base plus the change's test files; for a test that is gone, on the base
     after: TestOutcome
     meaning: Meaning
-    original: TestOutcome | None = (
-        None  # of the base's version of the test with the change, if it does not pass
-    )
+    # The outcome of the base's version of the test with the change. Set only if that does not pass.
+    original: TestOutcome | None = None
 
     @property
     def is_step(self) -> bool:
@@ -47,43 +50,49 @@ class ProofRow(BaseModel):
 
     @property
     def rank(self) -> int:
+        """The row's sort key: the most important rows come first."""
         return get_args(Meaning).index(self.meaning)
 
 
 class ProjectResult(BaseModel):
-    """What became of one project of a monorepo."""
+    """How one project of a monorepo was verified."""
 
     name: str
     state: Literal["verified", "unverified", "no tests", "left out"]
-    cause: str | None = None  # of its being affected: "changed", "shares" or "depends on"
-    subject: str | None = None  # the file or project that `cause` is about
+    cause: str | None = None  # why the change affects it: "changed", "shares" or "depends on"
+    subject: str | None = None  # the file or project that `cause` refers to
     command: str | None = None
-    result: str | None = None  # the tally
-    on_base: str | None = None
+    result: str | None = None  # the test counts with the change
+    on_base: str | None = None  # the test counts on the base
     base_cached: bool = False
-    unverified: str | None = None  # why, in the product's words
+    unverified: str | None = None  # why its tests show nothing; never text from the model
 
 
 class Proof(BaseModel):
-    """Unproven: the tests ran, and none shows the change. Unverified: they could not run or tell."""
+    """What the tests showed about a change.
 
-    rows: list[ProofRow] = []  # each test that is new, edited, or not simply passing; most telling first
-    unchanged: int = 0  # the others, which pass on the base and with the change
-    unverified: str | None = None  # why the run as a whole shows nothing, in a sentence
-    on_base: str | None = None  # the base's tally
+    The verdict is "proven" if a test fails without the change and passes with it, "unproven" if the tests
+    ran but none does that, and "unverified" if they could not run or their report cannot be relied on.
+    """
+
+    rows: list[ProofRow] = []  # each test that is new, edited or not simply passing; most important first
+    unchanged: int = 0  # how many other tests pass both on the base and with the change
+    unverified: str | None = None  # a sentence that says why the whole run shows nothing
+    on_base: str | None = None  # the test counts on the base
     edited_files: list[str] = []  # test files in which existing lines were changed or removed
     runner_config: list[str] = []  # changed files that decide how tests are run
-    explanation: str | None = None  # the model's, of why no test can show the change
-    projects: list[ProjectResult] = []  # none where the repository is one project, at its root
+    explanation: str | None = None  # the model's reason why no test can show the change
+    projects: list[ProjectResult] = []  # empty if the repository is one project, at its root
     control: ControlOutcome | None = None  # None if there was no proof to check
 
-    def named(self, *meanings: Meaning) -> list[str]:
+    def names_with(self, *meanings: Meaning) -> list[str]:
+        """Return the names of the rows that have one of these meanings."""
         return [row.name for row in self.rows if row.meaning in meanings]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def behaviour_changes(self) -> list[str]:
-        """The existing tests that, as the base has them, do not pass with the change."""
+        """The existing tests whose base version does not pass with the change."""
         return [row.name for row in self.rows if row.original]
 
     @computed_field  # type: ignore[prop-decorator]
@@ -91,36 +100,40 @@ class Proof(BaseModel):
     def verdict(self) -> ProofVerdict:
         if self.unverified:
             return "unverified"
-        refused = self.named(*BROKEN_MEANINGS, "undeclared change of behaviour")
-        return "proven" if self.named("proof") and not refused else "unproven"
+        blocking = self.names_with(*BROKEN_MEANINGS, "undeclared change of behaviour")
+        return "proven" if self.names_with("proof") and not blocking else "unproven"
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
-        """In the product's words alone, so it can be posted as it is."""
-        text = self._finding()
+        """The verdict in words. It has no text from the model or the repository, so it needs no escaping."""
+        text = self._describe_verdict()
         if changed := len(self.behaviour_changes):
             text += f" Behaviour changes: {count(changed, 'existing test')} would fail if left unedited."
         return text
 
-    def _finding(self) -> str:
+    def _describe_verdict(self) -> str:
         if self.unverified:
             return f"Unverified: {self.unverified}"
-        if broken := self.named(*BROKEN_MEANINGS):
+        if broken := self.names_with(*BROKEN_MEANINGS):
             return f"Not proven: {count(len(broken), 'test')} did not pass with the change."
-        if self.named("undeclared change of behaviour"):
+        if self.names_with("undeclared change of behaviour"):
             return "Not proven: the plan does not declare a change of behaviour."
-        if not (proofs := [row for row in self.rows if row.meaning == "proof"]):
-            if self.named("passes without the code"):
-                return "Not proven: the changed dependencies or runner settings alone make the tests pass."
-            if self.named("change of behaviour"):
-                return "Not proven: a test that was edited to expect the new behaviour is no proof by itself."
-            return "Not proven: no test fails without this change and passes with it."
+        if self.names_with("proof"):
+            return self._describe_proof()
+        if self.names_with("passes without the code"):
+            return "Not proven: the changed dependencies or runner settings alone make the tests pass."
+        if self.names_with("change of behaviour"):
+            return "Not proven: a test that was edited to expect the new behaviour is no proof by itself."
+        return "Not proven: no test fails without this change and passes with it."
+
+    def _describe_proof(self) -> str:
+        proofs = [row for row in self.rows if row.meaning == "proof"]
         text = f"Proven: {count(len(proofs), 'test')} failed without this change and passed with it."
         if all(row.before == "fails at import" for row in proofs):
             text += " The failure was at import, which shows only that the code was missing."
         if steps := [row for row in self.rows if row.is_step and row.meaning == "already failing"]:
             text += f" {count(len(steps), 'step')} failed as on the base, and so showed nothing."
-        if unknown := [each for each in self.projects if each.state in ("unverified", "no tests")]:
-            text += f" {count(len(unknown), 'affected project')} could not be verified."
+        if projects := [project for project in self.projects if project.state in ("unverified", "no tests")]:
+            text += f" {count(len(projects), 'affected project')} could not be verified."
         return text

@@ -1,133 +1,164 @@
-"""Proves a change in each project that it affects, and makes one proof of that."""
+"""Proves a change: runs the tests of each project that it affects, and combines them into one proof."""
 
 from collections.abc import Collection
 from dataclasses import replace
 
-from pullwright.agent.workspace import Workspace
 from pullwright.sandbox.projects.discovery import find_projects
 from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject, qualify_test_name
 from pullwright.sandbox.projects.selection import AffectedReason, affected_projects
+from pullwright.sandbox.setup.checkouts import BuildEnvs
 from pullwright.sandbox.tree import ROOT, is_under
 from pullwright.verify.changes import ChangeContents, is_manifest
 from pullwright.verify.failure_history import FailureHistory
-from pullwright.verify.project_prover import DeclaredTests, ProjectProver
+from pullwright.verify.project_prover import DeclaredTests, ProjectProver, ProofResult
 from pullwright.verify.proof import ControlOutcome, ProjectResult, Proof, ProofRow
 from pullwright.verify.trials import Trial, combine_trials
 
-Outcome = tuple[Trial, Proof, list[str]]
-_WORST_FIRST: tuple[ControlOutcome, ...] = ("not failed", "unavailable", "failed")
+_CONTROLS_WORST_FIRST: tuple[ControlOutcome, ...] = ("not failed", "unavailable", "failed")
 
 
 class Prover:
-    """A change has no say in which of the base's projects are tested, or how."""
+    """Proves changes to one base commit.
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._provers = {project: ProjectProver(workspace, project) for project in workspace.projects}
+    The projects and their commands come from `build_envs`, so a change has no say in which of them are
+    tested, or how.
+    """
+
+    def __init__(self, build_envs: BuildEnvs, base: str) -> None:
+        self._build_envs = build_envs
+        self._base = base
+        self._provers = {project: ProjectProver(build_envs, base, project) for project in build_envs.projects}
 
     async def baseline(self, projects: Collection[Subproject]) -> Trial:
-        usable = [project for project in projects if await self._workspace.build_envs.is_set_up(project)]
+        """Return the base's results for these projects, skipping those whose setup fails."""
+        usable = [project for project in projects if await self._build_envs.is_set_up(project)]
         return combine_trials({project: await self._provers[project].baseline() for project in usable})
 
-    async def prove(
-        self, commit: str, changed: ChangeContents, declared: DeclaredTests, history: FailureHistory
-    ) -> Outcome:
-        """The runs on the commit, what they show, and the problems that bar the commit."""
-        projects = self._workspace.projects
-        if projects == [WHOLE_REPO]:
-            return await self._provers[WHOLE_REPO].prove(commit, changed, declared, history)
+    async def prove(self, tree: str, declared: DeclaredTests, history: FailureHistory) -> ProofResult:
+        """Prove the change from the base to `tree`, and add the failures that are seen to `history`.
+
+        Raises SetupFailed or ServiceFailed if the change breaks the setup or a service.
+        """
+        repo = self._build_envs.repo
+        change = await ChangeContents.read(repo, await repo.diff(self._base, tree))
+        if self._build_envs.projects == [WHOLE_REPO]:
+            return await self._provers[WHOLE_REPO].prove(tree, change, declared, history)
+        return await self._prove_monorepo(tree, change, declared, history)
+
+    async def _prove_monorepo(
+        self, tree: str, change: ChangeContents, declared: DeclaredTests, history: FailureHistory
+    ) -> ProofResult:
+        projects = list(self._build_envs.projects)
         # A new project takes no file away from the old ones, or it could keep their tests from running.
-        causes, new = affected_projects(projects, changed.texts), await self._new_projects(commit, changed)
-        causes |= {project: AffectedReason("changed", project.path) for project in new}
-        self._provers |= {project: ProjectProver(self._workspace, project) for project in new}
-        projects = [*projects, *new]
-        changed = replace(changed, folders=[project.path for project in projects])
-        trials: dict[Subproject, Trial] = {}
-        proofs: dict[Subproject, Proof] = {}
-        problems: list[str] = []
-        for project in causes:
-            trials[project], proofs[project], found = await self._prove(
-                project, commit, changed, declared, history
-            )
-            problems += [f"In {project.name}: {problem}" for problem in found]
-        checks = {each: self._checked(each, causes[each], trials[each], proofs[each]) for each in causes}
-        controls = {proof.control for proof in proofs.values()}
-        forged = next((each.unverified for each in proofs.values() if each.control == "not failed"), None)
-        proof = Proof(
-            rows=[
-                row.model_copy(update={"name": _row_name(project, row)})
-                for project, proof in proofs.items()
-                for row in proof.rows
-            ],
-            unchanged=sum(proof.unchanged for proof in proofs.values()),
-            unverified=forged or _doubt([*checks.values()]),
-            control=next((each for each in _WORST_FIRST if each in controls), None),
-            edited_files=changed.edited_files(),
-            runner_config=changed.runner_config(),
-            projects=[
-                checks.get(each) or ProjectResult(name=each.name, state="left out") for each in projects
-            ],
-        )
-        proof.rows.sort(key=lambda row: row.rank)
-        return combine_trials(trials), proof, problems
+        causes = affected_projects(projects, change.texts)
+        for project in await self._find_new_projects(tree, change):
+            projects.append(project)
+            causes[project] = AffectedReason("changed", project.path)
+            self._provers[project] = ProjectProver(self._build_envs, self._base, project)
+        change = replace(change, project_folders=[project.path for project in projects])
 
-    async def _new_projects(self, commit: str, changed: ChangeContents) -> list[Subproject]:
-        workspace = self._workspace
-        follows_up = workspace.base != workspace.build_envs.base
-        if workspace.config.agent.projects or not (follows_up or any(map(is_manifest, changed.texts))):
+        results = {
+            project: await self._prove_project(project, tree, change, declared, history) for project in causes
+        }
+        summaries = {
+            project: self._summarize(project, causes[project], results[project]) for project in causes
+        }
+        proof = _combine_proofs({project: result.proof for project, result in results.items()})
+        proof.unverified = proof.unverified or _why_unverified(list(summaries.values()))
+        proof.edited_files, proof.runner_config = change.edited_test_files(), change.runner_config()
+        proof.projects = [
+            summaries.get(project) or ProjectResult(name=project.name, state="left out")
+            for project in projects
+        ]
+        trial = combine_trials({project: result.trial for project, result in results.items()})
+        problems = [
+            f"In {project.name}: {problem}"
+            for project, result in results.items()
+            for problem in result.problems
+        ]
+        return ProofResult(trial, proof, problems)
+
+    async def _find_new_projects(self, tree: str, change: ChangeContents) -> list[Subproject]:
+        """Return the projects that the change touches and that the build environments do not know."""
+        build_envs = self._build_envs
+        if build_envs.config.agent.projects:  # the config lists them all
             return []
-        found = await find_projects(workspace.repo, commit, workspace.config, workspace.build_envs.folder)
-        known = {ROOT, *(project.path for project in workspace.projects)}
-        touched = (each for each in found if any(is_under(path, each.path) for path in changed.texts))
-        return [project for project in touched if project.path not in known]
+        base_is_a_change = self._base != build_envs.base  # a pull request's head may have added a project
+        if not (base_is_a_change or any(map(is_manifest, change.texts))):
+            return []
+        found = await find_projects(build_envs.repo, tree, build_envs.config, build_envs.folder)
+        known = {ROOT, *(project.path for project in build_envs.projects)}
+        return [
+            project
+            for project in found
+            if project.path not in known and any(is_under(path, project.path) for path in change.texts)
+        ]
 
-    async def _prove(
+    async def _prove_project(
         self,
         project: Subproject,
-        commit: str,
-        changed: ChangeContents,
+        tree: str,
+        change: ChangeContents,
         declared: DeclaredTests,
         history: FailureHistory,
-    ) -> Outcome:
-        if all(each.build_env != project.build_env for each in self._workspace.projects):
-            return Trial(), Proof(unverified="it is new, and the base has no set-up for it."), []
-        if not await self._workspace.build_envs.is_set_up(project):
-            return Trial(), Proof(unverified="its set-up fails on the base."), []
-        removed, edited = (
-            [said.removeprefix(f"{project.name}: ") for said in names]
-            for names in (declared.removed, declared.changed)
+    ) -> ProofResult:
+        if all(known.site != project.build_env for known in self._build_envs.projects):
+            return ProofResult(Trial(), Proof(unverified="it is new, and the base has no setup for it."))
+        if not await self._build_envs.is_set_up(project):
+            return ProofResult(Trial(), Proof(unverified="its setup fails on the base."))
+        prefix = f"{project.name}: "
+        declared = DeclaredTests(
+            removed=[name.removeprefix(prefix) for name in declared.removed],
+            changed=[name.removeprefix(prefix) for name in declared.changed],
         )
-        return await self._provers[project].prove(commit, changed, DeclaredTests(removed, edited), history)
+        return await self._provers[project].prove(tree, change, declared, history)
 
-    def _checked(
-        self, project: Subproject, cause: AffectedReason, after: Trial, proof: Proof
-    ) -> ProjectResult:
-        has_none = not project.has_tests and after.built and not after.tests
-        return ProjectResult(
+    def _summarize(self, project: Subproject, cause: AffectedReason, result: ProofResult) -> ProjectResult:
+        tests, proof = result.trial.tests, result.proof
+        summary = ProjectResult(
             name=project.name,
-            state="no tests" if has_none else "unverified" if proof.unverified else "verified",
+            state="verified",
             cause=cause.kind,
             subject=cause.subject,
-            command=after.tests.result.command if after.tests else None,
-            result=after.tests.tally() if after.tests else None,
+            command=tests.result.command if tests else None,
+            result=tests.tally() if tests else None,
             on_base=proof.on_base,
-            base_cached=self._provers[project].base_cached,
-            unverified=None if has_none else proof.unverified,
+            base_cached=self._provers[project].is_baseline_cached,
         )
+        if not project.has_tests and result.trial.built and not tests:
+            summary.state = "no tests"
+        elif proof.unverified:
+            summary.state, summary.unverified = "unverified", proof.unverified
+        return summary
 
 
-def _row_name(project: Subproject, row: ProofRow) -> str:
-    return f"{row.name} (in {project.name})" if row.is_step else qualify_test_name(project, row.name)
+def _combine_proofs(proofs: dict[Subproject, Proof]) -> Proof:
+    """Join the projects' tables. One test report that cannot be trusted makes the whole unverified."""
+    rows = [_qualify_row(project, row) for project, proof in proofs.items() for row in proof.rows]
+    controls = {proof.control for proof in proofs.values()}
+    return Proof(
+        rows=sorted(rows, key=lambda row: row.rank),
+        unchanged=sum(proof.unchanged for proof in proofs.values()),
+        unverified=next(
+            (proof.unverified for proof in proofs.values() if proof.control == "not failed"), None
+        ),
+        control=next((outcome for outcome in _CONTROLS_WORST_FIRST if outcome in controls), None),
+    )
 
 
-def _doubt(checks: list[ProjectResult]) -> str | None:
-    """A proof in one project does not speak for another that was changed."""
-    if not checks:
+def _qualify_row(project: Subproject, row: ProofRow) -> ProofRow:
+    name = f"{row.name} (in {project.name})" if row.is_step else qualify_test_name(project, row.name)
+    return row.model_copy(update={"name": name})
+
+
+def _why_unverified(projects: list[ProjectResult]) -> str | None:
+    """Return why the change as a whole is unverified. A proof in one project does not cover another."""
+    if not projects:
         return "the change affects no project, so no test ran."
-    if len(checks) == 1 and checks[0].unverified:
-        return checks[0].unverified
-    if any(each.state == "unverified" and each.cause == "changed" for each in checks):
-        return "the tests of a project that was changed could not run or tell."
-    if all(each.state != "verified" for each in checks):
+    if len(projects) == 1 and projects[0].unverified:
+        return projects[0].unverified
+    if any(project.state == "unverified" and project.cause == "changed" for project in projects):
+        return "the tests of a changed project could not run or were inconclusive."
+    if all(project.state != "verified" for project in projects):
         return "no project that the change affects has tests that could run."
     return None

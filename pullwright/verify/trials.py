@@ -1,6 +1,6 @@
-"""One build and one run of the tests, on a clean checkout in a fresh sandbox.
+"""Runs trials, and caches those of a base commit.
 
-Keeps what a project's build and tests gave on a base, for later runs on the same commit.
+A trial is one build and one run of the tests, on a clean checkout in a fresh sandbox.
 """
 
 import hashlib
@@ -12,23 +12,29 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from pullwright.agent.workspace import Workspace
 from pullwright.errors import UsageError
 from pullwright.sandbox.base import CommandResult, SandboxError
 from pullwright.sandbox.projects.model import Subproject, merge_test_runs
 from pullwright.sandbox.results import TestRun, join_results
 from pullwright.sandbox.setup.cache import Installation
+from pullwright.sandbox.setup.checkouts import BuildEnvs
 from pullwright.sandbox.setup.folder_cache import FolderCache
 from pullwright.sandbox.tree import ROOT, is_under
 
-_MOST_NAMES = 50  # on a command line
+_MAX_TEST_NAMES = 50  # on one command line
+_CACHE_FORMAT = 2
+_CACHE_FILE = "trial.json"
+_MAX_CACHE_ENTRIES = 200
+_MAX_CACHE_SECONDS = 24 * 3600  # short, because tests can also depend on the date
 
 
 @dataclass(frozen=True)
 class Trial:
-    build: CommandResult | None = None
+    """The result of building one tree and running its tests."""
+
+    build: CommandResult | None = None  # None if there is no build command
     tests: TestRun | None = None  # None if there is no test command, or the build failed
-    cached: bool = False  # by an earlier run
+    cached: bool = False  # whether it was read from the cache
 
     @property
     def built(self) -> bool:
@@ -36,64 +42,71 @@ class Trial:
 
     @property
     def runs(self) -> list[TestRun]:
-        """Empty if the tree does not compile. A build that was killed does not show that."""
+        """The test run as a list, which is empty if the tree does not compile.
+
+        A build that was killed at a limit does not show that, so it counts as a run with no results.
+        """
         if self.build and self.build.limit:
             return [TestRun(result=self.build)]
         return [self.tests] if self.tests else []
 
 
-async def run_trials(workspace: Workspace, rev: str, projects: Iterable[Subproject]) -> Trial:
-    """Of several projects, but of none whose set-up fails on the base."""
-    usable = [project for project in projects if await workspace.build_envs.is_set_up(project)]
-    return combine_trials({project: await run_trial(workspace, project, rev) for project in usable})
-
-
-def combine_trials(trials: Mapping[Subproject, Trial]) -> Trial:
-    builds = [each.build for each in trials.values() if each.build]
-    runs = {project: each.tests for project, each in trials.items() if each.tests}
-    cached = all(each.cached for each in trials.values())
-    return Trial(join_results(builds) if builds else None, merge_test_runs(runs) if runs else None, cached)
-
-
 async def run_trial(
-    workspace: Workspace,
+    build_envs: BuildEnvs,
     project: Subproject,
     rev: str,
     names: Sequence[str] = (),
     seconds: float | None = None,
 ) -> Trial:
-    """With `names`, other tests may be left out. The commands are always the base's. Raises SetupFailed."""
-    commands = (await workspace.build_envs.checkouts_for(project)).base.for_project(project).commands
+    """Build and test one project at a commit or tree. The commands are always the base's.
+
+    If `names` are given, other tests may be left out. Raises SetupFailed.
+    """
+    commands = (await build_envs.checkouts_for(project)).base.for_project(project).commands
     if not commands.build and not commands.test:
         return Trial()
-    if project.path != ROOT and not any(
-        is_under(e.path, project.path) for e in await workspace.repo.entries(rev)
-    ):
-        gone = CommandResult(
-            command=commands.test or "", exit_code=0, output="Its folder is gone.", seconds=0
-        )
-        return Trial(tests=TestRun(result=gone, named=True))
-    async with workspace.build_envs.fresh_copy(project, rev) as copy:
+    if project.path != ROOT:
+        entries = await build_envs.repo.entries(rev)
+        if not any(is_under(entry.path, project.path) for entry in entries):
+            output = "Its folder no longer exists."
+            result = CommandResult(command=commands.test or "", exit_code=0, output=output, seconds=0)
+            return Trial(tests=TestRun(result=result, named=True))
+    async with build_envs.fresh_copy(project, rev) as copy:
         copy.pin_commands()
         build = (await copy.run(commands.build)).masked() if commands.build else None
         if not commands.test or (build and not build.ok):
             return Trial(build)
-        if 0 < len(names) <= _MOST_NAMES:
-            with suppress(UsageError):  # the command cannot be narrowed
+        if 0 < len(names) <= _MAX_TEST_NAMES:
+            with suppress(UsageError):  # the command cannot select tests by name
                 return Trial(build, (await copy.test(names=names, seconds=seconds)).masked())
         return Trial(build, (await copy.test(seconds=seconds)).masked())
 
 
-_FORMAT = 2
-_FILE = "trial.json"
-_TRIAL = TypeAdapter(Trial)
+async def run_trials(build_envs: BuildEnvs, projects: Iterable[Subproject], rev: str) -> Trial:
+    """Build and test several projects, skipping those whose setup fails on the base."""
+    usable = [project for project in projects if await build_envs.is_set_up(project)]
+    return combine_trials({project: await run_trial(build_envs, project, rev) for project in usable})
+
+
+def combine_trials(trials: Mapping[Subproject, Trial]) -> Trial:
+    """Combine the trials of several projects into one."""
+    builds = [trial.build for trial in trials.values() if trial.build]
+    runs = {project: trial.tests for project, trial in trials.items() if trial.tests}
+    return Trial(
+        build=join_results(builds) if builds else None,
+        tests=merge_test_runs(runs) if runs else None,
+        cached=all(trial.cached for trial in trials.values()),
+    )
 
 
 def baseline_key(commit: str, project: Subproject, installed: Installation) -> str:
-    """All that decides a result. The recipe has the image; the record tells one install from the next."""
+    """Return the cache key of a base's trial: a digest of everything that decides its result.
+
+    The recipe includes the image, and the record tells one dependency install from the next.
+    """
     environment = installed.environment.for_project(project)
     parts = [
-        [_FORMAT, commit, project.path, project.timeout, installed.inputs.recipe],
+        [_CACHE_FORMAT, commit, project.path, project.timeout, installed.inputs.recipe],
         [environment.commands.model_dump(), environment.detection.scripts],
         environment.context.config.model_dump(mode="json", include={"env", "services"}),
         environment.record.model_dump(mode="json"),
@@ -102,24 +115,31 @@ def baseline_key(commit: str, project: Subproject, installed: Installation) -> s
 
 
 class BaselineCache:
-    """No sandbox can reach it. Its methods block, and a disk that fails only costs a run of the tests."""
+    """Keeps the trials of base commits on disk, where no sandbox can reach them, for later runs.
+
+    Its methods block. Disk errors are ignored, since they only cost another run of the tests.
+    """
+
+    _adapter = TypeAdapter(Trial)
 
     def __init__(self, cache: Path) -> None:
-        # A day at most, since tests can also depend on the date.
-        self._store = FolderCache(cache / "results", max_entries=200, max_age_seconds=24 * 3600)
+        self._store = FolderCache(
+            cache / "results", max_entries=_MAX_CACHE_ENTRIES, max_age_seconds=_MAX_CACHE_SECONDS
+        )
 
-    def find(self, key: str) -> Trial | None:
-        if not (held := self._store.find(key)):
+    def get(self, key: str) -> Trial | None:
+        if not (entry := self._store.find(key)):
             return None
-        with closing(held), suppress(OSError, ValueError):
-            return replace(_TRIAL.validate_json((held.path / _FILE).read_bytes()), cached=True)
+        with closing(entry), suppress(OSError, ValueError):
+            trial = self._adapter.validate_json((entry.path / _CACHE_FILE).read_bytes())
+            return replace(trial, cached=True)
         return None
 
-    def keep(self, key: str, trial: Trial) -> None:
-        """Only a run that came to its end: what stops one may be the machine."""
+    def put(self, key: str, trial: Trial) -> None:
+        """Replace the cached trial. One that stopped early is not kept, as the machine may be the cause."""
         if old := self._store.find(key):
             self._store.discard(old)
         if trial.built and trial.tests and not trial.tests.ended_early:
             with suppress(OSError, ValueError, SandboxError), closing(self._store.draft()) as draft:
-                size = (draft.path / _FILE).write_bytes(_TRIAL.dump_json(trial))
+                size = (draft.path / _CACHE_FILE).write_bytes(self._adapter.dump_json(trial))
                 self._store.publish(draft, key, size)

@@ -76,7 +76,7 @@ def test_what_already_fails_shows_the_bases_result_even_if_a_new_test_kept_it_fr
 
 
 def test_an_edited_test_is_never_given_the_result_of_its_old_text():
-    rows = Comparison(side("p"), side("i"), side("p"), edited={NAME}).rows()
+    rows = Comparison(side("p"), side("i"), side("p"), edited_tests={NAME}).rows()
     assert [(row.kind, row.before) for row in rows] == [("edited", "fails at import")]
 
 
@@ -108,12 +108,12 @@ def test_a_build_that_was_killed_is_no_failure_to_compile(limit, meaning):
     ],
 )
 def test_a_proof_must_also_fail_with_the_new_dependencies(equipped, meaning):
-    [row] = Comparison(side("-"), side("i"), side("p"), equipped=side(equipped)).rows()
+    [row] = Comparison(side("-"), side("i"), side("p"), with_dependencies=side(equipped)).rows()
     assert row.meaning == meaning
 
 
 def test_a_name_that_differs_from_run_to_run_is_not_a_lost_test():
-    [row] = Comparison(side("p"), side("-"), side("-"), unsteady={NAME}).rows()
+    [row] = Comparison(side("p"), side("-"), side("-"), unstable_names={NAME}).rows()
     assert row.meaning == "flaky"
 
 
@@ -170,7 +170,9 @@ def test_a_test_is_edited_only_if_its_own_text_changes(name, text):
     ],
 )
 def test_an_edited_test_is_judged_by_its_original_too(base, original, declared, meaning):
-    found = Comparison(side(base), side("f"), side("p"), {NAME}, original=side(original), may_change=declared)
+    found = Comparison(
+        side(base), side("f"), side("p"), {NAME}, original=side(original), declared_changed=declared
+    )
     assert {row.name: row.meaning for row in found.rows()}[NAME] == meaning
 
 
@@ -183,7 +185,7 @@ def ran(passed=(), failed=(), steps=()):
 def test_a_new_case_that_replaces_an_old_one_is_no_proof(case):
     old, new = case.format(1), case.format(2)
     sides = [TreeResults([run]) for run in (ran([old]), ran([], [new]), ran([new]))]
-    rows = Comparison(*sides, original=TreeResults([ran([], [old])]), may_change=["t"]).rows()
+    rows = Comparison(*sides, original=TreeResults([ran([], [old])]), declared_changed=["t"]).rows()
     assert [(row.meaning, row.original) for row in rows] == [
         ("change of behaviour", None),
         ("removed as planned", "fails"),
@@ -233,7 +235,7 @@ def test_tests_that_a_step_may_have_skipped_are_unknown_and_no_change_of_behavio
     whole, stopped = TreeResults([ran([NAME, "later"])]), TreeResults([ran([], [NAME], rest)])
     assert "may stop at a failure" in Comparison(stopped, stopped, stopped).incomplete
     assert Comparison(stopped, stopped, whole).incomplete is None
-    found = Comparison(whole, whole, whole, original=stopped, may_change=[NAME])
+    found = Comparison(whole, whole, whole, original=stopped, declared_changed=[NAME])
     assert [row.name for row in found.rows() if row.original] == [NAME]
     assert "may stop at a failure" in found.incomplete
 
@@ -281,6 +283,6 @@ async def test_the_original_tests_include_fixtures_snapshots_and_rusts_modules(t
     change = await repo.with_files(base, files)
 
     changed = await ChangeContents.read(repo, await repo.diff(base, change))
-    tree = await changed.with_original_tests(repo, change)
+    tree = await changed.change_with_original_tests(repo, change)
     assert [file.path for file in await repo.diff(base, tree)] == ["calc.py", "src/lib.rs"]
     assert (await repo.read(tree, "src/lib.rs")).split() == rust("new", "old").encode().split()

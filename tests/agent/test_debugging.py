@@ -29,7 +29,7 @@ async def test_the_same_failure_draws_a_nudge_and_then_a_stop_with_what_was_trie
 
     run = await solve(PLAN, *map(attempt, range(9)))
     failures = run.results[2::2]
-    assert ["in this very way" in result for result in failures] == [False] * 2 + [True] * 4
+    assert ["in the same way" in result for result in failures] == [False] * 2 + [True] * 4
     assert "- Cause 0. Result: 1 failed, test_calc.AddTest.test_add\n- Cause 1." in failures[1]
     report = build_report(run.state)
     assert (report.status, len(report.attempts)) == ("failed", 6)
@@ -47,7 +47,7 @@ async def test_what_failed_before_the_change_is_not_taken_for_going_in_circles(s
     assert "No test fails that did not fail before" in run.results[7]
     for result in run.results[2:7:2]:
         assert "No test fails that did not fail before" in result
-        assert "work out the cause" not in result and "in this very way" not in result
+        assert "work out the cause" not in result and "in the same way" not in result
 
 
 async def test_compaction_keeps_what_people_said_and_the_prompt_mostly_only_grows(solve, server):

@@ -64,7 +64,7 @@ async def test_the_time_limit_stops_a_running_command(solve):
 
 async def test_a_model_that_only_talks_is_nudged_and_then_stopped(solve, server):
     run = await solve(say("Done!"), cut_off(FIX), say(""))
-    assert "Call a function" in text_of(server.requests[1])
+    assert "Call a tool" in text_of(server.requests[1])
     assert "cut off" in text_of(server.requests[2])
     assert "3 replies in a row" in run.state.ending.reason
     assert "`pullwright doctor model`" in run.state.ending.reason
@@ -88,7 +88,7 @@ async def test_a_long_run_keeps_its_task_and_plan_inside_a_small_window(solve, s
     assert max(len(text_of(request)) for request in server.asked(None)) < 16_000 * 3
     last = text_of(server.asked(None)[-1])
     assert "Adding is wrong" in last
-    assert "Your plan, which stands: Make add add." in last
+    assert "Your plan, which still applies: Make add add." in last
     assert "Files changed so far: calc.py" in last
 
 

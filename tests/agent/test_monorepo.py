@@ -74,7 +74,7 @@ async def test_a_runner_that_is_planted_in_a_projects_folder_is_no_proof(solve):
         files=FOLDERS | {CONFIG: NEVER + "  projects: [lib]"},
     )
     proof = run.state.verification.proof
-    assert (proof.runner_config, proof.named("proof")) == (["lib/unittest.py"], [])
+    assert (proof.runner_config, proof.names_with("proof")) == (["lib/unittest.py"], [])
 
 
 @pytest.mark.parametrize(("edited", "verdict"), [("lib", "proven"), ("app", "unverified")])
@@ -88,7 +88,7 @@ async def test_a_project_that_cannot_be_set_up_blocks_nothing_and_is_not_hidden(
     assert (run.state.ending.status, run.state.verification.proof.verdict) == ("solved", verdict)
     assert states(run) == {"app": "unverified", "lib": "verified", "other": "left out"}
     text = evidence_section(build_report(run.state).verification)
-    assert "**not verified:** its set-up fails on the base." in text
+    assert "**not verified:** its setup fails on the base." in text
     assert ("1 affected project could not be verified." in text) == (verdict == "proven")
     assert list(run.state.sandboxes) == ["app", "lib"]  # the third was never set up
 
@@ -133,7 +133,7 @@ async def test_one_project_in_a_folder_needs_no_config(solve):
     )
     assert ("understand", "tests on the base: 1 failed") in run.entries
     assert run.results[2].startswith("1 passed")
-    assert run.state.verification.proof.named("proof") == ["server: test_calc.AddTest.test_add"]
+    assert run.state.verification.proof.names_with("proof") == ["server: test_calc.AddTest.test_add"]
 
 
 async def test_base_results_are_kept_for_the_same_commit(solve, tmp_path):
@@ -149,7 +149,7 @@ async def test_base_results_are_kept_for_the_same_commit(solve, tmp_path):
     stale["tests"]["passed"].append(stale["tests"]["failed"].pop())
     kept.write_text(json.dumps(stale))
     proof = (await solve(calls(PLAN, FIX, finish()))).state.verification.proof
-    assert (proof.verdict, proof.named("already failing")) == ("proven", ["test_date.T.test_it"])
+    assert (proof.verdict, proof.names_with("already failing")) == ("proven", ["test_date.T.test_it"])
     assert await cached()
     kept.write_text("{")
     assert not await cached()

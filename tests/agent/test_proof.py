@@ -258,7 +258,7 @@ async def test_a_command_that_names_no_tests_proves_nothing(solve):
     run = await solve(calls(PLAN, FIX, finish()), files=FILES | {CONFIG: "agent: {test: grep + calc.py}"})
     assert run.state.ending.status == "solved"
     assert run.state.verification.proof.summary.startswith(
-        "Unverified: the test command succeeded, but names no"
+        "Unverified: the test command succeeded, but reported no individual results"
     )
 
 

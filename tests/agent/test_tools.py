@@ -101,12 +101,12 @@ async def test_bytes_outside_an_edit_never_change(solve, tmp_path):
 
 
 BAD_CALLS = [
-    (call("write_file", path="a"), "There is no function 'write_file'. The functions are: search_code"),
+    (call("write_file", path="a"), "There is no tool 'write_file'. The tools are: search_code"),
     (raw_call("read_file", '{"path": '), "not valid JSON"),
     (call("read_file"), "path"),
     (call("read_file", path="src/calc.py"), "Did you mean calc.py?"),
     (call("read_file", path="."), "is a folder"),
-    (call("read_file", path="a\0b"), "no file name can"),
+    (call("read_file", path="a\0b"), "no file name can have"),
     (call("read_file", path="x" * 5000), "Error"),
     (call("read_file", path="calc.py", start_line=9), "has 2 lines"),
     (call("read_file", path="logo.png"), "binary"),

@@ -182,7 +182,7 @@ def test_a_broken_config_starts_nothing_and_says_where(app, project):
 
 def test_a_failed_set_up_is_shown_and_costs_no_model_call(app, project):
     issue = project(FILES | {CONFIG: "agent:\n  setup: echo no such package; exit 7\n"}).ask()
-    assert "set-up failed (exit status 7)" in status(issue).body
+    assert "setup failed (exit status 7)" in status(issue).body
     assert "\nno such package\n" in status(issue).body
     assert turns(app) == []
 

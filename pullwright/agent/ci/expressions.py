@@ -121,12 +121,12 @@ class _Parser:
             return self._unary()
         left = self._binary(level + 1)
         while operator := self._accept(*_BINARY_OPERATORS[level]):
-            left = _operate(operator, left, self._binary(level + 1))
+            left = _apply_operator(operator, left, self._binary(level + 1))
         return left
 
     def _unary(self) -> Values:
         if self._accept("!"):
-            return _test(lambda value: not _is_truthy(value), [self._unary()])
+            return _apply_predicate(lambda value: not _is_truthy(value), [self._unary()])
         values = self._primary()
         while opening := self._accept(".", "["):
             if self._accept("*"):
@@ -158,30 +158,35 @@ class _Parser:
             if arguments:
                 self._expect(",")
             arguments.append(self._binary())
-        return _call(token.lower(), arguments)
+        return _call_function(token.lower(), arguments)
 
 
-def _operate(operator: str, left: Values, right: Values) -> Values:
+def _apply_operator(operator: str, left: Values, right: Values) -> Values:
     if operator in ("&&", "||"):
-        stops_on = operator == "||"
+        stops_on = operator == "||"  # the truth value at which the operator short-circuits
         kept = [value for value in left if value is not UNKNOWN and _is_truthy(value) == stops_on]
         if len(kept) == len(left):
             return kept
-        unknown = [UNKNOWN if stops_on else False] if UNKNOWN in left else []
-        return _distinct([*kept, *unknown, *right])
+        if UNKNOWN in left:
+            kept.append(UNKNOWN if stops_on else False)
+        return _distinct([*kept, *right])
     if operator in ("==", "!="):
-        return _test(lambda a, b: _equal(a, b) == (operator == "=="), [left, right])
+        return _apply_predicate(lambda a, b: _equal(a, b) == (operator == "=="), [left, right])
     return [True, False]
 
 
-def _call(name: str, arguments: list[Values]) -> Values:
+def _call_function(name: str, arguments: list[Values]) -> Values:
     match name, len(arguments):
         case "contains", 2:
-            return _test(_contains, arguments)
+            return _apply_predicate(_contains, arguments)
         case "startswith", 2:
-            return _test(lambda text, start: _folded(text).startswith(_folded(start)), arguments)
+            return _apply_predicate(
+                lambda text, start: _lowercase_text(text).startswith(_lowercase_text(start)), arguments
+            )
         case "endswith", 2:
-            return _test(lambda text, end: _folded(text).endswith(_folded(end)), arguments)
+            return _apply_predicate(
+                lambda text, end: _lowercase_text(text).endswith(_lowercase_text(end)), arguments
+            )
         case "fromjson", 1:
             return _apply(lambda text: json.loads(_as_text(text)), arguments)
         case "format", count if count:
@@ -205,7 +210,7 @@ def _apply(function: Callable[..., Any], arguments: list[Values]) -> Values:
     return _distinct(results)
 
 
-def _test(predicate: Callable[..., bool], arguments: list[Values]) -> Values:
+def _apply_predicate(predicate: Callable[..., bool], arguments: list[Values]) -> Values:
     results = _apply(predicate, arguments)
     return [True, False] if UNKNOWN in results else results
 
@@ -220,13 +225,13 @@ def _property(owner: Any, key: Any) -> Any:
     if not isinstance(owner, Mapping):
         return None
     missing = UNKNOWN if isinstance(owner, PartialObject) else None
-    return next((owner[name] for name in owner if str(name).lower() == _folded(key)), missing)
+    return next((owner[name] for name in owner if str(name).lower() == _lowercase_text(key)), missing)
 
 
 def _contains(whole: Any, part: Any) -> bool:
     if isinstance(whole, list):
         return any(_equal(item, part) for item in whole)
-    return _folded(part) in _folded(whole)
+    return _lowercase_text(part) in _lowercase_text(whole)
 
 
 def _format(template: Any, *values: Any) -> str:
@@ -262,7 +267,7 @@ def _as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _folded(value: Any) -> str:
+def _lowercase_text(value: Any) -> str:
     return _as_text(value).lower()
 
 

@@ -73,32 +73,32 @@ class PlannedPush:
 
 
 @dataclass
-class _Config:
+class _CommitCi:
     """The CI configuration in one commit."""
 
     workflows: dict[str, Workflow] = field(default_factory=dict)
-    assumed: list[str] = field(default_factory=list)  # a sentence for each file that is taken as privileged
+    # A sentence for each file that is assumed to be privileged.
+    assumed_privileged: list[str] = field(default_factory=list)
 
 
 async def find_privileged_ci(repo: Repository, push: PlannedPush) -> list[str]:
     """Return a sentence for each job or CI system that would start with privileges; none if it is safe."""
     commits = push.commit, push.base_commit, push.default_commit
-    configs = {commit: await _read_config(repo, commit) for commit in dict.fromkeys(commits)}
+    configs = {commit: await _read_ci(repo, commit) for commit in dict.fromkeys(commits)}
     pushed_commits = int(await repo.git("rev-list", "--count", f"{push.parent}..{push.commit}"))
-    pushed = (
-        await _changed(repo, push.parent, push.commit) if pushed_commits <= _MAX_FILTERED_COMMITS else None
-    )
-    in_pull = await _changed(repo, await repo.merge_base(push.base_commit, push.commit), push.commit)
+    pushed_paths = None
+    if pushed_commits <= _MAX_FILTERED_COMMITS:
+        pushed_paths = await _changed_paths(repo, push.parent, push.commit)
+    pull_paths = await _changed_paths(repo, await repo.merge_base(push.base_commit, push.commit), push.commit)
     head, base, default = (configs[commit] for commit in commits)
-    events = list(_events(push, pushed, in_pull, head, base, default))
-    found = await asyncio.to_thread(_describe, _runs(push, events, default))
-    return list(
-        dict.fromkeys([*found, *(reason for config in configs.values() for reason in config.assumed)])
-    )
+    events = list(_resulting_events(push, pushed_paths, pull_paths, head, base, default))
+    jobs = await asyncio.to_thread(_describe_privileged_jobs, _triggered_workflows(push, events, default))
+    assumed = [reason for config in configs.values() for reason in config.assumed_privileged]
+    return list(dict.fromkeys([*jobs, *assumed]))
 
 
-async def _read_config(repo: Repository, commit: str) -> _Config:
-    config, entries = _Config(), await repo.find_entries(commit, _CI_FILE)
+async def _read_ci(repo: Repository, commit: str) -> _CommitCi:
+    config, entries = _CommitCi(), await repo.find_entries(commit, _CI_FILE)
     workflows = [entry for entry in entries if re.search(WORKFLOW_PATH, entry.path, re.IGNORECASE)]
     blobs = await repo.read_blobs(entry.id for entry in workflows)
     for entry in workflows:
@@ -106,34 +106,43 @@ async def _read_config(repo: Repository, commit: str) -> _Config:
             data = blobs.get(entry.id, b"")
             config.workflows[entry.path] = await asyncio.to_thread(Workflow.parse, entry.path, data)
         except UnreadableWorkflow as error:
-            config.assumed.append(f"`{entry.path}` cannot be read ({error}), so is assumed to have secrets.")
+            config.assumed_privileged.append(
+                f"`{entry.path}` cannot be read ({error}), so is assumed to have secrets."
+            )
     others = [entry.path for entry in entries if entry not in workflows]
     for system, pattern in _OTHER_SYSTEMS.items():
         if path := next(filter(re.compile(pattern, re.IGNORECASE).fullmatch, others), None):
-            config.assumed.append(f"`{path}` configures {system}, which is assumed to have secrets.")
+            config.assumed_privileged.append(
+                f"`{path}` configures {system}, which is assumed to have secrets."
+            )
     return config
 
 
-async def _changed(repo: Repository, before: str, after: str) -> list[str]:
+async def _changed_paths(repo: Repository, before: str, after: str) -> list[str]:
     listing = await repo.git("diff-tree", "-r", "-z", "--name-only", "--no-renames", before, after)
     return [decode_path(path) for path in split_records(listing)]
 
 
-def _events(
+def _resulting_events(
     push: PlannedPush,
-    pushed: Sequence[str] | None,
-    in_pull: Sequence[str],
-    head: _Config,
-    base: _Config,
-    default: _Config,
-) -> Iterator[tuple[TriggerEvent, list[_Config]]]:
+    pushed_paths: Sequence[str] | None,
+    pull_paths: Sequence[str],
+    head: _CommitCi,
+    base: _CommitCi,
+    default: _CommitCi,
+) -> Iterator[tuple[TriggerEvent, list[_CommitCi]]]:
     """Yield each event that the push leads to, with the commits from which GitHub takes its workflows."""
     on_branch = _on_branch(push.branch) | {"head_ref": "", "base_ref": ""}
     payload = {"ref": f"refs/heads/{push.branch}", "pull_request": None, "action": None, "deleted": False}
-    yield TriggerEvent("push", _context(push, "push", on_branch, payload), None, push.branch, pushed), [head]
+    yield (
+        TriggerEvent(
+            "push", _event_context(push, "push", on_branch, payload), None, push.branch, pushed_paths
+        ),
+        [head],
+    )
     if push.creates_branch:
         created = {"ref": push.branch, "ref_type": "branch", "pull_request": None}
-        yield TriggerEvent("create", _context(push, "create", on_branch, created)), [head, default]
+        yield TriggerEvent("create", _event_context(push, "create", on_branch, created)), [head, default]
 
     # `draft` stays unknown: where drafts are not supported, an ordinary pull request is opened.
     repository = PartialObject(
@@ -149,7 +158,9 @@ def _events(
     refs = {"head_ref": push.branch, "base_ref": push.base_branch}
     # The number is not known yet. No condition is likely to name it.
     on_merge = refs | {"ref": "refs/pull/0/merge", "ref_name": "0/merge", "ref_type": "branch"}
-    actions = ["opened", *(["assigned"] if push.assigns else [])] if push.creates_branch else ["synchronize"]
+    actions = ["opened"] if push.creates_branch else ["synchronize"]
+    if push.creates_branch and push.assigns:
+        actions.append("assigned")
     # A merge commit has workflows from both sides. Older servers run `pull_request_target` on the base.
     for name, github, configs in (
         ("pull_request", on_merge, [head, base]),
@@ -157,25 +168,27 @@ def _events(
         ("pull_request_target", refs | _on_branch(push.base_branch), [base]),
     ):
         for action in actions:
-            context = _context(push, name, github, {"action": action, "pull_request": pull, "label": None})
-            yield TriggerEvent(name, context, action, push.base_branch, in_pull), configs
+            context = _event_context(
+                push, name, github, {"action": action, "pull_request": pull, "label": None}
+            )
+            yield TriggerEvent(name, context, action, push.base_branch, pull_paths), configs
     if push.is_reviewed:
         for name, action in ("pull_request_review", "submitted"), ("pull_request_review_comment", "created"):
-            context = _context(push, name, on_merge, {"action": action, "pull_request": pull})
+            context = _event_context(push, name, on_merge, {"action": action, "pull_request": pull})
             yield TriggerEvent(name, context, action), [head, base]
 
     for name in _DEPLOYMENT_EVENTS:
-        yield TriggerEvent(name, _context(push, name, {"actor": UNKNOWN}, {"sender": UNKNOWN})), [head]
+        yield TriggerEvent(name, _event_context(push, name, {"actor": UNKNOWN}, {"sender": UNKNOWN})), [head]
     for name in _INDIRECT_EVENTS:
         others = _on_branch(push.default_branch) | {"actor": UNKNOWN}
-        yield TriggerEvent(name, _context(push, name, others, {"sender": UNKNOWN})), [default]
+        yield TriggerEvent(name, _event_context(push, name, others, {"sender": UNKNOWN})), [default]
 
 
 def _on_branch(branch: str) -> dict[str, str]:
     return {"ref": f"refs/heads/{branch}", "ref_name": branch, "ref_type": "branch"}
 
 
-def _context(
+def _event_context(
     push: PlannedPush, event: str, github: Mapping[str, object], payload: Mapping[str, object]
 ) -> PartialObject:
     """Return what is known of the contexts in which the event's expressions are evaluated."""
@@ -197,8 +210,8 @@ def _context(
     return PartialObject(github=PartialObject(known, **github), inputs={})
 
 
-def _runs(
-    push: PlannedPush, events: Iterable[tuple[TriggerEvent, list[_Config]]], default: _Config
+def _triggered_workflows(
+    push: PlannedPush, events: Iterable[tuple[TriggerEvent, list[_CommitCi]]], default: _CommitCi
 ) -> Iterator[TriggeredWorkflow]:
     """Yield the workflows that the events start, then those that follow them through `workflow_run`."""
     pending, chained = list(events), set()
@@ -218,19 +231,19 @@ def _workflow_run_event(push: PlannedPush, workflow: Workflow, cause: TriggerEve
     # Further down a chain, the run that is followed was itself on the default branch.
     branch = None if cause.name == "workflow_run" else push.branch
     run = PartialObject(name=workflow.name, event=cause.name, head_branch=branch or UNKNOWN)
-    context = _context(push, "workflow_run", _on_branch(push.default_branch), {"workflow_run": run})
+    context = _event_context(push, "workflow_run", _on_branch(push.default_branch), {"workflow_run": run})
     return TriggerEvent("workflow_run", context, branch=branch, workflow=workflow.name)
 
 
-def _describe(runs: Iterable[TriggeredWorkflow]) -> list[str]:
+def _describe_privileged_jobs(runs: Iterable[TriggeredWorkflow]) -> list[str]:
     events: dict[tuple[str, str, str], dict[str, None]] = {}
     for run in runs:
         for name, job in run.jobs().items():
             if run.event in _INDIRECT_EVENTS and not run.checks_out_other_code(job):
                 continue
-            if held := "; ".join(dict.fromkeys(run.privileges(job))):
-                events.setdefault((run.workflow.path, name, held), {})[f"`{run.event}`"] = None
+            if privileges := "; ".join(dict.fromkeys(run.privileges(job))):
+                events.setdefault((run.workflow.path, name, privileges), {})[f"`{run.event}`"] = None
     return [
-        f"`{path}`, job `{job}`, runs on {' and '.join(names)} with {held}."
-        for (path, job, held), names in events.items()
+        f"`{path}`, job `{job}`, runs on {' and '.join(names)} with {privileges}."
+        for (path, job, privileges), names in events.items()
     ]

@@ -1,7 +1,4 @@
-"""Reads GitHub Actions workflow files, and decides whether an event starts one.
-
-Finds the jobs of a workflow that an event runs, and the privileges that each of them holds.
-"""
+"""Reads GitHub Actions workflows: whether an event starts one, which jobs run, and with which privileges."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,11 +29,11 @@ _PATTERN_PART = re.compile(r"(\\.|(?<![^/])\*\*/|\*\*|\[[^\]]+\]|.)([?+]?)", re.
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}
 
 
-class _Loader(yaml.SafeLoader):
+class _WorkflowLoader(yaml.SafeLoader):
     """Reads `on`, `yes` and `3.10` as strings. By PyYAML's YAML 1.1 rules they would be True and 3.1."""
 
 
-_Loader.yaml_implicit_resolvers = {}
+_WorkflowLoader.yaml_implicit_resolvers = {}
 
 
 for _tag, _pattern in {
@@ -45,7 +42,7 @@ for _tag, _pattern in {
     "int": "0|-?[1-9][0-9]{0,17}",
     "merge": "<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+    _WorkflowLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
 
 
 class UnreadableWorkflow(ValueError):
@@ -66,22 +63,25 @@ class TriggerEvent:
 
 @dataclass(frozen=True)
 class Workflow:
+    """A parsed workflow file."""
+
     path: str
     document: dict[str, Any] = field(repr=False)
 
     @classmethod
     def parse(cls, path: str, data: bytes) -> "Workflow":
-        """Raise UnreadableWorkflow unless the file has the outline of a workflow, or is empty."""
+        """Parse a file. Raises UnreadableWorkflow unless it has the outline of a workflow, or is empty."""
         if len(data) > _MAX_BYTES:
             raise UnreadableWorkflow("it is too large")
         try:
-            document = yaml.load(decode(data), _Loader) or {}
+            document = yaml.load(decode(data), _WorkflowLoader) or {}
         except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
-            raise UnreadableWorkflow(f"invalid YAML{f' on line {mark.line + 1}' if mark else ''}") from None
-        if list(islice(walk([document]), _MAX_VALUES, _MAX_VALUES + 1)):
+            where = f" on line {mark.line + 1}" if mark else ""
+            raise UnreadableWorkflow(f"invalid YAML{where}") from None
+        if list(islice(_walk([document]), _MAX_VALUES, _MAX_VALUES + 1)):
             raise UnreadableWorkflow("its aliases expand to too many values")
-        jobs = document.get("jobs") or {} if isinstance(document, dict) else None
+        jobs = (document.get("jobs") or {}) if isinstance(document, dict) else None
         if not isinstance(jobs, dict) or not all(isinstance(job, dict) for job in jobs.values()):
             raise UnreadableWorkflow("it does not have the form of a workflow")
         return cls(path, document)
@@ -92,18 +92,19 @@ class Workflow:
 
     @property
     def jobs(self) -> dict[str, dict[str, Any]]:
-        return {str(name): job for name, job in mapping(self.document.get("jobs")).items()}
+        return {str(name): job for name, job in _as_dict(self.document.get("jobs")).items()}
 
     @property
     def triggers(self) -> dict[str, dict[str, Any]]:
         """The filters of each event that the workflow listens to."""
         triggers: dict[str, dict[str, Any]] = {}
-        for entry in listed(self.document.get("on")):
+        for entry in _as_list(self.document.get("on")):
             named = entry if isinstance(entry, dict) else {str(entry): None}
-            triggers |= {str(name).lower(): mapping(filters) for name, filters in named.items()}
+            triggers |= {str(name).lower(): _as_dict(filters) for name, filters in named.items()}
         return triggers
 
     def starts_on(self, event: TriggerEvent) -> bool:
+        """Return whether the event may start this workflow."""
         if (filters := self.triggers.get(event.name)) is None:
             return False
         try:
@@ -114,27 +115,30 @@ class Workflow:
             return True
 
 
-def mapping(value: Any) -> dict[str, Any]:
+def _as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     """Return a list for a key that takes either one value or several."""
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
-def walk(value: Any) -> Iterator[Any]:
+def _walk(value: Any) -> Iterator[Any]:
     """Yield a YAML value and everything in it, keys included, in the order of the file."""
     pending = [value]
     while pending:
-        yield (item := pending.pop())
+        item = pending.pop()
+        yield item
         if isinstance(item, dict | list | tuple):
             pending += reversed(item.items() if isinstance(item, dict) else item)
 
 
 def _type_passes(filters: dict[str, Any], event: TriggerEvent) -> bool:
     default = _PULL_REQUEST_TYPES if event.name in ("pull_request", "pull_request_target") else [event.action]
-    return event.action is None or event.action in (listed(filters.get("types")) or default)
+    return event.action is None or event.action in (_as_list(filters.get("types")) or default)
 
 
 def _branch_passes(filters: dict[str, Any], event: TriggerEvent) -> bool:
@@ -143,41 +147,45 @@ def _branch_passes(filters: dict[str, Any], event: TriggerEvent) -> bool:
     has_branch_filter = "branches" in filters or "branches-ignore" in filters
     if event.name == "push" and not has_branch_filter and (filters.get("tags") or filters.get("tags-ignore")):
         return False
-    return _passes(filters, "branches", event.branch)
+    return _filter_passes(filters, "branches", event.branch)
 
 
 def _paths_pass(filters: dict[str, Any], event: TriggerEvent) -> bool:
-    return not event.paths or any(_passes(filters, "paths", path) for path in event.paths)
+    return not event.paths or any(_filter_passes(filters, "paths", path) for path in event.paths)
 
 
 def _name_passes(filters: dict[str, Any], event: TriggerEvent) -> bool:
-    names = [str(name).lower() for name in listed(filters.get("workflows"))]
+    names = [str(name).lower() for name in _as_list(filters.get("workflows"))]
     if event.workflow is None or not names:
         return True
-    return event.workflow.lower() in names or _matches(names, event.workflow.lower())
+    return event.workflow.lower() in names or _matches_patterns(names, event.workflow.lower())
 
 
-def _passes(filters: dict[str, Any], key: str, name: str) -> bool:
-    wanted, ignored = listed(filters.get(key)), listed(filters.get(f"{key}-ignore"))
-    return _matches(wanted, name) if wanted else not _matches(ignored, name)
+def _filter_passes(filters: dict[str, Any], key: str, name: str) -> bool:
+    wanted, ignored = _as_list(filters.get(key)), _as_list(filters.get(f"{key}-ignore"))
+    return _matches_patterns(wanted, name) if wanted else not _matches_patterns(ignored, name)
 
 
-def _matches(patterns: Sequence[Any], name: str) -> bool:
+def _matches_patterns(patterns: Sequence[Any], name: str) -> bool:
     """Match GitHub's filter patterns. The last one that matches decides, and `!` negates it."""
     texts = [str(pattern) for pattern in patterns]
     matched = bool(texts) and texts[0].startswith("!")
     for pattern in texts:
-        if re.fullmatch(_regex(pattern.removeprefix("!")), name, re.DOTALL):
+        if re.fullmatch(_pattern_to_regex(pattern.removeprefix("!")), name, re.DOTALL):
             matched = not pattern.startswith("!")
     return matched
 
 
-def _regex(pattern: str) -> str:
+def _pattern_to_regex(pattern: str) -> str:
     """Translate a filter pattern. Unlike in a glob, `?` and `+` repeat the character before them."""
     parts = []
     for atom, repeat in _PATTERN_PART.findall(pattern):
-        is_class = atom.startswith("[") and len(atom) > 1
-        parts.append(_WILDCARDS.get(atom) or (atom if is_class else re.escape(atom[-1])) + repeat)
+        if atom in _WILDCARDS:
+            parts.append(_WILDCARDS[atom])
+        elif atom.startswith("[") and len(atom) > 1:  # a character class
+            parts.append(atom + repeat)
+        else:
+            parts.append(re.escape(atom[-1]) + repeat)
     return "".join(parts)
 
 
@@ -211,41 +219,41 @@ class TriggeredWorkflow:
             for name, job in jobs.items()
             if name.lower() not in skipped
             and not checks_status(job.get("if"))
-            and any(str(need).lower() in skipped for need in listed(job.get("needs")))
+            and any(str(need).lower() in skipped for need in _as_list(job.get("needs")))
         }:
             skipped |= more
         return {name: job for name, job in jobs.items() if name.lower() not in skipped}
 
     def privileges(self, job: dict[str, Any]) -> Iterator[str]:
         """Yield a noun phrase for each privilege that the job holds."""
-        context = PartialObject(self.context, matrix=_matrix(job, self.context))
+        context = PartialObject(self.context, matrix=_matrix_context(job, self.context))
         if not self.callers:  # a called workflow has only the secrets that its caller passes
-            yield from _secrets(job, self.workflow.document.get("env"))
-        yield from self._token(job)
+            yield from _secret_privileges(job, self.workflow.document.get("env"))
+        yield from self._token_privileges(job)
         if environment := job.get("environment"):
-            yield f"the environment `{mapping(environment).get('name', environment)}`"
+            yield f"the environment `{_as_dict(environment).get('name', environment)}`"
         if "uses" in job:
             yield from self._called_privileges(job, context)
         else:
-            yield from _runners(job.get("runs-on"), context)
+            yield from _runner_privileges(job.get("runs-on"), context)
 
     def checks_out_other_code(self, job: dict[str, Any]) -> bool:
         """Return whether the job may fetch a commit other than the one that its event runs on."""
         if "uses" in job:
-            called = self._called(job, self.context)
+            called = self._called_workflow(job, self.context)
             return not called or any(map(called.checks_out_other_code, called.jobs().values()))
-        for step in map(mapping, listed(job.get("steps"))):
+        for step in map(_as_dict, _as_list(job.get("steps"))):
             is_checkout = "checkout" in str(step.get("uses", "")).lower()
-            ref = mapping(step.get("with")).get("ref")
+            ref = _as_dict(step.get("with")).get("ref")
             if (is_checkout and "${{" in str(ref)) or _FETCHES_CODE.search(str(step.get("run", ""))):
                 return True
         return False
 
-    def _token(self, job: dict[str, Any]) -> Iterator[str]:
-        """A job's `permissions` replace the workflow's.
+    def _token_privileges(self, job: dict[str, Any]) -> Iterator[str]:
+        """Yield the privileges of the job's token. A job's `permissions` replace the workflow's.
 
         With neither, the token has the repository's default, which an App cannot read without the
-        `administration` permission. It is taken to be read-only, as in repositories made since 2023.
+        `administration` permission. It is assumed to be read-only, as in repositories made since 2023.
         """
         permissions = job.get("permissions")
         if permissions is None:
@@ -256,37 +264,39 @@ class TriggeredWorkflow:
         elif isinstance(permissions, dict):
             scopes = [str(name) for name, level in permissions.items() if level not in ("read", "none")]
             if writable := [name for name in scopes if name != "id-token"]:
-                yield f"a write token ({_names(writable)})"
+                yield f"a write token ({_format_names(writable)})"
             if "id-token" in scopes:
                 yield "OIDC (`id-token: write`)"
         elif permissions != "read-all":
             yield f"a write token and OIDC (`{permissions}`)"
 
     def _called_privileges(self, job: dict[str, Any], context: PartialObject) -> Iterator[str]:
-        if not (called := self._called(job, context)):
+        if not (called := self._called_workflow(job, context)):
             yield f"whichever runner `{job['uses']}` picks, which cannot be read here"
             return
         for inner in called.jobs().values():
             yield from called.privileges(inner)
 
-    def _called(self, job: dict[str, Any], context: PartialObject) -> "TriggeredWorkflow | None":
+    def _called_workflow(self, job: dict[str, Any], context: PartialObject) -> "TriggeredWorkflow | None":
         """Return the reusable workflow that the job calls, if it is in the same commit."""
         callers = (*self.callers, self.workflow.path)
         workflow = self.siblings.get(str(job["uses"]).removeprefix("./"))
         if not workflow or workflow.path in callers:
             return None
-        declared = mapping(workflow.triggers.get("workflow_call", {}).get("inputs"))
-        defaults = {str(name).lower(): mapping(spec).get("default") for name, spec in declared.items()}
-        given = {str(name).lower(): value for name, value in mapping(job.get("with")).items()}
+        declared = _as_dict(workflow.triggers.get("workflow_call", {}).get("inputs"))
+        defaults = {str(name).lower(): _as_dict(spec).get("default") for name, spec in declared.items()}
+        given = {str(name).lower(): value for name, value in _as_dict(job.get("with")).items()}
         (inputs,) = interpolate(defaults | given, context)
         return replace(
             self, workflow=workflow, context=PartialObject(self.context, inputs=inputs), callers=callers
         )
 
 
-def _secrets(job: dict[str, Any], workflow_env: Any) -> Iterator[str]:
-    """A step's condition is ignored, since the runner is sent every secret that its job names."""
-    texts = (item for item in walk([workflow_env, job]) if isinstance(item, str))
+def _secret_privileges(job: dict[str, Any], workflow_env: Any) -> Iterator[str]:
+    """Yield the job's secrets. Steps' conditions are ignored: the runner is sent every secret that a job
+    names.
+    """
+    texts = (item for item in _walk([workflow_env, job]) if isinstance(item, str))
     names = {name for text in texts for name in secret_names(text)}
     names.discard("GITHUB_TOKEN")  # `permissions` says what it can do
     if job.get("secrets") == "inherit":
@@ -294,18 +304,18 @@ def _secrets(job: dict[str, Any], workflow_env: Any) -> Iterator[str]:
     elif "*" in names:
         yield "all secrets (the `secrets` context is read without a fixed name)"
     elif names:
-        yield f"the secret{'s' if len(names) > 1 else ''} {_names(sorted(names))}"
+        yield f"the secret{'s' if len(names) > 1 else ''} {_format_names(sorted(names))}"
 
 
-def _matrix(job: dict[str, Any], context: PartialObject) -> Any:
+def _matrix_context(job: dict[str, Any], context: PartialObject) -> Any:
     """Return the `matrix` context, in which each variable has any of the values that it is ever given."""
     strategy = job.get("strategy")
     if isinstance(strategy, str):
         return UNKNOWN
-    matrices = interpolate(mapping(strategy).get("matrix") or {}, context)
+    matrices = interpolate(_as_dict(strategy).get("matrix") or {}, context)
     if len(matrices) != 1 or not isinstance(matrix := matrices[0], dict):
         return UNKNOWN
-    axes = {str(name).lower(): _items(values) for name, values in matrix.items()}
+    axes = {str(name).lower(): _possible_items(values) for name, values in matrix.items()}
     included = axes.pop("include", [])
     axes.pop("exclude", None)
     if not all(isinstance(entry, dict) for entry in included):
@@ -318,31 +328,34 @@ def _matrix(job: dict[str, Any], context: PartialObject) -> Any:
     return {name: OneOf(values) for name, values in variables.items()}
 
 
-def _items(value: Any) -> Values:
+def _possible_items(value: Any) -> Values:
     """Return every value that an item of an interpolated list may have."""
-    return [each for whole in alternatives(value) for item in listed(whole) for each in alternatives(item)]
+    return [
+        choice for whole in alternatives(value) for item in _as_list(whole) for choice in alternatives(item)
+    ]
 
 
-def _runners(runs_on: Any, context: PartialObject) -> Iterator[str]:
+def _runner_privileges(runs_on: Any, context: PartialObject) -> Iterator[str]:
+    """Yield a phrase for each way in which the job may run on a self-hosted runner."""
     labels, groups = [], []
     for choice in interpolate(runs_on, context):
         if isinstance(choice, dict):
-            labels += _items(choice.get("labels"))
-            groups += _items(choice.get("group"))
+            labels += _possible_items(choice.get("labels"))
+            groups += _possible_items(choice.get("group"))
         else:
-            labels += _items(choice)
+            labels += _possible_items(choice)
     if UNKNOWN in labels or UNKNOWN in groups:
         yield "a runner that is chosen at run time, so may be self-hosted"
     if named := [str(group) for group in groups if group and group is not UNKNOWN]:
-        yield f"a runner of the group {_names(named)}, which may be self-hosted"
+        yield f"a runner of the group {_format_names(named)}, which may be self-hosted"
     known = [str(label) for label in labels if label and label is not UNKNOWN]
     if custom := [label for label in known if not _HOSTED_LABEL.fullmatch(label)]:
         certain = "self-hosted" in map(str.lower, custom)
         runner = "a self-hosted runner" if certain else "a runner that may be self-hosted"
-        yield f"{runner} ({_names(custom)})"
+        yield f"{runner} ({_format_names(custom)})"
 
 
-def _names(names: list[str]) -> str:
+def _format_names(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - _MAX_NAMES} more" if len(distinct) > _MAX_NAMES else ""
     return ", ".join(f"`{name}`" for name in distinct[:_MAX_NAMES]) + more

@@ -194,4 +194,4 @@ async def explain_privileged_ci(
     reasons = await find_privileged_ci(repo, push)
     if not reasons:
         return None
-    return approval.explain_ci_wait(reasons, target.has_unapproved_commits)
+    return approval.explain_ci_wait(reasons, has_unapproved_commits=target.has_unapproved_commits)

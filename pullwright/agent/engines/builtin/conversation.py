@@ -1,14 +1,11 @@
-"""The first two messages of a run. They never change after that, so a provider can cache them.
-
-Keeps the conversation inside the model's window.
-"""
+"""Writes the opening messages of the conversation with the model, and keeps it inside the context window."""
 
 import asyncio
 import json
 import re
 
-from pullwright.agent.engines.builtin.tools.base import AgentContext, visible_files
-from pullwright.agent.guardrails import protected_paths
+from pullwright.agent.context import AgentContext
+from pullwright.agent.guardrails import describe_protected_paths
 from pullwright.agent.state import AgentState
 from pullwright.code.codebase import Codebase
 from pullwright.code.context import task_context
@@ -26,134 +23,143 @@ from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject
 from pullwright.text import clip, encodable
 from pullwright.verify.trials import Trial
 
-_MOST_NAMES = 20
-_BRIEFING_TOKENS = 6000
+_PROMPTS = "agent/engines/builtin/prompts"
+_OPENING_LENGTH = 2  # the system prompt and the task, which compaction always keeps
+_MAX_FAILING_TESTS_SHOWN = 20
+_MAX_BRIEFING_TOKENS = 6000
+# In JSON text: an escaped backslash, a whole surrogate pair, or half of one.
+_JSON_ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\w)")
 
 
-async def opening(context: AgentContext, baseline: Trial, steps: int) -> list[Message]:
-    state, workspace = context.state, context.workspace
-    task, room = state.task, context.model.input_budget  # in characters, about a quarter of the window
-    rules = render(
-        "agent/engines/builtin/prompts/system.md",
+async def opening_messages(context: AgentContext, baseline: Trial, max_steps: int) -> list[Message]:
+    """Return the system prompt and the task. They never change afterwards, so a provider can cache them."""
+    workspace = context.workspace
+    system = render(
+        f"{_PROMPTS}/system.md",
         workspace=WORKSPACE,
-        protected=protected_paths(workspace.config.agent),
+        protected=describe_protected_paths(workspace.config.agent),
         mask=MASK,
-        steps=steps,
+        steps=max_steps,
     )
-    values = {
-        "follow_up": task.follow_up,
-        "earlier_diff": await _earlier_diff(context),
-        "briefing": await _briefing(context),
-        "instructions": context.instructions,
-        "commands": workspace.environment.commands,
-        "caveats": context.caveats,
-        "test_advice": workspace.projects[0].test_advice or workspace.environment.detection.test_advice,
-        "projects": clip(_projects(workspace.projects), room // 4),
-        "several": len(workspace.projects) > 1,
-        "services": describe_services(workspace.config.agent.services),
-        "baseline": baseline,
-        "failing": clip("\n".join(state.known_failures[:_MOST_NAMES]), room // 8),
-        "facts": clip("\n".join(f"- {fact}" for fact in state.facts), room // 8),
-        "pull_template": clip(state.template, room // 8),
-    }
-
-    def request() -> str:
-        pull = task.follow_up
-        return render(
-            "agent/engines/builtin/prompts/task.md",
-            task=clip(mask(f"{task.title}\n\n{task.body}".strip()), room),
-            comments=clip(mask("\n\n".join(task.comments)), room // 2),
-            pull=clip(mask(f"{pull.title}\n\n{pull.body}".strip()), room // 8) if pull else "",
-            log=clip(mask(pull.log), room // 4) if pull else "",
-            **values,
-        )
-
-    return [
-        SystemMessage(text=rules),
-        UserMessage(text=await workspace.mask(await asyncio.to_thread(request))),
-    ]
+    earlier_diff, briefing = await _pull_request_diff(context), await _briefing(context)
+    task = await asyncio.to_thread(_render_task, context, baseline, earlier_diff, briefing)
+    return [SystemMessage(text=system), UserMessage(text=await workspace.mask(task))]
 
 
-def _projects(projects: list[Subproject]) -> str:
-    rows = []
-    for project in projects if projects != [WHOLE_REPO] else []:
+def _render_task(context: AgentContext, baseline: Trial, earlier_diff: str, briefing: str) -> str:
+    state, workspace = context.state, context.workspace
+    task, pull = state.task, state.task.follow_up
+    limit = context.model.input_budget  # a number of tokens; as characters, about a quarter of the window
+    return render(
+        f"{_PROMPTS}/task.md",
+        task=clip(mask(f"{task.title}\n\n{task.body}".strip()), limit),
+        comments=clip(mask("\n\n".join(task.comments)), limit // 2),
+        follow_up=pull,
+        pull=clip(mask(f"{pull.title}\n\n{pull.body}".strip()), limit // 8) if pull else "",
+        log=clip(mask(pull.log), limit // 4) if pull else "",
+        earlier_diff=earlier_diff,
+        briefing=briefing,
+        instructions=context.instructions,
+        caveats=context.caveats,
+        facts=clip("\n".join(f"- {fact}" for fact in state.facts), limit // 8),
+        pull_template=clip(state.template, limit // 8),
+        services=describe_services(workspace.config.agent.services),
+        projects=clip(_describe_projects(workspace.projects), limit // 4),
+        is_monorepo=len(workspace.projects) > 1,
+        commands=workspace.environment.commands,
+        test_advice=workspace.projects[0].test_advice or workspace.environment.detection.test_advice,
+        baseline=baseline,
+        failing=clip("\n".join(state.known_failures[:_MAX_FAILING_TESTS_SHOWN]), limit // 8),
+    )
+
+
+def _describe_projects(projects: list[Subproject]) -> str:
+    if projects == [WHOLE_REPO]:
+        return ""
+    lines = []
+    for project in projects:
         commands = (project.commands or Commands()).model_dump(exclude={"setup"}, exclude_none=True)
         listed = "".join(f" {name.title()}: `{command}`." for name, command in commands.items())
-        rows.append(f"- {project.name}:{listed} {project.test_advice if 'test' in commands else 'No tests.'}")
-    return "\n".join(rows)
+        lines.append(
+            f"- {project.name}:{listed} {project.test_advice if 'test' in commands else 'No tests.'}"
+        )
+    return "\n".join(lines)
 
 
 async def _briefing(context: AgentContext) -> str:
-    """The code that the task is most likely about. Without an index, the files' names."""
+    """Return the code that the task is most likely about or, if the index fails, a list of the files."""
     task, workspace = context.state.task, context.workspace
     code = Codebase.at(context.index, workspace.repo, workspace.base, workspace.config)
-    text = "\n\n".join(
-        [task.title, task.body, *task.comments, task.follow_up.log[-4000:] if task.follow_up else ""]
-    )
+    log_tail = task.follow_up.log[-4000:] if task.follow_up else ""
+    query = "\n\n".join([task.title, task.body, *task.comments, log_tail])
     try:
-        return await task_context(code, mask(text), min(_BRIEFING_TOKENS, context.model.input_budget // 8))
+        return await task_context(
+            code, mask(query), min(_MAX_BRIEFING_TOKENS, context.model.input_budget // 8)
+        )
     except PullwrightError as error:
-        files = await asyncio.to_thread(visible_files, workspace)
+        files = await asyncio.to_thread(workspace.visible_files)
         return f"The code index failed: {error}\n{list_paths(files, context.result_limit // 4)}"
 
 
-async def _earlier_diff(context: AgentContext) -> str:
-    """What the pull request that is followed up has changed so far."""
+async def _pull_request_diff(context: AgentContext) -> str:
+    """Return what the pull request of a follow-up task has changed so far."""
     workspace, pull = context.workspace, context.state.task.follow_up
     if not pull:
         return ""
-    start, end = pull.merge_base, context.state.head
-    if pull.merge:
-        start = await workspace.repo.merge_base(pull.merge.head, pull.merge.tip)
+    start = (
+        await workspace.repo.merge_base(pull.merge.head, pull.merge.tip) if pull.merge else pull.merge_base
+    )
     await workspace.secrets.collect(start)  # the removed lines come from there
-    rows = []
-    for file in await workspace.repo.diff(start, end):
+    lines = []
+    for file in await workspace.repo.diff(start, context.state.head):
         if not is_private_change(file, workspace.config):
-            rows.append(f"{file.status}: {file.path}")
+            lines.append(f"{file.status}: {file.path}")
             for hunk in file.hunks:
-                rows += ["@@", *masked_hunk_lines(hunk)]
-    return clip("\n".join(rows), context.result_limit // 2)
+                lines += ["@@", *masked_hunk_lines(hunk)]
+    return clip("\n".join(lines), context.result_limit // 2)
 
 
-_OPENING = 2  # the instructions and the task, which always stay
-_ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\w)")
-
-
-def size(messages: list[Message]) -> int:
+def count_tokens(messages: list[Message]) -> int:
+    """Estimate how many tokens the messages take."""
     return sum(estimate_tokens(message.model_dump_json(exclude={"echo"})) for message in messages)
 
 
-def shorten(state: AgentState, tokens: int, changed: list[str], *, keep_newest: bool = True) -> bool:
-    """Drop the oldest steps until about `tokens` are left. False if there is none to drop.
+def compact(state: AgentState, tokens: int, changed: list[str], *, keep_newest: bool = True) -> bool:
+    """Replace the oldest replies with a recap until about `tokens` are left. Return False if none can go.
 
-    A reply goes together with its results, as servers reject one without the other.
+    A reply is dropped together with its tool results, as servers reject one without the other.
     """
     messages = state.messages
-    starts = [index for index, message in enumerate(messages) if isinstance(message, AssistantMessage)]
-    starts = starts[1:] if keep_newest or not starts else [*starts[1:], len(messages)]
-    if not starts:
+    replies = [index for index, message in enumerate(messages) if isinstance(message, AssistantMessage)]
+    cut_points = replies[1:]
+    if replies and not keep_newest:
+        cut_points.append(len(messages))
+    if not cut_points:
         return False
-    left = size(messages)
-    first = _OPENING
-    for start in starts:
-        left -= size(messages[first:start])
-        first = start
-        if left <= tokens:
+    tokens_left, first_kept = count_tokens(messages), _OPENING_LENGTH
+    for cut in cut_points:
+        tokens_left -= count_tokens(messages[first_kept:cut])
+        first_kept = cut
+        if tokens_left <= tokens:
             break
-    kept = messages[first:]
-    guidance = [
-        said.text for said in state.guidance if said.heard and UserMessage(text=said.text) not in kept
-    ]
-    values = {"plan": state.plan, "replan": state.replan, "attempts": state.attempts}
-    recap = render("agent/engines/builtin/prompts/recap.md", guidance=guidance, changed=changed, **values)
-    state.messages = [*messages[:_OPENING], UserMessage(text=mask(encodable(recap))), *kept]
+    kept = messages[first_kept:]
+    delivered = [guidance.text for guidance in state.guidance if guidance.heard]
+    recap = render(
+        f"{_PROMPTS}/recap.md",
+        guidance=[text for text in delivered if UserMessage(text=text) not in kept],
+        plan=state.plan,
+        replan=state.replan,
+        attempts=state.attempts,
+        changed=changed,
+    )
+    state.messages = [*messages[:_OPENING_LENGTH], UserMessage(text=mask(encodable(recap))), *kept]
     return True
 
 
-def storable(reply: AssistantMessage) -> AssistantMessage:
-    """Half a surrogate pair, raw or escaped, could be neither saved nor sent back."""
+def sanitize_reply(reply: AssistantMessage) -> AssistantMessage:
+    """Replace each lone surrogate, raw or escaped, since it could be neither saved nor sent back."""
     text = json.dumps(reply.model_dump(), ensure_ascii=False)
-    stored = AssistantMessage.model_validate(json.loads(encodable(text)))
-    for call in stored.calls:
-        call.arguments = _ESCAPE.sub(lambda found: "?" if found["half"] else found[0], call.arguments)
-    return stored
+    sanitized = AssistantMessage.model_validate(json.loads(encodable(text)))
+    for call in sanitized.calls:
+        call.arguments = _JSON_ESCAPE.sub(lambda found: "?" if found["half"] else found[0], call.arguments)
+    return sanitized

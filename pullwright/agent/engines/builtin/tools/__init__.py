@@ -1,1 +1,1 @@
-"""The functions that the model can call."""
+"""The tools that the model can call. `loop.TOOLS` lists them."""

@@ -1,15 +1,13 @@
-"""Shows a failed command so that the failure is not lost among lines that passed.
-
-Tools that run the repository's code, in the sandbox.
-"""
+"""Tools that run commands and tests in the sandbox."""
 
 import asyncio
-import re
+from collections.abc import Iterable
 
 from pydantic import Field
 
-from pullwright.agent import stuck
-from pullwright.agent.engines.builtin.tools.base import AgentContext, Tool, ToolError
+from pullwright.agent.context import AgentContext
+from pullwright.agent.debugging import check_repeated_failure, failure_output
+from pullwright.agent.engines.builtin.tools.base import Tool, ToolError
 from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentState, FixAttempt, Phase
 from pullwright.agent.workspace import Workspace
 from pullwright.masking.secrets import mask
@@ -23,30 +21,11 @@ from pullwright.text import clip
 from pullwright.verify.changes import ChangeContents, belongs_to_tests
 from pullwright.verify.failure_history import code_digest
 
-# How TAP, jest, vitest, mocha, go test and cargo test mark a failed test.
-_MARK = re.compile(r"\s*(?:not ok\b|(?:--- )?FAIL\b|[✖✕●] |\d+\) |test .* FAILED$)")
-_SHORT = 80  # lines that can be read whole
-_MOST_MARKS = 5
-_LINES_AFTER = 10
-
-
-def failure_output(result: CommandResult) -> str:
-    lines = result.output.rstrip().split("\n")
-    marks = [number for number, line in enumerate(lines) if _MARK.match(line[:300])][:_MOST_MARKS]
-    if len(lines) <= _SHORT or not marks:
-        return "\n".join(lines)
-    chosen = sorted(
-        {number for mark in marks for number in range(mark, min(mark + _LINES_AFTER, len(lines)))}
-    )
-    return "\n".join(
-        ["Where the output marks a failure:", *(lines[n] for n in chosen), "", "All output:", *lines]
-    )
-
-
-_MOST_NAMES = 20
-_MOST_ATTEMPTS = 10
-_LONGEST_HYPOTHESIS = 300
-_BRIEF_OUTPUT = 600  # characters, where there is no failure to study
+_MAX_TIMEOUT_SECONDS = 600
+_MAX_NAMES_SHOWN = 20
+_MAX_ATTEMPTS = 10
+_MAX_ATTEMPT_CHARACTERS = 300
+_BRIEF_OUTPUT_CHARACTERS = 600  # shown where there is no failure to study
 
 
 class RunCommand(Tool):
@@ -54,28 +33,32 @@ class RunCommand(Tool):
 
     function = "run_command"
     command: str
-    timeout_seconds: int = Field(120, description="From 1 to 600.")
-    project: str | None = Field(None, description="In a monorepo: the project to run in. Else null.")
+    timeout_seconds: int = Field(120, description=f"From 1 to {_MAX_TIMEOUT_SECONDS}.")
+    project: str | None = Field(None, description="In a monorepo, the project to run in. Otherwise null.")
 
     def target(self) -> str:
         return self.command
 
     async def run(self, context: AgentContext) -> str:
         if "\0" in self.command:
-            raise ToolError("A command cannot hold a NUL character.")
-        workspace = context.workspace
-        projects = workspace.projects
-        chosen = project_named(projects, self.project) if self.project and projects != [WHOLE_REPO] else None
-        project = chosen or guess_project(projects, self.command, [*workspace.affected])
-        set_up = await context.refresh([project])
-        environment = workspace.environment_of(project).for_project(chosen or WHOLE_REPO)
-        set_up += _not_set_up(project, environment)
-        result = await environment.run(workspace.root, self.command, max(1, min(self.timeout_seconds, 600)))
-        return f"{result.describe()}\n{_output(result)}{set_up}{await _side_effects(context)}"
+            raise ToolError("A command cannot contain a NUL character.")
+        workspace, projects = context.workspace, context.workspace.projects
+        requested = (
+            project_named(projects, self.project) if self.project and projects != [WHOLE_REPO] else None
+        )
+        project = requested or guess_project(projects, self.command, [*workspace.affected])
+        notes = await _refresh_dependencies(context, [project])
+        # Unless the model asks for a project, this runs in the root, with the likeliest project's tools.
+        environment = workspace.environment_of(project).for_project(requested or WHOLE_REPO)
+        notes += _describe_broken_setup(project, environment)
+        timeout = max(1, min(self.timeout_seconds, _MAX_TIMEOUT_SECONDS))
+        result = await environment.run(workspace.root, self.command, timeout)
+        notes += await _record_side_effects(context)
+        return f"{result.describe()}\n{_output(result)}{notes}"
 
 
 class RunTests(Tool):
-    """Run the repository's tests: all, or, where its test runner allows, some by path or by name."""
+    """Run the repository's tests: all of them or, if the test runner allows, some by path or by name."""
 
     function = "run_tests"
     phase = Phase.TEST
@@ -89,128 +72,153 @@ class RunTests(Tool):
         return " ".join([*self.paths, self.name or ""]).strip()
 
     async def run(self, context: AgentContext) -> str:
-        state, workspace = context.state, context.workspace
-        run, notes = await self._run(context)
-        notes += await _side_effects(context, tested=True)
-        brief = f"{clip(_output(run.result), _BRIEF_OUTPUT)}{notes}"
-        if (self.paths or self.name) and not (run.passed or run.failed or run.skipped or run.result.limit):
-            return f"No test ran. Check the paths and the name, or pass null for both.\n{brief}"
+        state = context.state
+        run, notes = await self._run_selected_tests(context)
+        notes += await _record_side_effects(context, tested=True)
+        brief_output = clip(_output(run.result), _BRIEF_OUTPUT_CHARACTERS)
+        has_results = run.passed or run.failed or run.skipped or run.result.limit
+        if (self.paths or self.name) and not has_results:
+            return f"No test ran. Check the paths and the name, or pass null for both.\n{brief_output}{notes}"
         if self.hypothesis:
-            outcome = ", ".join([run.tally(), *run.failed[:3]])
-            attempt = FixAttempt(hypothesis=_brief(self.hypothesis), outcome=_brief(outcome))
-            state.attempts = [*state.attempts, attempt][-_MOST_ATTEMPTS:]
-        summary = _summary(run, state)
+            _record_attempt(state, self.hypothesis, run)
+
+        summary = _summarize(run, state)
         if run.result.ok and not run.failed:
             state.recent_failures = []
-            return f"{summary}\n{brief}"
-        if _fails_as_before(run, state):
+            return f"{summary}\n{brief_output}{notes}"
+        only_old_failures = _has_only_known_failures(run, state)
+        if only_old_failures:
             summary += "\nNo test fails that did not fail before."
-            if not self.hypothesis:  # with one, it may be at work on those
-                state.recent_failures = []
-                return f"{summary}\n{failure_output(run.result)}{notes}"
-        state.last_failure = run.result
-        if workspace.changes:
-            state.phase = Phase.DEBUG
-            notes += _tried(state) + stuck.after_failure(state, run)
+        if only_old_failures and not self.hypothesis:  # with a hypothesis, the model may be fixing those
+            state.recent_failures = []
+        else:
+            state.last_failure = run.result
+            if context.workspace.changes:
+                state.phase = Phase.DEBUG
+                notes += _debugging_advice(state) + check_repeated_failure(state, run)
         return f"{summary}\n{failure_output(run.result)}{notes}"
 
-    async def _run(self, context: AgentContext) -> tuple[TestRun, str]:
+    async def _run_selected_tests(self, context: AgentContext) -> tuple[TestRun, str]:
+        """Return the combined results of the selected projects, and notes for the model."""
         state, workspace = context.state, context.workspace
-        chosen = self._chosen(workspace)
-        notes, runs = await context.refresh(chosen), {}
-        for project, paths in chosen.items():
+        selected = self._select_projects(workspace)
+        notes, runs = await _refresh_dependencies(context, selected), {}
+        for project, paths in selected.items():
             environment = workspace.environment_of(project)
-            notes += _not_set_up(project, environment)
+            notes += _describe_broken_setup(project, environment)
             runs[project] = (await environment.test(workspace.root, paths, self.name)).masked()
-        await _remember_failures(context, runs)
+        await _record_failures(context, runs)
         if len(workspace.projects) > 1:
-            notes += f"\nProjects tested: {', '.join(project.name for project in chosen)}"
-            if base := (await context.prover.baseline([each for each in runs if runs[each].failed])).tests:
-                known = dict.fromkeys([*base.failed, *state.known_failures])
+            notes += f"\nProjects tested: {', '.join(project.name for project in selected)}"
+            # In a monorepo, a project's base is tested only once something in that project fails.
+            baseline = await context.prover.baseline([project for project, run in runs.items() if run.failed])
+            if baseline.tests:
+                known = dict.fromkeys([*baseline.tests.failed, *state.known_failures])
                 state.known_failures = [*known][:MAX_KNOWN_FAILURES]
-        # Most projects have no test of a given name, which some runners take for a failure.
-        telling = {each: run for each, run in runs.items() if not self.name or run.passed or run.failed}
-        return merge_test_runs(telling or runs), notes
-
-    def _chosen(self, workspace: Workspace) -> dict[Subproject, list[str]]:
-        """With no paths, the projects that the change affects; before any change, all."""
-        projects, tests = workspace.projects, [*filter(belongs_to_tests, workspace.changed_paths)]
-        chosen: dict[Subproject, list[str]] = {
-            project: []
-            for project in workspace.affected or projects
-            if project.has_tests or any(is_under(path, project.path) for path in tests)
+        # Most projects have no test of a given name, which some runners report as a failure.
+        relevant = {
+            project: run for project, run in runs.items() if not self.name or run.passed or run.failed
         }
-        usable = {
+        return merge_test_runs(relevant or runs), notes
+
+    def _select_projects(self, workspace: Workspace) -> dict[Subproject, list[str]]:
+        """Return the projects to test, each with its paths.
+
+        Without paths, these are the projects that the change affects or, before any change, all of them.
+        """
+        projects = workspace.projects
+        if self.paths:
+            selected = group_by_project(projects, self.paths)
+        else:
+            changed_tests = [path for path in workspace.changed_paths if belongs_to_tests(path)]
+            selected = {
+                project: []
+                for project in workspace.affected or projects
+                if project.has_tests or any(is_under(path, project.path) for path in changed_tests)
+            }
+        testable = {
             project: paths
-            for project, paths in (group_by_project(projects, self.paths) if self.paths else chosen).items()
+            for project, paths in selected.items()
             if (project.commands or workspace.environment.commands).test
         }
-        if not usable:
+        if not testable:
             where = "this repository" if projects == [WHOLE_REPO] else "the projects in question"
             raise ToolError(f"No test command is known for {where}. Use run_command.")
-        return usable
+        return testable
 
 
-async def _remember_failures(context: AgentContext, runs: dict[Subproject, TestRun]) -> None:
-    """Record the failures, so that `finish` does not take one lucky pass of the same code for a fix."""
-    workspace = context.workspace
-    if workspace.changes and any(run.failed for run in runs.values()):
-        changed = await ChangeContents.read(workspace.repo, workspace.changes)
-        code = await asyncio.to_thread(code_digest, changed.texts)
-        for project, run in runs.items():
-            context.state.failure_history.record(
-                project.name, workspace.tree, code, failed_in_workspace=run.failed
-            )
+async def _refresh_dependencies(context: AgentContext, projects: Iterable[Subproject]) -> str:
+    """Run the setup again if the change needs it, and return a note about that for the model."""
+    if not (setup := await context.refresh_dependencies(projects)):
+        return ""
+    if setup.ok:
+        return "\nSetup ran again, for your changes."
+    output = clip(setup.output, context.result_limit // 4)
+    return f"\nSetup ran again and failed ({setup.describe()}), so the old dependencies stay:\n{output}"
 
 
-def _not_set_up(project: Subproject, environment: Environment) -> str:
+def _describe_broken_setup(project: Subproject, environment: Environment) -> str:
     if not (setup := environment.setup) or setup.ok:
         return ""
-    output = clip(setup.output, _BRIEF_OUTPUT)
-    return f"\nThe set-up of {project.name} fails without your change too ({setup.describe()}):\n{output}"
+    output = clip(setup.output, _BRIEF_OUTPUT_CHARACTERS)
+    return f"\nThe setup of {project.name} fails without your change too ({setup.describe()}):\n{output}"
 
 
-def _fails_as_before(run: TestRun, state: AgentState) -> bool:
-    ran_through = bool(run.passed and run.failed) and not run.result.limit
-    return ran_through and set(run.failed).issubset(state.known_failures)
+async def _record_side_effects(context: AgentContext, *, tested: bool = False) -> str:
+    """Record the files that a command changed, and return a note, since the model may not know of them."""
+    before = context.workspace.files
+    await context.record_changes(tested=tested)
+    after = context.workspace.files
+    changed = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+    if not changed:
+        return ""
+    more = ", ..." if len(changed) > _MAX_NAMES_SHOWN else ""
+    return f"\nThis changed files that will be in the commit: {', '.join(changed[:_MAX_NAMES_SHOWN])}{more}"
 
 
-def _summary(run: TestRun, state: AgentState) -> str:
+async def _record_failures(context: AgentContext, runs: dict[Subproject, TestRun]) -> None:
+    """Record the failures, so that verification does not take one lucky pass of the same code for a fix."""
+    workspace, history = context.workspace, context.state.failure_history
+    if workspace.changes and any(run.failed for run in runs.values()):
+        change = await ChangeContents.read(workspace.repo, workspace.changes)
+        digest = await asyncio.to_thread(code_digest, change.texts)
+        for project, run in runs.items():
+            history.record(project.name, workspace.tree, digest, failed_in_workspace=run.failed)
+
+
+def _record_attempt(state: AgentState, hypothesis: str, run: TestRun) -> None:
+    outcome = ", ".join([run.tally(), *run.failed[:3]])
+    attempt = FixAttempt(hypothesis=_one_line(hypothesis), outcome=_one_line(outcome))
+    state.attempts = [*state.attempts, attempt][-_MAX_ATTEMPTS:]
+
+
+def _has_only_known_failures(run: TestRun, state: AgentState) -> bool:
+    ran_to_completion = bool(run.passed and run.failed) and not run.result.limit
+    return ran_to_completion and set(run.failed).issubset(state.known_failures)
+
+
+def _summarize(run: TestRun, state: AgentState) -> str:
+    """Return the test counts, then the failed tests with the new failures first, then the failed steps."""
     known = set(state.known_failures)
-    failed = "".join(
-        f"\nFailed{', as before your change' if name in known else ''}: {name}"
-        for name in sorted(run.failed, key=known.__contains__)[:_MOST_NAMES]
-    )
-    steps = "".join(
-        f"\nStep {step.state}: {step.command}"
-        for step in run.steps[:_MOST_NAMES]
-        if step.state != "passed" and not step.tolerated
-    )
-    return f"{run.tally()} ({run.result.describe()}){failed}{steps}"
+    lines = [f"{run.tally()} ({run.result.describe()})"]
+    for name in sorted(run.failed, key=lambda name: name in known)[:_MAX_NAMES_SHOWN]:
+        lines.append(f"Failed, as before your change: {name}" if name in known else f"Failed: {name}")
+    for step in run.steps[:_MAX_NAMES_SHOWN]:
+        if step.state != "passed" and not step.tolerated:
+            lines.append(f"Step {step.state}: {step.command}")
+    return "\n".join(lines)
 
 
-def _tried(state: AgentState) -> str:
-    tried = "".join(f"\n- {attempt}" for attempt in state.attempts)
+def _debugging_advice(state: AgentState) -> str:
     advice = "\nIf you did not expect this, work out the cause, and give it as `hypothesis` in your next run."
-    return f"{advice}\nTried so far:{tried}" if tried else advice
+    if state.attempts:
+        advice += "\nTried so far:" + "".join(f"\n- {attempt}" for attempt in state.attempts)
+    return advice
 
 
-def _brief(text: str) -> str:
-    return " ".join(mask(text).split())[:_LONGEST_HYPOTHESIS]
+def _one_line(text: str) -> str:
+    return " ".join(mask(text).split())[:_MAX_ATTEMPT_CHARACTERS]
 
 
 def _output(result: CommandResult) -> str:
     return result.output.rstrip() or "(no output)"
-
-
-async def _side_effects(context: AgentContext, *, tested: bool = False) -> str:
-    """Tells the model of files that it may not know it is about to commit."""
-    workspace = context.workspace
-    before = workspace.files
-    await context.record_changes(tested=tested)
-    after = workspace.files
-    changed = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
-    if not changed:
-        return ""
-    more = ", ..." if len(changed) > _MOST_NAMES else ""
-    return f"\nThis changed files that will be in the commit: {', '.join(changed[:_MOST_NAMES])}{more}"
