@@ -1,1 +1,1 @@
-"""The security rules, the model's review, and where each finding goes."""
+"""Reviews a change with the security rules and a model. pipeline.py shows the steps in order."""

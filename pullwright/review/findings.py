@@ -16,11 +16,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
 
+from pullwright.git.diff import Side
 from pullwright.model.messages import Usage
 from pullwright.severity import Severity
 
 Category = Literal["security", "bug", "performance", "maintainability", "testing", "style"]
-Side = Literal["LEFT", "RIGHT"]
 ReproductionOutcome = Literal["reproduced", "not reproduced", "inconclusive"]
 ReviewStatus = Literal["complete", "partial", "failed"]
 ReviewVerdict = Literal["clean", "has findings", "needs changes", "partly reviewed", "not reviewed"]

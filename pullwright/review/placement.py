@@ -11,9 +11,9 @@ from typing import NamedTuple, get_args
 
 from pullwright.code.changed_files import hunk_lines
 from pullwright.config.models import ReviewConfig
-from pullwright.git.diff import FileDiff, Hunk
+from pullwright.git.diff import FileDiff, Hunk, Side
 from pullwright.git.paths import encode_path
-from pullwright.review.findings import Finding, Side, worst_first
+from pullwright.review.findings import Finding, worst_first
 
 # GitHub shows no diff for a file past either of these limits, and accepts no comment on it.
 _MAX_DIFF_LINES = 20_000

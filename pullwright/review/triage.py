@@ -1,6 +1,7 @@
-"""The first look at a change, with no model: what is skipped, and what is left for the model to read.
+"""The first step of a review: decides which files the model reads, and why the others are skipped.
 
-Decides which files the model need not, or must not, read, and notices when that would hide code.
+A change must not be able to hide code by making it look generated, vendored or binary. So a file is skipped
+only if it could also be skipped before the change. If the model cannot read it, the review is partial.
 """
 
 from dataclasses import dataclass, replace
@@ -23,69 +24,29 @@ from pullwright.privacy import is_credential_file, is_private, is_private_change
 from pullwright.review.coverage import Coverage
 from pullwright.review.findings import ChangedFileCounts
 from pullwright.review.inputs import Change, ReviewOptions, is_text, may_be_text
-from pullwright.review.llm.excerpts import MOST_WRAPPED, WRAP_WIDTH
 from pullwright.text import elide
 
+# Long added lines are wrapped to this width for the model.
+WRAP_WIDTH = 2000
+# How much of one file's long lines the model is shown. That is six requests, and most minified libraries fit.
+MAX_WRAPPED_CHARS = 200_000
 
-@dataclass(frozen=True)
-class Triage:
-    sources: list[ChangedFile]
-    reviewable: list[ChangedFile]
-    due: list[ChangedFile]  # of those, what the model is to read, with only those hunks
-    coverage: Coverage
-
-    @property
-    def is_whole(self) -> bool:
-        return [each.file.hunks for each in self.due] == [each.file.hunks for each in self.reviewable]
-
-    @property
-    def changed(self) -> ChangedFileCounts:
-        paths = [
-            each.path for each in self.reviewable if each.file.status != "removed" and is_source(each.path)
-        ]
-        code = sum(not is_test(path) and not is_example(path) for path in paths)
-        return ChangedFileCounts(code=code, tests=sum(map(is_test, paths)))
-
-
-def triage(change: Change, config: RepoConfig, options: ReviewOptions) -> Triage:
-    result = Triage([load_changed_file(file, change.blobs) for file in change.files], [], [], Coverage())
-    merged = options.merged_config
-    for source in result.sources:
-        if not (skip := why_skipped(source, change, config)):
-            result.reviewable.append(source)
-        elif merged and _is_hidden_by_unmerged_exclude(source, change, skip, merged):
-            cause = "A file was not read because of an `exclude` that is not on the default branch yet"
-            result.coverage.miss(source.path, f"{skip.reason}, as of this change", cause)
-        elif skip.too_large:
-            cause = f"A file {skip.reason} is not read. If it needs no review, list it in `review.ignore`"
-            result.coverage.miss(source.path, skip.reason, cause)
-        elif skip.hides_code:
-            cause = f"This change itself makes source code count as skipped: {skip.reason}"
-            result.coverage.miss(source.path, f"{skip.reason}, as of this change", cause)
-        else:
-            result.coverage.skip(source.path, skip.reason)
-    for source in result.reviewable:
-        if options.hunks_to_read is None:
-            result.due.append(source)
-        elif (places := options.hunks_to_read.get(source.path)) is not None:
-            hunks = tuple(hunk for place, hunk in enumerate(source.file.hunks) if place in places)
-            if hunks or not source.file.hunks:
-                result.due.append(replace(source, file=replace(source.file, hunks=hunks)))
-    return result
-
-
-def _is_hidden_by_unmerged_exclude(
-    source: ChangedFile, change: Change, skip: "Skip", merged: RepoConfig
-) -> bool:
-    """Return whether the file needs a review by the merged config, and the unmerged one skips it."""
-    other = why_skipped(source, change, merged)
-    return other != skip and (other is None or other.too_large or other.hides_code)
-
-
-_SETTINGS = (".yml", ".yaml", ".toml")
-_DATA = (".json", ".jsonl", ".ndjson", ".geojson", ".har", ".csv", ".tsv", ".txt", ".xml", ".svg", ".map")
+_SETTINGS_SUFFIXES = (".yml", ".yaml", ".toml")
+_DATA_SUFFIXES = (
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".geojson",
+    ".har",
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".xml",
+    ".svg",
+    ".map",
+)
 _HEADER_LINES = 10
-_GENERATED = compile_re2(
+_GENERATED_HEADER = compile_re2(
     r"(?i)^\s*(?:#|//|/\*|\*|--|<!--|;|\"\"\"|''')\W*(?:.*@generated\b"
     r"|auto-?generated(?: by| file| code|\W*$)"
     r"|.*generated.*do not (?:edit|modify)|.*do not (?:edit|modify).*generated"
@@ -94,117 +55,204 @@ _GENERATED = compile_re2(
 
 
 @dataclass(frozen=True)
+class Triage:
+    """The files of a change, sorted by what the model is to do with them."""
+
+    files: list[ChangedFile]  # every file
+    reviewable: list[ChangedFile]  # those that are not skipped
+    to_read: list[ChangedFile]  # those that the model reads in this review, with only the hunks that it reads
+    coverage: Coverage
+
+    @property
+    def reads_everything(self) -> bool:
+        """Whether the model reads every reviewable hunk, and not only those that are new."""
+        hunks_to_read = [changed.file.hunks for changed in self.to_read]
+        return hunks_to_read == [changed.file.hunks for changed in self.reviewable]
+
+    def count_changed_files(self) -> ChangedFileCounts:
+        remaining = (changed.path for changed in self.reviewable if changed.file.status != "removed")
+        paths = [path for path in remaining if is_source(path)]
+        code = sum(not is_test(path) and not is_example(path) for path in paths)
+        return ChangedFileCounts(code=code, tests=sum(map(is_test, paths)))
+
+
+@dataclass(frozen=True)
 class Skip:
+    """Why the model does not read a file."""
+
     reason: str
-    hides_code: bool = False  # the model cannot read it, and that is this very change's doing
-    too_large: bool = False  # it may be text, and not even the rules could read it
+    hides_code: bool = False  # it is this very change that keeps the model from reading the code
+    too_large: bool = False  # it may be text, and even the rules could not read it
 
 
-def why_skipped(source: ChangedFile, change: Change, config: RepoConfig) -> Skip | None:
-    """Return why the model does not read the file. What only this change would have skipped is read."""
-    file = source.file
+def triage_change(change: Change, config: RepoConfig, options: ReviewOptions) -> Triage:
+    """Decide what the model reads, and record every other file in the coverage."""
+    files = [load_changed_file(file, change.blobs) for file in change.files]
+    reviewable, coverage = [], Coverage()
+    merged_config = options.merged_config
+    for changed in files:
+        skip = why_skipped(changed, change, config)
+        if not skip:
+            reviewable.append(changed)
+        elif merged_config and _is_hidden_by_unmerged_exclude(changed, change, skip, merged_config):
+            cause = "A file was not read because of an `exclude` that is not on the default branch yet"
+            coverage.miss(changed.path, f"{skip.reason}, as of this change", cause)
+        elif skip.too_large:
+            cause = f"A file {skip.reason} is not read. If it needs no review, list it in `review.ignore`"
+            coverage.miss(changed.path, skip.reason, cause)
+        elif skip.hides_code:
+            cause = f"This change itself makes source code count as skipped: {skip.reason}"
+            coverage.miss(changed.path, f"{skip.reason}, as of this change", cause)
+        else:
+            coverage.skip(changed.path, skip.reason)
+    return Triage(files, reviewable, _select_hunks(reviewable, options), coverage)
+
+
+def why_skipped(changed: ChangedFile, change: Change, config: RepoConfig) -> Skip | None:
+    """Return why the model does not read the file, or None if it does."""
+    file = changed.file
     if file.oversized:
-        return _as_too_large(file, config)
-    skip = _by_path(file, change, config) or _by_content(source, change) or _as_empty(source)
+        return _skip_as_too_large(file, config)
+    skip = (
+        _skip_by_path(file, change, config) or _skip_by_content(changed, change) or _skip_as_unchanged(file)
+    )
     if skip and skip.hides_code:
-        is_code = is_source(file.path) or is_notebook(file.path) or source.first_line.startswith("#!")
+        is_code = is_source(file.path) or is_notebook(file.path) or changed.first_line.startswith("#!")
         if not is_code or file.status == "removed" or change.whole_files:
             return Skip(skip.reason)
     return skip
 
 
-def _is_left_out(path: str, config: RepoConfig) -> bool:
+def _select_hunks(files: list[ChangedFile], options: ReviewOptions) -> list[ChangedFile]:
+    """Narrow the files to `options.hunks_to_read`."""
+    if options.hunks_to_read is None:
+        return files
+    selected = []
+    for changed in files:
+        indexes = options.hunks_to_read.get(changed.path)
+        if indexes is None:
+            continue
+        hunks = tuple(hunk for index, hunk in enumerate(changed.file.hunks) if index in indexes)
+        if hunks or not changed.file.hunks:
+            selected.append(replace(changed, file=replace(changed.file, hunks=hunks)))
+    return selected
+
+
+def _is_hidden_by_unmerged_exclude(
+    changed: ChangedFile, change: Change, skip: Skip, merged_config: RepoConfig
+) -> bool:
+    """Return whether the file needs a review by the merged config, and the unmerged one skips it."""
+    merged_skip = why_skipped(changed, change, merged_config)
+    needs_review = merged_skip is None or merged_skip.too_large or merged_skip.hides_code
+    return needs_review and merged_skip != skip
+
+
+def _skip_as_too_large(file: FileDiff, config: RepoConfig) -> Skip:
+    """Only the config can excuse an oversized text file, since the rules would scan even a vendored one."""
+    is_excused = all(_is_listed_in_config(path, config) for path in file.paths)
+    needs_review = may_be_text(file.path) and file.status != "removed" and not is_excused
+    return Skip(f"larger than {MAX_FILE_BYTES // MB} MB", too_large=needs_review)
+
+
+def _is_listed_in_config(path: str, config: RepoConfig) -> bool:
     return matches(path, config.exclude) or matches(path, config.review.ignore)
 
 
-def _as_too_large(file: FileDiff, config: RepoConfig) -> Skip:
-    """Only the maintainers can excuse it: the rules would have scanned even a vendored file."""
-    excused = all(_is_left_out(path, config) for path in file.paths)
-    matters = may_be_text(file.path) and file.status != "removed" and not excused
-    return Skip(f"larger than {MAX_FILE_BYTES // MB} MB", too_large=matters)
+def _skip_by_path(file: FileDiff, change: Change, config: RepoConfig) -> Skip | None:
+    reason = _reason_for_path(file.path, change, config)
+    if not file.old_path:
+        if not reason:
+            return None
+        # Anyone can name a script `.env.js`, whereas `exclude` is the maintainers' choice.
+        is_expected = _is_listed_in_config(file.path, config) or file.path.lower().endswith(
+            _SETTINGS_SUFFIXES
+        )
+        is_disguised = file.status == "added" and is_credential_file(file.path) and not is_expected
+        return Skip(reason, hides_code=is_disguised)
+
+    if reason and _reason_for_path(file.old_path, change, config):
+        return Skip(reason)
+    # A file that moves into or out of a skipped path is read, unless one of the two paths is private.
+    if not is_private_change(file, config):
+        return None
+    if not is_private(file.path, config):
+        reason = "renamed from a path that is kept from the model"
+    is_edited = bool(file.hunks) or file.old_blob != file.new_blob
+    return Skip(reason or "", hides_code=is_edited or _is_renamed_to_code(file))
 
 
-def _path_reason(path: str, change: Change, config: RepoConfig) -> str | None:
+def _reason_for_path(path: str, change: Change, config: RepoConfig) -> str | None:
     if matches(path, config.exclude):
         return "excluded by the config"
     if is_credential_file(path):
         return ".env or key file"
     if matches(path, config.review.ignore):
         return "ignored by the config"
+    # .gitattributes can mark a path as generated or vendored, and can also unmark one that looks so.
     marks = linguist_marks(path, change.attributes)
-    reasons = [*marks, skip_reason(path)]
-    return next((reason for reason in reasons if reason and marks.get(reason, True)), None)
+    for reason in [*marks, skip_reason(path)]:
+        if reason and marks.get(reason, True):
+            return reason
+    return None
 
 
-def _by_path(file: FileDiff, change: Change, config: RepoConfig) -> Skip | None:
-    reason = _path_reason(file.path, change, config)
-    if not file.old_path:
-        # Anyone can call a script `.env.js`, whereas `exclude` is the maintainers' choice.
-        chosen = _is_left_out(file.path, config) or file.path.lower().endswith(_SETTINGS)
-        disguised = file.status == "added" and is_credential_file(file.path) and not chosen
-        return Skip(reason, hides_code=disguised) if reason else None
-    was_skipped = _path_reason(file.old_path, change, config)
-    if reason and was_skipped:
-        return Skip(reason)
-    if not is_private_change(file, config):
-        return None
-    if not is_private(file.path, config):
-        reason = "renamed from a path that is kept from the model"
-    is_edited = bool(file.hunks) or file.old_blob != file.new_blob
-    return Skip(reason or "", hides_code=is_edited or _becomes_code(file))
-
-
-def _becomes_code(file: FileDiff) -> bool:
-    """How the file looked before is no excuse if only its new name makes it code."""
-    return bool(file.old_path and is_source(file.path) and not is_source(file.old_path))
-
-
-def _by_content(source: ChangedFile, change: Change) -> Skip | None:
-    file = source.file
+def _skip_by_content(changed: ChangedFile, change: Change) -> Skip | None:
+    file = changed.file
     if file.kind == "submodule":
         return Skip("submodule")
     if file.omitted:
         return Skip("named by the patch, but not in it", hides_code=True)
     if file.kind == "binary" and not file.hunks:
         old, new = file.versions(change.blobs)
-        if source.new and is_text(file.path, new):
+        if changed.new and is_text(file.path, new):
             return Skip("no text changed")
-        return Skip("binary", hides_code=_becomes_code(file) or is_text(file.path, old))
+        return Skip("binary", hides_code=_is_renamed_to_code(file) or is_text(file.path, old))
     if is_notebook(file.path):
         return None
-    # Whole files have no earlier version, and nobody's change to hide anything in.
-    versions = [source.old, source.new]
+
+    # Both versions must qualify. A removed file has only one, and so do whole files, which have no change
+    # to hide anything in.
+    versions = [changed.old, changed.new]
     if file.status == "removed" or change.whole_files:
-        versions = [source.old + source.new]
-    if not _becomes_code(file):
+        versions = [changed.old + changed.new]
+    if not _is_renamed_to_code(file):
         if all(map(_has_generated_header, versions)):
             return Skip("generated")
         if all(map(looks_minified, versions)) and not is_prose(file.path):
             return Skip("minified")
-    if file.status == "added" and file.path.lower().endswith(_DATA) and not is_source(file.path):
-        long_lines = (elide(line.text) for line in file.added() if len(line.text) > WRAP_WIDTH)
-        if sum(len(text) for text in long_lines if len(text) > WRAP_WIDTH) > MOST_WRAPPED:
-            return Skip("minified")
-    return None
+    return Skip("minified") if _is_new_minified_data(file) else None
 
 
-def _as_empty(source: ChangedFile) -> Skip | None:
-    file = source.file
-    if file.hunks:
-        return Skip("no cell changed") if is_notebook(file.path) and not _changes_a_cell(file) else None
-    reasons = {"renamed": "renamed only", "modified": "mode change only"}
-    return Skip(reasons.get(file.status, "empty file"))
-
-
-def _changes_a_cell(file: FileDiff) -> bool:
-    def cells(sign: str) -> list[str]:
-        lines = [line.text for hunk in file.hunks for line in hunk.lines if line.sign in (sign, " ")]
-        return [row for _, row in shown_rows(lines) if not is_output(row)]
-
-    return cells("-") != cells("+")
+def _is_renamed_to_code(file: FileDiff) -> bool:
+    """Return whether only its new name makes the file code, so that its earlier content excuses nothing."""
+    return bool(file.old_path and is_source(file.path) and not is_source(file.old_path))
 
 
 def _has_generated_header(blocks: list[LineBlock]) -> bool:
-    # "The generated files" is how a generator speaks of its output, not how output speaks of itself.
+    # "The generated files" is how a generator describes its output, not how the output describes itself.
     lines = (line[:300] for line in first_lines(blocks, _HEADER_LINES) if "the generated" not in line.lower())
-    return any(_GENERATED.search(to_ascii_bytes(line)) for line in lines)
+    return any(_GENERATED_HEADER.search(to_ascii_bytes(line)) for line in lines)
+
+
+def _is_new_minified_data(file: FileDiff) -> bool:
+    """Return whether this is a new data file whose long lines are more than the model would be shown."""
+    is_data = file.path.lower().endswith(_DATA_SUFFIXES) and not is_source(file.path)
+    if file.status != "added" or not is_data:
+        return False
+    long_lines = (elide(line.text) for line in file.added() if len(line.text) > WRAP_WIDTH)
+    return sum(len(text) for text in long_lines if len(text) > WRAP_WIDTH) > MAX_WRAPPED_CHARS
+
+
+def _skip_as_unchanged(file: FileDiff) -> Skip | None:
+    if not file.hunks:
+        reasons = {"renamed": "renamed only", "modified": "mode change only"}
+        return Skip(reasons.get(file.status, "empty file"))
+    if is_notebook(file.path) and _cell_lines(file, "-") == _cell_lines(file, "+"):
+        return Skip("no cell changed")
+    return None
+
+
+def _cell_lines(notebook: FileDiff, sign: str) -> list[str]:
+    """Return the source lines of the cells on one side of a notebook's diff, without their outputs."""
+    lines = [line.text for hunk in notebook.hunks for line in hunk.lines if line.sign in (sign, " ")]
+    return [row for _, row in shown_rows(lines) if not is_output(row)]

@@ -58,8 +58,8 @@ def check_out(folder, origin, commands):
 
 
 async def changed(clone, base=None, head=None, watch=False):
-    async with open_inputs(ReviewTarget(clone, [], base, head, None, False, watch)) as subject:
-        return [file.path for file in (await subject.read())[0].files]
+    async with open_inputs(ReviewTarget(clone, [], base=base, head=head, watch=watch)) as inputs:
+        return [file.path for file in (await inputs.read())[0].files]
 
 
 async def follow_advice(clone, **options):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.cli.review.output import follow
+from app.cli.review.output import line_after_change
 from app.cli.review.watch import diff_between_saves
 from pullwright.review.inputs import Change
 from tests.review.support import answer, numbered
@@ -123,6 +123,8 @@ def test_lines_are_followed_across_a_save(old, new):
     for file in diff_between_saves(*changes).files:
         assert [int(line.text) for line in file.added()] == [n for n in new if n not in old]
         for number, value in enumerate(old, 1):
-            line, kept = follow(file, number)
-            assert kept == (value in new)
-            assert new[line - 1] == value if kept else 0 <= line <= len(new)
+            line = line_after_change(file, number)
+            if value in new:
+                assert new[line - 1] == value
+            else:
+                assert 0 <= line <= len(new)

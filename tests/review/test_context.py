@@ -56,7 +56,7 @@ async def test_the_model_looks_code_up_before_it_answers(review_of, server):
         calls(*lookups), calls(call("search_code", query="total"), call("read_file", path="cart.py")), SUBMIT
     )
     review = await review_of()
-    assert (places(review), note(review)) == ([("shop.py", 13)], "The model made 4 look-ups.")
+    assert (places(review), note(review)) == ([("shop.py", 13)], "The model made 4 tool calls.")
     last = server.asked("review")[-1]
     assert set(functions_of(last)) == {
         "read_file",
@@ -90,9 +90,9 @@ async def test_look_ups_end_at_their_budget_and_an_answer_is_demanded(
 ):
     server.respond = lambda request: greed if functions_of(request) else answer(FOUND)
     review = await review_of()
-    assert (places(review), note(review)) == ([("shop.py", 13)], f"The model made {lookups} look-ups.")
+    assert (places(review), note(review)) == ([("shop.py", 13)], f"The model made {lookups} tool calls.")
     assert len(server.asked("review")) == requests
-    assert text_of(server.asked("review")[-1]).count('source="look-up"') == lookups
+    assert text_of(server.asked("review")[-1]).count('source="tool result"') == lookups
 
 
 async def test_bad_calls_are_answered_and_private_files_stay_private(review_of, server):
@@ -108,7 +108,7 @@ async def test_bad_calls_are_answered_and_private_files_stay_private(review_of, 
     assert "customer" not in prompts(server)
     masked, unknown, malformed = results_of(server.requests[1])[-3:]
     assert "key = '[masked]'" in masked
-    assert ("no such function" in unknown, "Bad arguments" in malformed) == (True, True)
+    assert ("no such tool" in unknown, "Bad arguments" in malformed) == (True, True)
 
 
 @pytest.mark.parametrize("first", [fail(400, "small does not support tools"), say("I will review this.")])
@@ -116,7 +116,7 @@ async def test_a_model_without_function_calls_still_reviews(review_of, server, f
     server.script(first, answer(FOUND))
     review = await review_of()
     assert (review.status, places(review)) == ("complete", [("shop.py", 13)])
-    assert "could look nothing up" in note(review)
+    assert "does not support tool calls" in note(review)
     assert [bool(functions_of(request)) for request in server.requests] == [True, False, False]
 
 

@@ -23,7 +23,7 @@ def block(text):
 
 def shown(path, text, other="", about="", test=""):
     redactor = Redactor([block(text), block(other)], about, [block(test)])
-    return "\n".join(redactor.file_lines(path, [block(text)]).values())
+    return "\n".join(redactor.mask_file(path, [block(text)]).values())
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def shown(path, text, other="", about="", test=""):
 )
 def test_code_that_looks_like_a_secret_is_left_in_any_language(code):
     assert find_secrets(code) == []
-    assert Redactor([], "").text(code) == mask(code) == code
+    assert Redactor([]).mask(code) == mask(code) == code
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_code_that_looks_like_a_secret_is_left_in_any_language(code):
     ],
 )
 def test_the_syntax_tree_shows_what_else_is_code(path, code):
-    assert MASK in Redactor([], "").text(code)
+    assert MASK in Redactor([]).mask(code)
     assert shown(path, code) == code
 
 

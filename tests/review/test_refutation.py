@@ -94,7 +94,7 @@ async def test_many_findings_are_checked_in_groups_up_to_a_bound(server):
     server.script(answer(*(raw_finding("a.py", line) for line in range(1, 46))))
     review = await run_review(whole_files({"a.py": numbered(50)}), server)
     assert (len(review.findings), len(server.asked("refutation"))) == (45, 7)
-    assert report(review).note.endswith("5 findings had no second check: it takes the worst 40.")
+    assert report(review).note.endswith("5 findings had no second check: only the worst 40 are checked.")
 
 
 async def test_the_rules_findings_are_not_put_to_it(server):

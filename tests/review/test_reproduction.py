@@ -215,7 +215,7 @@ async def test_a_failed_set_up_is_named_and_tried_once(reproduce, server):
     review = await reproduce(findings, SHOWS_IT, config={"agent": {"setup": "exit 7"}})
     assert [finding.reproduction for finding in review.findings] == [None, None]
     assert review.passes[-1].state == "did not run"
-    assert "set-up failed (exit status 7)" in review.passes[-1].note
+    assert "setup failed (exit status 7)" in review.passes[-1].note
 
 
 async def never():

@@ -1,7 +1,4 @@
-"""The code that findings point at, fit to print: output often ends up in a CI log.
-
-Prints a review for a person at a terminal.
-"""
+"""Prints a review for a person at a terminal, with the code that each finding points at."""
 
 from functools import cached_property
 
@@ -11,129 +8,143 @@ from rich.text import Text
 from app.terminal import escape_controls
 from pullwright.code.changed_files import ChangedFile, load_changed_file
 from pullwright.config.models import RepoConfig
-from pullwright.git.diff import FileDiff
+from pullwright.git.diff import FileDiff, Side
 from pullwright.privacy import is_private
-from pullwright.review.findings import Evidence, Finding, Review, Side
+from pullwright.review.findings import Evidence, Finding, Review
 from pullwright.review.inputs import Change
 from pullwright.review.redaction import Redactor
 from pullwright.severity import Severity
 from pullwright.text import count, visible
 
-
-class SourceListings:
-    def __init__(self, change: Change, config: RepoConfig) -> None:
-        self._change = change
-        self._config = config
-        self._files = {file.path: file for file in change.files}
-        self._lines: dict[tuple[str, Side], dict[int, str]] = {}
-
-    def lines(self, finding: Finding) -> dict[int, str]:
-        """Those of its file that are known, by number, with secrets masked. None of a private file."""
-        key = finding.path, finding.side
-        if finding.path not in self._files or is_private(finding.path, self._config):
-            return {}
-        if key not in self._lines:
-            source = self._sources[finding.path]
-            self._lines[key] = {
-                number: text
-                for block in (source.old if finding.side == "LEFT" else source.new)
-                for number, text in enumerate(self._redactor.lines(block.lines), block.start)
-            }
-        return self._lines[key]
-
-    def line_now(self, finding: Finding) -> int:
-        """For a finding on a removed line, the line above the gap."""
-        file = self._files.get(finding.path)
-        return max(follow(file, finding.line)[0], 1) if file and finding.side == "LEFT" else finding.line
-
-    def line_ending(self, path: str) -> str:
-        file = self._files.get(path)
-        data = self._change.blobs.get(file.new_blob or "", b"") if file else b""
-        return "\r\n" if data.partition(b"\n")[0].endswith(b"\r") else "\n"
-
-    @cached_property
-    def _sources(self) -> dict[str, ChangedFile]:
-        return {path: load_changed_file(file, self._change.blobs) for path, file in self._files.items()}
-
-    @cached_property
-    def _redactor(self) -> Redactor:
-        blocks = (block for source in self._sources.values() for block in source.new + source.old)
-        return Redactor(blocks, "")
-
-
-def follow(file: FileDiff, old: int) -> tuple[int, bool]:
-    """Where an old line is after the change, and whether it is still there. If not, the line above."""
-    shift = 0
-    for line in (line for hunk in file.hunks for line in hunk.lines):
-        if line.old == old:
-            return (line.new, True) if line.new else (old + shift - 1, False)
-        if (line.old or (line.new or 0) - shift) > old:
-            break
-        shift += {"+": 1, "-": -1, " ": 0}[line.sign]
-    return old + shift, True
-
-
-_STYLES = {
+_SEVERITY_STYLES = {
     Severity.CRITICAL: "bold white on red",
     Severity.HIGH: "bold red",
     Severity.MEDIUM: "bold yellow",
     Severity.LOW: "cyan",
     Severity.INFO: "dim",
 }
-_VERDICTS = {"clean": "bold green", "has findings": "bold yellow"}
-_AROUND = 2  # lines of a frame on each side
-_MOST_MARKED = 10
-_LONGEST_LINE = 200
-_MOST_OUTPUT = 20  # lines, from the end
-_MOST_LISTED = 20
+_VERDICT_STYLES = {"clean": "bold green", "has findings": "bold yellow"}
+_CONTEXT_LINES = 2  # above and below a finding's own lines
+_MAX_MARKED_LINES = 10
+_MAX_LINE_CHARS = 200
+_MAX_TEST_OUTPUT_LINES = 20  # counted from the end
+_MAX_LIST_ROWS = 20
+
+
+class SourceListings:
+    """The code that findings point at. Secrets are masked, because the output often ends up in a CI log."""
+
+    def __init__(self, change: Change, config: RepoConfig) -> None:
+        self._change = change
+        self._config = config
+        self._diffs = {file.path: file for file in change.files}
+        self._lines_cache: dict[tuple[str, Side], dict[int, str]] = {}
+
+    def lines(self, finding: Finding) -> dict[int, str]:
+        """Return the known lines of the finding's file, masked and by number. A private file has none."""
+        if finding.path not in self._diffs or is_private(finding.path, self._config):
+            return {}
+        key = finding.path, finding.side
+        if key not in self._lines_cache:
+            file = self._files[finding.path]
+            self._lines_cache[key] = {
+                number: text
+                for block in (file.old if finding.side == "LEFT" else file.new)
+                for number, text in enumerate(self._redactor.mask_lines(block.lines), block.start)
+            }
+        return self._lines_cache[key]
+
+    def current_line(self, finding: Finding) -> int:
+        """Return the finding's line in the file as it is now. For a removed line, that is the line above."""
+        diff = self._diffs.get(finding.path)
+        if diff and finding.side == "LEFT":
+            return max(line_after_change(diff, finding.line), 1)
+        return finding.line
+
+    def line_ending(self, path: str) -> str:
+        diff = self._diffs.get(path)
+        data = self._change.blobs.get(diff.new_blob or "", b"") if diff else b""
+        return "\r\n" if data.partition(b"\n")[0].endswith(b"\r") else "\n"
+
+    @cached_property
+    def _files(self) -> dict[str, ChangedFile]:
+        return {path: load_changed_file(diff, self._change.blobs) for path, diff in self._diffs.items()}
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return Redactor(block for file in self._files.values() for block in file.new + file.old)
+
+
+def line_after_change(diff: FileDiff, old_line: int) -> int:
+    """Return an old line's number after the change. If it was removed, return that of the line above."""
+    shift = 0
+    for line in (line for hunk in diff.hunks for line in hunk.lines):
+        if line.old == old_line:
+            return line.new or old_line + shift - 1
+        position_in_old_file = line.old or (line.new or 0) - shift
+        if position_in_old_file > old_line:
+            break
+        shift += {"+": 1, "-": -1, " ": 0}[line.sign]
+    return old_line + shift
+
+
+def format_location(finding: Finding) -> str:
+    return f"{finding.place} (old file)" if finding.side == "LEFT" else finding.place
 
 
 def print_review(review: Review, listings: SourceListings) -> None:
-    page = _Page()
+    """Print the findings, then what else the review has to say, and last the verdict."""
+    printer = _Printer()
     for finding in review.findings:
-        _finding(page, finding, listings)
-    _set_aside(page, review)
+        _print_finding(printer, finding, listings)
+    _print_not_reproduced(printer, review)
     if assessments := review.judgement.labelled():
         for label, assessment in assessments:
-            page.prose(f"{label}: {'yes' if assessment.ok else 'no'}. {assessment.note}", hang=2)
-        page.line()
-    ignored = [f"{each.path}:{each.line}: {', '.join(each.rules)}" for each in review.ignore_comments]
-    page.listing(f"This change adds {count(len(ignored), 'ignore comment')}:", ignored)
-    dropped = [f"{place_of(each.finding)}: {each.finding.title} ({each.cause})" for each in review.dropped]
-    page.listing(f"Discarded {count(len(dropped), 'finding')}:", dropped)
+            printer.prose(f"{label}: {'yes' if assessment.ok else 'no'}. {assessment.note}", hanging_indent=2)
+        printer.line()
+
+    comments = [
+        f"{comment.path}:{comment.line}: {', '.join(comment.rules)}" for comment in review.ignore_comments
+    ]
+    printer.titled_list(f"This change adds {count(len(comments), 'ignore comment')}:", comments)
+    dropped = [
+        f"{format_location(drop.finding)}: {drop.finding.title} ({drop.cause})" for drop in review.dropped
+    ]
+    printer.titled_list(f"Discarded {count(len(dropped), 'finding')}:", dropped)
     uncovered = review.without_code_rules
-    page.listing(
-        f"No code rule covers {count(len(uncovered), 'source file')}, scanned for secrets only:", uncovered
-    )
+    title = f"No code rule covers {count(len(uncovered), 'source file')}, scanned for secrets only:"
+    printer.titled_list(title, uncovered)
     skipped = [f"{file.path}: {file.reason}" for file in review.skipped]
-    page.listing(f"Skipped {count(len(skipped), 'file')}:", skipped)
-    _summary(page, review)
+    printer.titled_list(f"Skipped {count(len(skipped), 'file')}:", skipped)
+    _print_verdict(printer, review)
 
 
-class _Page:
-    """All text goes through here, so none can send the terminal a control sequence."""
+class _Printer:
+    """Prints styled text. All output goes through here, so none can contain a control sequence."""
 
     def __init__(self) -> None:
         self._console = Console()
 
     def line(self, *parts: tuple[str, str]) -> None:
-        """Never wrapped, so that paths and code can be copied."""
+        """Print `(text, style)` parts on one line. It is not wrapped, so paths and code can be copied."""
         text = Text.assemble(*((visible(text), style) for text, style in parts))
         self._console.print(text, soft_wrap=True)
 
-    def prose(self, text: str, indent: int = 0, hang: int = 0, style: str = "") -> None:
-        width = max(min(self._console.width, 100) - indent - hang, 20)
-        for number, line in enumerate(Text(escape_controls(text)).wrap(self._console, width)):
-            self.line((f"{' ' * (indent + (hang if number else 0))}{line.plain}".rstrip(), style))
+    def prose(self, text: str, indent: int = 0, hanging_indent: int = 0, style: str = "") -> None:
+        width = max(min(self._console.width, 100) - indent - hanging_indent, 20)
+        for index, line in enumerate(Text(escape_controls(text)).wrap(self._console, width)):
+            margin = " " * (indent + hanging_indent if index else indent)
+            self.line((f"{margin}{line.plain}".rstrip(), style))
 
-    def listing(self, title: str, rows: list[str]) -> None:
+    def titled_list(self, title: str, rows: list[str]) -> None:
+        """Print the first rows under a title, or nothing if there are none."""
         if not rows:
             return
         self.line((title, "bold"))
-        for row in rows[:_MOST_LISTED]:
+        for row in rows[:_MAX_LIST_ROWS]:
             self.line((f"  {row}", "dim"))
-        if len(rows) > _MOST_LISTED:
-            self.line((f"  and {len(rows) - _MOST_LISTED} more, which --format json lists", "dim"))
+        if len(rows) > _MAX_LIST_ROWS:
+            self.line((f"  and {len(rows) - _MAX_LIST_ROWS} more, which --format json lists", "dim"))
         self.line()
 
     def code(self, lines: list[str], style: str = "") -> None:
@@ -141,82 +152,88 @@ class _Page:
             self.line((f"    {line}".expandtabs(4).rstrip(), style))
 
 
-def _finding(page: _Page, finding: Finding, listings: SourceListings) -> None:
-    page.line(
-        (place_of(finding), "bold"),
+def _print_finding(printer: _Printer, finding: Finding, listings: SourceListings) -> None:
+    origin = finding.rule or f"{finding.category}, {finding.confidence:.0%} sure"
+    printer.line(
+        (format_location(finding), "bold"),
         (": ", ""),
-        (finding.severity.value, _STYLES[finding.severity]),
+        (finding.severity.value, _SEVERITY_STYLES[finding.severity]),
         (f" {finding.title} ", ""),
-        (f"[{finding.rule or f'{finding.category}, {finding.confidence:.0%} sure'}]", "dim"),
+        (f"[{origin}]", "dim"),
     )
     if not finding.file_level:
-        _frame(page, finding, listings.lines(finding))
-    page.prose(finding.body, indent=2)
+        _print_code_frame(printer, finding, listings.lines(finding))
+    printer.prose(finding.body, indent=2)
     if finding.suggestion is not None:
         lines = f"lines {finding.start_line}-{finding.line}" if finding.start_line else f"line {finding.line}"
-        page.line((f"  Replace {lines} with:", "dim"))
-        page.code(finding.suggestion.split("\n"), "green")
+        printer.line((f"  Replace {lines} with:", "dim"))
+        printer.code(finding.suggestion.split("\n"), "green")
     if finding.evidence:
-        _evidence(page, finding.evidence)
+        _print_evidence(printer, finding.evidence)
     elif finding.reproduction == "not reproduced":
-        page.line(("  Not reproduced: a test written to show it passes.", "dim"))
-    page.line()
+        printer.line(("  Not reproduced: a test written to show it passes.", "dim"))
+    printer.line()
 
 
-def _frame(page: _Page, finding: Finding, lines: dict[int, str]) -> None:
-    first, last = finding.start_line or finding.line, finding.line
-    numbers = [number for number in range(first - _AROUND, last + _AROUND + 1) if number in lines]
+def _print_code_frame(printer: _Printer, finding: Finding, lines: dict[int, str]) -> None:
+    """Print the finding's lines, marked, between their neighbours. The middle of a long range is left out."""
+    first, last = finding.lines.start, finding.line
+    numbers = [
+        number for number in range(first - _CONTEXT_LINES, last + _CONTEXT_LINES + 1) if number in lines
+    ]
     width = len(str(max(numbers, default=0)))
-    hidden = range(first + _MOST_MARKED // 2, last - _MOST_MARKED // 2 + 1)
+    hidden = range(first + _MAX_MARKED_LINES // 2, last - _MAX_MARKED_LINES // 2 + 1)
     for number in numbers:
         if number not in hidden:
-            text, marked = lines[number].expandtabs(4), first <= number <= last
-            cut = " [line cut]" if len(text) > _LONGEST_LINE else ""
-            page.line(
-                ("  > " if marked else "    ", "bold red"),
+            text, is_marked = lines[number].expandtabs(4), first <= number <= last
+            if len(text) > _MAX_LINE_CHARS:
+                text = f"{text[:_MAX_LINE_CHARS]} [line cut]"
+            printer.line(
+                ("  > " if is_marked else "    ", "bold red"),
                 (f"{number:>{width}} |", "dim"),
-                (f" {text[:_LONGEST_LINE]}{cut}".rstrip(), "bold" if marked else "dim"),
+                (f" {text}".rstrip(), "bold" if is_marked else "dim"),
             )
         elif number == hidden.start:
-            page.line((f"    {' ' * width} | ...", "dim"))
+            printer.line((f"    {' ' * width} | ...", "dim"))
 
 
-def _evidence(page: _Page, evidence: Evidence) -> None:
+def _print_evidence(printer: _Printer, evidence: Evidence) -> None:
     passes = {"fix": ", and passes with the suggested fix", "base": ", and passes on the base", None: ""}
-    page.line(("  Reproduced.", "bold magenta"), (f" This test fails here{passes[evidence.passes_on]}:", ""))
-    page.code([evidence.path], "dim")
-    page.code(evidence.test.rstrip().splitlines())
-    page.line((f"  $ {evidence.command}", "dim"))
+    printer.line(
+        ("  Reproduced.", "bold magenta"), (f" This test fails here{passes[evidence.passes_on]}:", "")
+    )
+    printer.code([evidence.path], "dim")
+    printer.code(evidence.test.rstrip().splitlines())
+    printer.line((f"  $ {evidence.command}", "dim"))
     output = evidence.output.rstrip().splitlines()
-    page.code([*(["..."] if len(output) > _MOST_OUTPUT else []), *output[-_MOST_OUTPUT:]], "red")
+    if len(output) > _MAX_TEST_OUTPUT_LINES:
+        output = ["...", *output[-_MAX_TEST_OUTPUT_LINES:]]
+    printer.code(output, "red")
 
 
-def _set_aside(page: _Page, review: Review) -> None:
-    """Findings whose tests passed, and tries that showed nothing either way."""
+def _print_not_reproduced(printer: _Printer, review: Review) -> None:
+    """Print the findings whose tests passed, and the attempts that showed nothing either way."""
     if review.not_reproduced:
-        page.line(("Not reproduced, since a test written to show each one passes:", "bold"))
+        printer.line(("Not reproduced, since a test written to show each one passes:", "bold"))
         for finding in review.not_reproduced:
-            page.line((f"  {place_of(finding)}: {finding.title}", "dim"))
-        page.line()
-    if open_ended := [attempt for attempt in review.attempts if attempt.outcome == "inconclusive"]:
-        page.line(("Neither reproduced nor ruled out:", "bold"))
-        for attempt in open_ended:
-            page.prose(f"{attempt.path}:{attempt.line}: {attempt.reason}", indent=2, hang=2, style="dim")
-        page.line()
+            printer.line((f"  {format_location(finding)}: {finding.title}", "dim"))
+        printer.line()
+    if inconclusive := [attempt for attempt in review.attempts if attempt.outcome == "inconclusive"]:
+        printer.line(("Neither reproduced nor ruled out:", "bold"))
+        for attempt in inconclusive:
+            text = f"{attempt.path}:{attempt.line}: {attempt.reason}"
+            printer.prose(text, indent=2, hanging_indent=2, style="dim")
+        printer.line()
 
 
-def _summary(page: _Page, review: Review) -> None:
-    page.line((review.verdict.capitalize(), _VERDICTS.get(review.verdict, "bold red")))
-    page.prose(review.summary, indent=2)
+def _print_verdict(printer: _Printer, review: Review) -> None:
+    printer.line((review.verdict.capitalize(), _VERDICT_STYLES.get(review.verdict, "bold red")))
+    printer.prose(review.summary, indent=2)
     for cause in review.causes:
-        page.line((f"  {cause}", "red"))
-    for step in review.passes:
-        if step.state != "ran":
-            page.prose(step.note, indent=2, style="dim")
+        printer.line((f"  {cause}", "red"))
+    for report in review.passes:
+        if report.state != "ran":
+            printer.prose(report.note, indent=2, style="dim")
     if review.model and review.usage.calls:
-        tokens = review.usage.tokens
-        page.line((f"  {review.model}: {count(review.usage.calls, 'call')}, {tokens:,} tokens", "dim"))
-
-
-def place_of(finding: Finding) -> str:
-    return finding.place + (" (old file)" if finding.side == "LEFT" else "")
+        usage = review.usage
+        printer.line((f"  {review.model}: {count(usage.calls, 'call')}, {usage.tokens:,} tokens", "dim"))

@@ -1,4 +1,4 @@
-"""Runs a review on the user's own machine, with the same means as the App has."""
+"""Runs the review pipeline locally, with the instruction files, index and sandbox that the App would use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,41 +19,45 @@ from pullwright.settings import Settings
 
 @dataclass(frozen=True)
 class LocalReviewer:
+    """Reviews changes with the user's settings."""
+
     settings: Settings
-    model: ModelSettings | None
+    model: ModelSettings | None  # None to run only the rules
     reproduce: bool
 
     async def review(
-        self, subject: LocalReviewInputs, change: Change, earlier: Sequence[PriorFinding] = ()
+        self, inputs: LocalReviewInputs, change: Change, prior_findings: Sequence[PriorFinding] = ()
     ) -> Review:
         if not self.model:
-            return await review(change, subject.config, None)
+            return await review(change, inputs.config, None)
+        # A review without a model must not pay for these imports.
         from pullwright.code.context import read_instruction_files
         from pullwright.model.client import Model
 
-        clone, instructions = subject.clone, ""
-        config = with_work_tree_exclude(subject.config, subject.root)
-        if clone and clone.default:
+        clone, instructions = inputs.clone, ""
+        config = with_work_tree_exclude(inputs.config, inputs.root)
+        has_unmerged_exclude = config is not inputs.config
+        if clone and clone.default_commit:
             paths = (file.path for file in change.files)
             instructions = await read_instruction_files(
-                clone.scratch, clone.default, config, INSTRUCTION_TOKENS, paths
+                clone.scratch, clone.default_commit, config, INSTRUCTION_TOKENS, paths
             )
-        if clone and subject.target.is_whole_files:
-            change = await clone.around(change)
-        cache = self.settings.cache_dir_for(str(subject.root))
+        if clone and inputs.target.is_whole_files:
+            change = await clone.attach_working_tree(change)
+        cache = self.settings.cache_dir_for(str(inputs.root))
         options = ReviewOptions(
             index=self.settings.index_settings(cache),
             instructions=instructions,
-            prior_findings=earlier,
-            merged_config=None if change.whole_files or config is subject.config else subject.config,
-            sandbox=partial(self._sandbox, clone.local if clone else None),
+            prior_findings=prior_findings,
+            merged_config=inputs.config if has_unmerged_exclude and not change.whole_files else None,
+            sandbox=partial(self._open_sandbox, clone.local if clone else None),
             cache=cache,
             reproduce=self.reproduce and change.base is not None,
         )
         async with Model(self.model) as model:
             return await review(change, config, model, options)
 
-    async def _sandbox(self, clone: LocalRepository | None) -> Sandbox:
+    async def _open_sandbox(self, clone: LocalRepository | None) -> Sandbox:
         from pullwright.sandbox.backends import open_sandbox
 
         print_note("Trying to reproduce findings in the sandbox. --no-reproduce skips this.")
@@ -61,11 +65,11 @@ class LocalReviewer:
 
 
 async def review_once(target: ReviewTarget, reviewer: LocalReviewer) -> tuple[Review, SourceListings]:
-    async with open_inputs(target) as subject:
-        change, skipped = await subject.read()
+    """Review the target. Return the review, and the code that its findings point at."""
+    async with open_inputs(target) as inputs:
+        change, skipped = await inputs.read()
         if not change.files:
             print_note("There is nothing to review.")
-        result = await reviewer.review(subject, change)
-    return result.model_copy(update={"skipped": result.skipped + skipped}), SourceListings(
-        change, subject.config
-    )
+        result = await reviewer.review(inputs, change)
+    result.skipped += skipped
+    return result, SourceListings(change, inputs.config)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from pullwright.code.changed_files import hunk_lines, load_changed_file
-from pullwright.git.diff import FileDiff, Hunk, Line, text_lines
-from pullwright.review.findings import Finding, Side
+from pullwright.git.diff import FileDiff, Hunk, Line, Side, text_lines
+from pullwright.review.findings import Finding
 from pullwright.review.history.fingerprints import (
     CodeFingerprint,
     LineMap,
@@ -131,7 +131,7 @@ class RebasedHistory:
         return self._new_paths.get(path, path)
 
     def line_map(self, path: str, side: Side) -> LineMap:
-        """Return the line map of a file, by its new path. If the history lacks the file, all lines are new."""
+        """Return the line map of a file, by its new path. All lines of an unknown file are new."""
         if (path, side) not in self._line_maps:
             old = self._old_line_hashes.get((self._old_paths.get(path, path), side), "")
             self._line_maps[path, side] = LineMap(old, self.snapshot.line_hashes(path, side))
@@ -218,7 +218,7 @@ class RevertDetector:
         }
 
     def has_reverts_outside(self, hunks: HunkIndexes) -> bool:
-        """Return whether anything was reverted in a place that these hunks of the current diff do not show."""
+        """Return whether anything was reverted in a place that these hunks of the new diff do not show."""
         return any(
             self._has_hidden_revert(self._old.files[old_path], new_path, hunks)
             for old_path, new_path in self._new_paths.items()

@@ -9,7 +9,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from pullwright.config.models import ReviewConfig
-from pullwright.review.findings import Finding, Review, Side, worst_first
+from pullwright.git.diff import Side
+from pullwright.review.findings import Finding, Review, worst_first
 from pullwright.review.history.fingerprints import CodeFingerprint, FileFingerprint
 from pullwright.review.inputs import PriorFinding
 from pullwright.severity import Severity

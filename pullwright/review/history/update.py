@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
 
-from pullwright.review.findings import DroppedFinding, Finding, Judgement, Review, Side
+from pullwright.git.diff import Side
+from pullwright.review.findings import DroppedFinding, Finding, Judgement, Review
 from pullwright.review.history.fingerprints import FileFingerprint, digest, hunks_to_review
 from pullwright.review.history.rebase import HeadSnapshot, HunkIndexes, RebasedHistory
 from pullwright.review.history.state import ReviewHistory, TrackedFinding
@@ -223,7 +224,7 @@ def _history_at(
 
 
 def _for_whole_change(review: Review, previous: Review | None, patch: dict[str, FileFingerprint]) -> Review:
-    """Return the review to store: without findings, and combined with `previous` if it read only some hunks."""
+    """Return the review to store: without findings, and combined with `previous` if that is given."""
     stored = review.model_copy(update={"findings": [], "not_reproduced": [], "attempts": []})
     if previous and review.model:
         stored.reviewed = sum(

@@ -1,4 +1,4 @@
-"""All that the model's passes over one change share."""
+"""The state that all of the model's passes over one change share."""
 
 import asyncio
 from dataclasses import dataclass
@@ -9,92 +9,137 @@ from pullwright.code.file_kinds import is_test
 from pullwright.config.models import Instruction, RepoConfig
 from pullwright.gitignore import matches
 from pullwright.prompts import render
-from pullwright.review.findings import Finding
+from pullwright.review.findings import Finding, PassReport
 from pullwright.review.inputs import Change, ReviewOptions
 from pullwright.review.llm.excerpts import SnippetReader
 from pullwright.review.llm.tools import CodeTools, ToolLoop
 from pullwright.review.redaction import Redactor
-from pullwright.text import shorten, visible
+from pullwright.text import count, shorten, visible
 
 if TYPE_CHECKING:
     from pullwright.model.client import Model
 
-# In characters. Each is also held to a share of a small window.
-_ABOUT = 4000
-_ISSUE = 2000
-_CONVENTIONS = 4000
-_NOTES = 2000
-_ERROR = 400
-_CLAIM = 1000
+# In a small context window, each of these four is also limited to a share of the window.
+_MAX_DESCRIPTION_CHARS = 4000
+_MAX_ISSUE_CHARS = 2000
+_MAX_CONVENTIONS_CHARS = 4000
+_MAX_NOTES_CHARS = 2000
+
+_MAX_MESSAGE_CHARS = 400
+_MAX_CLAIM_BODY_CHARS = 1000
 
 
 @dataclass(frozen=True)
 class ReviewContext:
+    """The inputs of a review, with the helpers that mask code, show it and talk to the model."""
+
     change: Change
     config: RepoConfig
     options: ReviewOptions
-    sources: list[ChangedFile]
+    files: list[ChangedFile]
     redactor: Redactor
-    files: SnippetReader
-    context: CodeTools | None
-    inquiry: ToolLoop
-    texts: dict[str, str]  # masked and cut to size, by their names in the template
+    snippets: SnippetReader
+    code_tools: CodeTools | None  # None if there is no repository or no index
+    tool_loop: ToolLoop
+    # What people wrote about the change, masked and shortened.
+    description: str  # with the title
+    issue: str
+    conventions: str
+    notes: str
 
     @classmethod
-    async def open(
+    async def create(
         cls,
         change: Change,
         config: RepoConfig,
         options: ReviewOptions,
-        sources: list[ChangedFile],
+        files: list[ChangedFile],
         model: "Model",
     ) -> "ReviewContext":
-        code = [block for each in sources if not is_test(each.path) for block in each.new + each.old]
-        tests = (block for each in sources if is_test(each.path) for block in each.new + each.old)
-        code += [block for each in sources for block in _under_sections(each)]
-        about = f"{change.title}\n\n{change.description}".strip()
-        redactor = await asyncio.to_thread(Redactor, code, f"{about}\n{options.issue}", tests)
-        context = CodeTools.of(change, config, options, redactor)
-        inquiry = ToolLoop(model, context)
-        budget = inquiry.budget
-        limited = {
-            "about": (about, min(_ABOUT, budget // 4)),
-            "issue": (options.issue, min(_ISSUE, budget // 10)),
-            "conventions": (options.instructions, min(_CONVENTIONS, budget // 6)),
-            "notes": ("\n".join(f"- {note}" for note in options.notes), min(_NOTES, budget // 10)),
-        }
-        texts = {
-            name: shorten(await asyncio.to_thread(redactor.text, text.strip()), limit)
-            for name, (text, limit) in limited.items()
-        }
-        files = SnippetReader(change, config, sources, redactor)
-        return cls(change, config, options, sources, redactor, files, context, inquiry, texts)
+        description = f"{change.title}\n\n{change.description}".strip()
+        notes = "\n".join(f"- {note}" for note in options.notes)
+        redactor = await asyncio.to_thread(_make_redactor, files, f"{description}\n{options.issue}")
+        code_tools = CodeTools.for_change(change, config, options, redactor)
+        tool_loop = ToolLoop(model, code_tools)
+        budget = tool_loop.prompt_budget
+
+        async def prepare(text: str, limit: int) -> str:
+            return shorten(await asyncio.to_thread(redactor.mask, text.strip()), limit)
+
+        return cls(
+            change=change,
+            config=config,
+            options=options,
+            files=files,
+            redactor=redactor,
+            snippets=SnippetReader(change, config, files, redactor),
+            code_tools=code_tools,
+            tool_loop=tool_loop,
+            description=await prepare(description, min(_MAX_DESCRIPTION_CHARS, budget // 4)),
+            issue=await prepare(options.issue, min(_MAX_ISSUE_CHARS, budget // 10)),
+            conventions=await prepare(options.instructions, min(_MAX_CONVENTIONS_CHARS, budget // 6)),
+            notes=await prepare(notes, min(_MAX_NOTES_CHARS, budget // 10)),
+        )
 
     def background(self, paths: set[str]) -> str:
-        """What people have said of the change, and of how these files are to be reviewed."""
+        """Render what people wrote about the change, and the config's instructions for these paths."""
         instructions = [
-            Instruction(paths=instruction.paths, text=self.redactor.text(instruction.text))
+            Instruction(paths=instruction.paths, text=self.redactor.mask(instruction.text))
             for instruction in self.config.review.instructions
             if any(matches(path, instruction.paths) for path in paths)
         ]
-        return render("review/prompts/background.md", instructions=instructions, **self.texts)
+        return render(
+            "review/prompts/background.md",
+            instructions=instructions,
+            description=self.description,
+            issue=self.issue,
+            conventions=self.conventions,
+            notes=self.notes,
+        )
 
-    def claim(self, finding: Finding) -> str:
-        """A finding as it is put to the model again."""
-        lines = f"lines {finding.start_line}-{finding.line}" if finding.start_line else f"line {finding.line}"
+    def describe_claim(self, finding: Finding) -> str:
+        """Word a finding as a claim for a later pass to check."""
         if finding.file_level:
             lines = "no line given"
-        place = f"{visible(self.line(finding.path))}, {'removed ' * (finding.side == 'LEFT')}{lines}"
-        return f"{place}: {finding.title}\n{self.line(finding.body, _CLAIM)}"
+        elif finding.start_line:
+            lines = f"lines {finding.start_line}-{finding.line}"
+        else:
+            lines = f"line {finding.line}"
+        if finding.side == "LEFT":
+            lines = f"removed {lines}"
+        path, body = visible(self.one_line(finding.path)), self.one_line(finding.body, _MAX_CLAIM_BODY_CHARS)
+        return f"{path}, {lines}: {finding.title}\n{body}"
 
-    def line(self, text: object, limit: int = _ERROR) -> str:
-        """An error's or the model's words, fit to keep: masked, on one line, and short."""
-        words = " ".join(self.redactor.text(str(text)).split())
-        return words if len(words) <= limit else f"{words[: limit - 4]} ..."
+    def one_line(self, text: object, limit: int = _MAX_MESSAGE_CHARS) -> str:
+        """Make an error or the model's words safe to store and show: masked, on one line, and short."""
+        line = " ".join(self.redactor.mask(str(text)).split())
+        return line if len(line) <= limit else f"{line[: limit - 4]} ..."
+
+    def tool_report(self) -> PassReport | None:
+        """Report on the model's use of the code index, if there is anything to say."""
+        calls = self.tool_loop.tool_calls
+        if self.code_tools and self.code_tools.failure:
+            note = f"The code index failed: {self.one_line(self.code_tools.failure).rstrip('.')}."
+            return PassReport(name="context", state="partly ran" if calls > 1 else "did not run", note=note)
+        if calls:
+            return PassReport(
+                name="context", state="ran", note=f"The model made {count(calls, 'tool call')}."
+            )
+        if self.tool_loop.tools_unsupported:
+            note = "The model does not support tool calls, so it could not look up other code."
+            return PassReport(name="context", state="did not run", note=note)
+        return None
 
 
-def _under_sections(source: ChangedFile) -> list[LineBlock]:
-    """Return a Kubernetes Secret's hunks below their heading, since a patch may show no more of it."""
-    hunks = (hunk for hunk in source.file.hunks if hunk.section.strip() == "stringData:")
+def _make_redactor(files: list[ChangedFile], prose: str) -> Redactor:
+    code = [block for file in files if not is_test(file.path) for block in file.new + file.old]
+    code += [block for file in files for block in _kubernetes_secret_blocks(file)]
+    tests = [block for file in files if is_test(file.path) for block in file.new + file.old]
+    return Redactor(code, prose, tests)
+
+
+def _kubernetes_secret_blocks(changed: ChangedFile) -> list[LineBlock]:
+    """Return a Kubernetes Secret's hunks under their heading, since a patch may show nothing else of it."""
+    hunks = (hunk for hunk in changed.file.hunks if hunk.section.strip() == "stringData:")
     sides = (hunk_lines(hunk, side) for hunk in hunks for side in ("LEFT", "RIGHT"))
     return [LineBlock(1, ["stringData:", *lines.values()]) for lines in sides]

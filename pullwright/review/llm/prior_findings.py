@@ -1,7 +1,4 @@
-"""Tells the model what earlier reviews found, and reads what it says of that.
-
-Checks the model's word that an earlier finding is fixed, since a false one would let a check pass.
-"""
+"""Tells the model what earlier reviews found, and checks its claims that a finding is repeated or fixed."""
 
 from collections.abc import Iterable
 
@@ -11,113 +8,149 @@ from pullwright.review.dedup import keywords
 from pullwright.review.findings import Finding
 from pullwright.review.inputs import PriorFinding
 from pullwright.review.llm.context import ReviewContext
-from pullwright.review.llm.excerpts import Batch, is_quoted
+from pullwright.review.llm.excerpts import Batch, quotes_shown_code
 from pullwright.review.llm.schemas import FixCheckResponse, FollowUpReviewResponse, ReviewResponse
 from pullwright.review.llm.tools import Prompt
 from pullwright.text import shorten, visible
 
-_NEAR = 15  # lines
-_CHARACTERS = 5000
-_TITLE_CHARACTERS = 120
-_BODY_CHARACTERS = 200
+_MAX_REPEAT_DISTANCE = 15  # in lines
+_MAX_LIST_CHARS = 5000
+_MAX_TITLE_CHARS = 120
+_MAX_BODY_CHARS = 200
+
+_MAX_FIX_CHECKS = 25
+_MAX_CLAIM_CHARS = 800
+_MAX_CODE_CHARS = 24_000  # for all the fix checks together
+_SNIPPET_MARGIN = 15
 
 
-class EarlierFindings:
-    """The model knows them as E1, E2 and so on."""
+class PriorFindingList:
+    """The prior findings as the model sees them: labelled E1, E2 and so on. Private files' are left out."""
 
-    def __init__(self, case: ReviewContext) -> None:
-        self._case = case
-        self._known = {
-            f"E{number}": earlier
-            for number, earlier in enumerate(case.options.prior_findings, 1)
-            if not case.files.is_private(earlier.path)
+    def __init__(self, context: ReviewContext) -> None:
+        self._context = context
+        self._by_label = {
+            f"E{number}": prior
+            for number, prior in enumerate(context.options.prior_findings, 1)
+            if not context.snippets.is_private(prior.path)
         }
-        self.limit = min(_CHARACTERS, case.inquiry.budget // 4) if self._known else 0
+        self._max_chars = min(_MAX_LIST_CHARS, context.tool_loop.prompt_budget // 4)
 
     def __bool__(self) -> bool:
-        return bool(self._known)
+        return bool(self._by_label)
 
-    def listing(self, paths: set[str]) -> str:
+    def render(self, paths: set[str]) -> str:
+        """Render the list for the prompt of a batch with these files."""
         return "\n".join(self._rows(paths).values())
 
-    def identified(self, finding: Finding) -> Finding:
-        """With the caller's id for the model's, unless the two are too unlike: a repeat is never posted."""
-        earlier = self._known.get((finding.repeats or "").strip().upper())
-        repeats = earlier.id if earlier and _may_repeat(finding, earlier) else None
+    def resolve_repeat(self, finding: Finding) -> Finding:
+        """Replace the label in `repeats` with the prior finding's id.
+
+        An implausible claim is cleared instead, because a repeat is never posted.
+        """
+        prior = self._by_label.get(_normalize_label(finding.repeats or ""))
+        repeats = prior.id if prior and _may_repeat(finding, prior) else None
         return finding.model_copy(update={"repeats": repeats})
 
-    def fixed(
-        self, answers: Iterable[tuple[Batch, ReviewResponse]], findings: list[Finding]
+    def claimed_fixed(
+        self, responses: Iterable[tuple[Batch, ReviewResponse]], findings: list[Finding]
     ) -> dict[PriorFinding, Batch]:
-        """Those that the model calls fixed, if they were open and shown, and it did not also repeat them."""
+        """Return the prior findings that the model says are fixed, each with the batch in which it said so.
+
+        A claim counts only if the finding is open, was listed for that batch, and is not among `findings`.
+        """
         repeated = {finding.repeats for finding in findings}
         claimed = {}
-        for batch, answer in answers:
-            named = (
-                {name.strip().upper() for name in answer.fixed or []}
-                if isinstance(answer, FollowUpReviewResponse)
-                else ()
-            )
-            for name in self._rows({excerpt.source.path for excerpt in batch}) if named else ():
-                earlier = self._known[name]
-                if name in named and earlier.state == "open" and earlier.id not in repeated:
-                    claimed[earlier] = batch
+        for batch, response in responses:
+            if not isinstance(response, FollowUpReviewResponse) or not response.fixed:
+                continue
+            labels = set(map(_normalize_label, response.fixed))
+            for label in self._rows({excerpt.path for excerpt in batch}):
+                prior = self._by_label[label]
+                if label in labels and prior.state == "open" and prior.id not in repeated:
+                    claimed[prior] = batch
         return claimed
 
     def _rows(self, paths: set[str]) -> dict[str, str]:
-        """Those in these files first. Others follow if they may be fixed here, or have moved here."""
-        rows, room = {}, self.limit
-        for name, earlier in sorted(self._known.items(), key=lambda pair: pair[1].path not in paths):
-            if earlier.path in paths or earlier.state == "open" or earlier.line is None:
-                row = f"{name} ({earlier.state}) {self._describe(earlier, earlier.path in paths)}"
-                if (room := room - len(row) - 1) < 0:
+        """Return the rows that fit, by label, starting with the findings in these files."""
+        rows, chars_left = {}, self._max_chars
+        for label, prior in sorted(self._by_label.items(), key=lambda pair: pair[1].path not in paths):
+            is_in_batch = prior.path in paths
+            # A finding in another file matters if this batch may fix it, or its code may have moved here.
+            if is_in_batch or prior.state == "open" or prior.line is None:
+                row = f"{label} ({prior.state}) {self._describe(prior, with_body=is_in_batch)}"
+                chars_left -= len(row) + 1
+                if chars_left < 0:
                     break
-                rows[name] = row
+                rows[label] = row
         return rows
 
-    def _describe(self, earlier: PriorFinding, at_length: bool) -> str:
-        line = self._case.line
-        place = visible(line(earlier.path)) + (f":{earlier.line}" if earlier.line else "")
-        body = line(earlier.body, _BODY_CHARACTERS) if at_length else ""
-        return f"{place} {line(earlier.title, _TITLE_CHARACTERS).rstrip('.')}. {body}".rstrip()
+    def _describe(self, prior: PriorFinding, *, with_body: bool) -> str:
+        one_line = self._context.one_line
+        path = visible(one_line(prior.path))
+        location = f"{path}:{prior.line}" if prior.line else path
+        title = one_line(prior.title, _MAX_TITLE_CHARS).rstrip(".")
+        body = one_line(prior.body, _MAX_BODY_CHARS) if with_body else ""
+        return f"{location} {title}. {body}".rstrip()
 
 
-def _may_repeat(finding: Finding, earlier: PriorFinding) -> bool:
-    if finding.path != earlier.path:
-        return earlier.line is None  # its lines are gone, and may have moved here
-    if earlier.line is None or abs(finding.line - earlier.line) <= _NEAR:
+def _normalize_label(label: str) -> str:
+    return label.strip().upper()
+
+
+def _may_repeat(finding: Finding, prior: PriorFinding) -> bool:
+    if prior.line is None:
+        return True  # its lines are gone, and may have moved anywhere
+    if finding.path != prior.path:
+        return False
+    if abs(finding.line - prior.line) <= _MAX_REPEAT_DISTANCE:
         return True
-    return len(keywords(f"{finding.title} {finding.body}") & keywords(f"{earlier.title} {earlier.body}")) > 1
+    shared = keywords(f"{finding.title} {finding.body}") & keywords(f"{prior.title} {prior.body}")
+    return len(shared) >= 2
 
 
-_MAX_FIX_CHECKS = 25
-_MARGIN = 15
-_MAX_CODE_CHARS = 24_000
+async def confirm_fixed(context: ReviewContext, claimed: dict[PriorFinding, Batch]) -> list[str]:
+    """Return the ids of the claimed fixes that hold up. A false one would let the check run pass.
 
+    A finding whose lines are gone needs no confirmation. For any other, a fresh conversation must quote the
+    code that fixes it.
+    """
+    confirmed = [prior.id for prior in claimed if prior.line is None]
+    to_check = [prior for prior in claimed if prior.line][:_MAX_FIX_CHECKS]
+    if not to_check:
+        return sorted(confirmed)
 
-async def really_fixed(case: ReviewContext, claimed: dict[PriorFinding, Batch]) -> list[str]:
-    """The ids of those that hold. `claimed` has, for each, the batch in which the model saw the fix."""
-    gone = [earlier.id for earlier in claimed if earlier.line is None]
-    standing = [(earlier, earlier.line) for earlier in claimed if earlier.line][:_MAX_FIX_CHECKS]
-    if not standing:
-        return sorted(gone)
-    share = min(_MAX_CODE_CHARS, case.inquiry.budget) // len(standing)
-    claims = []
-    for earlier, line in standing:
-        text = case.line(f"{visible(earlier.path)}, line {line}: {earlier.title}. {earlier.body}", 800)
-        here = await case.files.around(earlier.path, range(line, line + 1), _MARGIN)
-        # The fix may be far from the finding, or in another file.
-        parts = sorted(claimed[earlier], key=lambda excerpt: excerpt.source.path != earlier.path)
-        seen = set(here.split("\n"))
-        rows = (row for part in parts for row in part.text.split("\n") if row not in seen)
-        new = shorten("\n".join(rows), share // 2)
-        claims.append({"text": text, "code": f"{shorten(here, share)}\n\nOther recent changes:\n{new}"})
-    user = render("review/prompts/claims_user.md", background="", claims=claims)
-    prompt = Prompt(render("review/prompts/confirm_fixed_system.md"), user)
+    max_chars = min(_MAX_CODE_CHARS, context.tool_loop.prompt_budget) // len(to_check)
+    claims = [await _make_claim(context, prior, claimed[prior], max_chars) for prior in to_check]
+    prompt = Prompt(
+        system=render("review/prompts/confirm_fixed_system.md"),
+        user=render("review/prompts/claims_user.md", background="", claims=claims),
+    )
     try:
-        answer = await case.inquiry.ask(prompt, FixCheckResponse)
+        response = await context.tool_loop.ask(prompt, FixCheckResponse)
     except ModelError:
-        return sorted(gone)
-    shown = [*(claim["code"] for claim in claims), *prompt.found]
-    held = {check.id for check in answer.checks if check.mended and is_quoted(check.quote, shown)}
-    return sorted(gone + [earlier.id for number, (earlier, _) in enumerate(standing, 1) if number in held])
+        return sorted(confirmed)
+    shown = [*(claim["code"] for claim in claims), *prompt.tool_results]
+    numbers = {
+        check.id for check in response.checks if check.mended and quotes_shown_code(check.quote, shown)
+    }
+    confirmed += [prior.id for number, prior in enumerate(to_check, 1) if number in numbers]
+    return sorted(confirmed)
+
+
+async def _make_claim(
+    context: ReviewContext, prior: PriorFinding, batch: Batch, max_chars: int
+) -> dict[str, str]:
+    """Return the finding's text, and the code by which to judge whether it is fixed."""
+    assert prior.line
+    text = f"{visible(prior.path)}, line {prior.line}: {prior.title}. {prior.body}"
+    snippet = await context.snippets.around(prior.path, range(prior.line, prior.line + 1), _SNIPPET_MARGIN)
+    # The fix may be far from the finding, or in another file, so the rest of the batch is shown too.
+    own_file_first = sorted(batch, key=lambda excerpt: excerpt.path != prior.path)
+    in_snippet = set(snippet.split("\n"))
+    rows = (row for excerpt in own_file_first for row in excerpt.text.split("\n") if row not in in_snippet)
+    other_changes = shorten("\n".join(rows), max_chars // 2)
+    return {
+        "text": context.one_line(text, _MAX_CLAIM_CHARS),
+        "code": f"{shorten(snippet, max_chars)}\n\nOther recent changes:\n{other_changes}",
+    }

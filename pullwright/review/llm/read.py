@@ -1,13 +1,8 @@
-"""Builds the prompt for a batch, and works out how much of the diff one can hold.
-
-Has the model read the batches, and gets as much as it can out of those that fail.
-
-What the change does, and the model's judgement of it as a whole.
-"""
+"""The first pass: the model reads the diff in batches, reports findings and says what the change does."""
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,218 +10,292 @@ from pullwright.model.errors import (
     AnswerTruncated,
     ContentFiltered,
     ContextWindowExceeded,
+    LimitReached,
     ModelError,
     ModelRefused,
     ModelUnavailable,
 )
-from pullwright.model.messages import Message, SystemMessage, UserMessage
 from pullwright.model.schema import strict_schema
 from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_private_change
 from pullwright.prompts import render
+from pullwright.review.coverage import Coverage
 from pullwright.review.findings import Assessment, Judgement
 from pullwright.review.llm.context import ReviewContext
-from pullwright.review.llm.excerpts import Batch, excerpt_of, heading
-from pullwright.review.llm.prior_findings import EarlierFindings
+from pullwright.review.llm.excerpts import Batch, file_heading, make_excerpt, pack_batches
+from pullwright.review.llm.prior_findings import PriorFindingList
 from pullwright.review.llm.schemas import FollowUpReviewResponse, ReviewResponse, SummaryResponse
 from pullwright.review.llm.tools import Prompt, ToolLoop
 from pullwright.review.redaction import Redactor
-from pullwright.text import shorten, visible
+from pullwright.review.triage import MAX_WRAPPED_CHARS, Triage
+from pullwright.text import count, shorten, visible
 
-# Models miss more as a diff grows, long before their window is full.
-_MOST_TOKENS = 16_000
-_LEAST_TOKENS = 200
-# Reviews also get worse as context grows that the model did not ask for.
-_SURROUNDINGS_TOKENS = 1500
-_LEAST_SURROUNDINGS = 400
-_NAMES_CHARACTERS = 1000
-_UNDONE_CHARACTERS = 6000
-_UNDONE_FILES = 20
-_UNDONE_WIDTH = 300
-_LINE_CHARACTERS = 10_000
+# Models miss more as a diff grows, long before their context window is full.
+_MAX_BATCH_TOKENS = 16_000
+_MIN_BATCH_TOKENS = 200
+# Reviews also get worse with more context that the model did not ask for.
+_MAX_SURROUNDINGS_TOKENS = 1500
+_MIN_SURROUNDINGS_TOKENS = 400
+_MAX_LINE_CHARS = 10_000
+_MAX_FILE_LIST_CHARS = 1000
+_MAX_REVERTED_CHARS = 6000
+_MAX_REVERTED_FILES = 20
+_MAX_REVERTED_LINE_CHARS = 300
+
+_MAX_CONCURRENT_BATCHES = 6
+# These two bound what a model that fails at any size can cost.
+_MAX_SPLITS = 5
+_MAX_CONSECUTIVE_FAILURES = 8
+
+_MAX_SUMMARY_CHARS = 600
+_MAX_ASSESSMENT_CHARS = 240
+_MAX_BATCH_REPORT_CHARS = 1500
+_MAX_FILES_PER_BATCH_REPORT = 15
 
 
-class Prompter:
-    def __init__(self, case: ReviewContext, judged: bool) -> None:
-        """`judged`: the model is to see the whole change, so it can judge it as a whole."""
-        change, budget = case.change, case.inquiry.budget
-        self._case = case
-        self.earlier = EarlierFindings(case)
-        self.shape: type[ReviewResponse] = FollowUpReviewResponse if self.earlier else ReviewResponse
-        self._system = render("review/prompts/review_system.md", judged=judged, earlier=bool(self.earlier))
-        self._in_part = case.options.hunks_to_read is not None and not judged
-        self._names_limit = min(_NAMES_CHARACTERS, budget // 10)
-        self._surroundings = min(_SURROUNDINGS_TOKENS, budget // 10) if case.context else 0
-        self._undone = _undone(case, min(_UNDONE_CHARACTERS, budget // 4))
-        files = [file for file in change.files if not is_private_change(file, case.config)]
-        self._names = {file.path: heading(file, case.redactor) for file in files if not change.whole_files}
+@dataclass
+class ReadResult:
+    """The model's response to each batch, and the error for each batch that it could not read."""
 
-        fixed = self._system + json.dumps(strict_schema(self.shape))
-        fixed += self._user({file.path for file in files}, "", "")
-        free = budget - estimate_tokens(fixed) - self._names_limit - self._surroundings
-        self.room = min(max(free, _LEAST_TOKENS), _MOST_TOKENS)  # tokens of diff in a batch
-        self.width = min(_LINE_CHARACTERS, self.room)  # characters of a line
+    asked_to_judge: bool  # the model was given the whole change, and asked to judge it as a whole
+    responses: list[tuple[Batch, ReviewResponse]] = field(default_factory=list)
+    failures: list[tuple[Batch, ModelError]] = field(default_factory=list)
 
-    async def prompt(self, batch: Batch) -> Prompt:
-        files = {excerpt.source.path: excerpt.source.file for excerpt in batch}
+
+async def read_diff(
+    context: ReviewContext, triage: Triage, prior: PriorFindingList, on_prompts_ready: Callable[[], None]
+) -> ReadResult:
+    """Have the model read the diff, and record what it did and did not read in `triage.coverage`.
+
+    `on_prompts_ready` is called when the CPU-bound work is done, and the rest is mostly waiting.
+    """
+    result = ReadResult(asked_to_judge=triage.reads_everything and not context.change.whole_files)
+    prompts = await asyncio.to_thread(_PromptBuilder, context, prior, judge=result.asked_to_judge)
+    batches = await asyncio.to_thread(_make_batches, context, triage, prompts)
+    on_prompts_ready()
+    await _BatchReader(context.tool_loop, prompts, result).read_all(batches)
+    _record_coverage(context, result, triage.coverage)
+    return result
+
+
+class _PromptBuilder:
+    """Builds the prompt for each batch, and works out how much of the diff one batch can hold."""
+
+    def __init__(self, context: ReviewContext, prior: PriorFindingList, *, judge: bool) -> None:
+        change, budget = context.change, context.tool_loop.prompt_budget
+        self.response_type: type[ReviewResponse] = FollowUpReviewResponse if prior else ReviewResponse
+        self._context = context
+        self._prior = prior
+        self._system = render("review/prompts/review_system.md", judge=judge, has_prior=bool(prior))
+        self._is_incremental = context.options.hunks_to_read is not None and not judge
+        self._file_list_limit = min(_MAX_FILE_LIST_CHARS, budget // 10)
+        self._surroundings_limit = min(_MAX_SURROUNDINGS_TOKENS, budget // 10) if context.code_tools else 0
+        self._reverted = _describe_reverted(context, min(_MAX_REVERTED_CHARS, budget // 4))
+        public_files = [file for file in change.files if not is_private_change(file, context.config)]
+        self._headings: dict[str, str] = {}
+        if not change.whole_files:
+            self._headings = {file.path: file_heading(file, context.redactor) for file in public_files}
+
+        overhead = self._system + json.dumps(strict_schema(self.response_type))
+        overhead += self._render_user({file.path for file in public_files}, "", "", self._reverted)
+        free_tokens = budget - estimate_tokens(overhead) - self._file_list_limit - self._surroundings_limit
+        self.batch_tokens = min(max(free_tokens, _MIN_BATCH_TOKENS), _MAX_BATCH_TOKENS)
+        self.line_width = min(_MAX_LINE_CHARS, self.batch_tokens)
+
+    async def build(self, batch: Batch) -> Prompt:
+        files = {excerpt.path: excerpt.file for excerpt in batch}
         diff = "\n\n".join(excerpt.text for excerpt in batch)
-        context = self._case.context
-        tokens = min(self._surroundings, max(len(diff) // 15, _LEAST_SURROUNDINGS))  # a fifth of the diff
-        around = await context.surroundings(list(files.values()), tokens) if context else ""
-        return Prompt(self._system, self._user(set(files), diff, around))
+        surroundings = ""
+        if tools := self._context.code_tools:
+            fifth_of_diff = len(diff) // 15  # in tokens, at three characters each
+            max_tokens = min(self._surroundings_limit, max(fifth_of_diff, _MIN_SURROUNDINGS_TOKENS))
+            surroundings = await tools.code_around(list(files.values()), max_tokens)
+        return Prompt(self._system, self._render_user(set(files), diff, surroundings, self._reverted))
 
-    def bare(self, batch: Batch) -> Prompt:
-        """With no other file's code."""
-        paths, diff = {excerpt.source.path for excerpt in batch}, "\n\n".join(each.text for each in batch)
-        return Prompt(self._system, self._user(paths, diff, "", with_undone=False), may_look_up=False)
+    def build_without_other_code(self, batch: Batch) -> Prompt:
+        """Build a prompt that shows only the batch's own code, and allows no tool calls."""
+        diff = "\n\n".join(excerpt.text for excerpt in batch)
+        user = self._render_user({excerpt.path for excerpt in batch}, diff, surroundings="", reverted="")
+        return Prompt(self._system, user, allow_tools=False)
 
-    def _user(self, paths: set[str], diff: str, surroundings: str, *, with_undone: bool = True) -> str:
-        others = "\n".join(name for path, name in self._names.items() if path not in paths)
+    def _render_user(self, paths: set[str], diff: str, surroundings: str, reverted: str) -> str:
+        others = "\n".join(heading for path, heading in self._headings.items() if path not in paths)
         return render(
             "review/prompts/review_user.md",
-            whole_files=self._case.change.whole_files,
-            in_part=self._in_part,
-            background=self._case.background(paths),
-            earlier=self.earlier.listing(paths),
-            others=shorten(others, self._names_limit),
+            whole_files=self._context.change.whole_files,
+            incremental=self._is_incremental,
+            background=self._context.background(paths),
+            prior_findings=self._prior.render(paths),
+            others=shorten(others, self._file_list_limit),
             surroundings=surroundings,
-            undone=self._undone if with_undone else "",
+            reverted=reverted,
             diff=diff,
         )
 
 
-def _undone(case: ReviewContext, limit: int) -> str:
-    """Lists what an earlier push had changed and the head no longer does, within `limit` characters."""
-    shown = [each for each in case.options.reverted if not is_private_change(each.source.file, case.config)]
-    # A push often takes a secret back, and the present change then knows nothing of it.
-    redactor = Redactor((block for each in shown for block in each.source.new + each.source.old), "")
+def _describe_reverted(context: ReviewContext, max_chars: int) -> str:
+    """List the lines that an earlier push changed and the head no longer does."""
+    reverts = [
+        revert
+        for revert in context.options.reverted
+        if not is_private_change(revert.source.file, context.config)
+    ]
+    # A push often reverts a secret, and the current change's redactor then knows nothing about it.
+    old_redactor = Redactor(block for revert in reverts for block in revert.source.new + revert.source.old)
+    shown = reverts[:_MAX_REVERTED_FILES]
     parts = []
-    for each in shown[:_UNDONE_FILES]:
-        excerpt = excerpt_of(each.source, redactor, _UNDONE_WIDTH)
-        wanted = {f"{line.new or line.old} {line.sign}" for line in each.lines}
-        rows = [row.partition(" ")[2] for row in excerpt.rows if row[: row.find(" ") + 2] in wanted]
-        text = case.redactor.text("\n".join([f"In {visible(each.source.path)}:", *rows]))
-        parts.append(shorten(text, limit // min(len(shown), _UNDONE_FILES)))
+    for revert in shown:
+        excerpt = make_excerpt(revert.source, old_redactor, _MAX_REVERTED_LINE_CHARS)
+        wanted = {(str(line.new or line.old), line.sign) for line in revert.lines}
+        lines = [f"In {visible(excerpt.path)}:"]
+        for row in excerpt.rows:
+            number, _, signed_text = row.partition(" ")
+            if (number, signed_text[:1]) in wanted:
+                lines.append(signed_text)
+        parts.append(shorten(context.redactor.mask("\n".join(lines)), max_chars // len(shown)))
     return "\n".join(parts)
 
 
-_AT_ONCE = 6
-# Bounds on what a model that fails at any size can cost.
-_MOST_HALVINGS = 5
-_MOST_LOSSES_IN_A_ROW = 8
+def _make_batches(context: ReviewContext, triage: Triage, prompts: _PromptBuilder) -> list[Batch]:
+    excerpts = [make_excerpt(file, context.redactor, prompts.line_width) for file in triage.to_read]
+    cause = (
+        f"A file's long lines hold over {MAX_WRAPPED_CHARS:,} characters, so they were cut for the model. "
+        "If it needs no review, list it in `review.ignore`"
+    )
+    for excerpt in excerpts:
+        if excerpt.is_cut:
+            triage.coverage.miss(excerpt.path, "partly reviewed: a long line was cut", cause)
+    return pack_batches(excerpts, prompts.batch_tokens)
 
 
-@dataclass
-class Reading:
-    answers: list[tuple[Batch, ReviewResponse]] = field(default_factory=list)
-    losses: list[tuple[Batch, ModelError]] = field(default_factory=list)
+class _BatchReader:
+    """Sends batches to the model concurrently. A failed batch is split and retried if that can help."""
 
+    def __init__(self, tool_loop: ToolLoop, prompts: _PromptBuilder, result: ReadResult) -> None:
+        self._tool_loop = tool_loop
+        self._prompts = prompts
+        self._result = result
+        self._consecutive_failures = 0
+        self._fatal_error: ModelError | None = None  # once set, no further request is made
 
-class Reader:
-    def __init__(self, inquiry: ToolLoop, prompter: Prompter) -> None:
-        self._inquiry = inquiry
-        self._prompter = prompter
-        self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._reading = Reading()
-        self._losses_in_a_row = 0
-        self._fatal: ModelError | None = None
+    async def read_all(self, batches: list[Batch]) -> None:
+        slots = asyncio.Semaphore(_MAX_CONCURRENT_BATCHES)
 
-    async def read(self, batches: list[Batch]) -> Reading:
+        async def read_in_slot(batch: Batch) -> None:
+            async with slots:
+                await self._read(batch, _MAX_SPLITS)
+
         async with asyncio.TaskGroup() as group:
             for batch in batches:
-                group.create_task(self._in_turn(batch))
-        return self._reading
+                group.create_task(read_in_slot(batch))
 
-    async def _in_turn(self, batch: Batch) -> None:
-        async with self._slots:
-            await self._ask(batch, _MOST_HALVINGS)
-
-    async def _ask(self, batch: Batch, halvings: int) -> None:
-        if self._fatal:
-            self._reading.losses.append((batch, self._fatal))
+    async def _read(self, batch: Batch, splits_left: int) -> None:
+        if self._fatal_error:
+            self._result.failures.append((batch, self._fatal_error))
             return
         try:
-            answer = await self._answer(batch)
+            response = await self._ask(batch)
         except ModelError as error:
-            await self._recover(batch, halvings, error)
+            await self._split_and_retry(batch, splits_left, error)
         else:
-            self._reading.answers.append((batch, answer))
-            self._losses_in_a_row = 0
+            self._result.responses.append((batch, response))
+            self._consecutive_failures = 0
 
-    async def _answer(self, batch: Batch) -> ReviewResponse:
-        prompt = await self._prompter.prompt(batch)
+    async def _ask(self, batch: Batch) -> ReviewResponse:
+        prompt = await self._prompts.build(batch)
         try:
-            return await self._inquiry.ask(prompt, self._prompter.shape)
+            return await self._tool_loop.ask(prompt, self._prompts.response_type)
         except ContentFiltered:
-            # What the filter objects to may be a neighbour's code, shown with this file or looked up.
-            bare = self._prompter.bare(batch)
-            if len(batch) > 1 or (bare.user == prompt.user and not prompt.found):
+            # The filter may object to another file's code, which came as context or from a tool call.
+            minimal = self._prompts.build_without_other_code(batch)
+            had_other_code = minimal.user != prompt.user or bool(prompt.tool_results)
+            if len(batch) > 1 or not had_other_code:
                 raise
-        return await self._inquiry.ask(bare, self._prompter.shape)
+        return await self._tool_loop.ask(minimal, self._prompts.response_type)
 
-    async def _recover(self, batch: Batch, halvings: int, error: ModelError) -> None:
-        if len(batch) > 1 and isinstance(error, ContextWindowExceeded | AnswerTruncated | ModelRefused):
-            await self._ask(batch[: len(batch) // 2], halvings)
-            await self._ask(batch[len(batch) // 2 :], halvings)
-        elif (
-            halvings
-            and isinstance(error, ContextWindowExceeded | AnswerTruncated)
-            and len(halves := batch[0].halves()) > 1
-        ):
+    async def _split_and_retry(self, batch: Batch, splits_left: int, error: ModelError) -> None:
+        is_too_large = isinstance(error, ContextWindowExceeded | AnswerTruncated)
+        if len(batch) > 1 and (is_too_large or isinstance(error, ModelRefused)):
+            middle = len(batch) // 2
+            await self._read(batch[:middle], splits_left)
+            await self._read(batch[middle:], splits_left)
+            return
+        halves = batch[0].split()
+        if is_too_large and splits_left and len(halves) > 1:
             for half in halves:
-                await self._ask([half], halvings - 1)
+                await self._read([half], splits_left - 1)
         else:
             self._give_up(batch, error)
 
     def _give_up(self, batch: Batch, error: ModelError) -> None:
-        self._reading.losses.append((batch, error))
-        # A refusal is about one file, and says nothing of the next.
-        self._losses_in_a_row += not isinstance(error, ModelRefused)
-        if isinstance(error, ModelUnavailable) or self._losses_in_a_row >= _MOST_LOSSES_IN_A_ROW:
-            self._fatal = error
+        self._result.failures.append((batch, error))
+        if not isinstance(error, ModelRefused):  # a refusal is about one file, and says nothing of the next
+            self._consecutive_failures += 1
+        if isinstance(error, ModelUnavailable) or self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
+            self._fatal_error = error
 
 
-_SUMMARY_CHARACTERS = 600
-_NOTE_CHARACTERS = 240
-_PART_CHARACTERS = 1500
-_NAMED_FILES = 15
+def _record_coverage(context: ReviewContext, result: ReadResult, coverage: Coverage) -> None:
+    coverage.model_failed = bool(result.failures)
+    for batch, response in result.responses:
+        paths = [excerpt.path for excerpt in batch]
+        coverage.read.update(paths)
+        if response.malformed_count:
+            cause = f"The model reported {count(response.malformed_count, 'finding')} that could not be read"
+            coverage.mark_finding_lost(paths, cause)
+    for batch, error in result.failures:
+        coverage.limit_reached = isinstance(error, LimitReached)
+        reason = (
+            "blocked by a content filter" if isinstance(error, ContentFiltered) else coverage.failure_reason
+        )
+        cause = context.one_line(error)
+        for excerpt in batch:
+            extent = "partly reviewed" if excerpt.path in coverage.read else "not reviewed"
+            coverage.miss(excerpt.path, f"{extent}: {reason}", cause)
 
 
-async def sum_up(
-    case: ReviewContext, answers: Sequence[tuple[Batch, ReviewResponse]], judged: bool
-) -> tuple[str, Judgement]:
-    """No batch of several saw enough to judge, so then their accounts are put to the model together."""
-    largest_first = sorted(answers, key=lambda pair: -sum(len(part.rows) for part in pair[0]))
-    summary = next((answer.summary for _, answer in largest_first if answer.summary.strip()), "")
-    overview = SummaryResponse(summary=summary)
-    if judged and len(answers) == 1:
-        overview.judgement = answers[0][1].judgement
-    elif judged and any(answer.judgement for _, answer in answers):
-        with suppress(ModelError):
-            overview = await _overview(case, largest_first)
+async def summarize(context: ReviewContext, result: ReadResult) -> tuple[str, Judgement]:
+    """Return the model's description of the change, and its judgement if it read all of the change."""
+    largest_first = sorted(result.responses, key=lambda pair: -sum(len(excerpt.rows) for excerpt in pair[0]))
+    responses = [response for _, response in largest_first]
+    summary = next((response.summary for response in responses if response.summary.strip()), "")
+    raw_assessments = None
+    if result.asked_to_judge and not result.failures:
+        if len(responses) == 1:
+            raw_assessments = responses[0].judgement
+        elif any(response.judgement for response in responses):
+            # No single batch saw enough to judge, so the model is asked to combine their reports.
+            with suppress(ModelError):
+                combined = await _combine_reports(context, largest_first)
+                summary, raw_assessments = combined.summary.strip() or summary, combined.judgement
+
+    has_description = bool(context.description or context.issue)
     assessments = {
-        opinion.on: Assessment(ok=opinion.ok, note=case.line(opinion.note, _NOTE_CHARACTERS))
-        for opinion in overview.judgement or []
-        if opinion.on != "as_described" or case.texts["about"] or case.texts["issue"]
+        raw.on: Assessment(ok=raw.ok, note=context.one_line(raw.note, _MAX_ASSESSMENT_CHARS))
+        for raw in raw_assessments or []
+        if has_description or raw.on != "as_described"
     }
-    return case.line(overview.summary.strip() or summary, _SUMMARY_CHARACTERS), Judgement(**assessments)
+    return context.one_line(summary.strip(), _MAX_SUMMARY_CHARS), Judgement(**assessments)
 
 
-async def _overview(case: ReviewContext, answers: Sequence[tuple[Batch, ReviewResponse]]) -> SummaryResponse:
-    parts = [shorten(case.redactor.text(_account(*pair)), _PART_CHARACTERS) for pair in answers]
-    accounts = shorten("\n\n".join(parts), case.inquiry.budget)
-    messages: list[Message] = [
-        SystemMessage(text=render("review/prompts/summary_system.md")),
-        UserMessage(
-            text=render(
-                "review/prompts/summary_user.md", background=case.background(set()), accounts=accounts
-            )
-        ),
+async def _combine_reports(
+    context: ReviewContext, responses: list[tuple[Batch, ReviewResponse]]
+) -> SummaryResponse:
+    reports = [
+        shorten(context.redactor.mask(_batch_report(batch, response)), _MAX_BATCH_REPORT_CHARS)
+        for batch, response in responses
     ]
-    return await case.inquiry.model.structured(messages, SummaryResponse, case.inquiry.usage)
+    system = render("review/prompts/summary_system.md")
+    user = render(
+        "review/prompts/summary_user.md",
+        background=context.background(set()),
+        reports=shorten("\n\n".join(reports), context.tool_loop.prompt_budget),
+    )
+    return await context.tool_loop.ask_without_tools(system, user, SummaryResponse)
 
 
-def _account(batch: Batch, answer: ReviewResponse) -> str:
-    opinions = (f"{each.on}: {'yes' if each.ok else 'no'}. {each.note}" for each in answer.judgement or [])
-    names = list(dict.fromkeys(excerpt.heading for excerpt in batch))
-    return "\n".join([answer.summary, *opinions, f"{len(names)} files: {', '.join(names[:_NAMED_FILES])}"])
+def _batch_report(batch: Batch, response: ReviewResponse) -> str:
+    assessments = (f"{raw.on}: {'yes' if raw.ok else 'no'}. {raw.note}" for raw in response.judgement or [])
+    headings = list(dict.fromkeys(excerpt.heading for excerpt in batch))
+    files = f"{len(headings)} files: {', '.join(headings[:_MAX_FILES_PER_BATCH_REPORT])}"
+    return "\n".join([response.summary, *assessments, files])

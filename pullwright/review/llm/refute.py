@@ -8,110 +8,127 @@ from pullwright.model.tokens import estimate_tokens
 from pullwright.prompts import render
 from pullwright.review.findings import DroppedFinding, Finding, PassReport
 from pullwright.review.llm.context import ReviewContext
-from pullwright.review.llm.excerpts import is_quoted
+from pullwright.review.llm.excerpts import quotes_shown_code
 from pullwright.review.llm.schemas import RefutationResponse
 from pullwright.review.llm.tools import Prompt
 from pullwright.text import count
 
-_MOST_FINDINGS = 40
-_IN_A_REQUEST = 6
-_MOST_TOKENS = 8000
-_MARGINS = (25, 10, 3)
-
-
-@dataclass(frozen=True)
-class _Claim:
-    finding: Finding
-    text: str
-    code: str
+_MAX_FINDINGS = 40
+_MAX_CLAIMS_PER_REQUEST = 6
+_MAX_TOKENS_PER_REQUEST = 8000
+_SNIPPET_MARGINS = (25, 10, 3)  # lines around a finding; the largest that fits is used
 
 
 @dataclass
-class Refutation:
-    kept: list[Finding] = field(default_factory=list)
+class RefutationResult:
+    """The findings that survived the second pass, and those that it dropped."""
+
+    kept: list[Finding]
     dropped: list[DroppedFinding] = field(default_factory=list)
-    report: PassReport | None = None
+    report: PassReport | None = None  # None if the pass had nothing to do
 
 
-async def refute(case: ReviewContext, findings: list[Finding]) -> Refutation:
-    """`findings` are the model's, worst first. One is dropped only on a ruling that quotes real code."""
-    # One that is called a repeat from another file may yet be posted as new.
-    posted = {(earlier.id, earlier.path) for earlier in case.options.prior_findings}
+@dataclass
+class _Claim:
+    """A finding as the second pass sees it, and what the pass decided."""
+
+    finding: Finding
+    text: str
+    code: str
+    is_checked: bool = False
+    refutation: str | None = None  # the reason, if it was refuted
+
+
+async def refute(context: ReviewContext, findings: list[Finding]) -> RefutationResult:
+    """Drop the findings that the model refutes with a quote of real code. `findings` must be worst first."""
+    # A repeat is not posted, so it needs no check. But one that moved to another file may still be posted.
+    posted = {(prior.id, prior.path) for prior in context.options.prior_findings}
     new = [finding for finding in findings if (finding.repeats, finding.path) not in posted]
-    if not new:
-        return Refutation(findings)
-    room = min(_MOST_TOKENS, case.inquiry.budget // 2)
-    claims = [await _claim(case, finding, room) for finding in new[:_MOST_FINDINGS]]
-    refuter = _Refuter(case)
-    groups = _grouped([claim for claim in claims if claim.code], room)
-    await asyncio.gather(*map(refuter.examine, groups))
-    reasons = refuter.refuted
-    kept = [finding for finding in findings if id(finding) not in reasons]
-    dropped = [DroppedFinding(finding=each, reason=reasons[id(each)]) for each in new if id(each) in reasons]
-    return Refutation(kept, dropped, _report(len(new), refuter))
+    if not (new and context.options.refute):
+        return RefutationResult(findings)
+
+    max_tokens = min(_MAX_TOKENS_PER_REQUEST, context.tool_loop.prompt_budget // 2)
+    claims = [await _make_claim(context, finding, max_tokens) for finding in new[:_MAX_FINDINGS]]
+    groups = _group_claims([claim for claim in claims if claim.code], max_tokens)
+    refuter = _Refuter(context)
+    await asyncio.gather(*map(refuter.check, groups))
+
+    dropped = [
+        DroppedFinding(finding=claim.finding, reason=claim.refutation) for claim in claims if claim.refutation
+    ]
+    refuted = {id(claim.finding) for claim in claims if claim.refutation}
+    kept = [finding for finding in findings if id(finding) not in refuted]
+    checked = sum(claim.is_checked for claim in claims)
+    return RefutationResult(kept, dropped, _report(len(new), checked, len(dropped), refuter.last_error))
 
 
-class _Refuter:
-    def __init__(self, case: ReviewContext) -> None:
-        self._case = case
-        self.refuted: dict[int, str] = {}  # the reason, by the finding's identity
-        self.checked = 0
-        self.failure: ModelError | None = None
-
-    async def examine(self, claims: list[_Claim]) -> None:
-        if isinstance(self.failure, ModelUnavailable):
-            return
-        background = self._case.background({claim.finding.path for claim in claims})
-        user = render("review/prompts/claims_user.md", background=background, claims=claims)
-        prompt = Prompt(render("review/prompts/refute_system.md"), user)
-        try:
-            answer = await self._case.inquiry.ask(prompt, RefutationResponse)
-        except ModelError as error:
-            self.failure = error
-            return
-        shown = [*(claim.code for claim in claims), *prompt.found, self._case.texts["notes"]]
-        for number, claim in enumerate(claims, 1):
-            rulings = [ruling for ruling in answer.rulings if ruling.id == number]
-            if any(not ruling.refuted for ruling in rulings):
-                self.checked += 1
-            elif rulings and rulings[0].reason.strip() and is_quoted(rulings[0].quote, shown):
-                self.checked += 1
-                self.refuted[id(claim.finding)] = f"Refuted: {self._case.line(rulings[0].reason)}"
-
-
-async def _claim(case: ReviewContext, finding: Finding, room: int) -> _Claim:
-    for margin in _MARGINS:
-        code = await case.files.around(finding.path, finding.lines, margin, finding.side)
-        if estimate_tokens(code) < room // 2:
+async def _make_claim(context: ReviewContext, finding: Finding, max_tokens: int) -> _Claim:
+    for margin in _SNIPPET_MARGINS:
+        code = await context.snippets.around(finding.path, finding.lines, margin, finding.side)
+        if estimate_tokens(code) < max_tokens // 2:
             break
-    return _Claim(finding, case.claim(finding), code)
+    return _Claim(finding, context.describe_claim(finding), code)
 
 
-def _grouped(claims: list[_Claim], room: int) -> list[list[_Claim]]:
+def _group_claims(claims: list[_Claim], max_tokens: int) -> list[list[_Claim]]:
+    """Split the claims into one group for each request, keeping neighbours together."""
     groups: list[list[_Claim]] = []
-    free = 0
+    free_tokens = 0
     for claim in sorted(claims, key=lambda claim: (claim.finding.path, claim.finding.line)):
-        size = estimate_tokens(claim.text + claim.code)
-        if size > free or len(groups[-1]) == _IN_A_REQUEST:
+        tokens = estimate_tokens(claim.text + claim.code)
+        if tokens > free_tokens or len(groups[-1]) == _MAX_CLAIMS_PER_REQUEST:
             groups.append([])
-            free = room
+            free_tokens = max_tokens
         groups[-1].append(claim)
-        free -= size
+        free_tokens -= tokens
     return groups
 
 
-def _report(total: int, refuter: _Refuter) -> PassReport:
-    result = f"A second pass checked {count(refuter.checked, 'finding')} and dropped {len(refuter.refuted)}."
-    if refuter.checked == total:
-        return PassReport(name="refutation", state="ran", note=result)
-    cause = "the model gave no usable ruling"
-    if isinstance(refuter.failure, LimitReached):
-        cause = str(refuter.failure).rstrip(".")
-    elif isinstance(refuter.failure, ModelUnavailable):
+class _Refuter:
+    """Sends groups of claims to the model, and stops once the model is unavailable."""
+
+    def __init__(self, context: ReviewContext) -> None:
+        self._context = context
+        self.last_error: ModelError | None = None
+
+    async def check(self, claims: list[_Claim]) -> None:
+        """Ask for a ruling on each claim, and record it in the claim."""
+        if isinstance(self.last_error, ModelUnavailable):
+            return
+        context = self._context
+        background = context.background({claim.finding.path for claim in claims})
+        prompt = Prompt(
+            system=render("review/prompts/refute_system.md"),
+            user=render("review/prompts/claims_user.md", background=background, claims=claims),
+        )
+        try:
+            response = await context.tool_loop.ask(prompt, RefutationResponse)
+        except ModelError as error:
+            self.last_error = error
+            return
+        quotable = [*(claim.code for claim in claims), *prompt.tool_results, context.notes]
+        for number, claim in enumerate(claims, 1):
+            rulings = [ruling for ruling in response.rulings if ruling.id == number]
+            if any(not ruling.refuted for ruling in rulings):
+                claim.is_checked = True
+            elif rulings and rulings[0].reason.strip() and quotes_shown_code(rulings[0].quote, quotable):
+                claim.is_checked = True
+                claim.refutation = f"Refuted: {context.one_line(rulings[0].reason)}"
+
+
+def _report(total: int, checked: int, dropped: int, error: ModelError | None) -> PassReport:
+    done = f"A second pass checked {count(checked, 'finding')} and dropped {dropped}."
+    if checked == total:
+        return PassReport(name="refutation", state="ran", note=done)
+    if isinstance(error, LimitReached):
+        cause = str(error).rstrip(".")
+    elif isinstance(error, ModelUnavailable):
         cause = "the model was unavailable"
-    elif refuter.checked == _MOST_FINDINGS:
-        cause = f"it takes the worst {_MOST_FINDINGS}"
-    rest = f"{count(total - refuter.checked, 'finding')} had no second check: {cause}."
-    if refuter.checked:
-        return PassReport(name="refutation", state="partly ran", note=f"{result} {rest}")
-    return PassReport(name="refutation", state="did not run", note=rest)
+    elif checked == _MAX_FINDINGS:
+        cause = f"only the worst {_MAX_FINDINGS} are checked"
+    else:
+        cause = "the model gave no usable answer"
+    not_done = f"{count(total - checked, 'finding')} had no second check: {cause}."
+    if checked:
+        return PassReport(name="refutation", state="partly ran", note=f"{done} {not_done}")
+    return PassReport(name="refutation", state="did not run", note=not_done)
