@@ -87,9 +87,8 @@ class Description(BaseModel):
             prefix += f"({scope})"
         if self.breaking:
             prefix += "!"
-        subject = _COMMIT_TYPE_PREFIX.sub("", " ".join(markdown_escape.plain(self.subject).split())).rstrip(
-            "."
-        )
+        subject = " ".join(markdown_escape.plain(self.subject).split())
+        subject = _COMMIT_TYPE_PREFIX.sub("", subject).rstrip(".")
         title = f"{prefix}: {subject}"
         return title if len(title) <= _MAX_TITLE_CHARACTERS else f"{title[: _MAX_TITLE_CHARACTERS - 1]}…"
 

@@ -47,7 +47,7 @@ class RepositorySecrets:
             if revision not in self._seen_revisions:
                 entries = await asyncio.to_thread(self._take_unseen, await self._repo.entries(revision))
                 blobs = await self._repo.read_blobs(entry.id for entry in entries)
-                values = await asyncio.to_thread(_secret_values, entries, blobs)
+                values = await asyncio.to_thread(_secrets_in_files, entries, blobs)
                 self._values = list(dict.fromkeys(self._values + values))[:MAX_REPEATED_VALUES]
                 self._seen_revisions.add(revision)
 
@@ -56,9 +56,8 @@ class RepositorySecrets:
         text = encodable(text)
         secrets = find_secrets(text)
         values = dict.fromkeys(self._values + secret_values(text, secrets))
-        return mask_spans(
-            text, [(secret.start, secret.end) for secret in secrets] + find_repeats(text, values)
-        )
+        spans = [(secret.start, secret.end) for secret in secrets]
+        return mask_spans(text, spans + find_repeats(text, values))
 
     def _take_unseen(self, entries: list[GitEntry]) -> list[GitEntry]:
         files = [
@@ -104,7 +103,7 @@ def _smallest_within_limit(entries: Iterable[GitEntry]) -> list[GitEntry]:
     return [entry for entry, total in zip(ordered, totals, strict=True) if total <= _MAX_TOTAL_BYTES]
 
 
-def _secret_values(entries: list[GitEntry], blobs: dict[str, bytes]) -> list[str]:
+def _secrets_in_files(entries: list[GitEntry], blobs: dict[str, bytes]) -> list[str]:
     """Return the values of the files' secrets, with those of tests last and without tests' plain words."""
     values = []
     for entry in sorted(entries, key=lambda entry: is_test(entry.path)):

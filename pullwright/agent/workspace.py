@@ -197,8 +197,10 @@ class Workspace:
         """Reset the folder to the base plus this patch, and the installed dependencies."""
         await self._record(await self.repo.apply(self.base, patch))
         await asyncio.to_thread(remove_tree, self.root)
-        layout = await self.checkouts.check_out(self._environments, self.tree, self.root, self.changed_paths)
-        self._lfs_stamps = {path: self._stamp(path) for path in layout.large}
+        checkout = await self.checkouts.check_out(
+            self._environments, self.tree, self.root, self.changed_paths
+        )
+        self._lfs_stamps = {path: self._stamp(path) for path in checkout.lfs_files}
         self.nested_repos = []
 
     async def refresh(self, projects: Iterable[Subproject] | None = None) -> CommandResult | None:

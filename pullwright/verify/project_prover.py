@@ -83,9 +83,8 @@ class ProjectProver:
             return self._baseline
         build_envs = self._build_envs
         cache = BaselineCache(build_envs.cache) if build_envs.cache else None
-        key = baseline_key(
-            self._base, self._project, (await build_envs.checkouts_for(self._project)).installed
-        )
+        checkouts = await build_envs.checkouts_for(self._project)
+        key = baseline_key(self._base, self._project, checkouts.installed)
         if cache and not refresh and (cached := await asyncio.to_thread(cache.get, key)):
             self._baseline = cached
             return cached

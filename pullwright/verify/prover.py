@@ -102,7 +102,7 @@ class Prover:
         declared: DeclaredTests,
         history: FailureHistory,
     ) -> ProofResult:
-        if all(known.site != project.build_env for known in self._build_envs.projects):
+        if all(known.build_env != project.build_env for known in self._build_envs.projects):
             return ProofResult(Trial(), Proof(unverified="it is new, and the base has no setup for it."))
         if not await self._build_envs.is_set_up(project):
             return ProofResult(Trial(), Proof(unverified="its setup fails on the base."))

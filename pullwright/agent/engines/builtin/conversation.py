@@ -80,9 +80,8 @@ def _describe_projects(projects: list[Subproject]) -> str:
     for project in projects:
         commands = (project.commands or Commands()).model_dump(exclude={"setup"}, exclude_none=True)
         listed = "".join(f" {name.title()}: `{command}`." for name, command in commands.items())
-        lines.append(
-            f"- {project.name}:{listed} {project.test_advice if 'test' in commands else 'No tests.'}"
-        )
+        advice = project.test_advice if "test" in commands else "No tests."
+        lines.append(f"- {project.name}:{listed} {advice}")
     return "\n".join(lines)
 
 
@@ -92,10 +91,9 @@ async def _briefing(context: AgentContext) -> str:
     code = Codebase.at(context.index, workspace.repo, workspace.base, workspace.config)
     log_tail = task.follow_up.log[-4000:] if task.follow_up else ""
     query = "\n\n".join([task.title, task.body, *task.comments, log_tail])
+    tokens = min(_MAX_BRIEFING_TOKENS, context.model.input_budget // 8)
     try:
-        return await task_context(
-            code, mask(query), min(_MAX_BRIEFING_TOKENS, context.model.input_budget // 8)
-        )
+        return await task_context(code, mask(query), tokens)
     except PullwrightError as error:
         files = await asyncio.to_thread(workspace.visible_files)
         return f"The code index failed: {error}\n{list_paths(files, context.result_limit // 4)}"

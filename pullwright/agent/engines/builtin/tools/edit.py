@@ -247,10 +247,8 @@ class _EditBatch:
 
     def _new_syntax_errors(self) -> Iterator[str]:
         for file, after in self._after.items():
-            name = self._workspace.relative(file)
-            if after and (
-                error := find_new_syntax_error(name, decode(self._before[file] or b""), decode(after))
-            ):
+            name, before = self._workspace.relative(file), self._before[file] or b""
+            if after and (error := find_new_syntax_error(name, decode(before), decode(after))):
                 where = f"{name} at line {error.line}, column {error.column}"
                 yield f"a syntax error in {where}:\n{excerpt(after, error.line, error.line)}"
 

@@ -43,9 +43,9 @@ class RunCommand(Tool):
         if "\0" in self.command:
             raise ToolError("A command cannot contain a NUL character.")
         workspace, projects = context.workspace, context.workspace.projects
-        requested = (
-            project_named(projects, self.project) if self.project and projects != [WHOLE_REPO] else None
-        )
+        requested = None
+        if self.project and projects != [WHOLE_REPO]:
+            requested = project_named(projects, self.project)
         project = requested or guess_project(projects, self.command, [*workspace.affected])
         notes = await _refresh_dependencies(context, [project])
         # Unless the model asks for a project, this runs in the root, with the likeliest project's tools.
