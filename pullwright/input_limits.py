@@ -13,9 +13,8 @@ MAX_PARSED_BYTES = 2 * MB  # a syntax tree can take over 100 times the size of i
 # Both versions of every changed file, which a review holds whole.
 MAX_CONTENT_BYTES = 200 * MB
 MAX_CONTENT_LINES = 5_000_000
-MAX_HEADER_BYTES = (
-    10_000  # a line of a patch that names files; it has room for two paths of Linux's 4,096 bytes
-)
+# A line of a patch that names files. It has room for two paths of Linux's 4,096 bytes.
+MAX_HEADER_BYTES = 10_000
 MAX_SERIES_LINES = 2_000_000  # lines visited while a patch's commits are squashed into one change
 MAX_TEXT_CHARACTERS = 300_000  # GitHub stores at most 262,144 bytes of an issue or a comment
 

@@ -41,14 +41,14 @@ class ChangedFile:
     The hunks have the same text as the blocks. For a notebook that is its script, not its JSON.
     """
 
-    file: FileDiff
+    diff: FileDiff
     old: list[LineBlock]
     new: list[LineBlock]
     added: frozenset[int]  # the numbers of the lines that the change adds
 
     @property
     def path(self) -> str:
-        return self.file.path
+        return self.diff.path
 
     @property
     def first_line(self) -> str:

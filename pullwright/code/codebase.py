@@ -166,6 +166,7 @@ class Codebase:
             return answer
 
     async def _index_missing_files(self, paths: Collection[str]) -> None:
+        """Parse and store the files that the index has no record of."""
         missing = await asyncio.to_thread(self._find_missing, paths)
         done = 0
 
@@ -266,7 +267,8 @@ class FolderSource:
             path = decode_path(os.fsencode(found.removeprefix(self._prefix)))
             if self._data_dir_prefix and found.startswith(self._data_dir_prefix):
                 continue
-            if reason or (data := _read_file(found)) is None:
+            data = None if reason else _read_file(found)
+            if data is None:
                 skipped[path] = reason or UNREADABLE
             elif len(data) > _max_bytes(path):
                 skipped[path] = _too_large_reason(path)
@@ -321,6 +323,7 @@ class _ParserPool:
         await asyncio.gather(*(parser.stop() for parser in self._parsers))
 
     async def records(self, files: dict[str, bytes], on_each: Callable[[], None]) -> dict[str, IndexRecord]:
+        """Parse files into records, calling `on_each` after every one."""
         records = {}
 
         async def work(parser: _ParserProcess, paths: Iterator[str]) -> None:
@@ -348,6 +351,7 @@ class _ParserProcess:
         raise PullwrightError(f"Cannot index {path}: the parser's process keeps ending. Is memory short?")
 
     async def _request(self, path: str, data: bytes) -> IndexRecord | None:
+        """Send one file to the process. Return None if the process died on it."""
         pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
         process = self._process = self._process or await start_process(
             sys.executable,

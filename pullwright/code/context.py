@@ -3,10 +3,11 @@
 import asyncio
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 
 from pullwright.code.codebase import Codebase
 from pullwright.code.file_kinds import is_test
@@ -32,6 +33,8 @@ from pullwright.input_limits import MAX_INDEXED_BYTES
 from pullwright.privacy import is_private
 from pullwright.text import count, decode
 
+_REST_LEFT_OUT = "[The rest is left out.]"
+
 _MAX_MATCHES = 8
 _MAX_MATCHES_WITH_CODE = 4  # the best files, whose definitions and neighbours are shown too
 _MAX_NEIGHBOURS = 5
@@ -40,7 +43,7 @@ _BUILD_FILE = re.compile(
     r"|Gemfile|composer\.json|CMakeLists\.txt|Makefile|[^/]+\.csproj"
 )
 
-_MAX_SHORT_FUNCTION_LINES = 40  # lines; of a longer function only the signature is shown
+_MAX_SHORT_FUNCTION_LINES = 40  # of a longer function only the signature is shown
 _MAX_CALLERS = 5
 _MAX_NAMES_PER_FILE = 20
 _CONSTRUCTOR = re.compile(r"\.(?:__init__|constructor|__construct|initialize)$")  # called by its class's name
@@ -107,47 +110,46 @@ def _format_task_context(
     paths: list[str],
     hits: list[SearchHit],
     details: dict[str, _MatchDetails],
-    build: list[str],
+    build_files: list[str],
     lines: dict[str, list[str]],
     tokens: int,
 ) -> str:
     budget = RowBudget(tokens)
     rows = budget.take("## Files", list_paths(paths, tokens // 3).split("\n"), tokens // 5, "[And more.]")
-    rows += budget.take(
-        "## Best matches for the task, by search", _format_matches(hits, details), tokens // 5
-    )
-    for_build = []
-    for path in build[:3]:
-        max_tokens = tokens // 8 // len(build[:3])
-        for_build += budget.take(
-            f"## {path}", filter(str.strip, lines[path]), max_tokens, "[The rest is left out.]"
-        )
-    # In turns, so that one file cannot take all the room.
-    turns = zip_longest(
-        *([(hit.path, each) for each in hit.symbols] for hit in hits[:_MAX_MATCHES_WITH_CODE])
-    )
-    shown: list[tuple[str, Definition]] = []
-    for path, each in (entry for turn in turns for entry in turn if entry):
-        if any(path == other and one.first <= each.last and each.first <= one.last for other, one in shown):
+    matches = _format_matches(hits, details)
+    rows += budget.take("## Best matches for the task, by search", matches, tokens // 5)
+
+    # The build files come last in the text, but take their share of the budget before the definitions do.
+    build_rows = []
+    for path in build_files[:3]:
+        share = tokens // 8 // len(build_files[:3])
+        build_rows += budget.take(f"## {path}", filter(str.strip, lines[path]), share, _REST_LEFT_OUT)
+
+    # The files take turns, so that one cannot use all the room.
+    by_file = [[(hit.path, symbol) for symbol in hit.symbols] for hit in hits[:_MAX_MATCHES_WITH_CODE]]
+    shown: dict[str, list[Definition]] = defaultdict(list)
+    for path, symbol in filter(None, chain.from_iterable(zip_longest(*by_file))):
+        if any(other.first <= symbol.last and symbol.first <= other.last for other in shown[path]):
             continue
-        body = numbered_lines(lines[path], each.first, each.last)
+        body = numbered_lines(lines[path], symbol.first, symbol.last)
         if sum(map(row_tokens, body)) > tokens // 4:
-            inner = [one for one in details[path].definitions if one != each]
-            body = fold_bodies(lines[path], inner, each.first, each.last)
-        rows += budget.take(f"## {path}: {each.name}", body, tokens // 4, f"[It ends at line {each.last}.]")
-        shown.append((path, each))
-    return "\n".join(rows + for_build)
+            others = [other for other in details[path].definitions if other != symbol]
+            body = fold_bodies(lines[path], others, symbol.first, symbol.last)
+        rows += budget.take(
+            f"## {path}: {symbol.name}", body, tokens // 4, f"[It ends at line {symbol.last}.]"
+        )
+        shown[path].append(symbol)
+    return "\n".join(rows + build_rows)
 
 
 def _format_matches(hits: list[SearchHit], details: dict[str, _MatchDetails]) -> Iterator[str]:
     for hit in hits:
-        symbols = ", ".join(f"{each.name} (line {each.line})" for each in hit.symbols)
+        symbols = ", ".join(f"{symbol.name} (line {symbol.line})" for symbol in hit.symbols)
         yield f"{hit.path}: {symbols}" if symbols else hit.path
-    for path, facts in details.items():
-        for relation, files in facts.neighbours.items():
-            more = (
-                f" and {count(len(files) - _MAX_NEIGHBOURS, 'other')}" if len(files) > _MAX_NEIGHBOURS else ""
-            )
+    for path, match in details.items():
+        for relation, files in match.neighbours.items():
+            unlisted = len(files) - _MAX_NEIGHBOURS
+            more = f" and {count(unlisted, 'other')}" if unlisted > 0 else ""
             if files:
                 yield f"{path}, {relation}: {', '.join(files[:_MAX_NEIGHBOURS])}{more}"
 
@@ -195,15 +197,15 @@ async def _parse_changes(
 
     def read(*, until_altered: bool) -> None:
         rest = files[len(changes) :]
-        details = code.cached_definitions((file.path, blob) for file in rest for blob in file.blobs)
+        cached = code.cached_definitions((file.path, blob) for file in rest for blob in file.blobs)
         for file in rest:
-            changes.append(_ParsedChange(file, blobs, details))
+            changes.append(_ParsedChange(file, blobs, cached))
             if until_altered and changes[-1].altered:
                 return
 
     await asyncio.to_thread(read, until_altered=True)
     if len(changes) < len(files):
-        await code.query(lambda _: None)
+        await code.query(lambda _: None)  # builds the index
         await asyncio.to_thread(read, until_altered=False)
     return changes
 
@@ -219,16 +221,15 @@ def _find_callers(
     uses = find_uses(index, called, {change.path})
     definers = index.files_mentioning("defined", called.rpartition(".")[2])
     is_unique = len(definers) <= (0 if is_gone else 1)
-    uses = [use for use in uses if (use.is_linked or is_unique) and use[:2] not in added]
+    uses = [use for use in uses if (use.is_linked or is_unique) and (use.path, use.line) not in added]
     what = "is gone" if is_gone else "has a new signature"
-    # It may have moved, or these may be namesakes. Only those who do not reach one have lost it.
-    if (
-        uses
-        and is_gone
-        and (others := {at for at, each in index.find_definitions(name) if each.kind != "prototype"})
-    ):
-        served = {use.path for use in find_uses(index, called, others) if use.is_linked}
-        uses, what = [use for use in uses if use.path not in served], "is gone from this file"
+    if uses and is_gone:
+        # It may have moved, or another file may define the name too. Callers that reach one are unaffected.
+        elsewhere = {path for path, each in index.find_definitions(name) if each.kind != "prototype"}
+        if elsewhere:
+            unaffected = {use.path for use in find_uses(index, called, elsewhere) if use.is_linked}
+            uses = [use for use in uses if use.path not in unaffected]
+            what = "is gone from this file"
     return f"{name} {what}. Unchanged lines that use the name:", uses
 
 
@@ -244,10 +245,10 @@ class _ParsedChange:
     """A changed file's definitions, and the functions whose signature the change alters or removes."""
 
     def __init__(
-        self, file: FileDiff, blobs: Mapping[str, bytes], details: Mapping[tuple[str, str], list[Definition]]
+        self, file: FileDiff, blobs: Mapping[str, bytes], cached: Mapping[tuple[str, str], list[Definition]]
     ) -> None:
         def definitions(blob: str | None, text: str) -> list[Definition]:
-            found = details.get((file.path, blob or ""))
+            found = cached.get((file.path, blob or ""))
             return parse_definitions(file.path, text) if found is None else found
 
         self.path = file.path
@@ -258,7 +259,7 @@ class _ParsedChange:
         self._definitions = [] if is_new else definitions(file.new_blob, self._text)
         now = {(each.name, each.signature) for each in self._definitions}
         names = {name for name, _ in now}
-        # Each function whose signature is no more, and whether its name has gone too.
+        # For each function whose old signature is gone, whether its name is gone too.
         self.altered = {
             each.name: each.name not in names
             for each in before
@@ -267,26 +268,21 @@ class _ParsedChange:
 
     def enclosing_rows(self, budget: RowBudget, max_tokens: int) -> list[str]:
         """Return the lines of the changed definitions that the hunks do not already show."""
-        seen = {line.new for hunk in self._file.hunks for line in hunk.lines}
-        around = [
-            each
-            for each in self._touched_definitions()
-            if not seen.issuperset(range(each.line, each.last + 1))
-        ]
-        if not around:
+        in_hunks = {line.new for hunk in self._file.hunks for line in hunk.lines}
+        touched = self._touched_definitions()
+        partly_shown = [each for each in touched if not in_hunks.issuperset(range(each.line, each.last + 1))]
+        if not partly_shown:
             return []
         lines = masked_lines(self._text)
-        whole = {
-            number
-            for each in around
-            for number in range(
-                each.line,
-                (each.last if each.last - each.line < _MAX_SHORT_FUNCTION_LINES else each.signature_end) + 1,
-            )
-        }
-        rows = [row for number in sorted(whole - seen) for row in numbered_lines(lines, number, number)]
+        wanted: set[int] = set()
+        for each in partly_shown:
+            is_short = each.last - each.line < _MAX_SHORT_FUNCTION_LINES
+            last = each.last if is_short else each.signature_end
+            wanted.update(range(each.line, last + 1))
+        rows = [row for number in sorted(wanted - in_hunks) for row in numbered_lines(lines, number, number)]
         if sum(map(row_tokens, rows)) > max_tokens - 20:
-            rows = [f"{each.line}\t{signature_line(lines, each)}" for each in around if each.line not in seen]
+            unseen = [each for each in partly_shown if each.line not in in_hunks]
+            rows = [f"{each.line}\t{signature_line(lines, each)}" for each in unseen]
         return budget.take("Around the hunks:", rows, max_tokens)
 
     def _touched_definitions(self) -> list[Definition]:
@@ -322,11 +318,11 @@ async def read_instruction_files(
     names += sorted(filter(_CONTRIBUTING_GUIDE.fullmatch, entries), key=len)[:1]
     found = {name: entry for name in names if (entry := await _follow_symlink(repo, entries, name, config))}
     blobs = await repo.read_blobs(entry.id for entry in found.values())
-    by_content = {blobs[entry.id]: name for name, entry in reversed(found.items())}
-    files = {name: data for data, name in by_content.items()}
-    return await asyncio.to_thread(
-        _format_instruction_files, {name: files[name] for name in names if name in files}, tokens
-    )
+    files: dict[str, bytes] = {}
+    for name, entry in found.items():
+        if blobs[entry.id] not in files.values():  # a copy or a link is shown once, under its first name
+            files[name] = blobs[entry.id]
+    return await asyncio.to_thread(_format_instruction_files, files, tokens)
 
 
 async def _follow_symlink(
@@ -346,9 +342,9 @@ def _format_instruction_files(files: dict[str, bytes], tokens: int) -> str:
     budget = RowBudget(tokens)
     rows = []
     for number, (name, data) in enumerate(files.items(), 1):
-        # The first may not crowd out the rest, and one for people is mostly about forks and chat rooms.
+        # The first must not crowd out the rest. A contributing guide is mostly about forks and chat rooms.
         max_tokens = budget.left if number == len(files) else budget.left * 2 // 3
         max_tokens = max_tokens // 2 if _CONTRIBUTING_GUIDE.fullmatch(name) else max_tokens
         lines = (line[:1000] for line in masked_lines(decode(data)) if line.strip())
-        rows += budget.take(f"## {name}", lines, max_tokens, "[The rest is left out.]")
+        rows += budget.take(f"## {name}", lines, max_tokens, _REST_LEFT_OUT)
     return "\n".join(rows)

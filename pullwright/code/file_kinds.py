@@ -80,6 +80,7 @@ def is_program(path: str) -> bool:
 
 
 def is_data(path: str) -> bool:
+    """Return whether the file is plain data or text, such as JSON or CSV, or has no suffix."""
     return _suffix(path) in ("", *_DATA_SUFFIXES.split())
 
 

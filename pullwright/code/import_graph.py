@@ -181,31 +181,27 @@ class ImportGraph:
 
     def _resolve_rust(self, importer: str, name: str) -> list[str]:
         """Resolve each path in a `use` tree to the deepest module on it that is a file."""
-        own = re.sub(r"(?:(?:^|/)(?:mod|lib|main))?\.rs$", "", importer)
+        own_module = re.sub(r"(?:(?:^|/)(?:mod|lib|main))?\.rs$", "", importer)
         found = []
         for first, *parts in (_SEPARATOR.split(path) for path in _expand_use_tree(name)):
             crate = self._find_package(importer, first, "Cargo.toml")
             crate = crate or self._find_package(importer, first.replace("_", "-"), "Cargo.toml")
             if first == "crate":
-                roots = (
-                    folder
-                    for folder in _ancestor_folders(importer)
-                    if self._first_existing(f"{folder}{top}.rs" for top in ("lib", "main"))
-                )
-                start = next(roots, "")
+                start = next(filter(self._is_crate_root, _ancestor_folders(importer)), "")
             elif crate and parts:
                 start = posixpath.join(crate[0], "src")
             else:
-                start, parts = own, [{"super": "..", "self": "."}.get(part, part) for part in (first, *parts)]
-            least = 1 if parts[:1] == [first] else 0  # an unknown crate is not this module
-            stems = (
-                posixpath.join(start, *parts[:count]) or "." for count in range(len(parts), least - 1, -1)
-            )
+                start = own_module
+                parts = [{"super": "..", "self": "."}.get(part, part) for part in (first, *parts)]
+            min_depth = 1 if parts[:1] == [first] else 0  # an unknown crate is not this module
+            depths = range(len(parts), min_depth - 1, -1)
+            stems = (posixpath.normpath(posixpath.join(start, *parts[:depth])) for depth in depths)
             endings = (".rs", "/mod.rs", "/lib.rs", "/main.rs")
-            found += self._first_existing(
-                posixpath.normpath(posixpath.normpath(stem) + end) for stem in stems for end in endings
-            )
+            found += self._first_existing(posixpath.normpath(stem + end) for stem in stems for end in endings)
         return found
+
+    def _is_crate_root(self, folder: str) -> bool:
+        return f"{folder}lib.rs" in self._files or f"{folder}main.rs" in self._files
 
     def _resolve_namespace(self, importer: str, name: str) -> list[str]:
         """Resolve a Java, C# or PHP import: a whole namespace, a type in one, or a member of that type."""

@@ -82,6 +82,7 @@ class RowBudget:
 
 
 def row_tokens(row: str) -> int:
+    """Estimate the tokens that one row of text costs."""
     return estimate_tokens(row) + 2  # its line break, and rounding
 
 
@@ -146,13 +147,13 @@ def view_file(path: str, text: str, start: int | None, end: int | None, limit: i
     is_whole = (first, last) == (1, len(lines))
     rows = _fitting_lines(lines, first, last, limit)
     fits = len(rows) == last - first + 1
-    definitions = (
-        [] if (is_whole and fits) or len(text) > MAX_INDEXED_BYTES else parse_definitions(path, text)
-    )
+    needs_parsing = not (is_whole and fits) and len(text) <= MAX_INDEXED_BYTES
+    definitions = parse_definitions(path, text) if needs_parsing else []
     if not fits and start is None and end is None and any(map(_is_foldable, definitions)):
         return _view_outline(path, lines, definitions, limit)
     low, high = _widen_to_definitions(definitions, first, last)
-    if len(wider := _fitting_lines(lines, low, high, limit)) == high - low + 1:
+    wider = _fitting_lines(lines, low, high, limit)
+    if len(wider) == high - low + 1:
         first, rows = low, wider
     shown = first + len(rows) - 1
     more = [_CONTINUE_HINT.format(shown + 1)] if shown < last else []

@@ -17,6 +17,8 @@ from pullwright.code.notebooks import is_notebook
 
 @dataclass(frozen=True)
 class ErrorPosition:
+    """Where a syntax error is. Lines and columns count from 1."""
+
     line: int
     column: int
 
@@ -54,6 +56,7 @@ def _new_tree_error(language: Language, before: str, after: str) -> ErrorPositio
 
 
 def _tree_errors(language: Language, text: str) -> Iterator[tuple[bytes, ErrorPosition]]:
+    """Yield the innermost error nodes, each with the text of its line."""
     source = text.removeprefix("\ufeff").encode(errors="replace")
     lines = source.split(b"\n")
     root = language.parse_with_timeout(source)
@@ -96,15 +99,12 @@ def _data_file_error(path: str, text: str) -> ErrorPosition | None:
         return ErrorPosition(error.lineno, error.colno)
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+), column (\d+)", str(error))
-        return (
-            ErrorPosition(int(place[1]), int(place[2])) if place else ErrorPosition(text.count("\n") + 1, 1)
-        )
+        if not place:
+            return ErrorPosition(text.count("\n") + 1, 1)
+        return ErrorPosition(int(place[1]), int(place[2]))
     except yaml.MarkedYAMLError as error:
-        return (
-            ErrorPosition(mark.line + 1, mark.column + 1)
-            if (mark := error.problem_mark)
-            else ErrorPosition(1, 1)
-        )
+        mark = error.problem_mark
+        return ErrorPosition(mark.line + 1, mark.column + 1) if mark else ErrorPosition(1, 1)
     except (yaml.YAMLError, ValueError, RecursionError):
         return ErrorPosition(1, 1)
     return None

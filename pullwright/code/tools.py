@@ -28,6 +28,15 @@ _MAX_USES_WITH_CONTEXT = 200  # uses whose surrounding definition is looked up
 _PACKAGE_ENTRY_FILE = re.compile(r"(?:^|/)(?:__init__\.py|index\.[cm]?[jt]sx?|(?:mod|lib)\.rs)$")
 
 
+class NameUse(NamedTuple):
+    """A line that uses a name."""
+
+    path: str
+    line: int
+    inside: str  # the definition around it, if any
+    is_linked: bool  # its file defines the name, imports one that does, or names its class
+
+
 class CodeTool(BaseModel):
     """A tool call's arguments, and how to answer it."""
 
@@ -58,7 +67,8 @@ class ReadFileTool(CodeTool):
 
     async def answer(self, code: Codebase, limit: int) -> str:
         path = _normalize_path(self.path)
-        if (text := (await code.texts([path])).get(path)) is None:
+        text = (await code.texts([path])).get(path)
+        if text is None:
             if reason := code.left_out.get(path):
                 raise UsageError(f"{path} cannot be read here: {reason}.")
             raise UsageError(await asyncio.to_thread(no_such_file_message, path, sorted(await code.paths())))
@@ -153,7 +163,8 @@ class FindReferencesTool(CodeTool):
         return self.name
 
     async def answer(self, code: Codebase, limit: int) -> str:
-        if (path := _normalize_path(self.name)) in await code.paths():
+        path = _normalize_path(self.name)
+        if path in await code.paths():
             importers, imported = await code.query(
                 lambda index: (index.graph.importers(path), index.graph.imports(path))
             )
@@ -200,15 +211,6 @@ def _truncate_rows(rows: list[str], total: int, limit: int, what: str) -> list[s
     return shown + ([f"[And {total - len(shown)} more {what}.]"] if len(shown) < total else [])
 
 
-class NameUse(NamedTuple):
-    """A line that uses a name."""
-
-    path: str
-    line: int
-    inside: str  # the definition around it, if any
-    is_linked: bool  # its file defines the name, imports one that does, or names its class
-
-
 def find_uses(index: IndexSnapshot, name: str, defining_files: set[str] | None = None) -> list[NameUse]:
     """Return the uses of a name, likeliest first, since names are matched and not types.
 
@@ -232,11 +234,9 @@ def find_uses(index: IndexSnapshot, name: str, defining_files: set[str] | None =
     uses: list[NameUse] = []
     for path in sorted(found, key=lambda path: (path not in linked, is_test(path), path)):
         for line in found[path]:
-            around = (
-                enclosing_definition(index.definitions(path), line)
-                if len(uses) < _MAX_USES_WITH_CONTEXT
-                else None
-            )
+            around = None
+            if len(uses) < _MAX_USES_WITH_CONTEXT:
+                around = enclosing_definition(index.definitions(path), line)
             uses.append(NameUse(path, line, around.name if around else "", path in linked))
     return uses
 

@@ -44,6 +44,8 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Hunk:
+    """A run of changed lines, with the unchanged lines around them."""
+
     section: str  # what git printed after the second @@
     lines: tuple[Line, ...]
 
@@ -100,6 +102,7 @@ def split_lines(data: bytes) -> list[bytes]:
 
 
 def looks_binary(data: bytes) -> bool:
+    """Return whether git would call this content binary."""
     return b"\0" in data[:_BINARY_PROBE_BYTES]
 
 
@@ -154,6 +157,7 @@ class PatchCursor:
         return line
 
     def error(self, problem: str) -> UsageError:
+        """Return an error that names the current line."""
         return UsageError(f"Cannot read the patch at line {min(self.index + 1, len(self.lines))}: {problem}.")
 
 

@@ -49,7 +49,9 @@ def _may_be_pointer(entry: GitEntry, rules: dict[str, list[str]]) -> bool:
     if entry.mode not in (FILE, EXECUTABLE) or entry.size > _MAX_POINTER_BYTES:
         return False
     for folder, patterns in rules.items():
-        for pattern in patterns if entry.path.startswith(folder) else ():
+        if not entry.path.startswith(folder):
+            continue
+        for pattern in patterns:
             with suppress(ValueError):  # `git lfs track` spells a space as a class
                 if matches(entry.path.removeprefix(folder), [pattern.replace("[[:space:]]", " ")]):
                     return True

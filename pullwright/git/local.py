@@ -159,6 +159,7 @@ class LocalRepository:
         return await _store_working_tree(scratch, self.root, self.git_dir, self.common_dir, self.settings)
 
     async def author(self) -> Author:
+        """Return the user's git identity, or Pullwright's own where none is set."""
         name = os.environ.get("GIT_AUTHOR_NAME") or self.settings.get("user.name")
         email = os.environ.get("GIT_AUTHOR_EMAIL") or self.settings.get("user.email")
         return Author(name or DEFAULT_AUTHOR.name, email or DEFAULT_AUTHOR.email)
@@ -292,9 +293,8 @@ def _make_stand_in_git_dir(temp_git_dir: Path, scratch: Repository, git_dir: Pat
     sources |= {name: common_dir / name for name in ("info/exclude", "info/attributes")}
     for name, source in sources.items():
         if source.is_file():
-            shutil.copy2(
-                source, temp_git_dir / name
-            )  # git needs the index's time to know which entries to trust
+            # `copy2` keeps the index's time, which git needs in order to know which entries to trust.
+            shutil.copy2(source, temp_git_dir / name)
 
 
 def _worktree_config(settings: Mapping[str, str]) -> dict[str, str]:
@@ -371,6 +371,7 @@ async def find_base(
 async def _merge_base(
     local: LocalRepository, scratch: Repository, base: str, start: str, head: str, tip: str
 ) -> str:
+    """Return the merge base of `start` and `tip`, or raise an error that calls them `base` and `head`."""
     try:
         return await scratch.merge_base(start, tip)
     except UsageError:
@@ -394,6 +395,7 @@ async def _describe_incomplete_clone(local: LocalRepository) -> str | None:
 
 
 async def _lacks_branches(local: LocalRepository) -> bool:
+    """Return whether the clone has fetched only some of its remote's branches."""
     if not local.remotes:
         return False
     if "*" not in local.settings.get(f"remote.{local.remotes[0]}.fetch", ""):  # as with --single-branch

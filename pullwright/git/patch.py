@@ -67,7 +67,8 @@ def parse_patch(data: bytes) -> list[FileDiff]:
 def _normalize_patch(data: bytes) -> bytes:
     """Undo what shells and editors do to a patch: UTF-16, old line endings, byte order marks and colours."""
     # PowerShell saves a patch as UTF-16. Any other stays bytes here, since each file has its own encoding.
-    if (encoding := encoding_of(data[:_ENCODING_PROBE_BYTES])).startswith(("utf-16", "utf-32")):
+    encoding = encoding_of(data[:_ENCODING_PROBE_BYTES])
+    if encoding.startswith(("utf-16", "utf-32")):
         data = data.decode(encoding, "replace").encode()
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n")
@@ -77,6 +78,8 @@ def _normalize_patch(data: bytes) -> bytes:
 
 
 class _PatchReader:
+    """Reads a patch line by line, and collects the files of each commit in it."""
+
     def __init__(self, cursor: PatchCursor) -> None:
         self._cursor = cursor
         self._commits: list[list[FileDiff]] = [[]]
@@ -116,6 +119,7 @@ class _PatchReader:
         return [*shown, *omitted.values()]
 
     def _read_file(self) -> FileDiff | None:
+        """Read one file's diff, or return None if none starts here."""
         cursor = self._cursor
         if cursor.peek().startswith(b"diff --git "):
             return _read_git_file(cursor)
@@ -147,6 +151,7 @@ class _PatchReader:
             raise self._hunk_too_long_error()
 
     def _read_other_line(self) -> None:
+        """Read a line between files, which may start a commit or show that the format is unsupported."""
         cursor = self._cursor
         line = cursor.peek()
         for pattern, problem in _UNSUPPORTED.items():
@@ -451,6 +456,7 @@ class _Composition:
         self._before = self._between = self._after = 1  # the next line of each version
 
     def runs(self) -> Iterator[list[Line]]:
+        """Yield each run of adjacent lines in the combined change."""
         run: list[Line] = []
         while self._first or self._second:
             to_first = _lines_until_next(self._first, self._before, self._between)

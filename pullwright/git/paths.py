@@ -11,10 +11,12 @@ _SPELLING = re.compile(rb"\\(x(?:[89a-f][0-9a-f]|5c))")
 
 
 def decode_path(name: bytes) -> str:
+    """Turn git's bytes into a path."""
     return _SPELLING.sub(rb"\\x5c\1", name).decode(errors="backslashreplace")
 
 
 def encode_path(path: str) -> bytes:
+    """Turn a path back into the exact bytes that it came from."""
     name = path.encode(errors="surrogateescape")
     return _SPELLING.sub(lambda spelling: bytes([int(spelling[1][1:], 16)]), name)
 

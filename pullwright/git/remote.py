@@ -113,6 +113,7 @@ async def _run_with_retries(repo: Repository, remote: Remote, *arguments: str) -
 
 
 async def _run_once(repo: Repository, remote: Remote, *arguments: str) -> bytes:
+    """Run a git command with the token, proxy and CA settings. A failure raises the error that fits it."""
     env = inherited_env(_CA_VARIABLES.values())
     env |= {_CA_VARIABLES[name]: path for name, path in inherited_env(_CA_VARIABLES).items() if path}
     env |= {"GIT_DIR": str(repo.git_dir), "GIT_ALLOW_PROTOCOL": urlsplit(remote.url).scheme or "file"}

@@ -47,6 +47,8 @@ _CONFIG_BY_OBJECT_FORMAT = {
 
 @dataclass(frozen=True, slots=True)
 class Author:
+    """The name and email address on a commit."""
+
     name: str
     email: str
 
@@ -155,9 +157,11 @@ class Repository:
         return _output_line(found) or None
 
     async def tree(self, rev: str) -> str:
+        """Return the id of a revision's tree."""
         return _output_line(await self.git("rev-parse", "--verify", f"{self._rev(rev)}^{{tree}}"))
 
     async def merge_base(self, a: str, b: str) -> str:
+        """Return the best common ancestor of two commits, or raise a UsageError if there is none."""
         if found := _output_line(await self.git("merge-base", self._rev(a), self._rev(b), ok=(0, 1))):
             return found
         if (self.git_dir / "shallow").exists():

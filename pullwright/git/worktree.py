@@ -110,6 +110,8 @@ class FullCheckout:
     async def check_out(
         self, repo: Repository, rev: str, root: Path, skip: SkipPath, prefix: str = ""
     ) -> None:
+        """Check out a repository at `prefix` in `root`, and then each of its submodules in the same way."""
+
         def skipped(entry: GitEntry) -> bool:
             name = encode_path(prefix + entry.path)
             return safe_fs.is_skipped_with_parents(skip, name, is_folder=entry.mode == SUBMODULE)
@@ -144,9 +146,8 @@ class FullCheckout:
         if not repo.origin:
             raise GitError(_NO_ORIGIN)
         name, url = declared[submodule.path]
-        folder = (
-            repo.git_dir / "modules" / hashlib.sha256(encode_path(f"{submodule.id} {url}")).hexdigest()[:16]
-        )
+        digest = hashlib.sha256(encode_path(f"{submodule.id} {url}")).hexdigest()
+        folder = repo.git_dir / "modules" / digest[:16]
         return await repo.origin.submodule(Submodule(name, submodule.path, url, submodule.id), folder)
 
     async def _fill_lfs_files(
@@ -157,10 +158,10 @@ class FullCheckout:
             self._lfs_bytes += pointer.size
             if self._lfs_bytes <= _MAX_LFS_BYTES:
                 wanted.add(pointer)
-        if wanted:
-            found = (
-                await repo.origin.lfs_objects(wanted) if repo.origin else dict.fromkeys(wanted, _NO_ORIGIN)
-            )
+        if not repo.origin:
+            found = dict.fromkeys(wanted, _NO_ORIGIN)
+        elif wanted:
+            found = await repo.origin.lfs_objects(wanted)
         for entry, pointer in files.items():
             source = found.get(pointer, f"only {_MAX_LFS_BYTES // 1024**3} GB are fetched")
             if isinstance(source, Path):
@@ -245,7 +246,7 @@ class _FolderScan:
         self._object_format = object_format
         self._unseen = {encode_path(entry.path): entry for entry in base}
         self._tracked_folders = {folder for name in self._unseen for folder in safe_fs.parents(name)}
-        self.skeleton = temp_dir / "outline"  # the folders and .gitignore files found so far
+        self.skeleton = temp_dir / "skeleton"  # the folders and .gitignore files found so far
         self.skeleton.mkdir()
         self.undecided: dict[bytes, os.stat_result] = {}
         self.changed: list[tuple[bytes, str, str]] = []  # name, mode, and its copy's name in `temp_dir`
@@ -272,6 +273,7 @@ class _FolderScan:
                     self._compare(descriptor, name, file_stat, None)
 
     def removed(self) -> list[str]:
+        """Return the paths in the base that the walk did not find."""
         return [
             entry.path
             for name, entry in self._unseen.items()
@@ -331,6 +333,7 @@ class _FolderScan:
     def _compare(
         self, descriptor: int, name: bytes, file_stat: os.stat_result, entry: GitEntry | None
     ) -> None:
+        """Copy a file to the temporary folder if it differs from its entry in the base."""
         leaf = name.rpartition(b"/")[2]
         if stat.S_ISLNK(file_stat.st_mode):
             mode, content = SYMLINK, os.readlink(leaf, dir_fd=descriptor)

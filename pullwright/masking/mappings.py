@@ -48,6 +48,7 @@ def find_mappings(text: str) -> Iterator[TextMapping]:
 
 
 def _find_by_indentation(text: str) -> list[TextMapping]:
+    """Find the mappings in YAML-like text, keeping a stack of those that are open at each indent."""
     found: list[TextMapping] = []
     stack: list[tuple[int, TextMapping]] = []
     key, value_is_below = "", False
@@ -102,6 +103,7 @@ def _scalar_entry(key: str, text: str, start: int, line_end: int) -> MappingEntr
 
 
 def _find_by_braces(text: str) -> list[TextMapping]:
+    """Find the mappings in JSON, HCL and similar text."""
     stack = [TextMapping()]
     found = []
     for token in _TOKEN.finditer(text):

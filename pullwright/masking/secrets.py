@@ -201,6 +201,7 @@ def _scan(text: str, depth: int) -> Iterator[Secret]:
 
 
 def _scan_patterns(text: str, literals: LiteralChecker) -> Iterator[Secret]:
+    """Yield the matches of the patterns in secrets.yml that are values and not code."""
     data = to_ascii_bytes(text)
     for candidate in _candidate_patterns(data):
         for match in candidate.pattern.finditer(data):
@@ -218,7 +219,7 @@ def _scan_patterns(text: str, literals: LiteralChecker) -> Iterator[Secret]:
 
 
 def _is_whole_value(text: str, secret: Secret, literals: LiteralChecker) -> bool:
-    """The string that a secret was decoded from may itself be interpolated."""
+    """Return whether a decoded secret is a literal. The string that it came from may be interpolated."""
     return secret.rule == "private-key" or literals.is_literal(secret.start, secret.end)
 
 
@@ -244,33 +245,34 @@ def _key_material(text: str, start: int, end: int) -> Iterator[Span]:
 
 def _rule_in_context(text: str, secret: Secret) -> str | None:
     """Return the rule that names a secret once its surroundings are known, or None if it is no secret."""
-    value = text[secret.start : secret.end]
-    before = text[max(secret.start - 100, 0) : secret.start]
     if secret.rule in ("github-token", "aws-key", "private-key"):
         return secret.rule
+    value = text[secret.start : secret.end]
+    before = text[max(secret.start - 100, 0) : secret.start]
+    around = text[max(secret.start - _CONTEXT_CHARACTERS, 0) : secret.end + _CONTEXT_CHARACTERS]
     if _check("public_value", value) or _is_anonymous_token(value):
         return None
     if secret.rule == "service-token":
-        around = text[max(secret.start - _CONTEXT_CHARACTERS, 0) : secret.end + _CONTEXT_CHARACTERS]
-        is_public = value.startswith("AIza") and (
+        is_google_key = value.startswith("AIza")
+        is_for_browsers = is_google_key and (
             _check("browser_name", before) or _check("google_client", around)
         )
-        return "browser-key" if is_public and not _check("server_name", before) else secret.rule
+    elif _is_harmless_setting(value, before):
+        return None
+    else:
+        is_search_key = _check("search_key", value) and _check("search_client", around)
+        is_for_browsers = is_search_key or _check("browser_name", before)
+    return "browser-key" if is_for_browsers and not _check("server_name", before) else secret.rule
+
+
+def _is_harmless_setting(value: str, before: str) -> bool:
+    """Return whether a value is ciphertext, a placeholder or a reference, or has a harmless name."""
     if _check("encrypted_value", value) or _check("harmless_name", before):
-        return None
+        return True
     if _check("resource_name", value) and _check("secret_reference", before):
-        return None
-    if (
-        (plain := _decode_base64(value))
-        and _check("one_word", plain)
-        and _check("placeholder", plain.strip())
-    ):
-        return None
-    if _check("browser_name", before) and not _check("server_name", before):
-        return "browser-key"
-    around = text[max(secret.start - _CONTEXT_CHARACTERS, 0) : secret.end + _CONTEXT_CHARACTERS]
-    is_search_key = _check("search_key", value) and _check("search_client", around)
-    return "browser-key" if is_search_key and not _check("server_name", before) else secret.rule
+        return True
+    plain = _decode_base64(value)
+    return bool(plain and _check("one_word", plain) and _check("placeholder", plain.strip()))
 
 
 def _is_anonymous_token(value: str) -> bool:
@@ -346,6 +348,7 @@ def _scan_kubernetes_secret(text: str, mapping: TextMapping, depth: int) -> Iter
 
 
 def _is_secret_data(key: str, value: str, *, is_encoded: bool) -> bool:
+    """Return whether an entry of a Kubernetes Secret is secret, and not a public setting."""
     if (
         _check("public_value", value)
         or _check("encrypted_value", value)
@@ -419,7 +422,9 @@ def _scan_json_strings(text: str, depth: int) -> Iterator[Secret]:
         index = bisect_right(starts, offset) - 1
         return origins[index] + offset - starts[index]
 
-    for secret in _scan("".join(pieces), depth) if pieces else ():
+    if not pieces:
+        return
+    for secret in _scan("".join(pieces), depth):
         last = origin(secret.end - 1)
         escape_at_end = _JSON_ESCAPE.match(text, last)
         yield Secret(secret.rule, origin(secret.start), escape_at_end.end() if escape_at_end else last + 1)

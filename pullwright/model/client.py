@@ -137,9 +137,9 @@ def _with_unique_call_ids(answer: AssistantMessage, history: Sequence[Message]) 
     taken = {"", *(call.id for past in history if isinstance(past, AssistantMessage) for call in past.calls)}
     calls = []
     for call in answer.calls:
-        id = f"call_{secrets.token_hex(12)}" if call.id in taken else call.id
-        taken.add(id)
-        calls.append(call.model_copy(update={"id": id}))
+        call_id = f"call_{secrets.token_hex(12)}" if call.id in taken else call.id
+        taken.add(call_id)
+        calls.append(call.model_copy(update={"id": call_id}))
     return answer.model_copy(update={"calls": calls})
 
 

@@ -102,6 +102,7 @@ def _error_body(data: bytes) -> Any:
 
 
 def _answer_body(data: bytes, *, has_answered: bool) -> Json:
+    """Return the JSON of a successful response, or raise if it is an error or not JSON at all."""
     body = _parse_json(data)
     if is_error_body(body):
         raise ApiError.inside_success(body)
@@ -140,7 +141,7 @@ def _describe_connection_error(error: BaseException) -> ModelUnreachable:
         status = str(error.__cause__)[:3]
         detail = f" (status {status})" if status.isdecimal() else ""
         return ModelUnreachable(
-            f"The proxy gave no way to the model server{detail}. "
+            f"The proxy did not connect to the model server{detail}. "
             "Check the login in HTTPS_PROXY, and that the proxy allows that host.",
             max_attempts=1 if status.startswith("4") else 3,
         )

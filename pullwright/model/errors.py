@@ -11,10 +11,11 @@ from typing import Any
 
 from pullwright.errors import PullwrightError
 
-# Not a part of a name or a date, such as a model's.
+# A number that stands alone, and is not part of a model's name or a date.
 _NUMBER = re.compile(r"(?<![\w.-])\d{1,9}(?![\w-]|\.\d)")
 _MAX_MESSAGE_CHARACTERS = 4000
 _ERROR_STATUSES = range(400, 600)
+# How servers word each kind of failure.
 _OVERFLOW = (
     r"context_length_exceeded|maximum context length|exceeds the context window|prompt is too long"
     r"|input token count.{0,40}exceeds the maximum|exceeds the available context size"
@@ -73,6 +74,16 @@ class ModelUnavailable(ModelError):
     kind = "Unavailable"
 
 
+class ModelUnreachable(ModelUnavailable):
+    """No HTTP status came back. `max_attempts` says how often the request is worth sending."""
+
+    kind = "Unreachable"
+
+    def __init__(self, message: str, max_attempts: int) -> None:
+        super().__init__(message)
+        self.max_attempts = max_attempts
+
+
 class ToolsUnsupported(ModelUnavailable):
     """The server or its model does not support tool calls. A request without tools may work."""
 
@@ -120,6 +131,7 @@ class ApiError(Exception):
 
 
 def is_error_body(body: Any) -> bool:
+    """Return whether a body is an error, whatever status it came with."""
     body = _unwrap_array(body)
     return isinstance(body, dict) and bool(body.get("error") or body.get("object") == "error")
 
@@ -163,20 +175,18 @@ def to_model_error(error: ApiError, quote: Callable[[str], str]) -> ModelError:
     if error.status == 401 or error.find(_BAD_KEY):
         # Not quoted at all: the server's message repeats a part of the key.
         return ModelUnavailable(
-            "The model server wants a valid API key. Check OPENAI_API_KEY and OPENAI_BASE_URL."
+            "The model server requires a valid API key. Check OPENAI_API_KEY and OPENAI_BASE_URL."
         )
-    kind, cause, remedy = _diagnose_by_text(error) or _diagnose_by_status(error.status)
+    error_class, cause, remedy = _diagnose_by_text(error) or _diagnose_by_status(error.status)
     said = f": {quote(error.message)}" if error.message else ""
-    return kind(f"{cause} (status {error.status}{said}). {remedy}")
+    return error_class(f"{cause} (status {error.status}{said}). {remedy}")
 
 
 def _diagnose_by_text(error: ApiError) -> tuple[type[ModelError], str, str] | None:
+    """Return the error class, cause and remedy, if the response shows a failure that we know."""
     if error.status == 402 or error.find(_NO_CREDIT):
-        return (
-            ModelUnavailable,
-            "The model account has no credit left",
-            "Add credit or raise its spending limit.",
-        )
+        remedy = "Add credit or raise its spending limit."
+        return ModelUnavailable, "The model account has no credit left", remedy
     if is_context_overflow(error):
         remedy = "Set PULLWRIGHT_MODEL_CONTEXT to what the server allows, or use a larger model."
         return ContextWindowExceeded, "The prompt is too large for the model", remedy
@@ -184,14 +194,11 @@ def _diagnose_by_text(error: ApiError) -> tuple[type[ModelError], str, str] | No
         remedy = "Start llama-server with `--parallel 1`, or with a larger `--ctx-size`."
         return ModelUnavailable, "Other requests fill the model server's window", remedy
     if error.find(_FILTERED):
-        return (
-            ContentFiltered,
-            "The provider's content filter blocked the prompt",
-            "Check the filter's settings.",
-        )
+        remedy = "Check the filter's settings."
+        return ContentFiltered, "The provider's content filter blocked the prompt", remedy
     if error.find(_NO_TOOLS):
-        remedy = "Turn function calls on at the server, or set PULLWRIGHT_MODEL to a model that has them."
-        return ToolsUnsupported, "The model cannot call functions", remedy
+        remedy = "Enable tool calls on the server, or set PULLWRIGHT_MODEL to a model that has them."
+        return ToolsUnsupported, "The model does not support tool calls", remedy
     if error.find("DeploymentNotFound"):
         remedy = "Set PULLWRIGHT_MODEL to the deployment's name, not the model's."
         return ModelUnavailable, "The Azure resource has no such deployment", remedy
@@ -203,11 +210,8 @@ def _diagnose_by_text(error: ApiError) -> tuple[type[ModelError], str, str] | No
 
 def _diagnose_by_status(status: int) -> tuple[type[ModelError], str, str]:
     if status < 400:
-        return (
-            ModelUnavailable,
-            "The model server redirects elsewhere",
-            "Set OPENAI_BASE_URL to the final address.",
-        )
+        remedy = "Set OPENAI_BASE_URL to the final address."
+        return ModelUnavailable, "The model server redirects elsewhere", remedy
     if status in (403, 407):
         remedy = "Check that OPENAI_API_KEY may use PULLWRIGHT_MODEL, and that no proxy is in the way."
         return ModelUnavailable, "The model server denied access", remedy
@@ -215,18 +219,5 @@ def _diagnose_by_status(status: int) -> tuple[type[ModelError], str, str]:
         return ModelUnavailable, "The model's rate limit is used up", "Try again later, or raise the limit."
     if status in (408, 409) or status >= 500:
         return ModelUnavailable, "The model server keeps failing", "Try again later."
-    return (
-        ModelError,
-        "The model server rejected the request",
-        "Check PULLWRIGHT_MODEL and PULLWRIGHT_MODEL_API.",
-    )
-
-
-class ModelUnreachable(ModelUnavailable):
-    """No HTTP status came back. `max_attempts` says how often the request is worth sending."""
-
-    kind = "Unreachable"
-
-    def __init__(self, message: str, max_attempts: int) -> None:
-        super().__init__(message)
-        self.max_attempts = max_attempts
+    remedy = "Check PULLWRIGHT_MODEL and PULLWRIGHT_MODEL_API."
+    return ModelError, "The model server rejected the request", remedy

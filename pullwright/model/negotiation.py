@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
-from pullwright.model import wire_formats
 from pullwright.model.address import ModelAddress
 from pullwright.model.errors import (
     ApiError,
@@ -26,7 +25,19 @@ from pullwright.model.retry import Sleep, with_retries
 from pullwright.model.schema import strict_schema
 from pullwright.model.settings import ModelSettings
 from pullwright.model.tokens import ContextWindow, estimate_tokens, min_tokens
-from pullwright.model.wire_formats import Dialect, Json, ModelReply, ModelRequest, message_text
+from pullwright.model.wire_formats import (
+    CHAT_PATH,
+    RESPONSES_PATH,
+    Dialect,
+    Json,
+    ModelReply,
+    ModelRequest,
+    build_chat_request,
+    build_responses_request,
+    message_text,
+    parse_chat_reply,
+    parse_responses_reply,
+)
 from pullwright.prompts import render
 
 if TYPE_CHECKING:
@@ -61,9 +72,8 @@ class RequestNegotiator:
         self._dialect = Dialect.initial_guess(settings)
         self._truncation = _TruncationDetector(settings.name, window, self._fetch_ollama_models)
         self._slots = asyncio.Semaphore(CONCURRENT_REQUESTS)
-        self._serializer: AbstractAsyncContextManager[None] = (
-            nullcontext()
-        )  # a lock, once the server was crowded
+        # Becomes a lock once concurrent requests have filled a context window that they share.
+        self._serializer: AbstractAsyncContextManager[None] = nullcontext()
         self.schema_in_prompt = False
 
     async def open(self) -> None:
@@ -90,6 +100,7 @@ class RequestNegotiator:
         return reply
 
     async def _negotiate(self, request: ModelRequest, tokens: int) -> ModelReply:
+        """Send a request, adjusting it after each error, and remember the dialect that worked."""
         attempt = self._build_attempt(request, tokens, self._dialect)
         statuses: list[int] = []
         while True:
@@ -111,16 +122,12 @@ class RequestNegotiator:
         if request.shape and (request.schema_in_prompt or not dialect.supports("json_schema")):
             schema = render("model/prompts/schema.md", schema=json.dumps(strict_schema(request.shape)))
             request = replace(request, messages=_with_instruction(list(request.messages), schema))
-        write = (
-            wire_formats.build_chat_request if dialect.api == "chat" else wire_formats.build_responses_request
-        )
-        body = {"model": self._settings.name} | write(request, dialect)
+        build = build_chat_request if dialect.api == "chat" else build_responses_request
+        body = {"model": self._settings.name} | build(request, dialect)
         output_limit = self._output_limit(request, tokens, dialect)
-        return _Attempt(
-            dialect,
-            body | {dialect.output_limit_name: output_limit} if dialect.output_limit_name else body,
-            output_limit,
-        )
+        if dialect.output_limit_name:
+            body[dialect.output_limit_name] = output_limit
+        return _Attempt(dialect, body, output_limit)
 
     def _output_limit(self, request: ModelRequest, tokens: int, dialect: Dialect) -> int:
         output_limit = min(dialect.max_output_tokens, self._window.room_after(tokens))
@@ -130,12 +137,8 @@ class RequestNegotiator:
         try:
             async with self._serializer:
                 if attempt.dialect.api == "chat":
-                    return wire_formats.parse_chat_reply(
-                        await self._connection.post(wire_formats.CHAT_PATH, attempt.body)
-                    )
-                return wire_formats.parse_responses_reply(
-                    await self._connection.post(wire_formats.RESPONSES_PATH, attempt.body)
-                )
+                    return parse_chat_reply(await self._connection.post(CHAT_PATH, attempt.body))
+                return parse_responses_reply(await self._connection.post(RESPONSES_PATH, attempt.body))
         except ApiError as error:
             if is_shared_window_full(error) and not isinstance(self._serializer, asyncio.Lock):
                 self._serializer = asyncio.Lock()
@@ -199,12 +202,10 @@ class _OllamaModels(BaseModel):
 class _TruncationDetector:
     """Detects that Ollama dropped the start of a long prompt, and answered as if it had read it all."""
 
-    def __init__(
-        self, model: str, window: ContextWindow, loaded_models: Callable[[], Awaitable[Any]]
-    ) -> None:
+    def __init__(self, model: str, window: ContextWindow, fetch_models: Callable[[], Awaitable[Any]]) -> None:
         self._names = (model.lower(), f"{model.lower()}:latest")
         self._window = window
-        self._fetch_models = loaded_models
+        self._fetch_models = fetch_models
         self._real_size = 0
 
     async def check(self, request: ModelRequest, tokens: int, reply: ModelReply) -> None:
@@ -225,13 +226,12 @@ class _TruncationDetector:
             raise _truncated_prompt_error(read)
 
     async def _fetch_window_size(self) -> int:
+        """Return the window with which Ollama has loaded our model, or 0 if it does not say."""
         try:
-            loaded_models = _OllamaModels.model_validate(await self._fetch_models())
+            models = _OllamaModels.model_validate(await self._fetch_models()).models
         except ValidationError:
             return 0
-        return next(
-            (one.context_length for one in loaded_models.models if one.name.lower() in self._names), 0
-        )
+        return next((model.context_length for model in models if model.name.lower() in self._names), 0)
 
 
 def _truncated_prompt_error(size: int) -> ContextWindowExceeded:

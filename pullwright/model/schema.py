@@ -36,6 +36,7 @@ def strict_schema(shape: type[BaseModel]) -> Schema:
 
 
 def schema_name(shape: type[BaseModel]) -> str:
+    """Return the name under which a schema is sent: its configured title, or "answer"."""
     return shape.model_config.get("title") or "answer"
 
 

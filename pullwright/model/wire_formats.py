@@ -71,6 +71,7 @@ class Dialect:
 
     @classmethod
     def initial_guess(cls, settings: ModelSettings) -> "Dialect":
+        """Return the dialect to try first: Responses at OpenAI, and Chat Completions elsewhere."""
         if settings.at_openai:
             return cls(settings.api or "responses", ("max_completion_tokens", "max_tokens"), settings.output)
         # Servers that dislike the old name say so, while Ollama ignores the new one in silence.
@@ -271,6 +272,7 @@ class _ChatCompletion(BaseModel):
 
 
 def parse_chat_reply(body: Json) -> ModelReply:
+    """Parse a Chat Completions body. Raises ApiError or pydantic's ValidationError."""
     completion = _ChatCompletion.model_validate(body)
     choice = completion.choices[0]
     if choice.error or choice.finish_reason == "error":
@@ -371,6 +373,7 @@ class _Response(BaseModel):
 
 
 def parse_responses_reply(body: Json) -> ModelReply:
+    """Parse a Responses body. Raises ApiError or pydantic's ValidationError."""
     response = _Response.model_validate(body)
     if response.status not in (None, "completed", "incomplete"):
         raise ApiError.inside_success({"error": f"The response is {response.status}."})

@@ -66,11 +66,11 @@ class Triage:
     @property
     def reads_everything(self) -> bool:
         """Whether the model reads every reviewable hunk, and not only those that are new."""
-        hunks_to_read = [changed.file.hunks for changed in self.to_read]
-        return hunks_to_read == [changed.file.hunks for changed in self.reviewable]
+        hunks_to_read = [changed.diff.hunks for changed in self.to_read]
+        return hunks_to_read == [changed.diff.hunks for changed in self.reviewable]
 
     def count_changed_files(self) -> ChangedFileCounts:
-        remaining = (changed.path for changed in self.reviewable if changed.file.status != "removed")
+        remaining = (changed.path for changed in self.reviewable if changed.diff.status != "removed")
         paths = [path for path in remaining if is_source(path)]
         code = sum(not is_test(path) and not is_example(path) for path in paths)
         return ChangedFileCounts(code=code, tests=sum(map(is_test, paths)))
@@ -110,7 +110,7 @@ def triage_change(change: Change, config: RepoConfig, options: ReviewOptions) ->
 
 def why_skipped(changed: ChangedFile, change: Change, config: RepoConfig) -> Skip | None:
     """Return why the model does not read the file, or None if it does."""
-    file = changed.file
+    file = changed.diff
     if file.oversized:
         return _skip_as_too_large(file, config)
     skip = (
@@ -132,9 +132,9 @@ def _select_hunks(files: list[ChangedFile], options: ReviewOptions) -> list[Chan
         indexes = options.hunks_to_read.get(changed.path)
         if indexes is None:
             continue
-        hunks = tuple(hunk for index, hunk in enumerate(changed.file.hunks) if index in indexes)
-        if hunks or not changed.file.hunks:
-            selected.append(replace(changed, file=replace(changed.file, hunks=hunks)))
+        hunks = tuple(hunk for index, hunk in enumerate(changed.diff.hunks) if index in indexes)
+        if hunks or not changed.diff.hunks:
+            selected.append(replace(changed, diff=replace(changed.diff, hunks=hunks)))
     return selected
 
 
@@ -197,7 +197,7 @@ def _reason_for_path(path: str, change: Change, config: RepoConfig) -> str | Non
 
 
 def _skip_by_content(changed: ChangedFile, change: Change) -> Skip | None:
-    file = changed.file
+    file = changed.diff
     if file.kind == "submodule":
         return Skip("submodule")
     if file.omitted:

@@ -119,6 +119,6 @@ def _same_statement(one: Occurrence, other: Occurrence) -> bool:
     Line wrapping decides how much is seen.
     """
     (before, after), (other_before, other_after) = one.context, other.context
-    return (before.endswith(other_before) or other_before.endswith(before)) and (
-        after.startswith(other_after) or other_after.startswith(after)
-    )
+    same_start = before.endswith(other_before) or other_before.endswith(before)
+    same_end = after.startswith(other_after) or other_after.startswith(after)
+    return same_start and same_end

@@ -258,10 +258,13 @@ def inline_test_lines(path: str, block: LineBlock) -> Callable[[int], bool]:
 
 
 def _rust_test_ranges(block: LineBlock) -> list[range]:
+    """Return the line ranges of the top-level items that are marked `#[test]` or `#[cfg(test)]`."""
     data = block.text.encode(errors="replace")
     root = _parse("tree_sitter_rust", data) if _RUST_TEST_ATTRIBUTE.search(data) else None
+    if not root:
+        return []
     spans, first, shipped = [], None, -1
-    for node in nodes.children(root) if root else ():
+    for node in nodes.children(root):
         start, end = block.start + node.start_point[0], block.start + node.end_point[0]
         if node.type == "attribute_item":
             if _RUST_TEST_ATTRIBUTE.fullmatch(data, node.start_byte, node.end_byte):
@@ -270,7 +273,7 @@ def _rust_test_ranges(block: LineBlock) -> list[range]:
             spans.append(range(first, end + 1))
             first = None
         else:
-            # A line that a test shares with other code is not excused.
+            # A line that a test shares with other code is not exempt.
             if spans and start in spans[-1]:
                 spans[-1] = range(spans[-1].start, start)
             first, shipped = None, end

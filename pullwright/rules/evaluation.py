@@ -144,6 +144,7 @@ class NameResolver:
         return self._source_name(node) if node.named_child_count < 2 and kind not in nodes.STRINGS else "?"
 
     def _variable(self, node: Node, scope: VariableScope, depth: int) -> str:
+        """Return the name of what a variable was last assigned, or of its import or parameter type."""
         name = self._source_name(node)
         binding = self.binding(name, node.start_byte, scope)
         if not binding:
@@ -165,6 +166,7 @@ class NameResolver:
         return self._outline.text(string, 100).strip("\"'`").removeprefix("node:")
 
     def _imports(self, node: Node) -> list[tuple[str, str]]:
+        """Return each local name that an import statement introduces, with its full name."""
         text = self._outline.text
         if node.type == "import_declaration":  # Java. Only a static import brings in a function
             full = "".join(map(text, nodes.children(node)))
@@ -175,7 +177,8 @@ class NameResolver:
             return [(text(alias), package)] if alias else []
         if source := nodes.field(node, "source"):
             return self._javascript_imports(node, self._module(source))
-        prefix = f"{text(module)}." if (module := nodes.field(node, "module_name")) else ""
+        module = nodes.field(node, "module_name")  # Python
+        prefix = f"{text(module)}." if module else ""
         entries = (
             (nodes.field(entry, "alias") or entry, nodes.field(entry, "name") or entry)
             for entry in node.children_by_field_name("name")
@@ -242,6 +245,7 @@ class Evaluator:
         return self._variable(self._outline.text(node), node.start_byte, scope, depth, key)
 
     def _other(self, node: Node, scope: VariableScope, depth: int) -> Value:
+        """Evaluate a list, a choice, a branch or any other node that `_value` has no case for."""
         kind, parts = node.type, nodes.children(node)
         if kind in nodes.LISTS:
             listed = [
@@ -296,6 +300,7 @@ class Evaluator:
         return mark_joined(concatenate(self._values(nodes.children(node), scope, depth)), node.start_byte)
 
     def _operation(self, node: Node, scope: VariableScope, depth: int) -> Value:
+        """Evaluate a binary operation: concatenation, `%` formatting, or a choice such as `or`."""
         sign = self.sign(node)
         operands: list[Node] = []
         # A long sum is a deep tree, so its left side is followed in a loop.
@@ -341,6 +346,9 @@ class Evaluator:
         return positional, named
 
     def _call(self, call: Node, scope: VariableScope, depth: int) -> Value:
+        """Evaluate a call, by what the rulebook says of the function: whether it keeps, joins or drops its
+        input.
+        """
         name, (target, _) = self._names.called(call, scope), nodes.callee(call)
         last, arguments = name.rpartition(".")[2], nodes.arguments(call)
         written = self._outline.text(call).encode()
@@ -374,9 +382,8 @@ class Evaluator:
         if has_input(receiver) and not self._is_server_controlled(f"{name}()"):
             return pass_through(receiver, name)
         trails = [each.trail for value in (receiver, *positional) for each in unknown_parts(value)[:3]]
-        if (
-            last in ("get", "fetch") and receiver and not unknown_parts(receiver)
-        ):  # a lookup in a table of constants
+        is_table_of_constants = receiver and not unknown_parts(receiver)
+        if last in ("get", "fetch") and is_table_of_constants:
             return (HARMLESS,)
         return unknown_value(f"{name}( {' '.join(trails)}", is_input=self._is_input(f"{name}({key or ''})"))
 
@@ -408,6 +415,7 @@ class Evaluator:
     def _variable(
         self, name: str, offset: int, scope: VariableScope, depth: int, key: str | None = None
     ) -> Value:
+        """Evaluate a variable from the assignments that reach it. With `key`, other fields' are ignored."""
         binding = self._names.binding(name, offset, scope)
         if not binding:
             return self._value_of_name(self._names.imported.get(name, name))
@@ -443,7 +451,7 @@ class Evaluator:
         return offsets
 
     def _is_validated(self, name: str, binding: _Binding, offset: int) -> bool:
-        """Tell whether a variable was tested after its last assignment and before this use."""
+        """Return whether a variable was tested after its last assignment and before this use."""
         since = binding.assignments[-1].end if binding.assignments else binding.scope.span[0]
         tests = self._validations.get(name, [])
         return bisect_left(tests, since) < bisect_left(tests, offset)
@@ -493,6 +501,7 @@ class Evaluator:
         return is_request_part and not self._is_server_controlled(name)
 
     def _is_server_controlled(self, name: str) -> bool:
+        """Return whether the server chooses this part of a request, such as an upload's temporary path."""
         return bool(self._book.not_inputs and self._book.not_inputs.search(name.encode()))
 
     def _is_constant(self, name: str) -> bool:

@@ -74,10 +74,10 @@ def secret_hits(changed: ChangedFile, block: LineBlock) -> Iterator[RuleHit]:
     text = block.text
     data = to_ascii_bytes(text)
     lines = _LineMap(changed, block, data)
-    spans = cache(lambda: comment_spans(changed.file.path, changed.first_line, data))
+    spans = cache(lambda: comment_spans(changed.diff.path, changed.first_line, data))
 
     def is_illustration(secret: Secret) -> bool:
-        """A password in a comment is as public as any, but one that a person made up is an example."""
+        """Return whether this is a made-up password in a comment. A generated one is a leak even there."""
         if rules[secret.rule]["real"] or _looks_generated(text[secret.start : secret.end]):
             return False
         count = bisect_right(spans(), (secret.start, len(text)))
@@ -116,7 +116,7 @@ def code_hits(
     """Run the built-in code rules, or those of them whose ids are in `only`."""
     data = block.text.encode(errors="replace")
     lines = _LineMap(changed, block, data)
-    for region in split_into_regions(changed.file.path, changed.first_line, data, strict=strict):
+    for region in split_into_regions(changed.diff.path, changed.first_line, data, strict=strict):
         rules = [rule for rule in region.book.rules if only is None or rule.data["id"] in only]
         renamed = region.book.renamed(region.data) if rules else {}
         offsets = {rule: rule.candidates(region.data, renamed) for rule in rules}
@@ -180,7 +180,8 @@ class _Matcher:
         for check in self._checks_for(rule, target):
             if not self._fits_surroundings(check, target, offset):
                 continue
-            if (found := _match_arguments(check, target, rule.safe)) is None:
+            found = _match_arguments(check, target, rule.safe)
+            if found is None:
                 continue
             if rule.data.get("once") and not self._is_first_report(
                 rule, offset, [value for _, value in found]
@@ -193,12 +194,14 @@ class _Matcher:
         return []
 
     def _checks_for(self, rule: Rule, target: MatchTarget) -> list[RuleCheck]:
-        if (key := (rule, target.form, target.name)) not in self._checks:
+        key = rule, target.form, target.name
+        if key not in self._checks:
             same_form = (check for check in rule.checks if check.form == target.form)
             self._checks[key] = [check for check in same_form if check.name.fullmatch(target.name.encode())]
         return self._checks[key]
 
     def _fits_surroundings(self, check: RuleCheck, target: MatchTarget, offset: int) -> bool:
+        """Return whether the target meets all of the check's conditions other than those on its arguments."""
         start, end = target.span
         own = _own_code(target) if check.has or check.lacks else b""
         around = target.code[
@@ -227,7 +230,8 @@ class _Matcher:
         )
 
     def _file_has(self, pattern: Pattern, target: MatchTarget, offset: int) -> bool:
-        if (key := (id(pattern), offset)) not in self._in_file:
+        key = id(pattern), offset
+        if key not in self._in_file:
             self._in_file[key] = bool(pattern.search(target.code))
         return self._in_file[key]
 
@@ -274,14 +278,21 @@ def _match_arguments(
 
 
 def _first_matching_argument(
-    given: Sequence[TargetArgument], keys: str, pattern: Pattern, safe: Sanitizers
+    arguments: Sequence[TargetArgument], keys: str, pattern: Pattern, safe: Sanitizers
 ) -> tuple[Span, Value] | None:
-    if keys == "all" and (listed := [each for each in given if each.key.isdigit()]):
-        span = (listed[0].span[0], listed[-1].span[1])
-        given = [TargetArgument(keys, span, lambda: concatenate((each.value() for each in listed), NEXT))]
-    for argument in given:
-        if argument.key in keys.split("|") and pattern.search(
-            encode_for_patterns(value := argument.value(), safe)
-        ):
-            return argument.span, value
+    """Return the first argument under one of `keys`, such as `0|url`, whose value matches the pattern.
+
+    The key `all` stands for the positional arguments together.
+    """
+    positional = [each for each in arguments if each.key.isdigit()] if keys == "all" else []
+    if positional:
+        span = (positional[0].span[0], positional[-1].span[1])
+        arguments = [
+            TargetArgument(keys, span, lambda: concatenate((each.value() for each in positional), NEXT))
+        ]
+    for argument in arguments:
+        if argument.key in keys.split("|"):
+            value = argument.value()
+            if pattern.search(encode_for_patterns(value, safe)):
+                return argument.span, value
     return None

@@ -164,13 +164,15 @@ class Outline:
         return self.text(parts[-1]) if access.type in nodes.MEMBERS else self.key(parts[-1])
 
     def _walk(self, root: Node, candidates: list[int]) -> None:
+        """Visit every named node in order. This uses no recursion, since a tree can be thousands deep."""
         whole = (0, len(self.data))
         # For each level: the nodes that are left, their parent, and whether it holds a candidate.
         levels = [(iter([root]), root, NodeContext(VariableScope(whole), whole), True)]
         while levels:
             rest, parent, context, may_hold = levels[-1]
             for node in rest:
-                if (kind := node.type) in nodes.COMMENTS:
+                kind = node.type
+                if kind in nodes.COMMENTS:
                     start, end = node.byte_range
                     self._code[start:end] = self.data[start:end].translate(BLANKING_TABLE)
                     self.comments.append((start, end))
@@ -182,11 +184,9 @@ class Outline:
                         self.comments.append(node.byte_range)
                     if kind in _RECORDED_KINDS:
                         self._record(node, kind, context)
-                    inner = (
-                        self._context_inside(node, kind, parent, context)
-                        if kind in _CONTEXT_KINDS
-                        else context
-                    )
+                    inner = context
+                    if kind in _CONTEXT_KINDS:
+                        inner = self._context_inside(node, kind, parent, context)
                     levels.append((iter(node.named_children), node, inner, holds))
                     break
             else:
@@ -210,6 +210,7 @@ class Outline:
         return NodeContext(context.scope, block, context.call, conditions)
 
     def _scope(self, function: Node, parent: Node, context: NodeContext) -> VariableScope:
+        """Create a function's scope, with its name, header and parameters."""
         body, name = nodes.field(function, "body"), nodes.field(function, "name")
         scope = VariableScope(
             function.byte_range, context.scope, self._header(function, parent, body, context.call)
@@ -265,6 +266,7 @@ class Outline:
         return names
 
     def _record(self, node: Node, kind: str, context: NodeContext) -> None:
+        """Record the assignments, stored values and imports that a node makes."""
         if kind in nodes.ASSIGNMENTS or kind in nodes.DECLARATIONS:
             if sides := nodes.pair(node):
                 sign = self.data[sides[0].end_byte : sides[1].start_byte].strip()
@@ -301,6 +303,7 @@ class Outline:
                 self.heredocs.append(node)
 
     def _record_call(self, call: Node, context: NodeContext) -> None:
+        """Record a call that changes a variable, such as `list.append(x)` or `strcpy(buffer, x)`."""
         target, function = nodes.callee(call)
         name = self.text(function, 20).lower() if function else ""
         if target and name in _ADDERS:
@@ -318,9 +321,8 @@ class Outline:
             self.stores += [
                 StoredValue(call.byte_range, self.text(each), context.scope) for each in nodes.arguments(call)
             ]
-        elif (
-            function and (name.startswith("set") or name == "cookie") and (arguments := nodes.arguments(call))
-        ):
+        elif function and (name.startswith("set") or name == "cookie"):
+            arguments = nodes.arguments(call)
             key = self.key(arguments[0]) if arguments[1:] else None
             self.stores += [
                 StoredValue(each.byte_range, key or self.text(function), context.scope)
@@ -358,8 +360,10 @@ class Outline:
     def _record_match(self, match: Node, context: NodeContext) -> None:
         """Record the variables that the arms of Rust's `match` bind."""
         value, body = nodes.field(match, "value"), nodes.field(match, "body")
-        for arm in nodes.children(body) if body else ():
-            if value and (pattern := nodes.field(arm, "pattern")):
+        if not value or not body:
+            return
+        for arm in nodes.children(body):
+            if pattern := nodes.field(arm, "pattern"):
                 for part in nodes.children(pattern):
                     if part.type == "tuple_struct_pattern":
                         self._unpack(part, value, context._replace(block=arm.byte_range), part.end_byte)
@@ -383,6 +387,7 @@ class Outline:
         adds: bool = False,
         declares: bool = False,
     ) -> None:
+        """Record an assignment to each variable on the left side, which may be a pattern or a field."""
         left = nodes.unwrap(left)
         targets: list[tuple[Node, Node | None, str]] = [(left, right, "")]
         key = None

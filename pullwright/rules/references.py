@@ -95,7 +95,8 @@ def find_references(path: str, text: str, packages: Mapping[str, str]) -> Iterat
         yield from _launcher_references(file)
     # Of the files with no suffix, only a script is code. A Makefile also names the tests that it builds.
     is_code = bool(posixpath.splitext(path)[1]) or text.startswith("#!")
-    if is_code and (reader := _READERS.get(language_family(path, text[:200].partition("\n")[0]) or "")):
+    reader = _READERS.get(language_family(path, text[:200].partition("\n")[0]) or "")
+    if is_code and reader:
         yield from reader(file)
 
 

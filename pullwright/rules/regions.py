@@ -62,6 +62,7 @@ class SourceRegion:
 
 
 def is_workflow(path: str) -> bool:
+    """Return whether this is a GitHub Actions workflow or action."""
     return bool(_FORMAT_BY_PATH["workflow"].search(path.lower()))
 
 
@@ -194,7 +195,8 @@ def _parse_workflow(data: bytes) -> _ParsedSettings:
     open_entries: list[_Setting] = []
     script: _Setting | None = None
     for line in _LINE.finditer(data):
-        if not (text := line[0].lstrip()) or not (key := _YAML_KEY.match(line[0])):
+        text, key = line[0].lstrip(), _YAML_KEY.match(line[0])
+        if not text or not key:
             continue
         # In a block of text, `#` starts no comment of YAML's, and expressions after it are still filled in.
         if not (script and len(line[0]) - len(text) > script.indent):
@@ -227,6 +229,7 @@ def _parse_workflow(data: bytes) -> _ParsedSettings:
 
 
 def _parse_dockerfile(data: bytes) -> _ParsedSettings:
+    """Parse a Dockerfile. Each instruction is a setting, and each RUN is also a shell script."""
     settings = _ParsedSettings(bytearray(data))
     entry: _Setting | None = None
     continued, heredoc = False, None

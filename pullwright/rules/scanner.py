@@ -202,10 +202,10 @@ class _Scanner:
         self._strict = strict
         self.pairs: list[_VersionPair] = []
         for file in files:
-            if file.file.kind == "submodule":
+            if file.diff.kind == "submodule":
                 continue
             base = _FileVersion(_reverse(file), attributes, None)
-            head = _FileVersion(file, attributes, None if file.file.status == "added" else base)
+            head = _FileVersion(file, attributes, None if file.diff.status == "added" else base)
             if not self._is_plain_rename(base, head):
                 self.pairs.append(_VersionPair(base, head))
         # The paths that ship although they look like tests or examples.
@@ -239,7 +239,7 @@ class _Scanner:
         """
         files = []
         for pair in self.pairs:
-            may_have_moved = pair.base.file.added or pair.head.file.file.old_path
+            may_have_moved = pair.base.file.added or pair.head.file.diff.old_path
             if pair.base.hits and (pair.head.ships(self.shipping_in_head) or may_have_moved):
                 files.append(pair.base.file)
         return files
@@ -321,7 +321,7 @@ class _Scanner:
 
 def _reverse(changed: ChangedFile) -> ChangedFile:
     """Return the change that undoes this one: its new side is the base, and it adds the removed lines."""
-    diff = changed.file
+    diff = changed.diff
     if diff.kind == "binary" and not diff.hunks:
         kept = {line for block in changed.new for line in block.lines}
         old_lines = (each for block in changed.old for each in enumerate(block.lines, block.start))
@@ -329,7 +329,7 @@ def _reverse(changed: ChangedFile) -> ChangedFile:
     else:
         removed = {line.old for hunk in diff.hunks for line in hunk.lines if line.old and line.sign == "-"}
     at_old_path = replace(diff, path=diff.old_path or diff.path)
-    return replace(changed, file=at_old_path, old=changed.new, new=changed.old, added=frozenset(removed))
+    return replace(changed, diff=at_old_path, old=changed.new, new=changed.old, added=frozenset(removed))
 
 
 def _deduplicate(occurrences: list[Occurrence], file: ChangedFile) -> list[RuleHit]:
@@ -368,7 +368,7 @@ def _new_ignore_comments(
 def _lacks_code_rules(changed: ChangedFile) -> bool:
     """Return whether this is changed, hand-written code in a language that has no rules."""
     is_code = is_program(changed.path) or changed.first_line.startswith("#!")
-    is_edited = changed.file.status != "removed" and (changed.file.hunks or changed.added)
+    is_edited = changed.diff.status != "removed" and (changed.diff.hunks or changed.added)
     if not (is_code and is_edited) or skip_reason(changed.path):
         return False
     return not _code_rulebooks(changed)

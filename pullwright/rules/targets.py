@@ -95,6 +95,7 @@ def unknown_parts(value: Value) -> list[UnknownValue]:
 
 
 def has_input(value: Value) -> bool:
+    """Return whether a part of the value comes from a request."""
     return any(each.is_input for each in unknown_parts(value))
 
 
@@ -124,6 +125,7 @@ def flatten_list(items: Value) -> Value:
 
 
 def unknown_value(trail: str, *, is_input: bool = False) -> Value:
+    """Return a value that is wholly unknown."""
     return (UnknownValue(trail[:_MAX_TRAIL_LENGTH], is_input),)
 
 

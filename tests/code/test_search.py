@@ -1,4 +1,7 @@
-"""Each signal is tested on files that words alone cannot tell apart, where the expected one would lose a tie."""
+"""Each signal is tested on files that words alone cannot tell apart.
+
+The expected file has the later name, so it would lose a tie.
+"""
 
 import pytest
 from hypothesis import given, settings

@@ -109,8 +109,8 @@ def test_the_endpoint_gets_its_own_key_and_no_secret_or_private_file(folder, end
     ("fault", "message"),
     [
         ((404, {"error": {"message": "no such model"}}), "answered 404: no such model"),
-        ((200, {"data": []}), "one vector a text"),
-        ((200, {"data": [{"embedding": "text"}]}), "one vector a text"),
+        ((200, {"data": []}), "one vector per text"),
+        ((200, {"data": [{"embedding": "text"}]}), "one vector per text"),
         ((200, "a page"), "endpoint's reply is not JSON"),
     ],
 )

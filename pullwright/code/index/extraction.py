@@ -182,6 +182,7 @@ class _FactCollector:
         self._docstrings: dict[int, Node] = {}  # by their statement's first byte
 
     def record(self, match: _Captures) -> None:
+        """Record a match that is neither a definition nor a reference."""
         if nodes := match.get("comment") or match.get("attribute"):
             node = nodes[0]
             if "comment" in match:
@@ -204,6 +205,7 @@ class _FactCollector:
             self.namespaces += map(self._text, match.get("namespace", ()))
 
     def definitions(self, found: list[tuple[str, Node, _Captures]]) -> list[Definition]:
+        """Build the definitions in the order of the text, each linked to the one around it."""
         found.sort(key=lambda entry: (entry[2][entry[0]][0].start_byte, -entry[2][entry[0]][0].end_byte))
         self._comments.sort()
         definitions: list[Definition] = []

@@ -16,6 +16,7 @@ _MAX_CPU_SECONDS = 20  # for one file; the signal's default action ends the proc
 
 
 def serve() -> None:
+    """Answer requests on standard input until it is closed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     gc.set_threshold(500_000)  # a file makes very many objects, and no cycles
     requests, answers = sys.stdin.buffer, sys.stdout.buffer

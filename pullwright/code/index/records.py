@@ -85,6 +85,7 @@ def parse_definitions(path: str, text: str) -> list[Definition]:
 
 
 def build_record(path: str, data: bytes) -> IndexRecord:
+    """Build a file's record. That of a binary or minified file only says why it is left out."""
     text = readable_text(path, data)
     text = without_outputs(text) if is_notebook(path) else text
     if "\0" in text[:8000]:

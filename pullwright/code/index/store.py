@@ -54,7 +54,8 @@ class CacheDatabase:
         """
         try:
             with self._lock(exclusive=write), closing(sqlite3.connect(self.path)) as connection, connection:
-                if (version := connection.execute("PRAGMA user_version").fetchone()[0]) != self.version:
+                version = connection.execute("PRAGMA user_version").fetchone()[0]
+                if version != self.version:
                     if version:
                         raise sqlite3.DatabaseError("another version made it")
                     if not write:

@@ -17,6 +17,8 @@ _MAX_TOKENS = 256
 
 
 class OnnxEmbedder:
+    """An `Embedder` that runs a local model on the CPU."""
+
     def __init__(self, name: str, model: Path, tokenizer: Path) -> None:
         self.name = name
         self._tokenizer = Tokenizer.from_file(str(tokenizer)).compile()

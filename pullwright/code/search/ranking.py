@@ -70,7 +70,7 @@ async def search(
 ) -> list[SearchHit]:
     """Return the `top` best files in the folder `under`.
 
-    If embeddings fail, words decide, unless `strict`.
+    If embeddings fail, the search goes on without them, or raises if `strict` is set.
     """
     query = parse_query(text)
     similarities: dict[ChunkId, float] = {}
@@ -261,11 +261,11 @@ class _Mentions:
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for path in index.paths:
             self._by_name[_module_path(path).rpartition("/")[2]].append(path)
-        self.definitions: dict[tuple[str, Definition], float] = defaultdict(
-            float
-        )  # filled in by `symbols` and `frames`
+        # The score of each definition that is mentioned. `symbols` and `frames` fill this in.
+        self.definitions: dict[tuple[str, Definition], float] = defaultdict(float)
 
     def symbols(self) -> dict[str, float]:
+        """Score files by the definitions that the query names."""
         evidence = []
         for name in sorted(self._query.names, key=_name_strength, reverse=True)[:_MAX_NAMES]:
             for found, exactness in self._matching_definitions(name):
@@ -279,6 +279,7 @@ class _Mentions:
         return _noisy_or(evidence)
 
     def paths(self) -> dict[str, float]:
+        """Score files whose path or module the query names."""
         evidence = [
             (path, 0.9 / len(found)) for found in map(self._files, self._query.paths) for path in found
         ]
@@ -288,6 +289,7 @@ class _Mentions:
         return _noisy_or(_strongest_per_path(evidence))
 
     def frames(self) -> dict[str, float]:
+        """Score files by the query's tracebacks, with the innermost frame highest."""
         evidence = []
         for frame in self._query.frames:
             found = self._files(frame.path)
@@ -313,10 +315,8 @@ class _Mentions:
         step = len(phrases) // _MAX_PHRASES + 1
         evidence = []
         for phrase in list(phrases)[::step]:
-            if (
-                len(files := {path for path, _ in self._index.chunks_containing(phrase)})
-                <= _MAX_FILES_PER_PHRASE
-            ):
+            files = {path for path, _ in self._index.chunks_containing(phrase)}
+            if len(files) <= _MAX_FILES_PER_PHRASE:
                 evidence += [(path, 0.2 / len(files)) for path in files]
         return _noisy_or(evidence)
 
@@ -350,14 +350,13 @@ class _Mentions:
         ]
 
     def _modules(self, dotted: str) -> list[str]:
+        """Return the files of the longest module path that a dotted name starts with."""
         parts = dotted.split(".")
         for count in range(len(parts), 1, -1):
             ending = "/" + "/".join(parts[:count])
-            if found := [
-                path
-                for path in self._by_name.get(parts[count - 1], [])
-                if f"/{_module_path(path)}".endswith(ending)
-            ]:
+            same_name = self._by_name.get(parts[count - 1], [])
+            found = [path for path in same_name if f"/{_module_path(path)}".endswith(ending)]
+            if found:
                 return found
         return []
 

@@ -170,6 +170,7 @@ def _unit_vector(vector: Sequence[float]) -> "array[float]":
 
 
 async def open_embedder(settings: IndexSettings) -> Embedder:
+    """Return the embedder that the settings name. The caller closes it."""
     if isinstance(settings.embeddings, ModelSettings):
         return await asyncio.to_thread(_EndpointEmbedder, settings.embeddings)
     return await asyncio.to_thread(_load_local_model, settings.embeddings or "")
@@ -218,4 +219,4 @@ class _EndpointEmbedder:
             is_sound = all(vector and math.isfinite(sum(vector)) for vector in vectors)
             if is_sound and len(vectors) == len(texts) and len(set(map(len, vectors))) == 1:
                 return vectors
-        raise PullwrightError(f"The embeddings endpoint did not answer with one vector a text. {_REMEDY}")
+        raise PullwrightError(f"The embeddings endpoint did not answer with one vector per text. {_REMEDY}")

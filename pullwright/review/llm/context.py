@@ -140,6 +140,6 @@ def _make_redactor(files: list[ChangedFile], prose: str) -> Redactor:
 
 def _kubernetes_secret_blocks(changed: ChangedFile) -> list[LineBlock]:
     """Return a Kubernetes Secret's hunks under their heading, since a patch may show nothing else of it."""
-    hunks = (hunk for hunk in changed.file.hunks if hunk.section.strip() == "stringData:")
+    hunks = (hunk for hunk in changed.diff.hunks if hunk.section.strip() == "stringData:")
     sides = (hunk_lines(hunk, side) for hunk in hunks for side in ("LEFT", "RIGHT"))
     return [LineBlock(1, ["stringData:", *lines.values()]) for lines in sides]

@@ -112,9 +112,9 @@ def make_excerpt(changed: ChangedFile, redactor: Redactor, width: int) -> Excerp
             rendered += [f"{row.number} {row.sign}{part}" for part in parts]
 
     excess = len(rendered) - 1 - _MAX_REMOVED_FILE_LINES
-    if changed.file.status == "removed" and excess > 0:
+    if changed.diff.status == "removed" and excess > 0:
         rendered[-excess:] = [f"[{excess} more removed lines]"]
-    return Excerpt(changed.file, file_heading(changed.file, redactor), rendered, is_cut)
+    return Excerpt(changed.diff, file_heading(changed.diff, redactor), rendered, is_cut)
 
 
 def file_heading(file: FileDiff, redactor: Redactor) -> str:
@@ -155,12 +155,12 @@ def _split_to_fit(excerpt: Excerpt, max_tokens: int) -> list[tuple[Excerpt, int]
 
 def _masked_hunks(changed: ChangedFile, redactor: Redactor) -> Iterator[tuple[Hunk, list[_Row]]]:
     """Yield each hunk with its masked rows. Each side of the file is masked as a whole."""
-    groups = [(changed.file.hunks, changed.old, changed.new)]
+    groups = [(changed.diff.hunks, changed.old, changed.new)]
     # The hunks of a patch with several commits can overlap, and then each must be masked on its own.
     if _has_overlap(changed.old) or _has_overlap(changed.new):
         groups = [
             ((hunk,), hunk_blocks([hunk], "LEFT"), hunk_blocks([hunk], "RIGHT"))
-            for hunk in changed.file.hunks
+            for hunk in changed.diff.hunks
         ]
     for hunks, old_blocks, new_blocks in groups:
         old = _mask_blocks(changed.path, old_blocks, redactor)
@@ -260,14 +260,14 @@ class SnippetReader:
     def is_private(self, path: str) -> bool:
         """Return whether the file must be kept from the model."""
         if changed := self._changed.get(path):
-            return is_private_change(changed.file, self._config)
+            return is_private_change(changed.diff, self._config)
         return is_private(path, self._config)
 
     async def around(self, path: str, lines: range, margin: int, side: Side = "RIGHT") -> str:
         """Render these lines as the diff is rendered, with `margin` more lines above and below."""
         old, new = await self._masked_lines(path, "LEFT"), await self._masked_lines(path, "RIGHT")
         changed = self._changed.get(path)
-        layout = await asyncio.to_thread(_whole_file_layout, changed.file.hunks if changed else (), new)
+        layout = await asyncio.to_thread(_whole_file_layout, changed.diff.hunks if changed else (), new)
         wanted = lines[-_MAX_SNIPPET_RANGE:]
         numbers = (line.old if side == "LEFT" else line.new for line in layout)
         indexes = [index for index, number in enumerate(numbers) if number in wanted]
@@ -296,7 +296,7 @@ class SnippetReader:
         if not block:
             return None
         if changed := self._changed.get(path):
-            data = self._change.blobs.get(changed.file.new_blob or "")
+            data = self._change.blobs.get(changed.diff.new_blob or "")
         else:
             data = await self._change.read(path)
         for text in block.lines[lines[0] - block.start : lines[-1] - block.start + 1]:

@@ -138,7 +138,7 @@ def _describe_reverted(context: ReviewContext, max_chars: int) -> str:
     reverts = [
         revert
         for revert in context.options.reverted
-        if not is_private_change(revert.source.file, context.config)
+        if not is_private_change(revert.source.diff, context.config)
     ]
     # A push often reverts a secret, and the current change's redactor then knows nothing about it.
     old_redactor = Redactor(block for revert in reverts for block in revert.source.new + revert.source.old)

@@ -63,7 +63,7 @@ class _Validator:
         self._change = context.change
         self._redactor = context.redactor
         self._changed = {changed.path: changed for changed in context.files}
-        self._paths = _PathResolver([changed.file for changed in context.files], context.redactor)
+        self._paths = _PathResolver([changed.diff for changed in context.files], context.redactor)
         # The last line that is known to exist. Only files that exist have an entry.
         self._last_lines: dict[tuple[str, Side], int] = {}
         for changed in context.files:
@@ -171,5 +171,5 @@ def _to_finding(raw: RawFinding, redactor: Redactor) -> Finding:
 def _at_file_level(finding: Finding, changed: ChangedFile | None) -> Finding:
     """Make the finding file-level. It gets the first added line, for readers of the JSON that need one."""
     line = min(changed.added, default=1) if changed else 1
-    side = "LEFT" if changed and changed.file.status == "removed" else "RIGHT"
+    side = "LEFT" if changed and changed.diff.status == "removed" else "RIGHT"
     return finding.moved_to(line, line, side=side, suggestion=None).model_copy(update={"file_level": True})
