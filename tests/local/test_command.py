@@ -1,3 +1,5 @@
+"""`pullwright review`: what it reviews, which config it uses, and its exit statuses."""
+
 import json
 import os
 
@@ -34,7 +36,7 @@ def repo(tmp_path):
     return folder
 
 
-def test_by_default_all_that_differs_from_the_default_branch_by_its_config(repo):
+def test_by_default_the_diff_from_the_default_branch_is_reviewed_with_that_branchs_config(repo):
     before = git(repo, "status", "--porcelain")
     done = pullwright("review", "--format", "json", cwd=repo / "src", env={"PYTHONPROFILEIMPORTTIME": "1"})
     result = json.loads(done.stdout)
@@ -44,13 +46,13 @@ def test_by_default_all_that_differs_from_the_default_branch_by_its_config(repo)
     assert git(repo, "status", "--porcelain") == before
 
 
-def test_two_revisions_narrowed_by_path_with_a_threshold(repo):
+def test_two_revisions_can_be_narrowed_by_path_and_given_a_threshold(repo):
     revisions = ("--repo", repo, "--base", "trunk", "--head", "topic")
     assert paths(review(*revisions, "--fail-on", "HIGH", status=1)) == ["b.py", "src/a.py"]
     assert paths(review(*revisions, "src", "--fail-on", "critical")) == ["src/a.py"]
 
 
-def test_whole_files_follow_their_own_repository(repo, tmp_path, server):
+def test_whole_files_use_the_config_of_their_own_repository(repo, tmp_path, server):
     write(repo, {"private/a.txt": "marker"})
     (repo / "link.txt").symlink_to("private/a.txt")
     result = review(repo, repo / "link.txt", cwd=tmp_path, env=server.env)
@@ -58,14 +60,14 @@ def test_whole_files_follow_their_own_repository(repo, tmp_path, server):
     assert "eval(x)" in prompts(server) and "marker" not in prompts(server)
 
 
-def test_an_unmerged_exclude_keeps_a_file_from_the_model_but_not_unnoticed(repo, server):
+def test_an_unmerged_exclude_keeps_a_file_from_the_model_and_makes_the_review_partial(repo, server):
     write(repo, {CONFIG: "exclude: [data/, '!private/']\n", "data/a.csv": "marker", "private/a": "marker"})
     result = review(cwd=repo, env=server.env, status=3)
     assert "eval(x)" in prompts(server) and "marker" not in prompts(server)
     assert [cause.rpartition(" ")[2] for cause in result["causes"]] == ["(data/a.csv)."]
 
 
-def test_folders_outside_git_with_odd_names(tmp_path, server):
+def test_a_folder_outside_git_with_odd_file_names_is_reviewed(tmp_path, server):
     write(tmp_path, {"a/b.py": BAD, os.fsdecode(b"caf\xe9.py"): BAD, "node_modules/c.js": BAD, "d.py": "a\0"})
     write(tmp_path, {CONFIG: "review: {ignore: a/}"})
     os.mkfifo(tmp_path / "pipe")
@@ -75,19 +77,19 @@ def test_folders_outside_git_with_odd_names(tmp_path, server):
     assert server.requests == []
 
 
-def test_a_patch_on_standard_input_outside_git(tmp_path):
+def test_a_patch_is_read_from_standard_input_outside_git(tmp_path):
     patch = f"--- a/a.py\n+++ b/a.py\n@@ -6,0 +7 @@\n+{BAD}".replace("\n", "\r\n").encode("utf-16")
     [finding] = review("--diff", "-", cwd=tmp_path, stdin=patch)["findings"]
     assert (finding["path"], finding["line"], finding["rule"]) == ("a.py", 7, "python-eval")
 
 
-def test_a_repository_without_commits(tmp_path):
+def test_a_repository_without_commits_is_reviewed(tmp_path):
     git(tmp_path, "init", "--quiet")
     write(tmp_path, {"a.py": BAD})
     assert paths(review(cwd=tmp_path)) == ["a.py"]
 
 
-def test_a_failed_model_is_status_3(repo, server):
+def test_a_failed_model_exits_with_3(repo, server):
     server.respond = lambda request: no_credit()
     result = review("b.py", cwd=repo, env=server.env, status=3)
     assert (result["status"], paths(result)) == ("failed", ["b.py"])
@@ -116,13 +118,13 @@ def test_the_terminal_gets_no_control_sequences(tmp_path, server):
         (["--repo", ".."], "not a git repository"),
     ],
 )
-def test_bad_usage(repo, arguments, message):
+def test_bad_usage_exits_with_2_and_says_why(repo, arguments, message):
     done = pullwright("review", *arguments, cwd=repo)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
 
 
-def test_a_broken_config_is_status_2(tmp_path):
+def test_a_broken_config_exits_with_2(tmp_path):
     write(tmp_path, {"a.py": BAD, CONFIG: "review:\n  ignor: a\n"})
     done = pullwright("review", "a.py", cwd=tmp_path)
     assert done.returncode == 2

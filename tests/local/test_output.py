@@ -6,7 +6,7 @@ from tests.support.cli import pullwright
 from tests.support.repos import make_repo, write
 
 
-def test_a_frame_marks_the_lines_among_their_neighbours(tmp_path, server):
+def test_a_code_frame_marks_the_findings_lines_among_their_neighbours(tmp_path, server):
     make_repo(tmp_path, {"a.py": numbered(40), "b.py": "a = 1\ncheck()\nb = 2\n"})
     write(tmp_path, {"a.py": numbered(40, "new").replace("\n", "\r\n"), "b.py": "a = 1\nb = 2\n"})
     server.script(
@@ -34,7 +34,7 @@ def test_a_frame_marks_the_lines_among_their_neighbours(tmp_path, server):
     assert "\nNeeds changes\n" in shown
 
 
-def test_a_frame_shows_no_secret_and_nothing_of_a_private_file(tmp_path):
+def test_a_code_frame_shows_no_secret_and_nothing_of_a_private_file(tmp_path):
     token = fake_token()
     write(tmp_path, {"a.py": f"key = '{token}'\neval(x)\n", ".env": f"PIN=neighbour\nKEY={token}\n"})
     shown = pullwright("review", "a.py", ".env", cwd=tmp_path).stdout
@@ -42,7 +42,7 @@ def test_a_frame_shows_no_secret_and_nothing_of_a_private_file(tmp_path):
     assert token not in shown and "neighbour" not in shown
 
 
-def test_a_patch_is_framed_with_the_lines_that_it_has(tmp_path):
+def test_a_code_frame_of_a_patch_shows_the_lines_that_the_patch_has(tmp_path):
     patch = b"--- a/a.py\n+++ b/a.py\n@@ -6 +6,2 @@\n x = input()\n+eval(x)\n"
     shown = pullwright("review", "--diff", "-", cwd=tmp_path, stdin=patch).stdout
     assert shown.split("\n")[1:3] == ["    6 | x = input()", "  > 7 | eval(x)"]

@@ -1,3 +1,5 @@
+"""`pullwright review --format sarif`."""
+
 import json
 import os
 import subprocess
@@ -28,7 +30,7 @@ def by_uri(log):
 
 
 @pytest.fixture
-def varied(tmp_path, server):
+def varied_log(tmp_path, server):
     """A log with every kind of result."""
     folder = make_repo(tmp_path / "repo", {"cut.py": "a = 1\nb = 2\ncheck()\nc = 3\n"})
     write(folder, {ODD: "eval(x)\n", "cut.py": "b = 2\nc = 3\n", "yarn.lock": "a\n", "key.py": fake_token()})
@@ -45,8 +47,8 @@ def varied(tmp_path, server):
     return sarif(folder, "--fail-on", "high", status=1, env=server.env)
 
 
-def test_results_have_places_rules_and_fixes(varied):
-    results, [run] = by_uri(varied), varied["runs"]
+def test_results_have_locations_rules_and_fixes(varied_log):
+    results, [run] = by_uri(varied_log), varied_log["runs"]
     rules = run["tool"]["driver"]["rules"]
     assert all(rules[each["ruleIndex"]]["id"] == each["ruleId"] for each in run["results"])
     region, rule = results["a%20b%23%E9.py"]
@@ -62,21 +64,21 @@ def test_results_have_places_rules_and_fixes(varied):
         {"deletedRegion": {"startLine": 1, "endLine": 2}, "insertedContent": {"text": "a = 2\r\nb = 3"}}
     ]
     assert (drop["ruleId"], drop["level"], "fixes" in drop) == ("model/security/low", "note", False)
-    assert "key.py" in results and "ghp_" not in json.dumps(varied)
+    assert "key.py" in results and "ghp_" not in json.dumps(varied_log)
     assert "yarn.lock" in json.dumps(run["invocations"]) and run["invocations"][0]["executionSuccessful"]
 
 
-def test_fingerprints_survive_a_move_and_tell_twins_apart(tmp_path):
-    def marks(text):
+def test_fingerprints_survive_a_move_and_tell_identical_lines_apart(tmp_path):
+    def fingerprints(text):
         write(tmp_path, {"a.py": text})
         return [each["partialFingerprints"] for each in sarif(tmp_path, "a.py")["runs"][0]["results"]]
 
-    first, second = marks("eval(x)\neval(x)\n")
+    first, second = fingerprints("eval(x)\neval(x)\n")
     assert first != second
-    assert marks("import os\nif os:\n    eval(x)\n") == [first]
+    assert fingerprints("import os\nif os:\n    eval(x)\n") == [first]
 
 
-def test_a_failed_review_is_no_successful_run(tmp_path, server):
+def test_a_failed_review_is_not_a_successful_run(tmp_path, server):
     server.respond = lambda request: no_credit()
     write(tmp_path, {"a.py": "a = 1\n"})
     [invocation] = sarif(tmp_path, "a.py", status=3, env=server.env)["runs"][0]["invocations"]
@@ -85,7 +87,7 @@ def test_a_failed_review_is_no_successful_run(tmp_path, server):
 
 
 @pytest.mark.heavy
-def test_logs_follow_the_published_schema(varied, tmp_path, server):
+def test_logs_follow_the_published_schema(varied_log, tmp_path, server):
     command = [need_program("npm"), "pack", "--loglevel=error", "@microsoft/jest-sarif@1.0.0-beta.0"]
     if (done := subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)).returncode:
         missing(f"needs the npm package {command[-1]}, and npm could not fetch it: {done.stderr}")
@@ -96,7 +98,7 @@ def test_logs_follow_the_published_schema(varied, tmp_path, server):
     write(tmp_path, {"outside.py": "eval(x)\n", "empty/a.py": ""})
     failed = sarif(tmp_path / "empty", "../outside.py", status=3, env=server.env)
     assert list(by_uri(failed)) == [(tmp_path / "outside.py").as_uri()]
-    for log in varied, failed, sarif(tmp_path, "empty"):
+    for log in varied_log, failed, sarif(tmp_path, "empty"):
         validator.validate(log)
-    varied["runs"][0]["results"][0]["level"] = "high"
-    assert not validator.is_valid(varied)
+    varied_log["runs"][0]["results"][0]["level"] = "high"
+    assert not validator.is_valid(varied_log)

@@ -24,7 +24,7 @@ def test_only_what_is_staged_is_reviewed(tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
-def test_the_first_commit(tmp_path):
+def test_the_first_commit_is_reviewed_once_it_is_staged(tmp_path):
     git(tmp_path, "init", "--quiet")
     write(tmp_path, {"a.py": BAD})
     assert paths(review("--staged", cwd=tmp_path)) == []
@@ -32,7 +32,7 @@ def test_the_first_commit(tmp_path):
     assert paths(review("--staged", cwd=tmp_path)) == ["a.py"]
 
 
-def test_a_conflict_is_named(tmp_path):
+def test_unmerged_files_are_a_usage_error(tmp_path):
     make_repo(tmp_path, {"a.py": "a = 1\n"})
     git(tmp_path, "branch", "other")
     commit(tmp_path, {"a.py": "a = 2\n"})
@@ -63,6 +63,6 @@ def test_the_hook_stops_a_commit_that_has_an_index_of_its_own(tmp_path, how, lin
     "arguments",
     ["--staged --base main", "--staged --diff -", "--watch --head main", "--watch --format sarif"],
 )
-def test_options_that_clash(tmp_path, arguments):
+def test_conflicting_options_are_rejected(tmp_path, arguments):
     done = pullwright("review", *arguments.split(), cwd=tmp_path)
     assert done.returncode == 2 and "cannot be combined" in done.stderr

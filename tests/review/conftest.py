@@ -1,12 +1,12 @@
 import pytest
 
 from tests.review.support import answer
-from tests.support.model_server import ModelServer
+from tests.support.in_process import InProcessModel
 
 
 @pytest.fixture
 def server():
-    """A model that finds nothing, unless the test says otherwise."""
-    with ModelServer() as server:
+    """A scripted model that finds nothing, unless the test says otherwise."""
+    with InProcessModel() as server:
         server.respond = lambda request: answer()
         yield server

@@ -1,4 +1,4 @@
-"""What the model is told besides the diff, and what it may look up."""
+"""The context that the model gets besides the diff, and the tools that it can call."""
 
 import pytest
 
@@ -6,8 +6,8 @@ from pullwright.code.settings import IndexSettings
 from tests.review.support import (
     answer,
     change_of,
+    locations,
     numbered,
-    places,
     prompts,
     raw_finding,
     rulings,
@@ -46,17 +46,19 @@ def review_of(tmp_path, server):
     return review_of
 
 
-def note(review):
+def tool_note(review):
     return next(each.note for each in review.passes if each.name == "context")
 
 
-async def test_the_model_looks_code_up_before_it_answers(review_of, server):
-    lookups = call("find_references", name="price"), call("find_symbol", name="total")
+async def test_the_model_can_call_tools_before_it_answers(review_of, server):
+    tool_calls = call("find_references", name="price"), call("find_symbol", name="total")
     server.script(
-        calls(*lookups), calls(call("search_code", query="total"), call("read_file", path="cart.py")), SUBMIT
+        calls(*tool_calls),
+        calls(call("search_code", query="total"), call("read_file", path="cart.py")),
+        SUBMIT,
     )
     review = await review_of()
-    assert (places(review), note(review)) == ([("shop.py", 13)], "The model made 4 tool calls.")
+    assert (locations(review), tool_note(review)) == ([("shop.py", 13)], "The model made 4 tool calls.")
     last = server.asked("review")[-1]
     assert set(functions_of(last)) == {
         "read_file",
@@ -69,7 +71,7 @@ async def test_the_model_looks_code_up_before_it_answers(review_of, server):
     assert "sum(price(item)" in results_of(last)[0]
 
 
-async def test_the_second_pass_can_refute_with_what_it_looks_up(review_of, server):
+async def test_the_second_pass_can_refute_with_a_tool_result(review_of, server):
     server.script(SUBMIT)
     replies = iter([lambda _: call("read_file", path="cart.py"), rulings("def total(cart):")])
     server.sides["refutation"] = lambda request: next(replies)(request)
@@ -85,17 +87,20 @@ async def test_the_second_pass_can_refute_with_what_it_looks_up(review_of, serve
         (calls(*[call("read_file", path="long.py", start_line=1, end_line=400)] * 20), 2, 3),
     ],
 )
-async def test_look_ups_end_at_their_budget_and_an_answer_is_demanded(
-    review_of, server, greed, requests, lookups
+async def test_tool_calls_stop_at_their_budget_and_an_answer_is_demanded(
+    review_of, server, tool_calls_reply, requests, tool_calls
 ):
-    server.respond = lambda request: greed if functions_of(request) else answer(FOUND)
+    server.respond = lambda request: tool_calls_reply if functions_of(request) else answer(FOUND)
     review = await review_of()
-    assert (places(review), note(review)) == ([("shop.py", 13)], f"The model made {lookups} tool calls.")
+    assert (locations(review), tool_note(review)) == (
+        [("shop.py", 13)],
+        f"The model made {tool_calls} tool calls.",
+    )
     assert len(server.asked("review")) == requests
-    assert text_of(server.asked("review")[-1]).count('source="tool result"') == lookups
+    assert text_of(server.asked("review")[-1]).count('source="tool result"') == tool_calls
 
 
-async def test_bad_calls_are_answered_and_private_files_stay_private(review_of, server):
+async def test_bad_tool_calls_get_an_error_and_private_files_stay_private(review_of, server):
     token = fake_token()
     private = {".env": "A=customer", "data/a.py": "customer = 1\n", "data/b.py": numbered(9, "customer")}
     moved = {"data/b.py": None, "b [1].py": private["data/b.py"]}
@@ -104,7 +109,7 @@ async def test_bad_calls_are_answered_and_private_files_stay_private(review_of, 
     server.script(calls(*reads, call("run", command="ls"), raw_call("read_file", "{")), SUBMIT)
     base = BASE | private | {"key.py": f"key = '{token}'\n"}
     review = await review_of(base, HEAD | moved, config={"exclude": ["data/**"]})
-    assert places(review) == [("shop.py", 13)]
+    assert locations(review) == [("shop.py", 13)]
     assert "customer" not in prompts(server)
     masked, unknown, malformed = results_of(server.requests[1])[-3:]
     assert "key = '[masked]'" in masked
@@ -112,11 +117,11 @@ async def test_bad_calls_are_answered_and_private_files_stay_private(review_of, 
 
 
 @pytest.mark.parametrize("first", [fail(400, "small does not support tools"), say("I will review this.")])
-async def test_a_model_without_function_calls_still_reviews(review_of, server, first):
+async def test_a_model_without_tool_calls_still_reviews(review_of, server, first):
     server.script(first, answer(FOUND))
     review = await review_of()
-    assert (review.status, places(review)) == ("complete", [("shop.py", 13)])
-    assert "does not support tool calls" in note(review)
+    assert (review.status, locations(review)) == ("complete", [("shop.py", 13)])
+    assert "does not support tool calls" in tool_note(review)
     assert [bool(functions_of(request)) for request in server.requests] == [True, False, False]
 
 
@@ -130,13 +135,13 @@ async def test_a_model_without_function_calls_still_reviews(review_of, server, f
         [call("read_file", path="long.py"), overflow(), answer(FOUND)],
     ],
 )
-async def test_findings_come_through_however_the_answer_does(review_of, server, replies):
+async def test_findings_survive_an_irregular_answer_or_a_rejected_request(review_of, server, replies):
     server.script(*replies)
     review = await review_of()
-    assert (review.status, places(review), server.unused) == ("complete", [("shop.py", 13)], 0)
+    assert (review.status, locations(review), server.unused) == ("complete", [("shop.py", 13)], 0)
 
 
-async def test_a_small_window_is_spent_on_the_diff(review_of, server):
+async def test_no_tools_are_offered_in_a_small_context_window(review_of, server):
     await review_of(context=8000)
     assert not functions_of(server.requests[0])
 
@@ -145,27 +150,27 @@ async def test_a_broken_index_does_not_stop_the_review(review_of, server, tmp_pa
     (tmp_path / "file").write_text("")
     server.script(call("find_symbol", name="total"), SUBMIT)
     review = await review_of(index=IndexSettings(tmp_path / "file" / "index"))
-    assert (review.status, places(review)) == ("complete", [("shop.py", 13)])
-    assert "index failed" in note(review)
-    assert str(tmp_path) not in note(review)
+    assert (review.status, locations(review)) == ("complete", [("shop.py", 13)])
+    assert "index failed" in tool_note(review)
+    assert str(tmp_path) not in tool_note(review)
 
 
-async def test_the_enclosing_function_comes_unasked(review_of, server):
+async def test_the_enclosing_function_is_shown_without_a_tool_call(review_of, server):
     await review_of()
     assert "base = item.cost" in prompts(server)
     assert "cart.py" not in prompts(server)
 
 
-async def test_callers_of_a_changed_signature_come_unasked(review_of, server):
+async def test_callers_of_a_changed_signature_are_shown_without_a_tool_call(review_of, server):
     await review_of(head={"shop.py": PRICE.format(", tax", "")})
     assert "sum(price(item) for item in cart)" in prompts(server)
 
 
-async def test_issue_conventions_and_notes_are_told_masked_and_bounded(review_of, server):
+async def test_the_issue_conventions_and_notes_are_shown_masked_and_shortened(review_of, server):
     token = fake_token()
-    told = {"issue": f"Prices must double. {token}", "instructions": "Money is in cents. " * 5000}
+    background = {"issue": f"Prices must double. {token}", "instructions": "Money is in cents. " * 5000}
     server.script(answer(FOUND))
-    await review_of(notes=["Items always have a cost."], **told)
+    await review_of(notes=["Items always have a cost."], **background)
     for request in server.requests:
         prompt = text_of(request)
         assert 'source="linked issue">\nPrices must double. [masked]' in prompt

@@ -13,7 +13,7 @@ from pullwright.errors import UsageError
 from pullwright.review.inputs import Change
 from pullwright.review.placement import anchor_findings
 from pullwright.text import decode
-from tests.review.support import change_of, numbered, places, prompts, run_review
+from tests.review.support import change_of, locations, numbered, prompts, run_review
 
 CHINESE, JAPANESE, RUSSIAN = "计算以上两个数的和", "表の合計を計算する", "Считаем сумму чисел"
 COMMENTS = {
@@ -36,7 +36,7 @@ def source(encoding, last="total = 0"):
 
 
 @pytest.mark.parametrize("encoding", COMMENTS)
-def test_one_comment_far_down_in_a_file_is_enough(encoding):
+def test_one_comment_far_down_in_a_file_is_enough_to_detect_its_encoding(encoding):
     text = f"{numbered(20_000)}# {COMMENTS[encoding]}\n"
     assert decode(text.encode(encoding)) == text
 
@@ -50,14 +50,14 @@ def test_utf_8_stays_as_it_is(start, text):
     assert decode((start + text).encode()) == start + text
 
 
-async def test_the_model_and_the_rules_read_real_hunks(tmp_path, server):
+async def test_the_model_and_the_rules_read_decoded_hunks(tmp_path, server):
     before = {f"{encoding}.py": source(encoding) for encoding in COMMENTS}
     after = {f"{encoding}.py": source(encoding, "total = eval(text)") for encoding in COMMENTS}
     change = await change_of(tmp_path, before, after)
     review = await run_review(change, server)
     sent = prompts(server)
     assert (review.status, review.reviewed) == ("complete", len(COMMENTS))
-    assert sorted(places(review)) == [(path, 32) for path in sorted(after)]
+    assert sorted(locations(review)) == [(path, 32) for path in sorted(after)]
     code = Codebase.at(IndexSettings(tmp_path / "index"), change.repo, change.head, RepoConfig())
     for encoding, comment in COMMENTS.items():
         shown = sent.partition(f"## {encoding}.py\n")[2].partition("##")[0]

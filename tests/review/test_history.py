@@ -1,4 +1,4 @@
-"""Across pushes, with real git and rules. The model's findings are given."""
+"""Findings are tracked across pushes. Git and the rules are real; the tests supply the model's findings."""
 
 import asyncio
 import itertools
@@ -18,7 +18,6 @@ from pullwright.review.inputs import Change
 from pullwright.review.pipeline import review
 from tests.review.support import numbered, raw_finding
 from tests.support.repos import commit, git, make_repo
-from worker.jobs.review.inputs import linked_issue_number
 from worker.runs.encoding import decode, encode
 
 BASE = numbered(60)
@@ -26,6 +25,7 @@ RUN = "def {}(text):\n    return eval(text)\n"
 
 
 def with_lines(text=BASE, **lines):
+    """Replace lines of the text: `_10="x = 1"` replaces line 10."""
     for name, line in lines.items():
         text = text.replace(f"value_{name[1:]} = {name[1:]}\n", line + "\n")
     return text
@@ -36,7 +36,9 @@ DIVISION = raw_finding("a.py", 10, title="Division by zero", body="The count can
 INDEX = raw_finding("a.py", 40, title="Index out of range", body="The size is one too many.")
 
 
-class Pull:
+class PullRequest:
+    """A branch whose every push is reviewed and added to a history, which is stored and read back."""
+
     def __init__(self, folder):
         self.clone = make_repo(folder / "clone", {"a.py": BASE})
         self.base = git(self.clone, "rev-parse", "HEAD")
@@ -47,33 +49,33 @@ class Pull:
         git(self.clone, "reset", "--hard", self.base)
         self.base = commit(self.clone, files)
 
-    def push(self, files, *remarks, **said):
-        return asyncio.run(self._review(commit(self.clone, files), remarks, said))
+    def push(self, files, *findings, **review_fields):
+        return asyncio.run(self._review(commit(self.clone, files), findings, review_fields))
 
-    async def _review(self, head, remarks, said):
+    async def _review(self, head, findings, review_fields):
         repo = await (await LocalRepository.open(self.clone)).borrow(next(self._folders))
         change = await Change.between(repo, self.base, head)
-        version = HeadSnapshot(change)
-        self.due, self.same = (
-            hunks_to_review(self.history.patch, version.patch),
-            is_same_patch(self.history.patch, version.patch),
-        )
+        snapshot = HeadSnapshot(change)
+        self.to_review = hunks_to_review(self.history.patch, snapshot.patch)
+        self.has_same_patch = is_same_patch(self.history.patch, snapshot.patch)
         result = await review(change, RepoConfig(), None)
-        found = result.findings + [Finding(source="model", **each) for each in remarks]
-        result = result.model_copy(update={"model": "m", "findings": found, **said})
-        only = self.due if self.history.last else None
-        step = update_history(self.history, RebasedHistory(self.history, version), result, only)
-        self.history = decode(encode(step.history), ReviewHistory)
-        return step
+        found = result.findings + [Finding(source="model", **each) for each in findings]
+        result = result.model_copy(update={"model": "m", "findings": found, **review_fields})
+        hunks_read = self.to_review if self.history.last else None
+        update = update_history(self.history, RebasedHistory(self.history, snapshot), result, hunks_read)
+        self.history = decode(encode(update.history), ReviewHistory)
+        return update
 
     @property
     def states(self):
-        return [(known.finding.path, known.finding.line, known.state) for known in self.history.findings]
+        return [
+            (tracked.finding.path, tracked.finding.line, tracked.state) for tracked in self.history.findings
+        ]
 
 
 @pytest.fixture
 def pull(tmp_path):
-    return Pull(tmp_path)
+    return PullRequest(tmp_path)
 
 
 @pytest.fixture
@@ -88,10 +90,10 @@ def test_a_base_that_shifts_and_joins_hunks_leaves_nothing_to_read(pull):
     base = "import os\n" + with_lines(_12="other = 0").replace(numbered(17)[len(numbered(12)) :], "")
     pull.rebase({"a.py": base})
     pull.push({"a.py": with_lines(base, **change)})
-    assert (pull.due, pull.same) == ({}, True)
+    assert (pull.to_review, pull.has_same_patch) == ({}, True)
     pull.rebase({"a.py": BASE})
     pull.push({"a.py": with_lines(**change | {"_20": "twenty = 3"})})
-    assert (pull.due, pull.same) == ({"a.py": {1}}, False)
+    assert (pull.to_review, pull.has_same_patch) == ({"a.py": {1}}, False)
 
 
 @pytest.mark.parametrize(
@@ -103,17 +105,17 @@ def test_a_base_that_shifts_and_joins_hunks_leaves_nothing_to_read(pull):
     ],
     ids=["a new hunk", "indentation", "order"],
 )
-def test_only_hunks_that_differ_are_due(buggy, after, due):
+def test_only_changed_hunks_need_a_review(buggy, after, to_review):
     buggy.push({"a.py": after})
-    assert buggy.due == {"a.py": due}
+    assert buggy.to_review == {"a.py": to_review}
 
 
-def test_what_the_model_failed_to_read_stays_due_and_is_not_called_fixed(buggy):
+def test_a_hunk_that_the_model_failed_to_read_stays_unread_and_its_finding_open(buggy):
     edit = {"a.py": BUGGY.replace("/ count", "/ (count or 1)")}
     assert not buggy.push(edit, unread=["a.py"], status="failed").fixed
     assert buggy.history.last.status == "partial"
-    assert [known.finding.title for known in buggy.push(edit).fixed] == [DIVISION["title"]]
-    assert buggy.due == {"a.py": {0}}
+    assert [tracked.finding.title for tracked in buggy.push(edit).fixed] == [DIVISION["title"]]
+    assert buggy.to_review == {"a.py": {0}}
 
 
 @pytest.mark.parametrize(
@@ -128,24 +130,24 @@ def test_what_the_model_failed_to_read_stays_due_and_is_not_called_fixed(buggy):
     ],
     ids=["reworded", "recategorised", "a range", "placed nearby", "another fault", "a second place"],
 )
-def test_a_finding_is_known_though_it_moves_and_is_said_anew(buggy, again, is_new):
-    step = buggy.push({"a.py": "ratio = a / b\n\n" + BUGGY}, DIVISION | {"line": 12} | again)
-    assert (len(step.new), step.fixed, buggy.states[1]) == (is_new, [], ("a.py", 42, "open"))
+def test_a_finding_is_recognised_after_it_moves_and_is_reworded(buggy, again, is_new):
+    update = buggy.push({"a.py": "ratio = a / b\n\n" + BUGGY}, DIVISION | {"line": 12} | again)
+    assert (len(update.new), update.fixed, buggy.states[1]) == (is_new, [], ("a.py", 42, "open"))
 
 
-def test_the_models_word_counts_for_repeats_and_for_fixes_elsewhere(buggy):
-    division, index = (known.id for known in buggy.history.findings)
-    step = buggy.push({"b.py": "count = 1\n"}, raw_finding("a.py", 30, repeats=index), fixed=[division])
-    assert (step.new, buggy.states) == ([], [("a.py", 10, "fixed"), ("a.py", 30, "open")])
+def test_the_model_can_name_a_repeat_or_a_fix_on_other_lines(buggy):
+    division, index = (tracked.id for tracked in buggy.history.findings)
+    update = buggy.push({"b.py": "count = 1\n"}, raw_finding("a.py", 30, repeats=index), fixed=[division])
+    assert (update.new, buggy.states) == ([], [("a.py", 10, "fixed"), ("a.py", 30, "open")])
 
 
-def test_an_edit_keeps_a_finding_that_is_still_there_and_can_bring_another(buggy):
+def test_an_edited_line_keeps_a_repeated_finding_and_can_get_a_new_one(buggy):
     other = raw_finding("a.py", 40, title="Shadows a built-in", body="Call it something else.")
-    step = buggy.push(
+    update = buggy.push(
         {"a.py": BUGGY.replace("mean", "average").replace("last = items[size]", "max = 1")}, DIVISION, other
     )
     assert [state for *_, state in buggy.states] == ["open", "fixed", "open"]
-    assert [known.finding.title for known in step.new] == [other["title"]]
+    assert [tracked.finding.title for tracked in update.new] == [other["title"]]
 
 
 @pytest.mark.parametrize(
@@ -158,49 +160,49 @@ def test_an_edit_keeps_a_finding_that_is_still_there_and_can_bring_another(buggy
         ("# mean = total / count", False),
     ],
 )
-def test_a_comment_or_a_new_layout_fixes_nothing(buggy, line, is_same):
-    step = buggy.push({"a.py": BUGGY.replace("mean = total / count", line)})
-    assert len(step.fixed) == (not is_same)
+def test_adding_a_comment_or_reformatting_does_not_fix_a_finding(buggy, line, is_same):
+    update = buggy.push({"a.py": BUGGY.replace("mean = total / count", line)})
+    assert len(update.fixed) == (not is_same)
 
 
-def test_a_dismissed_finding_stays_away_when_it_is_reformatted_and_said_anew(pull):
+def test_a_dismissed_finding_stays_dismissed_when_reformatted_and_reworded(pull):
     pull.push({"a.py": with_lines(_10="mean = divide(row['sum'], count)")}, DIVISION)
     pull.history.findings[0].dismiss("thumbed down", "alice")
     formatted = with_lines(_10='mean = divide(\n    row["sum"],\n    count,\n)')
-    step = pull.push(
+    update = pull.push(
         {"a.py": formatted}, raw_finding("a.py", 12, title="Crashes for no data", body="Guard it.")
     )
-    assert (step.new, pull.states) == ([], [("a.py", 12, "dismissed")])
+    assert (update.new, pull.states) == ([], [("a.py", 12, "dismissed")])
 
 
 @pytest.mark.parametrize(("code", "is_new"), [("mean = total / count", False), ("other = 1", True)])
 def test_the_model_can_name_a_repeat_in_another_file_only_if_its_lines_went_there(buggy, code, is_new):
     again = raw_finding("b.py", 1, title="Crashes", body="Guard it.", repeats=buggy.history.findings[0].id)
-    step = buggy.push({"a.py": BUGGY.replace("mean = total / count\n", ""), "b.py": code + "\n"}, again)
-    assert (len(step.new), len(step.fixed)) == (is_new, is_new)
+    update = buggy.push({"a.py": BUGGY.replace("mean = total / count\n", ""), "b.py": code + "\n"}, again)
+    assert (len(update.new), len(update.fixed)) == (is_new, is_new)
 
 
-def test_a_nit_does_not_hide_a_serious_fault_on_its_line(pull):
+def test_a_nit_does_not_hide_a_serious_bug_on_its_line(pull):
     pull.push({"a.py": BUGGY}, raw_finding("a.py", 10, title="Rounds oddly", body="Slight.", severity="low"))
     assert len(pull.push({"a.py": with_lines(BUGGY, _9="count = 0")}, DIVISION).new) == 1
 
 
-def test_a_wide_finding_does_not_hide_a_fault_in_new_lines_inside_it(pull):
+def test_a_wide_finding_does_not_hide_a_bug_in_new_lines_inside_it(pull):
     pull.push({"a.py": BUGGY}, raw_finding("a.py", 13, start_line=7))
     assert len(pull.push({"a.py": with_lines(BUGGY, _9="count = 0")}, DIVISION | {"line": 9}).new) == 1
 
 
-def test_of_twin_lines_the_right_one_is_fixed_and_a_copy_is_new(pull):
+def test_findings_on_identical_lines_are_told_apart(pull):
     pull.push({"b.py": RUN.format("one") + RUN.format("two")})
-    step = pull.push({"b.py": RUN.format("zero") + RUN.format("one") + RUN.format("two")})
-    assert [known.finding.line for known in step.new] == [2]
-    step = pull.push(
+    update = pull.push({"b.py": RUN.format("zero") + RUN.format("one") + RUN.format("two")})
+    assert [tracked.finding.line for tracked in update.new] == [2]
+    update = pull.push(
         {"b.py": RUN.format("zero") + RUN.format("one").replace("eval", "int") + RUN.format("two")}
     )
-    assert (step.new, [state for *_, state in pull.states]) == ([], ["fixed", "open", "open"])
+    assert (update.new, [state for *_, state in pull.states]) == ([], ["fixed", "open", "open"])
 
 
-def test_a_dismissed_finding_stays_away_through_edits_renames_and_moves(pull):
+def test_a_dismissed_finding_stays_dismissed_through_edits_renames_and_moves(pull):
     text = numbered(8, "b") + RUN.format("run")
     pull.push({"b.py": text}, raw_finding("b.py", 3))
     pull.history.findings[0].dismiss("thumbed down", "alice")
@@ -223,28 +225,31 @@ def test_reverting_or_deleting_fixes_findings_on_context_and_removed_lines(pull)
     assert len(pull.push({"a.py": BASE + "end = 1\n", "b.py": None}).fixed) == 3
 
 
-def test_only_a_serious_find_in_code_that_was_reviewed_is_posted(pull):
+def test_a_minor_finding_in_reviewed_code_is_suppressed_and_a_serious_one_is_posted(pull):
     pull.push({"b.py": BASE})
-    lesser = [raw_finding("b.py", line, severity="medium") for line in (5, 48)]
-    step = pull.push({"b.py": with_lines(_50="new = 1")}, *lesser, raw_finding("b.py", 20))
-    assert ([known.finding.line for known in step.new], [each.finding.line for each in step.suppressed]) == (
+    minor = [raw_finding("b.py", line, severity="medium") for line in (5, 48)]
+    update = pull.push({"b.py": with_lines(_50="new = 1")}, *minor, raw_finding("b.py", 20))
+    assert (
+        [tracked.finding.line for tracked in update.new],
+        [each.finding.line for each in update.suppressed],
+    ) == (
         [48, 20],
         [5],
     )
 
 
 def test_a_finding_that_was_not_reproduced_counts_again_once_any_code_changes(pull):
-    aside = Finding(source="model", reproduction="not reproduced", **DIVISION)
-    assert len(pull.push({"a.py": BUGGY}, not_reproduced=[aside]).not_reproduced) == 1
-    step = pull.push({}, DIVISION)
-    assert (step.new, step.not_reproduced, pull.history.open_findings()) == ([], [], [])
-    step = pull.push({"b.py": "x = 1\n"}, not_reproduced=[aside])
-    assert (step.new, step.not_reproduced, pull.history.open_findings()) == ([], [], [])
-    step = pull.push({"b.py": "count = 0\n"}, DIVISION)
-    assert [known.finding.title for known in step.new] == [DIVISION["title"]]
+    disproved = Finding(source="model", reproduction="not reproduced", **DIVISION)
+    assert len(pull.push({"a.py": BUGGY}, not_reproduced=[disproved]).not_reproduced) == 1
+    update = pull.push({}, DIVISION)
+    assert (update.new, update.not_reproduced, pull.history.open_findings()) == ([], [], [])
+    update = pull.push({"b.py": "x = 1\n"}, not_reproduced=[disproved])
+    assert (update.new, update.not_reproduced, pull.history.open_findings()) == ([], [], [])
+    update = pull.push({"b.py": "count = 0\n"}, DIVISION)
+    assert [tracked.finding.title for tracked in update.new] == [DIVISION["title"]]
 
 
-def test_what_is_held_back_is_counted(pull):
+def test_suppressed_findings_are_counted_as_dropped(pull):
     pull.push({"b.py": BASE})
     pull.push({"b.py": with_lines(_50="new = 1")}, raw_finding("b.py", 5, severity="medium"))
     assert (
@@ -253,7 +258,7 @@ def test_what_is_held_back_is_counted(pull):
     )
 
 
-def test_a_lesser_finding_in_a_hunk_that_the_model_was_not_given_is_posted(buggy):
+def test_a_minor_finding_in_a_hunk_that_the_model_was_not_given_is_posted(buggy):
     caller = raw_finding(
         "a.py", 10, severity="medium", category="performance", title="Slow", body="It loops."
     )
@@ -265,25 +270,25 @@ def test_a_lesser_finding_in_a_hunk_that_the_model_was_not_given_is_posted(buggy
     [("medium", "high", ["high"]), ("low", "critical", ["critical", "low"]), ("high", "low", ["high"])],
 )
 def test_a_repeat_that_has_become_serious_counts_as_serious(pull, first, again, severities):
-    (known,) = pull.push({"a.py": BUGGY}, DIVISION | {"severity": first}).new
-    pull.push({"b.py": "count = 0\n"}, DIVISION | {"severity": again, "repeats": known.id})
+    (tracked,) = pull.push({"a.py": BUGGY}, DIVISION | {"severity": first}).new
+    pull.push({"b.py": "count = 0\n"}, DIVISION | {"severity": again, "repeats": tracked.id})
     assert [each.finding.severity for each in pull.history.open_findings()] == severities
 
 
-def test_findings_at_file_level_are_told_apart_by_their_words_and_outlast_edits(pull):
+def test_file_level_findings_are_matched_by_wording_and_survive_edits(pull):
     division, index = (each | {"line": 10, "file_level": True} for each in (DIVISION, INDEX))
     pull.push({"a.py": BUGGY}, division)
-    step = pull.push({"a.py": with_lines(_10="other = 1")}, index)
-    assert ([known.finding.title for known in step.new], step.fixed) == ([INDEX["title"]], [])
-    step = pull.push({"a.py": BUGGY}, INDEX, division)
-    assert (step.new, [known.finding.place for known in pull.history.open_findings()]) == (
+    update = pull.push({"a.py": with_lines(_10="other = 1")}, index)
+    assert ([tracked.finding.title for tracked in update.new], update.fixed) == ([INDEX["title"]], [])
+    update = pull.push({"a.py": BUGGY}, INDEX, division)
+    assert (update.new, [tracked.finding.place for tracked in pull.history.open_findings()]) == (
         [],
         ["a.py", "a.py:40"],
     )
     assert len(pull.push({"a.py": BASE, "b.py": "b = 1\n"}).fixed) == 2
 
 
-def test_verdicts(pull):
+def test_only_a_complete_review_of_a_trusted_author_with_no_objection_approves(pull):
     pull.push({"a.py": BUGGY}, raw_finding("a.py", 10, severity="low"))
 
     def event(trusted=True, last=None, **config):
@@ -307,39 +312,26 @@ LINES = st.lists(st.sampled_from(["", "}", "a", " a", "b", "c", "d"]), max_size=
 
 @settings(deadline=None)
 @given(LINES, LINES)
-def test_lines_are_paired_one_to_one_with_their_equals(old, new):
-    moves = LineMap(hash_lines(old), hash_lines(new))
+def test_the_line_map_pairs_equal_lines_one_to_one(old, new):
+    line_map = LineMap(hash_lines(old), hash_lines(new))
     pairs = {
-        number: moves.new_number(number) for number in range(1, len(old) + 1) if moves.new_number(number)
+        number: line_map.new_number(number)
+        for number in range(1, len(old) + 1)
+        if line_map.new_number(number)
     }
     assert len(set(pairs.values())) == len(pairs)
     assert all(old[was - 1].strip() == new[now - 1].strip() for was, now in pairs.items())
-    assert all(moves.new_range(number) for number in range(1, len(old) + 5))
+    assert all(line_map.new_range(number) for number in range(1, len(old) + 5))
     assert old != new or list(pairs.values()) == list(range(1, len(old) + 1))
 
 
-@pytest.mark.parametrize(
-    ("description", "number"),
-    [
-        ("Fixes #12.", 12),
-        ("See #3\n\nCLOSES: acme/shop#4", 4),
-        ("Resolves https://github.com/Acme/Shop/issues/5", 5),
-        ("Fixes other/repo#6", None),
-        ("<!-- Write: Fixes #123 -->", None),
-        ("prefixes #7", None),
-    ],
-)
-def test_the_linked_issue_is_one_of_the_same_repository(description, number):
-    assert linked_issue_number(description, "acme/shop") == number
-
-
-def test_a_history_without_its_lines_finds_its_findings_by_their_text(pull):
+def test_findings_are_found_by_their_text_after_the_fingerprints_are_dropped(pull):
     padding = "".join(f"new_{n} = {n}\n" for n in range(25))
     third = raw_finding("a.py", 50, title="Never closed", body="The file stays open.")
     pull.push({"a.py": (text := with_lines(BUGGY, _50="file = open(name)"))}, DIVISION, INDEX, third)
     pull.history.findings[0].dismiss("thumbed down", "alice")
     assert pull.history.drop_fingerprints() and not pull.history.drop_fingerprints()
-    step = pull.push({"a.py": padding + text.replace("open(name)", "None")}, DIVISION | {"line": 35})
-    assert (step.new, len(step.repeats), pull.due) == ([], 1, {"a.py": {0, 1, 2, 3}})
+    update = pull.push({"a.py": padding + text.replace("open(name)", "None")}, DIVISION | {"line": 35})
+    assert (update.new, len(update.repeats), pull.to_review) == ([], 1, {"a.py": {0, 1, 2, 3}})
     assert pull.states[:2] == [("a.py", 35, "dismissed"), ("a.py", 65, "open")]
-    assert [known.finding.title for known in step.fixed] == ["Never closed"]
+    assert [tracked.finding.title for tracked in update.fixed] == ["Never closed"]

@@ -68,7 +68,7 @@ async def test_a_table_of_numbers_is_shortened_up_to_the_next_code(tmp_path, ser
     assert "502 +    system(argv[1])" in prompts(server) and prompts(server).count("0x04") < 100
 
 
-async def test_a_file_with_a_picture_in_it_does_not_count_as_minified_later(tmp_path, server):
+async def test_a_file_with_an_embedded_image_does_not_count_as_minified_later(tmp_path, server):
     icon = f"export const icon = '{BASE64}';\n"
     await run_review(
         await change_of(tmp_path, {"icon.js": icon}, {"icon.js": icon + "show(icon);\n"}), server

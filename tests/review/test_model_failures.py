@@ -1,11 +1,19 @@
-"""The status tells the truth, whatever the model does."""
+"""The review's status is accurate however the model fails."""
 
 import re
 import threading
 
 import pytest
 
-from tests.review.support import answer, numbered, places, raw_finding, run_review, skip_reasons, whole_files
+from tests.review.support import (
+    answer,
+    locations,
+    numbered,
+    raw_finding,
+    run_review,
+    skip_reasons,
+    whole_files,
+)
 from tests.support.model_server import cut_off, filtered, no_credit, overflow, refuse, say, text_of
 
 MANY = whole_files({f"f{n:02}.py": numbered(100, f"f{n}") for n in range(40)})
@@ -30,24 +38,24 @@ async def test_without_a_model_the_review_is_complete_and_says_what_ran():
         (cut_off(answer()), "cut off at its output limit. Raise PULLWRIGHT_MODEL_OUTPUT"),
     ],
 )
-async def test_a_failed_model_leaves_the_rules_findings(server, reply, cause):
+async def test_the_rule_findings_remain_when_the_model_fails(server, reply, cause):
     server.respond = lambda request: reply
     review = await run_review(whole_files({"a.py": "eval(x)"}), server)
-    assert (review.status, review.reviewed, places(review)) == ("failed", 0, [("a.py", 1)])
+    assert (review.status, review.reviewed, locations(review)) == ("failed", 0, [("a.py", 1)])
     assert review.summary.startswith("Not reviewed")
     assert cause in review.causes[0]
     assert skip_reasons(review) == {"a.py": "not reviewed: the model failed"}
 
 
 @pytest.mark.parametrize(("said", "shown"), [("Adds a", "Adds a. "), ("Adds a.", "Adds a. "), ("", "")])
-async def test_the_models_summary_does_not_run_into_ours(server, said, shown):
+async def test_the_models_summary_gets_a_full_stop_before_the_totals(server, said, shown):
     server.script(answer(summary=said))
     review = await run_review(whole_files({"a.py": "a = 1"}), server)
     assert review.summary == f"{shown}Reviewed 1 file: 0 findings."
 
 
 @pytest.mark.parametrize("reply", [overflow(), cut_off(answer())])
-async def test_too_much_is_split_until_it_fits(server, reply):
+async def test_a_batch_that_is_too_large_is_split_until_it_fits(server, reply):
     def respond(request):
         if len(lines_in(request)) > 60:
             return reply
@@ -56,7 +64,7 @@ async def test_too_much_is_split_until_it_fits(server, reply):
     server.respond = respond
     review = await run_review(whole_files({"a.py": numbered(5), "big.py": numbered(200)}), server)
     assert review.status == "complete"
-    assert places(review) == [("big.py", line) for line in range(6, 201)]
+    assert locations(review) == [("big.py", line) for line in range(6, 201)]
 
 
 @pytest.mark.parametrize("reply", [refuse(), filtered()])
@@ -72,7 +80,7 @@ async def test_one_refused_file_does_not_stop_the_others(server, reply):
 async def test_a_file_that_was_read_in_part_is_listed_as_such(server):
     server.respond = lambda request: refuse() if 300 in lines_in(request) else answer(raw_finding("a.py", 1))
     review = await run_review(whole_files({"a.py": numbered(300)}), server, context=3000)
-    assert (review.status, places(review)) == ("partial", [("a.py", 1)])
+    assert (review.status, locations(review)) == ("partial", [("a.py", 1)])
     assert skip_reasons(review) == {"a.py": "partly reviewed: the model failed"}
 
 
@@ -90,7 +98,7 @@ async def test_a_model_that_fails_at_any_size_costs_a_bounded_number_of_calls(se
     assert len(server.requests) < 80
 
 
-async def test_batches_are_read_at_the_same_time(server):
+async def test_batches_are_read_concurrently(server):
     both = threading.Barrier(2, timeout=60)
 
     def respond(request):

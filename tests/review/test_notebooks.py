@@ -15,7 +15,7 @@ from pullwright.review.inputs import Change
 from tests.review.support import (
     answer,
     change_of,
-    places,
+    locations,
     prompts,
     raw_finding,
     run_review,
@@ -26,14 +26,14 @@ from tests.rules.secret_examples import github_token
 from tests.support.repos import git
 
 PASSWORD = "Kd8" + "wPq3Yt6Bn"
-PICTURE = base64.b64encode(random.Random(1).randbytes(30_000)).decode()
+IMAGE = base64.b64encode(random.Random(1).randbytes(30_000)).decode()
 
 
 def cell(source, *outputs, kind="code", **more):
     return {"cell_type": kind, "metadata": {}, "outputs": list(outputs), "source": source} | more
 
 
-def picture(data=PICTURE):
+def image(data=IMAGE):
     return {"output_type": "display_data", "data": {"image/png": data, "text/plain": ["<Figure>"]}}
 
 
@@ -60,8 +60,8 @@ def line_with(text, word):
 async def test_cells_are_read_and_scanned_in_every_layout(server, layout):
     token = github_token()
     text = notebook(
-        cell("Never call eval(text).\n", kind="markdown", attachments={"a.png": {"image/png": PICTURE}}),
-        cell("%matplotlib inline\n!pip install pandas\nimport subprocess as sp\n", picture()),
+        cell("Never call eval(text).\n", kind="markdown", attachments={"a.png": {"image/png": IMAGE}}),
+        cell("%matplotlib inline\n!pip install pandas\nimport subprocess as sp\n", image()),
         cell("for name in names:\n    !echo 'a\n    sp.run(f'ls {name}', shell=True)  # ü\n"),
         cell(f'db_password = "{PASSWORD}"\nshow(key)', printed(f"os.system(name)\n{token}\n")),
         **layout,
@@ -74,7 +74,7 @@ async def test_cells_are_read_and_scanned_in_every_layout(server, layout):
     assert by_rules == sorted(line_with(text, word) for word in ("sp.run", PASSWORD, token))
     assert all(each.suggestion is None for each in review.findings)
     assert f"\n{line_with(text, 'sp.run')} +    sp.run(f'ls {{name}}', shell=True)  # ü\n" in sent
-    assert not any(each in sent for each in (PASSWORD, token, PICTURE[:12], "output_type"))
+    assert not any(each in sent for each in (PASSWORD, token, IMAGE[:12], "output_type"))
 
 
 @pytest.mark.parametrize(
@@ -94,10 +94,10 @@ async def test_cells_are_read_and_scanned_in_every_layout(server, layout):
 async def test_the_kernel_and_magics_decide_the_rules(language, source, is_found):
     text = notebook(cell("It's a text cell.", kind="markdown"), cell(source), language=language)
     line = line_with(text, source.rpartition("\n")[2])
-    assert places(await run_review(whole_files({"a.ipynb": text}))) == [("a.ipynb", line)] * is_found
+    assert locations(await run_review(whole_files({"a.ipynb": text}))) == [("a.ipynb", line)] * is_found
 
 
-async def test_code_cannot_hide_in_the_form_of_the_file(tmp_path, server):
+async def test_unusual_notebook_json_cannot_hide_code(tmp_path, server):
     padding = "".join(f"a{n} = 1\n" for n in range(20))
     before = {"turned.ipynb": notebook(cell(f"{padding}eval(first)", kind="markdown"))}
     after = {
@@ -108,16 +108,14 @@ async def test_code_cannot_hide_in_the_form_of_the_file(tmp_path, server):
         "broken.ipynb": "<<<<<<< HEAD\neval(fifth)\n",
     }
     review = await run_review(await change_of(tmp_path, before, after), server)
-    assert {path for path, _ in places(review)} == set(after)
+    assert {path for path, _ in locations(review)} == set(after)
     assert all(f"eval({n})" in prompts(server) for n in ("first", "second", "third", "fourth", "fifth"))
 
 
 @pytest.mark.parametrize("indent", [1, None])
 async def test_running_a_notebook_again_needs_no_model(tmp_path, server, indent):
-    before = {"a.ipynb": notebook(cell("plot()", picture(), printed("1\n")), indent=indent)}
-    after = {
-        "a.ipynb": notebook(cell("plot()", picture(PICTURE[4:]), printed(github_token())), indent=indent)
-    }
+    before = {"a.ipynb": notebook(cell("plot()", image(), printed("1\n")), indent=indent)}
+    after = {"a.ipynb": notebook(cell("plot()", image(IMAGE[4:]), printed(github_token())), indent=indent)}
     review = await run_review(await change_of(tmp_path, before, after), server)
     assert (review.status, skip_reasons(review), server.requests) == (
         "complete",
@@ -129,28 +127,28 @@ async def test_running_a_notebook_again_needs_no_model(tmp_path, server, indent)
 
 async def test_a_patch_of_part_of_a_notebook_is_read_as_code(tmp_path, server):
     start = "".join(f"a{n} = 1\n" for n in range(9))
-    text = notebook(cell(start + 'eval(input("x"))\n' + start, picture()))
-    await change_of(tmp_path, {"a.ipynb": notebook(cell(start * 2, picture("AAAA")))}, {"a.ipynb": text})
+    text = notebook(cell(start + 'eval(input("x"))\n' + start, image()))
+    await change_of(tmp_path, {"a.ipynb": notebook(cell(start * 2, image("AAAA")))}, {"a.ipynb": text})
     patch = git(tmp_path / "clone", "diff", "HEAD~1") + "\n"
     review = await run_review(Change.from_patch(patch.encode()), server)
-    assert (review.status, places(review)) == ("complete", [("a.ipynb", line_with(text, "eval"))])
-    assert '+eval(input("x"))' in prompts(server) and PICTURE[:12] not in prompts(server)
+    assert (review.status, locations(review)) == ("complete", [("a.ipynb", line_with(text, "eval"))])
+    assert '+eval(input("x"))' in prompts(server) and IMAGE[:12] not in prompts(server)
 
 
-async def test_pictures_count_against_no_limit(tmp_path, server, monkeypatch):
+async def test_images_count_against_no_size_limit(tmp_path, server, monkeypatch):
     monkeypatch.setattr("pullwright.review.inputs.MAX_FILE_BYTES", 500_000)
     monkeypatch.setattr("pullwright.input_limits.MAX_DIFF_BYTES", 300_000)
     sizes = {"large.ipynb": 30, "a.ipynb": 5, "b.ipynb": 5}
-    after = {path: notebook(cell("def f(x):\n    eval(x)", *[picture()] * n)) for path, n in sizes.items()}
+    after = {path: notebook(cell("def f(x):\n    eval(x)", *[image()] * n)) for path, n in sizes.items()}
     change = await change_of(tmp_path, {"large.ipynb": notebook(cell("def f(x):\n    pass"))}, after)
     review = await run_review(change, server)
     assert (review.status, review.reviewed) == ("complete", 3)
-    assert dict(places(review)) == {path: line_with(text, "eval") for path, text in after.items()}
+    assert dict(locations(review)) == {path: line_with(text, "eval") for path, text in after.items()}
 
     code = Codebase.at(IndexSettings(tmp_path / "index"), change.repo, change.head, RepoConfig())
     row = f"{line_with(after['large.ipynb'], 'eval')}\t    eval(x)"
     read = await ReadFileTool(path="large.ipynb").answer(code, 10_000)
-    assert row in read and PICTURE[:12] not in read
+    assert row in read and IMAGE[:12] not in read
     assert row in await FindSymbolTool(name="f").answer(code, 10_000)
 
 

@@ -1,4 +1,4 @@
-"""Random edits and random findings: the simulator, which reads diffs by itself, must take every anchor."""
+"""Findings are anchored to lines of the diff that GitHub accepts comments on."""
 
 import asyncio
 
@@ -55,7 +55,7 @@ def finding(line, path="a.py", **details):
         (finding(30, side="LEFT"), ("RIGHT", None, 31, None)),
     ],
 )
-def test_anchors(given, expected):
+def test_a_finding_is_anchored_to_the_part_of_its_range_in_one_hunk(given, expected):
     [placed] = anchor_findings([given], FILES, ReviewConfig()).inline
     assert (placed.side, placed.start_line, placed.line, placed.suggestion) == expected
 
@@ -63,7 +63,7 @@ def test_anchors(given, expected):
 @pytest.mark.parametrize(
     "given", [finding(9), finding(29, start_line=15), finding(32, side="LEFT"), finding(11, "other.py")]
 )
-def test_outside_the_diff(given):
+def test_a_finding_outside_the_diff_gets_no_anchor(given):
     placement = anchor_findings([given], FILES, ReviewConfig())
     assert (placement.inline, placement.outside) == ([], [given])
 
@@ -73,13 +73,13 @@ def test_outside_the_diff(given):
     [("a.py", "a\n" * 20_000), ("a.py", "é" * 250_000), ("a.py", "a\0"), ("caf\\xe9.py", "a")],
     ids=["many lines", "many bytes", "binary", "name"],
 )
-def test_files_that_take_no_comments(path, text):
+def test_no_finding_is_anchored_in_a_file_that_github_shows_no_diff_for(path, text):
     change = whole_files({path: text, "café.py": "a\n" * 19_000})
     placement = anchor_findings([finding(1, path), finding(1, "café.py")], change.files, ReviewConfig())
     assert ([f.path for f in placement.inline], [f.path for f in placement.outside]) == (["café.py"], [path])
 
 
-def test_worst_first_up_to_the_cap():
+def test_the_worst_findings_are_inline_up_to_max_comments():
     severities = {10: "medium", 11: "low", 12: "critical", 13: "high", 99: "critical"}
     findings = [finding(line, severity=severity) for line, severity in severities.items()]
     placement = anchor_findings(findings, FILES, ReviewConfig(max_comments=2))
@@ -109,7 +109,8 @@ def clone(tmp_path_factory):
     suppress_health_check=list(HealthCheck),
 )
 @given(st.lists(LINES, min_size=25, max_size=40), EDITS, st.sampled_from(["\n", "\r\n"]), st.booleans())
-def test_github_takes_every_anchor_and_no_finding_is_lost(clone, old, edits, ending, ends):
+def test_github_accepts_every_anchor_and_no_finding_is_lost(clone, old, edits, ending, ends):
+    """The simulator, which parses diffs independently, checks the anchors for random edits."""
     new = list(old)
     for start, length, lines in edits:
         new[start : start + length] = lines

@@ -1,14 +1,14 @@
-"""A review of only some hunks, which knows what earlier reviews found."""
+"""A follow-up review, which reads only some hunks and is told what earlier reviews found."""
 
 import pytest
 
 from pullwright.review.inputs import PriorFinding
-from tests.review.support import answer, change_of, numbered, places, prompts, raw_finding, run_review
+from tests.review.support import answer, change_of, locations, numbered, prompts, raw_finding, run_review
 from tests.support.model_server import fail, say, text_of
 
 BEFORE = numbered(60)
 AFTER = BEFORE.replace("value_5 = 5", "old_hunk = eval(text)").replace("value_50 = 50", "new_hunk = 1")
-EARLIER = [
+PRIOR = [
     PriorFinding("thread-1", "a.py", 45, "The count is wrong", "It starts at one."),
     PriorFinding("thread-2", "a.py", None, "Too slow", state="dismissed"),
     PriorFinding("thread-3", "b.py", 1, "Never closed"),
@@ -40,20 +40,20 @@ async def test_only_the_given_hunks_go_to_the_model_but_it_may_report_on_any(cha
 
 
 async def test_with_no_new_hunk_the_model_is_not_called(change, server):
-    review = await run_review(change, server, hunks_to_read={}, prior_findings=EARLIER)
-    assert (review.status, places(review), server.requests) == ("complete", [("a.py", 5)], [])
+    review = await run_review(change, server, hunks_to_read={}, prior_findings=PRIOR)
+    assert (review.status, locations(review), server.requests) == ("complete", [("a.py", 5)], [])
 
 
-async def test_what_the_model_could_not_read_is_named(change, server):
+async def test_a_file_that_the_model_could_not_read_is_listed_as_unread(change, server):
     server.respond = lambda _: fail(400, "No.")
     assert (await run_review(change, server, hunks_to_read={"a.py": {1}})).unread == ["a.py"]
 
 
-async def test_a_reworded_finding_is_recognised_and_a_fixed_one_is_told(change, server):
+async def test_the_model_can_mark_prior_findings_as_repeated_or_fixed(change, server):
     repeats = {50: "E1", 49: "e2", 48: "E3", 47: "E9", 46: 1}
-    remarks = [raw_finding("a.py", line, repeats=name) for line, name in repeats.items()]
-    server.script(answer(*remarks, fixed=["E1", "E2", "E3", "E4", "E9", None]))
-    review = await run_review(change, server, hunks_to_read={"a.py": {1}}, prior_findings=EARLIER)
+    findings = [raw_finding("a.py", line, repeats=name) for line, name in repeats.items()]
+    server.script(answer(*findings, fixed=["E1", "E2", "E3", "E4", "E9", None]))
+    review = await run_review(change, server, hunks_to_read={"a.py": {1}}, prior_findings=PRIOR)
     known = {each.line: each.repeats for each in review.findings if each.source == "model"}
     assert known == {50: "thread-1", 49: "thread-2", 48: None, 47: None, 46: None}
     assert review.fixed == ["thread-3"]
@@ -65,20 +65,20 @@ async def test_a_reworded_finding_is_recognised_and_a_fixed_one_is_told(change, 
     assert text_of(server.asked("refutation")[0]).count("Claim ") == 3
 
 
-async def test_a_finding_whose_lines_are_gone_is_asked_for_again_also_in_another_file(change, server):
+async def test_a_finding_whose_lines_are_gone_can_be_repeated_in_another_file(change, server):
     server.script(answer(raw_finding("b.py", 1, repeats="E1")))
-    earlier = [PriorFinding("moved", "a.py", None, "Wrong", state="dismissed")]
-    review = await run_review(change, server, hunks_to_read={"b.py": {0}}, prior_findings=earlier)
+    prior = [PriorFinding("moved", "a.py", None, "Wrong", state="dismissed")]
+    review = await run_review(change, server, hunks_to_read={"b.py": {0}}, prior_findings=prior)
     assert [each.repeats for each in review.findings if each.source == "model"] == ["moved"]
     assert "E1 (dismissed) a.py Wrong" in text_of(server.requests[0])
     assert "report it again, or it counts as fixed" in text_of(server.requests[0])
     assert len(server.asked("refutation")) == 1
 
 
-async def test_an_unlike_finding_far_away_is_no_repeat(change, server):
+async def test_a_dissimilar_finding_far_away_is_not_a_repeat(change, server):
     alike = raw_finding("a.py", 2, title="The count starts too high", repeats="E1")
     server.script(answer(raw_finding("a.py", 1, repeats="E1"), alike))
-    review = await run_review(change, server, prior_findings=EARLIER)
+    review = await run_review(change, server, prior_findings=PRIOR)
     assert [each.repeats for each in review.findings if each.source == "model"] == [None, "thread-1"]
 
 
@@ -91,30 +91,30 @@ async def test_an_unlike_finding_far_away_is_no_repeat(change, server):
         ("Yes.", ["gone"]),
     ],
 )
-async def test_a_finding_whose_lines_remain_is_fixed_only_if_a_second_look_shows_how(
+async def test_a_finding_whose_lines_remain_is_fixed_only_if_a_second_check_quotes_the_fix(
     change, server, reply, fixed
 ):
     server.script(answer(fixed=["E3", "E5"]))
     server.sides["mending"] = lambda _: say(reply)
-    earlier = [*EARLIER, PriorFinding("gone", "a.py", None, "A typo")]
+    prior = [*PRIOR, PriorFinding("gone", "a.py", None, "A typo")]
     assert (
-        await run_review(change, server, hunks_to_read={"a.py": {1}}, prior_findings=earlier)
+        await run_review(change, server, hunks_to_read={"a.py": {1}}, prior_findings=prior)
     ).fixed == fixed
     assert "1 +other_1 = 1" in text_of(server.asked("mending")[0])
 
 
-async def test_a_model_that_ignores_earlier_findings_fixes_none(change, server):
+async def test_a_model_that_ignores_prior_findings_fixes_none(change, server):
     server.script(answer(raw_finding("a.py", 50)))
-    review = await run_review(change, server, prior_findings=EARLIER)
+    review = await run_review(change, server, prior_findings=PRIOR)
     assert (review.status, review.fixed, len(review.findings)) == ("complete", [], 2)
 
 
 @pytest.mark.parametrize(
     ("details", "due"), [({}, True), ({"tested": True}, False), ({"state": "dismissed"}, False)]
 )
-async def test_a_repeat_is_due_a_test_only_if_it_is_open_and_has_had_none(change, server, details, due):
+async def test_a_repeat_needs_a_test_only_if_it_is_open_and_untested(change, server, details, needs_test):
     server.script(answer(raw_finding("a.py", 50, repeats="E1")))
     review = await run_review(
         change, server, prior_findings=[PriorFinding("1", "a.py", 50, "Wrong", **details)]
     )
-    assert [each.name for each in review.passes] == ["reproduction"] * due
+    assert [each.name for each in review.passes] == ["reproduction"] * needs_test

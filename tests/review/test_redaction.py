@@ -54,7 +54,7 @@ def shown(path, text, other="", about="", test=""):
         f'<script integrity="sha384-{LONG_NAME}">',
     ],
 )
-def test_code_that_looks_like_a_secret_is_left_in_any_language(code):
+def test_code_that_looks_like_a_secret_is_not_masked_in_any_language(code):
     assert find_secrets(code) == []
     assert Redactor([]).mask(code) == mask(code) == code
 
@@ -70,7 +70,7 @@ def test_code_that_looks_like_a_secret_is_left_in_any_language(code):
         ("a.php", '<?php $salt9 = read(); $password = "x7Q$salt9";'),
     ],
 )
-def test_the_syntax_tree_shows_what_else_is_code(path, code):
+def test_the_syntax_tree_keeps_code_from_being_masked(path, code):
     assert MASK in Redactor([]).mask(code)
     assert shown(path, code) == code
 
@@ -118,7 +118,7 @@ def test_a_password_declared_elsewhere_hides_no_code(value, path, code):
 
 
 @pytest.mark.parametrize("where", ["about", "test"])
-def test_words_declared_where_no_finding_is_raised_stay_visible(where):
+def test_ordinary_words_called_a_password_in_a_test_or_description_stay_visible(where):
     code = 'ok = user.name == "bob2024"'
     assert shown("a.py", code, **{where: 'password = "bob2024"'}) == code
     assert shown("a.py", f'login("{RANDOM}")', **{where: f'password = "{RANDOM}"'}) == f'login("{MASK}")'
@@ -177,7 +177,7 @@ def test_a_kubernetes_secret_is_also_hidden_in_its_decoded_form():
 
 
 @pytest.mark.parametrize("rule", MATCHES)
-def test_a_notebook_hides_no_secret_behind_its_escapes(rule):
+def test_a_secret_is_masked_in_spite_of_a_notebooks_json_escapes(rule):
     for template, secret in MATCHES[rule]:
         lines = template.format(secret).splitlines(keepends=True)
         cell = {"cell_type": "code", "source": lines, "outputs": [{"text": "".join(lines)}]}
@@ -189,7 +189,9 @@ def test_a_notebook_hides_no_secret_behind_its_escapes(rule):
 
 @pytest.mark.parametrize("as_patch", [False, True])
 @pytest.mark.parametrize(("section", "spell"), [("stringData", str), ("data", encoded)])
-async def test_a_hunk_far_below_a_secrets_kind_is_masked(tmp_path, server, section, spell, as_patch):
+async def test_a_hunk_far_below_the_header_of_a_kubernetes_secret_is_masked(
+    tmp_path, server, section, spell, as_patch
+):
     old, new = ([spell(made_up(16)) for _ in range(9)] for _ in range(2))
     new[:8] = old[:8]
     before, after = (

@@ -1,4 +1,4 @@
-"""Findings put to a test, which really runs in a sandbox. Only the model's words are scripted."""
+"""Reproduction of findings. The tests really run in a sandbox; only the model is scripted."""
 
 import pytest
 
@@ -18,12 +18,12 @@ LOSES_LAST = raw_finding("shop.py", 2, title="The last price is lost")
 FIX = "    return sum(prices)"
 
 
-def checking(statement, **details):
+def unittest_reply(statement, **details):
     return reproduction_reply(TESTS.format("test_shown", statement), **details)
 
 
-SHOWS_IT = checking("self.assertEqual(shop.total([1, 2]), 3)", fails_with="1 != 3")
-PASSES = checking("self.assertEqual(shop.total([]), 0)")
+SHOWS_IT = unittest_reply("self.assertEqual(shop.total([1, 2]), 3)", fails_with="1 != 3")
+PASSES = unittest_reply("self.assertEqual(shop.total([]), 0)")
 
 
 async def sandbox():
@@ -49,23 +49,27 @@ def reproduce(tmp_path, server):
     return reproduce
 
 
-def unmarked(review):
-    """Why the one finding stays as the model gave it."""
+def inconclusive_reason(review):
+    """Check that the one finding got no evidence, and return the reason."""
     [finding], [attempt] = review.findings, review.attempts
     assert (finding.evidence, attempt.outcome, review.not_reproduced) == (None, "inconclusive", [])
     return attempt.reason
 
 
-async def test_a_real_bug_is_reproduced_and_a_false_one_is_set_aside(reproduce, server):
+async def test_a_real_bug_is_reproduced_and_a_false_one_is_disproved(reproduce, server):
     false = raw_finding("shop.py", 1, title="An empty list crashes", confidence=0.8)
     review = await reproduce([LOSES_LAST | {"suggestion": FIX}, false], SHOWS_IT, PASSES)
 
-    [real], [aside] = review.findings, review.not_reproduced
+    [real], [disproved] = review.findings, review.not_reproduced
     assert (real.line, real.reproduction, real.suggestion) == (2, "reproduced", FIX)
     assert (real.evidence.passes_on, real.evidence.path) == ("fix", "test_shown.py")
     assert "shop.total([1, 2])" in real.evidence.test
     assert "AssertionError: 1 != 3" in real.evidence.output
-    assert (aside.title, aside.reproduction, aside.evidence) == (false["title"], "not reproduced", None)
+    assert (disproved.title, disproved.reproduction, disproved.evidence) == (
+        false["title"],
+        "not reproduced",
+        None,
+    )
     assert review.passes[-1].note.endswith("2 serious findings with a test: 1 reproduced, 1 not reproduced.")
     assert not server.asked("confirmation")
     prompt = text_of(server.asked("reproduction")[0])
@@ -73,32 +77,34 @@ async def test_a_real_bug_is_reproduced_and_a_false_one_is_set_aside(reproduce, 
     assert "test_shop.py\n1  import unittest" in prompt
 
 
-async def test_the_base_can_vouch_for_a_test_and_a_suggestion_that_fails_it_is_withdrawn(reproduce):
+async def test_a_test_that_passes_on_the_base_counts_and_a_suggestion_that_fails_it_is_dropped(reproduce):
     [finding] = (await reproduce(LOSES_LAST | {"suggestion": "    return 0"}, SHOWS_IT)).findings
     assert (finding.evidence.passes_on, finding.suggestion) == ("base", None)
 
 
-async def test_a_bug_in_new_code_is_shown_with_the_writers_fix_in_a_project_without_tests(reproduce):
+async def test_a_bug_in_new_code_is_reproduced_with_the_test_writers_fix_in_a_project_without_tests(
+    reproduce,
+):
     fix = "    return sum(prices) / len(prices)"
-    test = checking("self.assertEqual(shop.mean([3]), 3)", fails_with="1.5 != 3", fix=fix)
+    test = unittest_reply("self.assertEqual(shop.mean([3]), 3)", fails_with="1.5 != 3", fix=fix)
     head = {"shop.py": NEW.replace("\n", "\r\n")}
     [finding] = (await reproduce(raw_finding("shop.py", 6), test, base={"shop.py": OLD}, head=head)).findings
     assert (finding.evidence.passes_on, finding.evidence.fix, finding.suggestion) == ("fix", fix, fix)
 
 
 async def test_a_test_that_fails_everywhere_proves_nothing(reproduce):
-    test = checking("self.assertEqual(shop.total([1, 2]), 4)", fails_with="1 != 4")
+    test = unittest_reply("self.assertEqual(shop.total([1, 2]), 4)", fails_with="1 != 4")
     review = await reproduce(LOSES_LAST | {"suggestion": FIX}, test)
-    assert "no fix or base made it pass" in unmarked(review)
+    assert "no fix or base made it pass" in inconclusive_reason(review)
     assert review.findings[0].suggestion == FIX
 
 
-async def test_a_claim_whose_input_is_refused_is_set_aside_on_the_second_try(reproduce, server):
+async def test_a_claim_whose_input_the_code_rejects_is_disproved_on_the_second_try(reproduce, server):
     guarded = "def mean(prices):\n    if not prices:\n        raise ValueError('No prices')\n"
     head = {"shop.py": f"{guarded}    return sum(prices) / len(prices)\n"}
-    naive = checking("self.assertEqual(shop.mean([]), 0)", fails_with="ZeroDivisionError")
-    wiser = checking("self.assertRaises(ValueError, shop.mean, [])")
-    review = await reproduce(raw_finding("shop.py", 4, title="Divides by zero"), naive, wiser, head=head)
+    naive = unittest_reply("self.assertEqual(shop.mean([]), 0)", fails_with="ZeroDivisionError")
+    corrected = unittest_reply("self.assertRaises(ValueError, shop.mean, [])")
+    review = await reproduce(raw_finding("shop.py", 4, title="Divides by zero"), naive, corrected, head=head)
     assert (review.findings, [each.title for each in review.not_reproduced]) == ([], ["Divides by zero"])
     assert "ValueError: No prices" in text_of(server.asked("reproduction")[1])
 
@@ -107,9 +113,9 @@ async def test_a_claim_whose_input_is_refused_is_set_aside_on_the_second_try(rep
     ("confirmation", "outcome"),
     [({"as_stated": True}, "reproduced"), ({"as_stated": False}, "inconclusive"), ("Hm.", "inconclusive")],
 )
-async def test_a_failure_that_was_not_foreseen_needs_confirming(reproduce, server, confirmation, outcome):
+async def test_a_failure_that_was_not_predicted_needs_confirming(reproduce, server, confirmation, outcome):
     server.sides["confirmation"] = lambda _: say(confirmation)
-    test = checking("self.assertEqual(shop.total([1, 2]), 3)", fails_with="AssertionError")
+    test = unittest_reply("self.assertEqual(shop.total([1, 2]), 3)", fails_with="AssertionError")
     [finding] = (await reproduce(LOSES_LAST, test)).findings
     assert (finding.reproduction, bool(finding.evidence)) == (outcome, outcome == "reproduced")
     assert "1 != 3" in text_of(server.asked("confirmation")[0])
@@ -120,19 +126,19 @@ async def test_a_failure_that_was_not_foreseen_needs_confirming(reproduce, serve
     [
         (reproduction_reply("import absent\n"), "did not run"),
         (reproduction_reply("import shop\n"), "did not run"),
-        (checking("self.skipTest('later')"), "skipped"),
-        (checking("import absent"), "before it reached the code"),
+        (unittest_reply("self.skipTest('later')"), "skipped"),
+        (unittest_reply("import absent"), "before it reached the code"),
         (
             reproduction_reply(TESTS.format("test_shown", "pass").replace("import shop\n", "")),
             "does not use the code",
         ),
     ],
 )
-async def test_a_test_that_cannot_run_leaves_the_finding_unmarked(reproduce, test, reason):
-    assert reason in unmarked(await reproduce(LOSES_LAST, test, test))
+async def test_a_test_that_cannot_run_is_inconclusive(reproduce, test, reason):
+    assert reason in inconclusive_reason(await reproduce(LOSES_LAST, test, test))
 
 
-async def test_the_model_may_mend_its_test_once(reproduce, server):
+async def test_the_model_may_fix_its_test_once(reproduce, server):
     review = await reproduce(LOSES_LAST, reproduction_reply("import absent\n"), SHOWS_IT)
     assert review.findings[0].reproduction == "reproduced"
     assert "No module named 'absent'" in text_of(server.asked("reproduction")[1])
@@ -149,14 +155,14 @@ async def test_an_exit_status_alone_proves_nothing(reproduce):
     review = await reproduce(
         LOSES_LAST, SHOWS_IT, SHOWS_IT, base=base, config={"agent": {"test": "sh check"}}
     )
-    assert "named no test" in unmarked(review)
+    assert "named no test" in inconclusive_reason(review)
 
 
 async def test_excluded_files_are_absent_and_output_is_masked(reproduce):
     token = fake_token()
     base = BASE | {"private/a.txt": "x", "token.txt": token}
     look = "import os; print(os.path.exists('private'), open('token.txt').read()); "
-    test = checking(f"{look}self.assertEqual(shop.total([1, 2]), 3)", fails_with="1 != 3")
+    test = unittest_reply(f"{look}self.assertEqual(shop.total([1, 2]), 3)", fails_with="1 != 3")
     review = await reproduce(LOSES_LAST, test, base=base, config={"exclude": ["private/**"]})
     assert "False [masked]" in review.findings[0].evidence.output
     assert token not in review.model_dump_json()
@@ -210,7 +216,7 @@ async def test_a_bug_in_go_is_reproduced_after_a_test_that_does_not_compile(repr
     assert "did not run" in text_of(server.asked("reproduction")[1])
 
 
-async def test_a_failed_set_up_is_named_and_tried_once(reproduce, server):
+async def test_a_failed_setup_is_reported_and_not_retried(reproduce, server):
     findings = [LOSES_LAST, raw_finding("shop.py", 6)]
     review = await reproduce(findings, SHOWS_IT, config={"agent": {"setup": "exit 7"}})
     assert [finding.reproduction for finding in review.findings] == [None, None]
@@ -218,7 +224,7 @@ async def test_a_failed_set_up_is_named_and_tried_once(reproduce, server):
     assert "setup failed (exit status 7)" in review.passes[-1].note
 
 
-async def never():
+async def no_sandbox():
     pytest.fail("No sandbox is needed.")
 
 
@@ -226,19 +232,19 @@ async def never():
     "reply",
     [
         *(
-            checking("pass", path=path)
+            unittest_reply("pass", path=path)
             for path in ("shop.py", "test_shop.py", "conftest.py", "../test_a.py", "/tmp/test_a.py", None)
         ),
-        checking("pass", path=".git/test_a.py"),
-        checking("pass", path="shop.py/test_a.py"),
-        checking("pass" + " " * 7000 + "#"),
+        unittest_reply("pass", path=".git/test_a.py"),
+        unittest_reply("pass", path="shop.py/test_a.py"),
+        unittest_reply("pass" + " " * 7000 + "#"),
         say({"test": None}),
         say("Sure! Here is a test."),
         answer(LOSES_LAST),
     ],
 )
 async def test_an_unusable_answer_runs_nothing(reproduce, reply):
-    assert unmarked(await reproduce(LOSES_LAST, reply, reply, sandbox=never))
+    assert inconclusive_reason(await reproduce(LOSES_LAST, reply, reply, sandbox=no_sandbox))
 
 
 async def test_only_three_serious_bugs_are_tried(reproduce):
@@ -247,38 +253,38 @@ async def test_only_three_serious_bugs_are_tried(reproduce):
         raw_finding("shop.py", 5, severity="medium"),
         raw_finding("shop.py", 6, category="performance"),
     ]
-    review = await reproduce(findings, *[say({"test": None})] * 3, sandbox=never)
+    review = await reproduce(findings, *[say({"test": None})] * 3, sandbox=no_sandbox)
     assert ([attempt.line for attempt in review.attempts], len(review.findings)) == ([1, 2, 3], 6)
     assert review.passes[-1].note.endswith("1 serious finding had no test: at most 3 are tried in a review.")
 
 
-@pytest.mark.parametrize("slow", [HANG, checking("import time; time.sleep(600)")])
-async def test_time_runs_out(reproduce, slow):
+@pytest.mark.parametrize("slow", [HANG, unittest_reply("import time; time.sleep(600)")])
+async def test_reproduction_stops_at_its_timeout(reproduce, slow):
     review = await reproduce(LOSES_LAST, slow, reproduction_seconds=2)
     assert (review.findings[0].reproduction, review.attempts) == (None, [])
     assert "(2 s) ran out" in review.passes[-1].note
 
 
-async def broken():
+async def broken_sandbox():
     raise SandboxError("There is no sandbox.")
 
 
 @pytest.mark.parametrize(
     ("reply", "options", "note"),
     [
-        (SHOWS_IT, {"sandbox": broken}, "There is no sandbox."),
+        (SHOWS_IT, {"sandbox": broken_sandbox}, "There is no sandbox."),
         (SHOWS_IT, {"sandbox": None}, "not asked for"),
-        (no_credit(), {"sandbox": never}, "no credit"),
+        (no_credit(), {"sandbox": no_sandbox}, "no credit"),
     ],
 )
-async def test_why_nothing_was_run_is_said(reproduce, reply, options, note):
+async def test_the_report_says_why_no_test_was_run(reproduce, reply, options, note):
     review = await reproduce(LOSES_LAST, reply, **options)
     assert (len(review.findings), review.passes[-1].state) == (1, "did not run")
     assert note in review.passes[-1].note
 
 
-async def test_the_config_turns_it_off(reproduce, server):
-    review = await reproduce(LOSES_LAST, config={"review": {"reproduce": False}}, sandbox=never)
+async def test_the_config_turns_reproduction_off(reproduce, server):
+    review = await reproduce(LOSES_LAST, config={"review": {"reproduce": False}}, sandbox=no_sandbox)
     assert [each.name for each in review.passes] == ["refutation"]
     assert not server.asked("reproduction")
 
@@ -287,7 +293,7 @@ async def test_in_a_monorepo_a_bug_is_reproduced_in_its_own_project(reproduce, s
     base = {f"api/{path}": text for path, text in (BASE | {"pyproject.toml": ""}).items()}
     base |= {"admin/requirements.txt": "no such package !", "admin/test_a.py": "def test_a(): pass"}
     tests = [
-        checking("self.assertEqual(shop.total([1, 2]), 3)", path=path, fails_with="1 != 3")
+        unittest_reply("self.assertEqual(shop.total([1, 2]), 3)", path=path, fails_with="1 != 3")
         for path in ("test_shown.py", "api/test_shown.py")
     ]
     review = await reproduce(

@@ -1,4 +1,4 @@
-"""What a push took back from a pull request, with real git."""
+"""Detection of what a push reverted in a pull request, with real git."""
 
 import pytest
 
@@ -16,6 +16,9 @@ START = {"a.py": BASE, "old.py": numbered(9, "old")}
 
 
 def edited(**lines):
+    """Replace lines of BASE: `_10="x\
+    "` replaces line 10.
+    """
     text = BASE
     for name, line in lines.items():
         text = text.replace(f"value_{name[1:]} = {name[1:]}\n", line)
@@ -41,11 +44,11 @@ async def compare(folder, first, second, new_base=None):
         await Change.between(repo, base, old_head),
         await Change.between(repo, later_base, head),
     )
-    version = HeadSnapshot(
+    snapshot = HeadSnapshot(
         change, {file.path: await change.read(file.path) or b"" for file in previous.files}
     )
-    passage = RebasedHistory(ReviewHistory(base=base, patch=HeadSnapshot(previous).patch), version)
-    return RevertDetector(previous, passage), hunks_to_review(passage.reviewed_patch, version.patch), change
+    rebased = RebasedHistory(ReviewHistory(base=base, patch=HeadSnapshot(previous).patch), snapshot)
+    return RevertDetector(previous, rebased), hunks_to_review(rebased.reviewed_patch, snapshot.patch), change
 
 
 @pytest.mark.parametrize(
@@ -73,10 +76,10 @@ async def compare(folder, first, second, new_base=None):
         "a new order",
     ],
 )
-async def test_what_is_taken_back_is_noticed(tmp_path, first, second, new_base, undone):
-    reverts, due, _ = await compare(tmp_path, first, second, new_base)
-    assert reverts.has_reverts_outside(due)
-    assert [line.sign + line.text for each in reverts.reverted_lines() for line in each.lines] == undone
+async def test_a_revert_is_detected(tmp_path, first, second, new_base, reverted):
+    reverts, to_review, _ = await compare(tmp_path, first, second, new_base)
+    assert reverts.has_reverts_outside(to_review)
+    assert [line.sign + line.text for each in reverts.reverted_lines() for line in each.lines] == reverted
 
 
 @pytest.mark.parametrize(
@@ -90,13 +93,13 @@ async def test_what_is_taken_back_is_noticed(tmp_path, first, second, new_base, 
     ],
     ids=["an edit", "a hunk that was merged", "a file that was merged", "a merged removal", "a rename"],
 )
-async def test_what_is_edited_or_merged_into_the_base_is_no_revert(tmp_path, first, second, new_base, undone):
-    reverts, due, _ = await compare(tmp_path, first, second, new_base)
-    assert not reverts.has_reverts_outside(due)
-    assert [line.sign + line.text for each in reverts.reverted_lines() for line in each.lines] == undone
+async def test_an_edit_or_a_merge_into_the_base_is_not_a_revert(tmp_path, first, second, new_base, reverted):
+    reverts, to_review, _ = await compare(tmp_path, first, second, new_base)
+    assert not reverts.has_reverts_outside(to_review)
+    assert [line.sign + line.text for each in reverts.reverted_lines() for line in each.lines] == reverted
 
 
-async def test_the_model_sees_what_was_taken_back_but_no_secret_or_private_file(tmp_path, server):
+async def test_the_model_sees_reverted_lines_but_no_secret_or_private_file(tmp_path, server):
     token = fake_token()
     first = ONLY_ROUTE | {"auth.py": f"check('{token}')\n", "private/list.py": "customers = 1\n"}
     reverts, _, change = await compare(tmp_path, first, ONLY_ROUTE)

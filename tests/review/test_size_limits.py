@@ -1,4 +1,4 @@
-"""At the real limits: each refusal comes before the work that would be slow."""
+"""Input at the real size limits. Each is rejected before the work that would be slow."""
 
 import json
 
@@ -11,7 +11,7 @@ from pullwright.config.loader import parse_config
 from pullwright.git.patch import parse_patch
 from pullwright.git.repository import EMPTY_TREE, Repository
 from pullwright.review.inputs import Change
-from tests.review.support import change_of, places, run_review, skip_reasons, whole_files
+from tests.review.support import change_of, locations, run_review, skip_reasons, whole_files
 from tests.support.cli import pullwright
 from tests.support.repos import write
 
@@ -38,7 +38,7 @@ async def test_a_file_that_is_too_large_is_named_and_the_rest_is_reviewed(tmp_pa
     result = await run_review(change, config={"review": {"ignore": ["data/**"]}})
 
     assert (result.status, result.unread) == ("partial", ["grown.py", "vendor/lib.js"])
-    assert places(result) == [("run.py", 2)]
+    assert locations(result) == [("run.py", 2)]
     assert skip_reasons(result).pop("moved.py") == "renamed only"
     assert {why for path, why in skip_reasons(result).items() if path != "moved.py"} == {"larger than 10 MB"}
     assert list(change.blobs.values()) == [EVAL.encode()]
@@ -72,7 +72,7 @@ async def test_a_thousand_files_are_reviewed_whole(tmp_path):
 async def test_the_rules_still_read_a_file_that_is_too_large_to_parse_whole():
     text = f"# {'x ' * (input_limits.MAX_PARSED_BYTES // 2)}\n{EVAL}"
     assert parse_with_timeout("tree_sitter_python", text.encode()) is None
-    assert places(await run_review(whole_files({"run.py": "a = 1\n" * 10_000 + text}))) == [
+    assert locations(await run_review(whole_files({"run.py": "a = 1\n" * 10_000 + text}))) == [
         ("run.py", 10_003)
     ]
 

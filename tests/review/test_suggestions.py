@@ -2,6 +2,7 @@
 
 import pytest
 
+from pullwright.review.inputs import Change
 from tests.review.support import answer, raw_finding, run_review, whole_files
 
 PYTHON = "def mean(rows):\n    total = sum(rows)\n\n    log(total)\n    return total / 0\n\n\nend = 1\n"
@@ -11,7 +12,6 @@ GO = "package a\n\nfunc f() {\n\tif ok {\n\t\tuse(a)\n\t}\n}\n"
 JS = "function f() {\n  const a = get();\n  use(a);\n}\n"
 RUBY = "def f(x)\n  if x\n    a(x)\n  end\nend\n"
 GUARD = "    if rows:\n        log(0)"
-
 CASES = {
     "right as it is": ("a.py", PYTHON, 4, GUARD, GUARD),
     "no indentation": ("a.py", PYTHON, 5, "return 1", "    return 1"),
@@ -62,3 +62,31 @@ async def test_a_suggestion_is_repaired_or_left_out(server, path, text, line, gi
     server.script(answer(raw_finding(path, line, suggestion=given)))
     (finding,) = (await run_review(whole_files({path: text}), server, refute=False)).findings
     assert finding.suggestion == offered
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "good", "bad"),
+    [
+        ("a.py", "def f():\n    return 1\n", "    return 2", "return (2"),
+        ("a.py", "def f():\n    return 1\n", "    return 2", "    return 2 +"),
+        ("a.ts", "function f() {\n  return 1;\n}\n", "  return 2;", "  return 2; }"),
+        ("a.go", "package a\nfunc f() int { return 1 }\n", "func f() int { return 2 }", "func f() int {"),
+        ("a.json", '{\n  "a": 1\n}\n', '  "a": 2', '  "a": 2,'),
+    ],
+)
+async def test_a_suggestion_is_offered_only_if_the_file_still_parses(server, path, text, good, bad):
+    server.script(
+        answer(raw_finding(path, 2, title="A", suggestion=good), raw_finding(path, 2, suggestion=bad))
+    )
+    review = await run_review(whole_files({path: text}), server)
+    assert [finding.suggestion for finding in review.findings] == [good, None]
+
+
+async def test_in_a_patch_a_suggestion_must_add_no_error_to_its_hunk(server):
+    patch = b"--- a/a.py\n+++ b/a.py\n@@ -10,2 +10,2 @@\n     if ready:\n-        go(1)\n+        go(2)\n"
+    good, bad = "        go(3)", "        go(3"
+    server.script(
+        answer(raw_finding("a.py", 11, title="A", suggestion=good), raw_finding("a.py", 11, suggestion=bad))
+    )
+    review = await run_review(Change.from_patch(patch), server)
+    assert [finding.suggestion for finding in review.findings] == [good, None]

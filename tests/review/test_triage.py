@@ -1,9 +1,11 @@
+"""Which files the model skips, and that a change cannot use this to hide code."""
+
 import json
 
 import pytest
 
 from pullwright.review.inputs import Change
-from tests.review.support import change_of, numbered, places, prompts, run_review, skip_reasons
+from tests.review.support import change_of, locations, numbered, prompts, run_review, skip_reasons
 from tests.rules.secret_examples import github_token
 from tests.support.repos import git
 
@@ -49,7 +51,7 @@ async def test_the_rules_scan_skipped_files(tmp_path):
     after |= {"poetry.lock": github_token(), ".env": f"A={github_token()}".encode("utf-16")}
     config = {"exclude": "private/", "review": {"ignore": "old/"}}
     review = await run_review(await change_of(tmp_path, {}, after), config=config)
-    assert sorted(places(review)) == [(path, 1) for path in sorted(after)]
+    assert sorted(locations(review)) == [(path, 1) for path in sorted(after)]
     assert review.status == "complete"
 
 
@@ -70,7 +72,7 @@ async def test_the_rules_scan_skipped_files(tmp_path):
         ({"a.sh": b"\xff\xfe\neval(x)\n"}, "a.sh"),
     ],
 )
-async def test_what_only_this_change_would_skip_is_read(tmp_path, server, after, path):
+async def test_a_file_that_only_this_change_makes_skippable_is_read(tmp_path, server, after, path):
     change = await change_of(tmp_path, {"a.js": CODE, "made.txt": HEADER + numbered(20, "made")}, after)
     review = await run_review(change, server, {"review": {"ignore": "old/"}})
     assert (review.status, review.reviewed) == ("complete", 1)
@@ -105,7 +107,7 @@ async def test_a_change_cannot_hide_its_own_code(tmp_path, server, after, path):
     assert review.summary.startswith("Partly reviewed")
 
 
-async def test_moves_and_private_settings_block_nothing(tmp_path, server):
+async def test_moved_files_and_private_settings_leave_the_review_complete(tmp_path, server):
     before = {name: numbered(20, name[0]) for name in ("a.js", "b.js", "c.js")}
     moved = {"vendor/a.js": before["a.js"], "private/b.js": before["b.js"], "c.min.js": before["c.js"]}
     after = dict.fromkeys(before) | moved | {".env.test.yml": "debug: true\n"}
@@ -133,7 +135,7 @@ async def test_linguist_marks_count_only_from_the_base(tmp_path, server):
     assert review.status == "complete"
 
 
-async def test_changes_without_new_code(tmp_path, server):
+async def test_changes_without_new_code_are_skipped_or_shortened(tmp_path, server):
     def edit(clone):
         (clone / "run.sh").chmod(0o755)
         (clone / "link").symlink_to("../outside")
@@ -155,6 +157,6 @@ async def test_changes_without_new_code(tmp_path, server):
     assert "new.py (renamed from old.py)" in prompts(server)
 
 
-async def test_nothing_to_send_costs_no_call(tmp_path, server):
+async def test_the_model_is_not_called_when_every_file_is_skipped(tmp_path, server):
     review = await run_review(await change_of(tmp_path, {}, {"yarn.lock": "a"}), server)
     assert (review.status, review.reviewed, server.requests) == ("complete", 0, [])

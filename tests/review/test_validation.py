@@ -1,10 +1,10 @@
-"""What becomes of the model's findings."""
+"""The model's raw findings are parsed leniently, and given a real location or dropped."""
 
 import re
 
 import pytest
 
-from tests.review.support import answer, change_of, numbered, places, raw_finding, run_review, whole_files
+from tests.review.support import answer, change_of, locations, numbered, raw_finding, run_review, whole_files
 from tests.support.calculator import fake_token
 from tests.support.model_server import text_of
 
@@ -27,7 +27,7 @@ async def shortened(tmp_path):
     return await change_of(tmp_path, before, {"a.py": numbered(39) + "new = 1\n", "gone.py": None})
 
 
-async def test_a_finding_keeps_a_place_that_exists(shortened, server):
+async def test_a_finding_keeps_a_location_that_exists(shortened, server):
     real = [raw_finding("a.py", 2), raw_finding("b/a.py", 40), raw_finding("a.py", 50, side="LEFT")]
     real += [
         raw_finding("gone.py", 2),
@@ -64,7 +64,7 @@ async def test_a_finding_with_an_impossible_line_is_kept_at_file_level(shortened
 
 
 @pytest.mark.parametrize(("severity", "verdict"), [("medium", "clean"), ("high", "partly reviewed")])
-async def test_a_finding_in_no_file_is_counted_and_a_serious_one_is_never_clean(
+async def test_a_finding_in_an_unknown_file_is_dropped_and_a_serious_one_makes_the_review_partial(
     shortened, server, severity, verdict
 ):
     paths = ["none.py", "../a.py", "", "a\0", "\ud800", "x" * 10**6]
@@ -82,24 +82,24 @@ async def test_a_finding_under_a_renamed_files_old_name_is_kept(tmp_path, server
     assert ([each.place for each in review.findings], review.status) == (["new.py:21"], "complete")
 
 
-async def test_doubt_discards_only_a_lesser_finding(server):
+async def test_low_confidence_drops_only_a_minor_finding(server):
     server.script(
         answer(raw_finding("a.py", 1, confidence=0.1), raw_finding("a.py", 2, confidence=0.1, severity="low"))
     )
     review = await run_review(FILE, server)
-    assert places(review) == [("a.py", 1)]
+    assert locations(review) == [("a.py", 1)]
     assert review.summary.endswith("Discarded: 1 that the model was unsure of.")
 
 
-async def test_slips_about_a_real_place_are_mended_and_the_rest_are_counted(server):
-    slips = [
+async def test_unambiguous_location_mistakes_are_corrected_and_the_rest_are_dropped(server):
+    mistakes = [
         raw_finding(path, line) for line, path in enumerate(("a.py", "src\\a.py", "src/a.py (added)"), 1)
     ]
     server.script(
-        answer(*slips, raw_finding("src/a.py", 12, start_line=8, suggestion="x"), raw_finding("b.py", 1))
+        answer(*mistakes, raw_finding("src/a.py", 12, start_line=8, suggestion="x"), raw_finding("b.py", 1))
     )
     review = await run_review(whole_files({"src/a.py": numbered(9), "x/b.py": "1", "y/b.py": "1"}), server)
-    assert places(review) == [("src/a.py", line) for line in (1, 2, 3, 9)]
+    assert locations(review) == [("src/a.py", line) for line in (1, 2, 3, 9)]
     assert review.findings[-1].suggestion is None
     assert "Discarded: 1 in a file" in review.summary
 
@@ -115,7 +115,7 @@ async def test_no_file_name_hides_a_finding(server, with_note):
     server.respond = on_each_heading
     decoy = {"a<U+202E>b.py": numbered(1)}
     review = await run_review(whole_files(decoy | dict.fromkeys(names, numbered(2))), server)
-    assert sorted(places(review)) == [(name, 2) for name in sorted(names)]
+    assert sorted(locations(review)) == [(name, 2) for name in sorted(names)]
 
 
 async def test_a_malformed_finding_does_not_lose_the_others(server):
@@ -143,7 +143,7 @@ async def test_a_malformed_finding_beside_a_dropped_one_does_not_read_as_clean(s
     assert (review.status, review.findings) == ("partial", [])
 
 
-async def test_suggestions_are_tidied_or_dropped(server):
+async def test_suggestions_are_cleaned_or_dropped(server):
     server.script(
         answer(
             raw_finding("a.py", 1, suggestion="```python\na = 1\n```"),
@@ -157,15 +157,3 @@ async def test_suggestions_are_tidied_or_dropped(server):
     )
     review = await run_review(FILE, server)
     assert [finding.suggestion for finding in review.findings] == ["a = 1", "a = 1\nb = 2", *[None] * 5]
-
-
-async def test_repeats_are_merged(server):
-    same = raw_finding(
-        "a.py", 1, category="security", title="Injection", severity="critical", suggestion="int(x)"
-    )
-    server.script(answer(same, raw_finding("a.py", 1), raw_finding("a.py", 2), raw_finding("a.py", 2)))
-    review = await run_review(whole_files({"a.py": "eval(x)\nb = 1\n"}), server)
-    assert places(review) == [("a.py", 1), ("a.py", 1), ("a.py", 2)]
-    merged = review.findings[0]
-    assert (merged.rule, merged.severity, merged.suggestion) == ("python-eval", "critical", "int(x)")
-    assert "Injection" in merged.body

@@ -2,7 +2,7 @@ import pytest
 
 from pullwright.masking.secrets import MASK, mask
 from pullwright.review.inputs import Change
-from tests.review.support import change_of, numbered, places, run_review, whole_files
+from tests.review.support import change_of, locations, numbered, run_review, whole_files
 from tests.rules.secret_examples import github_token, key_lines, made_up, pem
 
 
@@ -10,14 +10,14 @@ async def test_only_added_lines_count(tmp_path):
     call = "subprocess.run(\n    command,\n{})\n"
     before = {"a.py": "eval(old)\neval(gone)\n" + call.format("")}
     after = {"a.py": "eval(old)\nx = 1\neval(new)\n" + call.format("    shell=True,\n")}
-    assert places(await run_review(await change_of(tmp_path, before, after))) == [("a.py", 3), ("a.py", 6)]
+    assert locations(await run_review(await change_of(tmp_path, before, after))) == [("a.py", 3), ("a.py", 6)]
 
 
 async def test_what_may_be_a_translated_label_is_masked_but_not_reported(tmp_path):
     values = ["パスワード(確認)", "密码长度6-20位", "Größe!Haus"]
     after = {f"locales/{n}.json": f'{{"password": "{value}"}}\n' for n, value in enumerate(values)}
     after["settings.json"] = f'{{"password": "{made_up(12)}"}}\n'
-    assert places(await run_review(await change_of(tmp_path, {}, after))) == [("settings.json", 1)]
+    assert locations(await run_review(await change_of(tmp_path, {}, after))) == [("settings.json", 1)]
     assert {mask(text) for text in after.values()} == {f'{{"password": "{MASK}"}}\n'}
 
 
@@ -31,7 +31,7 @@ async def test_lines_are_numbered_as_git_numbers_them(tmp_path):
         "notes.md": b"eval(x)\n",
     }
     review = await run_review(await change_of(tmp_path, {}, awkward))
-    assert places(review) == [
+    assert locations(review) == [
         ("bom.py", 1),
         ("breaks.py", 3),
         ("latin.py", 2),
@@ -43,12 +43,12 @@ async def test_lines_are_numbered_as_git_numbers_them(tmp_path):
 async def test_a_docstring_that_starts_above_the_hunk_is_not_code(tmp_path):
     start = '"""\n' + numbered(20)
     change = await change_of(tmp_path, {"a.py": start + '"""\n'}, {"a.py": start + 'eval(x)\n"""\neval(y)\n'})
-    assert places(await run_review(change)) == [("a.py", 24)]
+    assert locations(await run_review(change)) == [("a.py", 24)]
 
 
 async def test_a_patch_that_starts_inside_a_docstring_hides_nothing():
     patch = b'--- a/a.py\n+++ b/a.py\n@@ -9,1 +9,2 @@\n """\n+eval(x)\n'
-    assert places(await run_review(Change.from_patch(patch))) == [("a.py", 10)]
+    assert locations(await run_review(Change.from_patch(patch))) == [("a.py", 10)]
 
 
 async def test_secrets_are_found_in_any_text_file_and_never_quoted():
@@ -56,13 +56,13 @@ async def test_secrets_are_found_in_any_text_file_and_never_quoted():
     review = await run_review(
         whole_files({"notes.txt": f"a\n{token}", "id_rsa": pem(lines), "a.py": f"eval(x)  # {token}"})
     )
-    assert places(review) == [("a.py", 1), ("id_rsa", 1), ("notes.txt", 2), ("a.py", 1)]
+    assert locations(review) == [("a.py", 1), ("id_rsa", 1), ("notes.txt", 2), ("a.py", 1)]
     assert not any(secret in review.model_dump_json() for secret in (token, *lines))
 
 
 async def test_a_replaced_key_is_found_though_its_header_is_unchanged(tmp_path):
     change = await change_of(tmp_path, {"a.txt": pem(key_lines())}, {"a.txt": pem(key_lines())})
-    assert places(await run_review(change)) == [("a.txt", 2)]
+    assert locations(await run_review(change)) == [("a.txt", 2)]
 
 
 async def test_a_password_in_documentation_is_minor_but_a_token_is_not():

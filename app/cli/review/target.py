@@ -180,11 +180,13 @@ class CloneReader:
 
         `allow_empty` is for --watch, where it is normal that nothing has been changed yet.
         """
+        tree = None
         if head is None:
-            head_commit, tree = await self._head_commit(), await self.local.working_tree(self.scratch)
+            head_commit = await self._head_commit()
+            tree = await self.local.working_tree(self.scratch)
             is_committed = head_commit is not None and tree == await self.scratch.tree(head_commit)
         else:
-            head_commit, tree = await self.local.resolve(head), None
+            head_commit = await self.local.resolve(head)
             is_committed = True
 
         base_commit = None
