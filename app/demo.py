@@ -30,10 +30,9 @@ from pullwright.git.repository import EMPTY_TREE, Author, Repository
 from pullwright.git.worktree import snapshot
 from pullwright.settings import Settings
 from pullwright.text import count
-from worker.queue.connection import connect
-from worker.runs.record import Run
-from worker.runs.store import RunStore
+from worker.redis import connect
 from worker.store.agent_record import AgentRecord
+from worker.store.runs import Run, RunStore
 
 _AUTHOR = Author("Demo", "demo@example.invalid")
 _MAINTAINER = "maintainer"
@@ -139,7 +138,7 @@ async def _follow_newest_run(redis_url: str) -> Run:
 
 async def _is_unsolved(redis_url: str, run: Run) -> bool:
     async with connect(redis_url) as redis:
-        report = (await AgentRecord.load(RunStore(redis).log(run.id))).report
+        report = (await AgentRecord.load(RunStore(redis).context(run.id))).report
     return bool(report and report.status == "failed" and not report.cut_short)
 
 

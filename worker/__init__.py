@@ -1,1 +1,1 @@
-"""Everything between the queue and GitHub."""
+"""Everything between a webhook and a post on GitHub: routing, the queues, storage and the jobs."""

@@ -21,8 +21,8 @@ from pullwright.git.remote import fetch
 from pullwright.git.repository import Repository
 from pullwright.sandbox.scratch import remove_tree
 from pullwright.settings import Settings
-from worker.cancelling import being_cancelled
-from worker.disk_faults import CacheDamaged, DiskFull, WatchedRepository, has_room, told_apart
+from worker.base.cancellation import being_cancelled
+from worker.base.disk import CacheDamaged, DiskCheckedRepository, DiskFull, detect_disk_faults, has_free_space
 from worker.github.client import RepoClient
 
 _LOCK_POLL_SECONDS = 0.05
@@ -53,7 +53,7 @@ class CachedRepo:
         refspecs = [f"+{source}:{self.pins}{name}" for name, source in sources.items()]
         async with _locked(self._fetch_lock):
             try:
-                with told_apart(self.repo.git_dir):
+                with detect_disk_faults(self.repo.git_dir):
                     await fetch(self.repo, await self._client.remote(), refspecs)
             except MissingRef as error:
                 if missing := _MISSING_BRANCH.search(str(error)):
@@ -121,7 +121,9 @@ class RepoCachePaths:
             if not self.git.exists() or self.damage_marker.exists():
                 return
             try:
-                await WatchedRepository(self.git.resolve()).git("gc", "--auto", "--quiet", config=_GC_CONFIG)
+                await DiskCheckedRepository(self.git.resolve()).git(
+                    "gc", "--auto", "--quiet", config=_GC_CONFIG
+                )
             except CacheDamaged:
                 self.damage_marker.touch()
 
@@ -158,7 +160,7 @@ async def open_cached_repo(
         uses_spare = paths.damage_marker.exists()
         folder = paths.git / "spare" / run_id if uses_spare else paths.git
         async with _locked(paths.fetch_lock):
-            cached = CachedRepo(await WatchedRepository.create(folder), paths.fetch_lock, client, run_id)
+            cached = CachedRepo(await DiskCheckedRepository.create(folder), paths.fetch_lock, client, run_id)
         try:
             yield cached
         except CacheDamaged:
@@ -176,10 +178,10 @@ async def open_cached_repo(
 
 def ensure_disk_space(settings: Settings) -> None:
     """Evict caches, least recently used first, until a job has room, or raise DiskFull. This call blocks."""
-    if has_room(settings.data_dir):
+    if has_free_space(settings.data_dir):
         return
     for paths in sorted(RepoCachePaths.all(settings), key=RepoCachePaths.used_at):
-        if paths.clear() and has_room(settings.data_dir):
+        if paths.clear() and has_free_space(settings.data_dir):
             return
     raise DiskFull
 

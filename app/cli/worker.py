@@ -1,8 +1,6 @@
 """`pullwright worker`: run workers without a receiver."""
 
 import asyncio
-import gc
-import signal
 from typing import Annotated, get_args
 
 import typer
@@ -12,10 +10,7 @@ from app.cli.options import EnvFileOption, load_cli_settings
 from app.terminal import print_note
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
-from worker.queue.messages import Queue
-
-_EXIT_SECONDS = 5
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+from worker.messages import Queue
 
 
 def command(
@@ -26,7 +21,7 @@ def command(
     """Run only the workers, without a receiver."""
     from app.serve.preflight import make_data_folder, missing_for_workers
     from app.serve.setup_state import is_setup_open, needs_setup, wait_for_setup
-    from worker.logs import configure_logging
+    from worker.base.logs import configure_logging
 
     settings = load_cli_settings(context, env_file)
     if is_setup_open(settings) and needs_setup(settings):
@@ -42,41 +37,16 @@ def command(
 
 
 async def _work(settings: Settings, queues: list[Queue]) -> None:
-    from worker.queue.connection import check_redis
-    from worker.queue.consumer import consume
+    from worker.store.health import check_redis
 
     if settings.redis_url:
         await check_redis(settings.redis_url.get_secret_value())
     else:
         settings = _joined_to_serve(settings)
 
-    from worker.jobs.dispatch import open_handler  # slow to load, so only once the settings are good
+    from worker.main import run_worker  # slow to load, so only once the settings are good
 
-    async with open_handler(settings) as (handle, explain):
-        # What is loaded by now stays. Each full collection would walk all of it, several times in a review.
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        reaping = asyncio.create_task(_reap_containers(settings))  # a slow engine delays no review
-        try:
-            await consume(settings, queues, handle, explain)
-        finally:
-            reaping.cancel()
-            # Python would wait for ever for a job that ignores cancellation, and `serve` may be gone.
-            signal.alarm(_EXIT_SECONDS)
-
-
-async def _reap_containers(settings: Settings) -> None:
-    """Opening the sandbox does it, so each run does it too."""
-    import structlog
-
-    from pullwright.sandbox.backends import open_sandbox
-    from pullwright.sandbox.base import SandboxError
-
-    if (sandbox := settings.sandbox_settings()).needs_containers:
-        try:
-            await open_sandbox(sandbox)
-        except SandboxError as error:
-            structlog.get_logger().warning("no sandbox", why=str(error))
+    await run_worker(settings, queues)
 
 
 def _joined_to_serve(settings: Settings) -> Settings:

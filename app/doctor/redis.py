@@ -13,11 +13,11 @@ from app.serve.setup_state import is_setup_open
 from pullwright.data_format import NewerFormat, require_known_format
 from pullwright.settings import Settings
 from pullwright.text import count
-from worker.formats import FORMAT_KEY
-from worker.outages import ANSWER_SECONDS, OUTAGES, describe_outage
-from worker.queue.connection import connect, try_write
-from worker.queue.messages import Queue
-from worker.runs import fleet
+from worker.messages import Queue
+from worker.queue import fleet
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, connect, describe_outage
+from worker.store.health import probe_write
+from worker.store.keys import FORMAT_KEY
 
 _NEARLY_FULL = 0.9
 _REMEDIES = {
@@ -35,16 +35,16 @@ async def check_redis_server(settings: Settings) -> AsyncIterator[Diagnostic]:
         yield failed("Redis", detail, "Start it, or give doctor the same settings as the App.")
         return
     try:
-        async with asyncio.timeout(ANSWER_SECONDS), connect(url) as redis:
+        async with asyncio.timeout(REDIS_TIMEOUT_SECONDS), connect(url) as redis:
             if version := await redis.get(FORMAT_KEY):
                 require_known_format(version.decode(errors="replace"), "Its data")
-            await try_write(redis)
+            await probe_write(redis)
             await redis.register_script("return 1")()
             info = await _server_info(redis)
     except NewerFormat as error:
         yield failed("Redis", str(error), "See docs/upgrading.md.")
         return
-    except OUTAGES as error:
+    except REDIS_OUTAGE_ERRORS as error:
         remedies = (remedy for kind, remedy in _REMEDIES.items() if isinstance(error, kind))
         remedy = next(remedies, "Check that it is running, and PULLWRIGHT_REDIS_URL.")
         yield failed("Redis", f"It cannot store a job: {describe_outage(error)}.", remedy)
@@ -103,9 +103,9 @@ async def check_workers(settings: Settings) -> AsyncIterator[Diagnostic]:
         yield unknown
         return
     try:
-        async with asyncio.timeout(ANSWER_SECONDS), connect(url) as redis:
-            workers, depths = await fleet.workers(redis), await fleet.depths(redis)
-    except OUTAGES:
+        async with asyncio.timeout(REDIS_TIMEOUT_SECONDS), connect(url) as redis:
+            workers, depths = await fleet.live_workers(redis), await fleet.queue_depths(redis)
+    except REDIS_OUTAGE_ERRORS:
         yield unknown
         return
     for queue in get_args(Queue):

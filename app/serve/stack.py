@@ -19,9 +19,10 @@ from app.serve.supervisor import ChildProcess, Supervisor
 from pullwright.errors import UsageError
 from pullwright.network.outbound import create_tls_context, proxy_for
 from pullwright.settings import Settings
-from worker.outages import OUTAGES
-from worker.queue.connection import check_redis, connect, worker_key
-from worker.queue.messages import Queue
+from worker.messages import Queue
+from worker.redis import REDIS_OUTAGE_ERRORS, connect
+from worker.store.health import check_redis
+from worker.store.keys import worker_key
 
 # With -P, since the current directory may have an `app` or `worker` of its own.
 _RUN_MODULE = (sys.executable, "-P", "-m")
@@ -118,7 +119,7 @@ def _receiver_process(listener: socket.socket, environment: dict[str, str]) -> C
 
 def _worker_process(settings: Settings, redis_url: str) -> ChildProcess:
     async def has_keys(keys: list[str]) -> bool:
-        with suppress(*OUTAGES):
+        with suppress(*REDIS_OUTAGE_ERRORS):
             async with asyncio.timeout(5), connect(redis_url) as redis:
                 return bool(await redis.exists(*keys) == len(keys))
         return False

@@ -8,7 +8,7 @@ import uvicorn
 
 from app.web.application import Receiver
 from pullwright.settings import load_settings
-from worker.logs import configure_logging
+from worker.base.logs import configure_logging
 
 
 def main() -> None:

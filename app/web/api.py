@@ -27,18 +27,18 @@ from app.web.runs import (
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.masking.secrets import mask
 from pullwright.settings import Settings
+from worker.base.clock import now
 from worker.github.errors import RateLimited
-from worker.limits.daily import refusal, seconds_to_reset
-from worker.limits.served import NOT_SERVED
-from worker.outages import ANSWER_SECONDS, OUTAGES
-from worker.pulls.notes import Notes
-from worker.queue.control import Conflict, PullRequestExists, agent_at_work, cancel, one_at_a_time, retry
-from worker.queue.messages import IssueJob
+from worker.limits.daily import daily_limit_refusal, seconds_to_reset
+from worker.messages import IssueJob
+from worker.queue.control import PullRequestExists, RunConflict, cancel_run, find_active_agent_run, retry_run
 from worker.queue.producer import enqueue
-from worker.runs.details import details
-from worker.runs.listing import list_runs
-from worker.runs.record import Run, now
-from worker.runs.store import RunStore
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
+from worker.store.locks import start_lock
+from worker.store.repos import NoteStore
+from worker.store.run_context import load_details
+from worker.store.runs import Run, RunStore, list_runs
+from worker.webhooks.routing import NOT_SERVED
 
 if TYPE_CHECKING:
     from worker.github.repo_lookup import LocatedIssue
@@ -52,11 +52,11 @@ class OperatorApi:
     """The routes under /api."""
 
     def __init__(self, redis: Redis, auth: Authenticator, settings: Settings) -> None:
-        self._redis, self._notes, self._auth = redis, Notes(redis), auth
+        self._redis, self._notes, self._auth = redis, NoteStore(redis), auth
         self._start_issue = _StartIssueEndpoint(redis, settings)
 
     def routes(self) -> list[Route]:
-        start = self._protect(self._start_issue.start, ANSWER_SECONDS + _GITHUB_TIMEOUT_SECONDS)
+        start = self._protect(self._start_issue.start, REDIS_TIMEOUT_SECONDS + _GITHUB_TIMEOUT_SECONDS)
         return [
             Route("/api/notes", self._protect(self._list_notes)),
             Route("/api/notes/{id}", self._protect(self._remove_note), methods=["DELETE"]),
@@ -91,18 +91,18 @@ class OperatorApi:
         (body,) = await serialize_runs(self._redis, [run])
         steps = await RunStore(self._redis).steps_after(run.id)
         body["steps"] = [serialize_step(step_id, step) for step_id, step in steps.items()]
-        return JSONResponse(await details(self._redis, run.id) | body)
+        return JSONResponse(await load_details(self._redis, run.id) | body)
 
     async def _follow_run(self, request: Request) -> Response:
         return event_stream(request, self._redis, (await self._find_run(request)).id)
 
     async def _retry(self, request: Request) -> Response:
         return _accepted(
-            await retry(self._redis, await self._find_run(request), query_flag(request, "force"))
+            await retry_run(self._redis, await self._find_run(request), force=query_flag(request, "force"))
         )
 
     async def _cancel(self, request: Request) -> Response:
-        await cancel(self._redis, await self._find_run(request))
+        await cancel_run(self._redis, await self._find_run(request))
         run = await self._find_run(request)
         return _accepted(run.id, run.status)
 
@@ -111,7 +111,7 @@ class OperatorApi:
             raise RequestRefused(404, "There is no such run.")
         return run
 
-    def _protect(self, endpoint: Endpoint, timeout: float = ANSWER_SECONDS) -> Endpoint:
+    def _protect(self, endpoint: Endpoint, timeout: float = REDIS_TIMEOUT_SECONDS) -> Endpoint:
         """Require the admin token, apply a timeout, and turn errors into JSON responses."""
 
         async def attempt(request: Request) -> Response:
@@ -123,11 +123,11 @@ class OperatorApi:
                     return await endpoint(request)
             except RequestRefused as refused:
                 return refused.response
-            except Conflict as conflict:
+            except RunConflict as conflict:
                 return _refusal_for(conflict).response
             except UsageError as error:
                 return RequestRefused(400, str(error)).response
-            except OUTAGES:
+            except REDIS_OUTAGE_ERRORS:
                 return RequestRefused(503, "Redis is unavailable.").response
 
         async def wrapper(request: Request) -> Response:
@@ -164,12 +164,12 @@ class _StartIssueEndpoint:
             body=issue.body,
             **found.model_dump(exclude={"issue"}),
         )
-        async with one_at_a_time(self._redis, job.repo_id, number):
-            if other := await agent_at_work(self._redis, job.repo_id, number):
+        async with start_lock(self._redis, job.repo_id, number):
+            if other := await find_active_agent_run(self._redis, job.repo_id, number):
                 raise RequestRefused(
                     409, f"The agent's run on this issue is {other.status}.", run_id=other.id
                 )
-            if spent := await refusal(self._redis, self._settings, job.repo_id):
+            if spent := await daily_limit_refusal(self._redis, self._settings, job.repo_id):
                 raise RequestRefused(429, spent, {"Retry-After": str(seconds_to_reset())})
             return _accepted(await enqueue(self._redis, job, f"api:{job.run_id}"))
 
@@ -226,7 +226,7 @@ def _parse_issue_url(url: str, github_url: str) -> tuple[str, int]:
     raise RequestRefused(400, f"issue_url must look like {github_url}/OWNER/NAME/issues/NUMBER.")
 
 
-def _refusal_for(conflict: Conflict) -> RequestRefused:
+def _refusal_for(conflict: RunConflict) -> RequestRefused:
     if not conflict.run_id:
         return RequestRefused(409, str(conflict))
     advice = " Add `?force=true` to retry all the same." if isinstance(conflict, PullRequestExists) else ""

@@ -22,8 +22,8 @@ from app.web.setup.steps import SetupPages
 from app.web.webhook import WebhookHandler
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
-from worker import metrics
-from worker.queue.connection import connect
+from worker.redis import connect
+from worker.store import stats
 
 
 class Receiver:
@@ -85,7 +85,7 @@ def create_application(settings: Settings) -> Starlette:
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        async with redis, metrics.flushing(redis):
+        async with redis, stats.flushing_metrics(redis):
             yield
 
     routes = [

@@ -23,7 +23,7 @@ from app.web.throttle import Throttled, count_attempt
 from pullwright.masking.secrets import register_secret
 from pullwright.settings import Settings
 from pullwright.text import decode
-from worker.outages import ANSWER_SECONDS, OUTAGES
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -68,11 +68,13 @@ class Authenticator:
             return None
         is_correct = self._is_token(given.encode("latin-1"))
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
                 await count_attempt(self._redis, request, "bearer", is_correct=is_correct)
         except Throttled as throttled:
             return RequestRefused(429, str(throttled), throttled.headers)
-        except OUTAGES:  # the same for a right and a wrong token, or guesses would be free meanwhile
+        except (
+            REDIS_OUTAGE_ERRORS
+        ):  # the same for a right and a wrong token, or guesses would be free meanwhile
             return RequestRefused(503, "Redis is unavailable.")
         request.state.has_token = is_correct
         return None
@@ -153,9 +155,9 @@ def _with_redis_timeout(endpoint: Endpoint) -> Endpoint:
 
     async def wrapper(request: Request) -> Response:
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
                 return await endpoint(request)
-        except OUTAGES:
+        except REDIS_OUTAGE_ERRORS:
             advice = "Webhooks are refused until it is back. `pullwright doctor` can say why."
             return error_page(request, 503, "Redis is unavailable", advice)
 

@@ -17,16 +17,25 @@ from app.web.runs import event_stream, find_run, last_event_id, query_flag, quer
 from app.web.webhook import WebhookHandler
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
-from worker.pulls.notes import Notes
-from worker.queue.control import AlreadyRetried, Conflict, PullRequestExists, cancel, retry, successors
-from worker.runs.details import details, headings
-from worker.runs.fleet import LANES, depths, workers
-from worker.runs.ignored import ignored_events
-from worker.runs.listing import Filter, list_runs
-from worker.runs.outcomes import outcomes
-from worker.runs.record import CANCELLED, STATUSES, Run, Spend, now
-from worker.runs.statistics import Totals, by_day, repositories
-from worker.runs.store import RunStore
+from worker.base.clock import now
+from worker.messages import LANES
+from worker.queue.control import AlreadyRetried, PullRequestExists, RunConflict, cancel_run, retry_run
+from worker.queue.fleet import live_workers, queue_depths
+from worker.store.repos import NoteStore
+from worker.store.run_context import load_details
+from worker.store.runs import (
+    CANCELLED_REASON,
+    RUN_STATUSES,
+    Run,
+    RunFilter,
+    RunStore,
+    RunUsage,
+    list_runs,
+    load_retry_ids,
+    load_titles_and_usage,
+)
+from worker.store.stats import RunTotals, load_daily_totals, load_outcome_totals, load_repo_names
+from worker.store.webhooks import load_ignored_events
 
 _PAGE_SIZE = 50
 _RECENT_RUNS = 8
@@ -60,21 +69,21 @@ class Dashboard:
     async def _overview(self, request: Request) -> Response:
         redis, wanted = self._redis, run_filter(request)
         span = query_number(request, "days", default=14, maximum=90)
-        names = await repositories(redis)
+        names = await load_repo_names(redis)
         ids = None  # all repositories
         if wanted.repo:
             ids = [repo_id for repo_id, name in names.items() if name.lower() == wanted.repo.lower()]
-        days, period = await by_day(redis, span, ids)
-        active = replace(wanted, statuses=tuple(status for status in STATUSES if status != "skipped"))
+        days, period = await load_daily_totals(redis, span, ids)
+        active = replace(wanted, statuses=tuple(status for status in RUN_STATUSES if status != "skipped"))
         runs, _ = await list_runs(redis, active, _RECENT_RUNS)
         values = {"span": span, "days": days, "count_worked": _count_worked, "charts": _charts(days, period)}
-        more = {"outcomes": await outcomes(redis, ids), "rows": await self._rows(runs)}
+        more = {"outcomes": await load_outcome_totals(redis, ids), "rows": await self._rows(runs)}
         return await self._render(request, "overview.html", **values, **more, **await self._health())
 
     async def _runs(self, request: Request) -> Response:
         cursor = request.query_params.get("cursor", "")
         runs, next_cursor = await list_runs(self._redis, run_filter(request), _PAGE_SIZE, cursor)
-        rows, choices = await self._rows(runs), {"statuses": STATUSES, "kinds": LANES}
+        rows, choices = await self._rows(runs), {"statuses": RUN_STATUSES, "kinds": LANES}
         return await self._render(request, "runs.html", rows=rows, next_cursor=next_cursor, **choices)
 
     async def _show_run(self, request: Request) -> Response:
@@ -83,15 +92,15 @@ class Dashboard:
         store = RunStore(redis)
         [(_, title, spend)] = await self._rows([run])
         unattended = run.status == "queued" and not any(
-            run.kind in worker.lanes for worker in await workers(redis)
+            run.kind in worker.lanes for worker in await live_workers(redis)
         )
         values = {
-            "details": await details(redis, run.id),
+            "details": await load_details(redis, run.id),
             "steps": await store.steps_after(run.id, last_event_id(request)),
-            "stopping": not run.ended and await store.log(run.id).stop_reason() == CANCELLED,
+            "stopping": not run.ended and await store.context(run.id).stop_reason() == CANCELLED_REASON,
             "elapsed": ((run.finished_at or now()) - (run.started_at or now())).total_seconds(),
             "unattended": unattended,
-            "successor": (await successors(redis, [run.id]))[0],
+            "successor": (await load_retry_ids(redis, [run.id]))[0],
         }
         return await self._render(request, "run.html", run=run, title=title, spend=spend, **values)
 
@@ -102,30 +111,30 @@ class Dashboard:
         run = await self._find_run(request)
         try:
             return RedirectResponse(
-                f"/runs/{await retry(self._redis, run, query_flag(request, 'force'))}", 303
+                f"/runs/{await retry_run(self._redis, run, force=query_flag(request, 'force'))}", 303
             )
         except AlreadyRetried as retried:  # a double click, or a page that is out of date
             return RedirectResponse(f"/runs/{retried.run_id}", 303)
-        except Conflict as conflict:
+        except RunConflict as conflict:
             values = {"run": run, "conflict": conflict, "can_force": isinstance(conflict, PullRequestExists)}
             return render_page(request, "run_not_retried.html", values, 409)
 
     async def _cancel(self, request: Request) -> Response:
         run = await self._find_run(request)
-        await cancel(self._redis, run)
+        await cancel_run(self._redis, run)
         return RedirectResponse(f"/runs/{run.id}", 303)
 
     async def _ignored(self, request: Request) -> Response:
         """List the events that the receiver ignored and the runs that a worker skipped, as one list."""
         asked = run_filter(request)
-        wanted = Filter(asked.repo, asked.number)
+        wanted = RunFilter(asked.repo, asked.number)
         runs, _ = await list_runs(self._redis, replace(wanted, statuses=("skipped",)), _PAGE_SIZE)
         # Each entry has a time, the run or event, what triggered it, and the id of the run if there is one.
         entries: list[tuple[Any, ...]] = [(run.created_at, run, run.trigger, run.id) for run in runs]
         with_bots = "bots" in request.query_params  # most are echoes of the App's own posts, and CI
-        for at, event in await ignored_events(self._redis):
+        for at, event in await load_ignored_events(self._redis):
             is_hidden = event.sender.endswith("[bot]") and not with_bots
-            if wanted.is_about(event.repo, event.number) and not is_hidden:
+            if wanted.matches_target(event.repo, event.number) and not is_hidden:
                 trigger = " by ".join(filter(None, [event.event, event.sender]))
                 entries.append((at, event, trigger, None))
         entries = sorted(entries, key=lambda entry: entry[0], reverse=True)[: 2 * _PAGE_SIZE]
@@ -134,10 +143,10 @@ class Dashboard:
         return await self._render(request, "ignored.html", entries=entries, rows=rows, **await self._health())
 
     async def _notes(self, request: Request) -> Response:
-        return await self._render(request, "notes.html", notes=await Notes(self._redis).all())
+        return await self._render(request, "notes.html", notes=await NoteStore(self._redis).all())
 
     async def _remove_note(self, request: Request) -> Response:
-        await Notes(self._redis).remove(request.path_params["id"])
+        await NoteStore(self._redis).remove(request.path_params["id"])
         return RedirectResponse("/notes", 303)
 
     async def _find_run(self, request: Request) -> Run:
@@ -145,17 +154,17 @@ class Dashboard:
             raise _RunNotFound
         return run
 
-    async def _rows(self, runs: Sequence[Run]) -> list[tuple[Run, str | None, Spend]]:
+    async def _rows(self, runs: Sequence[Run]) -> list[tuple[Run, str | None, RunUsage]]:
         """Pair each run with its title and its use of the model."""
-        more = await headings(self._redis, [run.id for run in runs])
+        more = await load_titles_and_usage(self._redis, [run.id for run in runs])
         return [(run, *heading) for run, heading in zip(runs, more, strict=True)]
 
     async def _health(self) -> dict[str, Any]:
         """Return the template values for workers, queues and the last day's refused webhooks."""
-        alive = await workers(self._redis)
+        alive = await live_workers(self._redis)
         return {
             "workers": alive,
-            "depths": await depths(self._redis),
+            "depths": await queue_depths(self._redis),
             "worker_counts": {lane: sum(lane in worker.lanes for worker in alive) for lane in LANES},
             "refusals": [(at, why) for at, why in self._webhooks.refusals.values() if (now() - at).days < 1],
         }
@@ -164,7 +173,7 @@ class Dashboard:
         shared = {
             "github": self._settings.github_url,
             "query": dict(request.query_params),
-            "names": sorted(set((await repositories(self._redis)).values()), key=str.lower),
+            "names": sorted(set((await load_repo_names(self._redis)).values()), key=str.lower),
         }
         return render_page(request, template, shared | values)
 
@@ -175,7 +184,7 @@ class Dashboard:
             except _RunNotFound:
                 advice = f"Runs are kept for {self._settings.run_days:g} days."
                 return error_page(request, 404, "There is no such run", advice)
-            except Conflict as conflict:
+            except RunConflict as conflict:
                 return error_page(request, 409, "That cannot be done now", str(conflict))
             except UsageError as error:
                 return error_page(request, 400, "That address is not valid", str(error))
@@ -201,13 +210,13 @@ class _Chart:
     bars: list[_Bar]
 
 
-def _charts(days: dict[date, Totals], period: Totals) -> list[_Chart]:
+def _charts(days: dict[date, RunTotals], period: RunTotals) -> list[_Chart]:
     """Build the charts of runs, time to review and tokens."""
 
     def plot(
-        value_of: Callable[[Totals], float | None],
+        value_of: Callable[[RunTotals], float | None],
         format_value: Callable[[float], str],
-        failures_of: Callable[[Totals], int] = lambda _: 0,
+        failures_of: Callable[[RunTotals], int] = lambda _: 0,
     ) -> tuple[str, list[_Bar]]:
         top = _round_up(max(value_of(totals) or 0 for totals in days.values()))
         bars = []
@@ -223,7 +232,7 @@ def _charts(days: dict[date, Totals], period: Totals) -> list[_Chart]:
     failed = f"{period.runs['failed']:,} failed" if runs else ""
     wait, sample_size = "None yet", ""
     if period.time_to_review is not None:
-        wait, sample_size = duration(period.time_to_review), f"median of {period.waits.total():,}"
+        wait, sample_size = duration(period.time_to_review), f"median of {period.review_times.total():,}"
     cost = "" if period.cost is None else money(period.cost)
     return [
         _Chart("Runs", f"{runs:,}", failed, *plot(_count_worked, compact, lambda day: day.runs["failed"])),
@@ -232,7 +241,7 @@ def _charts(days: dict[date, Totals], period: Totals) -> list[_Chart]:
     ]
 
 
-def _count_worked(totals: Totals) -> int:
+def _count_worked(totals: RunTotals) -> int:
     """Count the runs that did any work, which leaves out the skipped ones."""
     return totals.runs.total() - totals.runs["skipped"]
 

@@ -15,11 +15,12 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from app.web.auth import Authenticator
-from worker import metrics
-from worker.limits.slots import held_back
-from worker.outages import ANSWER_SECONDS, OUTAGES
-from worker.queue.messages import Queue
-from worker.runs import fleet
+from worker.base import metrics
+from worker.messages import Queue
+from worker.queue import fleet
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
+from worker.store import stats
+from worker.store.limits import count_waiting_for_slot
 
 _Totals = dict[metrics.Series, float]
 
@@ -38,10 +39,10 @@ def metrics_route(redis: Redis, auth: Authenticator) -> Route:
             reason = "Send the admin token as `Authorization: Bearer TOKEN`.\n"
             return PlainTextResponse(reason, 401, {"WWW-Authenticate": "Bearer"})
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                await metrics.flush(redis)
-                totals, families = await metrics.totals(redis), await _gauges(redis)
-        except OUTAGES:
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+                await stats.flush_metrics(redis)
+                totals, families = await stats.load_metric_totals(redis), await _gauges(redis)
+        except REDIS_OUTAGE_ERRORS:
             return PlainTextResponse("Redis is unavailable.\n", 503)
         families += [_counter(counter, totals) for counter in metrics.COUNTERS]
         families += [_histogram(histogram, totals) for histogram in metrics.HISTOGRAMS]
@@ -53,14 +54,14 @@ def metrics_route(redis: Redis, auth: Authenticator) -> Route:
 async def _gauges(redis: Redis) -> list[Metric]:
     jobs = GaugeMetricFamily("pullwright_queue_jobs", "Jobs that have not ended.", labels=["queue", "state"])
     workers = GaugeMetricFamily("pullwright_workers", "Live worker processes.", labels=["queue"])
-    live = await fleet.workers(redis)
-    for lane, depth in (await fleet.depths(redis)).items():
+    live = await fleet.live_workers(redis)
+    for lane, depth in (await fleet.queue_depths(redis)).items():
         workers.add_metric([lane], sum(lane in worker.lanes for worker in live))
         for state in "waiting", "running", "deferred":
             jobs.add_metric([lane, state], getattr(depth, state))
     held = GaugeMetricFamily("pullwright_runs_held_back", "Runs in line for a slot.", labels=["queue"])
     for queue in get_args(Queue):
-        held.add_metric([queue], await held_back(redis, queue))
+        held.add_metric([queue], await count_waiting_for_slot(redis, queue))
     return [jobs, workers, held]
 
 

@@ -20,7 +20,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Scope
 
 from pullwright.text import count, encodable, visible
-from worker.runs.record import now
+from worker.base.clock import now
 
 PRIVATE_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _STATIC_FOLDER = Path(__file__).with_name("static")

@@ -17,13 +17,10 @@ from starlette.responses import Response
 
 from app.web.pages import PRIVATE_HEADERS
 from pullwright.errors import UsageError
-from worker.outages import ANSWER_SECONDS, OUTAGES
-from worker.queue.control import successors
-from worker.runs.details import headings, revision
-from worker.runs.fleet import LANES
-from worker.runs.listing import Filter
-from worker.runs.record import STATUSES, Run, Step
-from worker.runs.store import RunStore
+from worker.messages import LANES
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
+from worker.store.run_context import RunStep, details_revision
+from worker.store.runs import RUN_STATUSES, Run, RunFilter, RunStore, load_retry_ids, load_titles_and_usage
 
 _REPO_OR_LINK = re.compile(
     r"(?:https?://[^/]+/)?([\w.-]+/[\w.-]+)(?:(?:#|/pull/|/issues/)(\d{1,10}))?(?:[/?#].*)?", re.ASCII
@@ -38,7 +35,7 @@ async def find_run(request: Request, redis: Redis) -> Run | None:
     return await RunStore(redis).get(run_id) if run_id.isalnum() else None
 
 
-def run_filter(request: Request) -> Filter:
+def run_filter(request: Request) -> RunFilter:
     """Read the filter for a list of runs. `repo` is OWNER/NAME, OWNER/NAME#NUMBER, or a link to either."""
     repo, number = request.query_params.get("repo", "").strip(), 0
     if match := _REPO_OR_LINK.fullmatch(repo):
@@ -47,9 +44,9 @@ def run_filter(request: Request) -> Filter:
     statuses = tuple(filter(None, request.query_params.get("status", "").split(",")))
     if kind and kind not in LANES:
         raise UsageError(f"kind must be one of {', '.join(LANES)}.")
-    if not set(statuses) <= set(STATUSES):
-        raise UsageError(f"status must be among {', '.join(STATUSES)}.")
-    return Filter(repo, number, kind, statuses)
+    if not set(statuses) <= set(RUN_STATUSES):
+        raise UsageError(f"status must be among {', '.join(RUN_STATUSES)}.")
+    return RunFilter(repo, number, kind, statuses)
 
 
 def query_flag(request: Request, name: str) -> bool:
@@ -76,15 +73,15 @@ def last_event_id(request: Request) -> str:
 
 async def serialize_runs(redis: Redis, runs: list[Run]) -> list[dict[str, Any]]:
     """Return runs in the shape of the API's responses."""
-    retries = await successors(redis, [run.id for run in runs])
-    summaries = await headings(redis, [run.id for run in runs])
+    retries = await load_retry_ids(redis, [run.id for run in runs])
+    summaries = await load_titles_and_usage(redis, [run.id for run in runs])
     return [
         run.model_dump(mode="json") | {"title": title, "usage": spend.model_dump(), "retried_as": retried_as}
         for run, (title, spend), retried_as in zip(runs, summaries, retries, strict=True)
     ]
 
 
-def serialize_step(step_id: str, step: Step) -> dict[str, Any]:
+def serialize_step(step_id: str, step: RunStep) -> dict[str, Any]:
     return {"id": step_id} | step.model_dump(mode="json")
 
 
@@ -96,14 +93,14 @@ def event_stream(request: Request, redis: Redis, run_id: str) -> Response:
 
 async def _events(redis: Redis, run_id: str, after: str) -> AsyncIterator[ServerSentEvent]:
     store, last_sent = RunStore(redis), None
-    with suppress(*OUTAGES):  # with no `end`, the client reconnects
+    with suppress(*REDIS_OUTAGE_ERRORS):  # with no `end`, the client reconnects
         while True:
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
                 # The run is read first: if it has finished, all its steps are there.
                 if not (run := await store.get(run_id)):
                     return
                 # The revision is read before the title, so that no event pairs a new one with an old title.
-                latest = await revision(redis, run_id)
+                latest = await details_revision(redis, run_id)
                 current = (await serialize_runs(redis, [run]))[0] | {"revision": latest}
                 is_idle = current == last_sent and not run.finished
                 steps = await store.steps_after(run_id, after, _POLL_MILLISECONDS if is_idle else None)

@@ -22,17 +22,22 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 
 from pullwright.settings import Settings
-from worker import metrics
-from worker.housekeeping.repositories import Removal
-from worker.limits.served import NOT_SERVED, is_asked_for, is_served
-from worker.outages import OUTAGES, describe_outage
-from worker.queue.batching import Batcher
-from worker.queue.connection import try_write
-from worker.queue.messages import Job
-from worker.queue.producer import enqueue
-from worker.queue.routing import Ignored, Malformed, route
-from worker.runs.ignored import IgnoredEvent, note_ignored
-from worker.runs.record import now
+from worker.base import metrics
+from worker.base.clock import now
+from worker.messages import Job
+from worker.queue.producer import ScriptBatcher, enqueue
+from worker.redis import REDIS_OUTAGE_ERRORS, describe_outage
+from worker.store.health import probe_write
+from worker.store.repos import RepoRemoval
+from worker.store.webhooks import IgnoredEvent, record_ignored_event
+from worker.webhooks.routing import (
+    NOT_SERVED,
+    Ignored,
+    MalformedDelivery,
+    is_explicit_request,
+    is_served,
+    route,
+)
 
 T = TypeVar("T")
 
@@ -57,7 +62,7 @@ class WebhookHandler:
     def __init__(self, redis: Redis, settings: Settings) -> None:
         self._redis = redis
         self._settings = settings
-        self._batcher = Batcher(redis, _STORE_TIMEOUT_SECONDS)
+        self._batcher = ScriptBatcher(redis, _STORE_TIMEOUT_SECONDS)
         self._secret = settings.webhook_secret.get_secret_value() if settings.webhook_secret else None
         # The last refusal for each status code. It is kept in memory, so unsigned requests never reach Redis.
         self.refusals: dict[int, tuple[datetime, str]] = {}
@@ -75,7 +80,7 @@ class WebhookHandler:
                 response = _respond(200, delivery, status="ignored", reason=routed.reason)
                 response.background = BackgroundTask(self._record_ignored, routed)
                 return response
-            if isinstance(routed, Removal):
+            if isinstance(routed, RepoRemoval):
                 await _store(routed.schedule(self._redis), delivery)
                 return _respond(202, delivery, status="removing")
             run_id = await _store(enqueue(self._redis, routed, delivery, batcher=self._batcher), delivery)
@@ -90,12 +95,12 @@ class WebhookHandler:
         """Handle `GET /readyz`: report whether Redis could store a job now."""
         try:
             async with asyncio.timeout(_STORE_TIMEOUT_SECONDS):
-                await try_write(self._redis)
-        except OUTAGES:
+                await probe_write(self._redis)
+        except REDIS_OUTAGE_ERRORS:
             return JSONResponse({"status": "unavailable", "reason": "Redis cannot store a job."}, 503)
         return JSONResponse({"status": "ready"})
 
-    def _route(self, headers: Mapping[str, str], body: bytes) -> Job | Removal | IgnoredEvent:
+    def _route(self, headers: Mapping[str, str], body: bytes) -> Job | RepoRemoval | IgnoredEvent:
         """Verify and parse a delivery, and decide what it asks for."""
         if not self._secret:
             raise _Refused(401, "Nothing is accepted until PULLWRIGHT_WEBHOOK_SECRET is set.")
@@ -108,21 +113,21 @@ class WebhookHandler:
         try:
             payload = _parse_payload(body, headers.get("Content-Type", ""))
             routed = route(event, payload, uuid.uuid4().hex)
-        except Malformed as error:
+        except MalformedDelivery as error:
             raise _Refused(400, str(error)) from None
         if isinstance(routed, Ignored):
-            return IgnoredEvent.of(event, payload, routed.reason)
-        if isinstance(routed, Removal) or is_served(routed, self._settings):
+            return IgnoredEvent.from_payload(event, payload, routed.reason)
+        if isinstance(routed, RepoRemoval) or is_served(routed, self._settings):
             return routed
-        if is_asked_for(routed):  # a worker tells whoever asked that the repository is not served
+        if is_explicit_request(routed):  # a worker tells whoever asked that the repository is not served
             return routed
-        return IgnoredEvent.of(event, payload, NOT_SERVED)
+        return IgnoredEvent.from_payload(event, payload, NOT_SERVED)
 
     async def _record_ignored(self, event: IgnoredEvent) -> None:
         """Record the event for the dashboard. This runs after the response, and may fail."""
-        with suppress(*OUTAGES):
+        with suppress(*REDIS_OUTAGE_ERRORS):
             async with asyncio.timeout(_STORE_TIMEOUT_SECONDS):
-                await note_ignored(self._redis, event)
+                await record_ignored_event(self._redis, event)
 
 
 async def _read_body(request: Request) -> bytes:
@@ -152,11 +157,11 @@ def _parse_payload(body: bytes, content_type: str) -> dict[str, Any]:
     try:
         payload = _decode_json(body)
     except RecursionError:
-        raise Malformed("The payload is nested too deeply.") from None
+        raise MalformedDelivery("The payload is nested too deeply.") from None
     except ValueError:
-        raise Malformed("The payload is not valid JSON.") from None
+        raise MalformedDelivery("The payload is not valid JSON.") from None
     if not isinstance(payload, dict):
-        raise Malformed("The payload is not a JSON object.")
+        raise MalformedDelivery("The payload is not a JSON object.")
     return payload
 
 
@@ -177,7 +182,7 @@ def _payload_field(form: bytes) -> bytes:
         name, _, value = field.partition(b"=")
         if name == b"payload":
             return unquote_to_bytes(value.replace(b"+", b" "))
-    raise Malformed("The form has no field named payload.")
+    raise MalformedDelivery("The form has no field named payload.")
 
 
 async def _store(write: Awaitable[T], delivery: str) -> T:
@@ -185,7 +190,7 @@ async def _store(write: Awaitable[T], delivery: str) -> T:
     try:
         async with asyncio.timeout(_STORE_TIMEOUT_SECONDS):
             return await write
-    except OUTAGES as error:
+    except REDIS_OUTAGE_ERRORS as error:
         logger.error("Redis did not store a delivery", delivery=delivery, cause=describe_outage(error))
         raise _Refused(503, "Not stored: Redis is unavailable. Redeliver it.") from None
 

@@ -11,7 +11,8 @@ from app.simulator.ci import SimCheckRun
 from app.simulator.pulls import SimPull
 from bench.chaos.people import Event
 from tests.support.repos import git
-from worker.github.markers import check_external_id, digest, marker
+from worker.github.markers import check_external_id, marker
+from worker.messages import digest
 
 _REVIEWED = ("success", "neutral", "failure")
 _SHORTFALL = re.compile(r"Not reviewed|Partly reviewed")

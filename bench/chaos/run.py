@@ -25,9 +25,8 @@ from bench.chaos.relay import Relay
 from pullwright.settings import Settings
 from tests.support.model_server import ModelServer
 from tests.support.redis import RedisServer
-from worker.queue.connection import queue_key
-from worker.queue.later import LATER_KEY
-from worker.queue.messages import Queue
+from worker.messages import Queue
+from worker.store.keys import SCHEDULED_REVIEWS_KEY, queue_key
 
 _BACKLOG = 30  # people wait while there are more jobs, so that the kills are spread over the work
 _PATIENCE = 120  # seconds in which the App writes nothing to GitHub
@@ -144,7 +143,7 @@ class _Watch:
 
     def jobs(self) -> int:
         with self._redis.pipeline() as at_once:  # a job moves between them
-            for key in (*self._queues, LATER_KEY):
+            for key in (*self._queues, SCHEDULED_REVIEWS_KEY):
                 at_once.zcard(key)
             return sum(at_once.execute())
 
@@ -157,7 +156,7 @@ class _Watch:
 
     def _shorten_pauses(self) -> None:
         """The App waits for minutes after an outage."""
-        for key, unit in (*((queue, 1000) for queue in self._queues), (LATER_KEY, 1)):
+        for key, unit in (*((queue, 1000) for queue in self._queues), (SCHEDULED_REVIEWS_KEY, 1)):
             latest = (time.time() + _LONGEST_PAUSE) * unit
             for member in self._redis.zrangebyscore(key, f"({latest}", "+inf"):
                 self.shortened += self._redis.zadd(key, {member: int(latest)}, xx=True, ch=True)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.needs import need_shared
-from worker.queue.routing import Ignored, route
+from worker.webhooks.routing import Ignored, route
 
 
 def real(name):

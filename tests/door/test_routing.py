@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.webhook.deliveries import labelled, pull_request
-from worker.queue.messages import CommandJob, IssueJob, ReviewJob
-from worker.queue.routing import Ignored, Malformed, route
+from worker.messages import CommandJob, IssueJob, ReviewJob
+from worker.webhooks.routing import Ignored, MalformedDelivery, route
 
 WHERE = {"run_id": "r", "installation_id": 11, "repo_id": 22, "repo": "octo/widgets"}
 BOT = {"login": "pullwright[bot]", "type": "Bot"}
@@ -93,13 +93,13 @@ def test_an_ignored_event_says_why(event, payload, reason):
 
 @pytest.mark.parametrize("number", [None, True, "7", 7.5, 0, -1, 2**63, [7]])
 def test_a_wrong_field_is_named(number):
-    with pytest.raises(Malformed, match=r"pull_request\.number"):
+    with pytest.raises(MalformedDelivery, match=r"pull_request\.number"):
         route("pull_request", pull_request(pull_request={"number": number}), "r")
 
 
 @pytest.mark.parametrize("name", ["", "widgets", "../widgets", "octo/..", "a/b/c", "a/b\n", "a/b?c"])
 def test_a_repository_name_that_would_change_a_url_is_refused(name):
-    with pytest.raises(Malformed, match=r"repository\.full_name: must be owner/name"):
+    with pytest.raises(MalformedDelivery, match=r"repository\.full_name: must be owner/name"):
         route("pull_request", pull_request(repository={"id": 1, "full_name": name}), "r")
 
 
@@ -129,7 +129,7 @@ def test_any_field_may_be_missing_or_hold_anything(kind, value, remove, data):
         del part[key]
     try:
         routed = route(event, payload, "r")
-    except Malformed as error:
+    except MalformedDelivery as error:
         routed = Ignored(str(error))
     text = routed.reason if isinstance(routed, Ignored) else routed.model_dump_json()
     assert text.encode()  # fit to be stored or sent

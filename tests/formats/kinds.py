@@ -13,28 +13,20 @@ from pullwright.review.findings import Review
 from pullwright.review.history.state import ReviewHistory
 from pullwright.review.questions import QuestionReply
 from worker.github.models import RepoLocation
-from worker.housekeeping import deliveries
-from worker.housekeeping.repositories import Removal
-from worker.jobs import install, setbacks, turns
-from worker.jobs.agent import desk, signing
-from worker.jobs.agent.inbox import Said
-from worker.jobs.agent.memory import Memory, OwnBranch
+from worker.jobs import context, install, retry
+from worker.jobs.agent import signing
 from worker.jobs.agent.publish import PushRecord
 from worker.jobs.review.check_run import ReviewCheckpoint
-from worker.pulls import policy
-from worker.pulls.notes import Note, Notes
-from worker.pulls.record import PullRecord, PullStore, ShadowStore
-from worker.pulls.standing import Override, Standing
-from worker.queue import last_word
-from worker.queue.control import kept_job
-from worker.queue.messages import Job, ReviewJob
-from worker.runs import answers
-from worker.runs.details import details
-from worker.runs.encoding import decode
-from worker.runs.ignored import IgnoredEvent
-from worker.runs.record import Run, Spend, Step
-from worker.runs.store import RunLog, RunStore
+from worker.messages import Job, ReviewJob
+from worker.store import issue_runs, repos, run_context, webhooks
+from worker.store.agent import AgentBranch, AgentMemory, InboxMessage
 from worker.store.agent_record import AgentRecord
+from worker.store.codec import decode
+from worker.store.pulls import CheckOverride, CheckState, PullRecord, PullStore, ShadowStore
+from worker.store.repos import NoteStore, RepoNote, RepoRemoval
+from worker.store.run_context import RunContext, RunStep, load_details
+from worker.store.runs import Run, RunStore, RunUsage, load_job_copy
+from worker.store.webhooks import IgnoredEvent
 
 
 @dataclass(frozen=True)
@@ -74,7 +66,7 @@ def _one(shape, reader, **options):
 
 
 def _saved(name, shape):
-    return _one(shape, lambda redis, run: RunLog(redis, run).load(name, shape), stored=_unwrapped)
+    return _one(shape, lambda redis, run: RunContext(redis, run).load(name, shape), stored=_unwrapped)
 
 
 async def _queued(entries, *_):
@@ -90,7 +82,7 @@ def _parts(entries):
 
 
 _Policy = create_model(
-    "Policy", **{name: (ReviewConfig.model_fields[name].annotation, ...) for name in policy._KEPT}
+    "Policy", **{name: (ReviewConfig.model_fields[name].annotation, ...) for name in repos._POLICY_FIELDS}
 )
 
 SAVED = {
@@ -102,10 +94,10 @@ SAVED = {
     "result": Review,
     "reply": QuestionReply,
     "labels": install.LabelCheckpoint,
-    "waited": turns._Waited,
-    "owed": last_word._Owed,
+    "waited": context._WaitedForSlot,
+    "owed": retry._PendingReport,
     "place": RepoLocation,
-    **dict.fromkeys(["outages", "damage", "full disk", "lag"], setbacks._Count),
+    **dict.fromkeys(["outages", "damage", "full disk", "lag"], retry._AttemptCount),
 }
 
 # A word in capitals is a variable part.
@@ -117,36 +109,38 @@ LASTING = {
     "queue:NAME": Kind(),
     "later": _plain(ReviewJob),
     "run:ID": _one(Run, lambda redis, run: RunStore(redis).get(run)),
-    "run:ID:steps": Kind(Step, lambda _, redis, run: RunStore(redis).steps(run)),
+    "run:ID:steps": Kind(RunStep, lambda _, redis, run: RunStore(redis).steps(run)),
     **{f"run:ID:saved:{name}": _saved(name, shape) for name, shape in SAVED.items()},
-    "run:ID:answers": _encoded(answers._Entry),
-    "run:ID:orders": _plain(Said),
-    "run:ID:job": _one(Job, kept_job),
-    "run:ID:shown": _one(None, details, stored=_parts),
-    "run:ID:usage": Kind(Spend),
+    "run:ID:answers": _encoded(run_context._CacheEntry),
+    "run:ID:orders": _plain(InboxMessage),
+    "run:ID:job": _one(Job, load_job_copy),
+    "run:ID:shown": _one(None, load_details, stored=_parts),
+    "run:ID:usage": Kind(RunUsage),
     "run:ID:stop": Kind(),
     "run:ID:retried": Kind(),
     "pull:REPO:NUMBER": _one(PullRecord, lambda *place: PullStore(*place).load(), stored=_unwrapped),
     "pull:REPO:NUMBER:shadow": _one(
         ReviewHistory, lambda *place: ShadowStore(*place).load(), stored=_unwrapped
     ),
-    "pull:REPO:NUMBER:check": _plain(Standing | Override),
+    "pull:REPO:NUMBER:check": _plain(CheckState | CheckOverride),
     "pull:REPO:NUMBER:explained": Kind(),
-    "pull:REPO:policy": _one(_Policy, policy.last_policy),
+    "pull:REPO:policy": _one(_Policy, repos.load_policy),
     "notes": Kind(),
-    "notes:REPO": Kind(Note, lambda _, redis, repo: Notes(redis).of(repo)),
-    "agent:REPO:NUMBER:runs": _plain(desk.Entry),
-    "agent:REPO:NUMBER:halts": _plain(desk._Halt),
+    "notes:REPO": Kind(RepoNote, lambda _, redis, repo: NoteStore(redis).for_repos(repo)),
+    "agent:REPO:NUMBER:runs": _plain(issue_runs.QueuedRun),
+    "agent:REPO:NUMBER:halts": _plain(issue_runs.StopRequest),
     "agent:REPO:NUMBER:task": _encoded(AgentTask),
     "agent:REPO:NUMBER:orders": Kind(),
     "agent:REPO:NUMBER:tries": Kind(),
-    "facts:REPO": _one(None, lambda *place: Memory(*place).facts()),
-    "branches:REPO:NAME": _one(OwnBranch, lambda redis, repo, name: Memory(redis, repo).branch(name)),
+    "facts:REPO": _one(None, lambda *place: AgentMemory(*place).facts()),
+    "branches:REPO:NAME": _one(
+        AgentBranch, lambda redis, repo, name: AgentMemory(redis, repo).load_branch(name)
+    ),
     "outbox": Kind(),
     "outbox:ID": Kind(),  # sent as it is
-    "redelivery": _encoded(deliveries._Books),
+    "redelivery": _encoded(webhooks.RedeliveryState),
     "repositories": Kind(),
-    "removals": _plain(Removal),
+    "removals": _plain(RepoRemoval),
     "ignored": _plain(IgnoredEvent),
     "stats": Kind(),
     "stats:DATE": Kind(),

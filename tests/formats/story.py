@@ -8,8 +8,8 @@ from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.model_server import HANG, call, calls, fail, say
 from tests.support.redis import until
 from tests.support.repos import commit, git, make_repo
-from worker.jobs.agent.desk import Desk
-from worker.runs.record import now
+from worker.base.clock import now
+from worker.jobs.agent.run_queue import IssueRunQueue
 
 # The test looks for these words in every sample, so they stay as they are.
 NOTE = "Callers check that lists are not empty."
@@ -124,7 +124,7 @@ def _queue(app, shop, attic, propose):
 
 async def _rarities(store, shop):
     """What only a fault or a rare setting leaves is put on an ended run, with the product's own writers."""
-    log, sha = store.log((await store.recent(1000))[-1].id), shop.pulls[0].head_sha
+    log, sha = store.context((await store.recent(1000))[-1].id), shop.pulls[0].head_sha
     values = {
         "signed": {"original": sha, "commit": sha},
         "holder": {"head": sha, "label": "another run's"},
@@ -136,6 +136,6 @@ async def _rarities(store, shop):
     for name, value in values.items():
         await log.save(name, SAVED[name](**value))
     await log.stop("A newer commit was pushed.")
-    desk = Desk(store.redis, shop.id, 1)
-    await desk.keep_task(AgentTask(title="Add a docstring", body="To mean.", trusted=True))
-    await desk.try_number(sha)
+    desk = IssueRunQueue(store.redis, shop.id, 1)
+    await desk.save_task(AgentTask(title="Add a docstring", body="To mean.", trusted=True))
+    await desk.ci_attempt_number(sha)

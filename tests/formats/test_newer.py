@@ -11,15 +11,15 @@ from app.serve.stack import running_stack
 from pullwright.data_format import FORMAT_VERSION, NewerFormat
 from pullwright.settings import Settings, load_settings
 from tests.support.redis import RedisServer
-from worker.formats import FORMAT_KEY
-from worker.jobs.context import cause_of
-from worker.queue.arq_worker import Claim
-from worker.queue.connection import check_redis, connect
-from worker.queue.messages import ReviewJob
+from worker.jobs.retry import describe_failure
+from worker.jobs.runner import JobRunner
+from worker.messages import ReviewJob
+from worker.queue.arq_worker import JobClaim
 from worker.queue.producer import enqueue
-from worker.queue.runner import Runner
-from worker.runs.record import Outcome
-from worker.runs.store import RunStore
+from worker.redis import connect
+from worker.store.health import check_redis
+from worker.store.keys import FORMAT_KEY
+from worker.store.runs import Outcome, RunStore
 
 NEWER = FORMAT_VERSION + 1
 CAUSE = f"has format version {NEWER}, and this release of Pullwright knows only version {FORMAT_VERSION}"
@@ -57,7 +57,7 @@ async def test_a_running_worker_leaves_the_job_queued(server, key, value):
         try:
             await run.save("state", await run.load("state", State) or State())
         except Exception as error:
-            return Outcome("failed", cause_of(error))  # as the jobs do
+            return Outcome("failed", describe_failure(error))  # as the jobs do
         return Outcome("succeeded")
 
     async def admit(_):
@@ -68,7 +68,7 @@ async def test_a_running_worker_leaves_the_job_queued(server, key, value):
     async with connect(server.url) as redis:
         await enqueue(redis, job, "delivery")
         store = RunStore(redis)
-        pause = await Runner(store, handle, admit, 60).attempt(Claim(redis, "a", 1), job.model_dump())
+        pause = await JobRunner(store, handle, admit, 60).attempt(JobClaim(redis, "a", 1), job.model_dump())
         assert (pause, (await store.get("a")).status, server.client.get(key)) == (60, "queued", value)
 
 

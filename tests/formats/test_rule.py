@@ -10,8 +10,8 @@ from tests.formats.keys import parse_keys
 from tests.formats.kinds import DISPOSABLE, LASTING, NEW_KIND, RECORD, kind_of
 from tests.formats.sample import samples, seal
 from tests.formats.shapes import shapes, without_class_names
-from worker.formats import FORMAT_KEY
-from worker.queue import messages
+from worker import messages
+from worker.store.keys import FORMAT_KEY
 
 ROOT = Path(__file__).parents[2]
 NEW_SAMPLE = (

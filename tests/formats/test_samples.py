@@ -22,8 +22,8 @@ from tests.support.calculator import FIX, FIXED, GIVE_UP, finish
 from tests.support.model_server import calls, text_of
 from tests.support.redis import until
 from tests.support.repos import git
-from worker.queue.connection import connect
-from worker.runs.encoding import encode
+from worker.redis import connect
+from worker.store.codec import encode
 
 each_sample = pytest.mark.parametrize("sample", samples(), ids=lambda sample: sample.name)
 

@@ -13,6 +13,7 @@ from pullwright.git.repository import Repository
 from pullwright.review.history.state import ReviewHistory
 from tests.support.redis import RedisServer
 from tests.support.repos import commit, make_repo
+from worker.base.errors import LeaseLost
 from worker.github.auth import GitHubApp, TokenScope
 from worker.github.client import RepoClient
 from worker.github.errors import RateLimited
@@ -21,11 +22,10 @@ from worker.github.models import CheckRun
 from worker.github.transport import open_transport
 from worker.jobs.agent.publish import push_to_new_branch
 from worker.jobs.review.publish import ReviewPublisher
-from worker.pulls.record import Draft, PullRecord, PullStore
-from worker.queue.connection import connect
-from worker.runs.lease import LeaseLost
-from worker.runs.record import Spend
-from worker.runs.store import RunLog
+from worker.redis import connect
+from worker.store.pulls import PendingReview, PullRecord, PullStore
+from worker.store.run_context import RunContext
+from worker.store.runs import RunUsage
 
 MARKER = marker("test", "1")
 BODY = with_markers("Hello", MARKER)
@@ -81,7 +81,7 @@ async def transport(github):
 async def run():
     with RedisServer() as server:
         async with connect(server.url) as redis:
-            yield RunLog(redis, "one")
+            yield RunContext(redis, "one")
 
 
 def make_client(connection, github, repo):
@@ -93,11 +93,11 @@ def make_client(connection, github, repo):
 
 async def test_nothing_is_written_once_a_lease_has_expired(github, pull, transport, run):
     client = make_client(transport, github, pull.repo)
-    async with run.exclusive("it"):
+    async with run.try_lock("it"):
         comment = await client.post_comment(1, marker("test", "0"), "While it was held")
         await run.redis.delete(LEASE)
         github.requests.clear()
-        others = [lambda *_: client.edit_comment(comment.id, "Late"), lambda *_: run.save("it", Spend())]
+        others = [lambda *_: client.edit_comment(comment.id, "Late"), lambda *_: run.save("it", RunUsage())]
         repo = Repository(pull.repo.git_dir)
         context = SimpleNamespace(github=client, run=run)
         others.append(lambda *_: push_to_new_branch(context, repo, pull.head_sha, ["agent/late"], []))
@@ -106,13 +106,13 @@ async def test_nothing_is_written_once_a_lease_has_expired(github, pull, transpo
                 await write(client, pull)
     assert {sent.method for sent in github.requests if sent.path.startswith("/repos")} == {"GET"}
     assert "agent/late" not in pull.repo.branches()
-    assert await run.load("it", Spend) is None
+    assert await run.load("it", RunUsage) is None
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
 async def test_a_write_that_arrives_late_leaves_no_duplicate(github, pull, transport, run, cancelled):
     async def write_under_lease(connection, write):
-        async with run.exclusive("it"):
+        async with run.try_lock("it"):
             return await write(make_client(connection, github, pull.repo), pull)
 
     originals = {}
@@ -151,7 +151,7 @@ async def test_a_review_that_a_422_left_without_its_comments_gets_them_in_its_bo
     client, whole = make_client(transport, github, pull.repo), with_markers("Hello. a.py:1 No", MARKER)
     requests = [REVIEW, REVIEW | {"body": whole, "comments": []}]
     history = ReviewHistory(head=pull.head_sha)
-    draft = Draft(run=run.id, check=CheckRun(id=1), history=history, marker=MARKER, requests=requests)
+    draft = PendingReview(run=run.id, check=CheckRun(id=1), history=history, marker=MARKER, requests=requests)
     await PullStore(run.redis, pull.repo.id, 1).save(PullRecord(draft=draft))
 
     def refuse_but_keep_the_body(method, path):

@@ -6,12 +6,12 @@ import httpx
 import pytest
 
 from tests.support.redis import RedisServer
+from worker.base.errors import Defer
 from worker.github import transport
 from worker.github.transport import graphql_data, open_transport
-from worker.jobs.setbacks import putting_off
-from worker.queue.connection import connect
-from worker.queue.postponing import Postpone
-from worker.runs.store import RunLog
+from worker.jobs.retry import defer_on_transient_error
+from worker.redis import connect
+from worker.store.run_context import RunContext
 
 LIMIT = {"message": "You have exceeded a secondary rate limit."}
 
@@ -32,8 +32,9 @@ async def delays_after(monkeypatch):
         for status, headers in limits:
             body = {"errors": [LIMIT]} if status == 200 else LIMIT
             responses.append(httpx.Response(status, headers=headers, json=body))
-            with pytest.raises(Postpone) as deferred:
-                await putting_off(RunLog(redis, "one"), request())
+            with pytest.raises(Defer) as deferred:
+                async with defer_on_transient_error(RunContext(redis, "one")):
+                    await request()
             delays.append(deferred.value.seconds)
         return delays
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.redis import RedisServer
-from worker.queue.connection import connect
+from worker.redis import connect
 
 
 @pytest.fixture(scope="package")

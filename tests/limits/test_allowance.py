@@ -13,8 +13,10 @@ from pullwright.settings import Settings
 from tests.queue.harness import eventually
 from tests.support.model_server import HANG, ModelServer, cut_off, no_credit, say
 from worker.limits import daily
-from worker.limits.allowance import Allowance
-from worker.runs.store import RunLog, RunStore
+from worker.limits.budget import RunBudget
+from worker.store import keys, limits
+from worker.store.run_context import RunContext
+from worker.store.runs import RunStore
 
 REPO = 7
 
@@ -28,7 +30,7 @@ def provider():
 @pytest.fixture
 async def ask(provider, redis):
     async def ask(run="a", repo=REPO, **limits):
-        allowance = Allowance(Settings(**limits), "review", "small", RunLog(redis, run), repo)
+        allowance = RunBudget(Settings(**limits), "review", "small", RunContext(redis, run), repo)
         return await model.metered(allowance).chat([UserMessage(text="word " * 300)], [], Usage())
 
     async with Model(ModelSettings("small", provider.url, output=1000)) as model:
@@ -42,7 +44,7 @@ def used(server, run="a"):
 
 
 def day(server, field):
-    return int(server.client.hget(daily.day_key(REPO), field))
+    return int(server.client.hget(keys.daily_usage_key(REPO), field))
 
 
 def greedy(request):
@@ -60,10 +62,10 @@ async def test_of_runs_that_start_together_only_the_days_share_does(ask, provide
     provider.respond = greedy
     assert await outcomes(ask(f"run{number % 10}", daily_runs=3) for number in range(20)) == 6
     assert (day(server, "runs"), len(provider.requests)) == (3, 6)
-    assert "3 runs a day" in await daily.refusal(redis, Settings(daily_runs=3), REPO)
-    assert await daily.refusal(redis, Settings(daily_runs=4), REPO) is None
+    assert "3 runs a day" in await daily.daily_limit_refusal(redis, Settings(daily_runs=3), REPO)
+    assert await daily.daily_limit_refusal(redis, Settings(daily_runs=4), REPO) is None
     await ask("elsewhere", repo=8, daily_runs=3)
-    assert 0 < server.client.ttl(daily.day_key(REPO)) <= daily.KEPT_SECONDS
+    assert 0 < server.client.ttl(keys.daily_usage_key(REPO)) <= limits.DAILY_USAGE_TTL_SECONDS
 
 
 async def test_calls_at_the_same_time_use_up_the_day_and_never_pass_it(ask, provider, server, redis):
@@ -72,7 +74,9 @@ async def test_calls_at_the_same_time_use_up_the_day_and_never_pass_it(ask, prov
     billed = sum(300 + request["max_tokens"] for request in provider.requests)
     assert 9000 < billed <= 10_000
     assert day(server, "tokens") == billed
-    assert "10,000 tokens a day" in await daily.refusal(redis, Settings(daily_tokens=10_000), REPO)
+    assert "10,000 tokens a day" in await daily.daily_limit_refusal(
+        redis, Settings(daily_tokens=10_000), REPO
+    )
 
 
 async def test_room_that_is_only_held_refuses_nothing(ask, provider, server):
@@ -116,7 +120,7 @@ async def test_a_refused_call_is_free_and_one_that_is_broken_off_costs_its_promp
 
 async def test_a_dead_workers_hold_lapses_and_its_prompt_stays_charged(ask, provider, server, redis):
     provider.respond = greedy
-    allowance = Allowance(Settings(daily_tokens=2500), "review", "small", RunLog(redis, "dead"), REPO)
+    allowance = RunBudget(Settings(daily_tokens=2500), "review", "small", RunContext(redis, "dead"), REPO)
     await allowance._account.reserve("0", 500, 1500)
     waiting, holds = asyncio.create_task(ask(daily_tokens=2500)), f"pullwright:daily:{REPO}:holds"
     await eventually(lambda: used(server))

@@ -6,10 +6,9 @@ import pytest
 from pullwright.settings import Settings
 from tests.support.repos import commit, git, make_repo
 from worker.git_cache import RepoCachePaths, open_cached_repo
-from worker.housekeeping.disk import Disk
-from worker.housekeeping.repositories import remember
-from worker.runs.record import Run
-from worker.runs.store import RunStore
+from worker.maintenance.disk import DiskCleaner
+from worker.store.repos import register_repo
+from worker.store.runs import Run, RunStore
 
 
 class _Client:
@@ -23,7 +22,7 @@ def settings(tmp_path):
 
 async def fill(settings, redis, repo_id, days_ago=0):
     """About 1.1 MB, as a job leaves it."""
-    await remember(redis, repo_id, 1)
+    await register_repo(redis, repo_id, 1)
     shelf = RepoCachePaths.of(settings, repo_id)
     async with open_cached_repo(shelf, _Client, "run"):
         (shelf.cache / "dependencies").mkdir(parents=True)
@@ -38,7 +37,7 @@ def kept(settings):
 
 
 async def test_the_least_recently_used_go_but_never_one_that_a_job_is_using(settings, redis):
-    disk = Disk(settings, redis)
+    disk = DiskCleaner(settings, redis)
     shelves = [await fill(settings, redis, number, days_ago=5 - number) for number in (1, 2, 3, 4)]
     async with open_cached_repo(shelves[0], _Client, "run"):
         os.utime(shelves[0].use_lock, (0, 0))
@@ -67,7 +66,7 @@ async def test_what_is_unknown_unused_or_left_by_a_crash_goes_and_a_local_comman
                 Run(id=name, kind="agent", repo="o/r", number=1, delivery="", status=name)
             )
 
-    await Disk(settings, redis).sweep()
+    await DiskCleaner(settings, redis).sweep()
     assert [*settings.data_dir.glob("git/*/*"), *settings.data_dir.glob("cache/*")] == [local]
     assert [path.name for path in settings.data_dir.glob("work/*")] == ["running"]
 
@@ -79,6 +78,6 @@ async def test_a_cache_of_many_packs_is_repacked_while_a_job_uses_it(settings, r
             sha = commit(clone, {"a": str(number)})
             git(shelf.git, "-c", "fetch.unpackLimit=1", "fetch", "--quiet", clone, f"{sha}:{cached.pins}head")
         assert len(list(shelf.git.glob("objects/pack/*.pack"))) == 25
-        await Disk(settings, redis).repack()
+        await DiskCleaner(settings, redis).repack()
         assert len(list(shelf.git.glob("objects/pack/*.pack"))) == 1
         assert await cached.repo.read(f"{sha}~20", "a") == b"4"

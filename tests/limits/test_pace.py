@@ -2,9 +2,10 @@
 
 import asyncio
 
-from worker.limits.pace import pace_keys, wait_for_room
+from worker.limits.budget import wait_for_token_rate
+from worker.store.keys import token_rate_keys
 
-STARTED, LINE, SEEN = pace_keys("small")
+STARTED, LINE, SEEN = token_rate_keys("small")
 
 
 async def join(redis, tokens, work="review", model="small"):
@@ -14,7 +15,7 @@ async def join(redis, tokens, work="review", model="small"):
     async def waiting():
         told.set()
 
-    call = asyncio.create_task(wait_for_room(redis, model, work, tokens, 1000, waiting))
+    call = asyncio.create_task(wait_for_token_rate(redis, model, work, tokens, 1000, waiting))
     call.add_done_callback(lambda _: told.set())
     await told.wait()
     return call

@@ -7,12 +7,13 @@ from contextlib import asynccontextmanager
 
 from pullwright.settings import Settings
 from tests.queue.harness import eventually
-from worker.limits.slots import Turn, held_back
-from worker.queue.consumer import consume
-from worker.queue.messages import ReviewJob
+from worker.jobs.runner import consume
+from worker.limits.concurrency import ConcurrencySlot
+from worker.messages import ReviewJob
 from worker.queue.producer import enqueue
-from worker.runs.record import Outcome
-from worker.runs.store import RunLog
+from worker.store.limits import count_waiting_for_slot
+from worker.store.run_context import RunContext
+from worker.store.runs import Outcome
 
 
 class Fleet:
@@ -38,7 +39,7 @@ class Fleet:
         async def say(_):
             self.said.append(log.id)
 
-        turn = Turn(self.redis, self.settings, job)
+        turn = ConcurrencySlot(self.redis, self.settings, job)
         async with turn.attempt(), log.stoppable():
             await turn.take(say)
             self.started.append(log.id)
@@ -83,14 +84,14 @@ async def test_both_limits_hold_over_three_workers_and_every_run_gets_its_turn(s
 async def test_a_flood_holds_no_worker_and_a_free_slot_goes_to_whoever_has_fewest(server, redis):
     async with Fleet(server, redis, review_concurrency=2).running(1) as fleet:
         *flood, latecomer = await fleet.add_in_order(*[1] * 8, 2)  # more than the worker can run at once
-        assert await held_back(redis, "review") == 7
+        assert await count_waiting_for_slot(redis, "review") == 7
         await eventually(lambda: not server.client.exists(f"arq:in-progress:{flood[-1]}"))
         first, last = server.client.zmscore("pullwright:queue:review", [flood[2], flood[-1]])
         assert last - first >= 5000  # the further back, the later it looks for itself
         assert await fleet.let_go(flood[0]) == latecomer
         assert await fleet.let_go(latecomer) == flood[2]
 
-        await RunLog(redis, flood[3]).stop("Not wanted.")
+        await RunContext(redis, flood[3]).stop("Not wanted.")
         server.client.zadd("pullwright:queue:review", {flood[3]: 1})
         await eventually(lambda: not server.client.exists(f"arq:job:{flood[3]}"))
         server.client.zrem("pullwright:queue:review", flood[4])  # its job has gone
@@ -101,7 +102,7 @@ async def test_the_slot_of_a_holder_that_never_comes_back_lapses(server, redis):
     fleet = Fleet(server, redis, review_concurrency=1)
     dead = ReviewJob(run_id="dead", installation_id=1, repo_id=1, repo="o/r", number=1)
     server.client.zadd("pullwright:queue:review", {"dead": 2e15})
-    await Turn(redis, fleet.settings, dead).take(None)
+    await ConcurrencySlot(redis, fleet.settings, dead).take(None)
     async with fleet.running(1):
         (waiting,) = await fleet.add_in_order(1)
         assert fleet.said == [waiting]

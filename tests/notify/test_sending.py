@@ -9,9 +9,10 @@ from pullwright.settings import Settings
 from tests.support.company import Authority
 from tests.support.receiver import Receiver
 from tests.support.redis import RedisServer
-from worker.notify.sending import Notifier
-from worker.queue.connection import connect
-from worker.runs.record import BEHIND_ANOTHER, Run, now
+from worker.base.clock import now
+from worker.notify import Notifier
+from worker.redis import connect
+from worker.store.runs import QUEUED_BEHIND_REASON, Run
 
 DUE = "pullwright:outbox"
 
@@ -64,7 +65,12 @@ async def test_tries_are_bounded_and_another_worker_can_make_them(redis, status,
 async def test_only_the_chosen_events_are_sent_and_each_wait_is_a_message_of_its_own(redis):
     with Receiver() as receiver:
         notifier = Notifier(redis, Settings(notify_url=receiver.url, notify_events="agent.waiting"))
-        for each in run(), run("waiting", reason=BEHIND_ANOTHER), run("skipped"), run("succeeded", "review"):
+        for each in (
+            run(),
+            run("waiting", reason=QUEUED_BEHIND_REASON),
+            run("skipped"),
+            run("succeeded", "review"),
+        ):
             await notifier.tell(each)
         for reason in "Approve?", "@.&" * 5000:
             await notifier.tell(run("waiting", reason=reason))

@@ -2,7 +2,7 @@ import pytest
 
 from tests.queue.harness import Harness
 from tests.support.redis import RedisServer
-from worker.queue.connection import connect
+from worker.redis import connect
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from pullwright.settings import Settings
-from worker.queue.consumer import consume
-from worker.queue.messages import IssueJob, ReviewJob
+from worker.base.clock import now
+from worker.jobs.runner import consume
+from worker.messages import IssueJob, ReviewJob
 from worker.queue.producer import enqueue
-from worker.runs.record import now
-from worker.runs.store import RunStore
+from worker.store.runs import RunStore
 
 
 async def eventually(condition):

@@ -7,13 +7,13 @@ import signal
 
 from pullwright.masking.secrets import register_secret
 from pullwright.settings import load_settings
-from worker.logs import configure_logging
-from worker.queue.consumer import consume
-from worker.runs.record import Outcome
+from worker.base.logs import configure_logging
+from worker.jobs.runner import consume
+from worker.store.runs import Outcome
 
 
 async def handle(job, log):
-    await log.step("began")
+    await log.add_step("began")
     if job.title == "crash":
         await asyncio.sleep(0.2)  # so that it takes its neighbours with it
         os.kill(os.getpid(), signal.SIGKILL)
@@ -21,12 +21,12 @@ async def handle(job, log):
         secret = os.environ["SECRET"]
         register_secret(secret)
         logging.getLogger("library").warning("a library saw %s", secret)
-        await log.step("saw", f"here is {secret}")
+        await log.add_step("saw", f"here is {secret}")
         raise RuntimeError(f"rejected {secret}")
     try:
         await asyncio.sleep(float(os.environ.get("SECONDS_A_JOB", "0")))
     except asyncio.CancelledError:
-        await log.step("cancelled")
+        await log.add_step("cancelled")
         raise
     return Outcome("succeeded", f"by {os.getpid()}")
 

@@ -5,12 +5,12 @@ from datetime import timedelta
 from pullwright.review.findings import Finding
 from pullwright.review.history.state import ReviewHistory, TrackedFinding
 from tests.review.support import raw_finding
-from worker.housekeeping.runs import expire_runs
-from worker.pulls.record import PullRecord, PullStore, ShadowStore
-from worker.queue.messages import WithdrawalJob
-from worker.queue.occasions import occasion
-from worker.runs.record import Run, now
-from worker.runs.store import RUNS_KEY
+from worker.base.clock import now
+from worker.maintenance.retention import expire_runs
+from worker.messages import WithdrawalJob, describe_trigger
+from worker.store.keys import RUNS_KEY
+from worker.store.pulls import PullRecord, PullStore, ShadowStore
+from worker.store.runs import Run
 
 
 async def test_only_the_lines_of_one_that_stayed_closed_go(queue):
@@ -33,7 +33,7 @@ async def test_only_the_lines_of_one_that_stayed_closed_go(queue):
         await ran(f"review{number}", number, reviewed)
         if closed:
             job = WithdrawalJob.model_construct(label=None)
-            await ran(f"closing{number}", number, closed, occasion(job))
+            await ran(f"closing{number}", number, closed, describe_trigger(job))
         await PullStore(redis, 1, number).save(PullRecord(history=whole, run=f"review{number}"))
         await ShadowStore(redis, 1, number).save(whole)
     await redis.set("pullwright:pull:1:5", "{")

@@ -9,20 +9,20 @@ import pytest
 
 from pullwright.errors import PullwrightError
 from tests.queue.harness import eventually
+from worker.base.errors import Defer
+from worker.jobs.retry import MAX_CRASHES
+from worker.jobs.runner import MAX_JOBS_PER_PROCESS, JobRunner
 from worker.queue.arq_worker import QueueWorker
-from worker.queue.consumer import SLOTS
-from worker.queue.postponing import Postpone
-from worker.queue.runner import MAX_CRASHES, Runner
-from worker.runs.record import Outcome
+from worker.store.runs import Outcome
 
 
 async def succeed(job, log):
-    await log.step("ran")
+    await log.add_step("ran")
     return Outcome("succeeded")
 
 
 async def hang(job, log):
-    await log.step("began")
+    await log.add_step("began")
     await asyncio.Event().wait()
 
 
@@ -58,7 +58,7 @@ async def test_a_run_goes_from_queued_through_running_to_its_outcome(queue, stat
 )
 async def test_an_error_fails_the_run_once_with_its_cause(queue, error, reason):
     async def handle(job, log):
-        await log.step("ran")
+        await log.add_step("ran")
         raise error
 
     async with queue.consuming(handle):
@@ -68,7 +68,7 @@ async def test_an_error_fails_the_run_once_with_its_cause(queue, error, reason):
 
 
 async def test_a_job_is_stopped_at_the_time_limit(queue):
-    runner = Runner(queue.store, hang, gate=lambda job: asyncio.sleep(0), seconds=0.2)
+    runner = JobRunner(queue.store, hang, gate=lambda job: asyncio.sleep(0), seconds=0.2)
     worker = QueueWorker(queue.redis, "review", 1, runner.attempt)
     task = asyncio.create_task(worker.work())
     run = await queue.finished(await queue.add())
@@ -79,9 +79,9 @@ async def test_a_job_is_stopped_at_the_time_limit(queue):
 
 async def test_postponing_is_no_crash(queue):
     async def handle(job, log):
-        await log.step("ran")
+        await log.add_step("ran")
         if len(await queue.steps(log.id)) <= 2 * MAX_CRASHES:
-            raise Postpone(0)
+            raise Defer(0)
         return Outcome("succeeded")
 
     async with queue.consuming(handle):
@@ -91,10 +91,10 @@ async def test_postponing_is_no_crash(queue):
 
 async def test_a_postponed_run_waits_its_time_and_holds_no_worker(queue):
     async def handle(job, log):
-        await log.step("ran")
-        raise Postpone(3600)
+        await log.add_step("ran")
+        raise Defer(3600)
 
-    runs = [await queue.add() for _ in range(SLOTS["review"] + 1)]
+    runs = [await queue.add() for _ in range(MAX_JOBS_PER_PROCESS["review"] + 1)]
     later = (await queue.store.get(runs[-1])).created_at.timestamp() * 1000 + 3_599_000
     async with queue.consuming(handle):
         await eventually(
@@ -118,7 +118,7 @@ async def test_long_agent_runs_do_not_hold_up_a_review(queue):
     async def handle(job, log):
         return await (succeed if job.kind == "review" else hang)(job, log)
 
-    *running, waiting = [await queue.add("long") for _ in range(SLOTS["agent"] + 1)]
+    *running, waiting = [await queue.add("long") for _ in range(MAX_JOBS_PER_PROCESS["agent"] + 1)]
     async with queue.consuming(handle):
         for run_id in running:
             await queue.steps(run_id, at_least=1)
@@ -195,7 +195,7 @@ async def test_a_redis_error_in_a_handler_does_not_fail_the_run(queue):
         if (await queue.store.get(log.id)).crashes == 0:
             queue.server.client.config_set("maxmemory", 1)
             try:
-                await log.step("refused")
+                await log.add_step("refused")
             finally:
                 queue.server.client.config_set("maxmemory", 0)
         return await succeed(job, log)

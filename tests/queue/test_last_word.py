@@ -7,10 +7,11 @@ import pytest
 from redis.exceptions import RedisError
 
 from pullwright.settings import Settings
+from worker.base.clock import now
 from worker.github.errors import GitHubUnavailable, RequestRejected
-from worker.jobs.context import cause_of
-from worker.queue import consumer, last_word
-from worker.runs.record import Outcome, now
+from worker.jobs import retry, runner
+from worker.jobs.retry import describe_failure
+from worker.store.runs import Outcome
 
 
 @pytest.mark.parametrize(
@@ -39,9 +40,9 @@ async def test_only_a_failure_that_the_job_did_not_report_is_explained(queue, mo
     async def explain(job, log, cause):
         heard.append(cause)
 
-    monkeypatch.setattr(consumer, "_MARGIN_SECONDS", 0 if failure == "hang" else 600)
+    monkeypatch.setattr(runner, "_TIME_LIMIT_MARGIN_SECONDS", 0 if failure == "hang" else 600)
     settings = Settings(redis_url=queue.server.url, agent_max_seconds=1, review_max_seconds=1)
-    worker = asyncio.create_task(consumer.consume(settings, ["review"], handle, explain))
+    worker = asyncio.create_task(runner.consume(settings, ["review"], handle, explain))
     try:
         assert (await queue.finished(await queue.add())).status == "failed"
     finally:
@@ -51,17 +52,17 @@ async def test_only_a_failure_that_the_job_did_not_report_is_explained(queue, mo
 
 
 async def test_it_is_tried_again_at_growing_pauses_but_not_for_ever(queue, monkeypatch):
-    log, time, tries = queue.store.log("one"), now(), []
-    monkeypatch.setattr(last_word, "now", lambda: time)
+    log, time, tries = queue.store.context("one"), now(), []
+    monkeypatch.setattr(retry, "now", lambda: time)
 
     async def fail(*_):
         tries.append(time)
         raise GitHubUnavailable("No answer.")
 
-    await last_word.owe(log, "It broke.")
+    await retry.schedule_failure_report(log, "It broke.")
     pauses = []
-    while (pause := await last_word.say_last_word(fail, None, log)) is not None:
-        assert await last_word.say_last_word(fail, None, log) == pause  # too early, as after a crash
+    while (pause := await retry.attempt_failure_report(fail, None, log)) is not None:
+        assert await retry.attempt_failure_report(fail, None, log) == pause  # too early, as after a crash
         pauses.append(pause)
         time += timedelta(seconds=pause)
     assert (pauses[:4], max(pauses), len(tries)) == ([2, 2, 4, 8], 3600, len(pauses))
@@ -72,12 +73,12 @@ async def test_it_is_tried_again_at_growing_pauses_but_not_for_ever(queue, monke
         async def refuse(*_, status=status):
             raise RequestRejected("No.", status)
 
-        await last_word.owe(log, "It broke.")
-        assert await last_word.say_last_word(refuse, None, log) == pause
+        await retry.schedule_failure_report(log, "It broke.")
+        assert await retry.attempt_failure_report(refuse, None, log) == pause
 
 
 def test_an_outage_inside_a_task_group_is_not_reported_as_the_jobs_failure():
     refusal = RequestRejected("GitHub said no.", 403)
-    assert cause_of(ExceptionGroup("", [refusal])) == "GitHub said no."
+    assert describe_failure(ExceptionGroup("", [refusal])) == "GitHub said no."
     with pytest.raises(RedisError):
-        cause_of(ExceptionGroup("", [refusal, ExceptionGroup("", [RedisError()])]))
+        describe_failure(ExceptionGroup("", [refusal, ExceptionGroup("", [RedisError()])]))

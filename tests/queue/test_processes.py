@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from tests.queue.harness import eventually
-from worker.queue.runner import MAX_CRASHES
-from worker.runs.lease import LOCK_SECONDS
+from worker.jobs.retry import MAX_CRASHES
+from worker.leases import LEASE_TIMING
 
 SLOW = {"SECONDS_A_JOB": "3600"}
 
@@ -33,9 +33,9 @@ async def test_a_job_stays_with_a_live_worker_and_leaves_a_killed_one(queue):
     await queue.steps(run_id, at_least=1)
     second = queue.start_worker()
     redis, lock = queue.server.client, f"arq:in-progress:{run_id}"
-    assert 0 < redis.ttl(lock) <= LOCK_SECONDS
+    assert 0 < redis.ttl(lock) <= LEASE_TIMING.job_lock
     redis.expire(lock, 3600)
-    await eventually(lambda: redis.ttl(lock) <= LOCK_SECONDS)  # only a renewal sets it back
+    await eventually(lambda: redis.ttl(lock) <= LEASE_TIMING.job_lock)  # only a renewal sets it back
     await eventually(lambda: redis.keys(f"pullwright:worker:*:{second.pid}"))
     assert await queue.steps(run_id) == ["began"]
 

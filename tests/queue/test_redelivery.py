@@ -12,8 +12,8 @@ from app.simulator.github import Simulator
 from tests.support.repos import make_repo
 from worker.github.auth import GitHubApp
 from worker.github.transport import open_transport
-from worker.housekeeping import deliveries
-from worker.housekeeping.deliveries import MOST_ASKS, Redelivery
+from worker.maintenance import redelivery
+from worker.maintenance.redelivery import MAX_REDELIVERIES, Redeliverer
 
 PERIOD = 300
 
@@ -32,7 +32,7 @@ class Scene:
         writer.close()
 
     def worker(self):
-        return Redelivery(self.queue.redis, self.app, PERIOD)
+        return Redeliverer(self.queue.redis, self.app, PERIOD)
 
     async def attempts(self):
         """How often each issue's webhook was sent."""
@@ -61,7 +61,7 @@ async def scene(queue, tmp_path, monkeypatch):
         repo = github.create_repo("acme/shop", make_repo(tmp_path / "clone", {"a": "a"}))
         async with open_transport(github.api_url) as transport:
             scene = Scene(github, repo, queue, GitHubApp(transport, github.app_id, github.private_key))
-            monkeypatch.setattr(deliveries, "time", SimpleNamespace(time=lambda: time.time() + scene.offset))
+            monkeypatch.setattr(redelivery, "time", SimpleNamespace(time=lambda: time.time() + scene.offset))
             async with await asyncio.start_server(scene.receive, "127.0.0.1", 0) as server:
                 github.webhook_url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
                 yield scene
@@ -96,11 +96,11 @@ async def test_one_that_keeps_failing_is_asked_for_ever_more_rarely_and_then_no_
     assert [(await scene.later(worker))["Doomed"] for _ in range(5)] == [2, 3, 3, 3, 4]
     await scene.worker().look_if_due()  # a restart does not use up its tries
     assert (await scene.attempts())["Doomed"] == 4
-    for _ in range(MOST_ASKS + 2):
+    for _ in range(MAX_REDELIVERIES + 2):
         scene.github.advance_clock(2)
         await scene.open("Fine")
         attempts = await scene.later(worker)
-    assert attempts["Doomed"] == 1 + MOST_ASKS
+    assert attempts["Doomed"] == 1 + MAX_REDELIVERIES
 
 
 async def test_it_looks_when_redis_is_back_and_waits_out_a_rate_limit(scene):

@@ -18,11 +18,10 @@ from tests.queue.harness import eventually
 from tests.support.needs import need_program
 from tests.support.redis import until
 from tests.webhook.deliveries import SECRET, client, deliver, pull_request
-from worker.outages import OUTAGES
-from worker.queue.connection import check_redis, connect
-from worker.queue.consumer import consume
-from worker.runs.record import Outcome
-from worker.runs.store import RunStore
+from worker.jobs.runner import consume
+from worker.redis import REDIS_OUTAGE_ERRORS, connect
+from worker.store.health import check_redis
+from worker.store.runs import Outcome, RunStore
 
 PASSWORD, SENTINELS = f"{secrets.token_hex(8)}/@#", secrets.token_hex(8)
 
@@ -72,7 +71,7 @@ def servers(tmp_path):
 
 
 async def has(redis, run_id, status):
-    with suppress(*OUTAGES):
+    with suppress(*REDIS_OUTAGE_ERRORS):
         run = await asyncio.wait_for(RunStore(redis).get(run_id), 2)
         return run and run.status == status
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from pullwright.masking.secrets import register_secret
 from tests.queue.harness import eventually
-from worker.runs.encoding import Unreadable, decode, encode
-from worker.runs.lease import LeaseLost
+from worker.base.errors import LeaseLost
+from worker.store.codec import UnreadableValue, decode, encode
 
 LEASE = "pullwright:lease:issue"
 
@@ -47,10 +47,10 @@ async def test_saved_state_comes_back_exactly_and_only_to_its_run(queue):
         path=Path("caf\udce9"),
         at=datetime.now(UTC),
     )
-    await queue.store.log("one").save("state", state)
-    assert await queue.store.log("one").load("state", State) == state
-    assert await queue.store.log("one").load("other", State) is None
-    assert await queue.store.log("two").load("state", State) is None
+    await queue.store.context("one").save("state", state)
+    assert await queue.store.context("one").load("state", State) == state
+    assert await queue.store.context("one").load("other", State) is None
+    assert await queue.store.context("two").load("state", State) is None
 
 
 KEYS = st.text() | st.sampled_from(["$bytes", "$pairs", "version"]) | st.integers()
@@ -81,15 +81,15 @@ def test_a_key_that_is_not_utf8_comes_back():
     ],
 )
 def test_an_unreadable_value_names_the_cause(stored, cause):
-    with pytest.raises(Unreadable, match=cause):
+    with pytest.raises(UnreadableValue, match=cause):
         decode(stored, State)
 
 
 async def test_steps_are_in_order_masked_and_bounded(queue):
-    secret, log = secrets.token_hex(20_000), queue.store.log("one")
+    secret, log = secrets.token_hex(20_000), queue.store.context("one")
     register_secret(secret)
-    await log.step("first", f"a {secret} \udcff")
-    await log.step("second", "line\n" * 100_000)
+    await log.add_step("first", f"a {secret} \udcff")
+    await log.add_step("second", "line\n" * 100_000)
     first, second = await queue.store.steps("one")
     assert (first.name, first.detail) == ("first", "a [masked] ?")
     assert second.name == "second"
@@ -105,36 +105,36 @@ async def test_recent_runs_come_newest_first(queue):
 
 
 async def test_one_run_at_a_time_holds_a_name(queue):
-    one, two = queue.store.log("one"), queue.store.log("two")
+    one, two = queue.store.context("one"), queue.store.context("two")
     with pytest.raises(TimeoutError, match="its own"):
-        async with one.exclusive("issue") as held:
+        async with one.try_lock("issue") as held:
             assert held
             for name, free in [("issue", False), ("other", True), ("issue", False)]:
-                async with two.exclusive(name) as held:
+                async with two.try_lock(name) as held:
                     assert held == free
             raise TimeoutError("its own")
-    async with two.exclusive("issue") as held:
+    async with two.try_lock("issue") as held:
         assert held
 
 
 async def hold(log):
-    async with log.exclusive("issue"):
+    async with log.try_lock("issue"):
         await asyncio.Event().wait()
 
 
 async def test_an_interrupted_run_gets_its_lease_back(queue):
-    task = asyncio.create_task(hold(queue.store.log("one")))
+    task = asyncio.create_task(hold(queue.store.context("one")))
     await eventually(lambda: queue.server.client.exists(LEASE))
     task.cancel()
     await asyncio.wait([task])
     assert queue.server.client.ttl(LEASE) > 0
     for run_id, expected in [("two", False), ("one", True)]:
-        async with queue.store.log(run_id).exclusive("issue") as held:
+        async with queue.store.context(run_id).try_lock("issue") as held:
             assert held == expected
 
 
 async def test_a_lease_is_renewed_and_its_loss_stops_the_work(queue):
-    redis, task = queue.server.client, asyncio.create_task(hold(queue.store.log("one")))
+    redis, task = queue.server.client, asyncio.create_task(hold(queue.store.context("one")))
     await eventually(lambda: redis.persist(LEASE))
     await eventually(lambda: redis.ttl(LEASE) > 0)
     redis.set(LEASE, "two")

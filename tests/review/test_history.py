@@ -18,7 +18,7 @@ from pullwright.review.inputs import Change
 from pullwright.review.pipeline import review
 from tests.review.support import numbered, raw_finding
 from tests.support.repos import commit, git, make_repo
-from worker.runs.encoding import decode, encode
+from worker.store.codec import decode, encode
 
 BASE = numbered(60)
 RUN = "def {}(text):\n    return eval(text)\n"

@@ -12,7 +12,7 @@ from tests.scenarios.agent import CONFIG, prepare
 from tests.support.calculator import FIX, PLAN, finding, finish, reviewed
 from tests.support.model_server import call, calls, results_of, say, text_of
 from tests.support.repos import commit, git, make_repo
-from worker.queue.connection import queue_key
+from worker.store.keys import queue_key
 
 # The cheapest task: the test is one grep.
 FILES = {

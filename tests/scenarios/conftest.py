@@ -20,9 +20,9 @@ from tests.support import calculator
 from tests.support.model_server import ModelServer
 from tests.support.redis import until
 from tests.support.repos import commit, git, make_repo
-from worker.queue.connection import connect, queue_key
-from worker.queue.later import LATER_KEY
-from worker.runs.store import RunStore
+from worker.redis import connect
+from worker.store.keys import SCHEDULED_REVIEWS_KEY, queue_key
+from worker.store.runs import RunStore
 
 _numbers = itertools.count(1)
 
@@ -189,7 +189,9 @@ def app(running):
     yield running
     running.settle()
     with Redis.from_url(running.stack.redis_url) as redis:
-        redis.delete(LATER_KEY)  # or a review that is tried again would take a later test's answers
+        redis.delete(
+            SCHEDULED_REVIEWS_KEY
+        )  # or a review that is tried again would take a later test's answers
 
 
 @pytest.fixture

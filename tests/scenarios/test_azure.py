@@ -22,11 +22,10 @@ from tests.support.calculator import FILES, GIVE_UP, finding, reviewed
 from tests.support.cli import PULLWRIGHT
 from tests.support.model_server import call, filtered, functions_of, results_of, say, text_of
 from tests.support.redis import until
-from worker.limits.pace import pace_keys
-from worker.queue.connection import worker_key
+from worker.store.keys import token_rate_keys, worker_key
 
 DATED = "/openai/deployments/from-the-portal/chat/completions?api-version=2024-10-21"
-STARTED, LINE, _ = pace_keys("prod-eu")
+STARTED, LINE, _ = token_rate_keys("prod-eu")
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from tests.scenarios.cases import Case, answer_by_content, hurry, make_clone
 from tests.scenarios.conftest import app_without_workers
 from tests.support.needs import need_program
 from tests.support.redis import until
-from worker.disk_faults import DISK_FULL, LEAST_FREE_BYTES
+from worker.base.disk import DISK_FULL, MIN_FREE_BYTES
 from worker.git_cache import RepoCachePaths
 
 JOBS = Case.open_pull, Case.ask_on_issue, Case.label
@@ -32,7 +32,7 @@ def running(tmp_path_factory):
     with app_without_workers(folder) as (app, settings, log):
         own = settings.model_copy(update={"data_dir": disk})
         command = ["bwrap", "--unshare-user", "--uid", "1000", "--gid", "1000", "--die-with-parent"]
-        command += ["--dev-bind", "/", "/", "--size", str(LEAST_FREE_BYTES + 20_000_000), "--tmpfs", disk]
+        command += ["--dev-bind", "/", "/", "--size", str(MIN_FREE_BYTES + 20_000_000), "--tmpfs", disk]
         command += [sys.executable, "-P", "-m", "app.cli", "worker"]
         with subprocess.Popen(command, env=own.environment(), stderr=log) as wrapper:
             try:

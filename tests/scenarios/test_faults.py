@@ -13,7 +13,7 @@ from tests.scenarios.conftest import Project, app_without_workers
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, fake_token, finding, finish, reviewed
 from tests.support.model_server import HANG, asked_for, side_passes
 from tests.support.redis import until
-from worker.queue.runner import MAX_CRASHES
+from worker.jobs.retry import MAX_CRASHES
 
 CONFIG = ".github/pullwright.yml"
 

@@ -115,7 +115,7 @@ def test_a_change_that_a_guardrail_refuses_is_kept_and_not_pushed(app, project):
         assert part in said
     shop.say(issue, "/agent stop")
     (run,) = shop.runs("agent")
-    report = app.stored(lambda store: AgentRecord.load(store.log(run.id))).report
+    report = app.stored(lambda store: AgentRecord.load(store.context(run.id))).report
     assert "+    return a + b" in report.patch
 
 

@@ -28,8 +28,8 @@ from tests.support.openapi import validate
 from tests.support.redis import until
 from tests.support.repos import make_repo
 from worker.git_cache import RepoCachePaths
-from worker.queue.connection import worker_key
-from worker.runs.fleet import workers
+from worker.queue.fleet import live_workers
+from worker.store.keys import worker_key
 
 LIMITS = {
     "repositories": "acme, other, leaving, !acme/secret-*",
@@ -138,7 +138,9 @@ def test_one_installation_cannot_starve_another_and_a_killed_worker_frees_its_sl
     assert (counted(app, "runs_held_back", queue="review"), counted(app, "workers", queue="review")) == (2, 2)
 
     app.second.send_signal(signal.SIGSTOP)  # whichever has the slow review, the one that is restarted gets it
-    (first_worker,) = [one for one in app.stored(lambda store: workers(store.redis)) if "agent" in one.lanes]
+    (first_worker,) = [
+        one for one in app.stored(lambda store: live_workers(store.redis)) if "agent" in one.lanes
+    ]
     os.kill(first_worker.pid, signal.SIGKILL)
     until(lambda: sum("slow.py" in text_of(request) for request in app.model.requests) == 2, 150)
     app.second.send_signal(signal.SIGCONT)

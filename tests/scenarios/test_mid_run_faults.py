@@ -11,7 +11,7 @@ from tests.scenarios.cases import SECONDARY_LIMIT, Case, answer_by_content, hurr
 from tests.scenarios.test_operator import operator  # noqa: F401
 from tests.support.redis import until
 from tests.support.repos import commit, git
-from worker.queue.connection import queue_key
+from worker.store.keys import queue_key
 
 FETCH, PUSH = "GET /REPO.git/info/refs #1", "POST /REPO.git/git-receive-pack #1"
 AFTER_THE_MODEL = {

@@ -12,10 +12,9 @@ from tests.support.calculator import FIX, GIVE_UP, PLAN, fake_token, finding, fi
 from tests.support.model_server import HANG, call, say
 from tests.support.openapi import validate
 from tests.support.redis import until
-from worker.limits.served import NOT_SERVED
-from worker.runs.fleet import workers
-from worker.runs.outcomes import outcomes
-from worker.runs.statistics import by_day
+from worker.queue.fleet import live_workers
+from worker.store.stats import load_daily_totals, load_outcome_totals
+from worker.webhooks.routing import NOT_SERVED
 
 
 @pytest.fixture
@@ -77,7 +76,7 @@ def test_an_issue_from_the_api_is_cancelled_retried_solved_and_merged(app, proje
 
     shop.repo.pulls[0].merge(by="alice")
     app.settle()
-    assert +app.stored(lambda store: outcomes(store.redis, [shop.repo.id])) == {"pulls merged": 1}
+    assert +app.stored(lambda store: load_outcome_totals(store.redis, [shop.repo.id])) == {"pulls merged": 1}
     validate(app.github.requests)
 
 
@@ -142,10 +141,10 @@ def test_a_review_is_cancelled_retried_and_its_findings_are_counted(app, project
     app.settle()
     app.model.script(reviewed())
     shop.push(pull, {"run.py": "def run(text):\n    return int(text)\n"})
-    counted = +app.stored(lambda store: outcomes(store.redis, [shop.repo.id]))
+    counted = +app.stored(lambda store: load_outcome_totals(store.redis, [shop.repo.id]))
     assert counted == {"findings fixed": 1, "findings dismissed": 1}
-    _, totals = app.stored(lambda store: by_day(store.redis, 2, [shop.repo.id]))
-    assert (totals.runs["cancelled"], totals.tokens > 0, totals.waits.total() > 0) == (2, True, True)
-    assert [one.lanes for one in app.stored(lambda store: workers(store.redis))] == [
+    _, totals = app.stored(lambda store: load_daily_totals(store.redis, 2, [shop.repo.id]))
+    assert (totals.runs["cancelled"], totals.tokens > 0, totals.review_times.total() > 0) == (2, True, True)
+    assert [one.lanes for one in app.stored(lambda store: live_workers(store.redis))] == [
         ["review", "agent", "command"]
     ]

@@ -12,7 +12,7 @@ from tests.support.model_server import no_credit, say, text_of
 from tests.support.openapi import validate
 from tests.support.redis import until
 from tests.support.repos import commit, git
-from worker.queue.connection import worker_key
+from worker.store.keys import worker_key
 
 CONFIG = ".github/pullwright.yml"
 EVAL = {"run.py": "def run(text):\n    return eval(text)\n"}

@@ -12,10 +12,10 @@ from tests.support.model_server import fail, no_credit, refuse, text_of
 from tests.support.openapi import validate
 from tests.support.redis import until
 from tests.support.repos import commit, git
-from worker.jobs.review.incremental import ReviewRequest
-from worker.jobs.review.retrying import next_try
-from worker.limits.daily import day_key, seconds_to_reset
-from worker.queue.later import LATER_KEY, enqueue_due
+from worker.jobs.retry import next_review_retry
+from worker.limits.daily import seconds_to_reset
+from worker.queue.producer import enqueue_due_reviews
+from worker.store.keys import SCHEDULED_REVIEWS_KEY, daily_usage_key
 
 CONFIG = ".github/pullwright.yml"
 EVAL = {"run.py": "def run(text):\n    return eval(text)\n"}
@@ -60,14 +60,16 @@ def enqueue(shop, pull, **options):
 
 def waits(app):
     """The seconds until each review that is to be tried again."""
-    return [due - time.time() for _, due in app.redis.zrange(LATER_KEY, 0, -1, withscores=True)]
+    return [due - time.time() for _, due in app.redis.zrange(SCHEDULED_REVIEWS_KEY, 0, -1, withscores=True)]
 
 
 def let_time_pass(app, wait_for_worker=False):
-    app.redis.zadd(LATER_KEY, dict.fromkeys(due := app.redis.zrange(LATER_KEY, 0, -1), 0))
+    app.redis.zadd(
+        SCHEDULED_REVIEWS_KEY, dict.fromkeys(due := app.redis.zrange(SCHEDULED_REVIEWS_KEY, 0, -1), 0)
+    )
     if not wait_for_worker:
-        app.stored(lambda store: enqueue_due(store.redis))
-    until(lambda: all(app.redis.zscore(LATER_KEY, job) is None for job in due), 60)
+        app.stored(lambda store: enqueue_due_reviews(store.redis))
+    until(lambda: all(app.redis.zscore(SCHEDULED_REVIEWS_KEY, job) is None for job in due), 60)
     app.settle()
 
 
@@ -178,7 +180,7 @@ def test_after_an_outage_only_what_is_missing_is_reviewed_and_merging_is_never_h
     assert (shown(shop, pull.head_sha), during) == (("neutral", "1 finding (high)"), ["neutral"])
     assert (len(shop.repo.check_runs), waits(app)) == (1, [])
     assert "tried again" not in shop.check.output.summary
-    assert app.redis.hget(day_key(shop.repo.id), "runs") == b"1"
+    assert app.redis.hget(daily_usage_key(shop.repo.id), "runs") == b"1"
 
     app.model.respond = lambda _: no_credit()
     shop.push(pull, {"b.py": "second = 2\n"})
@@ -198,8 +200,10 @@ def test_after_an_outage_only_what_is_missing_is_reviewed_and_merging_is_never_h
 
 
 def test_the_tries_after_an_outage_end_in_about_a_day():
-    wish, retry, hours = ReviewRequest(False, False, False, True, True), None, []
-    while len(hours) < 100 and (retry := next_try("outage", retry, "run", wish)):
+    retry, hours = None, []
+    while len(hours) < 100 and (
+        retry := next_review_retry("outage", retry, "run", asked=False, may_run=True)
+    ):
         hours.append((retry.due.timestamp() - time.time()) / 3600)
     assert (len(hours), round(sum(hours))) == (28, 24)
 
@@ -207,7 +211,7 @@ def test_the_tries_after_an_outage_end_in_about_a_day():
 def test_a_spent_budget_is_waited_out_for_three_days_at_most_and_a_refusal_not_at_all(app, project):
     app.model.respond = lambda _: reviewed()
     shop = project()
-    app.redis.hset(day_key(shop.repo.id), "runs", DAILY_RUNS)
+    app.redis.hset(daily_usage_key(shop.repo.id), "runs", DAILY_RUNS)
     pull = shop.review({"a.py": "a = 1\n"})
     for _ in range(3):
         assert waits(app) == [pytest.approx(seconds_to_reset(), abs=5)]
@@ -216,7 +220,7 @@ def test_a_spent_budget_is_waited_out_for_three_days_at_most_and_a_refusal_not_a
     assert "tried again" not in shop.check.output.summary
 
     shop.push(pull, {"b.py": "b = 1\n"})
-    app.redis.delete(day_key(shop.repo.id))
+    app.redis.delete(daily_usage_key(shop.repo.id))
     let_time_pass(app)
     assert (shown(shop, pull.head_sha), len(app.model.requests)) == (("success", "No findings"), 1)
 

@@ -11,7 +11,7 @@ from tests.scenarios.agent import prepare
 from tests.support.calculator import FIX, GIVE_UP, PLAN, finish
 from tests.support.model_server import call, calls
 from worker.queue import control
-from worker.runs.store import run_key
+from worker.store.keys import run_key
 
 
 @pytest.fixture
@@ -85,8 +85,8 @@ def test_a_queued_retry_gives_way_to_a_run_that_began_meanwhile(app, project, mo
 
     with Redis.from_url(app.stack.redis_url) as redis:  # a link that a crash left without its run
         redis.set(f"{run_key(old.id)}:retried", "0" * 32)
-    monkeypatch.setattr(control, "agent_at_work", not_yet_seen)
-    app.stored(lambda store: control.retry(store.redis, old))
+    monkeypatch.setattr(control, "find_active_agent_run", not_yet_seen)
+    app.stored(lambda store: control.retry_run(store.redis, old))
     app.settle()
     _, waiting, retried = shop.runs("agent")
     assert (waiting.status, retried.status, newer.id in retried.reason) == ("waiting", "skipped", True)

@@ -6,13 +6,13 @@ from app.simulator.github import Simulator
 from pullwright.settings import Settings
 from tests.simulator.support import EVENTS, PERMISSIONS
 from tests.support.redis import RedisServer
+from worker.base.errors import Defer
 from worker.github.auth import GitHubApp
 from worker.github.transport import open_transport
 from worker.jobs import install
-from worker.queue.connection import connect
-from worker.queue.postponing import Postpone
-from worker.queue.routing import Ignored, route
-from worker.runs.store import RunStore
+from worker.redis import connect
+from worker.store.runs import RunStore
+from worker.webhooks.routing import Ignored, route
 
 
 @pytest.fixture
@@ -35,8 +35,8 @@ async def test_each_served_repository_gets_the_label_once_even_if_others_fail(gi
 
     with RedisServer() as server:
         async with connect(server.url) as redis, open_transport(github.api_url) as transport:
-            app, run = GitHubApp(transport, github.app_id, github.private_key), RunStore(redis).log("run")
-            with pytest.raises(Postpone):
+            app, run = GitHubApp(transport, github.app_id, github.private_key), RunStore(redis).context("run")
+            with pytest.raises(Defer):
                 await install.create_labels(job, app, run, settings)
             assert repos[-1].labels == {}
             outcome = await install.create_labels(job, app, run, settings)

@@ -11,10 +11,10 @@ from app.serve.stack import running_stack
 from pullwright.settings import Settings
 from tests.support.redis import RedisServer
 from tests.webhook.deliveries import SECRET, client
-from worker.queue.connection import connect
-from worker.queue.messages import ReviewJob
+from worker.messages import ReviewJob
 from worker.queue.producer import enqueue
-from worker.runs.store import RunStore
+from worker.redis import connect
+from worker.store.runs import RunStore
 
 
 class Site:
@@ -45,7 +45,7 @@ class Site:
         return run
 
     def step(self, run_id, name, detail=""):
-        self.do(lambda redis: RunStore(redis).log(run_id).step(name, detail))
+        self.do(lambda redis: RunStore(redis).context(run_id).add_step(name, detail))
 
 
 @pytest.fixture(scope="package")

@@ -4,9 +4,8 @@ import pytest
 
 from tests.support.browser import PHONE, chromium, fits, sign_in, tab
 from tests.support.calculator import finding
-from worker.pulls.notes import Note, Notes
-from worker.runs.details import show
-from worker.runs.store import RunLog
+from worker.store.repos import NoteStore, RepoNote
+from worker.store.run_context import RunContext, save_details
 
 pytestmark = pytest.mark.heavy
 
@@ -30,7 +29,7 @@ def test_a_run_is_followed_live_by_keyboard_through_an_outage(site, browser):
         page.get_by_role("button", name="Cancel run").focus()
 
         site.step(run_id, "second")
-        site.do(lambda redis: show(RunLog(redis, run_id), title="Named"))
+        site.do(lambda redis: save_details(RunContext(redis, run_id), title="Named"))
         page.get_by_role("heading", name="Named").wait_for()
         assert page.locator(":focus").inner_text() == "Cancel run"
 
@@ -56,10 +55,16 @@ def test_untrusted_text_is_escaped_and_fits_a_phone(site, browser):
     plan = {"goal": MARKUP, "edits": [{"path": MARKUP, "change": MARKUP}]}
     plan |= {"tests": [MARKUP], "removed_tests": [], "risks": []}
     diff = f"diff --git a/{MARKUP} b/{MARKUP}\n@@ -0,0 +1 @@\n+{MARKUP}\n"
-    site.do(lambda redis: show(RunLog(redis, run_id), title=MARKUP, review=review, plan=plan, diff=diff))
+    site.do(
+        lambda redis: save_details(
+            RunContext(redis, run_id), title=MARKUP, review=review, plan=plan, diff=diff
+        )
+    )
     site.step(run_id, "publish", f"javascript:alert(1)//{MARKUP}\n{MARKUP}")
     about = dict.fromkeys(("repo", "text", "path", "author"), MARKUP)
-    site.do(lambda redis: Notes(redis).add(Note(id="1-1", repo_id=1, url="javascript:alert(1)", **about)))
+    site.do(
+        lambda redis: NoteStore(redis).add(RepoNote(id="1-1", repo_id=1, url="javascript:alert(1)", **about))
+    )
 
     with tab(browser, site.url, viewport=PHONE) as page:
         requests = []

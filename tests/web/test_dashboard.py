@@ -6,13 +6,19 @@ import pytest
 
 from app.web.pages import compact, diff_files, duration, money
 from tests.webhook.deliveries import deliver, pull_request
-from worker.runs import ignored
-from worker.runs.details import show
-from worker.runs.fleet import beat, workers
-from worker.runs.outcomes import note_findings, note_pull, outcomes
-from worker.runs.record import now
-from worker.runs.statistics import by_day, count_run, forget_repository, repositories
-from worker.runs.store import RunLog
+from worker.base.clock import now
+from worker.queue.fleet import live_workers, send_heartbeat
+from worker.store import webhooks
+from worker.store.run_context import RunContext, save_details
+from worker.store.stats import (
+    delete_repo_stats,
+    load_daily_totals,
+    load_outcome_totals,
+    load_repo_names,
+    record_agent_pull,
+    record_findings,
+    record_run_totals,
+)
 
 
 def add_finished_run(site, seconds, days_ago=0, repo_id=1, status="succeeded", reviewed=True, **usage):
@@ -20,8 +26,8 @@ def add_finished_run(site, seconds, days_ago=0, repo_id=1, status="succeeded", r
     run = site.change(run_id, status=status, created_at=end - timedelta(seconds=seconds), finished_at=end)
     site.server.client.hset(f"pullwright:run:{run_id}:usage", mapping={"calls": 1, **usage})
     if reviewed:
-        site.do(lambda redis: show(RunLog(redis, run_id), review={}))
-    site.do(lambda redis: count_run(redis, run))
+        site.do(lambda redis: save_details(RunContext(redis, run_id), review={}))
+    site.do(lambda redis: record_run_totals(redis, run))
 
 
 def test_days_add_up_and_a_repository_can_be_forgotten(site, operator):
@@ -31,7 +37,7 @@ def test_days_add_up_and_a_repository_can_be_forgotten(site, operator):
     add_finished_run(site, 1, status="failed")
     add_finished_run(site, 300, days_ago=2, repo_id=11, input_tokens=5)
     add_finished_run(site, 300, days_ago=3, repo_id=11)
-    days, whole = site.do(lambda redis: by_day(redis, 3))
+    days, whole = site.do(lambda redis: load_daily_totals(redis, 3))
     assert [(day.runs.total(), day.time_to_review, day.tokens, day.cost) for day in days.values()] == [
         (1, 300, 5, None),
         (0, None, 0, None),
@@ -41,20 +47,20 @@ def test_days_add_up_and_a_repository_can_be_forgotten(site, operator):
     assert "median of 2<" in operator.get("/?repo=acme/r11").text
 
     for repo_id in 1, 11:
-        site.do(lambda redis, repo_id=repo_id: note_pull(redis, repo_id, 1, "merged"))
-    site.do(lambda redis: forget_repository(redis, 1))
-    assert site.do(lambda redis: by_day(redis, 9))[1].runs == {"succeeded": 2}
-    assert (site.do(repositories), site.do(outcomes)) == ({11: "acme/r11"}, {"pulls merged": 1})
+        site.do(lambda redis, repo_id=repo_id: record_agent_pull(redis, repo_id, 1, "merged"))
+    site.do(lambda redis: delete_repo_stats(redis, 1))
+    assert site.do(lambda redis: load_daily_totals(redis, 9))[1].runs == {"succeeded": 2}
+    assert (site.do(load_repo_names), site.do(load_outcome_totals)) == ({11: "acme/r11"}, {"pulls merged": 1})
 
 
 def test_outcomes_count_the_latest_state_of_each_pull_request(site, operator):
     async def record(redis):
         for tally in {"open": 3}, {"open": 3}, {"open": 1, "fixed": 1, "dismissed": 1}:
-            await note_findings(redis, 1, 7, tally)
-        await note_findings(redis, 2, 7, {"fixed": 2})
+            await record_findings(redis, 1, 7, tally)
+        await record_findings(redis, 2, 7, {"fixed": 2})
         for state in "open", "closed", "merged":
-            await note_pull(redis, 1, 7, state)
-        return +await outcomes(redis, [1])
+            await record_agent_pull(redis, 1, 7, state)
+        return +await load_outcome_totals(redis, [1])
 
     assert site.do(record) == {
         "findings open": 1,
@@ -67,11 +73,11 @@ def test_outcomes_count_the_latest_state_of_each_pull_request(site, operator):
 
 def test_a_worker_counts_until_its_heartbeat_expires(site, operator):
     assert "No worker is running" in operator.get("/").text
-    site.do(lambda redis: beat(redis, "agent"))
+    site.do(lambda redis: send_heartbeat(redis, "agent"))
     assert "No worker takes review or command runs" in operator.get("/").text
     redis = site.server.client
     redis.zincrby("pullwright:workers", -60, *redis.zrange("pullwright:workers", 0, -1))
-    assert site.do(workers) == []
+    assert site.do(live_workers) == []
 
 
 def test_the_page_says_why_nothing_happened(site, operator):
@@ -88,17 +94,19 @@ def test_the_page_says_why_nothing_happened(site, operator):
 
     assert (said(""), said("bots"), said("repo=octo/widgets%237")) == ([1, 1, 0], [1, 1, 1], [1, 0, 0])
     assert "does not match the webhook secret" in operator.get("/ignored").text
-    site.do(lambda redis: forget_repository(redis, 22))
+    site.do(lambda redis: delete_repo_stats(redis, 22))
     assert said("bots") == [0, 1, 1]
 
 
 def test_only_the_newest_ignored_events_are_kept(site, monkeypatch):
-    monkeypatch.setattr(ignored, "_MOST", 2)
+    monkeypatch.setattr(webhooks, "_MAX_IGNORED_EVENTS", 2)
     for event in "a", "b", "a", "c":
         site.do(
-            lambda redis, event=event: ignored.note_ignored(redis, ignored.IgnoredEvent.of(event, {}, ""))
+            lambda redis, event=event: webhooks.record_ignored_event(
+                redis, webhooks.IgnoredEvent.from_payload(event, {}, "")
+            )
         )
-    assert [one.event for _, one in site.do(ignored.ignored_events)] == ["c", "a"]
+    assert [one.event for _, one in site.do(webhooks.load_ignored_events)] == ["c", "a"]
 
 
 @pytest.mark.parametrize(

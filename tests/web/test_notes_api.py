@@ -6,15 +6,15 @@ import pytest
 
 from app.web.auth import admin_token
 from pullwright.settings import Settings
-from worker.pulls.notes import Note, Notes
+from worker.store.repos import NoteStore, RepoNote
 
 
 def add_notes(site, *notes):
     async def add(redis):
         for number, (repo_id, repo, text) in enumerate(notes):
             about = {"path": "a.py", "author": "alice", "url": "url"}
-            await Notes(redis).add(
-                Note(id=f"{repo_id}-{number}", repo_id=repo_id, repo=repo, text=text, **about)
+            await NoteStore(redis).add(
+                RepoNote(id=f"{repo_id}-{number}", repo_id=repo_id, repo=repo, text=text, **about)
             )
 
     site.do(add)

@@ -9,10 +9,11 @@ import pytest
 from app.web import runs as run_events
 from tests.support.calculator import fake_token
 from tests.webhook.deliveries import deliver, labelled
-from worker.runs import listing
-from worker.runs.details import headings, show
-from worker.runs.fleet import Depth, depths
-from worker.runs.store import RUNS_KEY, RunLog
+from worker.queue.fleet import QueueDepth, queue_depths
+from worker.store import runs
+from worker.store.keys import RUNS_KEY
+from worker.store.run_context import RunContext, save_details
+from worker.store.runs import load_titles_and_usage
 
 
 def ids(api, **query):
@@ -54,11 +55,11 @@ def test_runs_are_filtered_by_repository_status_and_kind(site, api):
 
 
 def test_a_long_search_stops_early_and_returns_a_cursor(site, monkeypatch):
-    monkeypatch.setattr(listing, "_BATCH", 2)
-    monkeypatch.setattr(listing, "_MOST_READ", 2)
+    monkeypatch.setattr(runs, "_LIST_BATCH_SIZE", 2)
+    monkeypatch.setattr(runs, "_MAX_RUNS_SCANNED", 2)
     wanted, _, _, _ = (site.add_run(number=number) for number in range(1, 5))
-    first, cursor = site.do(lambda redis: listing.list_runs(redis, listing.Filter(number=1), 5))
-    second, _ = site.do(lambda redis: listing.list_runs(redis, listing.Filter(number=1), 5, cursor))
+    first, cursor = site.do(lambda redis: runs.list_runs(redis, runs.RunFilter(number=1), 5))
+    second, _ = site.do(lambda redis: runs.list_runs(redis, runs.RunFilter(number=1), 5, cursor))
     assert (first, [run.id for run in second]) == ([], [wanted])
 
 
@@ -79,7 +80,7 @@ def test_steps_come_live_and_resume_where_they_stopped(site, api):
         site.step(run_id, "two")
         _, place, step = next(stream)
         assert step["name"] == "two"
-        site.do(lambda redis: show(RunLog(redis, run_id), title="Named"))
+        site.do(lambda redis: save_details(RunContext(redis, run_id), title="Named"))
         assert next(stream)[2]["title"] == "Named"
     site.step(run_id, "three")
     site.change(run_id, status="failed", reason="Why.")
@@ -94,8 +95,8 @@ def test_an_event_does_not_pair_a_new_revision_with_an_old_title(site, monkeypat
     run_id = site.add_run(status="running")
 
     async def read_then_rename(redis, run_ids):
-        found = await headings(redis, run_ids)
-        await show(RunLog(redis, run_id), title="Named")
+        found = await load_titles_and_usage(redis, run_ids)
+        await save_details(RunContext(redis, run_id), title="Named")
         return found
 
     async def first_event(redis):
@@ -112,12 +113,12 @@ def test_a_queued_run_is_cancelled_at_once_and_retried_once_with_no_secret_kept(
     payload["issue"] |= {"title": f"Leaked {secret}", "body": f"It is {secret}"}
     run_id = deliver(api, payload, "issues").json()["run_id"]
     path = f"/api/runs/{run_id}"
-    assert site.do(depths)["agent"] == Depth(1, 0, 0)
+    assert site.do(queue_depths)["agent"] == QueueDepth(1, 0, 0)
     assert api.post(f"{path}/retry").status_code == 409
 
     answer = api.post(f"{path}/cancel")
     assert (answer.status_code, answer.json()) == (202, {"run_id": run_id, "status": "cancelled"})
-    assert site.do(depths)["agent"] == Depth(0, 0, 0)
+    assert site.do(queue_depths)["agent"] == QueueDepth(0, 0, 0)
     assert api.post(f"{path}/cancel").status_code == 409
 
     with ThreadPoolExecutor() as threads:
@@ -135,8 +136,8 @@ def test_a_run_that_a_worker_has_just_taken_is_only_told_to_stop(site, api):
     run_id = site.add_run()
     site.server.client.set(f"arq:in-progress:{run_id}", 1)
     assert api.post(f"/api/runs/{run_id}/cancel").json()["status"] == "queued"
-    assert site.do(lambda redis: RunLog(redis, run_id).stop_reason())
-    assert site.do(depths)["review"] == Depth(0, 1, 0)
+    assert site.do(lambda redis: RunContext(redis, run_id).stop_reason())
+    assert site.do(queue_depths)["review"] == QueueDepth(0, 1, 0)
 
 
 def test_only_an_issue_on_the_configured_github_is_accepted(api):

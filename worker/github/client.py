@@ -16,7 +16,7 @@ from worker.github.idempotency import DuplicateRemover, IdempotentCreate
 from worker.github.markers import CHECK_NAME, has_marker, with_markers
 from worker.github.models import CheckRun, Comment, GitHubUser, Issue, Post, Pull, Repo
 from worker.github.session import RepoSession
-from worker.runs.lease import confirm_leases
+from worker.leases import confirm_leases
 
 P = TypeVar("P", bound=Post)
 

@@ -13,13 +13,13 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import structlog
 
-from worker.cancelling import may_outlive
+from worker.base.cancellation import detach
 from worker.github.errors import GitHubError, RequestRejected
 from worker.github.markers import CHECK_NAME
 from worker.github.models import CheckRun, Comment, Post
 from worker.github.session import RepoSession
 from worker.github.transport import with_retries
-from worker.runs.lease import still_held
+from worker.leases import renew_held_leases
 
 _CANCEL_GRACE_SECONDS = 5
 
@@ -71,7 +71,7 @@ class IdempotentCreate(Generic[T]):
             if may_be_second and (existing := await self.find_existing()):
                 return await self._deduplicate(existing)
             raise
-        if not self.remove_duplicate or (is_only_write and await still_held()):
+        if not self.remove_duplicate or (is_only_write and await renew_held_leases()):
             return created
         try:
             return await self._deduplicate([created, *await self.find_existing()])
@@ -99,7 +99,7 @@ async def _finish_despite_cancellation(work: Awaitable[T]) -> T:
 
     A job is cancelled when it loses its lease, and that is just when its write may have made a duplicate.
     """
-    task = may_outlive(asyncio.ensure_future(work))
+    task = detach(asyncio.ensure_future(work))
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:

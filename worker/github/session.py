@@ -11,7 +11,7 @@ from worker.github.auth import GitHubApp, TokenScope
 from worker.github.errors import GitHubUnavailable, RequestRejected
 from worker.github.repo_lookup import NO_ACCESS_STATUSES, raise_if_moved
 from worker.github.transport import graphql_data, with_retries
-from worker.runs.lease import confirm_leases
+from worker.leases import confirm_leases
 
 
 @dataclass(frozen=True)

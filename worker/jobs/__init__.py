@@ -1,1 +1,1 @@
-"""One module a job: fetch the facts, call the engine, publish."""
+"""The jobs, each of which fetches its inputs, calls the engine and publishes, and the code that runs them."""

@@ -1,73 +1,42 @@
+"""What a review, a command or an agent run is given to work with, and how it waits for its slot."""
+
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-from redis.exceptions import RedisError
+from pydantic import BaseModel
 
-from pullwright.data_format import NewerFormat
-from pullwright.errors import PullwrightError
 from pullwright.model.client import Model
 from pullwright.sandbox.settings import SandboxSettings
 from pullwright.settings import Settings
-from worker.disk_faults import CacheDamaged, DiskFull, is_disk_full
 from worker.git_cache import CachedRepo
 from worker.github.client import RepoClient
-from worker.github.errors import GitHubUnavailable, RateLimited, RepoMoved, ShadowMode
+from worker.github.models import CheckRun
 from worker.jobs.shadow import ShadowGuard
-from worker.limits.allowance import Allowance
-from worker.limits.slots import Turn
-from worker.queue.last_word import describe_surprise
-from worker.queue.postponing import Postpone
-from worker.runs.lease import LeaseLost
-from worker.runs.stopping import Stopped
-from worker.runs.store import RunLog
-
-# After these the job runs again or was told to stop, so they must not be reported as its failure.
-PASSING = (
-    NewerFormat,
-    RateLimited,
-    GitHubUnavailable,
-    RepoMoved,
-    DiskFull,
-    CacheDamaged,
-    Postpone,
-    LeaseLost,
-    RedisError,
-    Stopped,
-    ShadowMode,
-)
+from worker.limits.budget import RunBudget
+from worker.limits.concurrency import ConcurrencySlot
+from worker.render.agent import waiting_for_slot_status
+from worker.render.checks import REVIEWING_OUTPUT, waiting_output
+from worker.store.run_context import RunContext
 
 
 @dataclass(frozen=True)
 class JobContext:
+    """The clients, caches and limits of one attempt at a job."""
+
     settings: Settings
     github: RepoClient
     git: CachedRepo
     model: Model | None
-    run: RunLog
-    cache: Path  # the repository's own
-    turn: Turn
-    allowance: Allowance  # that `model` is held to
-    shadow: ShadowGuard  # that `github` asks before each write
+    run: RunContext
+    cache: Path  # the repository's folder for its index and dependencies
+    slot: ConcurrencySlot
+    budget: RunBudget  # which meters `model`
+    shadow: ShadowGuard  # which `github` asks before each write
 
 
-def cause_of(error: Exception) -> str:
-    """What may be said on GitHub. Other errors' text can hold the host's paths, so it goes to the log.
-
-    A full disk is not the job's failure, so for that it raises DiskFull. It also raises one of `PASSING`
-    that a task group has wrapped, which no `except` clause could see.
-    """
-    if isinstance(error, ExceptionGroup):
-        first, *_ = map(cause_of, error.exceptions)
-        return first
-    if isinstance(error, PASSING):
-        raise error
-    if is_disk_full(error):
-        raise DiskFull from error
-    if isinstance(error, PullwrightError):
-        return str(error)
-    structlog.get_logger().error("unexpected error", exc_info=error)
-    return describe_surprise(error)
+class _WaitedForSlot(BaseModel):
+    """A checkpoint that only records that the run's check has said that it waits."""
 
 
 async def job_sandbox_settings(context: JobContext, *, fork: bool = False) -> SandboxSettings:
@@ -78,3 +47,24 @@ async def job_sandbox_settings(context: JobContext, *, fork: bool = False) -> Sa
     # GitHub is asked each time, since a repository can be made public while a job waits.
     repo = await context.github.repository()
     return settings.sandbox_settings([repo.full_name], private=repo.private, fork=fork)
+
+
+async def acquire_review_slot(context: JobContext, check: CheckRun) -> None:
+    """Take a concurrency slot for a review. If none is free, say so on its check and raise Defer."""
+
+    async def on_wait(reason: str) -> None:
+        await context.run.save("waited", _WaitedForSlot())
+        await context.github.update_check(check, {"output": waiting_output(reason)})
+
+    await context.slot.acquire(on_wait)
+    if await context.run.load("waited", _WaitedForSlot):
+        await context.github.update_check(check, {"output": REVIEWING_OUTPUT})
+
+
+async def acquire_agent_slot(context: JobContext, show_status: Callable[[str], Awaitable[None]]) -> None:
+    """Take a concurrency slot for an agent run. If none is free, say so and raise Defer.
+
+    Raises LimitReached, before any sandbox is set up, if the repository has reached a daily limit.
+    """
+    await context.slot.acquire(lambda reason: show_status(waiting_for_slot_status(reason, context.run.id)))
+    await context.budget.admit()

@@ -6,14 +6,14 @@ from pydantic import BaseModel
 
 from pullwright.config.models import AgentConfig
 from pullwright.settings import Settings
+from worker.base.errors import Defer
 from worker.github.auth import GitHubApp, TokenScope
 from worker.github.errors import RequestRejected, ShadowMode
 from worker.github.session import RepoSession
 from worker.jobs.shadow import ShadowGuard
-from worker.queue.messages import InstallJob, NamedRepo
-from worker.queue.postponing import Postpone
-from worker.runs.record import Outcome
-from worker.runs.store import RunLog
+from worker.messages import InstallJob, NamedRepo
+from worker.store.run_context import RunContext
+from worker.store.runs import Outcome
 
 _LABEL = {
     "name": AgentConfig().label,
@@ -33,7 +33,7 @@ class LabelCheckpoint(BaseModel):
     in_shadow: int = 0
 
 
-async def create_labels(job: InstallJob, app: GitHubApp, run: RunLog, settings: Settings) -> Outcome:
+async def create_labels(job: InstallJob, app: GitHubApp, run: RunContext, settings: Settings) -> Outcome:
     """Label the next batch of repositories, and defer the job if more are left."""
     repos = [repo for repo in job.repositories if settings.serves(repo.full_name)]
     checkpoint = await run.load("labels", LabelCheckpoint) or LabelCheckpoint()
@@ -51,15 +51,17 @@ async def create_labels(job: InstallJob, app: GitHubApp, run: RunLog, settings: 
                 result = str(error)
                 checkpoint.refused += 1
         checkpoint.done += 1
-        await run.step("label", f"{repo.full_name}: {result}")
+        await run.add_step("label", f"{repo.full_name}: {result}")
         await run.save("labels", checkpoint)
     if checkpoint.done < len(repos):
-        await run.step("waiting", f"{len(repos) - checkpoint.done} more follow, within GitHub's rate limit.")
-        raise Postpone(_BATCH_INTERVAL_SECONDS)
+        await run.add_step(
+            "waiting", f"{len(repos) - checkpoint.done} more follow, within GitHub's rate limit."
+        )
+        raise Defer(_BATCH_INTERVAL_SECONDS)
     return _outcome(checkpoint, len(repos))
 
 
-async def _create_label(app: GitHubApp, installation_id: int, repo: NamedRepo, run: RunLog) -> None:
+async def _create_label(app: GitHubApp, installation_id: int, repo: NamedRepo, run: RunContext) -> None:
     session = RepoSession(app, TokenScope(installation_id, repo.id, (("issues", "write"),)), repo.full_name)
     shadow = ShadowGuard(session.with_permissions(contents="read"), run)
     await replace(session, before_write=shadow.before_write).send_idempotent("POST", "labels", _LABEL)

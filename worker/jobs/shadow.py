@@ -11,8 +11,8 @@ from pullwright.text import decode
 from worker.github.errors import RequestRejected, ShadowMode
 from worker.github.session import RepoSession
 from worker.github.transport import with_retries
-from worker.pulls.policy import last_policy, note_shadow
-from worker.runs.store import RunLog
+from worker.store.repos import load_policy, save_shadow_mode
+from worker.store.run_context import RunContext
 
 _EMPTY_REPOSITORY_STATUS = 409
 _MAX_DOWNLOAD_BYTES = 10 * MAX_CONFIG_BYTES
@@ -28,7 +28,7 @@ class ShadowGuard:
     """Decides whether one job may write. It reads the config at the first write, unless it was given one."""
 
     session: RepoSession  # must be allowed to read the repository's contents
-    run: RunLog
+    run: RunContext
     enabled: bool | None = None  # None until the config has been read
 
     def use_config(self, loaded: LoadedConfig) -> None:
@@ -58,9 +58,9 @@ class ShadowGuard:
             data = await self._read_config()
             loaded = parse_config(data, CONFIG_PATHS[0])
             if loaded.errors:
-                self.enabled = asks_for_shadow(data) or (await last_policy(redis, repo_id)).shadow
+                self.enabled = asks_for_shadow(data) or (await load_policy(redis, repo_id)).shadow
             else:
-                await note_shadow(redis, repo_id, shadow=loaded.config.review.shadow)
+                await save_shadow_mode(redis, repo_id, shadow=loaded.config.review.shadow)
                 self.enabled = loaded.config.review.shadow
         return self.enabled
 

@@ -1,1 +1,1 @@
-"""The operator's limits: who is served, how much they may use, and how long their data is kept."""
+"""Enforces the operator's limits on tokens, cost, time and concurrency."""

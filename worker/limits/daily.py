@@ -1,36 +1,47 @@
-"""What one repository has used of its daily runs and tokens."""
+"""The limits on a repository's runs and tokens in one UTC day, and the messages that explain them."""
 
 from datetime import timedelta
 
-from redis.asyncio import Redis
-
 from pullwright.settings import Settings
 from pullwright.text import count
-from worker.runs.record import now
+from worker.base.clock import now
+from worker.redis import Redis
+from worker.store.limits import load_daily_usage
 
-KEPT_SECONDS = 2 * 86400
 # An agent's first prompt is about this long, so with less left a run would set up its sandbox for nothing.
-AGENT_TOKENS = 5000
+MIN_AGENT_TOKENS = 5000
 
 
-def day_key(repo_id: int) -> str:
-    return f"pullwright:daily:{repo_id}:{now().date()}"
+async def daily_limit_refusal(redis: Redis, settings: Settings, repo_id: int) -> str | None:
+    """Return why a new agent run would be refused now, or None if it would not. Nothing is reserved."""
+    runs, tokens = await load_daily_usage(redis, repo_id)
+    if settings.daily_runs and runs >= settings.daily_runs:
+        return describe_daily_limit("daily_runs", settings.daily_runs)
+    if settings.daily_tokens and tokens + MIN_AGENT_TOKENS > settings.daily_tokens:
+        return describe_daily_limit("daily_tokens", settings.daily_tokens)
+    return None
 
 
 def seconds_to_reset() -> int:
+    """Return the time until the daily limits start again, just after midnight UTC."""
     moment = now()
     midnight = moment.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
     return int((midnight - moment).total_seconds()) + 1
 
 
-def explanation(setting: str, limit: int) -> str:
+def describe_daily_limit(setting: str, limit: int) -> str:
+    """Tell a user that the daily limit in the field `setting` has been reached."""
+    if setting == "daily_external_runs":
+        return _describe_external_limit(limit)
     unit = setting.removeprefix("daily_")
     amount = f"{limit:,} {unit.removesuffix('s') if limit == 1 else unit}"
-    left = "is used up" if unit == "runs" else "leaves too few for this"
-    return f"This repository's limit of {amount} a day (PULLWRIGHT_{setting.upper()}) {left} until 00:00 UTC."
+    state = "is used up" if unit == "runs" else "leaves too few for this"
+    return (
+        f"This repository's limit of {amount} a day (PULLWRIGHT_{setting.upper()}) {state} until 00:00 UTC."
+    )
 
 
-def external_explanation(limit: int) -> str:
+def _describe_external_limit(limit: int) -> str:
     name = "PULLWRIGHT_DAILY_EXTERNAL_RUNS"
     if limit:
         cause = (
@@ -40,14 +51,3 @@ def external_explanation(limit: int) -> str:
     else:
         cause = f"This repository allows no runs for external contributors ({name})."
     return f"{cause} Someone with write access can still ask, with /agent review or /agent ask."
-
-
-async def refusal(redis: Redis, settings: Settings, repo_id: int) -> str | None:
-    """Why a new agent run would be refused now. Reserves nothing."""
-    stored = await redis.execute_command("HMGET", day_key(repo_id), "runs", "tokens")
-    runs, tokens = (int(value or 0) for value in stored)
-    if settings.daily_runs and runs >= settings.daily_runs:
-        return explanation("daily_runs", settings.daily_runs)
-    if settings.daily_tokens and tokens + AGENT_TOKENS > settings.daily_tokens:
-        return explanation("daily_tokens", settings.daily_tokens)
-    return None

@@ -1,1 +1,1 @@
-"""Job messages, how events become jobs, and the workers that take them."""
+"""The job queues in Redis, which are built on arq. No other package imports arq."""

@@ -9,7 +9,7 @@ from pullwright.agent.state import AgentState, Phase, Plan, Wait
 from pullwright.sandbox.base import CommandResult
 from pullwright.text import count
 from worker.github.models import Pull
-from worker.queue.messages import AgentJob, IssueJob
+from worker.messages import AgentJob, IssueJob
 from worker.render.markdown import (
     bullets,
     collapsed,

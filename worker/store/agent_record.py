@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from pullwright.agent.approval import is_held_for_ci
 from pullwright.agent.report import AgentReport, build_report
 from pullwright.agent.state import AgentResult, AgentState
-from worker.queue.messages import AgentJob
-from worker.runs.record import Ending, Outcome
-from worker.runs.store import RunLog
+from worker.messages import AgentJob
+from worker.store.run_context import RunContext
+from worker.store.runs import Outcome, OutcomeStatus
 
 
 class AgentRecord(BaseModel):
@@ -22,7 +22,7 @@ class AgentRecord(BaseModel):
 
     job: AgentJob | None = None  # set once the request is accepted; it is queued again after a wait
     state: AgentState | None = None
-    ended: tuple[Ending, str | None] | None = None  # the final status and its reason
+    ended: tuple[OutcomeStatus, str | None] | None = None  # the final status and its reason
     report: AgentReport | None = None
     taken: list[int] = []  # the ids of the comments whose inbox messages have been applied
     part: int = 0  # how often the run has resumed after a wait; each part has its own status comment
@@ -32,10 +32,10 @@ class AgentRecord(BaseModel):
     approved_branch: bool = False  # whether that approval also covered the branch's earlier commits
 
     @classmethod
-    async def load(cls, run: RunLog) -> Self:
+    async def load(cls, run: RunContext) -> Self:
         return await run.load("agent", cls) or cls()
 
-    async def save(self, run: RunLog) -> None:
+    async def save(self, run: RunContext) -> None:
         await run.save("agent", self)
 
     def note_approval(self, state: AgentState) -> None:
@@ -57,7 +57,7 @@ class AgentRecord(BaseModel):
         state.ending = AgentResult(status="failed", reason=reason, cut_short=True)
         return await asyncio.to_thread(build_report, state)
 
-    async def end(self, run: RunLog, outcome: Outcome, report: AgentReport | None) -> None:
+    async def end(self, run: RunContext, outcome: Outcome, report: AgentReport | None) -> None:
         """Replace the checkpoint with the run's result."""
         await AgentRecord(ended=(outcome.status, outcome.reason), report=report, taken=self.taken).save(run)
 

@@ -13,7 +13,7 @@ from app.web.auth import Endpoint, is_https, refuse_if_forged
 from app.web.pages import PRIVATE_HEADERS, error_page, render_page
 from app.web.throttle import Throttled, count_attempt
 from pullwright.settings import Settings
-from worker.outages import ANSWER_SECONDS, OUTAGES
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
 
 _COOKIE = "pullwright-setup"
 _COOKIE_SECONDS = 86400
@@ -59,13 +59,13 @@ async def _run_step(request: Request, state: SetupState, step: _Step) -> Respons
 async def _throttle(request: Request, redis: Redis, *, is_correct: bool) -> Response | None:
     """Count an attempt at the link's token. Return an error page if it must not be answered."""
     try:
-        async with asyncio.timeout(ANSWER_SECONDS):
+        async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
             await count_attempt(redis, request, "setup", is_correct=is_correct)
     except Throttled as throttled:
         response = error_page(request, 429, "Please wait", str(throttled))
         response.headers.update(throttled.headers)
         return response
-    except OUTAGES:
+    except REDIS_OUTAGE_ERRORS:
         return error_page(request, 503, "Redis is unavailable", "Open the link again when it is back.")
     return None
 

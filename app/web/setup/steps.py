@@ -36,9 +36,9 @@ from pullwright.errors import PullwrightError, UsageError
 from pullwright.masking.secrets import mask
 from pullwright.processes import start_process
 from pullwright.settings import Settings
-from worker.outages import ANSWER_SECONDS, OUTAGES
-from worker.runs.ignored import ignored_events
-from worker.runs.store import RunStore
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
+from worker.store.runs import RunStore
+from worker.store.webhooks import load_ignored_events
 
 _MAX_DRAFTS = 20
 # How often, and at what interval, the last page reloads while it waits for the first webhook.
@@ -163,8 +163,8 @@ class SetupPages:
                 setup.save(self._settings)
                 logger.info("set-up closed")
         response = redirect_to_setup()
-        with suppress(*OUTAGES):  # the admin token still signs in
-            async with asyncio.timeout(ANSWER_SECONDS):
+        with suppress(*REDIS_OUTAGE_ERRORS):  # the admin token still signs in
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
                 await Authenticator(self._redis, admin_token(self._settings)).sign_in(request, response)
         return response
 
@@ -178,8 +178,8 @@ class SetupPages:
         if not setup.finished:
             return redirect_to_setup()
         arrived, ignored_reason = False, None
-        with suppress(*OUTAGES):
-            async with asyncio.timeout(ANSWER_SECONDS):
+        with suppress(*REDIS_OUTAGE_ERRORS):
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
                 arrived = bool(await RunStore(self._redis).recent(1))
                 ignored_reason = None if arrived else await self._why_ignored()
         polls_text = request.query_params.get("looks", "")[:3]
@@ -196,7 +196,7 @@ class SetupPages:
 
     async def _why_ignored(self) -> str | None:
         """Return why the installation's webhook made no run, such as that no repository is served."""
-        ignored = (event for _, event in await ignored_events(self._redis))
+        ignored = (event for _, event in await load_ignored_events(self._redis))
         return next((event.reason for event in ignored if event.event.startswith("installation")), None)
 
     def _model_page(

@@ -20,7 +20,7 @@ from worker.github.markers import is_review_check
 from worker.github.session import RepoSession
 from worker.jobs.agent.workflow import DefaultBranch, PushTarget
 from worker.jobs.context import JobContext
-from worker.queue.agent_events import RED, RED_STATES
+from worker.webhooks.payloads import FAILED_CONCLUSIONS, FAILED_STATES
 
 _MAX_LOGS = 3
 _MAX_FAILURES_NAMED = 20
@@ -80,10 +80,10 @@ async def _failed_jobs(session: RepoSession, commit: str) -> AsyncIterator[CiFai
     runs = await session.get_all_pages("actions/runs", "workflow_runs", head_sha=commit)
     newest = {(run["workflow_id"], run["event"]): run for run in sorted(runs, key=lambda run: run["id"])}
     for run in newest.values():
-        if run["conclusion"] not in RED:
+        if run["conclusion"] not in FAILED_CONCLUSIONS:
             continue
         for job in await session.get_all_pages(f"actions/runs/{run['id']}/jobs", "jobs"):
-            if job["conclusion"] in RED:
+            if job["conclusion"] in FAILED_CONCLUSIONS:
                 key = ("job", run["workflow_id"], job["name"])
                 yield CiFailure(key, f"{run['name']} / {job['name']}", job_id=job["id"])
 
@@ -93,7 +93,7 @@ async def _failed_checks(session: RepoSession, commit: str) -> AsyncIterator[CiF
         app = (check["app"] or {}).get("slug")
         name = check["name"]
         is_ours = is_review_check(name, check["external_id"])
-        if check["conclusion"] in RED and app != "github-actions" and not is_ours:
+        if check["conclusion"] in FAILED_CONCLUSIONS and app != "github-actions" and not is_ours:
             parts = (check["output"].get(part) for part in ("title", "summary", "text"))
             yield CiFailure(("check", app, name), name, text="\n\n".join(filter(None, parts)))
 
@@ -102,7 +102,7 @@ async def _failed_statuses(session: RepoSession, commit: str) -> AsyncIterator[C
     statuses = await session.get_all_pages(f"commits/{commit}/statuses")
     newest = {status["context"].lower(): status for status in reversed(statuses)}
     for context, status in newest.items():
-        if status["state"] in RED_STATES:
+        if status["state"] in FAILED_STATES:
             yield CiFailure(("status", context), status["context"], text=status["description"] or "")
 
 

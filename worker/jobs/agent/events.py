@@ -1,19 +1,18 @@
 """Two short jobs for events that start or stop agent runs: a failed commit status, and a withdrawal."""
 
 from worker.github.client import RepoClient
-from worker.github.markers import digest
-from worker.jobs.agent.desk import Desk, Entry
 from worker.jobs.agent.issue import issue_cancel_reason
-from worker.queue.messages import FollowUpJob, StatusJob, WithdrawalJob
+from worker.jobs.agent.run_queue import IssueRunQueue
+from worker.messages import FollowUpJob, StatusJob, WithdrawalJob, digest
 from worker.queue.producer import enqueue
 from worker.render import agent as render
-from worker.runs.details import show
-from worker.runs.outcomes import PullState, is_agents, note_pull
-from worker.runs.record import Outcome
-from worker.runs.store import RunLog
+from worker.store.issue_runs import QueuedRun
+from worker.store.run_context import RunContext, save_details
+from worker.store.runs import Outcome
+from worker.store.stats import AgentPullState, is_agent_pull, record_agent_pull
 
 
-async def queue_ci_follow_ups(job: StatusJob, github: RepoClient, run: RunLog) -> Outcome:
+async def queue_ci_follow_ups(job: StatusJob, github: RepoClient, run: RunContext) -> Outcome:
     """Queue a follow-up for each open pull request that a failed commit status is about.
 
     Unlike a check's event, a status's event does not name the pull request, so it is found by its branch.
@@ -29,14 +28,14 @@ async def queue_ci_follow_ups(job: StatusJob, github: RepoClient, run: RunLog) -
                 ordered_at=job.at,
                 source_id=job.status_id,
                 head=job.head,
-                **job.place() | {"number": pull["number"]},
+                **job.target_fields() | {"number": pull["number"]},
             )
-            await run.step("queued", await enqueue(run.redis, follow_up, dedup_id))
+            await run.add_step("queued", await enqueue(run.redis, follow_up, dedup_id))
             outcome = Outcome("succeeded", "An agent run is queued.")
     return outcome
 
 
-async def stop_withdrawn_runs(job: WithdrawalJob, github: RepoClient, run: RunLog) -> Outcome:
+async def stop_withdrawn_runs(job: WithdrawalJob, github: RepoClient, run: RunContext) -> Outcome:
     """Stop the agent after its label was removed, or its issue or pull request was closed.
 
     The sender needs no write access, since this can only prevent a push. A run that has not started yet will
@@ -45,7 +44,7 @@ async def stop_withdrawn_runs(job: WithdrawalJob, github: RepoClient, run: RunLo
     outcome = Outcome("skipped", "There is no run to stop.")
     if state := await _record_pull_state(job, github, run):
         outcome = Outcome("succeeded", f"The agent's pull request is {state}.")
-    run_queue = Desk(run.redis, job.repo_id, job.number)
+    run_queue = IssueRunQueue(run.redis, job.repo_id, job.number)
     for entry in await run_queue.unfinished():
         if reason := await _stop_reason(job, entry, github):
             await run_queue.stop([entry], reason)
@@ -53,7 +52,7 @@ async def stop_withdrawn_runs(job: WithdrawalJob, github: RepoClient, run: RunLo
     return outcome
 
 
-async def _stop_reason(job: WithdrawalJob, entry: Entry, github: RepoClient) -> str | None:
+async def _stop_reason(job: WithdrawalJob, entry: QueuedRun, github: RepoClient) -> str | None:
     """Return why the event stops this run, if it does.
 
     A late webhook must not stop a run that was requested after it. So unless the event is clearly the later
@@ -71,12 +70,14 @@ async def _stop_reason(job: WithdrawalJob, entry: Entry, github: RepoClient) -> 
     return await issue_cancel_reason(github, job.number, entry.label)
 
 
-async def _record_pull_state(job: WithdrawalJob, github: RepoClient, run: RunLog) -> PullState | None:
+async def _record_pull_state(
+    job: WithdrawalJob, github: RepoClient, run: RunContext
+) -> AgentPullState | None:
     """If one of the agent's pull requests was closed, record its state for the statistics, and return it."""
-    if job.label or not await is_agents(run.redis, job.repo_id, job.number):
+    if job.label or not await is_agent_pull(run.redis, job.repo_id, job.number):
         return None
     pull = await github.session.get(f"pulls/{job.number}")
-    state: PullState = "merged" if pull["merged"] else pull["state"]
-    await note_pull(run.redis, job.repo_id, job.number, state)
-    await show(run, title=pull["title"])
+    state: AgentPullState = "merged" if pull["merged"] else pull["state"]
+    await record_agent_pull(run.redis, job.repo_id, job.number, state)
+    await save_details(run, title=pull["title"])
     return state

@@ -18,13 +18,13 @@ from pullwright.errors import PullwrightError
 from pullwright.git.errors import GitError
 from pullwright.git.remote import list_remote_branches
 from pullwright.git.repository import Repository
+from worker.base.errors import RunStopped
 from worker.command_syntax import parse_command
-from worker.github.markers import digest, marker
+from worker.github.markers import marker
 from worker.github.models import Comment, Pull
 from worker.jobs.agent.ci import find_ci_failures, read_failure_logs
-from worker.jobs.agent.desk import Desk
-from worker.jobs.agent.memory import OwnBranch
 from worker.jobs.agent.publish import PushRecord, first_free_branch, push_fast_forward, push_to_new_branch
+from worker.jobs.agent.run_queue import IssueRunQueue
 from worker.jobs.agent.workflow import (
     AgentWorkflow,
     Announcement,
@@ -36,10 +36,10 @@ from worker.jobs.agent.workflow import (
     was_seen_by,
 )
 from worker.jobs.context import JobContext
-from worker.queue.messages import FollowUpJob
+from worker.messages import FollowUpJob, digest
 from worker.render import agent as render
 from worker.render.pull_request import follows_up_reference
-from worker.runs.stopping import Stopped
+from worker.store.agent import AgentBranch
 from worker.store.agent_record import AgentRecord
 
 _MAX_CI_FIXES = 2  # how many failing commits of one pull request the agent tries to fix unasked
@@ -54,7 +54,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
 
     def __init__(self, job: FollowUpJob, context: JobContext) -> None:
         super().__init__(job, context)
-        self._run_queue = Desk(context.run.redis, job.repo_id, job.number)
+        self._run_queue = IssueRunQueue(context.run.redis, job.repo_id, job.number)
 
     async def skip_reason(self, loaded: LoadedConfig) -> str | None:
         job = self.job
@@ -107,7 +107,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
             return Declined("There is nothing to fix.", posts.get(job.trigger))
         if job.trigger == "ci" and (declined := await self._count_ci_fix(head)):
             return declined
-        await self._run_queue.keep_task(task)
+        await self._run_queue.save_task(task)
         task.follow_up = follow_up
         return AgentState(task=task, base=head)
 
@@ -153,7 +153,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
             reference = follows_up_reference(pull.number, merges_base=bool(state.merge))
             return await self._open_pull(state, report, pull.head.ref, reference, self.job.sender)
         assert state.description
-        await run.step("publish", pushed.commit)
+        await run.add_step("publish", pushed.commit)
         post = render.pushed_status(state.description, report, pushed.commit, run.id)
         return Announcement(f"Pushed {pushed.commit[:7]} to {pushed.branch}.", post)
 
@@ -162,12 +162,12 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
     async def _read_pull(self) -> Pull:
         return await self.context.github.pull(self.job.number)
 
-    async def _own_branch(self, pull: Pull) -> OwnBranch | None:
+    async def _own_branch(self, pull: Pull) -> AgentBranch | None:
         """Return the record of the pull request's branch, if the agent created it."""
         # Someone may have reused a deleted branch's name, but cannot open a pull request as the App.
         if not await self.context.github.is_own(pull):
             return None
-        return await self.memory.branch(pull.head.ref)
+        return await self.memory.load_branch(pull.head.ref)
 
     async def _fetch_head(self, pull: Pull, default: DefaultBranch) -> tuple[str, str]:
         """Return the branch's tip, which the API can lag behind, and its merge base with trusted code."""
@@ -177,14 +177,14 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
         )
         return tips["head"], await git.repo.merge_base(tips["trunk"], tips["head"])
 
-    async def _record_approval(self, state: AgentState, branch: str, own: OwnBranch) -> None:
+    async def _record_approval(self, state: AgentState, branch: str, own: AgentBranch) -> None:
         """Record whether the branch is still approved. Done before the push, so no crash can overstate it."""
         record = await AgentRecord.load(self.context.run)
         if record.has_approval(state):
             own.approved |= record.approved_branch
         elif state.steps:
             own.approved = False
-        await self.memory.own(branch, own)
+        await self.memory.save_branch(branch, own)
 
     # The task
 
@@ -243,16 +243,16 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
             names = sorted({failure.name for failure in failures.inherited})
             text = render.inherited_ci_failures(pull.base.ref, names)
             await github.post_comment(job.number, marker("inherited", digest(repr(names))), text)
-            await self.context.run.step("left alone", f"The base fails too: {', '.join(names)}")
+            await self.context.run.add_step("left alone", f"The base fails too: {', '.join(names)}")
         if not failures.own and job.trigger in ("command", "retry"):
             return await read_failure_logs(github.session, failures.inherited)
         return await read_failure_logs(github.session, failures.own)
 
     async def _count_ci_fix(self, head: str) -> Declined | None:
         """Count an attempt to fix CI on this commit. Decline a duplicate, or one beyond the limit."""
-        if not await self._run_queue.claim(f"try:{head}", self.context.run):
+        if not await self._run_queue.claim_request(f"try:{head}", self.context.run):
             return Declined("Another run is handling the CI failure on this commit.")
-        if await self._run_queue.try_number(head) <= _MAX_CI_FIXES:
+        if await self._run_queue.ci_attempt_number(head) <= _MAX_CI_FIXES:
             return None
         text = render.ci_fixes_exhausted(_MAX_CI_FIXES)
         await self.context.github.post_comment(self.job.number, marker("tries", "spent"), text)
@@ -287,7 +287,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
             title=title, body=body, reference=f"#{pull.number}", trusted=trusted, follow_up=follow_up
         )
         state = AgentState(task=task, base=base, patch=await repo.patch(base, marked), intended=conflicts)
-        await self._run_queue.keep_task(state.task)
+        await self._run_queue.save_task(state.task)
         return state
 
     async def _restart_merge(self, state: AgentState, pull: Pull, head: str, default: DefaultBranch) -> None:
@@ -295,7 +295,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
         assert state.task.follow_up
         fresh = await self._start_merge(pull, head, default, state.task.follow_up)
         if isinstance(fresh, Declined):
-            raise Stopped(f"Someone pushed meanwhile. {fresh.reason}")
+            raise RunStopped(f"Someone pushed meanwhile. {fresh.reason}")
         for name in AgentState.model_fields.keys() - {"facts", "steps", "seconds", "usage"}:
             setattr(state, name, getattr(fresh, name))
         state.steps_granted_at = state.steps

@@ -21,7 +21,7 @@ from worker.jobs.agent.workflow import (
     quote_comments,
     was_seen_by,
 )
-from worker.queue.messages import IssueJob
+from worker.messages import IssueJob
 from worker.render import agent as render
 from worker.render.pull_request import closes_reference
 

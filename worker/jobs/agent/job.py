@@ -20,27 +20,25 @@ from pullwright.git.repository import Repository
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import remove_tree, scratch_folder
 from pullwright.settings import NO_MODEL
+from worker.base.errors import Defer, RunStopped
 from worker.github.markers import marker
 from worker.jobs.agent.ci import explain_privileged_ci
-from worker.jobs.agent.desk import Desk, Entry
 from worker.jobs.agent.follow_up import FollowUpWorkflow, recreate_merge_base
 from worker.jobs.agent.issue import IssueWorkflow
 from worker.jobs.agent.progress import RunObserver, StatusComment
 from worker.jobs.agent.publish import PushRecord, pushed_branch, recover_push
+from worker.jobs.agent.run_queue import IssueRunQueue
 from worker.jobs.agent.workflow import AgentWorkflow, Declined, DefaultBranch
-from worker.jobs.context import PASSING, JobContext, cause_of, job_sandbox_settings
-from worker.jobs.turns import take_agent_turn
-from worker.queue.control import pull_opened_since
-from worker.queue.messages import AgentJob, IssueJob
-from worker.queue.postponing import Postpone
+from worker.jobs.context import JobContext, acquire_agent_slot, job_sandbox_settings
+from worker.jobs.retry import LOCK_BUSY_SECONDS, RETRYABLE_ERRORS, describe_failure
+from worker.messages import AgentJob, IssueJob
+from worker.queue.control import find_opened_pull
 from worker.render import agent as render
 from worker.render.markdown import paragraphs
-from worker.runs.record import BEHIND_ANOTHER, Outcome
-from worker.runs.stopping import Stopped
-from worker.runs.store import RunStore
 from worker.store.agent_record import AgentRecord
+from worker.store.issue_runs import QueuedRun
+from worker.store.runs import QUEUED_BEHIND_REASON, Outcome, RunStore
 
-_BUSY_PAUSE = 1
 _MAX_BRANCH_MOVES = 3
 
 
@@ -61,7 +59,7 @@ class _AgentRun:
         self._workflow: AgentWorkflow[Any] = (
             IssueWorkflow(job, context) if isinstance(job, IssueJob) else FollowUpWorkflow(job, context)
         )
-        self._run_queue = Desk(context.run.redis, job.repo_id, job.number)
+        self._run_queue = IssueRunQueue(context.run.redis, job.repo_id, job.number)
         self._status = StatusComment(context.github, job.number, context.run, record)
         self._observer = RunObserver(context, job.number, record, self._status)
         self._work_dir = context.settings.work_dir / context.run.id
@@ -71,31 +69,31 @@ class _AgentRun:
         """Do the work, report a stop or a failure on GitHub, and let the next run start."""
         try:
             outcome = Outcome(*self._record.ended) if self._record.ended else await self._attempt()
-        except Stopped as stop:
+        except RunStopped as stop:
             outcome = await self._report_stop(str(stop))
-        except PASSING:
+        except RETRYABLE_ERRORS:
             raise
         except Exception as error:
-            outcome = await self._report_failure(cause_of(error))
+            outcome = await self._report_failure(describe_failure(error))
         if outcome.status != "waiting":
-            await self._run_queue.leave(self._run)
+            await self._run_queue.remove(self._run)
         return outcome
 
     async def _attempt(self) -> Outcome:
         pushed = await recover_push(self._context)
         if not pushed:  # after the push, it is too late to stop
-            await self._run.heed_stop()
+            await self._run.raise_if_stopped()
         default = await self._fetch_default_branch()
 
         if not self._record.state:
             if not self._record.job and (outcome := await self._accept_request(default)):
                 return outcome
             if not await self._join_queue(default):
-                return Outcome("waiting", BEHIND_ANOTHER)
+                return Outcome("waiting", QUEUED_BEHIND_REASON)
 
-        async with self._run.exclusive(self._run_queue.name) as held:
+        async with self._run.try_lock(self._run_queue.lock_name) as held:
             if not held:
-                raise Postpone(_BUSY_PAUSE)
+                raise Defer(LOCK_BUSY_SECONDS)
             if not pushed:
                 await self._confirm_still_wanted(default)
             state = self._record.state or await self._initial_state(default)
@@ -126,7 +124,7 @@ class _AgentRun:
         """Save the job in the record, or return the outcome of a request that is not accepted."""
         if reason := await self._workflow.skip_reason(default.loaded):
             return Outcome("skipped", reason)
-        if not await self._run_queue.claim(self._job.order, self._run):
+        if not await self._run_queue.claim_request(self._job.dedup_key, self._run):
             return Outcome("skipped", "Duplicate event; another run handled it.")
         if declined := await self._workflow.check_request(default):
             return await self._decline(declined)
@@ -142,24 +140,24 @@ class _AgentRun:
         stored = await RunStore(redis).get(self._run.id)
         if not stored or not stored.retry_of:
             return None
-        if active := await self._run_queue.live():
+        if active := await self._run_queue.active():
             return f"Run {active[0].run_id} began while this retry was queued, and is left to finish."
-        if opened := await pull_opened_since(redis, self._job, stored.created_at):
+        if opened := await find_opened_pull(redis, self._job, stored.created_at):
             return f"Pull request #{opened[1]} was opened while this retry was queued."
         return None
 
     async def _join_queue(self, default: DefaultBranch) -> bool:
         """Join the queue of runs on this issue or pull request, and return whether this run is first."""
         job, run = self._job, self._run
-        stamp = await self._run_queue.stamp(run, job.ordered_at)
-        await self._run_queue.enter(Entry(run_id=run.id, stamp=stamp, label=self._workflow.label(default)))
+        stamp = await self._run_queue.request_time(run, job.ordered_at)
+        await self._run_queue.add(QueuedRun(run_id=run.id, stamp=stamp, label=self._workflow.label(default)))
         if isinstance(job, IssueJob) or job.trigger == "retry":
-            await self._run_queue.halt(stamp, render.SUPERSEDED)
-        active = await self._run_queue.live()
-        await run.heed_stop()
+            await self._run_queue.stop_older(stamp, render.SUPERSEDED)
+        active = await self._run_queue.active()
+        await run.raise_if_stopped()
         if active[0].run_id == run.id:
             return True
-        await self._run_queue.call_next()  # a run that was given up has not started its successor
+        await self._run_queue.start_next()  # a run that was given up has not started its successor
         if not self._is_silent:
             await self._status.show_progress(render.queued_status(run.id))
         return False
@@ -173,9 +171,9 @@ class _AgentRun:
         if default.loaded.errors:
             raise UsageError("The repository's config has errors, so its protected paths are not known.")
         if not default.loaded.config.agent.enabled:
-            raise Stopped(render.AGENT_DISABLED)
+            raise RunStopped(render.AGENT_DISABLED)
         if reason := await self._workflow.cancel_reason(default):
-            raise Stopped(reason)
+            raise RunStopped(reason)
 
     async def _initial_state(self, default: DefaultBranch) -> AgentState | Declined:
         state = await self._workflow.initial_state(default)
@@ -194,7 +192,7 @@ class _AgentRun:
         try:
             while True:
                 await self._observer.save(state)
-                await self._run.heed_stop()
+                await self._run.raise_if_stopped()
                 if state.ending and state.ending.status != "solved":
                     await self._add_ci_to_approval_request(state, default)
                     return None
@@ -222,7 +220,7 @@ class _AgentRun:
         if not context.model:
             raise UsageError(NO_MODEL)
         async with self._run.stoppable():
-            await take_agent_turn(context, self._status.show_progress)
+            await acquire_agent_slot(context, self._status.show_progress)
             agent = Agent(
                 repo=await context.git.repo.borrow(folder / "git"),
                 folder=folder,
@@ -243,10 +241,10 @@ class _AgentRun:
         record, old_base = self._record, state.base
         repo, commit = await self._commit(state, folder)
         if reason := await self._workflow.cancel_reason(default):
-            raise Stopped(reason)
+            raise RunStopped(reason)
         if not record.has_approval(state) and await self._hold_for_ci(state, default, repo, commit):
             return None
-        await self._run.heed_stop()
+        await self._run.raise_if_stopped()
         if pushed := await self._workflow.push(state, repo, commit, default):
             return pushed
 
@@ -255,7 +253,7 @@ class _AgentRun:
             raise PullwrightError("The branch kept moving while the change was being verified.")
         if state.base != old_base:
             record.remark = render.BRANCH_MOVED
-            await self._run.step("branch moved", state.base)
+            await self._run.add_step("branch moved", state.base)
         return None
 
     async def _commit(self, state: AgentState, folder: Path) -> tuple[Repository, str]:
@@ -297,7 +295,7 @@ class _AgentRun:
         for index, page in enumerate(pages):
             await github.post_comment(number, marker("diff", f"{key}:{index}"), page)
         await github.post_comment(number, marker("wait", key), request)
-        await run.step("waiting", report.wait.text)
+        await run.add_step("waiting", report.wait.text)
         return Outcome("waiting", report.wait.text)
 
     async def _decline(self, declined: Declined) -> Outcome:

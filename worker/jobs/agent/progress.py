@@ -6,22 +6,21 @@ import time
 from pullwright.agent.approval import CommandNotApplicable
 from pullwright.agent.report import readable_patch
 from pullwright.agent.state import AgentState
-from worker.disk_faults import DiskFull, has_room
+from worker.base.disk import DiskFull, has_free_space
 from worker.github.client import RepoClient
 from worker.github.errors import GitHubError, RateLimited, RequestRejected
 from worker.github.markers import marker, reply_marker, with_markers
-from worker.jobs.agent.inbox import Said, orders
 from worker.jobs.context import JobContext
 from worker.render import agent as render
-from worker.runs.details import show
-from worker.runs.store import RunLog
+from worker.store.agent import InboxMessage, read_inbox
 from worker.store.agent_record import AgentRecord
+from worker.store.run_context import RunContext, save_details
 
 
 class StatusComment:
     """The comment that a run keeps editing to show its status. After each wait, the run starts a new one."""
 
-    def __init__(self, github: RepoClient, number: int, run: RunLog, record: AgentRecord) -> None:
+    def __init__(self, github: RepoClient, number: int, run: RunContext, record: AgentRecord) -> None:
         self._github = github
         self._number = number
         self._run = run
@@ -39,7 +38,7 @@ class StatusComment:
         except GitHubError as error:
             if isinstance(error, RateLimited):
                 self._rate_limited_until = time.monotonic() + error.seconds
-            await self._run.step("status comment", str(error))
+            await self._run.add_step("status comment", str(error))
 
     async def show_result(self, text: str) -> None:
         """Show the text. Transient errors are raised, so that the job is retried."""
@@ -49,7 +48,7 @@ class StatusComment:
         try:
             await self._show(text)
         except RequestRejected as error:  # on a locked issue, say; the run's result is the same
-            await self._run.step("status comment", str(error))
+            await self._run.add_step("status comment", str(error))
 
     async def _show(self, text: str) -> None:
         status_marker = marker("status", f"{self._run.id}:{self._record.part}")
@@ -85,7 +84,7 @@ class RunObserver:
 
     async def save(self, state: AgentState) -> None:
         """Checkpoint the state, apply new messages from the inbox, and show the progress."""
-        if not has_room(
+        if not has_free_space(
             self._context.settings.data_dir
         ):  # a full disk may have caused the last step's result
             raise DiskFull
@@ -100,13 +99,13 @@ class RunObserver:
             await self._status.show_progress(render.progress_status(state, self._run.id, self._record.remark))
 
     async def log(self, name: str, detail: str, more: str = "") -> None:
-        await self._run.step(name, f"{detail}\n{more}" if more else detail)
+        await self._run.add_step(name, f"{detail}\n{more}" if more else detail)
 
-    async def _next_message(self) -> Said | None:
-        messages = await orders(self._run)
+    async def _next_message(self) -> InboxMessage | None:
+        messages = await read_inbox(self._run)
         return next((message for message in messages if message.comment_id not in self._record.taken), None)
 
-    async def _apply_message(self, message: Said, state: AgentState) -> None:
+    async def _apply_message(self, message: InboxMessage, state: AgentState) -> None:
         record, wait = self._record, state.wait
         is_approval = message.kind == "approve"
         if is_approval and wait and wait.kind == "diff" and wait.hash == message.hash:
@@ -118,7 +117,7 @@ class RunObserver:
                 self._number, reply_marker(message.comment_id), str(error)
             )
         else:
-            await self._run.step(message.kind, f"by {message.sender}")
+            await self._run.add_step(message.kind, f"by {message.sender}")
             record.remark = render.resume_note(wait, message.sender, approved=is_approval)
             if wait:
                 record.part += 1
@@ -135,5 +134,5 @@ class RunObserver:
         if "diff" in changed:
             changed["diff"] = await asyncio.to_thread(readable_patch, state.patch) or None
         if changed:
-            await show(self._run, **changed)
+            await save_details(self._run, **changed)
         self._on_dashboard = parts

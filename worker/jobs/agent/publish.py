@@ -17,7 +17,7 @@ from worker.github.markers import marker, with_markers
 from worker.github.models import Pull
 from worker.jobs.agent.signing import is_signature_error, requires_signature, sign_commit
 from worker.jobs.context import JobContext
-from worker.runs.store import RunLog
+from worker.store.run_context import RunContext
 
 _MAX_BRANCH_NAMES = 5
 
@@ -30,11 +30,11 @@ class PushRecord(BaseModel):
     pushed: bool = False
 
     @classmethod
-    async def load(cls, run: RunLog) -> Self | None:
+    async def load(cls, run: RunContext) -> Self | None:
         return await run.load("publication", cls)
 
 
-async def pushed_branch(run: RunLog) -> str | None:
+async def pushed_branch(run: RunContext) -> str | None:
     """Return the branch that the run is recorded to have pushed to. This does not ask GitHub."""
     record = await PushRecord.load(run)
     return record.branch if record and record.pushed else None
@@ -149,4 +149,4 @@ async def assign(context: JobContext, pull: Pull, login: str) -> None:
     try:
         await context.github.add_assignee(pull.number, login)
     except RequestRejected as error:
-        await context.run.step("assign", str(error))
+        await context.run.add_step("assign", str(error))

@@ -77,7 +77,7 @@ async def sign_commit(context: JobContext, repo: Repository, commit: str) -> str
     finally:
         writer.app.evict_token(writer.scope)
     await context.run.save("signed", SignedCommit(original=commit, commit=signed))
-    await context.run.step("signed", signed)
+    await context.run.add_step("signed", signed)
     await _verify_copy(context, repo, commit, signed)
     return signed
 

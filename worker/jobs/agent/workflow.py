@@ -16,13 +16,13 @@ from pullwright.config.loader import LoadedConfig
 from pullwright.git.repository import Repository
 from worker.github.client import RepoClient
 from worker.github.models import Comment
-from worker.jobs.agent.memory import Memory, OwnBranch
 from worker.jobs.agent.publish import PushRecord, assign, open_draft_pull
 from worker.jobs.context import JobContext
-from worker.queue.messages import FollowUpJob, IssueJob
+from worker.messages import FollowUpJob, IssueJob
 from worker.render import agent as render
-from worker.runs.outcomes import note_pull
+from worker.store.agent import AgentBranch, AgentMemory
 from worker.store.agent_record import AgentRecord
+from worker.store.stats import record_agent_pull
 
 J = TypeVar("J", IssueJob, FollowUpJob)
 
@@ -70,7 +70,7 @@ class AgentWorkflow(ABC, Generic[J]):
     def __init__(self, job: J, context: JobContext) -> None:
         self.job: J = job
         self.context = context
-        self.memory = Memory(context.run.redis, job.repo_id)
+        self.memory = AgentMemory(context.run.redis, job.repo_id)
 
     @abstractmethod
     async def skip_reason(self, loaded: LoadedConfig) -> str | None:
@@ -117,11 +117,13 @@ class AgentWorkflow(ABC, Generic[J]):
         assert report.branch
         has_model_code = state.steps > 0
         approved = not has_model_code or (await AgentRecord.load(run)).has_approval(state)
-        await self.memory.own(report.branch, OwnBranch(trusted=state.task.trusted, approved=approved))
+        await self.memory.save_branch(
+            report.branch, AgentBranch(trusted=state.task.trusted, approved=approved)
+        )
         body = render.pull_body(state.description, report, reference, run.id, state.template)
         pull = await open_draft_pull(context, report.branch, base, state.description.title(), body)
-        await note_pull(run.redis, self.job.repo_id, pull.number, "open")
-        await run.step("publish", pull.html_url)
+        await record_agent_pull(run.redis, self.job.repo_id, pull.number, "open")
+        await run.add_step("publish", pull.html_url)
         if assignee:
             await assign(context, pull, assignee)
         facts = await self.memory.learn(state)

@@ -11,17 +11,17 @@ from pullwright.agent.state import Wait
 from pullwright.agent.task_text import visible_text
 from worker.github.markers import marker
 from worker.github.models import Comment
-from worker.jobs.agent.desk import Desk
-from worker.jobs.agent.inbox import Said, leave_order, orders
 from worker.jobs.agent.publish import pushed_branch
+from worker.jobs.agent.run_queue import IssueRunQueue
 from worker.jobs.agent.workflow import all_can_write, quote_comments, was_seen_by
 from worker.jobs.commands.context import CommandContext
-from worker.queue.messages import FollowUpJob, IssueJob
+from worker.messages import FollowUpJob, IssueJob
 from worker.render import commands as render
 from worker.render.agent import SUPERSEDED
-from worker.runs.record import Outcome
-from worker.runs.store import RunLog
+from worker.store.agent import InboxMessage, add_to_inbox, read_inbox
 from worker.store.agent_record import AgentRecord
+from worker.store.run_context import RunContext
+from worker.store.runs import Outcome
 
 _QUEUED = Outcome("succeeded", "An agent run is queued.")
 _DUPLICATE = Outcome("skipped", "Duplicate event; another run handled this comment.")
@@ -74,7 +74,7 @@ def _follow_up_job(context: CommandContext, trigger: Literal["command", "update"
         source_id=job.comment_id,
         thread=job.thread,
         text=context.command.text,
-        **job.place(),
+        **job.target_fields(),
     )
 
 
@@ -89,24 +89,26 @@ async def _issue_job(context: CommandContext) -> IssueJob:
         comment_id=job.comment_id,
         title=issue.title,
         body=issue.body,
-        **job.place(),
+        **job.target_fields(),
     )
 
 
-async def _stop_older_runs(context: CommandContext, reason: str) -> list[RunLog]:
+async def _stop_older_runs(context: CommandContext, reason: str) -> list[RunContext]:
     """Stop every run that was requested before the comment, and return those that had started."""
     run_queue = _run_queue(context)
-    stopped = await run_queue.halt(await run_queue.stamp(context.run, context.job.sent_at), reason)
-    return [RunLog(context.run.redis, entry.run_id) for entry in stopped]
+    stopped = await run_queue.stop_older(
+        await run_queue.request_time(context.run, context.job.sent_at), reason
+    )
+    return [RunContext(context.run.redis, entry.run_id) for entry in stopped]
 
 
-def _run_queue(context: CommandContext) -> Desk:
-    return Desk(context.run.redis, context.job.repo_id, context.job.number)
+def _run_queue(context: CommandContext) -> IssueRunQueue:
+    return IssueRunQueue(context.run.redis, context.job.repo_id, context.job.number)
 
 
 async def _is_duplicate(context: CommandContext) -> bool:
     """Return whether another run has handled this comment, after another delivery of its webhook."""
-    return not await _run_queue(context).claim(f"said:{context.job.comment_id}", context.run)
+    return not await _run_queue(context).claim_request(f"said:{context.job.comment_id}", context.run)
 
 
 # Steering
@@ -143,34 +145,34 @@ async def take_answer(context: CommandContext) -> Outcome:
     return await context.reply_on_failure(steer(context))
 
 
-async def _active_run(context: CommandContext) -> RunLog | None:
+async def _active_run(context: CommandContext) -> RunContext | None:
     """Return the run whose turn it is, unless it was requested after the comment was written."""
-    active = await _run_queue(context).live()
+    active = await _run_queue(context).active()
     if not active:
         return None
     requested_at, _ = active[0].stamp
-    return RunLog(context.run.redis, active[0].run_id) if requested_at <= context.job.sent_at else None
+    return RunContext(context.run.redis, active[0].run_id) if requested_at <= context.job.sent_at else None
 
 
-async def _is_in_inbox(context: CommandContext, target: RunLog) -> bool:
-    return any(message.comment_id == context.job.comment_id for message in await orders(target))
+async def _is_in_inbox(context: CommandContext, target: RunContext) -> bool:
+    return any(message.comment_id == context.job.comment_id for message in await read_inbox(target))
 
 
-async def _deliver(context: CommandContext, target: RunLog) -> Outcome:
+async def _deliver(context: CommandContext, target: RunContext) -> Outcome:
     """Leave the comment in the run's inbox, and wake the run."""
     if not await _is_in_inbox(context, target):
         try:
-            await leave_order(target, await _build_message(context, target))
+            await add_to_inbox(target, await _build_message(context, target))
         except CommandNotApplicable as error:
             return await context.decline(str(error))
-    await _run_queue(context).rouse(target.id)
+    await _run_queue(context).wake(target.id)
     record = await AgentRecord.load(target)
     if record.ended and context.job.comment_id not in record.taken:
         return await context.decline(render.RUN_ALREADY_ENDED)
     return Outcome("succeeded", f"Passed on to run {target.id}.")
 
 
-async def _build_message(context: CommandContext, target: RunLog) -> Said:
+async def _build_message(context: CommandContext, target: RunContext) -> InboxMessage:
     """Turn the comment into an inbox message. Raise NotApplicable if the run could not act on it."""
     job, github = context.job, context.github
     state = (await AgentRecord.load(target)).state
@@ -178,7 +180,7 @@ async def _build_message(context: CommandContext, target: RunLog) -> Said:
     comments = await github.comments(job.number) if wait else []
     request = await _find_request(context, comments, target, wait) if wait else None
 
-    message = Said(kind="revise", comment_id=job.comment_id, sender=job.sender)
+    message = InboxMessage(kind="revise", comment_id=job.comment_id, sender=job.sender)
     if context.command.name == "approve":
         if not wait:
             raise CommandNotApplicable(render.NOTHING_TO_APPROVE)
@@ -200,7 +202,7 @@ async def _build_message(context: CommandContext, target: RunLog) -> Said:
 
 
 async def _find_request(
-    context: CommandContext, comments: list[Comment], target: RunLog, wait: Wait
+    context: CommandContext, comments: list[Comment], target: RunContext, wait: Wait
 ) -> Comment | None:
     """Return the run's question or request for approval, if it was posted before the sender's comment."""
     job = context.job

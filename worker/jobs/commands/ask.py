@@ -8,11 +8,11 @@ from worker.github.markers import finding_id_of, reply_marker
 from worker.github.models import Comment
 from worker.jobs.commands.context import CommandContext
 from worker.jobs.review.inputs import PullInputs, fetch_issue_inputs, fetch_pull_inputs, load_model_options
-from worker.pulls.notes import Note, Notes
-from worker.pulls.record import PullStore
-from worker.queue.messages import ReviewJob
+from worker.messages import ReviewJob
 from worker.render import commands as render
-from worker.runs.record import Outcome
+from worker.store.pulls import PullStore
+from worker.store.repos import NoteStore, RepoNote
+from worker.store.runs import Outcome
 
 _MAX_EXTERNAL_ANSWERS = 3  # in one thread, for a pull request's author who has no write access
 _MARKER_LINE = re.compile(r"\A<!-- pullwright:.*\s*")
@@ -44,7 +44,7 @@ async def answer_thread_reply(context: CommandContext) -> Outcome:
     if not await github.can_write(job.sender):
         if not await _may_answer_external(context, comments):
             return Outcome("skipped", f"{job.sender} does not have write access.")
-        context.job_context.allowance.count_as_external()
+        context.job_context.budget.count_as_external()
     if not context.job_context.model:
         return Outcome("skipped", render.ASK_NEEDS_MODEL)
     await context.accept_plain_comment()
@@ -136,10 +136,10 @@ async def _ask_model(
 async def _dismiss(context: CommandContext, tracked: TrackedFinding, note: str | None, url: str) -> None:
     """Record that the finding is wrong, keep the note for later reviews, and queue an update of the check."""
     job, redis = context.job, context.run.redis
-    await PullStore(redis, job.repo_id, job.number).explain(tracked.id, job.sender)
+    await PullStore(redis, job.repo_id, job.number).add_rebuttal(tracked.id, job.sender)
     if note:
-        await Notes(redis).add(
-            Note(
+        await NoteStore(redis).add(
+            RepoNote(
                 id=f"{job.repo_id}-{job.comment_id}",
                 repo=job.repo,
                 repo_id=job.repo_id,
@@ -149,4 +149,4 @@ async def _dismiss(context: CommandContext, tracked: TrackedFinding, note: str |
                 url=url,
             )
         )
-    await context.queue_job(ReviewJob(run_id=context.next_run_id, trigger="feedback", **job.place()))
+    await context.queue_job(ReviewJob(run_id=context.next_run_id, trigger="feedback", **job.target_fields()))

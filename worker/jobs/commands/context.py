@@ -6,13 +6,14 @@ from collections.abc import Awaitable
 from worker.command_syntax import ParsedCommand
 from worker.github.client import RepoClient
 from worker.github.errors import RequestRejected
-from worker.github.markers import digest, reply_marker
-from worker.jobs.context import PASSING, JobContext, cause_of
-from worker.queue.messages import CommandJob, Job
+from worker.github.markers import reply_marker
+from worker.jobs.context import JobContext
+from worker.jobs.retry import RETRYABLE_ERRORS, describe_failure
+from worker.messages import CommandJob, Job, digest
 from worker.queue.producer import enqueue
 from worker.render.commands import command_failed
-from worker.runs.record import Outcome
-from worker.runs.store import RunLog
+from worker.store.run_context import RunContext
+from worker.store.runs import Outcome
 
 # Once a run has logged this step, its comment must get a reply, even if it holds no command.
 ACCEPTED_STEP = "command"
@@ -36,7 +37,7 @@ class CommandContext:
 
     async def queue_job(self, job: Job) -> None:
         """Queue the one job that this command leads to."""
-        await self.run.step("queued", await enqueue(self.run.redis, job, comment_dedup_id(self.job)))
+        await self.run.add_step("queued", await enqueue(self.run.redis, job, comment_dedup_id(self.job)))
 
     async def reply(self, body: str, dedup_key: str | None = None) -> None:
         """Reply where the comment was written. Of the replies with one `dedup_key`, only one is posted."""
@@ -54,10 +55,10 @@ class CommandContext:
         """Await the work. If it fails for good, tell the sender, who has only seen a reaction so far."""
         try:
             return await work
-        except PASSING:
+        except RETRYABLE_ERRORS:
             raise
         except Exception as error:
-            cause = cause_of(error)
+            cause = describe_failure(error)
             await self.reply(command_failed(cause))
             return Outcome("failed", cause)
 
@@ -70,7 +71,7 @@ class CommandContext:
 
     async def accept_plain_comment(self) -> None:
         """Acknowledge a comment without a command that turns out to be meant for the App."""
-        await self.run.step(ACCEPTED_STEP, f"A reply, by {self.job.sender}")
+        await self.run.add_step(ACCEPTED_STEP, f"A reply, by {self.job.sender}")
         await add_reaction(self.job, self.github, self.run)
 
 
@@ -78,9 +79,9 @@ def comment_dedup_id(job: CommandJob) -> str:
     return f"comment:{job.repo_id}:{job.comment_id}"
 
 
-async def add_reaction(job: CommandJob, github: RepoClient, run: RunLog) -> None:
+async def add_reaction(job: CommandJob, github: RepoClient, run: RunContext) -> None:
     """Show the sender that the comment has been seen."""
     try:
         await github.react(job.comment_id, "eyes", in_thread=job.thread is not None)
     except RequestRejected as error:  # on a locked conversation, say
-        await run.step("refused", str(error))
+        await run.add_step("refused", str(error))

@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from worker.base.errors import Defer
 from worker.command_syntax import ParsedCommand, parse_command
 from worker.github.client import RepoClient
 from worker.github.errors import ShadowMode
 from worker.jobs.commands import agent, ask, review
 from worker.jobs.commands.context import ACCEPTED_STEP, CommandContext, add_reaction, comment_dedup_id
 from worker.jobs.context import JobContext
-from worker.queue.messages import CommandJob
-from worker.queue.postponing import Postpone
+from worker.jobs.retry import COMMENT_LOCK_BUSY_SECONDS
+from worker.messages import CommandJob
 from worker.render import commands as render
-from worker.runs.record import Outcome
-from worker.runs.store import RunLog
+from worker.store.run_context import RunContext
+from worker.store.runs import Outcome
 
-_BUSY_PAUSE = 2
 _USEFUL_IN_SHADOW = ("review", "review full", "stop")  # they have an effect besides what they post
 
 
@@ -59,7 +59,7 @@ _COMMANDS = {
 }
 
 
-async def acknowledge(job: CommandJob, github: RepoClient, run: RunLog) -> ParsedCommand | None:
+async def acknowledge(job: CommandJob, github: RepoClient, run: RunContext) -> ParsedCommand | None:
     """Parse the comment, and react to it if it holds a command.
 
     This is called before the git cache is opened, so that the reaction never waits for a fetch.
@@ -77,9 +77,9 @@ async def acknowledge(job: CommandJob, github: RepoClient, run: RunLog) -> Parse
 async def run_command(job: CommandJob, command: ParsedCommand | None, job_context: JobContext) -> Outcome:
     """Run the comment's command. Without one, treat the comment as a reply to a finding or to a question."""
     context = CommandContext(job, command or ParsedCommand("", job.body), job_context)
-    async with context.run.exclusive(comment_dedup_id(job)) as held:
+    async with context.run.try_lock(comment_dedup_id(job)) as held:
         if not held:
-            raise Postpone(_BUSY_PAUSE)
+            raise Defer(COMMENT_LOCK_BUSY_SECONDS)
         if command:
             return await context.reply_on_failure(_dispatch(context))
         if job.thread:
@@ -102,5 +102,5 @@ async def _dispatch(context: CommandContext) -> Outcome:
         return Outcome("skipped", f"{job.sender} does not have write access.")
     if spec.pulls_only and not job.on_pull:
         return await context.decline(render.needs_pull_request(name))
-    await context.run.step(ACCEPTED_STEP, f"/agent {name}, by {job.sender}")
+    await context.run.add_step(ACCEPTED_STEP, f"/agent {name}, by {job.sender}")
     return await spec.handler(context)

@@ -5,11 +5,11 @@ from pullwright.text import clip
 from worker.github.markers import pull_number_of_check
 from worker.jobs.commands.context import CommandContext
 from worker.jobs.review.check_run import CheckRunManager
-from worker.pulls.record import pull_lease
-from worker.queue.messages import ReviewJob
+from worker.messages import ReviewJob
 from worker.render import commands as render
-from worker.runs.details import show
-from worker.runs.record import Outcome
+from worker.store.keys import pull_lock_name
+from worker.store.run_context import save_details
+from worker.store.runs import Outcome
 
 _MAX_REASON_CHARACTERS = 500
 
@@ -25,7 +25,7 @@ async def request_review(context: CommandContext) -> Outcome:
         head=pull.head.sha,
         sender=job.sender,
         full=context.command.name == "review full",
-        **job.place(),
+        **job.target_fields(),
     )
     await context.queue_job(review)
     return Outcome("succeeded", "A review is queued.")
@@ -54,8 +54,8 @@ async def override(context: CommandContext) -> Outcome:
         return await context.decline(render.OVERRIDE_NOT_NEEDED)
 
     summary = f"{job.sender} overrode the check on {pull.head.sha[:7]}: {reason}"
-    await show(run, title=f"Override: {pull.title}")
-    await run.step("override", summary)
+    await save_details(run, title=f"Override: {pull.title}")
+    await run.add_step("override", summary)
     anchor = f"discussion_r{job.comment_id}" if job.thread else f"issuecomment-{job.comment_id}"
     await checks.override(job.sender, reason, f"{pull.html_url}#{anchor}")
     await context.reply(render.override_confirmed(pull.head.sha))
@@ -65,7 +65,7 @@ async def override(context: CommandContext) -> Outcome:
 async def _adopt_unrecorded_check(context: CommandContext, checks: CheckRunManager, head: str) -> None:
     """Store the check of a review that was given up before it began, and so left no state of its own."""
     job = context.job
-    async with context.run.exclusive(pull_lease(job.repo_id, job.number)) as held:
+    async with context.run.try_lock(pull_lock_name(job.repo_id, job.number)) as held:
         if not held:
             return
         latest = max(await context.github.checks(head), key=lambda check: check.id, default=None)

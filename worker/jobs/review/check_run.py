@@ -8,13 +8,13 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from worker.base.clock import now
 from worker.github.client import RepoClient
 from worker.github.markers import check_external_id, pull_number_of_check
 from worker.github.models import CheckRun, Pull
-from worker.pulls.standing import Gate, Standing
 from worker.render.checks import PULL_MOVED_ON, CheckResult, blocked_result, cancelled_result
-from worker.runs.record import now
-from worker.runs.store import RunLog
+from worker.store.pulls import CheckState, CheckStore
+from worker.store.run_context import RunContext
 
 
 class ReviewCheckpoint(BaseModel):
@@ -26,7 +26,7 @@ class ReviewCheckpoint(BaseModel):
     check: CheckRun | None = None
 
     @classmethod
-    async def load(cls, run: RunLog) -> Self | None:
+    async def load(cls, run: RunContext) -> Self | None:
         return await run.load("review", cls)
 
 
@@ -36,7 +36,7 @@ class CheckRunManager:
     Only the holder of the pull request's lease may call `begin` and `conclude`.
     """
 
-    def __init__(self, run: RunLog, github: RepoClient, repo_id: int, pull: Pull) -> None:
+    def __init__(self, run: RunContext, github: RepoClient, repo_id: int, pull: Pull) -> None:
         self._run = run
         self._github = github
         self._repo_id = repo_id
@@ -55,7 +55,7 @@ class CheckRunManager:
         if saved.tried and (self._pull.state != "open" or not is_same_head):
             check = saved.check or await self._github.start_check(saved.head, saved.label)
             await self._github.finish_check(check, cancelled_result(PULL_MOVED_ON))
-            await self._run.forget_stop()
+            await self._run.clear_stop()
         if is_same_head:
             self.checkpoint = saved
 
@@ -86,9 +86,9 @@ class CheckRunManager:
 
     # The pull request's current check
 
-    async def load_state(self) -> Standing | None:
+    async def load_state(self) -> CheckState | None:
         """Return the stored state, unless it is for another head or base branch."""
-        return await self._store.standing()
+        return await self._store.load()
 
     async def is_latest(self, check: CheckRun | None) -> bool:
         """Return whether the check is complete, and is the one that GitHub uses."""
@@ -101,20 +101,20 @@ class CheckRunManager:
         if previous and previous.check.id == check.id:
             return
         since = previous.since if previous else (check.started_at or now())
-        await self._store._save(Standing(head=pull.head.sha, base=pull.base.ref, since=since, check=check))
+        await self._store.save(CheckState(head=pull.head.sha, base=pull.base.ref, since=since, check=check))
 
     async def conclude(self, check: CheckRun, result: CheckResult) -> None:
         """Complete the check. If it is the current one, store its result and apply any override."""
         state = await self.load_state()
         if state and state.check.id == check.id:
-            await self._store._save(state.model_copy(update={"result": result}))
+            await self._store.save(state.model_copy(update={"result": result}))
             await self._update_github()
         else:
             await self._github.finish_check(check, result)
 
     async def override(self, by: str, reason: str, url: str) -> None:
         """Let the head merge despite its check. `url` is that of the comment which asks for it."""
-        await self._store.override(by, reason, url)
+        await self._store.save_override(by, reason, url)
         await self._update_github()
 
     async def _update_github(self) -> None:
@@ -144,17 +144,19 @@ class CheckRunManager:
 
     async def _results_to_show(self, pulls: list[Pull]) -> list[tuple[CheckRun, CheckResult]]:
         """Return each check's result. None passes while a pull request with the same head is blocked."""
-        states = {pull.number: state for pull in pulls if (state := await self._store_of(pull).standing())}
-        blocker = next(((number, state.shown) for number, state in states.items() if state.holds_up), None)
+        states = {pull.number: state for pull in pulls if (state := await self._store_of(pull).load())}
+        blocker = next(
+            ((number, state.effective_result) for number, state in states.items() if state.blocks_merge), None
+        )
         if own := await self.load_state():
             states[self._pull.number] = own
         results = []
         for state in states.values():
-            if result := state.shown:
-                if blocker and not state.holds_up:
+            if result := state.effective_result:
+                if blocker and not state.blocks_merge:
                     result = blocked_result(*blocker, result)
                 results.append((state.check, result))
         return results
 
-    def _store_of(self, pull: Pull) -> Gate:
-        return Gate(self._run.redis, self._github, self._repo_id, pull)
+    def _store_of(self, pull: Pull) -> CheckStore:
+        return CheckStore(self._run.redis, self._repo_id, pull)

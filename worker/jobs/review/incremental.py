@@ -18,8 +18,7 @@ from pullwright.text import count
 from worker.jobs.context import JobContext, job_sandbox_settings
 from worker.jobs.review.inputs import PullInputs, load_model_options
 from worker.render.review import ReviewUpdate, headline
-from worker.runs.details import show
-from worker.runs.store import RunLog
+from worker.store.run_context import RunContext, save_details
 
 _MAX_DROPPED_FILES = 100  # each is read from the head with a git call of its own
 
@@ -56,7 +55,7 @@ async def run_incremental_review(
     is_last_review_valid = history.setup == settings and not history.current_review().interrupted
     must_run = request.full or bool(retests) or not is_last_review_valid
     if not must_run and is_same_patch(history.patch, snapshot.patch):
-        await context.run.step("review", "The patch is the same as the last one that was reviewed.")
+        await context.run.add_step("review", "The patch is the same as the last one that was reviewed.")
         carried = await asyncio.to_thread(carry_over, history, rebased)
         return ReviewUpdate(carried, review=None, previous_head=history.head), change
 
@@ -112,7 +111,7 @@ async def _select_hunks(
         if not await asyncio.to_thread(reverts.has_reverts_outside, hunks):
             return hunks, reverted
     # Any of the rest may rely on what was reverted, so the model reads all of it again.
-    await context.run.step("review", "Part of the change was reverted, so all of it is reviewed again.")
+    await context.run.add_step("review", "Part of the change was reverted, so all of it is reviewed again.")
     return None, reverted
 
 
@@ -167,20 +166,22 @@ async def _run_engine(
         await asyncio.to_thread(remove_tree, folder)  # including what an attempt that was killed has left
 
 
-async def _record_in_run(run: RunLog, result: Review, update: HistoryUpdate) -> None:
+async def _record_in_run(run: RunContext, result: Review, update: HistoryUpdate) -> None:
     """Record the result in the run, so that the dashboard also shows what is not posted."""
     await run.save("result", result)
-    await show(run, review=_for_dashboard(result, update).model_dump(exclude={"usage", "verdict"}))
+    await save_details(run, review=_for_dashboard(result, update).model_dump(exclude={"usage", "verdict"}))
     for dropped in (*result.dropped, *update.suppressed):
         finding = dropped.finding
-        await run.step("dropped", f"{finding.place} {finding.title}\n{finding.body}\nWhy: {dropped.reason}")
+        await run.add_step(
+            "dropped", f"{finding.place} {finding.title}\n{finding.body}\nWhy: {dropped.reason}"
+        )
     for attempt in result.attempts:
         detail = f"{attempt.path}:{attempt.line} {attempt.title}\n{attempt.reason}"
         if evidence := attempt.evidence:
             detail += f"\n{evidence.test}\n$ {evidence.command}\n{evidence.output}"
-        await run.step(attempt.outcome, detail)
+        await run.add_step(attempt.outcome, detail)
     repeats = f"; {count(len(update.repeats), 'repeat')} not posted" if update.repeats else ""
-    await run.step("review", headline(update.history) + repeats)
+    await run.add_step("review", headline(update.history) + repeats)
 
 
 def _for_dashboard(result: Review, update: HistoryUpdate) -> Review:

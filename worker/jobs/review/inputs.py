@@ -10,7 +10,7 @@ from worker.github.client import RepoClient
 from worker.github.errors import RequestRejected
 from worker.github.models import Pull
 from worker.jobs.context import JobContext
-from worker.pulls.notes import Notes
+from worker.store.repos import NoteStore
 
 _MAX_NOTES = 30
 _CLOSING_KEYWORD = re.compile(
@@ -50,7 +50,7 @@ async def fetch_pull_inputs(context: JobContext, repo_id: int, pull: Pull) -> Pu
     )
     if commits["head"] != head:  # the ref can lag behind the API, or run ahead of it
         await git.fetch({"head": head})
-    await context.run.step("fetch", head)
+    await context.run.add_step("fetch", head)
     return PullInputs(
         repo_id=repo_id,
         title=pull.title,
@@ -88,7 +88,7 @@ async def is_trusted(github: RepoClient, pull: Pull) -> bool:
 async def load_model_options(context: JobContext, inputs: PullInputs, change: Change) -> ReviewOptions:
     """Return options with what the model is told besides the diff: instructions, the issue and notes."""
     paths = [file.path for file in change.files]
-    notes = await Notes(context.run.redis).of(inputs.repo_id)
+    notes = await NoteStore(context.run.redis).for_repos(inputs.repo_id)
     instructions = await read_instruction_files(
         context.git.repo, inputs.default, inputs.loaded.config, INSTRUCTION_TOKENS, paths
     )

@@ -11,34 +11,35 @@ from dataclasses import replace
 from pullwright.config.loader import LoadedConfig, load_config
 from pullwright.config.models import RepoConfig, ReviewConfig
 from pullwright.git.errors import GitError
+from worker.base.errors import Defer, RunStopped
 from worker.github.errors import NOTHING_POSTED, RequestRejected, ShadowMode
 from worker.github.markers import pull_number_of_check, pull_number_of_group, reply_marker
 from worker.github.models import CheckRun
-from worker.jobs.context import PASSING, JobContext, cause_of
+from worker.jobs.context import JobContext, acquire_review_slot
+from worker.jobs.retry import (
+    LOCK_BUSY_SECONDS,
+    RETRYABLE_ERRORS,
+    STALE_HEAD_BACKOFF,
+    describe_failure,
+    next_review_retry,
+)
 from worker.jobs.review.check_run import CheckRunManager, ReviewCheckpoint
 from worker.jobs.review.incremental import ReviewRequest, run_incremental_review, settings_digest
 from worker.jobs.review.inputs import PullInputs, fetch_pull_inputs, is_trusted
 from worker.jobs.review.merge_group import check_merge_group
 from worker.jobs.review.publish import ReviewPublisher
-from worker.jobs.review.retrying import next_try
 from worker.jobs.review.threads import ThreadSync, withdraw_verdicts
-from worker.jobs.setbacks import next_pause
-from worker.jobs.turns import take_quiet_turn, take_review_turn
-from worker.pulls.policy import last_policy, note_policy
-from worker.pulls.record import ShadowStore, pull_lease
-from worker.queue.later import schedule
-from worker.queue.messages import ReviewJob
-from worker.queue.postponing import Postpone
+from worker.messages import ReviewJob
+from worker.queue.producer import schedule_review
 from worker.render import checks as render
 from worker.render.checks import PULL_MOVED_ON, CheckResult
 from worker.render.commands import REVIEW_ON_CLOSED_PULL, REVIEWS_DISABLED
 from worker.render.review import headline
-from worker.runs.details import show
-from worker.runs.record import Outcome
-from worker.runs.stopping import Stopped
-
-_BUSY_PAUSE = 1
-_LAG_PAUSES = (1, 5, 30)  # few, since a push that was undone at once looks the same
+from worker.store.keys import pull_lock_name
+from worker.store.pulls import ShadowStore
+from worker.store.repos import load_policy, update_policy
+from worker.store.run_context import save_details
+from worker.store.runs import Outcome
 
 
 async def review_pull(job: ReviewJob, context: JobContext) -> Outcome:
@@ -51,17 +52,15 @@ async def review_pull(job: ReviewJob, context: JobContext) -> Outcome:
     if job.trigger == "group":
         return await check_merge_group(job, context)
 
-    async with run.exclusive(pull_lease(job.repo_id, job.number)) as held:
+    async with run.try_lock(pull_lock_name(job.repo_id, job.number)) as held:
         if not held:
             await _cancel_stale_review(job, context)
-            raise Postpone(_BUSY_PAUSE)
+            raise Defer(LOCK_BUSY_SECONDS)
         pull = await github.pull(job.number)
         api_lags_behind = pull.state == "open" and pull.head.sha == job.before
-        if api_lags_behind and (
-            pause := await next_pause(run, "lag", _LAG_PAUSES, "GitHub's API still reports the old head.")
-        ):
-            raise pause
-        await show(run, title=pull.title)
+        if api_lags_behind:
+            await STALE_HEAD_BACKOFF.defer(run, "GitHub's API still reports the old head.")
+        await save_details(run, title=pull.title)
 
         # Finish or clean up whatever an interrupted run has left.
         publisher = await ReviewPublisher.open(context, job.repo_id, pull)
@@ -95,7 +94,7 @@ async def _cancel_stale_review(job: ReviewJob, context: JobContext) -> None:
     if job.trigger != "push":
         return
     run = context.run
-    holder = await run.holder(pull_lease(job.repo_id, job.number))
+    holder = await run.lock_holder(pull_lock_name(job.repo_id, job.number))
     if not holder:
         return
     theirs = await ReviewCheckpoint.load(holder)
@@ -131,16 +130,16 @@ class _ReviewRun:
     async def review_head(self) -> Outcome:
         """Review the head. If that is stopped or fails, say so on the check."""
         # Until the config is fetched, a failure is reported under the settings that were last read.
-        policy = await last_policy(self._context.run.redis, self._job.repo_id)
+        policy = await load_policy(self._context.run.redis, self._job.repo_id)
         self._loaded = LoadedConfig(RepoConfig(review=policy))
         try:
             return await self._review()
-        except Stopped as stop:
+        except RunStopped as stop:
             return await self._report_stop(str(stop))
-        except PASSING:
+        except RETRYABLE_ERRORS:
             raise
         except Exception as error:
-            return await self._report_failure(cause_of(error))
+            return await self._report_failure(describe_failure(error))
 
     async def _review(self) -> Outcome:
         inputs = await fetch_pull_inputs(self._context, self._job.repo_id, self._pull)
@@ -175,15 +174,21 @@ class _ReviewRun:
         if not self._is_published_by_this_run():
             async with run.stoppable():
                 if is_retry:
-                    await take_quiet_turn(context)
+                    await context.slot.acquire()
                 else:
-                    await take_review_turn(context, check)
+                    await acquire_review_slot(context, check)
                 update, change = await run_incremental_review(context, inputs, record.history, request)
-            setback = context.allowance.setback if update.history.current_review().interrupted else None
-            record.retry = next_try(setback, record.retry if is_retry else None, run.id, request)
+            setback = context.budget.retry_cause if update.history.current_review().interrupted else None
+            record.retry = next_review_retry(
+                setback,
+                record.retry if is_retry else None,
+                run.id,
+                asked=request.asked,
+                may_run=request.may_run,
+            )
             await self._publisher.save_draft(update, change, self._config, check, request)
             if not await self._publisher.publish_draft():
-                raise Stopped(PULL_MOVED_ON)
+                raise RunStopped(PULL_MOVED_ON)
 
         await self._sync_and_conclude(threads, check)
         overall, title = record.history.current_review(), headline(record.history)
@@ -220,7 +225,7 @@ class _ReviewRun:
         # Shadow reviews have their own history: the real one must hold only findings that people have seen.
         store = ShadowStore(context.run.redis, inputs.repo_id, self._job.number)
         async with context.run.stoppable():
-            await take_quiet_turn(context)
+            await context.slot.acquire()
             update, _ = await run_incremental_review(context, inputs, await store.load(), request)
         await store.save(update.history)
 
@@ -263,7 +268,9 @@ class _ReviewRun:
         try:
             inputs = await fetch_pull_inputs(self._context, self._job.repo_id, self._pull)
         except GitError:
-            record.retry = next_try("outage", retry, run.id, request)
+            record.retry = next_review_retry(
+                "outage", retry, run.id, asked=request.asked, may_run=request.may_run
+            )
             await self._schedule_retry()
             await self._publisher.save()
             raise
@@ -272,21 +279,21 @@ class _ReviewRun:
         if not self._config.enabled:
             return Outcome("skipped", REVIEWS_DISABLED)
         if retry and retry.counted and record.run != run.id:
-            await self._context.allowance.waive_admission()
+            await self._context.budget.admit_uncounted()
         return await self._review_and_post(inputs, check, request)
 
     async def _schedule_retry(self) -> None:
         if retry := self._record.retry:
-            job = ReviewJob(run_id=retry.run, trigger="again", **self._job.place())
-            await schedule(self._context.run.redis, job, retry.due)
-            await self._context.run.step("waiting", render.retry_notice(retry.due))
+            job = ReviewJob(run_id=retry.run, trigger="again", **self._job.target_fields())
+            await schedule_review(self._context.run.redis, job, retry.due)
+            await self._context.run.add_step("waiting", render.retry_notice(retry.due))
 
     # Whether and how to review
 
     async def _apply_config(self, loaded: LoadedConfig) -> None:
         """Use the fetched config. If it is invalid, the settings that guard merging stay as last read."""
         self._context.shadow.use_config(loaded)
-        review = await note_policy(self._context.run.redis, self._job.repo_id, loaded)
+        review = await update_policy(self._context.run.redis, self._job.repo_id, loaded)
         self._loaded = replace(loaded, config=loaded.config.model_copy(update={"review": review}))
 
     async def _build_request(self) -> ReviewRequest:
@@ -319,7 +326,7 @@ class _ReviewRun:
         # GitHub reports no write access for an App, but only an App that has it can push a branch here.
         is_installed_app = self._pull.user.login.endswith("[bot]") and not self._pull.is_from_fork
         if not (request.trusted or request.asked or is_installed_app):
-            self._context.allowance.count_as_external()
+            self._context.budget.count_as_external()
 
     async def _has_other_runs_result(self) -> bool:
         """Whether the head shows the completed check of its last review, and this run has started none."""

@@ -3,22 +3,20 @@
 from pullwright.config.loader import load_config
 from pullwright.config.models import ReviewConfig
 from pullwright.git.remote import list_remote_branches
+from worker.base.errors import Defer
 from worker.github.markers import group_external_id, pull_number_of_queue_branch, run_id_of_check
 from worker.github.models import CheckRun, Pull
-from worker.jobs.context import PASSING, JobContext, cause_of
+from worker.jobs.context import JobContext
+from worker.jobs.retry import MERGE_GROUP_POLL_SECONDS, RETRYABLE_ERRORS, describe_failure
 from worker.jobs.review.check_run import CheckRunManager
-from worker.pulls.policy import last_policy, note_policy
-from worker.pulls.record import pull_lease
-from worker.queue.messages import ReviewJob
-from worker.queue.postponing import Postpone
+from worker.messages import ReviewJob
 from worker.render import checks as render
 from worker.render.checks import CheckResult
 from worker.render.commands import REVIEWS_DISABLED
-from worker.runs.details import show
-from worker.runs.record import Outcome
-from worker.runs.store import RunStore
-
-_REVIEW_PAUSE = 5
+from worker.store.keys import pull_lock_name
+from worker.store.repos import load_policy, update_policy
+from worker.store.run_context import save_details
+from worker.store.runs import Outcome, RunStore
 
 
 async def check_merge_group(job: ReviewJob, context: JobContext) -> Outcome:
@@ -26,8 +24,8 @@ async def check_merge_group(job: ReviewJob, context: JobContext) -> Outcome:
     github, git, run, head = context.github, context.git, context.run, job.head
     assert head
     last_pull = await github.pull(job.number)
-    await show(run, title=last_pull.title)
-    config = await last_policy(run.redis, job.repo_id)
+    await save_details(run, title=last_pull.title)
+    config = await load_policy(run.redis, job.repo_id)
     failure = None
     try:
         commits = await git.fetch(
@@ -39,14 +37,14 @@ async def check_merge_group(job: ReviewJob, context: JobContext) -> Outcome:
         )
         loaded = await load_config(git.repo, commits["default"])
         context.shadow.use_config(loaded)
-        config = await note_policy(run.redis, job.repo_id, loaded)
+        config = await update_policy(run.redis, job.repo_id, loaded)
         members = await _member_numbers(context, head, commits["base"])
         pulls = [await github.pull(number) for number in members if number != job.number]
         pulls.append(last_pull)
-    except PASSING:
+    except RETRYABLE_ERRORS:
         raise
     except Exception as error:
-        failure = cause_of(error)
+        failure = describe_failure(error)
 
     if not config.enabled:
         result = render.skipped_result(REVIEWS_DISABLED)
@@ -77,14 +75,14 @@ async def _member_numbers(context: JobContext, head: str, base: str) -> list[int
 
 async def _member_result(context: JobContext, repo_id: int, pull: Pull, config: ReviewConfig) -> CheckResult:
     run = context.run
-    is_being_reviewed = bool(await run.holder(pull_lease(repo_id, pull.number)))
+    is_being_reviewed = bool(await run.lock_holder(pull_lock_name(repo_id, pull.number)))
     state = await CheckRunManager(run, context.github, repo_id, pull).load_state()
-    result = state.shown if state else None
+    result = state.effective_result if state else None
     # A running review may be about to replace the `skipped` that the pull request got as a draft.
     if result and not (is_being_reviewed and result["conclusion"] == "skipped"):
         return result
     if is_being_reviewed or (state and await _is_review_deferred(context, state.check)):
-        raise Postpone(_REVIEW_PAUSE)
+        raise Defer(MERGE_GROUP_POLL_SECONDS)
     return render.unreviewed_member_result(config, pull.html_url)
 
 

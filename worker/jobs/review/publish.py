@@ -19,9 +19,9 @@ from worker.github.markers import marker, with_markers
 from worker.github.models import CheckRun, Post, Pull
 from worker.jobs.context import JobContext
 from worker.jobs.review.incremental import ReviewRequest
-from worker.pulls.record import Draft, PullRecord, PullStore, Verdict
 from worker.render.checks import had_nothing_to_read
 from worker.render.review import ReviewUpdate, inline_comment, review_body
+from worker.store.pulls import PendingReview, PostedVerdict, PullRecord, PullStore
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class ReviewPublisher:
         requests = []
         if event != "COMMENT" or request.awaits_reply or _is_worth_posting(record, update):
             requests = await asyncio.to_thread(_build_requests, update, change, config, event, review_marker)
-        record.draft = Draft(
+        record.draft = PendingReview(
             run=self.context.run.id,
             check=check,
             history=history,
@@ -95,7 +95,7 @@ class ReviewPublisher:
         await self._commit(draft, posted)
         return True
 
-    async def _post(self, draft: Draft) -> Post | None:
+    async def _post(self, draft: PendingReview) -> Post | None:
         """Send the draft's requests in turn until GitHub accepts one. Return None if it rejects them all."""
         github, number = self.context.github, self.pull.number
         while True:
@@ -107,13 +107,13 @@ class ReviewPublisher:
                     await github.edit_review(number, posted.id, request["body"])
                 return posted
             except RequestRejected as error:
-                await self.context.run.step("refused", str(error))
+                await self.context.run.add_step("refused", str(error))
             if len(draft.requests) == 1:
                 return None
             del draft.requests[0]
             await self.save()  # or a job that starts again would take such a leftover for the whole review
 
-    async def _commit(self, draft: Draft, posted: Post | None) -> None:
+    async def _commit(self, draft: PendingReview, posted: Post | None) -> None:
         """Make the draft's history the record's, and note the review that was posted for it."""
         record = self.record
         if record.run and record.history.head == draft.history.head:
@@ -125,7 +125,7 @@ class ReviewPublisher:
         record.draft = None
         record.unposted = None
         if posted:
-            await self.context.run.step("publish", posted.html_url)
+            await self.context.run.add_step("publish", posted.html_url)
             record.posts += 1
             record.url = posted.html_url
             earlier_ids = {tracked.id for tracked in record.history.findings}
@@ -134,14 +134,14 @@ class ReviewPublisher:
                     record.posted_in[tracked.id] = posted.id
             event = draft.requests[0]["event"]
             if event != "COMMENT":
-                record.verdicts.append(Verdict(review_id=posted.id, event=event, findings=draft.covers))
+                record.verdicts.append(PostedVerdict(review_id=posted.id, event=event, findings=draft.covers))
         elif draft.requests:
             record.unposted = draft.requests[-1]["body"]
         record.history = draft.history
         await self.save()
 
 
-def _is_current(draft: Draft, pull: Pull) -> bool:
+def _is_current(draft: PendingReview, pull: Pull) -> bool:
     is_same_base = draft.base in (None, pull.base.ref)
     return pull.state == "open" and pull.head.sha == draft.history.head and is_same_base
 

@@ -61,7 +61,7 @@ class ThreadSync:
 
     async def _apply_feedback(self) -> None:
         record, dismissed_by = self._record, self._feedback.dismissed_by
-        explained_by = await self._publisher.store.explained()
+        explained_by = await self._publisher.store.load_rebuttals()
         change_requests = [verdict for verdict in record.verdicts if verdict.event == "REQUEST_CHANGES"]
         for tracked in record.history.findings:
             if tracked.id in explained_by:
@@ -137,4 +137,4 @@ async def _tolerate_rejection(publisher: ReviewPublisher) -> AsyncIterator[None]
     try:
         yield
     except RequestRejected as error:
-        await publisher.context.run.step("refused", str(error))
+        await publisher.context.run.add_step("refused", str(error))

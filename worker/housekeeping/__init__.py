@@ -1,1 +1,0 @@
-"""Removes data: runs that are old, caches that are too large, and all of a repository that is gone."""

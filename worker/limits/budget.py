@@ -1,0 +1,205 @@
+"""Holds a run's model calls to the limits on its tokens, cost and time, its day and the token rate."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Literal
+
+import structlog
+
+from pullwright.model.errors import LimitReached, ModelError, ModelUnavailable, ToolsUnsupported
+from pullwright.model.metering import CallUsage, TokenGrant
+from pullwright.settings import ModelPurpose, Settings
+from pullwright.text import count
+from worker.base import metrics
+from worker.base.cancellation import detach
+from worker.leases import renewing_lease
+from worker.limits.daily import MIN_AGENT_TOKENS, describe_daily_limit
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
+from worker.store.limits import TokenRateTicket, TokenReservation, UsageAccount, UsageLimit
+from worker.store.run_context import RunContext
+
+# Why a later attempt may get further: the model was unavailable, or a daily limit was reached.
+RetryCause = Literal["outage", "day"]
+
+_RESERVE_POLL_SECONDS = 0.1
+_TOKEN_RATE_POLL_SECONDS = 0.25
+_TOKEN_RATE_PRIORITY: dict[ModelPurpose, int] = {"review": 0, "ask": 1, "agent": 2}
+_NO_USAGE = CallUsage(0, 0, 0, cut_off=False)
+
+logger = structlog.get_logger()
+
+
+class RunBudget:
+    """Meters the model calls of one attempt at a run, and raises LimitReached when a limit refuses one."""
+
+    def __init__(
+        self, settings: Settings, purpose: ModelPurpose, model: str, run: RunContext, repo_id: int
+    ) -> None:
+        self._settings = settings
+        self._purpose = purpose
+        self._model = model
+        self._run = run
+        is_agent = purpose == "agent"
+        self._setting_prefix = "agent_max_" if is_agent else "review_max_"
+        self._account = UsageAccount(
+            run.redis,
+            run.id,
+            repo_id,
+            settings.price_of(model),
+            max_run_tokens=settings.agent_max_tokens if is_agent else settings.review_max_tokens,
+            max_run_cost=settings.max_cost(purpose),
+            max_daily_tokens=settings.daily_tokens,
+            max_daily_runs=settings.daily_runs,
+        )
+        # The agent keeps its own time, which runs on across attempts and waits.
+        self._deadline = None if is_agent else time.monotonic() + settings.review_max_seconds
+        self._reported_limits: set[str] = set()
+        self._max_external_runs: int | None = None
+        self.retry_cause: RetryCause | None = None
+
+    def count_as_external(self) -> None:
+        """Hold the run to the daily limit for external contributors too. Call this before the model."""
+        self._max_external_runs = self._settings.daily_external_runs
+
+    async def admit(self, tokens: int = MIN_AGENT_TOKENS) -> None:
+        """Count the run towards its day, or raise LimitReached. The first model call does this otherwise."""
+        if limit := await self._account.admit(tokens, self._max_external_runs):
+            raise await self._limit_reached(limit)
+
+    async def admit_uncounted(self) -> None:
+        """Admit a retry whose first attempt the day has already counted. Its tokens still count."""
+        await self._account.admit_uncounted()
+
+    @asynccontextmanager
+    async def call(self, prompt_tokens: int, max_output_tokens: int) -> AsyncIterator[TokenGrant]:
+        """Wrap one model call: reserve its tokens, wait for the token rate, and charge what it used."""
+        await self.admit(0)
+        reservation = await self._reserve(prompt_tokens, max_output_tokens)
+        grant = TokenGrant(reservation.output_tokens)
+        started = time.monotonic()
+        # Without an answer, a call is charged nothing, unless it was broken off after it had been sent.
+        usage_if_unanswered, result = _NO_USAGE, "cancelled"
+        timeout = asyncio.timeout(self._deadline - started if self._deadline else None)
+        try:
+            async with renewing_lease(partial(self._account.renew, reservation)), timeout:
+                await self._wait_for_token_rate(prompt_tokens + reservation.output_tokens)
+                usage_if_unanswered = CallUsage(prompt_tokens, 0, 0, cut_off=False)
+                started = time.monotonic()
+                yield grant
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            raise await self._limit_reached("run_seconds") from None
+        except ModelError as error:
+            usage_if_unanswered, result = _NO_USAGE, error.kind
+            if isinstance(error, ModelUnavailable) and not isinstance(error, ToolsUnsupported | LimitReached):
+                self.retry_cause = self.retry_cause or "outage"
+            logger.warning("model call failed", model=self._model, error=result, detail=str(error))
+            raise
+        finally:
+            self._update_metrics(grant.spent, result, time.monotonic() - started)
+            settle = self._settle(reservation, grant.spent or usage_if_unanswered, answered=bool(grant.spent))
+            await asyncio.shield(detach(asyncio.create_task(settle)))
+        if reservation.limited_by and grant.spent and grant.spent.cut_off:
+            raise await self._limit_reached(reservation.limited_by)
+
+    async def _reserve(self, prompt_tokens: int, output_tokens: int) -> TokenReservation:
+        while not self._deadline or time.monotonic() < self._deadline:
+            answer = await self._account.reserve(prompt_tokens, output_tokens)
+            if isinstance(answer, TokenReservation):
+                return answer
+            if answer:
+                raise await self._limit_reached(answer)
+            await asyncio.sleep(_RESERVE_POLL_SECONDS)
+        raise await self._limit_reached("run_seconds")
+
+    async def _wait_for_token_rate(self, tokens: int) -> None:
+        limit = self._settings.tokens_per_minute
+        if not limit:
+            return
+
+        async def report_waiting() -> None:
+            if self._count_limit_once("tokens_per_minute"):
+                await self._run.add_step(
+                    "waiting",
+                    f"The model is at its limit of {limit:,} tokens a minute "
+                    "(PULLWRIGHT_TOKENS_PER_MINUTE). This run goes on by itself; reviews go first.",
+                )
+
+        await wait_for_token_rate(self._run.redis, self._model, self._purpose, tokens, limit, report_waiting)
+
+    async def _settle(self, reservation: TokenReservation, usage: CallUsage, *, answered: bool) -> None:
+        async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+            await self._account.settle(reservation, usage, answered=answered)
+
+    def _update_metrics(self, usage: CallUsage | None, result: str, seconds: float) -> None:
+        labels = self._purpose, self._model
+        metrics.MODEL_CALLS.add(*labels, "answered" if usage else result.lower())
+        if not usage:
+            return
+        metrics.MODEL_SECONDS.observe(self._purpose, seconds=seconds)
+        metrics.TOKENS.add(*labels, "input", amount=usage.input_tokens)
+        metrics.TOKENS.add(*labels, "output", amount=usage.output_tokens)
+        if price := self._account.price:
+            cost = price.cost(usage.input_tokens, usage.output_tokens, usage.cached_tokens)
+            metrics.COST.add(*labels, amount=cost)
+
+    async def _limit_reached(self, limit: UsageLimit | Literal["run_seconds"]) -> LimitReached:
+        """Record that a limit was reached, and return the error to raise."""
+        is_daily = limit.startswith("daily_")
+        setting = limit if is_daily else limit.replace("run_", self._setting_prefix)
+        value = getattr(self._settings, setting)
+        message = describe_daily_limit(setting, value) if is_daily else _describe_run_limit(setting, value)
+        if is_daily and value:  # under a limit of 0, the next day is no better
+            self.retry_cause = "day"
+        if self._count_limit_once(setting):
+            logger.warning("limit reached", limit=setting)
+            await self._run.add_step("limit", message)
+        return LimitReached(message)
+
+    def _count_limit_once(self, setting: str) -> bool:
+        """Count a limit in the metrics. Return False if this attempt has met it before."""
+        if setting in self._reported_limits:
+            return False
+        self._reported_limits.add(setting)
+        metrics.LIMITS.add(setting)
+        return True
+
+
+async def wait_for_token_rate(
+    redis: Redis,
+    model: str,
+    purpose: ModelPurpose,
+    tokens: int,
+    tokens_per_minute: int,
+    on_wait: Callable[[], Awaitable[None]],
+) -> None:
+    """Wait until a call fits into the model's tokens a minute, and call `on_wait` each time it does not.
+
+    A call counts for a minute from its start, as its prompt plus the longest answer that it asks for: that
+    is how Azure counts. The calls of all workers wait in one line, reviews first, and then by arrival.
+    """
+    ticket = TokenRateTicket(redis, model, tokens, _TOKEN_RATE_PRIORITY[purpose])
+    try:
+        while not await ticket.try_start(tokens_per_minute):
+            await on_wait()
+            await asyncio.sleep(_TOKEN_RATE_POLL_SECONDS)
+    except asyncio.CancelledError:
+        with suppress(*REDIS_OUTAGE_ERRORS):  # its place then expires, like that of a worker that died
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+                await ticket.leave_line()
+        raise
+
+
+def _describe_run_limit(setting: str, limit: float) -> str:
+    name = f"PULLWRIGHT_{setting.upper()}"
+    if setting.endswith("_seconds"):
+        return f"The limit of {count(int(limit), 'second')} for one run ({name}) was reached."
+    if setting.endswith("_tokens"):
+        amount = f"{limit:,} tokens"
+    else:
+        amount = f"${limit:.2f}" if limit >= 0.1 else f"${limit:g}"
+    return f"Going on would pass the limit of {amount} for one run ({name})."

@@ -1,1 +1,0 @@
-"""What outlives a run: each pull request's history, and each repository's notes."""

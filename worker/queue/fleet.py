@@ -1,0 +1,79 @@
+"""Which workers are alive, going by their heartbeats, and how many jobs are waiting for them."""
+
+import os
+import socket
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import get_args
+
+from worker.leases import LEASE_TIMING
+from worker.messages import LANES, Lane, Queue
+from worker.redis import Redis
+from worker.store import keys
+
+_MAX_JOBS_INSPECTED = 1000  # running jobs stay at the head of their queue
+
+# This uses Redis's clock, since the workers' clocks may differ.
+_HEARTBEAT = """
+local now = tonumber(redis.call('TIME')[1])
+redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
+redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
+"""
+
+
+@dataclass(frozen=True)
+class LiveWorker:
+    host: str
+    pid: int
+    lanes: list[Lane]
+
+
+@dataclass(frozen=True)
+class QueueDepth:
+    """The number of a lane's jobs in each state."""
+
+    waiting: int  # for a worker
+    running: int
+    deferred: int  # until a delay is over
+
+
+async def send_heartbeat(redis: Redis, lane: Lane) -> None:
+    """Record that this process is alive, and takes jobs from the lane."""
+    member = f"{lane} {os.getpid()} {socket.gethostname()}"
+    await redis.register_script(_HEARTBEAT)([keys.HEARTBEATS_KEY], [member, LEASE_TIMING.heartbeat_timeout])
+
+
+async def live_workers(redis: Redis) -> list[LiveWorker]:
+    """Return the processes that have sent a heartbeat lately."""
+    redis_time, _ = await redis.time()
+    lanes_by_process: defaultdict[tuple[str, int], set[str]] = defaultdict(set)
+    for member in await redis.zrangebyscore(keys.HEARTBEATS_KEY, redis_time, "+inf"):
+        lane, pid, host = member.decode().split(" ", 2)
+        lanes_by_process[host, int(pid)].add(lane)
+    return [
+        LiveWorker(host, pid, [lane for lane in LANES if lane in lanes])
+        for (host, pid), lanes in sorted(lanes_by_process.items())
+    ]
+
+
+async def is_taking_jobs(redis: Redis, pid: int) -> bool:
+    """Return whether that process of this machine has begun to take jobs from every queue."""
+    worker_keys = [keys.worker_key(queue, pid) for queue in get_args(Queue)]
+    return bool(await redis.exists(*worker_keys) == len(worker_keys))
+
+
+async def queue_depths(redis: Redis) -> dict[Lane, QueueDepth]:
+    return {lane: await _queue_depth(redis, keys.queue_key(lane)) for lane in LANES}
+
+
+async def _queue_depth(redis: Redis, key: str) -> QueueDepth:
+    now_ms = time.time() * 1000
+    async with redis.pipeline() as pipeline:
+        pipeline.zcard(key)
+        pipeline.zcount(key, 0, now_ms)
+        pipeline.zrangebyscore(key, 0, now_ms, 0, _MAX_JOBS_INSPECTED)
+        total, due, first_ids = await pipeline.execute()
+    lock_keys = [keys.job_lock_key(run_id.decode()) for run_id in first_ids]
+    running = await redis.exists(*lock_keys) if lock_keys else 0
+    return QueueDepth(waiting=due - running, running=running, deferred=total - due)

@@ -1,0 +1,1 @@
+"""Turns GitHub's webhook events into jobs."""
