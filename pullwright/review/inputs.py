@@ -115,7 +115,7 @@ class PriorFinding:
 class RevertedLines:
     """The lines of a file's last reviewed diff that a later push has rewritten or reverted."""
 
-    source: ChangedFile  # as it was in that review
+    file: ChangedFile  # as it was in that review
     lines: Sequence[Line]
 
 

@@ -80,7 +80,7 @@ async def test_the_second_pass_can_refute_with_a_tool_result(review_of, server):
 
 
 @pytest.mark.parametrize(
-    ("greed", "requests", "lookups"),
+    ("tool_calls_reply", "requests", "tool_calls"),
     [
         (call("find_symbol", name="total"), 4, 3),
         (calls(*[call("find_symbol", name="total")] * 20), 2, 8),

@@ -97,7 +97,7 @@ def test_a_base_that_shifts_and_joins_hunks_leaves_nothing_to_read(pull):
 
 
 @pytest.mark.parametrize(
-    ("after", "due"),
+    ("after", "to_review"),
     [
         (with_lines(BUGGY, _25="new = 1"), {1}),
         (BUGGY.replace("mean =", "    mean ="), {0}),

@@ -110,7 +110,7 @@ async def test_a_model_that_ignores_prior_findings_fixes_none(change, server):
 
 
 @pytest.mark.parametrize(
-    ("details", "due"), [({}, True), ({"tested": True}, False), ({"state": "dismissed"}, False)]
+    ("details", "needs_test"), [({}, True), ({"tested": True}, False), ({"state": "dismissed"}, False)]
 )
 async def test_a_repeat_needs_a_test_only_if_it_is_open_and_untested(change, server, details, needs_test):
     server.script(answer(raw_finding("a.py", 50, repeats="E1")))

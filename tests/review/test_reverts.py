@@ -52,7 +52,7 @@ async def compare(folder, first, second, new_base=None):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "new_base", "undone"),
+    ("first", "second", "new_base", "reverted"),
     [
         (BOTH, ONLY_ROUTE, None, ["+check()"]),
         (BOTH, {"a.py": edited(**ROUTE, _25="other()\n")}, None, ["+check()"]),
@@ -83,7 +83,7 @@ async def test_a_revert_is_detected(tmp_path, first, second, new_base, reverted)
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "new_base", "undone"),
+    ("first", "second", "new_base", "reverted"),
     [
         (BOTH, {"a.py": edited(**CHECK, _40="route(2)\n")}, None, ["+route()"]),
         (BOTH, BOTH, {"a.py": edited(**CHECK)}, []),

@@ -56,14 +56,14 @@ class _Row(NamedTuple):
 class Excerpt:
     """All or part of one file's diff, rendered for the model."""
 
-    file: FileDiff
+    diff: FileDiff
     heading: str
     rows: list[str]
     is_cut: bool = False  # its added lines were too long to show in full
 
     @property
     def path(self) -> str:
-        return self.file.path
+        return self.diff.path
 
     @property
     def text(self) -> str:

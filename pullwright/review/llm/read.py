@@ -103,7 +103,7 @@ class _PromptBuilder:
         self.line_width = min(_MAX_LINE_CHARS, self.batch_tokens)
 
     async def build(self, batch: Batch) -> Prompt:
-        files = {excerpt.path: excerpt.file for excerpt in batch}
+        files = {excerpt.path: excerpt.diff for excerpt in batch}
         diff = "\n\n".join(excerpt.text for excerpt in batch)
         surroundings = ""
         if tools := self._context.code_tools:
@@ -138,14 +138,14 @@ def _describe_reverted(context: ReviewContext, max_chars: int) -> str:
     reverts = [
         revert
         for revert in context.options.reverted
-        if not is_private_change(revert.source.diff, context.config)
+        if not is_private_change(revert.file.diff, context.config)
     ]
     # A push often reverts a secret, and the current change's redactor then knows nothing about it.
-    old_redactor = Redactor(block for revert in reverts for block in revert.source.new + revert.source.old)
+    old_redactor = Redactor(block for revert in reverts for block in revert.file.new + revert.file.old)
     shown = reverts[:_MAX_REVERTED_FILES]
     parts = []
     for revert in shown:
-        excerpt = make_excerpt(revert.source, old_redactor, _MAX_REVERTED_LINE_CHARS)
+        excerpt = make_excerpt(revert.file, old_redactor, _MAX_REVERTED_LINE_CHARS)
         wanted = {(str(line.new or line.old), line.sign) for line in revert.lines}
         lines = [f"In {visible(excerpt.path)}:"]
         for row in excerpt.rows:

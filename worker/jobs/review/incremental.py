@@ -136,7 +136,7 @@ async def _find_reverts(
 def _reverted_in_read_files(reverts: RevertDetector, history: ReviewHistory) -> list[RevertedLines]:
     """Return the reverted edits, except in files that the model did not read, such as lock files."""
     read = {path for path, file in history.patch.items() if file.unread is None}
-    return [edit for edit in reverts.reverted_lines() if edit.source.path in read]
+    return [edit for edit in reverts.reverted_lines() if edit.file.path in read]
 
 
 async def _engine_options(
