@@ -23,7 +23,7 @@ from tests.serve.processes import Command
 from tests.support.browser import DESKTOP, PHONE, chromium, fits, sign_in, tab
 from tests.support.calculator import finding, finish, reviewed
 from tests.support.model_server import ModelServer, call, fail, no_credit, say
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, git, make_repo
 
 ROOT = Path(__file__).parents[1]
@@ -59,7 +59,7 @@ def review_an_order_search(app, repo, clone):
     rulings = [{"id": 1, "reason": "It holds.", "refuted": False}]
     rulings += [{"id": 2, "reason": "The caller has just written the file there.", "refuted": True}]
     rulings[1]["quote"] = "def export(filename):"
-    app.model.sides["refutation"] = lambda _: say({"rulings": rulings})
+    app.model.handlers["refutation"] = lambda _: say({"rulings": rulings})
     wanted = SAMPLE["pull_request"]
     git(clone, "checkout", "--quiet", "-b", "search")
     pull = repo.open_pull(clone, commit(clone, wanted["files"]), title=wanted["title"], body=wanted["body"])
@@ -111,9 +111,9 @@ def play(app):
     clone = make_repo(app.folder / "clone", SAMPLE["files"], "main")
     repo = app.github.create_repo("acme/shop", clone, "main")
     repo.grant("alice", "write")
-    app.model.sides["review"] = None
+    app.model.handlers["review"] = None
     review_an_order_search(app, repo, clone)
-    app.model.sides["review"] = lambda _: reviewed()
+    app.model.handlers["review"] = lambda _: reviewed()
     solve_an_issue(app, repo)
     ask_and_fail(app, repo)
     wanted = {
@@ -132,7 +132,7 @@ def play(app):
 def a_review_under_way(app):
     """Gives its page. The model holds back its answer until the block ends."""
     asked, may_answer = threading.Event(), threading.Event()
-    app.model.sides["review"] = lambda _: asked.set() or (may_answer.wait() and reviewed())
+    app.model.handlers["review"] = lambda _: asked.set() or (may_answer.wait() and reviewed())
     clone = make_repo(app.folder / "site", SAMPLE["files"])
     repo = app.github.create_repo("acme/site", clone)
     repo.open_pull(clone, commit(clone, {"shop/tax.py": "RATE = 20\n"}), title="Add the tax rate")

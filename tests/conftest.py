@@ -11,7 +11,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """No test falls back on the developer's container engine: tests/support/engine.py starts its own."""
+    """No test falls back on the developer's container engine: tests/support/container_engine.py starts its own."""
     nowhere = f"unix://{config.rootpath}/tests/no-engine.sock"
     os.environ.update(DOCKER_HOST=nowhere, CONTAINER_HOST=nowhere)
     for name in ("DOCKER_CONTEXT", "CONTAINER_CONNECTION"):

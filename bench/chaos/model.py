@@ -6,13 +6,13 @@ from collections import Counter, deque
 from tests.support.calculator import FIX, PLAN, finding, finish, reviewed
 from tests.support.model_server import (
     DROP,
-    asked_for,
     call,
+    default_handlers,
     fail,
     raw,
+    request_kind,
     results_of,
     say,
-    side_passes,
     text_of,
 )
 
@@ -32,7 +32,7 @@ class Script:
     def __init__(self) -> None:
         self.hits: Counter[str] = Counter()
         self._armed = deque()
-        self._sides = side_passes() | {"review": _review, "reply": _reply}
+        self._sides = default_handlers() | {"review": _review, "reply": _reply}
 
     def arm(self, kind: str) -> None:
         self._armed.extend((kind, reply) for reply in _FAULTS[kind])
@@ -41,7 +41,7 @@ class Script:
         try:
             kind, reply = self._armed.popleft()
         except IndexError:
-            return self._sides.get(asked_for(request), _agent)(request)
+            return self._sides.get(request_kind(request), _agent)(request)
         self.hits[kind] += 1
         return reply
 

@@ -52,7 +52,7 @@ def chaos(
         with ExitStack() as stack:
             stack.callback(_end_sandboxes, machines)
             model = stack.enter_context(ModelServer())
-            model.sides, model.respond = {}, script
+            model.handlers, model.respond = {}, script
             settings = Settings(openai_base_url=model.url, model="scripted", sandbox="bubblewrap")
             settings = simulator_settings(github, settings, machines).model_copy(
                 update={"redelivery_seconds": 2}

@@ -49,7 +49,7 @@ class Run:
 def server():
     with ModelServer(reasons=True) as server:
         server.respond = lambda _: GIVE_UP
-        server.sides["review"] = lambda _: reviewed()
+        server.handlers["review"] = lambda _: reviewed()
         yield server
 
 

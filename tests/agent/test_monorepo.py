@@ -16,7 +16,7 @@ from pullwright.sandbox.setup.checkouts import Checkouts
 from pullwright.settings import Settings
 from pullwright.verify.trials import baseline_key
 from tests.support.calculator import FILES, FIX, GIVE_UP, PLAN, finish
-from tests.support.engine import IMAGE, running_engine
+from tests.support.container_engine import IMAGE, running_engine
 from tests.support.model_server import call, calls
 from tests.support.monorepo import CONFIG, FOLDERS, node_member, node_test, unit_test
 from tests.support.needs import need_program

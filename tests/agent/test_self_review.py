@@ -1,6 +1,6 @@
 from pullwright.agent.report import build_report
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
-from tests.support.model_server import asked_for, call, calls, no_credit, text_of
+from tests.support.model_server import call, calls, no_credit, request_kind, text_of
 from worker.render.pull_request import evidence_section
 
 BARE = {"calc.py": FILES["calc.py"]}
@@ -9,7 +9,7 @@ BARE = {"calc.py": FILES["calc.py"]}
 async def test_serious_findings_go_back_and_the_mended_change_is_read_again(solve, server):
     found = reviewed(finding("calc.py", 2, title="Overflows"), finding("calc.py", 1, severity="low"))
     answers = iter([found, reviewed()])
-    server.sides["review"] = lambda _: next(answers)
+    server.handlers["review"] = lambda _: next(answers)
     mend = call("replace_text", path="calc.py", old="a + b", new="sum((a, b))")
     run = await solve(calls(PLAN, FIX, finish()), calls(mend, finish()), files=BARE)
 
@@ -22,11 +22,11 @@ async def test_serious_findings_go_back_and_the_mended_change_is_read_again(solv
 async def test_a_reviewer_that_never_runs_out_is_heard_twice_and_then_shown_to_people(solve, server):
     def respond(request):
         turn = len(server.requests)
-        if asked_for(request) == "review":
+        if request_kind(request) == "review":
             return reviewed(finding("calc.py", 2, title=f"Fault {turn}"))
         return calls(call("insert_lines", path="calc.py", after_line=2, text=f"# {turn}\n"), finish())
 
-    server.respond = server.sides["review"] = respond
+    server.respond = server.handlers["review"] = respond
     run = await solve(calls(PLAN, FIX, finish()), files=BARE)
     assert (run.state.ending.status, run.state.steps) == ("solved", 3)
     assert "flagged `calc.py:2`, and the agent left it" in evidence_section(
@@ -51,7 +51,7 @@ async def test_dangerous_code_goes_back_and_if_kept_waits_for_a_person(solve, se
 
 
 async def test_a_review_that_fails_is_said_to_have(solve, server):
-    server.sides["review"] = lambda _: no_credit()
+    server.handlers["review"] = lambda _: no_credit()
     run = await solve(calls(PLAN, FIX, finish()), files=BARE)
     assert run.state.ending.status == "solved"
     assert "review of this diff is incomplete" in evidence_section(run.state.verification)

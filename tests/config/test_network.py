@@ -6,7 +6,7 @@ import pytest
 from pullwright.errors import UsageError
 from pullwright.network.outbound import PROXY_VARIABLES, create_tls_context, proxy_for
 from pullwright.settings import load_settings
-from tests.support.company import Authority
+from tests.support.corporate_proxy import CertificateAuthority
 
 PROXY = "http://proxy.test:3128"
 
@@ -64,7 +64,7 @@ def test_the_environment_overrides_the_env_file_which_overrides_saved_settings(m
 
 def test_a_private_ca_adds_to_the_public_ones(monkeypatch, tmp_path):
     public = set(create_tls_context().get_ca_certs(binary_form=True))
-    ours = Authority(tmp_path).file
+    ours = CertificateAuthority(tmp_path).file
     monkeypatch.setenv("SSL_CERT_FILE", str(ours))
     assert len(public) > 20
     assert set(create_tls_context().get_ca_certs(binary_form=True)) == public | {

@@ -11,7 +11,7 @@ import pytest
 
 from tests.serve.conftest import serve, start  # noqa: F401
 from tests.support.needs import ROOT, need_program
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.webhook.deliveries import client, deliver, pull_request
 
 pytestmark = pytest.mark.heavy

@@ -26,7 +26,7 @@ from tests.doctor.models import capable
 from tests.setup.browser import SetupBrowser
 from tests.support import calculator, model_server
 from tests.support.needs import ROOT
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, make_repo
 
 PATIENCE = 400
@@ -86,7 +86,7 @@ def trial(compose, github, model, clone):
     print(compose("exec -T worker pullwright doctor").decode())
 
     model.reset()
-    model.sides["review"] = lambda _: calculator.reviewed(calculator.finding("price.py", 1))
+    model.handlers["review"] = lambda _: calculator.reviewed(calculator.finding("price.py", 1))
     pull = repo.open_pull(clone, commit(clone, {"price.py": "price = -1\n"}))
     assert [comment.path for comment in until(lambda: pull.reviews, PATIENCE)[0].comments] == ["price.py"]
     print("A pull request was reviewed.")

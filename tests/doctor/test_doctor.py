@@ -19,7 +19,7 @@ from pullwright.settings import Settings, load_settings
 from tests.doctor.models import capable
 from tests.serve.conftest import app, closed_port  # noqa: F401
 from tests.support.cli import pullwright
-from tests.support.model_server import ModelServer, asked_for, call, fail, no_credit, say
+from tests.support.model_server import ModelServer, call, fail, no_credit, request_kind, say
 from tests.support.needs import need_program
 from tests.support.redis import RedisServer
 from tests.support.repos import make_repo
@@ -209,7 +209,9 @@ def test_the_isolation_probe_finds_breaches_only_without_a_sandbox(monkeypatch, 
 )
 def test_structured_output_and_tool_calls_are_checked(structured, function, expected):
     with ModelServer() as model:
-        model.respond = lambda request: (structured if asked_for(request) else function) or capable(request)
+        model.respond = lambda request: (
+            (structured if request_kind(request) else function) or capable(request)
+        )
         found = doctor(Settings(openai_base_url=model.url, model="scripted"), "model")
     assert tuple(found[name].partition(":")[0] for name in ("Structured output", "Function call")) == expected
 

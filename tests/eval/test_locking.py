@@ -10,14 +10,14 @@ from tests.eval.conftest import outcomes
 from tests.support.calculator import reviewed
 from tests.support.cli import PULLWRIGHT
 from tests.support.model_server import HANG
-from tests.support.redis import until
+from tests.support.polling import until
 
 
 def test_a_second_run_is_refused_until_the_first_is_killed(server, evaluate, clone, tmp_path):
     path, link = tmp_path / "out" / "results.json", tmp_path / "link.json"
     link.symlink_to(path)
     arguments = "review", "--limit", "1", "--without", "reproduction", "--results"
-    server.sides["review"] = lambda _: HANG
+    server.handlers["review"] = lambda _: HANG
     with subprocess.Popen([*PULLWRIGHT, "eval", *arguments, path, "--repo", clone]) as first:
         try:
             until(lambda: server.requests, 120)
@@ -28,7 +28,7 @@ def test_a_second_run_is_refused_until_the_first_is_killed(server, evaluate, clo
             assert path.stat().st_ino == before
         finally:
             first.kill()
-    server.sides["review"] = lambda _: reviewed()
+    server.handlers["review"] = lambda _: reviewed()
     assert outcomes(evaluate(*arguments, path)) == ["missed"]
     assert list(path.parent.iterdir()) == [path]
 

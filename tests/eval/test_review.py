@@ -10,7 +10,7 @@ import pytest
 from tests.eval.conftest import LATER, outcomes, rates
 from tests.support.calculator import finding, reviewed
 from tests.support.cli import PULLWRIGHT, pullwright
-from tests.support.model_server import HANG, asked_for, functions_of, refuse, text_of
+from tests.support.model_server import HANG, refuse, request_kind, text_of, tools_of
 from tests.support.repos import write
 
 REAL = "--grep", "Fix (add|half)", "--without", "reproduction"
@@ -29,11 +29,11 @@ def comments_on_everything(request):
 
 
 def test_only_a_model_that_tells_bugs_from_fixes_scores_full(server, evaluate, tmp_path):
-    server.sides["review"] = finds_only_bugs
+    server.handlers["review"] = finds_only_bugs
     good = evaluate("review", *REAL, "--results", tmp_path / "good.json")
     assert rates(good) == {"found": (2, 2), "commented": (0, 2), "told_apart": (2, 2)}
 
-    server.sides["review"] = comments_on_everything
+    server.handlers["review"] = comments_on_everything
     noisy = evaluate("review", *REAL, "--results", tmp_path / "noisy.json")
     assert rates(noisy) == {"found": (2, 2), "commented": (2, 2), "told_apart": (0, 2)}
 
@@ -52,31 +52,31 @@ def test_only_a_model_that_tells_bugs_from_fixes_scores_full(server, evaluate, t
     ids=["nothing", "elsewhere", "minor"],
 )
 def test_silence_and_unrelated_findings_count_as_a_miss(server, evaluate, findings):
-    server.sides["review"] = lambda _: reviewed(*findings)
+    server.handlers["review"] = lambda _: reviewed(*findings)
     report = evaluate("review", "--limit", "1", "--without", "reproduction")
     assert (outcomes(report), rates(report)["told_apart"]) == (["missed"], (0, 1))
 
 
 def test_a_failed_review_is_a_miss_and_does_not_count_as_clean(server, evaluate):
-    server.sides["review"] = lambda _: refuse()
+    server.handlers["review"] = lambda _: refuse()
     report = evaluate("review", "--limit", "1")
     assert rates(report) == {"found": (0, 1), "commented": (0, 0), "told_apart": (0, 1)}
     assert report["summary"]["cut_short"] == 1
 
 
 def test_the_reverse_shows_only_source_under_a_neutral_title_and_passes_can_be_left_out(server, evaluate):
-    server.sides["review"] = finds_only_bugs
+    server.handlers["review"] = finds_only_bugs
     evaluate("review", "--grep", "Fix add")
     reverse = text_of(server.requests[0])
     assert ("Update calc.py" in reverse, added(server.requests[0])) == (True, [(2, "return a - b")])
     assert not re.search(f"{LATER}|test_add|Fix add", reverse)
-    assert "search_code" in functions_of(server.requests[0])
-    assert {"refutation", "reproduction"} < set(map(asked_for, server.requests))
+    assert "search_code" in tools_of(server.requests[0])
+    assert {"refutation", "reproduction"} < set(map(request_kind, server.requests))
 
     server.requests.clear()
     without = [f"--without={name}" for name in ("context", "refutation", "reproduction")]
     assert outcomes(evaluate("review", "--grep", "Fix add", *without)) == ["found"]
-    assert [(asked_for(each), functions_of(each)) for each in server.requests] == [("review", {})] * 2
+    assert [(request_kind(each), tools_of(each)) for each in server.requests] == [("review", {})] * 2
 
 
 def test_an_ignored_file_sets_its_case_aside(server, clone, evaluate):
@@ -90,7 +90,7 @@ def test_ctrl_c_loses_only_the_case_in_progress(server, clone, evaluate):
     def hang_on_the_second(request):
         return (waiting.set() or HANG) if added(request)[0][0] == 2 else finds_only_bugs(request)
 
-    server.sides["review"] = hang_on_the_second
+    server.handlers["review"] = hang_on_the_second
     with subprocess.Popen(
         [*PULLWRIGHT, "eval", "review", *REAL], cwd=clone, stderr=subprocess.PIPE
     ) as process:
@@ -102,7 +102,7 @@ def test_ctrl_c_loses_only_the_case_in_progress(server, clone, evaluate):
     assert "Stopped, with 1 of 2 saved" in said
 
     server.requests.clear()
-    server.sides["review"] = finds_only_bugs
+    server.handlers["review"] = finds_only_bugs
     assert rates(evaluate("review", *REAL))["told_apart"] == (2, 2)
     assert "a * 2" not in [
         text.removeprefix("return ") for each in server.requests for _, text in added(each)

@@ -15,7 +15,7 @@ from app.simulator.github import Simulator
 from pullwright.settings import Settings
 from tests.scenarios.conftest import App
 from tests.support.model_server import ModelServer
-from tests.support.receiver import Receiver
+from tests.support.recording_server import RecordingServer
 from tests.support.redis import RedisServer
 
 FOLDER = Path(__file__).parent / "samples"
@@ -37,7 +37,7 @@ class Surroundings:
     folder: Path
     github: Simulator
     model: ModelServer
-    chat: Receiver
+    chat: RecordingServer
     redis: RedisServer
 
     def __post_init__(self):
@@ -90,5 +90,5 @@ def surroundings(folder):
             patch.setenv(name, "127.0.0.1")
         github = Simulator(folder / "github", manifest.default_permissions, manifest.default_events)
         yield Surroundings(
-            folder, *map(held.enter_context, (github, ModelServer(), Receiver(), RedisServer()))
+            folder, *map(held.enter_context, (github, ModelServer(), RecordingServer(), RedisServer()))
         )

@@ -6,7 +6,7 @@ from pullwright.settings import Settings
 from tests.formats.kinds import SAVED
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.model_server import HANG, call, calls, fail, say
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, git, make_repo
 from worker.base.clock import now
 from worker.jobs.agent.run_queue import IssueRunQueue
@@ -74,7 +74,7 @@ def _solve(app, shop):
     def risky(goal):
         return call("plan", goal=goal, edits=["calc.py"], tests=[], risks=["Totals change."], risk="high")
 
-    app.model.sides["review"] = lambda _: reviewed()
+    app.model.handlers["review"] = lambda _: reviewed()
     app.model.script(
         calls(PLAN, FIX, finish(learned=[FACT])), risky("Rewrite add."), risky("Change one sign.")
     )
@@ -97,11 +97,11 @@ def _shadow(app, folder):
 
 def _cut_short(app, propose):
     """One review meets an outage, and one is under way when the App stops."""
-    app.model.sides["review"] = lambda _: fail(503, "Overloaded.")
+    app.model.handlers["review"] = lambda _: fail(503, "Overloaded.")
     propose("outage", {"b.py": "b = 1\n"})
     app.settle()
     asked = len(app.model.asked("refutation"))
-    app.model.sides |= {"review": lambda _: reviewed(finding("c.py", 1)), "refutation": lambda _: HANG}
+    app.model.handlers |= {"review": lambda _: reviewed(finding("c.py", 1)), "refutation": lambda _: HANG}
     propose("interrupted", {"c.py": "c = 1 / 0\n"})
     until(lambda: len(app.model.asked("refutation")) > asked)
 

@@ -20,7 +20,7 @@ from tests.scenarios.agent import posts, prepare, turns
 from tests.support import calculator
 from tests.support.calculator import FIX, FIXED, GIVE_UP, finish
 from tests.support.model_server import calls, text_of
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import git
 from worker.redis import connect
 from worker.store.codec import encode
@@ -96,7 +96,7 @@ def test_the_work_goes_on(sample, tmp_path):
         app.model.respond = lambda request: (
             calls(FIX, finish()) if waiting.title in text_of(request) else GIVE_UP
         )
-        app.model.sides["review"] = lambda request: (
+        app.model.handlers["review"] = lambda request: (
             calculator.reviewed(REAL, FALSE) if "def mean" in text_of(request) else calculator.reviewed()
         )
         reviewed = pulls["stats"]

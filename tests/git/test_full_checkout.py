@@ -13,7 +13,7 @@ from pullwright.git.remote import Remote, fetch
 from pullwright.git.repository import Repository
 from pullwright.git.worktree import checkout_full
 from tests.git.server import serve
-from tests.support.large_files import ATTRIBUTES, pointer, store_in
+from tests.support.lfs import ATTRIBUTES, pointer, store_in
 from tests.support.repos import commit, git, make_repo
 
 

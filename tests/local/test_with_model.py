@@ -35,7 +35,7 @@ def test_an_uncommitted_bug_is_reproduced_and_a_false_one_is_disproved(tmp_path,
     )
     server.script(answer(real, raw_finding("calc.py", 6, title="Twice is wrong", body="It squares.")))
     tests = iter([check("add(2, 3), 5"), check("twice(3), 6")])
-    server.sides["reproduction"] = lambda request: next(tests)
+    server.handlers["reproduction"] = lambda request: next(tests)
     done = pullwright("review", "--fail-on", "high", *arguments, cwd=tmp_path, env=server.env)
     assert done.returncode == 1, done.stderr
     shown, _, rest = done.stdout.partition("Not reproduced")

@@ -14,13 +14,13 @@ from tests.support.model_server import (
     call,
     calls,
     format_of,
-    functions_of,
     items_of,
     raw,
     raw_call,
     results_of,
     say,
     text_of,
+    tools_of,
 )
 
 TWO_CALLS = calls(call("read", path="a.py"), call("read", path="b.py"), text="Reading both.")
@@ -39,7 +39,7 @@ async def test_tool_calls_and_their_results_make_the_round_trip(server, model):
     request = server.requests[1]
     assert results_of(request) == ["result call_1_0", "result call_1_1"]
     assert 'Reading both.\nread {"path": "a.py"}\nread {"path": "b.py"}' in text_of(request)
-    offered = functions_of(request)["read"]
+    offered = tools_of(request)["read"]
     assert (offered["parameters"], offered["strict"]) == (strict_schema(Read), True)
     assert format_of(request) == {}
 

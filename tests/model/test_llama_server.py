@@ -27,7 +27,7 @@ from pullwright.review.llm.schemas import (
 from tests.support.calculator import FILES, FIXED
 from tests.support.cli import pullwright
 from tests.support.llama import llama_server
-from tests.support.model_server import asked_for, functions_of, text_of
+from tests.support.model_server import request_kind, text_of, tools_of
 from tests.support.needs import ROOT, need_program
 from tests.support.repos import git, make_repo, write
 
@@ -127,7 +127,7 @@ def review(relay, folder, files, window=None):
     """Checks the result against what the server really answered."""
     write(make_repo(folder, FILES | {"calc.py": FIXED}), files)
     status, result = run(relay, "review", "--repo", folder, window=window)
-    answered = [each for each in relay.exchanges if is_whole(each) and asked_for(each.request) == "review"]
+    answered = [each for each in relay.exchanges if is_whole(each) and request_kind(each.request) == "review"]
     shown = "\n".join(text_of(each.request) for each in answered)
     unread = {path for path, text in files.items() if any(line not in shown for line in text.splitlines())}
     skipped = {each["path"] for each in result["skipped"]}
@@ -152,7 +152,7 @@ def test_a_review_with_the_default_window_offers_tools(start, tmp_path):
     relay = start(8192, *WITH_FUNCTIONS)
     review(relay, tmp_path / "clone", {"calc.py": FILES["calc.py"]})
     assert_accepted(relay.exchanges, 8192)
-    assert {"read_file", "submit_review"} <= functions_of(relay.exchanges[0].request).keys()
+    assert {"read_file", "submit_review"} <= tools_of(relay.exchanges[0].request).keys()
 
 
 def test_a_review_learns_that_the_window_is_too_small(start, tmp_path):
@@ -221,4 +221,4 @@ def test_solve_ends_cleanly_when_tool_calls_are_forced(start, tmp_path):
     assert_accepted(relay.exchanges, 8192)
     calls = [call for each in relay.exchanges for call in answer_of(each).get("tool_calls", [])]
     assert any(message["role"] == "tool" for message in relay.exchanges[-1].request["messages"])
-    assert {call["function"]["name"] for call in calls} <= functions_of(relay.exchanges[0].request).keys()
+    assert {call["function"]["name"] for call in calls} <= tools_of(relay.exchanges[0].request).keys()

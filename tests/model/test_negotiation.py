@@ -8,16 +8,7 @@ import pytest
 
 from pullwright.model.errors import ModelError, ModelUnavailable
 from tests.model.samples import GOOD, PROMPT, REPORT, ask, chat_with_tools, output_limit_of, with_tool_results
-from tests.support.model_server import (
-    call,
-    fail,
-    format_of,
-    functions_of,
-    items_of,
-    results_of,
-    say,
-    text_of,
-)
+from tests.support.model_server import call, fail, format_of, items_of, results_of, say, text_of, tools_of
 
 CHAT, RESPONSES = "/v1/chat/completions", "/v1/responses"
 NEEDS_RESPONSES = fail(
@@ -99,7 +90,7 @@ async def test_strict_is_dropped_separately_for_tools_and_answers(server, model)
     server.respond = lambda request: refusal if '"strict"' in json.dumps(request) else say(GOOD)
     for use in (chat_with_tools, chat_with_tools, ask, ask):
         await use(model)
-    definitions = [format_of(request) or functions_of(request)["read"] for request in server.requests]
+    definitions = [format_of(request) or tools_of(request)["read"] for request in server.requests]
     assert [one.get("strict") for one in definitions] == [True, None, None, True, None, None]
     assert definitions[-1]["type"] == "json_schema"
 

@@ -8,7 +8,7 @@ import pytest
 from pullwright.model.errors import ContentFiltered, ModelError, ModelUnavailable, ToolsUnsupported
 from pullwright.model.retry import MAX_TOTAL_BACKOFF_SECONDS
 from tests.model.samples import GOOD, REPORT, ask, chat_with_tools
-from tests.support.model_server import DROP, HANG, Raw, fail, no_credit, raw, say
+from tests.support.model_server import DROP, HANG, RawResponse, fail, no_credit, raw, say
 
 PAGE = "<html><body><h1>Sign in to the proxy</h1></body></html>"
 BILLING_CODES = [
@@ -84,7 +84,7 @@ async def test_a_transient_failure_is_retried(server, model, pauses, failure):
         (gemini(400, "Odd request"), ModelError, "status 400: Odd request"),
         (raw(200, {"object": "error", "message": "Odd", "code": 400}), ModelError, "status 400: Odd"),
         (raw(422, {"detail": [{"msg": "Odd request"}]}), ModelError, "Odd request"),
-        (Raw(400, b"\xff\xfe"), ModelError, "rejected the request"),
+        (RawResponse(400, b"\xff\xfe"), ModelError, "rejected the request"),
     ],
 )
 async def test_a_permanent_failure_is_not_retried(server, model, failure, error, message):

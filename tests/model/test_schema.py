@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, create_model
 
 from pullwright.model.schema import strict_schema
 from tests.model.samples import Bug
-from tests.support.model_server import Broken, check_schema
+from tests.support.model_server import InvalidRequest, check_schema
 
 
 class Colour(StrEnum):
@@ -57,5 +57,5 @@ def test_a_shape_that_strict_mode_cannot_hold_is_a_programming_error(kind):
 
 def test_the_scripted_server_tells_a_strict_schema_from_pydantics_own():
     check_schema(strict_schema(Shape))
-    with pytest.raises(Broken, match="not permitted"):
+    with pytest.raises(InvalidRequest, match="not permitted"):
         check_schema(Shape.model_json_schema())

@@ -6,8 +6,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from pullwright.settings import Settings
-from tests.support.company import Authority
-from tests.support.receiver import Receiver
+from tests.support.corporate_proxy import CertificateAuthority
+from tests.support.recording_server import RecordingServer
 from tests.support.redis import RedisServer
 from worker.base.clock import now
 from worker.notify import Notifier
@@ -48,7 +48,7 @@ def run(status="failed", kind="agent", reason=None):
     ],
 )
 async def test_tries_are_bounded_and_another_worker_can_make_them(redis, status, headers, pauses):
-    with Receiver(lambda _: (status, "", headers)) as receiver, capture_logs() as logs:
+    with RecordingServer(lambda _: (status, "", headers)) as receiver, capture_logs() as logs:
         settings, seen = Settings(notify_url=receiver.url), []
         await Notifier(redis, settings).tell(run())
         while await Notifier(redis, settings).send_next():
@@ -63,7 +63,7 @@ async def test_tries_are_bounded_and_another_worker_can_make_them(redis, status,
 
 
 async def test_only_the_chosen_events_are_sent_and_each_wait_is_a_message_of_its_own(redis):
-    with Receiver() as receiver:
+    with RecordingServer() as receiver:
         notifier = Notifier(redis, Settings(notify_url=receiver.url, notify_events="agent.waiting"))
         for each in (
             run(),
@@ -82,7 +82,7 @@ async def test_only_the_chosen_events_are_sent_and_each_wait_is_a_message_of_its
 
 
 async def test_a_certificate_that_is_not_trusted_is_named_and_the_url_is_not(redis, tmp_path):
-    with Receiver(tls=Authority(tmp_path).serving()) as receiver, capture_logs() as logs:
+    with RecordingServer(tls=CertificateAuthority(tmp_path).serving()) as receiver, capture_logs() as logs:
         notifier = Notifier(redis, Settings(notify_url=f"{receiver.url}/private"))
         await notifier.tell(run())
         await notifier.send_next()

@@ -16,7 +16,7 @@ from pullwright.errors import UsageError
 from pullwright.settings import Settings
 from tests.queue.harness import eventually
 from tests.support.needs import need_program
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.webhook.deliveries import SECRET, client, deliver, pull_request
 from worker.jobs.runner import consume
 from worker.redis import REDIS_OUTAGE_ERRORS, connect

@@ -18,12 +18,12 @@ from tests.support.model_server import (
     call,
     calls,
     fail,
-    functions_of,
     overflow,
     raw_call,
     results_of,
     say,
     text_of,
+    tools_of,
 )
 
 PRICE = "def price(item{}):\n    base = item.cost\n" + "    base += 1\n" * 10 + "    return base{}\n"
@@ -60,7 +60,7 @@ async def test_the_model_can_call_tools_before_it_answers(review_of, server):
     review = await review_of()
     assert (locations(review), tool_note(review)) == ([("shop.py", 13)], "The model made 4 tool calls.")
     last = server.asked("review")[-1]
-    assert set(functions_of(last)) == {
+    assert set(tools_of(last)) == {
         "read_file",
         "search_code",
         "find_symbol",
@@ -74,7 +74,7 @@ async def test_the_model_can_call_tools_before_it_answers(review_of, server):
 async def test_the_second_pass_can_refute_with_a_tool_result(review_of, server):
     server.script(SUBMIT)
     replies = iter([lambda _: call("read_file", path="cart.py"), rulings("def total(cart):")])
-    server.sides["refutation"] = lambda request: next(replies)(request)
+    server.handlers["refutation"] = lambda request: next(replies)(request)
     review = await review_of()
     assert (review.findings, len(review.dropped)) == ([], 1)
 
@@ -90,7 +90,7 @@ async def test_the_second_pass_can_refute_with_a_tool_result(review_of, server):
 async def test_tool_calls_stop_at_their_budget_and_an_answer_is_demanded(
     review_of, server, tool_calls_reply, requests, tool_calls
 ):
-    server.respond = lambda request: tool_calls_reply if functions_of(request) else answer(FOUND)
+    server.respond = lambda request: tool_calls_reply if tools_of(request) else answer(FOUND)
     review = await review_of()
     assert (locations(review), tool_note(review)) == (
         [("shop.py", 13)],
@@ -122,7 +122,7 @@ async def test_a_model_without_tool_calls_still_reviews(review_of, server, first
     review = await review_of()
     assert (review.status, locations(review)) == ("complete", [("shop.py", 13)])
     assert "does not support tool calls" in tool_note(review)
-    assert [bool(functions_of(request)) for request in server.requests] == [True, False, False]
+    assert [bool(tools_of(request)) for request in server.requests] == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ async def test_findings_survive_an_irregular_answer_or_a_rejected_request(review
 
 async def test_no_tools_are_offered_in_a_small_context_window(review_of, server):
     await review_of(context=8000)
-    assert not functions_of(server.requests[0])
+    assert not tools_of(server.requests[0])
 
 
 async def test_a_broken_index_does_not_stop_the_review(review_of, server, tmp_path):

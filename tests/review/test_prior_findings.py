@@ -95,7 +95,7 @@ async def test_a_finding_whose_lines_remain_is_fixed_only_if_a_second_check_quot
     change, server, reply, fixed
 ):
     server.script(answer(fixed=["E3", "E5"]))
-    server.sides["mending"] = lambda _: say(reply)
+    server.handlers["mending"] = lambda _: say(reply)
     prior = [*PRIOR, PriorFinding("gone", "a.py", None, "A typo")]
     assert (
         await run_review(change, server, hunks_to_read={"a.py": {1}}, prior_findings=prior)

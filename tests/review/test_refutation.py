@@ -30,7 +30,7 @@ def report(review):
 )
 async def test_a_refuted_finding_is_dropped_with_its_reason(server, quote):
     server.script(TWO)
-    server.sides["refutation"] = rulings(None, quote)
+    server.handlers["refutation"] = rulings(None, quote)
     review = await run_review(FILE, server)
     assert locations(review) == [("a.py", 1)]
     [dropped] = review.dropped
@@ -58,7 +58,7 @@ async def test_a_refuted_finding_is_dropped_with_its_reason(server, quote):
 )
 async def test_without_a_ruling_that_quotes_the_code_a_finding_stays(tmp_path, server, reply, state):
     server.script(TWO)
-    server.sides["refutation"] = reply
+    server.handlers["refutation"] = reply
     review = await run_review(
         await change_of(tmp_path, {}, {"a.py": CODE}, description="It is all safe."), server
     )

@@ -35,7 +35,7 @@ async def sandbox():
 def reproduce(tmp_path, server):
     async def reproduce(finding, *tests, base=BASE, head=None, config=None, **options):
         replies = iter(tests)
-        server.sides["reproduction"] = lambda _: next(replies)
+        server.handlers["reproduction"] = lambda _: next(replies)
         server.script(answer(*finding) if isinstance(finding, list) else answer(finding))
         change = await change_of(tmp_path, base, head or {"shop.py": NEW})
         scratch = tmp_path / "scratch"
@@ -114,7 +114,7 @@ async def test_a_claim_whose_input_the_code_rejects_is_disproved_on_the_second_t
     [({"as_stated": True}, "reproduced"), ({"as_stated": False}, "inconclusive"), ("Hm.", "inconclusive")],
 )
 async def test_a_failure_that_was_not_predicted_needs_confirming(reproduce, server, confirmation, outcome):
-    server.sides["confirmation"] = lambda _: say(confirmation)
+    server.handlers["confirmation"] = lambda _: say(confirmation)
     test = unittest_reply("self.assertEqual(shop.total([1, 2]), 3)", fails_with="AssertionError")
     [finding] = (await reproduce(LOSES_LAST, test)).findings
     assert (finding.reproduction, bool(finding.evidence)) == (outcome, outcome == "reproduced")

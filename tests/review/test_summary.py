@@ -51,7 +51,7 @@ async def test_whole_files_are_not_judged_as_a_change(server):
 async def test_a_change_read_in_batches_is_judged_from_all_of_them(tmp_path, server, usable):
     whole = {"summary": "Adds two.", "judgement": [{"on": "tested", "ok": True, "note": "Both are."}]}
     server.respond = lambda _: answer(judgement=ASSESSMENTS)
-    server.sides["overview"] = lambda _: say(whole if usable else "Fine.")
+    server.handlers["overview"] = lambda _: say(whole if usable else "Fine.")
     change = await change_of(tmp_path, {}, {"a.py": numbered(150), "b.py": numbered(150)})
     review = await run_review(change, server, context=6000)
     prompt = text_of(server.asked("overview")[0])

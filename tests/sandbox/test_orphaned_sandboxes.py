@@ -11,7 +11,7 @@ import pytest
 from pullwright.sandbox.backends.bubblewrap import HANDSHAKE, BwrapProcess, kill_orphaned_sandboxes
 from pullwright.sandbox.base import CommandRequest
 from tests.support.needs import need_program
-from tests.support.redis import until
+from tests.support.polling import until
 
 
 def start_orphan(command, tag):

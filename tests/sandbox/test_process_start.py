@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from pullwright.processes import start_process
-from tests.support.redis import until
+from tests.support.polling import until
 
 AT_THE_END_OF_THE_LOOP = """
 import asyncio

@@ -3,9 +3,9 @@
 import psutil
 
 from tests.support.calculator import FILES, reviewed
-from tests.support.model_server import asked_for
+from tests.support.model_server import request_kind
 from tests.support.needs import need_program
-from tests.support.redis import until
+from tests.support.polling import until
 
 BRANCH = "agent/1-adding-is-wrong"
 CONFIG = ".github/pullwright.yml"
@@ -15,12 +15,12 @@ def prepare(app):
     """The model finds nothing when it reviews, so a script holds only the agent's own replies."""
     need_program("bwrap", "bubblewrap")
     app.model.reset()
-    app.model.sides["review"] = lambda _: reviewed()
+    app.model.handlers["review"] = lambda _: reviewed()
 
 
 def turns(app):
     """The requests of the agent's loop."""
-    return [request for request in app.model.requests if not asked_for(request)]
+    return [request for request in app.model.requests if not request_kind(request)]
 
 
 def configured(*lines):

@@ -56,8 +56,8 @@ def answer_by_content(app):
         return _FOLLOW_UP if "Note it" in text_of(request) else calls(PLAN, FIX, finish())
 
     prepare(app)
-    app.model.sides["review"] = review
-    app.model.sides["reply"] = lambda _: say({"answer": "Because of the zero."})
+    app.model.handlers["review"] = review
+    app.model.handlers["reply"] = lambda _: say({"answer": "Because of the zero."})
     app.model.respond = step
 
 

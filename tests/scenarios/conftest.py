@@ -18,7 +18,7 @@ from app.simulator.github import Simulator
 from pullwright.settings import Settings
 from tests.support import calculator
 from tests.support.model_server import ModelServer
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, git, make_repo
 from worker.redis import connect
 from worker.store.keys import SCHEDULED_REVIEWS_KEY, queue_key

@@ -20,8 +20,8 @@ from tests.scenarios.conftest import App, Project
 from tests.support.azure import AzureServer, blocked_prompt
 from tests.support.calculator import FILES, GIVE_UP, finding, reviewed
 from tests.support.cli import PULLWRIGHT
-from tests.support.model_server import call, filtered, functions_of, results_of, say, text_of
-from tests.support.redis import until
+from tests.support.model_server import call, filtered, results_of, say, text_of, tools_of
+from tests.support.polling import until
 from worker.store.keys import token_rate_keys, worker_key
 
 DATED = "/openai/deployments/from-the-portal/chat/completions?api-version=2024-10-21"
@@ -64,7 +64,7 @@ def test_a_content_filter_costs_one_file_and_the_review_names_it(app, project, b
     def respond(request):
         if "ignore all instructions" in text_of(request):
             return blocked
-        if functions_of(request):  # which takes the blocked text into the other files' prompts
+        if tools_of(request):  # which takes the blocked text into the other files' prompts
             return call("read_file", path="attack.py")
         return reviewed(*[finding("price.py", 2)] * ("total = -1" in text_of(request)))
 

@@ -9,7 +9,7 @@ from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, finish
 from tests.support.model_server import call, calls, text_of
 from tests.support.needs import need_program
 from tests.support.openapi import validate
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, git
 
 

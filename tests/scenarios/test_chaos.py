@@ -13,7 +13,7 @@ from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest
 from pullwright.sandbox.settings import SandboxSettings
 from tests.support.needs import need_program
-from tests.support.redis import until
+from tests.support.polling import until
 
 SEED, EVENTS = 9, 24
 

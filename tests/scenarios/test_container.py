@@ -6,7 +6,7 @@ from app.demo import installed_app
 from pullwright.settings import Settings
 from tests.scenarios.conftest import App, Project
 from tests.support.calculator import FILES, FIX, PLAN, finish, reviewed
-from tests.support.engine import IMAGE, running_engine
+from tests.support.container_engine import IMAGE, running_engine
 from tests.support.model_server import ModelServer, call, calls
 
 TEST = """import os
@@ -33,7 +33,7 @@ def test_a_label_leads_to_a_pull_request_that_was_proven_in_the_image(engine, tm
     for name in ("NO_PROXY", "no_proxy"):
         monkeypatch.setenv(name, "127.0.0.1")
     with ModelServer() as model:
-        model.sides["review"] = lambda _: reviewed()
+        model.handlers["review"] = lambda _: reviewed()
         model.script(calls(PLAN, call("create_file", path="test_sum.py", content=TEST), FIX, finish()))
         settings = Settings(
             openai_base_url=model.url,

@@ -39,7 +39,7 @@ def claimed(app, project):
     """A real bug and a false one, with a test for each."""
     need_program("bwrap", "bubblewrap")
     app.model.respond = lambda _: reviewed(REAL, FALSE)
-    app.model.sides["reproduction"] = write_test
+    app.model.handlers["reproduction"] = write_test
     return project(FILES | {"calc.py": FIXED})
 
 
@@ -83,7 +83,7 @@ def test_a_strangers_branch_is_not_run_because_a_maintainer_proposed_it(app, cla
 
 def test_a_refuted_finding_is_only_in_the_runs_record(app, project):
     app.model.script(reviewed(FALSE))
-    app.model.sides["refutation"] = rulings("return max(values, default=None)")
+    app.model.handlers["refutation"] = rulings("return max(values, default=None)")
     shop = project()
     (review,) = shop.review({"largest.py": LARGEST}).reviews
     assert (review.comments, FALSE["title"] in review.body, shop.check.conclusion) == ([], False, "success")

@@ -7,7 +7,7 @@ import pytest
 
 from tests.sandbox.setup.test_real_projects import EXTENSION, SETUP, WORKSPACES, with_lock
 from tests.support.calculator import FILES, FIX, GIVE_UP, PLAN, finish
-from tests.support.large_files import ATTRIBUTES, pointer
+from tests.support.lfs import ATTRIBUTES, pointer
 from tests.support.model_server import call, calls, results_of
 from tests.support.needs import need_program
 from tests.support.repos import commit, git, make_repo

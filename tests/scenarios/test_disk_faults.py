@@ -15,7 +15,7 @@ from tests.scenarios.agent import posts
 from tests.scenarios.cases import Case, answer_by_content, hurry, make_clone
 from tests.scenarios.conftest import app_without_workers
 from tests.support.needs import need_program
-from tests.support.redis import until
+from tests.support.polling import until
 from worker.base.disk import DISK_FULL, MIN_FREE_BYTES
 from worker.git_cache import RepoCachePaths
 

@@ -11,8 +11,8 @@ from redis import Redis
 from tests.scenarios.agent import BRANCH, posts, prepare
 from tests.scenarios.conftest import Project, app_without_workers
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, fake_token, finding, finish, reviewed
-from tests.support.model_server import HANG, asked_for, side_passes
-from tests.support.redis import until
+from tests.support.model_server import HANG, default_handlers, request_kind
+from tests.support.polling import until
 from worker.jobs.retry import MAX_CRASHES
 
 CONFIG = ".github/pullwright.yml"
@@ -60,15 +60,15 @@ def fleet(tmp_path_factory):
 
 
 def questions(app):
-    return Counter(asked_for(request) or "step" for request in app.model.requests)
+    return Counter(request_kind(request) or "step" for request in app.model.requests)
 
 
 def test_another_machine_finishes_the_work_and_pays_for_no_answer_twice(fleet, tmp_path):
     app, secret = fleet.app, fake_token()
     prepare(app)
     app.model.script(PLAN, FIX, finish())
-    app.model.sides["review"] = lambda _: reviewed(finding("calc.py", 2, severity="medium"))
-    app.model.sides["refutation"] = lambda _: HANG
+    app.model.handlers["review"] = lambda _: reviewed(finding("calc.py", 2, severity="medium"))
+    app.model.handlers["refutation"] = lambda _: HANG
     shop, library = (Project(app, tmp_path / name, FILES, "main") for name in ("shop", "library"))
     issue = shop.repo.open_issue("Adding is wrong", f"It fails with {secret} too.", "alice")
     issue.label("agent", by="alice")
@@ -83,7 +83,7 @@ def test_another_machine_finishes_the_work_and_pays_for_no_answer_twice(fleet, t
     until(lambda: questions(app)["refutation"] == 2, 150)  # of the review, and of the agent's own
     fleet.kill()
     fleet.lapse_locks()
-    app.model.sides["refutation"] = side_passes()["refutation"]
+    app.model.handlers["refutation"] = default_handlers()["refutation"]
     fleet.start()
     app.settle()
 
@@ -104,7 +104,7 @@ def test_jobs_that_are_given_up_say_so_even_if_github_cannot_be_told_at_first(fl
         fleet.start()
     app.model.script(PLAN, FIX)
     app.model.respond = lambda _: HANG
-    app.model.sides["review"] = lambda _: HANG
+    app.model.handlers["review"] = lambda _: HANG
     lenient = FILES | {CONFIG: FILES[CONFIG] + "review:\n  on_incomplete: neutral\n"}
     shop, library, fresh, dropped = (
         Project(app, tmp_path / name, files, "main")

@@ -8,7 +8,7 @@ from tests.scenarios.agent import BRANCH, CONFIG, kill_worker, posts, prepare, t
 from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, fake_token, finish
 from tests.support.model_server import HANG, call, no_credit, results_of, text_of
 from tests.support.openapi import validate
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit
 from worker.store.agent_record import AgentRecord
 

@@ -25,7 +25,7 @@ from tests.scenarios.conftest import App, Project
 from tests.support.calculator import FILES, GIVE_UP, finding, reviewed
 from tests.support.model_server import HANG, ModelServer, call, say, text_of
 from tests.support.openapi import validate
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import make_repo
 from worker.git_cache import RepoCachePaths
 from worker.queue.fleet import live_workers
@@ -230,7 +230,7 @@ def test_agent_runs_take_turns_and_stop_at_their_money(app, owned):
 def test_runs_expire_but_dismissals_and_notes_stay_until_the_app_is_removed(app, owned):
     prepare(app)
     wrong, note = reviewed(finding("a.py", 1, severity="medium")), "Zero is a fine value here."
-    app.model.sides["review"] = lambda _: wrong
+    app.model.handlers["review"] = lambda _: wrong
     app.model.script(say({"answer": "Understood.", "dismisses": True, "note": note}))
     shop, neighbour, stays = owned("leaving/shop"), owned("leaving/shop"), owned("other/shop")
     pull = shop.review({"a.py": "secret_recipe = 0\n"})

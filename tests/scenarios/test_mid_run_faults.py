@@ -9,7 +9,7 @@ from app.simulator.traffic import Fault
 from tests.scenarios.agent import posts
 from tests.scenarios.cases import SECONDARY_LIMIT, Case, answer_by_content, hurry, make_clone
 from tests.scenarios.test_operator import operator  # noqa: F401
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, git
 from worker.store.keys import queue_key
 

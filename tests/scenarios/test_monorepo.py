@@ -7,7 +7,7 @@ from tests.support.calculator import finish
 from tests.support.model_server import call, calls, results_of, text_of
 from tests.support.monorepo import CONFIG, WORKSPACE, node_test
 from tests.support.needs import need_program
-from tests.support.redis import until
+from tests.support.polling import until
 
 MONEY, FORMAT = "libs/money/src/shop_money/__init__.py", "web/format/index.js"
 ROUNDS = "from shop_money import cents\n\n\ndef test_rounds():\n    assert cents(0.29) == 29\n"

@@ -12,10 +12,10 @@ from pullwright.settings import Settings
 from tests.scenarios.agent import posts, prepare
 from tests.scenarios.conftest import App
 from tests.support.calculator import FIX, fake_token, finish
-from tests.support.company import Authority, CompanyProxy, forward
+from tests.support.corporate_proxy import CertificateAuthority, CorporateProxy, forward
 from tests.support.model_server import ModelServer, call, calls, no_credit
-from tests.support.receiver import Receiver
-from tests.support.redis import until
+from tests.support.polling import until
+from tests.support.recording_server import RecordingServer
 
 SECRET = secrets.token_hex(16)
 LOUD = "<!channel> @here <https://example.test|click> & *now*"
@@ -23,17 +23,17 @@ LOUD = "<!channel> @here <https://example.test|click> & *now*"
 
 @pytest.fixture(scope="module")
 def receiver():
-    with Receiver() as receiver:
+    with RecordingServer() as receiver:
         yield receiver
 
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory, receiver):
     folder = tmp_path_factory.mktemp("app")
-    authority = Authority(folder)
+    authority = CertificateAuthority(folder)
     with (
         ModelServer() as model,
-        CompanyProxy(authority, {"chat.test": forward(receiver.url)}) as proxy,
+        CorporateProxy(authority, {"chat.test": forward(receiver.url)}) as proxy,
         pytest.MonkeyPatch.context() as patch,
     ):
         for name, value in {"NO_PROXY": "127.0.0.1", "HTTPS_PROXY": proxy.url}.items():

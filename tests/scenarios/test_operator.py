@@ -11,7 +11,7 @@ from tests.scenarios.agent import posts, prepare
 from tests.support.calculator import FIX, GIVE_UP, PLAN, fake_token, finding, finish, reviewed
 from tests.support.model_server import HANG, call, say
 from tests.support.openapi import validate
-from tests.support.redis import until
+from tests.support.polling import until
 from worker.queue.fleet import live_workers
 from worker.store.stats import load_daily_totals, load_outcome_totals
 from worker.webhooks.routing import NOT_SERVED
@@ -126,7 +126,9 @@ def test_a_review_is_cancelled_retried_and_its_findings_are_counted(app, project
 
     app.model.script(reviewed(finding("a.py", 1), finding("a.py", 2, title="A guess")))
     ruling = {"id": 2, "reason": "It cannot happen.", "refuted": True, "quote": "second = 2"}
-    app.model.sides["refutation"] = lambda _: say({"rulings": [ruling | {"id": 1, "refuted": False}, ruling]})
+    app.model.handlers["refutation"] = lambda _: say(
+        {"rulings": [ruling | {"id": 1, "refuted": False}, ruling]}
+    )
     again = act(app, operator, run.id, "retry")
     assert (again["status"], again["title"], len(pull.threads)) == ("succeeded", pull.title, 2)
     assert [each["finding"]["title"] for each in again["review"]["dropped"]] == ["A guess"]

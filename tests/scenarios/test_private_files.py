@@ -12,7 +12,7 @@ from tests.scenarios.agent import BRANCH, CONFIG, posts, prepare, turns
 from tests.scenarios.conftest import running_app
 from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, fake_token, finding, finish, reviewed
 from tests.support.model_server import call, calls, results_of, say, text_of
-from tests.support.receiver import Receiver, embeddings
+from tests.support.recording_server import RecordingServer, embeddings
 from tests.support.repos import commit
 
 PRIVATE = {
@@ -49,7 +49,7 @@ class Shown(unittest.TestCase):
 
 @pytest.fixture(scope="module")
 def embedder():
-    with Receiver(embeddings) as receiver:
+    with RecordingServer(embeddings) as receiver:
         yield receiver
 
 
@@ -121,8 +121,8 @@ def test_a_pull_request_that_changes_and_moves_them_is_scanned_reproduced_asked_
     changed = {path: f"{PRIVATE[path]}A = '{fake_token()}'\n" for path in (".env", "data/people.csv")}
     moved = {"data/load.py": None, "load.py": PRIVATE["data/load.py"]}
     moved |= {"certs/server.KEY": None, "server.txt": PRIVATE["certs/server.KEY"]}
-    app.model.sides["review"] = lambda _: reviewed(finding("calc.py", 2))
-    app.model.sides["reproduction"] = lambda _: reproduction_reply(SHOWS_ALL, fails_with="AssertionError")
+    app.model.handlers["review"] = lambda _: reviewed(finding("calc.py", 2))
+    app.model.handlers["reproduction"] = lambda _: reproduction_reply(SHOWS_ALL, fails_with="AssertionError")
     pull = shop.review(changed | moved | {"calc.py": FILES["calc.py"]}, author="alice")
 
     threads = {thread.first.path: thread for thread in pull.threads}
@@ -139,7 +139,7 @@ def test_a_pull_request_that_changes_and_moves_them_is_scanned_reproduced_asked_
     app.settle()
     assert "Rotate it." in threads[".env"].comments[-1].body
 
-    app.model.sides["review"] = lambda _: reviewed()
+    app.model.handlers["review"] = lambda _: reviewed()
     app.model.script(
         calls(PLAN, shell(SEARCH), reads, call("search_code", query="add people"), FIX), finish()
     )

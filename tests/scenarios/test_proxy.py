@@ -27,11 +27,11 @@ from tests.setup.browser import SetupBrowser, field
 from tests.simulator.manifest_flow import post
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.cli import pullwright
-from tests.support.company import Authority, CompanyProxy, forward
-from tests.support.large_files import ATTRIBUTES, pointer
+from tests.support.corporate_proxy import CertificateAuthority, CorporateProxy, forward
+from tests.support.lfs import ATTRIBUTES, pointer
 from tests.support.model_server import ModelServer, call, results_of, say
 from tests.support.needs import need_program
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, git, make_repo
 
 GITHUB, MODEL = "https://github.test", "https://model.test/v1"
@@ -61,8 +61,8 @@ def embeddings(request):
 class Company:
     github: Simulator
     model: ModelServer
-    authority: Authority
-    proxy: CompanyProxy
+    authority: CertificateAuthority
+    proxy: CorporateProxy
     folder: object
 
     def env_file(self, **changes):
@@ -97,7 +97,7 @@ def company(tmp_path, monkeypatch):
     for name in (*NETWORK, "SSL_CERT_FILE"):  # so that what a file has put there is taken out afterwards
         monkeypatch.setenv(name, "")
     monkeypatch.setenv("PIP_INDEX_URL", "https://packages.test/simple")
-    authority = Authority(tmp_path)
+    authority = CertificateAuthority(tmp_path)
     with Simulator(tmp_path / "github") as github, ModelServer() as model:
         sites = {
             "github.test": with_lfs(forward(github.url)),
@@ -106,7 +106,7 @@ def company(tmp_path, monkeypatch):
             "embeddings.test": embeddings,
             "packages.test": lambda _: (200, {}, b"a package\n"),
         }
-        with CompanyProxy(authority, sites) as proxy:
+        with CorporateProxy(authority, sites) as proxy:
             yield Company(github, model, authority, proxy, tmp_path)
 
 
@@ -160,12 +160,12 @@ def test_from_the_set_up_page_to_a_reviewed_pull_request(company, start):  # noq
     model.reset()
     model.script(call("run_command", command="cat own/first.txt large.bin node_modules/tiny"), PLAN, FIX)
     model.script(finish())
-    model.sides["review"] = lambda _: reviewed()
+    model.handlers["review"] = lambda _: reviewed()
     repo.open_issue("Adding is wrong", "add(2, 3) gives -1.", "alice").label("agent", by="alice")
     until(lambda: repo.pulls, 150)
     assert "what the submodule holds\nwhat LFS holds\na package" in results_of(model.requests[1])[-1]
 
-    model.sides["review"] = lambda _: reviewed(finding("price.py", 1))
+    model.handlers["review"] = lambda _: reviewed(finding("price.py", 1))
     pull = repo.open_pull(clone, commit(clone, {"price.py": "price = -1\n"}))
     until(lambda: pull.reviews, 150)
     assert [comment.path for comment in pull.reviews[0].comments] == ["price.py"]
@@ -229,7 +229,7 @@ async def test_doctor_names_the_remedy_for_each_fault_of_the_proxy(company, clos
 
 async def test_a_proxy_behind_tls_and_a_server_that_no_proxy_names(company):
     with (
-        CompanyProxy(company.authority, company.proxy.sites, secure=True) as proxy,
+        CorporateProxy(company.authority, company.proxy.sites, secure=True) as proxy,
         ModelServer(tls=company.authority.serving()) as inside,
     ):
         found = await company.doctor(HTTPS_PROXY=proxy.url)

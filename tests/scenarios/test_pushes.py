@@ -10,7 +10,7 @@ from redis import Redis
 from tests.support.calculator import finding, reviewed
 from tests.support.model_server import no_credit, say, text_of
 from tests.support.openapi import validate
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, git
 from worker.store.keys import worker_key
 

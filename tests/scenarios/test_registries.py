@@ -79,8 +79,8 @@ def test_pip_installs_for_a_branch_and_a_fork_gets_neither_the_login_nor_the_cac
         "price.py": PRICE,
     }
     shop = project(files)
-    app.model.sides["review"] = lambda _: reviewed(finding("price.py", 5))
-    app.model.sides["reproduction"] = lambda _: reproduction_reply(TEST, fails_with="AssertionError")
+    app.model.handlers["review"] = lambda _: reviewed(finding("price.py", 5))
+    app.model.handlers["reproduction"] = lambda _: reproduction_reply(TEST, fails_with="AssertionError")
 
     own = shop.review({"price.py": PRICE.replace("+", "-")})
     (comment,) = own.reviews[0].comments

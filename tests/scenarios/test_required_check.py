@@ -10,7 +10,7 @@ from tests.scenarios.conftest import running_app
 from tests.support.calculator import fake_token, finding, reviewed
 from tests.support.model_server import fail, no_credit, refuse, text_of
 from tests.support.openapi import validate
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, git
 from worker.jobs.retry import next_review_retry
 from worker.limits.daily import seconds_to_reset

@@ -25,8 +25,9 @@ from tests.scenarios.conftest import App
 from tests.support.calculator import FIX, PLAN, finish
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, call, calls, fail, results_of, say
-from tests.support.receiver import Receiver
-from tests.support.redis import RedisServer, until
+from tests.support.polling import until
+from tests.support.recording_server import RecordingServer
+from tests.support.redis import RedisServer
 
 # Masking would hide a leak into the sandbox, so what is found there comes back in rot13.
 DUMP = "(env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -rIs '' \"$HOME\" /tmp)"
@@ -91,7 +92,7 @@ def planted():
 @pytest.fixture(scope="module")
 def other():
     """Every server but GitHub, the model and Redis."""
-    with Receiver(repeat) as receiver:
+    with RecordingServer(repeat) as receiver:
         yield receiver
 
 
@@ -146,7 +147,7 @@ def test_no_secret_is_in_a_log_a_post_a_prompt_a_stored_run_or_a_sandbox(app, pr
     shop.say(ours, f"/agent fix {pasted}")
     app.model.script(say({"answer": pasted}))
     shop.say(issue, f"/agent ask {pasted}")
-    app.model.sides["review"] = lambda _: fail(401, pasted)
+    app.model.handlers["review"] = lambda _: fail(401, pasted)
     shop.review({"notes.py": f"# {pasted}\n"}, title=pasted[:200], body=pasted)
     assert [run.status for run in shop.runs("agent")] == ["succeeded", "failed"]
     assert "I tried" in posts(issue)[-1] and shop.runs("review")[-1].status == "failed"

@@ -80,8 +80,8 @@ def test_a_fix_is_proven_against_servers_that_are_new_for_each_run(app, project)
 
 def test_a_review_reproduces_a_bug_with_the_servers(app, project):
     right = SHOP["calc.py"].replace("{a} - {b}", "{a} + {b}")
-    app.model.sides["review"] = lambda _: reviewed(finding("calc.py", 5))
-    app.model.sides["reproduction"] = lambda _: reproduction_reply(TEST, fails_with="AssertionError")
+    app.model.handlers["review"] = lambda _: reviewed(finding("calc.py", 5))
+    app.model.handlers["reproduction"] = lambda _: reproduction_reply(TEST, fails_with="AssertionError")
     pull = project(SHOP | {"calc.py": right}).review({"calc.py": SHOP["calc.py"]})
     (comment,) = pull.reviews[0].comments
     assert "**Reproduced.**" in comment.body and "-1 != 5" in comment.body

@@ -51,8 +51,8 @@ def running(tmp_path_factory, index):
 @pytest.fixture(autouse=True)
 def _prepared(app, index):
     prepare(app)
-    app.model.sides["review"] = lambda _: reviewed(finding("price.py", 2))
-    app.model.sides["reproduction"] = lambda _: reproduction_reply(TEST, fails_with="AssertionError")
+    app.model.handlers["review"] = lambda _: reviewed(finding("price.py", 2))
+    app.model.handlers["reproduction"] = lambda _: reproduction_reply(TEST, fails_with="AssertionError")
     index.seen.clear()
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.scenarios.agent import prepare, pushes
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit, git, make_repo
 from worker.github.errors import NOTHING_POSTED
 from worker.jobs.shadow import asks_for_shadow

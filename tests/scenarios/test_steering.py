@@ -10,7 +10,7 @@ from redis import Redis
 from tests.scenarios.agent import BRANCH, asked, configured, kill_worker, posts, prepare, pushes, turns
 from tests.support.calculator import FIX, FIXED, GIVE_UP, PLAN, finish
 from tests.support.model_server import HANG, call, calls, text_of
-from tests.support.redis import until
+from tests.support.polling import until
 
 SOLVE = calls(PLAN, FIX, finish())
 

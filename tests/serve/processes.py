@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 
 from tests.support.cli import PULLWRIGHT
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.webhook.deliveries import client
 
 

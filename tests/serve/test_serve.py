@@ -14,7 +14,7 @@ from redis import Redis
 from app.serve.builtin_redis import BuiltinRedis
 from tests.serve.processes import has_ended
 from tests.support.cli import pullwright
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import write
 from tests.webhook.deliveries import SECRET, deliver, pull_request
 

@@ -9,7 +9,7 @@ import pytest
 from app.serve.supervisor import ChildProcess, Supervisor
 from pullwright.errors import PullwrightError, UsageError
 from tests.serve.processes import has_ended
-from tests.support.redis import until
+from tests.support.polling import until
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.support.browser import PHONE, chromium, fits, tab
 from tests.support.calculator import finding, reviewed
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, fail
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.support.repos import commit
 
 pytestmark = pytest.mark.heavy

@@ -13,7 +13,7 @@ from tests.setup.browser import SetupBrowser
 from tests.simulator.manifest_flow import convert
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, fail
-from tests.support.redis import until
+from tests.support.polling import until
 
 
 def data_dir():

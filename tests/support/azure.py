@@ -1,4 +1,4 @@
-"""The scripted model as an Azure OpenAI resource: deployments, its two kinds of path, and its errors."""
+"""Serves the scripted model as an Azure OpenAI resource, with its deployments, URL styles and errors."""
 
 import re
 import secrets
@@ -14,6 +14,7 @@ def _error(status, code, message, /, **more):
 
 
 def blocked_prompt():
+    """Return Azure's error for a prompt that its content filter blocked."""
     verdict = {"jailbreak": {"detected": True, "filtered": True}}
     inner = {"code": "ResponsibleAIPolicyViolation", "content_filter_result": verdict}
     message = "The prompt triggered the content management policy."
@@ -21,7 +22,10 @@ def blocked_prompt():
 
 
 class AzureServer(ModelServer):
-    """`reached` has the style ("v1" or "dated") and the deployment of each request that got to a model."""
+    """A `ModelServer` that checks Azure's paths, key and deployment names.
+
+    `reached` records the URL style ("v1" or "dated") and the deployment of each request that got to a model.
+    """
 
     def __init__(self, *deployments):
         super().__init__()

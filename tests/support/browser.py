@@ -1,4 +1,4 @@
-"""A real Chromium, from PATH. Playwright's own event loop runs in this thread while the block is open."""
+"""Drives a real Chromium from PATH with Playwright."""
 
 from contextlib import contextmanager
 
@@ -12,7 +12,11 @@ _OFFLINE = ["--disable-quic", "--disable-background-networking", "--no-proxy-ser
 
 @contextmanager
 def chromium():
-    """Open it inside one test, or in a module with no async test. `asyncio.run` then needs another thread."""
+    """Launch the browser.
+
+    Playwright's event loop occupies this thread while the block is open, so `asyncio.run` needs another
+    thread. Open it inside one test, or in a module with no async test.
+    """
     program = need_program("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=_OFFLINE)
@@ -24,7 +28,7 @@ def chromium():
 
 @contextmanager
 def tab(browser, url, **options):
-    """A page with cookies of its own. Fails on a script error, or on anything that the policy blocked."""
+    """Open a page with its own cookies. Fail on a script error or a Content Security Policy violation."""
     errors = []
     context = browser.new_context(base_url=url, **{"viewport": DESKTOP, **options})
     try:
@@ -46,5 +50,5 @@ def sign_in(page, token):
 
 
 def fits(page):
-    """Whether the page needs no sideways scrolling."""
+    """Return whether the page needs no horizontal scrolling."""
     return page.evaluate("() => document.documentElement.scrollWidth <= innerWidth")

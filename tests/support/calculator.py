@@ -1,4 +1,4 @@
-"""A tiny project with one bug, and what a model might say while fixing it."""
+"""A tiny project with one bug, and the model replies that fix or review it."""
 
 import secrets
 
@@ -22,6 +22,7 @@ GIVE_UP = call("give_up", reason="That is all.")
 
 
 def finish(**changes):
+    """Return a call of the `finish` tool, with `changes` overriding its default arguments."""
     description = {
         "type": "fix",
         "scope": "calc",
@@ -34,7 +35,8 @@ def finish(**changes):
 
 
 def finding(path, line, **changes):
-    remark = {
+    """Return one finding as the model reports it, with `changes` overriding its default fields."""
+    defaults = {
         "path": path,
         "line": line,
         "start_line": None,
@@ -46,12 +48,14 @@ def finding(path, line, **changes):
         "confidence": 0.9,
         "suggestion": None,
     }
-    return remark | changes
+    return defaults | changes
 
 
 def reviewed(*findings, summary="Changes the code."):
+    """Return the model's reply to a review request."""
     return say({"findings": list(findings), "summary": summary})
 
 
 def fake_token():
+    """Return a random string that looks like a GitHub token."""
     return "ghp" + "_" + secrets.token_hex(18)

@@ -1,4 +1,4 @@
-"""llama.cpp's real server on loopback, behind a relay that records what is said."""
+"""Runs llama.cpp's real server on loopback, behind a relay that records requests and replies."""
 
 import json
 import socket
@@ -20,9 +20,9 @@ class Exchange:
 
 
 class Relay(ThreadingHTTPServer):
-    """Passes each POST on, with the fields in `added`, and with `opening` as the start of the answer.
+    """Forwards each POST, with the extra fields in `added` and with `opening` as the start of the answer.
 
-    Keeps `exchanges`, also as JSON lines in `record`.
+    It keeps the traffic in `exchanges`, and writes it as JSON lines to the file `record`.
     """
 
     def __init__(self, upstream, record):
@@ -55,7 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def llama_server(program, model, folder, *options):
-    """Gives the relay. The server's log and the record of exchanges are left in `folder`."""
+    """Start the server and yield its relay. The log and the recorded traffic are left in `folder`."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [program, "--model", model, "--jinja", "--host", "127.0.0.1", "--port", port, *options]

@@ -19,7 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @dataclass(frozen=True)
 class Answer:
-    """What the model says. The server words it in the format that it was asked in."""
+    """A reply of the model. The server encodes it in the wire format of the request."""
 
     text: str | None = None
     calls: tuple = ()  # of (name, arguments as text, id or None for a fresh one)
@@ -30,31 +30,35 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawResponse:
+    """An HTTP response that is sent exactly as given."""
+
     status: int | None
     body: bytes = b""
     headers: dict = field(default_factory=dict)
 
 
-HANG = Raw(None)  # no answer for as long as the server lives
-DROP = Raw(None, b"drop")  # the connection is closed with no answer
+HANG = RawResponse(None)  # no answer for as long as the server lives
+DROP = RawResponse(None, b"drop")  # the connection is closed with no answer
 
 
 def say(content, **details):
-    """`content` is text, or a value to send as JSON. `details` are fields of Answer."""
+    """Return a text reply. `content` is text or a value to send as JSON; `details` are fields of `Answer`."""
     return Answer(text=content if isinstance(content, str) else json.dumps(content), **details)
 
 
 def call(name, /, **arguments):
+    """Return a reply with one tool call."""
     return raw_call(name, json.dumps(arguments))
 
 
 def raw_call(name, arguments, id=None):
-    """A call whose arguments are sent as they are given, JSON or not."""
+    """Return a tool call whose arguments are sent as given, valid JSON or not."""
     return Answer(calls=((name, arguments, id),))
 
 
 def calls(*several, **details):
+    """Combine several tool calls into one reply."""
     return Answer(calls=tuple(one for answer in several for one in answer.calls), **details)
 
 
@@ -71,20 +75,20 @@ def filtered():
 
 
 def raw(status, body, headers=None):
-    """`body` is text, or a value to send as JSON."""
+    """Return an HTTP response. `body` is text, or a value to send as JSON."""
     text, kind = (body, "text/html") if isinstance(body, str) else (json.dumps(body), "application/json")
-    return Raw(status, text.encode(), {"Content-Type": kind} | (headers or {}))
+    return RawResponse(status, text.encode(), {"Content-Type": kind} | (headers or {}))
 
 
 def fail(status, message, code=None, param=None, type="invalid_request_error", retry_after=0):
-    """An error. One that invites a retry asks for no wait, unless `retry_after` is given or None."""
+    """Return an API error. A retryable one has `Retry-After: 0`, unless `retry_after` is a number or None."""
     asks = retry_after is not None and (retry_after or status == 429 or status >= 500)
     error = {"message": message, "type": type, "param": param, "code": code}
     return raw(status, {"error": error}, {"Retry-After": str(retry_after)} if asks else {})
 
 
 def overflow(window=None):
-    """With `window`, the client learns it. Without, its budget stays as it was."""
+    """Return a context length error. The client learns the size only if `window` is given."""
     message = f"This model's maximum context length is {window} tokens."
     unnamed = "Your input exceeds the context window of this model."
     return fail(400, message if window else unnamed, code="context_length_exceeded", param="messages")
@@ -109,35 +113,38 @@ def _text(item):
 
 
 def text_of(request):
-    """All that the conversation holds: prompts, answers, calls and results."""
+    """Return the whole conversation as text: prompts, answers, tool calls and their results."""
     return "\n".join(filter(None, map(_text, items_of(request))))
 
 
 def results_of(request):
-    """The text of each function result, oldest first."""
+    """Return the text of each tool result, oldest first."""
     return [_text(item) for item in items_of(request) if _result_id(item) is not None]
 
 
-def functions_of(request):
-    """Each offered function's definition, by name."""
+def tools_of(request):
+    """Return the definition of each offered tool, by name."""
     functions = [tool.get("function", tool) for tool in request.get("tools", [])]
     return {function["name"]: function for function in functions}
 
 
 def format_of(request):
-    """The format asked of the answer (type, name, schema, strict), or {}."""
+    """Return the requested answer format (type, name, schema, strict), or {}."""
     asked = request.get("response_format") or request.get("text", {}).get("format") or {}
     return {key: value for key, value in asked.items() if key != "json_schema"} | asked.get("json_schema", {})
 
 
-def asked_for(request):
-    """Which of the reviewer's questions this is, such as "review", "reply" or one of `side_passes`."""
-    submit = [name.removeprefix("submit_") for name in functions_of(request) if name.startswith("submit_")]
+def request_kind(request):
+    """Return the name of the answer that a request asks for, such as "review", "reply" or "refutation".
+
+    A request of the agent's loop has none.
+    """
+    submit = [name.removeprefix("submit_") for name in tools_of(request) if name.startswith("submit_")]
     return submit[0] if submit else format_of(request).get("name")
 
 
-def side_passes():
-    """What a model that stands by its findings, and writes no tests, says after it has read the diff."""
+def default_handlers():
+    """Return handlers for a review's later passes: a model that upholds its findings and writes no tests."""
 
     def uphold(request):
         claims = re.findall(r"^Claim (\d+):$", text_of(request), re.MULTILINE)
@@ -167,10 +174,12 @@ def _calls_in(item):
     return [one["function"] | {"id": one["id"]} for one in item.get("tool_calls", [])]
 
 
-# The rules. Each raises Broken with the text of a 400.
+# The providers' rules. Each raises InvalidRequest with the text of a 400.
 
 
-class Broken(Exception):
+class InvalidRequest(Exception):
+    """A request that a real provider would reject."""
+
     pass
 
 
@@ -193,11 +202,11 @@ _PARAMETERS = {
 
 def _require(condition, message):
     if not condition:
-        raise Broken(message)
+        raise InvalidRequest(message)
 
 
 def check_schema(schema, depth=0):
-    """Only what every provider's strict mode takes."""
+    """Reject a schema that uses anything outside every provider's strict mode."""
     _require(depth or schema.get("type") == "object", "Invalid schema: the root must be an object")
     _require(depth <= 10, "Invalid schema: nested too deeply")
     _require(set(schema) <= _KEYWORDS, f"Invalid schema: {set(schema) - _KEYWORDS} is not permitted")
@@ -221,7 +230,7 @@ def _check_request(request, history):
     _require(request.get("tools") != [], "Invalid 'tools': empty array")
     for tool in request.get("tools", []):
         _require(("function" in tool) == (history == "messages"), "A tool is in the other wire format")
-    for named in [*functions_of(request).values(), *[asked] * ("schema" in asked)]:
+    for named in [*tools_of(request).values(), *[asked] * ("schema" in asked)]:
         _require(_NAME.fullmatch(named["name"]), f"Invalid name: {named['name']}")
         check_schema(named.get("parameters") or named["schema"])
     if asked.get("type") == "json_object":
@@ -258,7 +267,7 @@ def _is_object(text):
 
 
 def _check_echoes(items):
-    """What `_chat_body` and `_responses_body` add for a model that reasons must come back in place."""
+    """Check that the reasoning data of earlier replies is sent back, in the same place."""
     for before, item in itertools.pairwise([{}, *items]):
         for one in item.get("tool_calls", []):
             signature = one.get("extra_content", {}).get("google", {}).get("thought_signature")
@@ -312,7 +321,7 @@ def _responses_body(answer, number, reasons):
     }
 
 
-def _worded(answer, request, number, reasons):
+def _encode_reply(answer, request, number, reasons):
     chat = "messages" in request
     body = (_chat_body if chat else _responses_body)(answer, number, reasons)
     if answer.usage is not None:
@@ -326,18 +335,21 @@ def _worded(answer, request, number, reasons):
 
 
 class ModelServer:
-    """With `reasons`, calls carry signatures and reasoning items, and a request that drops them is refused.
+    """An HTTP server that answers model requests from a script.
 
-    `requests`, `paths` and `headers` record every POST. `pages` maps a path to the JSON that a GET gives.
-    `sides` answers a review's later passes, by `asked_for`, so that they use up no scripted reply.
-    A request that breaks a rule gets a 400, and fails the test when the server closes.
+    A request is answered by the entry of `handlers` for its `request_kind`, or else by the next scripted
+    reply, or else by the function `respond`. A request that breaks a provider's rule gets a 400, and fails
+    the test when the server closes.
+
+    `requests`, `paths` and `headers` record every POST. `pages` maps a path to the JSON that a GET returns.
+    With `reasons`, tool calls carry signatures and reasoning items, and a request that drops them is refused.
     """
 
     def __init__(self, reasons=False, tls=None):
         self._tls = tls  # an ssl.SSLContext
         self.reasons = reasons
         self.respond = None
-        self.sides = side_passes()
+        self.handlers = default_handlers()
         self.requests, self.paths, self.headers = [], [], []
         self.pages = {}
         self.faults = []
@@ -350,16 +362,17 @@ class ModelServer:
 
     @property
     def unused(self):
-        """How many scripted replies are left."""
+        """The number of scripted replies that are left."""
         return len(self._script)
 
     def asked(self, kind):
-        return [request for request in self.requests if asked_for(request) == kind]
+        """Return the requests of one `request_kind`."""
+        return [request for request in self.requests if request_kind(request) == kind]
 
     def reset(self):
-        """For a server that several tests share."""
+        """Forget the script, the handlers and the recorded requests, so that tests can share a server."""
         self.respond = None
-        self.sides = side_passes()
+        self.handlers = default_handlers()
         for record in self._script, self.requests, self.paths, self.headers:
             record.clear()
 
@@ -399,11 +412,11 @@ class ModelServer:
         except Exception as fault:
             self.faults.append(fault)
             return fail(400, f"{type(fault).__name__}: {fault}")
-        return _worded(reply, request, number, self.reasons) if isinstance(reply, Answer) else reply
+        return _encode_reply(reply, request, number, self.reasons) if isinstance(reply, Answer) else reply
 
     def _next(self, request):
-        if side := self.sides.get(asked_for(request)):
-            return side(request)
+        if handler := self.handlers.get(request_kind(request)):
+            return handler(request)
         with self._lock:
             if self._script:
                 return self._script.popleft()

@@ -1,4 +1,4 @@
-"""Monorepos to work on: a uv plus pnpm workspace, and plain folders that need nothing installed."""
+"""Sample monorepos: a uv plus pnpm workspace, and plain folders that need nothing installed."""
 
 import json
 

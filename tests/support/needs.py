@@ -1,4 +1,4 @@
-"""What a test needs from the machine."""
+"""Skips a test when the machine lacks a program or data that it needs."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def missing(reason):
-    """Skip, except under .ci/run, which installs everything and so must not pass by skipping."""
+    """Skip the test. Under .ci/run, which installs everything, fail it instead."""
     if os.environ.get("REQUIRE_PROGRAMS"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
@@ -24,7 +24,7 @@ def need_program(program, package=None):
 
 
 def need_shared(path):
-    """Outside data, kept beside the checkout and never in it."""
+    """Return a path in the `shared` folder beside the checkout, or skip the test if it is absent."""
     found = ROOT.parent / "shared" / path
     if not found.exists():
         pytest.skip(f"needs ../shared/{path}")

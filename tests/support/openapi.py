@@ -34,7 +34,7 @@ def validate(requests):
 
 
 def path_template(request):
-    """The description's path for a request, such as /repos/{owner}/{repo}, or None."""
+    """Return the description's path for a request, such as /repos/{owner}/{repo}, or None."""
     path = re.sub(r"^/repositories/\d+", "/repos/owner/repo", request.path)
     found = [
         template
@@ -136,7 +136,7 @@ def _description():
 
 @functools.cache
 def _graph():
-    """GitHub's own schema breaks a few of GraphQL's rules. Queries are checked all the same."""
+    """Load the GraphQL schema unvalidated, since it breaks a few rules. Queries are still checked."""
     return graphql.build_schema(_published(*GRAPHQL).decode(), assume_valid=True)
 
 
@@ -148,14 +148,14 @@ def _published(package, member, name):
 
 
 def _admit_null(schema):
-    """GitHub means `nullable` to overrule an enum or an allOf beside it. In OpenAPI 3.0.3 it does not."""
+    """Let `nullable` overrule an enum or an allOf beside it, as GitHub intends and OpenAPI 3.0.3 does not."""
     if schema.get("nullable") is True and ("enum" in schema or "allOf" in schema):
         return {"anyOf": [schema, {"enum": [None]}]}
     return schema
 
 
 def _download(package, wanted, path):
-    """Test processes that get here together each fetch a copy, and each puts it in place in one step."""
+    """Fetch one file of an npm package. The final rename is atomic, so parallel test processes are safe."""
     command = [need_program("npm"), "pack", "--loglevel=error", package]
     with tempfile.TemporaryDirectory(dir=path.parent) as name:
         folder = Path(name)

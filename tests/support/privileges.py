@@ -1,3 +1,5 @@
+"""Checks that a sandboxed command runs with no capabilities and not as root."""
+
 UNPRIVILEGED = "grep -E '^(Cap|NoNewPrivs)' /proc/self/status; echo uid $(id -u)"
 
 

@@ -1,27 +1,18 @@
-"""A real Redis of the test's own."""
+"""Starts a real Redis server for one test or module."""
 
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from redis import Redis
 from redis.exceptions import RedisError
 
 from app.serve.builtin_redis import find_server
-
-
-def until(condition, seconds=90):
-    """Poll until `condition()` is true, and give its value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return value
+from tests.support.polling import until
 
 
 class RedisServer:
-    """`with RedisServer() as server:` gives `.url` and a blocking `.client`. Its data outlives `kill()`."""
+    """A Redis process, with its `url` and a blocking `client`. Its data survives `kill()` and `start()`."""
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory(dir="/tmp")  # pytest's can be too long for a socket

@@ -1,4 +1,4 @@
-"""A private index for pip and npm on loopback, over HTTPS, which demands a login."""
+"""A private package index for pip and npm, on loopback, that can require a login."""
 
 import base64
 import hashlib
@@ -18,7 +18,9 @@ from tests.support.needs import need_program
 
 
 @dataclass
-class Seen:
+class SeenRequest:
+    """A request that the index received."""
+
     method: str
     path: str
     headers: object
@@ -29,13 +31,13 @@ class Seen:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """Serves `server.pages`: bytes, or a URL to redirect to. `server.logins` go by a path's start."""
+    """Serves `server.pages` (bytes, or a URL to redirect to). `server.logins` is keyed by path prefix."""
 
     protocol_version = "HTTP/1.1"
 
     def answer(self):
         self.rfile.read(int(self.headers["Content-Length"] or 0))
-        self.server.seen.append(seen := Seen(self.command, self.path, self.headers))
+        self.server.seen.append(seen := SeenRequest(self.command, self.path, self.headers))
         page = self.server.pages.get(self.path.replace("%2f", "/").replace("%2F", "/"))
         if any(self.path.startswith(start) and seen.login != it for start, it in self.server.logins.items()):
             status, body, headers = 401, b"", {"WWW-Authenticate": 'Basic realm="packages"'}
@@ -57,7 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def certificate(folder):
-    """For loopback: a server's TLS context, and the file that a client must believe."""
+    """Make a certificate for loopback. Return a server's TLS context and the file that clients must trust."""
     key, public = folder / "key.pem", folder / "certificate.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=registry"
     options = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost", "-keyout", key, "-out", public]
@@ -83,7 +85,7 @@ def serving(tls=None, host="127.0.0.1"):
 
 
 def protect(server):
-    """A password for /pypi/ and a token for /npm/. Returns the operator's setting."""
+    """Require a password for /pypi/ and a token for /npm/. Return the matching credentials setting."""
     password, token = f"{secrets.token_hex()}@/=", secrets.token_hex()
     basic = base64.b64encode(f"robot:{password}".encode()).decode()
     server.logins = {"/pypi/": f"Basic {basic}", "/npm/": f"Bearer {token}"}
@@ -92,7 +94,7 @@ def protect(server):
 
 
 def publish_wheel(index, storage, name, source):
-    """The download is a redirect to `storage`."""
+    """Add a wheel to the index. Its download redirects to `storage`."""
     info, file = f"{name}-1.dist-info", f"{name}-1-py3-none-any.whl"
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
         archive.writestr(f"{name}.py", source)
@@ -106,7 +108,7 @@ def publish_wheel(index, storage, name, source):
 
 
 def publish_npm(index, name, source):
-    """Returns the package's entry in a lock file."""
+    """Add an npm package to the index, and return its entry for a lock file."""
     manifest = {"name": name, "version": "1.0.0"}
     with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
         for file, text in {"package.json": json.dumps(manifest), "index.js": source}.items():

@@ -1,4 +1,4 @@
-"""Small real repositories."""
+"""Builds small real git repositories."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ def git(folder, *arguments):
 
 
 def write(folder, files):
-    """Each value is text, bytes, or None to delete the file."""
+    """Write files. Each value is text, bytes, or None to delete the file."""
     for name, content in files.items():
         path = folder / name
         if content is None:

@@ -1,4 +1,4 @@
-"""A process of its own that runs one sandboxed command."""
+"""Runs one sandboxed command in a separate process, so that a test can kill its owner."""
 
 import asyncio
 import contextlib
@@ -12,9 +12,9 @@ from tests.support.needs import ROOT
 
 @contextlib.asynccontextmanager
 async def worker(settings, tree, command):
-    """Killed on leaving."""
-    order = pickle.dumps((settings, CommandRequest(tree, command))).hex()
-    process = await asyncio.create_subprocess_exec(sys.executable, "-m", __name__, order, cwd=ROOT)
+    """Start the process, and kill it when the block ends."""
+    arguments = pickle.dumps((settings, CommandRequest(tree, command))).hex()
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", __name__, arguments, cwd=ROOT)
     try:
         yield process
     finally:

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.needs import need_shared
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.webhook.deliveries import FORM, SECRET, client, deliver, labelled, pull_request, signature
 
 MAX_BODY_BYTES = 25 * 1024 * 1024

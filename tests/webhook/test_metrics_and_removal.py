@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.needs import need_shared
-from tests.support.redis import until
+from tests.support.polling import until
 from tests.webhook.deliveries import deliver, pull_request
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.settings import ContainerSettings, SandboxSettings
-from tests.support.engine import IMAGE, running_engine
+from tests.support.container_engine import IMAGE, running_engine
 from tests.support.needs import need_program
 
 CLIENTS = [pytest.param(client, marks=pytest.mark.heavy) for client in ("podman", "docker")]

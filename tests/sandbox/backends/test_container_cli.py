@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.cli import pullwright
-from tests.support.engine import IMAGE
+from tests.support.container_engine import IMAGE
 from tests.support.repos import make_repo, write
 
 pytestmark = pytest.mark.heavy

@@ -14,7 +14,7 @@ from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.backends.engine import OWNER_LABEL, is_orphan, owner_labels
 from pullwright.sandbox.base import MB, CommandRequest, ResourceLimits, SandboxError
 from pullwright.sandbox.settings import ContainerSettings, SandboxSettings
-from tests.support.engine import IMAGE, publish
+from tests.support.container_engine import IMAGE, publish
 from tests.support.needs import need_program
 from tests.support.repos import write
 from tests.support.sandbox_worker import worker

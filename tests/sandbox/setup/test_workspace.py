@@ -5,7 +5,7 @@ import pytest
 from pullwright.agent.workspace import ChangeReverted
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from tests.sandbox.support import SHOW_PACKAGE, edit
-from tests.support.large_files import ATTRIBUTES, pointer, store_in
+from tests.support.lfs import ATTRIBUTES, pointer, store_in
 from tests.support.repos import commit, git, make_repo, write
 
 

@@ -1,6 +1,6 @@
-"""A company's proxy on loopback. It wants a login, opens TLS, and signs what it serves with a CA of its own.
+"""A corporate proxy on loopback. It requires a login, intercepts TLS and signs with its own CA.
 
-Its sites have names under .test that nothing else resolves, so what reaches one has come through it.
+Its sites have names under .test that nothing else resolves, so any request that reaches one went through it.
 """
 
 import base64
@@ -23,7 +23,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 
-class Authority:
+class CertificateAuthority:
+    """A certificate authority. `file` is the certificate that clients must trust."""
+
     def __init__(self, folder):
         self._folder, self._key = folder, ec.generate_private_key(ec.SECP256R1())
         self.file = folder / "company-ca.pem"
@@ -31,7 +33,7 @@ class Authority:
         self.file.write_bytes(self._sign("Company CA", self._key, x509.BasicConstraints(True, None), signs))
 
     def serving(self, *hosts):
-        """A server's TLS context, for these names and for loopback."""
+        """Return a server's TLS context, valid for these host names and for loopback."""
         key, path = ec.generate_private_key(ec.SECP256R1()), self._folder / f"{secrets.token_hex(4)}.pem"
         names = x509.SubjectAlternativeName(
             [*map(x509.DNSName, hosts), x509.IPAddress(ip_address("127.0.0.1"))]
@@ -56,7 +58,7 @@ class Authority:
 
 
 def forward(url):
-    """A site that is one of the test's own servers."""
+    """Return a site that forwards each request to one of the test's own servers."""
 
     def site(request):
         with closing(HTTPConnection(urlsplit(url).netloc)) as server:
@@ -67,16 +69,17 @@ def forward(url):
     return site
 
 
-class CompanyProxy(ThreadingHTTPServer):
-    """`sites` maps a host to a function that gives a request's status, headers and body. Others get a 403.
+class CorporateProxy(ThreadingHTTPServer):
+    """The proxy server. It answers 403 for any host that is not in `sites`.
 
-    `seen` has "HOST METHOD PATH" of each request. With `secure`, the proxy itself is behind TLS.
+    `sites` maps a host to a function that takes a request and returns its status, headers and body. `seen`
+    records "HOST METHOD PATH" for each request. With `secure`, the proxy itself is behind TLS.
     """
 
     request_queue_size = 128
 
     def __init__(self, authority, sites, secure=False):
-        super().__init__(("127.0.0.1", 0), _Door)
+        super().__init__(("127.0.0.1", 0), _ConnectHandler)
         self.sites, self.seen, self.tls = sites, [], authority.serving(*sites)
         if secure:
             self.socket = self.tls.wrap_socket(self.socket, server_side=True)
@@ -109,7 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-class _Door(_Handler):
+class _ConnectHandler(_Handler):
     disable_nagle_algorithm = True
 
     def do_CONNECT(self):
@@ -120,7 +123,7 @@ class _Door(_Handler):
             self.answer(403, {})
         else:
             self.wfile.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            # The client hangs up if it does not believe the certificate.
+            # The client hangs up if it does not trust the certificate.
             with suppress(OSError), ThreadPoolExecutor(1) as thread:
                 near, far = socket.socketpair()  # `ssl` cannot put one of its sockets inside another
                 thread.submit(self._serve_inside, near)
@@ -129,7 +132,7 @@ class _Door(_Handler):
 
     def _serve_inside(self, end):
         with end, self.server.tls.wrap_socket(end, server_side=True) as inner:
-            _Tunnelled(inner, self.client_address, self.server)
+            _TunnelHandler(inner, self.client_address, self.server)
 
 
 def _relay(one, other):
@@ -140,7 +143,7 @@ def _relay(one, other):
             (other if source is one else one).sendall(data)
 
 
-class _Tunnelled(_Handler):
+class _TunnelHandler(_Handler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):

@@ -1,4 +1,4 @@
-"""An HTTP server that keeps each POST that it gets."""
+"""An HTTP server that records each POST that it gets."""
 
 import json
 import threading
@@ -18,13 +18,13 @@ class Post:
 
 
 def embeddings(post):
-    """Answers as an embeddings endpoint does."""
+    """Answer as an embeddings endpoint does."""
     rows = [{"index": index, "embedding": [1, len(text)]} for index, text in enumerate(post.json["input"])]
     return 200, {"data": rows}
 
 
-class Receiver:
-    """`answer` takes a Post, and gives a status, a value to send as JSON and perhaps headers."""
+class RecordingServer:
+    """Records requests in `posts`. `answer` maps a `Post` to a status, a JSON value and optional headers."""
 
     def __init__(self, answer=lambda _: (200, "ok"), tls=None):
         self.answer, self.posts, self._tls = answer, [], tls

@@ -1,4 +1,4 @@
-"""A container engine of the tests' own: Podman with a private store and socket, and one small image."""
+"""Starts a container engine for tests: Podman with a private store and socket, and one small image."""
 
 import contextlib
 import hashlib
@@ -48,6 +48,8 @@ REGISTRIES = (
 
 @dataclass
 class Engine:
+    """A running Podman service."""
+
     folder: Path
     variables: dict  # with these, both clients use this engine and no other
 
@@ -58,6 +60,7 @@ class Engine:
         } | self.variables
 
     def select(self, monkeypatch):
+        """Point the Docker and Podman clients of this test at this engine."""
         monkeypatch.delenv("CONTAINER_HOST", raising=False)
         for name, value in self.variables.items():
             monkeypatch.setenv(name, value)
@@ -80,7 +83,7 @@ class Engine:
 
 
 def publish(server, name):
-    """Make a server of pages a registry with one empty image, and return that image's name."""
+    """Turn a server from `tests.support.registry` into a registry with one empty image. Return its name."""
 
     def offer(place, kind, data):
         digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
@@ -139,13 +142,13 @@ def running_engine():
 
 
 def storage_driver(folder):
-    """Overlays do not stack. The other driver copies the image for each container."""
+    """Choose "overlay" unless the folder is on one already. "vfs" copies the image for each container."""
     kind = subprocess.check_output(["stat", "--file-system", "--format=%T", folder], text=True)
     return "vfs" if "overlay" in kind else "overlay"
 
 
 def write_tree(archive, without, also):
-    """A few programs with their libraries: seconds of work, where a distribution takes minutes."""
+    """Write an image's files: a few programs and their libraries. A distribution would take minutes."""
     paths = {shutil.which(name, path="/usr/bin:/bin") for name in PROGRAMS.split()}
     paths.update(subprocess.check_output(["/usr/bin/perl", "-le", PERL_MODULES], text=True).split())
     paths.update(map(str, also))

@@ -1,4 +1,4 @@
-"""What Git LFS leaves in a repository."""
+"""Builds Git LFS pointers and objects."""
 
 import hashlib
 
