@@ -19,7 +19,7 @@ _CREDENTIAL_NAME = re.compile("|".join(map(translate, _CREDENTIAL_NAMES)))
 
 KEY_FILES_NOTICE = (
     "The repository's .env and key files are kept out of the sandbox. "
-    "If set-up or tests need one, a maintainer can list it under `agent.test_keys`."
+    "If setup or tests need one, a maintainer can list it under `agent.test_keys`."
 )
 
 

@@ -19,7 +19,7 @@ from pullwright.rules.outline import NodeContext, Outline, VariableScope, has_ta
 from pullwright.rules.rulebook import Rulebook
 from pullwright.rules.targets import MatchTarget, Span, TargetArgument, TargetForm
 
-# How many stores before and after a site are searched for its result. The bound keeps the time linear.
+# How many stores on either side of a target are searched for its result. This keeps the time linear.
 _MAX_NEARBY_STORES = 15
 _WORD = re.compile(rb"\w+")
 _CAPITAL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")

@@ -1,4 +1,4 @@
-"""One small file a language. In each, `get` has a doc comment, calls `lookup`, and mentions `absent` only
+"""One small file per language. In each, `get` has a doc comment, calls `lookup`, and mentions `absent` only
 in a comment, a string and a longer name."""
 
 SAMPLES = {

@@ -137,8 +137,11 @@ async def test_a_moved_function_shows_only_callers_that_import_the_old_file(cont
 async def test_a_moved_function_that_its_old_file_re_exports_shows_no_callers(context_for, folder):
     script = "export function tax() {}\n"
     commit(folder, {"old.js": script, "use.js": 'import { tax } from "./old";\n'})
-    passing = {"shop/money.py": "from shop.coins import cents\n", "old.js": 'export { tax } from "./new";\n'}
-    assert await context_for(MOVED | passing | {"new.js": script}) == {}
+    re_exports = {
+        "shop/money.py": "from shop.coins import cents\n",
+        "old.js": 'export { tax } from "./new";\n',
+    }
+    assert await context_for(MOVED | re_exports | {"new.js": script}) == {}
 
 
 @pytest.mark.parametrize(

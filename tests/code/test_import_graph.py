@@ -63,7 +63,7 @@ CASES = {
         },
     ),
 }
-# Manifests, and namesakes that no import may lead to.
+# Manifests, and same-named files that no import may lead to.
 OTHERS = {
     "packages/kit/package.json": '{"name": "@acme/kit"}',
     "svc/go.mod": "module example.test/svc\n",

@@ -13,7 +13,7 @@ from tests.support.model_server import fail, overflow, raw, say
 OLLAMA = {"system_fingerprint": "fp_ollama"}
 TOO_LARGE = "Request too large for small on tokens per min (TPM): Limit 8000, Requested 31000."
 LLAMA = {"code": 500, "message": "Too long", "type": "exceed_context_size_error", "n_ctx": 8000}
-CROWDED = fail(500, "Context size has been exceeded.", 500, type="server_error")
+SHARED_WINDOW_FULL = fail(500, "Context size has been exceeded.", 500, type="server_error")
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ async def test_requests_are_serialized_once_they_have_filled_a_shared_window(ser
     def respond(request):
         if len(server.requests) <= together.parties:
             together.wait()
-            return CROWDED
+            return SHARED_WINDOW_FULL
         running.append(request)
         time.sleep(0.02)  # lets a request that did not wait its turn arrive
         company.append(len(running) - 1)
@@ -89,7 +89,7 @@ async def test_requests_are_serialized_once_they_have_filled_a_shared_window(ser
 
 
 async def test_a_window_that_others_keep_full_names_the_remedy(server, chat):
-    server.respond = lambda request: CROWDED
+    server.respond = lambda request: SHARED_WINDOW_FULL
     with pytest.raises(ModelUnavailable, match="--parallel 1"):
         await ask(chat)
 

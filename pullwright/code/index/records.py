@@ -33,7 +33,7 @@ _MAX_CHUNK_LINES = 60
 TOKENIZER = "porter unicode61"
 # Led by the capital, since a pattern that starts with a look-behind is tried at every character.
 _CAMEL_CASE_BOUNDARY = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]))")
-# Chinese and Japanese have no spaces, so each sign is taken for a word.
+# Chinese and Japanese have no spaces, so each character counts as a word.
 _CJK_CHARACTER = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
 
 

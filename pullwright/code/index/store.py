@@ -25,7 +25,7 @@ _NON_CORRUPTION_ERRORS = (
 )
 
 _RETENTION_DAYS = 14  # since a record was last part of an indexed tree
-# A row of `symbols` has its file's id. A row of `words` has that times MOST_CHUNKS, plus the chunk's number.
+# A row of `symbols` has its file's id. A row of `words` has that times MAX_CHUNKS, plus the chunk's number.
 _SCHEMA = f"""
 CREATE TABLE files (id INTEGER PRIMARY KEY, key TEXT UNIQUE NOT NULL, day INTEGER NOT NULL, left_out TEXT);
 CREATE TABLE facts (id INTEGER PRIMARY KEY, links TEXT, chunks TEXT, definitions TEXT, refs TEXT);
