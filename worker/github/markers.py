@@ -5,7 +5,6 @@ that line never holds other people's text. Markers and external ids are a stored
 outlive the release that made them.
 """
 
-import hashlib
 import re
 
 CHECK_NAME = "Pullwright"
@@ -13,11 +12,6 @@ CHECK_NAME = "Pullwright"
 _MERGE_QUEUE_BRANCH = re.compile(
     r"(?:refs/heads/)?gh-readonly-queue/.+/pr-([1-9][0-9]{0,17})-[0-9a-f]{40,64}"
 )
-
-
-def digest(text: str) -> str:
-    """Return a short, stable hash of the text."""
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def marker(kind: str, key: str) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from pullwright import markdown_escape
 from pullwright.agent.description import Description
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import AgentState, Phase, Plan, Wait
+from pullwright.markdown_escape import code, code_block
 from pullwright.sandbox.base import CommandResult
 from pullwright.text import count
 from worker.github.models import Pull
@@ -76,34 +76,33 @@ def not_started(cause: str, details: Sequence[str] = (), advice: str = "") -> st
 
 def labeller_needs_write_access(labeller: str, label: str) -> str:
     return (
-        f"**Not started.** {markdown_escape.code(labeller)} added the {markdown_escape.code(label)} label, "
+        f"**Not started.** {code(labeller)} added the {code(label)} label, "
         "but only someone with write access can start a run. A maintainer can start one with `/agent retry`."
     )
 
 
 def needs_label(label: str) -> str:
-    escaped = markdown_escape.code(label)
+    escaped = code(label)
     return f"**Not started.** The agent works only on an open issue with the {escaped} label."
 
 
 def up_to_date(base: str) -> str:
-    return f"**Up to date.** This branch already has all of {markdown_escape.code(base)}."
+    return f"**Up to date.** This branch already has all of {code(base)}."
 
 
 def unresolvable_conflicts(base: str, reasons: Mapping[str, str]) -> str:
     """Render the refusal to merge `base`. `reasons` says for each file why the agent leaves it alone."""
     return paragraphs(
-        f"**Not updated.** A person must merge {markdown_escape.code(base)}, since the agent does not "
+        f"**Not updated.** A person must merge {code(base)}, since the agent does not "
         "resolve conflicts in these files:",
-        bullets(f"{markdown_escape.code(path)} ({reason})" for path, reason in sorted(reasons.items())),
+        bullets(f"{code(path)} ({reason})" for path, reason in sorted(reasons.items())),
     )
 
 
 def inherited_ci_failures(base: str, names: Iterable[str]) -> str:
     return paragraphs(
-        f"**Left alone.** These fail on {markdown_escape.code(base)} too, "
-        "at its tip or where this branch left it:",
-        bullets(markdown_escape.code(name[:200]) for name in names),
+        f"**Left alone.** These fail on {code(base)} too, at its tip or where this branch left it:",
+        bullets(code(name[:200]) for name in names),
         "Once the base is fixed, `/agent update` merges it. `/agent fix` makes the agent try anyway.",
     )
 
@@ -125,17 +124,17 @@ def trigger_note(job: AgentJob) -> str:
     if job.trigger == "ci":
         return f"CI failed on {job.head}."
     if job.trigger == "review":
-        return f"{markdown_escape.code(job.sender)} requested changes."
+        return f"{code(job.sender)} requested changes."
     return ""
 
 
 def resume_note(wait: Wait | None, sender: str, *, approved: bool) -> str:
     """Say whose approval, answer or revision the run is now acting on."""
     if wait and approved:
-        return f"{markdown_escape.code(sender)} approved {_APPROVAL_SUBJECTS[wait.kind]}."
+        return f"{code(sender)} approved {_APPROVAL_SUBJECTS[wait.kind]}."
     if wait and wait.kind == "question":
-        return f"{markdown_escape.code(sender)} answered the question."
-    return f"{markdown_escape.code(sender)} asked for a revision."
+        return f"{code(sender)} answered the question."
+    return f"{code(sender)} asked for a revision."
 
 
 def queued_status(run_id: str) -> str:
@@ -205,7 +204,7 @@ def request_comments(report: AgentReport, *, on_pull: bool) -> list[str]:
             _work_so_far(report),
             _choices("allows the same number of steps again"),
         ]
-    return [*pages, paragraphs(*parts, small_print(f"{wait.kind} {markdown_escape.code(wait.hash)}"))]
+    return [*pages, paragraphs(*parts, small_print(f"{wait.kind} {code(wait.hash)}"))]
 
 
 def _choices(effect_of_approval: str, *, can_revise: bool = True) -> str:
@@ -248,17 +247,17 @@ def _diff_for_approval(report: AgentReport) -> tuple[list[str], str]:
     if not report.patch:
         return [], "The commit only merges the base branch, so it has no diff of its own."
     if len(report.patch.encode()) <= _MAX_INLINE_DIFF_BYTES:
-        return [], markdown_escape.code_block(report.patch, "diff")
+        return [], code_block(report.patch, "diff")
     chunks = list(_split_into_pages(report.patch))
     pages = [
-        collapsed(f"The diff, part {number} of {len(chunks)}", markdown_escape.code_block(chunk, "diff"))
+        collapsed(f"The diff, part {number} of {len(chunks)}", code_block(chunk, "diff"))
         for number, chunk in enumerate(chunks[:_MAX_DIFF_PAGES], 1)
     ]
     where = f"The diff is in the {count(len(pages), 'comment')} above."
     if len(chunks) > _MAX_DIFF_PAGES:
         unseen = sum(chunk.count("\n") for chunk in chunks[_MAX_DIFF_PAGES:])
         where = f"**The diff is too long to show:** its last {unseen:,} lines are not in the comments above."
-    return pages, paragraphs(where, bullets(map(markdown_escape.code, report.files), 4000))
+    return pages, paragraphs(where, bullets(map(code, report.files), 4000))
 
 
 def _split_into_pages(text: str) -> Iterator[str]:
@@ -286,9 +285,7 @@ def opened_status(
     """Announce a new pull request. `into` is its base, if that is another pull request's branch."""
     announcement = f"**Opened {'draft ' if pull.draft else ''}pull request #{pull.number}.**"
     if into:
-        announcement += (
-            f" It goes into {markdown_escape.code(into)}, since the agent pushes only to its own branches."
-        )
+        announcement += f" It goes into {code(into)}, since the agent pushes only to its own branches."
     return paragraphs(
         announcement,
         evidence_section(report.verification),
@@ -316,9 +313,7 @@ def already_done_status(report: AgentReport, run_id: str) -> str:
     return paragraphs(
         "**This looks done already,** so nothing was changed. The agent's explanation:",
         safe_markdown(report.reason or ""),
-        f"Pullwright ran {markdown_escape.code(tests.result.command[:300])}: {tests.tally()}."
-        if tests
-        else "",
+        f"Pullwright ran {code(tests.result.command[:300])}: {tests.tally()}." if tests else "",
         f"If something is missing, say what in a comment. Then {RETRY_HINT}",
         _footer(report, run_id),
     )
@@ -333,9 +328,7 @@ def failed_status(report: AgentReport, run_id: str, *, on_pull: bool = False, me
         result = "No pull request was opened"
     return paragraphs(
         f"**{result}.** {safe_line(report.reason or '', 1000)}",
-        f"The change is on the branch {markdown_escape.code(report.branch)}."
-        if report.branch
-        else "Nothing was pushed.",
+        f"The change is on the branch {code(report.branch)}." if report.branch else "Nothing was pushed.",
         _work_so_far(report),
         RETRY_HINT,
         _footer(report, run_id),
@@ -365,7 +358,7 @@ def _work_so_far(report: AgentReport) -> str:
         titled(problems_heading, bullets(map(safe_line, problems))),
         titled("**What it tried:**", bullets(tried, 3000)),
         _last_failure(report.failure),
-        collapsed("What it did", bullets(map(markdown_escape.code, actions), 8000)),
+        collapsed("What it did", bullets(map(code, actions), 8000)),
         _patch(report),
     )
 
@@ -377,7 +370,7 @@ def _plan(plan: Plan | None, limit: int = 6000) -> str:
     for edit in plan.edits:
         action = (edit.action or "modify").capitalize()
         change = f": {safe_line(edit.change)}" if edit.change else ""
-        edits.append(f"{action} {markdown_escape.code(edit.path)}{change}")
+        edits.append(f"{action} {code(edit.path)}{change}")
     return paragraphs(f"**Goal:** {safe_line(plan.goal)}", bullets(edits, limit))
 
 
@@ -390,7 +383,7 @@ def _patch(report: AgentReport) -> str:
 def _last_failure(result: CommandResult | None) -> str:
     if not result:
         return ""
-    heading = f"{markdown_escape.code(result.command[:500])}: {result.describe()}"
+    heading = f"{code(result.command[:500])}: {result.describe()}"
     return collapsed("The last failure", paragraphs(heading, output_block(result.output, 3000)))
 
 
@@ -407,4 +400,4 @@ def _footer(report: AgentReport, run_id: str, note: str = "") -> str:
 
 
 def _run_label(run_id: str) -> str:
-    return f"run {markdown_escape.code(run_id)}"
+    return f"run {code(run_id)}"

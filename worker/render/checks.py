@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from pullwright import markdown_escape
 from pullwright.config.loader import LoadedConfig
 from pullwright.config.models import ReviewConfig
+from pullwright.markdown_escape import code
 from pullwright.review.findings import Review
 from pullwright.review.history.state import ReviewHistory, TrackedFinding
 from pullwright.text import count
@@ -107,7 +107,7 @@ def _why_nothing_was_read(review: Review) -> str:
 
 def _open_finding(tracked: TrackedFinding, resolvers: Mapping[str, str]) -> str:
     if login := resolvers.get(tracked.id):
-        why = f"{markdown_escape.code(login)} resolved its thread, but dismissing it needs write access"
+        why = f"{code(login)} resolved its thread, but dismissing it needs write access"
         return f"{finding_heading(tracked.finding)} (still open: {why})"
     return finding_heading(tracked.finding)
 
@@ -116,7 +116,7 @@ def _closed_finding(tracked: TrackedFinding) -> str:
     status: str = tracked.state
     if tracked.dismissal:
         how, login = tracked.dismissal
-        status = f"{_DISMISSAL_VERBS[how]} by {markdown_escape.code(login)}"
+        status = f"{_DISMISSAL_VERBS[how]} by {code(login)}"
     return f"{finding_heading(tracked.finding)} ({status})"
 
 
@@ -175,9 +175,7 @@ def overridden_result(result: CheckResult | None, by: str, reason: str, url: str
     """Apply an override to a review's result. It is never `success`, and the review's text stays visible."""
     result = result or {"output": {"title": "Not reviewed", "summary": "The review gave no result."}}
     original = result["output"]
-    note = (
-        f"**[Overridden]({url}) by {markdown_escape.code(by)}, for this commit alone:** {safe_line(reason)}"
-    )
+    note = f"**[Overridden]({url}) by {code(by)}, for this commit alone:** {safe_line(reason)}"
     output = {
         "title": f"{original['title']}; overridden by {by}",
         "summary": paragraphs(note, original["summary"]),

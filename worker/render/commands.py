@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pullwright import markdown_escape
+from pullwright.markdown_escape import code
 from worker.render.markdown import paragraphs, safe_line, safe_markdown, small_print
 
 # Any command
@@ -15,7 +15,7 @@ def help_text(commands: Iterable[tuple[str, str]], unknown: str | None = None) -
         for usage, description in [*commands, ("help", "Show this list")]
     ]
     return paragraphs(
-        f"There is no command {markdown_escape.code(unknown[:60])}." if unknown else "",
+        f"There is no command {code(unknown[:60])}." if unknown else "",
         "\n".join(["| Command | Does |", "| --- | --- |", *rows]),
         "A command starts a line, outside quotes and code, and needs write access. "
         "To discuss a finding, reply in its thread.",
@@ -23,9 +23,7 @@ def help_text(commands: Iterable[tuple[str, str]], unknown: str | None = None) -
 
 
 def needs_write_access(login: str) -> str:
-    return (
-        f"Commands need write access to this repository, which {markdown_escape.code(login)} does not have."
-    )
+    return f"Commands need write access to this repository, which {code(login)} does not have."
 
 
 def needs_pull_request(name: str) -> str:

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pullwright import markdown_escape
 from pullwright.agent.description import Description, DescriptionPart, TemplateSection, fill_template
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Verification
+from pullwright.markdown_escape import code
 from pullwright.text import count
 from pullwright.verify.proof import ProjectResult, Proof, ProofRow
 from worker.render.markdown import bullets, collapsed, paragraphs, safe_line, safe_markdown, titled
@@ -45,9 +45,7 @@ def pull_description(
     `reference` is the line that links to the task, such as "Closes #1". Parts for which the template has no
     section follow it under headings of their own.
     """
-    files = collapsed(
-        count(len(report.files), "file"), bullets(map(markdown_escape.code, report.files), 4000)
-    )
+    files = collapsed(count(len(report.files), "file"), bullets(map(code, report.files), 4000))
     parts: dict[DescriptionPart, str] = {
         "why": safe_markdown(description.why),
         "changes": paragraphs(bullets(map(safe_line, description.changes), 6000), files),
@@ -108,7 +106,7 @@ def _bold_verdict(summary: str) -> str:
 
 
 def _proof(proof: Proof) -> str:
-    changed_tests = bullets((markdown_escape.code(name[-200:]) for name in proof.behaviour_changes), 2000)
+    changed_tests = bullets((code(name[-200:]) for name in proof.behaviour_changes), 2000)
     return paragraphs(
         _bold_verdict(proof.summary),
         titled("**Tests that no longer hold as they were written:**", changed_tests),
@@ -129,29 +127,25 @@ def _test_table(rows: list[ProofRow]) -> str:
 
 def _test_row(row: ProofRow) -> str:
     name = row.name if len(row.name) <= 100 else f"…{row.name[-100:]}"
-    cell = markdown_escape.code(name).replace("|", "\\|")  # in a table, a bar ends the cell even inside code
+    cell = code(name).replace("|", "\\|")  # in a table, a bar ends the cell even inside code
     return f"| {cell}{_TEST_KIND_LABELS[row.kind]} | {row.before} | {row.after} | {row.meaning} |"
 
 
 def _commands(verification: Verification) -> Iterator[str]:
     build, tests, proof = verification.build, verification.tests, verification.proof
     if build:
-        yield f"{markdown_escape.code(build.command[:300])}: {'succeeded' if build.ok else build.describe()}"
+        yield f"{code(build.command[:300])}: {'succeeded' if build.ok else build.describe()}"
     if tests:
         on_base = f" (on the base: {proof.on_base})" if proof and proof.on_base else ""
-        yield f"{markdown_escape.code(tests.result.command[:300])}: {tests.tally()}{on_base}"
-        yield from (
-            f"Step {markdown_escape.code(step.command)}: {step.state}" for step in tests.steps[:_MAX_ROWS]
-        )
+        yield f"{code(tests.result.command[:300])}: {tests.tally()}{on_base}"
+        yield from (f"Step {code(step.command)}: {step.state}" for step in tests.steps[:_MAX_ROWS])
 
 
 def _projects(projects: list[ProjectResult]) -> str:
     affected = [project for project in projects if project.cause]
     # Unverified projects come first, so that they stay when the list is truncated.
     affected.sort(key=lambda project: project.state == "verified")
-    left_out = [
-        markdown_escape.code(project.name[:100]) for project in projects if project.state == "left out"
-    ]
+    left_out = [code(project.name[:100]) for project in projects if project.state == "left out"]
     if left_out:
         more = f" and {len(left_out) - _MAX_ROWS} more" if len(left_out) > _MAX_ROWS else ""
         note = f"Left out, as the change does not affect them: {', '.join(left_out[:_MAX_ROWS])}{more}."
@@ -163,12 +157,12 @@ def _projects(projects: list[ProjectResult]) -> str:
 def _project(project: ProjectResult) -> str:
     cause = f"{project.cause}"
     if project.cause != "changed":
-        cause += f" {markdown_escape.code((project.subject or '')[:100])}"
+        cause += f" {code((project.subject or '')[:100])}"
     problem = "it has no tests." if project.state == "no tests" else project.unverified
     status = f"**not verified:** {problem}" if problem else "verified."
-    text = f"{markdown_escape.code(project.name[:100])} ({cause}): {status}"
+    text = f"{code(project.name[:100])} ({cause}): {status}"
     if project.command and project.result:
-        text += f" {markdown_escape.code(project.command[:300])}: {project.result}"
+        text += f" {code(project.command[:300])}: {project.result}"
         if project.on_base:
             cached = ", cached" if project.base_cached else ""
             text += f" (on the base: {project.on_base}{cached})"
@@ -177,20 +171,16 @@ def _project(project: ProjectResult) -> str:
 
 def _warnings(verification: Verification) -> Iterator[str]:
     if proof := verification.proof:
-        yield from (
-            f"Existing tests were edited in {markdown_escape.code(path)}." for path in proof.edited_files
-        )
-        yield from (
-            f"{markdown_escape.code(path)} changes how the tests are run." for path in proof.runner_config
-        )
+        yield from (f"Existing tests were edited in {code(path)}." for path in proof.edited_files)
+        yield from (f"{code(path)} changes how the tests are run." for path in proof.runner_config)
         if proof.control == "unavailable":
             yield "No control test could be run, so the test report was not checked for forgery."
     if review := verification.review:
         for finding in review.findings:
-            location = markdown_escape.code(f"{finding.path}:{finding.line}")
+            location = code(f"{finding.path}:{finding.line}")
             title = safe_line(finding.title, 200)
             yield f"Pullwright's review flagged {location}, and the agent left it: {title}"
         if review.note:
             yield f"Pullwright's review of this diff is incomplete. {safe_line(review.note, 300)}"
     yield from map(safe_line, verification.caveats)
-    yield from (f"New lint error: {markdown_escape.code(problem[:200])}" for problem in verification.lint)
+    yield from (f"New lint error: {code(problem[:200])}" for problem in verification.lint)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from pullwright import markdown_escape
+from pullwright.markdown_escape import code, fence, is_harmless
 from pullwright.review.findings import (
     Evidence,
     Finding,
@@ -148,7 +148,7 @@ def omissions(review: Review) -> str:
     ignored = review.ignore_comments
     uncovered = review.without_code_rules
     unrefuted = (finding_heading(each.finding) for each in review.dropped if each.cause != "refuted")
-    skipped = (f"{markdown_escape.code(file.path)}: {safe_line(file.reason)}" for file in review.skipped)
+    skipped = (f"{code(file.path)}: {safe_line(file.reason)}" for file in review.skipped)
     return paragraphs(
         f"**This change adds {count(len(ignored), 'ignore comment')}**" if ignored else "",
         bullets(map(_ignore_comment, ignored), 2000),
@@ -156,15 +156,15 @@ def omissions(review: Review) -> str:
         collapsed("Discarded findings that were not refuted", bullets(unrefuted, 1500)),
         collapsed(
             f"{count(len(uncovered), 'source file')} that no code rule covers, scanned for secrets only",
-            bullets(map(markdown_escape.code, uncovered), 1500),
+            bullets(map(code, uncovered), 1500),
         ),
         collapsed(f"{count(len(review.skipped), 'file')} skipped", bullets(skipped, 3000)),
     )
 
 
 def _ignore_comment(comment: IgnoreComment) -> str:
-    location = markdown_escape.code(f"{comment.path}:{comment.line}")
-    text = f"{location} for {markdown_escape.code(', '.join(comment.rules)[:200])}"
+    location = code(f"{comment.path}:{comment.line}")
+    text = f"{location} for {code(', '.join(comment.rules)[:200])}"
     return text if comment.honoured else f"{text}: not honoured, as the author has no write access"
 
 
@@ -229,7 +229,7 @@ def _footer(update: ReviewUpdate) -> str:
     return small_print(
         (update.history.head or "")[:7],
         f"{count(review.reviewed, 'file')} reviewed" if review else "",
-        markdown_escape.code(model) if model else "no model is configured",
+        code(model) if model else "no model is configured",
         f"{tokens:,} tokens" if model else "",
     )
 
@@ -255,11 +255,7 @@ def with_test_result(body: str, finding: Finding, finding_id: str) -> str | None
 
 
 def _comment_body(finding: Finding, finding_id: str) -> str:
-    source = (
-        f"rule {markdown_escape.code(finding.rule)}"
-        if finding.rule
-        else f"model, {finding.confidence:.0%} sure"
-    )
+    source = f"rule {code(finding.rule)}" if finding.rule else f"model, {finding.confidence:.0%} sure"
     suggestion = _suggestion(finding.suggestion)
     if suggestion and finding.evidence and finding.evidence.fix == finding.suggestion:
         test_result = _reproduction(finding.evidence, fix_is_suggested=True)
@@ -285,9 +281,9 @@ def _finding_title(finding: Finding) -> str:
 
 def _suggestion(text: str | None) -> str:
     """Render a suggested change. It is committed verbatim, so one that would need escaping is left out."""
-    if text is None or len(text.encode()) > _MAX_SUGGESTION_BYTES or not markdown_escape.is_harmless(text):
+    if text is None or len(text.encode()) > _MAX_SUGGESTION_BYTES or not is_harmless(text):
         return ""
-    return markdown_escape.fence(text, "suggestion")
+    return fence(text, "suggestion")
 
 
 def _test_result(finding: Finding) -> str:
@@ -307,7 +303,7 @@ def _reproduction(evidence: Evidence, limit: int = 3000, *, fix_is_suggested: bo
         passes = "passes on the base" if evidence.passes_on == "base" else "passes with a fix"
         fix = output_block(evidence.fix or "", limit // 2, language)
     details = paragraphs(
-        markdown_escape.code(evidence.path[:300]),
+        code(evidence.path[:300]),
         output_block(evidence.test, limit, language),
         output_block(f"$ {evidence.command}\n{evidence.output}", limit),
         titled("The fix, in place of the finding's lines:", fix),
@@ -329,7 +325,7 @@ def _fence_language(evidence: Evidence) -> str:
 def finding_heading(finding: Finding) -> str:
     """Render a finding's location, severity and title on one line."""
     side = " (old file)" if finding.side == "LEFT" else ""
-    return f"{markdown_escape.code(finding.place)}{side} {_finding_title(finding)}"
+    return f"{code(finding.place)}{side} {_finding_title(finding)}"
 
 
 def _finding_list(findings: list[Finding], limit: int) -> str:

@@ -1,1 +1,1 @@
-"""Reads and writes what is kept in Redis."""
+"""The storage layer. All Redis commands and Lua scripts are here, apart from those of `worker.queue`."""

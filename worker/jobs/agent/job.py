@@ -80,6 +80,7 @@ class _AgentRun:
         return outcome
 
     async def _attempt(self) -> Outcome:
+        """Go through the job's steps, skipping those that the checkpoints show to be done."""
         pushed = await recover_push(self._context)
         if not pushed:  # after the push, it is too late to stop
             await self._run.raise_if_stopped()
@@ -149,10 +150,11 @@ class _AgentRun:
     async def _join_queue(self, default: DefaultBranch) -> bool:
         """Join the queue of runs on this issue or pull request, and return whether this run is first."""
         job, run = self._job, self._run
-        stamp = await self._run_queue.request_time(run, job.ordered_at)
-        await self._run_queue.add(QueuedRun(run_id=run.id, stamp=stamp, label=self._workflow.label(default)))
+        requested_at = await self._run_queue.request_time(run, job.ordered_at)
+        label = self._workflow.label(default)
+        await self._run_queue.add(QueuedRun(run_id=run.id, stamp=requested_at, label=label))
         if isinstance(job, IssueJob) or job.trigger == "retry":
-            await self._run_queue.stop_older(stamp, render.SUPERSEDED)
+            await self._run_queue.stop_older(requested_at, render.SUPERSEDED)
         active = await self._run_queue.active()
         await run.raise_if_stopped()
         if active[0].run_id == run.id:

@@ -84,9 +84,8 @@ class RunObserver:
 
     async def save(self, state: AgentState) -> None:
         """Checkpoint the state, apply new messages from the inbox, and show the progress."""
-        if not has_free_space(
-            self._context.settings.data_dir
-        ):  # a full disk may have caused the last step's result
+        # A step that ran on a full disk is not saved, since the disk may have caused its result.
+        if not has_free_space(self._context.settings.data_dir):
             raise DiskFull
         self._record.state = state
         await self._record.save(self._run)

@@ -31,16 +31,19 @@ _DUPLICATE = Outcome("skipped", "Duplicate event; another run handled this comme
 
 
 async def fix(context: CommandContext) -> Outcome:
+    """Queue a run that makes the requested change to the pull request."""
     await context.queue_job(_follow_up_job(context, "command"))
     return _QUEUED
 
 
 async def update(context: CommandContext) -> Outcome:
+    """Queue a run that merges the pull request's base into it."""
     await context.queue_job(_follow_up_job(context, "update"))
     return _QUEUED
 
 
 async def retry(context: CommandContext) -> Outcome:
+    """Stop the current runs, and queue a new one for the last task."""
     if await _is_duplicate(context):
         return _DUPLICATE
     # Older runs are stopped here, since the new run may have to wait for the worker that they occupy.
@@ -96,9 +99,8 @@ async def _issue_job(context: CommandContext) -> IssueJob:
 async def _stop_older_runs(context: CommandContext, reason: str) -> list[RunContext]:
     """Stop every run that was requested before the comment, and return those that had started."""
     run_queue = _run_queue(context)
-    stopped = await run_queue.stop_older(
-        await run_queue.request_time(context.run, context.job.sent_at), reason
-    )
+    requested_at = await run_queue.request_time(context.run, context.job.sent_at)
+    stopped = await run_queue.stop_older(requested_at, reason)
     return [RunContext(context.run.redis, entry.run_id) for entry in stopped]
 
 
@@ -173,7 +175,7 @@ async def _deliver(context: CommandContext, target: RunContext) -> Outcome:
 
 
 async def _build_message(context: CommandContext, target: RunContext) -> InboxMessage:
-    """Turn the comment into an inbox message. Raise NotApplicable if the run could not act on it."""
+    """Turn the comment into an inbox message. Raise CommandNotApplicable if the run could not act on it."""
     job, github = context.job, context.github
     state = (await AgentRecord.load(target)).state
     wait = state.wait if state else None

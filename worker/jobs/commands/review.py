@@ -32,7 +32,7 @@ async def request_review(context: CommandContext) -> Outcome:
 
 
 async def override(context: CommandContext) -> Outcome:
-    """Let the head merge despite its check. This never waits for the lease, which a hung review may hold."""
+    """Let the head merge despite its check. This never waits for the lock, which a hung review may hold."""
     job, run = context.job, context.run
     reason = clip(" ".join(mask(context.command.text).split()), _MAX_REASON_CHARACTERS)
     if not reason:

@@ -1,7 +1,7 @@
 """Starts and concludes a pull request's check run, and keeps its stored state in step with GitHub.
 
 The state is stored apart from the history of findings, because an override changes it without the pull
-request's lease, and a merge group repeats it.
+request's lock, and a merge group repeats it.
 """
 
 from typing import Self
@@ -33,7 +33,7 @@ class ReviewCheckpoint(BaseModel):
 class CheckRunManager:
     """Manages the check on a pull request's current head, on behalf of one run.
 
-    Only the holder of the pull request's lease may call `begin` and `conclude`.
+    Only the holder of the pull request's lock may call `begin` and `conclude`.
     """
 
     def __init__(self, run: RunContext, github: RepoClient, repo_id: int, pull: Pull) -> None:
@@ -143,18 +143,17 @@ class CheckRunManager:
         return [pull for pull in pulls if pull.state == "open" and pull.head.sha == head]
 
     async def _results_to_show(self, pulls: list[Pull]) -> list[tuple[CheckRun, CheckResult]]:
-        """Return each check's result. None passes while a pull request with the same head is blocked."""
+        """Return each check's result. No check passes while a pull request with the same head is blocked."""
         states = {pull.number: state for pull in pulls if (state := await self._store_of(pull).load())}
-        blocker = next(
-            ((number, state.effective_result) for number, state in states.items() if state.blocks_merge), None
-        )
+        blockers = [(number, each.effective_result) for number, each in states.items() if each.blocks_merge]
         if own := await self.load_state():
             states[self._pull.number] = own
         results = []
         for state in states.values():
             if result := state.effective_result:
-                if blocker and not state.blocks_merge:
-                    result = blocked_result(*blocker, result)
+                if blockers and not state.blocks_merge:
+                    number, their_result = blockers[0]
+                    result = blocked_result(number, their_result, result)
                 results.append((state.check, result))
         return results
 

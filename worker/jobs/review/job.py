@@ -1,8 +1,9 @@
 """Reviews a pull request's current head.
 
-The job takes the pull request's lease, fetches the code, runs the engine, publishes the review, syncs the
-threads and updates the check. `review_pull` takes the lease, and `_ReviewRun._review` has the other steps in
-order. A job can be killed at any point and run again, so every step is safe to repeat.
+The job takes the pull request's lock, fetches the code, runs the engine, publishes the review, syncs the
+threads and updates the check. `review_pull` takes the lock, and the other steps follow in order in
+`_ReviewRun._review` and `_review_and_post`. A job can be killed at any point and run again, so every step is
+safe to repeat.
 """
 
 from contextlib import suppress
@@ -90,7 +91,7 @@ async def _identify_pull(job: ReviewJob, context: JobContext) -> ReviewJob:
 
 
 async def _cancel_stale_review(job: ReviewJob, context: JobContext) -> None:
-    """After a push, stop the run that holds the lease if it is reviewing an older head."""
+    """After a push, stop the run that holds the lock if it is reviewing an older head."""
     if job.trigger != "push":
         return
     run = context.run
@@ -108,7 +109,7 @@ async def _cancel_stale_review(job: ReviewJob, context: JobContext) -> None:
 
 
 class _ReviewRun:
-    """The steps of a review job that holds the pull request's lease."""
+    """The steps of a review job that holds the pull request's lock."""
 
     def __init__(
         self, job: ReviewJob, context: JobContext, publisher: ReviewPublisher, checks: CheckRunManager
@@ -142,6 +143,7 @@ class _ReviewRun:
             return await self._report_failure(describe_failure(error))
 
     async def _review(self) -> Outcome:
+        """Fetch the code and the config, decide whether the head needs a review, and start the check."""
         inputs = await fetch_pull_inputs(self._context, self._job.repo_id, self._pull)
         await self._apply_config(inputs.loaded)
         if await self._context.shadow.is_on():
@@ -173,18 +175,15 @@ class _ReviewRun:
 
         if not self._is_published_by_this_run():
             async with run.stoppable():
-                if is_retry:
+                if is_retry:  # its check is complete, so it cannot show that the review is waiting
                     await context.slot.acquire()
                 else:
                     await acquire_review_slot(context, check)
                 update, change = await run_incremental_review(context, inputs, record.history, request)
-            setback = context.budget.retry_cause if update.history.current_review().interrupted else None
+            retry_cause = context.budget.retry_cause if update.history.current_review().interrupted else None
+            previous_retry = record.retry if is_retry else None
             record.retry = next_review_retry(
-                setback,
-                record.retry if is_retry else None,
-                run.id,
-                asked=request.asked,
-                may_run=request.may_run,
+                retry_cause, previous_retry, run.id, asked=request.asked, may_run=request.may_run
             )
             await self._publisher.save_draft(update, change, self._config, check, request)
             if not await self._publisher.publish_draft():
@@ -335,12 +334,9 @@ class _ReviewRun:
     def _is_reviewed(self, inputs: PullInputs) -> bool:
         """Whether the last review ran to its end on the same commits, with the same settings."""
         history = self._record.history
+        reviewed = (history.head, history.base, history.setup)
         current = (self._pull.head.sha, inputs.base, settings_digest(self._context, inputs))
-        return (
-            history.head,
-            history.base,
-            history.setup,
-        ) == current and not history.current_review().interrupted
+        return reviewed == current and not history.current_review().interrupted
 
     def _is_published_by_this_run(self) -> bool:
         """Whether this run's review is in the history. Another run may have posted it and then gone on."""

@@ -87,6 +87,6 @@ async def _member_result(context: JobContext, repo_id: int, pull: Pull, config: 
 
 
 async def _is_review_deferred(context: JobContext, check: CheckRun) -> bool:
-    """Return whether the check's run is unfinished. While it waits for a slot or GitHub, it has no lease."""
+    """Return whether the check's run is unfinished. While it waits for a slot or GitHub, it has no lock."""
     run = await RunStore(context.run.redis).get(run_id_of_check(check.external_id))
     return bool(run and not run.finished)

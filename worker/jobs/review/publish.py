@@ -26,7 +26,7 @@ from worker.store.pulls import PendingReview, PostedVerdict, PullRecord, PullSto
 
 @dataclass(frozen=True)
 class ReviewPublisher:
-    """Holds a pull request's record while a run has the lease, and publishes reviews into it."""
+    """Holds a pull request's record while a run has the lock, and publishes reviews into it."""
 
     context: JobContext
     pull: Pull

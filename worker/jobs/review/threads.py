@@ -46,9 +46,8 @@ class ThreadSync:
                     await self._update_thread(tracked, thread)
         if self._record.verdicts:
             trusted = await is_trusted(self._github, publisher.pull)
-            await withdraw_verdicts(
-                publisher, keep=choose_review_event(history, config, author_can_write=trusted)
-            )
+            current_verdict = choose_review_event(history, config, author_can_write=trusted)
+            await withdraw_verdicts(publisher, keep=current_verdict)
         await publisher.save()
 
     def resolvers(self) -> dict[str, str]:
@@ -61,11 +60,11 @@ class ThreadSync:
 
     async def _apply_feedback(self) -> None:
         record, dismissed_by = self._record, self._feedback.dismissed_by
-        explained_by = await self._publisher.store.load_rebuttals()
+        rebutted_by = await self._publisher.store.load_rebuttals()
         change_requests = [verdict for verdict in record.verdicts if verdict.event == "REQUEST_CHANGES"]
         for tracked in record.history.findings:
-            if tracked.id in explained_by:
-                tracked.dismiss("explained", explained_by[tracked.id])
+            if tracked.id in rebutted_by:
+                tracked.dismiss("explained", rebutted_by[tracked.id])
             if tracked.state == "open":
                 review_ids = [
                     verdict.review_id for verdict in change_requests if tracked.id in verdict.findings
