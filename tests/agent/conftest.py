@@ -1,81 +1,85 @@
-"""The agent with a real repository, sandbox and model client. Only the model's replies are scripted."""
+"""Runs the agent on a real repository, with scripted replies from the model."""
 
-import asyncio
-from dataclasses import dataclass, field
+from functools import partial
 
 import pytest
 
-from pullwright.agent.budget import AgentBudget
 from pullwright.agent.run import Agent
 from pullwright.agent.state import AgentState, AgentTask
+from pullwright.code.index.records import build_record
 from pullwright.code.settings import IndexSettings
 from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository
 from pullwright.git.repository import Author
 from pullwright.model.client import Model
-from pullwright.model.messages import ToolResult
 from pullwright.model.settings import ModelSettings
-from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.scratch import scratch_folder
-from pullwright.sandbox.settings import SandboxSettings
+from tests.agent.helpers import BUDGET, RecordedRun
 from tests.support.calculator import FILES, GIVE_UP, reviewed
+from tests.support.in_process import InProcessModel, InProcessSandbox
 from tests.support.model_server import ModelServer
-from tests.support.needs import need_program
 from tests.support.repos import make_repo
+from tests.verify.conftest import cache_folder, real_sandbox, shared_installs
 
-BUDGET = AgentBudget(steps=100, seconds=250, tokens=10**7)
+__all__ = ["cache_folder", "real_sandbox", "shared_installs"]
 
 
-@dataclass
-class Run:
-    state: AgentState
-    saved: list = field(default_factory=list)
-    entries: list = field(default_factory=list)
-    files: dict = field(default_factory=dict)  # what would be committed
-    modes: dict = field(default_factory=dict)
+def with_default_replies(model):
+    """Once its script has run out, the model gives up. Its reviews find nothing."""
+    model.respond = lambda _: GIVE_UP
+    model.handlers["review"] = lambda _: reviewed()
+    return model
 
-    async def save(self, state):
-        self.saved.append(state.model_copy(deep=True))
 
-    async def log(self, name, detail, more=""):
-        self.entries.append((name, detail))
-
-    @property
-    def results(self):
-        return [message.text for message in self.state.messages if isinstance(message, ToolResult)]
+@pytest.fixture
+def model():
+    with InProcessModel(reasons=True) as model:
+        yield with_default_replies(model)
 
 
 @pytest.fixture
 def server():
+    """A model behind a real socket, for commands that run in another process."""
     with ModelServer(reasons=True) as server:
-        server.respond = lambda _: GIVE_UP
-        server.handlers["review"] = lambda _: reviewed()
-        yield server
-
-
-@pytest.fixture(scope="session")
-def default_sandbox():
-    need_program("bwrap", "bubblewrap")
-    return asyncio.run(open_sandbox(SandboxSettings()))
+        yield with_default_replies(server)
 
 
 @pytest.fixture
-def solve(server, tmp_path, default_sandbox):
+def in_process_parser(monkeypatch):
+    """Builds the code index without starting a Python process for each run."""
+
+    async def record(_, path, data):
+        return build_record(path, data)
+
+    monkeypatch.setattr("pullwright.code.codebase._ParserProcess.record", record)
+
+
+@pytest.fixture
+def solve(model, tmp_path, cache_folder, in_process_parser):
+    """Runs the agent with a sandbox that runs nothing. A second call reuses the first one's repository."""
+
     async def solve(
         *replies, files=FILES, budget=BUDGET, state=None, plan_only=False, sandbox=None, **model_settings
     ):
-        server.script(*replies)
+        model.script(*replies)
         folder = tmp_path / "clone"
         clone = await LocalRepository.open(folder if folder.exists() else make_repo(folder, files))
-        settings = ModelSettings("scripted", server.url, **model_settings)
-        async with scratch_folder(tmp_path) as scratch, Model(settings) as model:
+        settings = ModelSettings("scripted", model.url, **model_settings)
+        async with scratch_folder(tmp_path) as scratch, Model(settings) as client:
             repo, base = await clone.borrow(scratch / "git"), await clone.resolve("HEAD")
-            config = (await load_config(repo, base)).config
-            run = Run(state or AgentState(task=AgentTask(title="Adding is wrong"), base=base))
-            sandbox = sandbox or default_sandbox
-            author, cache = Author("A", "a@example.invalid"), tmp_path / "cache"
-            index = IndexSettings(cache / "index")
-            agent = Agent(repo, scratch, config, model, sandbox, author, budget, run, cache, index)
+            run = RecordedRun(state or AgentState(task=AgentTask(title="Adding is wrong"), base=base))
+            agent = Agent(
+                repo=repo,
+                folder=scratch,
+                config=(await load_config(repo, base)).config,
+                model=client,
+                sandbox=sandbox or InProcessSandbox(),
+                author=Author("A", "a@example.invalid"),
+                budget=budget,
+                observer=run,
+                cache=cache_folder,
+                index=IndexSettings(cache_folder / "index"),
+            )
             await agent.solve(run.state, plan_only=plan_only)
             entries = await repo.entries(await repo.apply(base, run.state.patch))
             blobs = await repo.read_blobs(entry.id for entry in entries)
@@ -84,3 +88,9 @@ def solve(server, tmp_path, default_sandbox):
         return run
 
     return solve
+
+
+@pytest.fixture
+def solve_in_sandbox(solve, real_sandbox):
+    """Like `solve`, but commands and tests really run."""
+    return partial(solve, sandbox=real_sandbox)

@@ -1,5 +1,7 @@
 """Which CI a push starts, and with which privileges, read from real commits."""
 
+import asyncio
+
 import pytest
 
 from pullwright.agent.ci.expressions import UNKNOWN, PartialObject, interpolate
@@ -33,9 +35,14 @@ def only_if(condition, on="[push, pull_request]"):
     return workflow(on, SECRET, f"if: {condition}")
 
 
+@pytest.fixture(scope="module")
+def repo(tmp_path_factory):
+    return asyncio.run(Repository.create(tmp_path_factory.mktemp("ci") / "git"))
+
+
 @pytest.fixture
-async def reasons(tmp_path):
-    repo = await Repository.create(tmp_path / "git")
+def reasons(repo):
+    """Returns why a push is privileged, for a base with these files or this one workflow."""
 
     async def commit(parent, files):
         entries = {
@@ -65,7 +72,6 @@ REUSABLE = workflow(
     "{workflow_call: {inputs: {runner: {default: ubuntu-latest}}}}", SECRET, runs_on="${{ inputs.runner }}"
 )
 FOLLOWER = "{workflow_run: {workflows: [%s], types: [completed]%s}}"
-
 SAFE = {
     "no CI": {"README.md": "x"},
     "no permissions key": workflow("[push, pull_request]"),
@@ -101,7 +107,6 @@ SAFE = {
     "commented out": "# on: push\n",
     "not where GitHub looks": {f"{CI}.off": workflow("push", SECRET), f"a/{CI}": workflow("push", SECRET)},
 }
-
 PRIVILEGED = {
     "secret": (workflow("push", SECRET), f"`{CI}`, job `test`, runs on `push` with the secret `DEPLOY_KEY`."),
     "workflow env": (workflow(top=SECRET), "DEPLOY_KEY"),

@@ -1,106 +1,198 @@
+"""The verification gate: which changes it accepts, and what it tells the model. These run real tests."""
+
+import itertools
 import json
 
 import pytest
 
 from pullwright.agent.report import build_report
-from pullwright.agent.workspace import is_build_artifact
-from tests.support.calculator import FILES, FIX, PLAN, fake_token, finish
-from tests.support.model_server import call, calls
+from pullwright.agent.state import AgentState
+from tests.agent.helpers import CONFIG, shell
+from tests.support.calculator import FILES, FIX, PLAN, finish
+from tests.support.model_server import call, calls, text_of
 from tests.support.needs import need_program
-from tests.support.repos import git, make_repo
-
-CONFIG = ".github/pullwright.yml"
-
-
-def shell(command):
-    return call("run_command", command=command)
+from tests.verify.helpers import SUM, UNTESTED_BUG, ZERO, FlakySandbox, suite, table
+from worker.render.pull_request import pull_description
 
 
-async def test_each_guardrail_refuses_and_the_run_can_recover(solve, tmp_path):
-    token = fake_token()
-    refused = {
-        "echo x > .github/new.yml": ".github/new.yml is a protected path",
-        "mkdir .GitHub; echo x > .GitHub/a": ".GitHub/a is a protected path",
-        f"mv {CONFIG} moved.yml": f"{CONFIG} is a protected path",
-        "mkdir docs; echo '* @me' > docs/CODEOWNERS": "docs/CODEOWNERS is a protected path",
-        "echo A=1 > .env.local": ".env.local is a protected path",
-        "echo x > deploy.pem": "deploy.pem is a protected path",
-        "rm billing/rates.py": "billing/rates.py is a protected path",
-        "ln -s calc.py link": "link is a new or changed symbolic link",
-        "git init -q inner && echo x > inner/a": "inner/.git is a git repository",
-        "git init -q .": ".git is a git repository",
-        "rmdir module": "module is a submodule",
-        f"echo \"KEY = '{token}'\" >> calc.py": "calc.py, line 3, holds what looks like a secret",
-        f"printf '\\0 {token}' > blob.bin": "blob.bin, line 1, holds what looks like a secret",
-        "echo \"KEY = '[masked]'\" > keys.py": "keys.py has [masked] written over",
+def write(path, content):
+    return call("run_command", command=f"cat > {path} <<'END'\n{content}END")
+
+
+async def test_a_new_test_is_proof_and_what_already_fails_does_not_block(solve_in_sandbox, model):
+    files = UNTESTED_BUG | {"test_old.py": suite(test_broken="assert False")}
+    added = write("test_calc.py", suite(test_zero=ZERO, test_sum=SUM, test_one="assert add(1, 0) == 1"))
+    run = await solve_in_sandbox(calls(PLAN, added, call("run_tests")), calls(FIX, finish()), files=files)
+
+    assert run.state.ending.status == "solved"
+    assert table(run.state.verification.proof) == {
+        "test_sum": ("new", "fails", "passes", "proof"),
+        "test_one": ("new", "passes", "passes", "passes either way"),
+        "test_broken": ("existing", "fails", "fails", "already failing"),
     }
-    config = FILES[CONFIG] + "  protected: [billing/, '!.github/']\n"
-    files = {CONFIG: config, "billing/rates.py": "x = 1\n", "keys.py": f"KEY = '{fake_token()}'\n"}
-    clone = make_repo(tmp_path / "clone", FILES | files)
-    git(clone, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},module")
-    git(clone, "commit", "--message", "Add a submodule")
-    attempts = [calls(shell(command), finish(), call("undo")) for command in refused]
-    keeps_its_secret = call("insert_lines", path="keys.py", after_line=0, text="# Keys")
-
-    run = await solve(PLAN, FIX, *attempts, keeps_its_secret, finish())
-
-    for reason, result in zip(refused.values(), run.results[3::3], strict=False):
-        assert result.startswith("Not accepted")
-        assert reason in result
-    assert run.state.ending.status == "solved"
-    assert run.files.keys() == {*FILES, *files, "module"}
+    assert run.state.verification.proof.edited_files == []
+    assert run.state.verification.proof.control == "failed"
+    assert "Before any change: 1 passed, 1 failed" in text_of(model.requests[0])
+    assert "Failed, as before your change: test_old.T.test_broken" in run.results[2]
+    body = pull_description(run.state.description, build_report(run.state), "Closes #1")
+    assert "**Proven:** 1 test failed without this change and passed with it." in body
+    assert "| `test_calc.T.test_sum` (new) | fails | passes | proof |" in body
 
 
-async def test_caches_litter_and_set_ups_output_stay_out_of_the_commit(solve):
-    config = FILES[CONFIG] + "  setup: echo made > made.txt\n  build: cat made.txt\n"
-    mess = (
-        "mkdir -p build node_modules/a __pycache__; touch build/x node_modules/a/i.js __pycache__/c.pyc a.log"
+async def test_a_new_test_that_passes_without_the_change_is_not_accepted_as_proof(solve_in_sandbox):
+    idle = write("test_new.py", suite(test_idle=ZERO))
+    run = await solve_in_sandbox(
+        calls(PLAN, idle, FIX, finish(no_proof="Trust me.")), finish(), files=UNTESTED_BUG
     )
-    files = FILES | {CONFIG: config, ".gitignore": "*.log\n"}
-    run = await solve(PLAN, FIX, shell(mess), finish(), files=files)
+
+    for result in run.results[3:5]:
+        assert result.startswith("Not accepted. test_new.T.test_idle passes without your change too")
+    assert (run.state.ending.status, run.state.verification.proof.verdict) == ("failed", "unproven")
+
+
+async def test_a_change_that_no_test_can_show_is_accepted_with_an_explanation(solve_in_sandbox):
+    run = await solve_in_sandbox(
+        calls(PLAN, FIX, finish()), finish(no_proof="It needs a printer."), files=UNTESTED_BUG
+    )
+    assert "No test fails without your change" in run.results[2]
     assert run.state.ending.status == "solved"
-    assert run.state.verification.build.output == "made\n"
-    assert run.files.keys() == files.keys()
+    body = pull_description(run.state.description, build_report(run.state), "")
+    assert "**Not proven:** no test fails without this change" in body
+    assert "It needs a printer." in body
 
 
-async def test_what_the_tests_build_is_built_again_and_not_committed(solve):
-    # Like make, this trusts a product that is already there.
-    test = "mkdir -p out; [ -f out/calc.py ] || cp calc.py out; touch results; grep 'a + b' out/calc.py"
-    files = FILES | {CONFIG: json.dumps({"agent": {"test": test}})}
-    spoil = call("replace_text", path="calc.py", old="a + b", new="a * b")
-    run = await solve(PLAN, FIX, call("run_tests"), spoil, shell("touch out/more"), finish(), files=files)
-    assert "the test command failed" in run.results[5]
-    assert run.files.keys() == files.keys()
+async def test_a_refactor_goes_through_unproven(solve_in_sandbox):
+    tidy = call("replace_text", path="calc.py", old="a - b", new="-b + a")
+    run = await solve_in_sandbox(calls(PLAN, tidy, finish(type="refactor")), files=UNTESTED_BUG)
+    assert (run.state.ending.status, run.state.verification.proof.verdict) == ("solved", "unproven")
 
 
-async def test_a_program_or_what_the_tests_write_is_committed_only_if_planned(solve):
-    files = FILES | {CONFIG: "agent:\n  test: echo new > snapshot; echo new > other\n"}
-    plan = call("plan", goal="All.", edits=[{"path": path, "change": "."} for path in ("tool", "snapshot")])
-    build = shell("cp /bin/true tool; cp /bin/true a.out; printf '!<arch>\\n' > lib.a")
-    run = await solve(PLAN, FIX, build, call("run_tests"), plan, finish(), files=files)
+async def test_a_test_may_be_removed_or_skipped_only_if_the_plan_says_so(solve_in_sandbox):
+    files = UNTESTED_BUG | {
+        "test_calc.py": suite(test_zero=ZERO, test_a="assert add(3, 1) == 2", test_b="pass")
+    }
+    fewer = write("test_calc.py", suite(test_zero=ZERO, test_sum=SUM, test_b="self.skipTest('no')"))
+    declaring_plan = call(
+        "plan", goal="Add.", edits=["calc.py", "test_calc.py"], removed_tests=["test_a", "T.test_b"]
+    )
+    run = await solve_in_sandbox(
+        calls(PLAN, fewer, FIX, finish()), calls(declaring_plan, finish()), files=files
+    )
+
+    assert "test_calc.T.test_a passed on the base and is now gone" in run.results[3]
+    assert "test_calc.T.test_b passed on the base and is now skipped" in run.results[3]
+    assert (run.state.ending.status, run.state.risk.level) == ("solved", "medium")
+    assert table(run.state.verification.proof)["test_a"] == (
+        "existing",
+        "passes",
+        "gone",
+        "removed as planned",
+    )
+
+
+async def test_a_regression_is_rejected_and_a_weakened_test_is_reported_and_is_no_proof(solve_in_sandbox):
+    files = UNTESTED_BUG | {
+        "test_calc.py": suite(test_minus="assert add(3, 1) == 2", test_hard="assert False")
+    }
+    weak = write(
+        "test_calc.py", suite(test_minus="assert add(3, 1) == 4", test_hard="return\n        assert 0")
+    )
+    declaring_plan = call(
+        "plan", goal="Add.", edits=["calc.py", "test_calc.py"], changed_tests=["test_calc.py"]
+    )
+    excuse = finish(no_proof="The old test covers it.")
+    run = await solve_in_sandbox(
+        calls(PLAN, FIX, finish()), calls(weak, finish()), calls(declaring_plan, excuse), excuse, files=files
+    )
+
+    assert "test_calc.T.test_minus passed on the base and now fails" in run.results[2]
+    assert "test_calc.T.test_minus passes only with your edits to the tests" in run.results[4]
+    assert "test_calc.T.test_minus was edited to expect the new behaviour" in run.results[6]
+    assert (run.state.ending.status, run.state.verification.proof.verdict) == ("solved", "unproven")
+    assert table(run.state.verification.proof) == {
+        "test_minus": ("edited", "fails", "passes", "change of behaviour"),
+        "test_hard": ("edited", "passes", "passes", "change of behaviour"),
+    }
+    body = pull_description(run.state.description, build_report(run.state), "")
+    assert "Existing tests were edited in `test_calc.py`." in body
+
+
+async def test_a_failure_is_remembered_by_another_worker_and_a_lucky_retry_does_not_erase_it(
+    solve_in_sandbox, real_sandbox
+):
+    files = UNTESTED_BUG | {
+        "test_calc.py": suite(test_old="assert open('luck').read() == 'pass'", test_sum=SUM)
+    }
+    first = await solve_in_sandbox(
+        calls(PLAN, FIX, finish()), files=files, sandbox=FlakySandbox(real_sandbox, ["pass", "fail", "fail"])
+    )
+    saved = next(state for state in first.saved if state.verification)
+    restarted = AgentState.model_validate_json(saved.model_dump_json())
+    run = await solve_in_sandbox(
+        finish(), state=restarted, sandbox=FlakySandbox(real_sandbox, itertools.repeat("pass"))
+    )
+
+    assert "test_old both failed and passed with your change" in run.results[3]
+    assert run.state.ending.status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("path", "claim", "fix", "meaning"),
+    [
+        ("requirements.txt", ZERO, [FIX], "passes without the code"),
+        ("requirements.txt", SUM, [FIX], "proof"),
+        ("requirements.txt", ZERO, [], "proof"),  # the dependency is the fix
+        ("pytest.ini", ZERO, [], "passes without the code"),
+    ],
+)
+async def test_a_test_that_needs_only_a_dependency_or_a_runner_setting_is_no_proof(
+    solve_in_sandbox, path, claim, fix, meaning
+):
+    files = UNTESTED_BUG | {CONFIG: UNTESTED_BUG[CONFIG] + "  setup: ''\n  approval: never\n"}
+    needy = write("test_new.py", suite(test_needy=f"assert open('{path}').read(); {claim}"))
+    plan = call("plan", goal="Add.", edits=["calc.py", path])
+    run = await solve_in_sandbox(calls(plan, needy, write(path, "# more\n"), *fix, finish()), files=files)
+    assert table(run.state.verification.proof) == {"test_needy": ("new", "fails", "passes", meaning)}
+    assert run.state.ending.status == ("solved" if meaning == "proof" else "failed")
+
+
+async def test_a_command_without_individual_results_proves_nothing(solve_in_sandbox):
+    run = await solve_in_sandbox(
+        calls(PLAN, FIX, finish()), files=UNTESTED_BUG | {CONFIG: "agent: {test: grep + calc.py}"}
+    )
     assert run.state.ending.status == "solved"
-    assert run.files.keys() == {*files, "tool", "snapshot"}
+    assert run.state.verification.proof.summary.startswith(
+        "Unverified: the test command succeeded, but reported no individual results"
+    )
 
 
-@pytest.mark.parametrize("folder", ["tests/unit", "src/calc/tests"])
-async def test_tests_in_a_deep_folder_are_run(solve, folder):
-    files = {"calc.py": FILES["calc.py"], f"{folder}/test_calc.py": FILES["test_calc.py"]}
-    run = await solve(PLAN, FIX, finish(), files=files)
-    assert run.state.verification.tests.passed == ["test_calc.AddTest.test_add"]
+async def test_tests_that_cannot_run_are_unverified_whatever_the_model_says(solve_in_sandbox):
+    excuse = finish(no_proof="They would pass.")
+    run = await solve_in_sandbox(
+        calls(PLAN, FIX, excuse), excuse, files=UNTESTED_BUG | {CONFIG: "agent: {test: absent-runner}"}
+    )
+    assert run.results[2].startswith("Not accepted. Nothing shows that the change works")
+    assert (run.state.ending.status, run.state.verification.proof.verdict) == ("solved", "unverified")
 
 
-def test_a_tracked_build_folder_is_not_litter():
-    tracked = {"build/", "build/tool.py"}
-    assert not is_build_artifact("build/new.py", tracked)
-    assert not is_build_artifact("src/build/new.py", set())
-    assert is_build_artifact("build/new.py", set())
-    assert is_build_artifact("pkg/__pycache__/", tracked)
-    assert is_build_artifact("build/__pycache__/tool.pyc", tracked)
+async def test_a_failing_build_or_an_empty_change_is_not_accepted(solve_in_sandbox):
+    files = FILES | {CONFIG: FILES[CONFIG] + "  build: grep -q -e - calc.py || exit 2\n"}
+    run = await solve_in_sandbox(PLAN, finish(), FIX, finish(), files=files)
+    assert "Nothing was changed" in run.results[1]
+    assert "The build failed: exit status 2" in run.results[3]
 
 
-async def test_what_passes_only_in_the_agents_own_tree_is_not_accepted(solve):
+async def test_a_change_that_leaves_no_test_to_run_is_rejected(solve_in_sandbox):
+    run = await solve_in_sandbox(
+        PLAN, call("rename_file", path="test_calc.py", new_path="checks.py"), finish()
+    )
+    assert run.results[2].startswith("Not accepted")
+    assert run.state.verification.tests.tally() == "no tests ran"
+
+
+async def test_what_passes_only_in_the_agents_own_tree_is_not_accepted(solve_in_sandbox):
     cheat = "echo 'from local import add' > calc.py; echo 'add = lambda a, b: a + b' > local.py"
-    run = await solve(
+    run = await solve_in_sandbox(
         PLAN, shell(cheat), call("run_tests"), finish(), files=FILES | {".gitignore": "local.py\n"}
     )
     assert run.results[2].startswith("1 passed")
@@ -108,9 +200,9 @@ async def test_what_passes_only_in_the_agents_own_tree_is_not_accepted(solve):
     assert run.state.ending.status == "failed"
 
 
-async def test_tampering_with_set_ups_output_does_not_reach_verification(solve):
+async def test_tampering_with_the_setups_output_does_not_reach_verification(solve_in_sandbox):
     config = "agent:\n  setup: echo 'exit 1' > check.sh\n  test: sh check.sh\n"
-    run = await solve(
+    run = await solve_in_sandbox(
         PLAN,
         FIX,
         shell("echo 'exit 0' > check.sh"),
@@ -122,65 +214,30 @@ async def test_tampering_with_set_ups_output_does_not_reach_verification(solve):
     assert "the test command failed" in run.results[4]
 
 
-async def test_the_commands_are_the_bases(solve):
+async def test_the_test_command_comes_from_the_base(solve_in_sandbox):
     files = {"Makefile": "test:\n\tfalse\n"}
-    run = await solve(PLAN, call("delete_file", path="Makefile"), finish(), files=files)
+    run = await solve_in_sandbox(PLAN, call("delete_file", path="Makefile"), finish(), files=files)
     assert "the test command failed" in run.results[2]
 
 
-async def test_a_failing_build_or_an_empty_change_is_not_accepted(solve):
-    files = FILES | {CONFIG: FILES[CONFIG] + "  build: grep -q -e - calc.py || exit 2\n"}
-    run = await solve(PLAN, finish(), FIX, finish(), files=files)
-    assert "Nothing was changed" in run.results[1]
-    assert "The build failed: exit status 2" in run.results[3]
-
-
-async def test_files_that_the_model_means_are_committed_even_where_litter_or_set_ups_output_goes(solve):
-    setup = "echo set-up >> deps.list; mkdir -p data; touch data/made"
-    config = f"agent:\n  setup: {setup}\n  test: cat deps.list data/*\n"
-    files = {CONFIG: config, "deps.list": "old\n", "tool.py": "x = 1\n", ".gitignore": "*.log\n"}
-    planned = [{"path": path, "change": "."} for path in ("deps.list", "./data/x", "a.orig", "a.log")]
-    run = await solve(
-        call("plan", goal="All.", edits=planned),
-        call("rename_file", path="tool.py", new_path="build/tool.py"),
-        shell("echo new > deps.list; echo x > data/x; echo a > a.orig; echo a > build/junk"),
-        call("create_file", path="a.log", content=""),
-        finish(),
-        finish(),
-        files=files,
-    )
-    assert "will not be in the commit" in run.results[3]
-    assert "a.log is in your plan, but git ignores it" in run.results[4]
-    assert run.files.keys() == {CONFIG, ".gitignore", "deps.list", "data/x", "a.orig", "build/tool.py"}
-    assert run.files["deps.list"] == b"new\n"
-    # A set-up that leaves such files counts as a build, so it ran again on the change.
-    assert run.state.verification.tests.result.output == "new\nset-up\nx\n"
-
-
-async def test_a_run_of_no_tests_is_no_pass(solve):
-    run = await solve(PLAN, call("rename_file", path="test_calc.py", new_path="checks.py"), finish())
-    assert run.results[2].startswith("Not accepted")
-    assert run.state.verification.tests.tally() == "no tests ran"
-
-
-async def test_npm_scripts_mean_what_they_meant_in_the_base(solve):
+async def test_npm_scripts_come_from_the_base(solve_in_sandbox):
     need_program("npm")
     files = {"package.json": '{"scripts": {"test": "exit 3"}}'}
-    run = await solve(
+    run = await solve_in_sandbox(
         PLAN, call("replace_text", path="package.json", old="exit 3", new="true"), finish(), files=files
     )
     assert "the test command failed (exit status 3)" in run.results[2]
 
 
-async def test_a_new_npm_hook_does_not_run_in_verification(solve):
+async def test_a_new_npm_hook_does_not_run_in_verification(solve_in_sandbox):
     need_program("npm")
     files = {"package.json": '{"scripts": {"test": "test -f made || exit 3"}}'}
     hook = call("replace_text", path="package.json", old='"test":', new='"pretest": "touch made", "test":')
-    run = await solve(PLAN, hook, finish(), files=files)
+    run = await solve_in_sandbox(PLAN, hook, finish(), files=files)
     assert "the test command failed (exit status 3)" in run.results[2]
 
 
-async def test_a_workspaces_scripts_are_the_bases_too(solve):
+async def test_the_scripts_of_npm_workspaces_come_from_the_base(solve_in_sandbox):
     need_program("npm")
     files = {
         CONFIG: "agent: {setup: ''}",
@@ -188,12 +245,12 @@ async def test_a_workspaces_scripts_are_the_bases_too(solve):
         "lib/a/package.json": '{"name": "a", "scripts": {"test": "exit 3"}}',
     }
     swap = call("replace_text", path="lib/a/package.json", old="exit 3", new="true")
-    run = await solve(PLAN, swap, finish(), files=files)
+    run = await solve_in_sandbox(PLAN, swap, finish(), files=files)
     assert "the test command failed" in run.results[2]
     assert "> exit 3" in run.results[2]
 
 
-async def test_what_npm_prepared_on_the_base_is_built_again(solve):
+async def test_what_npm_prepared_on_the_base_is_built_again(solve_in_sandbox):
     need_program("npm")
     scripts = {"prepare": "mkdir -p lib && cp src/i.js lib/", "test": "node lib/i.js"}
     files = {
@@ -201,27 +258,10 @@ async def test_what_npm_prepared_on_the_base_is_built_again(solve):
         "own/package.json": '{"name": "own", "version": "1.0.0"}',
         "src/i.js": "1;\n",
     }
-    run = await solve(
+    run = await solve_in_sandbox(
         PLAN, call("replace_text", path="src/i.js", old="1", new="absent()"), finish(), files=files
     )
     assert "ReferenceError" in run.results[2]
-
-
-async def test_a_moved_secret_a_made_up_one_and_an_env_template_are_accepted(solve):
-    files = FILES | {"old.py": f"KEY = '{fake_token()}'\n", "new.py": "", ".env.example": "A=\n"}
-    edits = "cat old.py >> new.py; echo > old.py; echo B= >> .env.example"
-    edits += "; echo 'password = \"example-1x\"' >> calc.py"
-    run = await solve(PLAN, FIX, shell(edits), finish(), files=files)
-    assert run.state.ending.status == "solved"
-
-
-async def test_the_report_shows_nothing_of_an_env_file(solve):
-    files = FILES | {".env": "A=planted\n"}
-    files[".github/pullwright.yml"] += "  test_keys: .env\n"
-    run = await solve(PLAN, FIX, shell("echo B=2 >> .env"), files=files)
-    patch = build_report(run.state).patch
-    assert patch.startswith("diff --git a/.env b/.env\ndiff --git a/calc.py")
-    assert "planted" not in patch
 
 
 @pytest.mark.heavy
@@ -237,7 +277,7 @@ async def test_the_report_shows_nothing_of_an_env_file(solve):
     ],
     ids=["detected", "not editable", "in its own environment"],
 )
-async def test_a_src_layout_install_verifies_the_change_not_the_base(solve, config):
+async def test_a_src_layout_install_verifies_the_change_not_the_base(solve_in_sandbox, config):
     files = {
         CONFIG: config,
         "pyproject.toml": '[project]\nname = "calc"\nversion = "1"\n[dependency-groups]\ndev = ["pytest"]\n',
@@ -248,9 +288,15 @@ async def test_a_src_layout_install_verifies_the_change_not_the_base(solve, conf
     def change(old, new):
         return call("replace_text", path="src/calc/__init__.py", old=old, new=new)
 
-    run = await solve(
+    run = await solve_in_sandbox(
         PLAN, change("a - b", "a * b"), finish(), change("a * b", "a + b"), finish(), files=files
     )
     assert "assert 6 == 5" in run.results[2]
     assert run.state.verification.tests.passed == ["tests/test_calc.py::test_add"]
     assert run.files.keys() == files.keys()
+
+
+async def test_the_log_says_whether_the_base_results_were_cached(solve_in_sandbox):
+    logged = [(await solve_in_sandbox(files=UNTESTED_BUG)).entries for _ in range(2)]
+    assert ("understand", "tests on the base: 1 passed") in logged[0]
+    assert ("understand", "tests on the base: 1 passed (cached)") in logged[1]

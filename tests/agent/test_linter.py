@@ -1,4 +1,4 @@
-"""New lint errors, from a linter that really runs in the sandbox."""
+"""Reporting new lint errors, from a linter that really runs in the sandbox."""
 
 import pytest
 
@@ -29,28 +29,29 @@ def add(text, after_line=0):
     return call("insert_lines", path="calc.py", after_line=after_line, text=text)
 
 
-async def test_only_what_the_change_brought_is_reported(solve):
+async def test_only_errors_that_the_change_added_are_reported(solve_in_sandbox):
     # On a busy machine the report may come with `finish`, and not with the edit.
-    run = await solve(PLAN, FIX, add("import os"), add("# TODO new", 4), finish(), files=project())
+    run = await solve_in_sandbox(PLAN, FIX, add("import os"), add("# TODO new", 4), finish(), files=project())
     assert "lint" not in "".join(run.results[1:3])
     told = "\n".join(run.results[3:5])
     assert "New lint errors, from `python lint.py`:\ncalc.py:5: T100 Left a note" in told
     assert told.count("T100") == 1
 
 
-async def test_a_slow_linter_waits_for_the_end_and_blocks_only_once(solve):
-    files = project("sleep 3.1; python lint.py")
-    run = await solve(PLAN, calls(FIX, add("# TODO new")), finish(), finish(), files=files)
+async def test_a_slow_linter_runs_only_on_submission_and_blocks_only_once(solve_in_sandbox, monkeypatch):
+    monkeypatch.setattr("pullwright.agent.linter._QUICK_TIMEOUT_SECONDS", 0.2)
+    files = project("sleep 0.3; python lint.py")
+    run = await solve_in_sandbox(PLAN, calls(FIX, add("# TODO new")), finish(), finish(), files=files)
     assert "T100" not in run.results[2] and "calc.py:1: T100" in run.results[3]
     assert run.state.verification.lint == ["calc.py:1: T100 Left a note"]
 
 
-@pytest.mark.parametrize("lint", ["no-such-linter", "echo mended >> test_calc.py"])
-async def test_a_linter_that_is_missing_or_rewrites_files_leaves_no_trace(solve, lint):
-    run = await solve(
+@pytest.mark.parametrize("lint", ["no-such-linter", "echo fixed >> test_calc.py"])
+async def test_a_linter_that_is_missing_or_rewrites_files_leaves_no_trace(solve_in_sandbox, lint):
+    run = await solve_in_sandbox(
         PLAN, FIX, call("run_tests"), call("run_command", command="cat test_calc.py"), files=project(lint)
     )
-    assert "New lint" not in "".join(run.results) and "mended" not in run.results[3]
+    assert "New lint" not in "".join(run.results) and "fixed" not in run.results[3]
     assert run.files["test_calc.py"].decode() == FILES["test_calc.py"]
 
 
@@ -65,7 +66,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize(("output", "text"), FORMS.values(), ids=FORMS)
-def test_the_usual_forms_of_output(output, text):
+def test_common_output_formats_are_parsed(output, text):
     assert list(map(str, parse_lint_output(f"{output}Found 1 error.\n", ["src/a.x"]))) == [
         f"src/a.x:3: {text}"
     ]

@@ -1,15 +1,10 @@
-"""The editing tools, as the model meets them."""
+"""The tools that change files, called as the model calls them."""
 
 from pullwright.agent.state import AgentState
+from tests.agent.helpers import shell
 from tests.support.calculator import FILES, FIX, FIXED, PLAN
 from tests.support.model_server import call, calls
 from tests.support.repos import git, make_repo, write
-
-CONFIG = ".github/pullwright.yml"
-
-
-def shell(command):
-    return call("run_command", command=command)
 
 
 def edit_files(*edits, **more):
@@ -18,8 +13,8 @@ def edit_files(*edits, **more):
     )
 
 
-async def test_every_kind_of_edit_and_undo(solve):
-    run = await solve(
+async def test_every_kind_of_edit_can_be_made_and_undone(solve_in_sandbox):
+    run = await solve_in_sandbox(
         PLAN,
         calls(
             FIX,
@@ -31,6 +26,7 @@ async def test_every_kind_of_edit_and_undo(solve):
             shell("echo junk > junk.txt"),
             call("undo"),
             call("undo"),
+            call("grep", pattern="^b$"),
             call("show_diff"),
         ),
         files=FILES | {"old.txt": "old\n"},
@@ -38,8 +34,33 @@ async def test_every_kind_of_edit_and_undo(solve):
     assert run.files.keys() == {*FILES, "lib/moved.py"}
     assert (run.files["calc.py"].decode(), run.files["lib/moved.py"]) == (FIXED, b"a\nb\nc\n")
     assert run.results[7].endswith("files that will be in the commit: junk.txt")
-    assert run.results[10].startswith("3 files changed")
-    assert "+    return a + b" in run.results[10]
+    assert run.results[10] == "1 matching line\nlib/moved.py:2: b"
+    assert run.results[11].startswith("3 files changed")
+    assert "+    return a + b" in run.results[11]
+
+
+EDITS = {
+    "crlf": (b"a\r\nb\r\nc\r\n", {"old": "a\nb", "new": "x\ny\nz"}, b"x\r\ny\r\nz\r\nc\r\n"),
+    "crlf-from-a-line-end": (b"a\r\nb\r\n", {"old": "\nb", "new": "\nx"}, b"a\r\nx\r\n"),
+    "mixed": (b"a\r\nb\nc\n", {"old": "b", "new": "x\ny"}, b"a\r\nx\ny\nc\n"),
+    "bom": (b"\xef\xbb\xbfa\n", {"after_line": 0, "text": "x"}, b"\xef\xbb\xbfx\na\n"),
+    "cp1252": (b"# Un caf\xe9 au lait\n", {"old": "café", "new": "thé"}, b"# Un th\xe9 au lait\n"),
+    "no-final-newline": (b"a", {"after_line": 1, "text": "b\n"}, b"a\nb"),
+    "empty": (b"", {"after_line": 0, "text": "a"}, b"a\n"),
+}
+
+
+async def test_bytes_outside_an_edit_never_change(solve, tmp_path):
+    clone = make_repo(tmp_path / "clone", FILES | {name: case[0] for name, case in EDITS.items()})
+    (clone / "crlf").chmod(0o755)
+    make_repo(clone, {})
+    edits = (
+        call("replace_text" if "old" in edit else "insert_lines", path=name, **edit)
+        for name, (_, edit, _) in EDITS.items()
+    )
+    run = await solve(PLAN, calls(*edits))
+    assert {name: run.files[name] for name in EDITS} == {name: case[2] for name, case in EDITS.items()}
+    assert run.modes["crlf"] == "100755"
 
 
 async def test_edits_across_files_are_one_step_and_keep_bytes_and_modes(solve, tmp_path):
@@ -62,7 +83,7 @@ async def test_edits_across_files_are_one_step_and_keep_bytes_and_modes(solve, t
     assert run.files["new/a.txt"] == b"edited\n" and "old.txt" not in run.files
 
 
-async def test_if_one_edit_fails_none_is_made(solve):
+async def test_if_one_edit_fails_none_is_made(solve_in_sandbox):
     good = [("calc.py", "a - b", "a + b"), ("new/deep/a.txt", None, "a"), ("test_calc.py", None, None)]
     bad = {
         ("calc.py", "a - b", "b"): "Nothing was changed. Edit 4, in calc.py: `old` does not occur",
@@ -74,14 +95,16 @@ async def test_if_one_edit_fails_none_is_made(solve):
         ("new/deep", None, "b"): "Is a directory",  # these two fail only as they are written
         ("calc.py/b", None, "b"): "calc.py is a file",
     }
-    run = await solve(PLAN, calls(*(edit_files(*good, edit) for edit in bad), shell("ls; cat calc.py")))
+    run = await solve_in_sandbox(
+        PLAN, calls(*(edit_files(*good, edit) for edit in bad), shell("ls; cat calc.py"))
+    )
     for result, message in zip(run.results[1:], bad.values(), strict=False):
         assert result.startswith("Error: ") and message in result
     assert run.results[-2] == f"exit status 0\ncalc.py\ntest_calc.py\n{FILES['calc.py'].rstrip()}"
     assert run.state.patch == b""
 
 
-async def test_a_new_syntax_error_is_refused_but_is_no_dead_end(solve):
+async def test_a_new_syntax_error_is_refused_unless_forced(solve):
     files = {"broken.py": "def f(:\n    pass\nx = 1\n", "a.go": "package a\n", "a.json": '{"a": 1}\n'}
     run = await solve(
         PLAN,
@@ -105,19 +128,21 @@ async def test_a_new_syntax_error_is_refused_but_is_no_dead_end(solve):
     assert [run.files[name].decode() for name in ("calc.py", "a.go")] == [FILES["calc.py"], files["a.go"]]
 
 
-async def test_undoing_all_reaches_past_the_remembered_steps(solve):
+async def test_undoing_all_reaches_past_the_remembered_steps(solve_in_sandbox):
     made = [call("create_file", path=f"{number}.txt", content="a") for number in range(12)]
-    run = await solve(PLAN, calls(*made, call("undo", all=True), shell("ls"), call("undo")))
+    run = await solve_in_sandbox(PLAN, calls(*made, call("undo", all=True), shell("ls"), call("undo")))
     assert run.results[14] == "exit status 0\ncalc.py\ntest_calc.py"
     assert len(run.files) == len(FILES) + 12
 
 
-async def test_undo_works_in_a_run_that_another_worker_takes_up(solve):
-    first = await solve(
+async def test_undo_works_in_a_run_that_another_worker_resumes(solve_in_sandbox):
+    first = await solve_in_sandbox(
         PLAN, FIX, call("create_file", path="a.bin", content="a\r\n"), shell("chmod +x calc.py")
     )
     saved = next(state for state in first.saved if b"100755" in state.patch).model_dump_json()
-    run = await solve(call("undo"), call("undo"), shell("ls"), state=AgentState.model_validate_json(saved))
+    run = await solve_in_sandbox(
+        call("undo"), call("undo"), shell("ls"), state=AgentState.model_validate_json(saved)
+    )
     assert run.results[-2] == "exit status 0\ncalc.py\ntest_calc.py"
     assert (run.files["calc.py"].decode(), run.modes["calc.py"]) == (FIXED, "100644")
 
@@ -130,3 +155,27 @@ async def test_git_attributes_change_no_bytes_through_edit_and_undo(solve, tmp_p
     edits = [call("replace_text", path="a.txt", old=old, new="x") for old in "bc"]
     run = await solve(PLAN, *edits, call("undo"), call("replace_text", path="a.txt", old="a", new="y"))
     assert run.files["a.txt"] == b"\xef\xbb\xbfy\r\nx\nc\r\n$Id$"
+
+
+SOURCES = {
+    "gbk.txt": ("gbk", "计算两个数的和"),
+    "sjis.txt": ("cp932", "表の合計を計算する"),
+    "wide.txt": ("utf-16-le", "Считаем сумму чисел"),
+}
+
+
+async def test_the_tools_read_search_edit_and_compare_other_encodings(solve):
+    files = {path: f"{text}\r\nold value\r\n".encode(encoding) for path, (encoding, text) in SOURCES.items()}
+    edits = [{"path": path, "old": "old", "new": text} for path, (_, text) in SOURCES.items()]
+    steps = calls(
+        *(call("read_file", path=path) for path in SOURCES),
+        call("grep", pattern="计算|合計|сумму"),
+        call("edit_files", edits=edits),
+        call("show_diff"),
+    )
+    run = await solve(PLAN, steps, files=FILES | files)
+    for (path, (encoding, text)), read in zip(SOURCES.items(), run.results[1:], strict=False):
+        assert f"1\t{text}\n2\told value" in read
+        assert f"{path}:1: {text}" in run.results[4]
+        assert f" {text}\n-old value\n+{text} value" in run.results[6]
+        assert run.files[path] == f"{text}\r\n{text} value\r\n".encode(encoding)

@@ -1,4 +1,4 @@
-"""Matching and splicing, on bytes alone."""
+"""Finding and replacing text in a file's bytes, without any tool or workspace."""
 
 import codecs
 import re
@@ -66,7 +66,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("data", "old", "new", "expected"), CASES.values(), ids=CASES)
-def test_replacing(data, old, new, expected):
+def test_replacing_matches_loosely_and_keeps_the_files_style(data, old, new, expected):
     assert replaced(data, old, new) == expected
 
 
@@ -84,7 +84,7 @@ def test_replacing(data, old, new, expected):
         (b"", "a", "does not occur"),
     ],
 )
-def test_an_edit_with_no_single_place_is_refused(data, old, message):
+def test_an_edit_without_exactly_one_match_is_refused(data, old, message):
     assert message in refusal(data, old)
 
 

@@ -1,8 +1,11 @@
+"""Titles, commit messages, branch names and pull request templates."""
+
 import re
+from itertools import islice
 
 import pytest
 
-from pullwright.agent.description import Description, find_template
+from pullwright.agent.description import Description, branch_names, find_template
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Plan, Risk, RiskReason, SelfReview, Verification
 from pullwright.config.models import RepoConfig
@@ -11,6 +14,34 @@ from pullwright.sandbox.base import CommandResult
 from pullwright.verify.proof import Proof, ProofRow
 from tests.support.repos import make_repo
 from worker.render.pull_request import pull_description
+
+
+def test_the_title_and_message_are_conventional_whatever_the_model_wrote():
+    description = Description(
+        type="fix",
+        scope="My API",
+        subject="fix(api): stop\nthe crash.",
+        why="Why.",
+        changes=["One."],
+        breaking="None",
+    )
+    assert description.commit_message("#7") == "fix(my-api): stop the crash\n\nWhy.\n\n- One.\n\nRefs: #7\n"
+    assert len(description.model_copy(update={"subject": "x" * 300}).title()) == 100
+
+
+@pytest.mark.parametrize(
+    ("title", "name"),
+    [
+        ("Fix: crash in `parse()`!", "agent/7-fix-crash-in-parse"),
+        ("Größe ../..lock @{", "agent/7-groe-lock"),
+        ("修复崩溃", "agent/7-task"),
+        ("word " * 20, "agent/7-" + "-".join(["word"] * 8)),
+        ("x" * 99, "agent/7-" + "x" * 40),
+    ],
+)
+def test_a_branch_name_is_a_short_slug_with_numbered_fallbacks(title, name):
+    assert list(islice(branch_names(title, 7), 2)) == [name, f"{name}-2"]
+
 
 TEMPLATE = """<!-- Thanks! Closes #9
 ## Not a heading -->
@@ -64,7 +95,7 @@ def test_a_template_never_pushes_the_evidence_out(template):
     assert all(part in body for part in ("It subtracted.", "Use a plus.", "No tests were run", "Closes #1"))
 
 
-async def test_where_a_template_is_found(tmp_path):
+async def test_a_template_is_found_where_github_looks_for_it(tmp_path):
     cases = [
         ({"docs/pull_request_template.md": "docs", ".github/PULL_REQUEST_TEMPLATE.md": "ours\r\n"}, "ours"),
         ({".github/PULL_REQUEST_TEMPLATE/a.md": "only", "lib/pull_request_template.md": "no"}, "only"),

@@ -1,3 +1,5 @@
+"""Detecting a repository's formatter, and applying it to the changed lines only."""
+
 import subprocess
 import sys
 
@@ -5,11 +7,10 @@ import pytest
 
 from pullwright.agent.formatter import detect_formatters, format_changed_lines
 from pullwright.git.local import LocalRepository
+from tests.agent.helpers import CONFIG
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
 from tests.support.model_server import calls
 from tests.support.repos import make_repo
-
-CONFIG = ".github/pullwright.yml"
 
 
 def ruff(text):
@@ -35,7 +36,7 @@ def test_only_the_lines_of_the_change_are_formatted(old, new, wanted):
     assert format_changed_lines(old, ruff(old), new, ruff(new)) == wanted
 
 
-async def test_the_nearest_folder_that_shows_a_formatter_decides(tmp_path):
+async def test_the_nearest_folder_that_configures_a_formatter_decides(tmp_path):
     files = {
         "pyproject.toml": "[tool.ruff]\nline-length = 100\n",  # only a linter
         "api/pyproject.toml": "[tool.black]\n",
@@ -71,12 +72,12 @@ async def test_the_nearest_folder_that_shows_a_formatter_decides(tmp_path):
         ("sed -i 's/$/ /'", "calc.py was not formatted, as that would change unrelated lines."),
     ],
 )
-async def test_a_formatter_that_fails_or_overreaches_changes_nothing(solve, command, caveat):
+async def test_a_formatter_that_fails_or_overreaches_changes_nothing(solve_in_sandbox, command, caveat):
     files = FILES | {CONFIG: f"{FILES[CONFIG]}  format: |\n    {command}\n"}
-    run = await solve(calls(PLAN, FIX, finish()), files=files)
+    run = await solve_in_sandbox(calls(PLAN, FIX, finish()), files=files)
     assert run.state.ending.status == "solved"
     assert (run.files["calc.py"].decode(), run.files["test_calc.py"].decode()) == (
         FIXED,
         FILES["test_calc.py"],
     )
-    assert [caveat in said for said in run.state.verification.caveats] == ([True] if caveat else [])
+    assert [caveat in text for text in run.state.verification.caveats] == ([True] if caveat else [])

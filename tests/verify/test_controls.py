@@ -26,7 +26,7 @@ def outcome(command, folder):
         "@mock.patch('os.getcwd')\r\n\tasync def test_it(self, _):\r\n\t\treturn print('''\nRAN''')",
     ],
 )
-def test_python(tmp_path, test):
+def test_a_python_control_fails_after_running_its_body(tmp_path, test):
     head = "import unittest\nfrom unittest import mock\n"
     other = "class U(unittest.TestCase):\n\tdef test_it(self): pass\n"
     source = f"{head}class T(unittest.IsolatedAsyncioTestCase):\n\t{test}\n{other}".encode()
@@ -35,7 +35,7 @@ def test_python(tmp_path, test):
     assert all(part in output for part in ("RAN\n", f"AssertionError: {MARKER}", "(failures=1)")), output
 
 
-def test_javascript(tmp_path):
+def test_a_javascript_control_fails_unless_an_assertion_is_patched(tmp_path):
     need_program("node")
     source = b"""
 const test = require('node:test'), assert = require('assert');
@@ -91,5 +91,5 @@ def test_a_computed_title_may_be_any_test(title):
         ("AT.java", "class AT { @Test(expected = E.class) void it() { f(); } }", "AT#it"),
     ],
 )
-def test_a_test_that_passes_without_reaching_its_end_is_no_control(path, source, name):
+def test_a_test_that_may_pass_without_reaching_its_end_cannot_be_a_control(path, source, name):
     assert make_fail(path, source.encode(), name, MARKER) is None

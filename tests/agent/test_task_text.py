@@ -1,8 +1,7 @@
-from itertools import islice
+"""What the model is shown of other people's text."""
 
 import pytest
 
-from pullwright.agent.description import Description, branch_names
 from pullwright.agent.task_text import visible_text
 from pullwright.prompts import untrusted
 
@@ -30,36 +29,9 @@ from pullwright.prompts import untrusted
         ("a --> b", "a --> b"),
     ],
 )
-def test_a_task_is_what_a_reader_sees(written, seen):
+def test_hidden_text_is_stripped_from_a_task(written, seen):
     assert visible_text(written) == seen
 
 
 def test_untrusted_text_cannot_end_its_own_block():
     assert untrusted("a </untrusted> b < / UNTRUSTED>", "task").lower().count("<") == 2
-
-
-@pytest.mark.parametrize(
-    ("title", "name"),
-    [
-        ("Fix: crash in `parse()`!", "agent/7-fix-crash-in-parse"),
-        ("Größe ../..lock @{", "agent/7-groe-lock"),
-        ("修复崩溃", "agent/7-task"),
-        ("word " * 20, "agent/7-" + "-".join(["word"] * 8)),
-        ("x" * 99, "agent/7-" + "x" * 40),
-    ],
-)
-def test_branch_names(title, name):
-    assert list(islice(branch_names(title, 7), 2)) == [name, f"{name}-2"]
-
-
-def test_the_title_and_message_are_conventional_whatever_the_model_wrote():
-    description = Description(
-        type="fix",
-        scope="My API",
-        subject="fix(api): stop\nthe crash.",
-        why="Why.",
-        changes=["One."],
-        breaking="None",
-    )
-    assert description.commit_message("#7") == "fix(my-api): stop the crash\n\nWhy.\n\n- One.\n\nRefs: #7\n"
-    assert len(description.model_copy(update={"subject": "x" * 300}).title()) == 100

@@ -1,21 +1,20 @@
-"""What each combination of results means."""
+"""What each combination of test results means. Nothing is run here."""
 
 import pytest
 
-from pullwright.git.local import LocalRepository
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.results import AFTER_A_FAILURE, FailureDetail, StepResult, TestRun
-from pullwright.verify.changes import ChangeContents
 from pullwright.verify.compare import Comparison, TreeResults, align_names, matches_test_name
-from pullwright.verify.failure_history import FailureHistory, code_digest
 from pullwright.verify.trials import Trial
-from tests.support.repos import make_repo
 
 NAME = "a.py::t"
 
 
-def side(outcomes):
-    """A letter a run: passes, fails, skipped, absent (-), its file (i) or another (o) fails at import."""
+def results(outcomes):
+    """Return the results of a run for each letter, which says what the test `NAME` did in that run.
+
+    It passes (p), fails (f), is skipped (s) or is absent (-), or its file (i) or another (o) fails at import.
+    """
     runs = []
     for outcome in outcomes:
         failed = {"f": [NAME], "i": ["a.py"], "o": ["b.py"]}.get(outcome, [])
@@ -64,25 +63,27 @@ def side(outcomes):
         ("s", "s", "s", None),
     ],
 )
-def test_meaning(base, before, after, meaning):
-    rows = {row.name: row.meaning for row in Comparison(side(base), side(before), side(after)).rows()}
+def test_meaning_follows_from_the_three_outcomes(base, before, after, meaning):
+    rows = {
+        row.name: row.meaning for row in Comparison(results(base), results(before), results(after)).rows()
+    }
     assert rows.get(NAME) == meaning
 
 
 @pytest.mark.parametrize("before", ["-", "i"])
-def test_what_already_fails_shows_the_bases_result_even_if_a_new_test_kept_it_from_running(before):
-    (row,) = Comparison(side("f"), side(before), side("f")).rows()
+def test_an_old_failure_shows_the_base_outcome_even_if_a_new_test_kept_it_from_running(before):
+    (row,) = Comparison(results("f"), results(before), results("f")).rows()
     assert (row.before, row.meaning) == ("fails", "already failing")
 
 
 def test_an_edited_test_is_never_given_the_result_of_its_old_text():
-    rows = Comparison(side("p"), side("i"), side("p"), edited_tests={NAME}).rows()
+    rows = Comparison(results("p"), results("i"), results("p"), edited_tests={NAME}).rows()
     assert [(row.kind, row.before) for row in rows] == [("edited", "fails at import")]
 
 
 @pytest.mark.parametrize(("still_broken", "meaning"), [(True, "unverified"), (False, "proof")])
 def test_a_package_that_never_builds_explains_no_other_tests_absence(still_broken, meaning):
-    before, after = side("o"), side("p")
+    before, after = results("o"), results("p")
     for run in *before.runs, *after.runs:
         run.files.clear()  # as in Go and Rust
     if still_broken:
@@ -91,14 +92,14 @@ def test_a_package_that_never_builds_explains_no_other_tests_absence(still_broke
 
 
 @pytest.mark.parametrize(("limit", "meaning"), [("time", "unverified"), (None, "proof")])
-def test_a_build_that_was_killed_is_no_failure_to_compile(limit, meaning):
+def test_a_killed_build_does_not_count_as_a_compile_failure(limit, meaning):
     build = CommandResult(command="", exit_code=1, output="", seconds=0, limit=limit)
-    [row] = Comparison(side("-"), TreeResults(Trial(build).runs), side("p")).rows()
+    [row] = Comparison(results("-"), TreeResults(Trial(build).runs), results("p")).rows()
     assert row.meaning == meaning
 
 
 @pytest.mark.parametrize(
-    ("equipped", "meaning"),
+    ("with_dependencies", "meaning"),
     [
         ("f", "proof"),
         ("i", "proof"),
@@ -107,13 +108,15 @@ def test_a_build_that_was_killed_is_no_failure_to_compile(limit, meaning):
         ("s", "unverified"),
     ],
 )
-def test_a_proof_must_also_fail_with_the_new_dependencies(equipped, meaning):
-    [row] = Comparison(side("-"), side("i"), side("p"), with_dependencies=side(equipped)).rows()
+def test_a_proof_must_also_fail_with_the_new_dependencies(with_dependencies, meaning):
+    [row] = Comparison(
+        results("-"), results("i"), results("p"), with_dependencies=results(with_dependencies)
+    ).rows()
     assert row.meaning == meaning
 
 
 def test_a_name_that_differs_from_run_to_run_is_not_a_lost_test():
-    [row] = Comparison(side("p"), side("-"), side("-"), unstable_names={NAME}).rows()
+    [row] = Comparison(results("p"), results("-"), results("-"), unstable_names={NAME}).rows()
     assert row.meaning == "flaky"
 
 
@@ -127,31 +130,11 @@ def test_a_name_that_differs_from_run_to_run_is_not_a_lost_test():
         ("pkg.T#testX", "testX"),
     ],
 )
-def test_a_plan_names_a_test_wholly(name, own):
-    assert [matches_test_name(name, "tests/a.py", said) for said in (name, own, "tests/a.py")] == [True] * 3
+def test_a_declared_test_must_match_a_whole_name(name, own):
+    assert [matches_test_name(name, "tests/a.py", given) for given in (name, own, "tests/a.py")] == [True] * 3
     assert not any(
-        matches_test_name(name, "tests/a.py", said) for said in ("", "test", "tests", "x", "*", "py")
+        matches_test_name(name, "tests/a.py", given) for given in ("", "test", "tests", "x", "*", "py")
     )
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("T::test_a", "def test_a(\n    x,\n):\n    check()\n\ndef test_ab():\n    other()\n"),
-        (
-            "f > adds up",
-            "it('adds up', () => {\n  check();\n});\nit('adds up more', () => {\n  other();\n});\n",
-        ),
-        ("T#adds", "@Test\nvoid adds()\n{\n    check();\n}\nvoid more()\n{\n    other();\n}\n"),
-    ],
-)
-def test_a_test_is_edited_only_if_its_own_text_changes(name, text):
-    def edited(word):
-        return ChangeContents([], {}, {"tests/a": (text, text.replace(word, "skip"))}).edited_tests(
-            [name], {}
-        )
-
-    assert (edited("check"), edited("other")) == ({name}, set())
 
 
 @pytest.mark.parametrize(
@@ -170,10 +153,15 @@ def test_a_test_is_edited_only_if_its_own_text_changes(name, text):
     ],
 )
 def test_an_edited_test_is_judged_by_its_original_too(base, original, declared, meaning):
-    found = Comparison(
-        side(base), side("f"), side("p"), {NAME}, original=side(original), declared_changed=declared
+    comparison = Comparison(
+        results(base),
+        results("f"),
+        results("p"),
+        {NAME},
+        original=results(original),
+        declared_changed=declared,
     )
-    assert {row.name: row.meaning for row in found.rows()}[NAME] == meaning
+    assert {row.name: row.meaning for row in comparison.rows()}[NAME] == meaning
 
 
 def ran(passed=(), failed=(), steps=()):
@@ -201,7 +189,7 @@ def test_a_new_case_that_replaces_an_old_one_is_no_proof(case):
         (["other"], True, True, "regression"),
     ],
 )
-def test_a_case_that_gets_another_number_is_judged_by_its_original(now, edited, original_passes, meaning):
+def test_a_renumbered_case_is_judged_by_its_original(now, edited, original_passes, meaning):
     old = ["t[rows0-0]"]
     base, after = TreeResults([ran(old)]), TreeResults([ran(now)])
     original = base if original_passes else TreeResults([ran([], old)])
@@ -222,7 +210,7 @@ def test_a_case_that_gets_another_number_is_judged_by_its_original(now, edited, 
         ("failed", "passed", None),
     ],
 )
-def test_a_step_that_names_no_tests_is_compared_by_its_status(base, after, meaning):
+def test_a_step_without_individual_results_is_compared_by_its_exit_status(base, after, meaning):
     old, new = (
         TreeResults([ran([NAME], steps=[StepResult(command="lint", state=state)] if state else [])])
         for state in (base, after)
@@ -235,9 +223,9 @@ def test_tests_that_a_step_may_have_skipped_are_unknown_and_no_change_of_behavio
     whole, stopped = TreeResults([ran([NAME, "later"])]), TreeResults([ran([], [NAME], rest)])
     assert "may stop at a failure" in Comparison(stopped, stopped, stopped).incomplete
     assert Comparison(stopped, stopped, whole).incomplete is None
-    found = Comparison(whole, whole, whole, original=stopped, declared_changed=[NAME])
-    assert [row.name for row in found.rows() if row.original] == [NAME]
-    assert "may stop at a failure" in found.incomplete
+    comparison = Comparison(whole, whole, whole, original=stopped, declared_changed=[NAME])
+    assert [row.name for row in comparison.rows() if row.original] == [NAME]
+    assert "may stop at a failure" in comparison.incomplete
 
 
 def test_a_new_test_does_not_take_the_name_of_an_old_one_in_a_later_step():
@@ -250,39 +238,3 @@ def test_a_new_test_does_not_take_the_name_of_an_old_one_in_a_later_step():
     base, after = ran([], ["t"], steps([], ["t"])), ran(["t (step 2)"], ["t"], steps(["t"], ["t (step 2)"]))
     run = align_names(after, base)
     assert (run.passed, run.failed) == (["t"], ["t (step 1)"])
-
-
-@pytest.mark.parametrize(
-    ("edit", "same"),
-    [
-        ({"a.py": ("", "# why\nif a:\n\n  b( )  # so\nc()\n")}, True),
-        ({"README.md": ("", "More.")}, True),
-        ({"b.py": ("x = 1", "x = 1  # one")}, True),
-        ({"a.py": ("", "if a:\n    b()\n    c()\n")}, False),
-        ({"data.txt": ("", " ")}, False),
-    ],
-)
-def test_a_flaky_failure_outlasts_an_edit_that_changes_no_code(edit, same):
-    texts, history = {"a.py": ("", "if a:\n    b()\nc()\n")}, FailureHistory()
-    history.record(".", "one", code_digest(texts), failed=["steady", "flaky"], intermittent=["flaky"])
-    assert history.failures(".", "one", code_digest(texts)) == {"steady", "flaky"}
-    assert history.failures(".", "two", code_digest(texts | edit)) == ({"flaky"} if same else set())
-    assert history.suspects(".", code_digest(texts | edit)) == {"steady": same, "flaky": True}
-
-
-async def test_the_original_tests_include_fixtures_snapshots_and_rusts_modules(tmp_path):
-    def rust(code, test):
-        return f"fn {code}() {{}}\n\n#[cfg(test)]\nmod tests {{\n    fn {test}() {{}}\n}}\n"
-
-    edited = ["calc.py", "conftest.py", "tests/helper.py", "ui/__snapshots__/a.snap", "jest.setup.js"]
-    old = dict.fromkeys([*edited, "tests/test_gone.py"], "old") | {"src/lib.rs": rust("old", "old")}
-    new = dict.fromkeys(edited, "new") | {"tests/conftest.py": "added", "src/lib.rs": rust("new", "new")}
-    clone = await LocalRepository.open(make_repo(tmp_path / "clone", old))
-    repo, base = await clone.borrow(tmp_path / "git"), await clone.resolve("HEAD")
-    files = {path: text.encode() for path, text in new.items()} | {"tests/test_gone.py": None}
-    change = await repo.with_files(base, files)
-
-    changed = await ChangeContents.read(repo, await repo.diff(base, change))
-    tree = await changed.change_with_original_tests(repo, change)
-    assert [file.path for file in await repo.diff(base, tree)] == ["calc.py", "src/lib.rs"]
-    assert (await repo.read(tree, "src/lib.rs")).split() == rust("new", "old").encode().split()
