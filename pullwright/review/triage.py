@@ -164,9 +164,8 @@ def _skip_by_path(file: FileDiff, change: Change, config: RepoConfig) -> Skip | 
         if not reason:
             return None
         # Anyone can name a script `.env.js`, whereas `exclude` is the maintainers' choice.
-        is_expected = _is_listed_in_config(file.path, config) or file.path.lower().endswith(
-            _SETTINGS_SUFFIXES
-        )
+        is_settings_file = file.path.lower().endswith(_SETTINGS_SUFFIXES)
+        is_expected = is_settings_file or _is_listed_in_config(file.path, config)
         is_disguised = file.status == "added" and is_credential_file(file.path) and not is_expected
         return Skip(reason, hides_code=is_disguised)
 

@@ -196,11 +196,11 @@ class CloneReader:
             base_commit = await find_base(
                 self.local, self.scratch, base, head or "HEAD", needs_commits=needs_commits
             )
+        start = head_commit
         if base_commit and head_commit:
             start = await self.scratch.merge_base(base_commit, head_commit)
         else:
             self._warn_of_no_default_branch()
-            start = head_commit
 
         if start and head_commit and is_committed:
             title, description = await self._describe_commits(start, head_commit)

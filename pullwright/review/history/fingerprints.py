@@ -227,9 +227,8 @@ class LineMap:
             if not 0 < len(old_gap) * len(new_gap) <= _MAX_COMPARISONS:
                 continue
             old, new = self._old[old_gap[0] : old_gap[-1] + 1], self._new[new_gap.start : new_gap.stop]
-            for old_start, new_start, size in SequenceMatcher(
-                None, old, new, autojunk=False
-            ).get_matching_blocks():
+            matcher = SequenceMatcher(None, old, new, autojunk=False)
+            for old_start, new_start, size in matcher.get_matching_blocks():
                 for offset in range(size):
                     self._pair(old_gap[old_start + offset], new_gap[new_start + offset])
 

@@ -221,11 +221,9 @@ def _rediff_rows(rows: list[_Row]) -> list[_Row]:
 
 def _shorten_data_tables(rows: list[_Row]) -> Iterator[_Row]:
     """Replace the end of each long run of data rows with one row that says how much was left out."""
-    for data_sign, group in groupby(
-        rows, key=lambda row: row.sign if _DATA_ROW.fullmatch(row.text) else None
-    ):
+    for (_, is_data), group in groupby(rows, key=lambda row: (row.sign, bool(_DATA_ROW.fullmatch(row.text)))):
         run = list(group)
-        if data_sign is None or len(run) <= _MAX_DATA_ROWS + 1:
+        if not is_data or len(run) <= _MAX_DATA_ROWS + 1:
             yield from run
             continue
         shown, hidden = run[:_MAX_DATA_ROWS], run[_MAX_DATA_ROWS:]

@@ -25,7 +25,7 @@ _SNIPPET_MARGIN = 15
 
 
 class PriorFindingList:
-    """The prior findings as the model sees them: labelled E1, E2 and so on. Private files' are left out."""
+    """The prior findings as the model sees them: labelled E1, E2 and so on, and none in a private file."""
 
     def __init__(self, context: ReviewContext) -> None:
         self._context = context

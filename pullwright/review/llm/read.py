@@ -245,9 +245,9 @@ def _record_coverage(context: ReviewContext, result: ReadResult, coverage: Cover
             coverage.mark_finding_lost(paths, cause)
     for batch, error in result.failures:
         coverage.limit_reached = isinstance(error, LimitReached)
-        reason = (
-            "blocked by a content filter" if isinstance(error, ContentFiltered) else coverage.failure_reason
-        )
+        reason = coverage.failure_reason
+        if isinstance(error, ContentFiltered):
+            reason = "blocked by a content filter"
         cause = context.one_line(error)
         for excerpt in batch:
             extent = "partly reviewed" if excerpt.path in coverage.read else "not reviewed"
