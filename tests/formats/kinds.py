@@ -94,7 +94,7 @@ SAVED = {
     "result": Review,
     "reply": QuestionReply,
     "labels": install.LabelCheckpoint,
-    "waited": context._WaitedForSlot,
+    "waited": context._Waited,
     "owed": retry._PendingReport,
     "place": RepoLocation,
     **dict.fromkeys(["outages", "damage", "full disk", "lag"], retry._AttemptCount),

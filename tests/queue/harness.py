@@ -1,3 +1,5 @@
+"""Helpers for tests that run jobs through a real queue."""
+
 import asyncio
 import os
 import subprocess
@@ -33,14 +35,15 @@ class Harness:
         self._workers = []
 
     async def add(self, title=None):
-        """An issue job with that title, else a review."""
-        where = {"run_id": uuid.uuid4().hex, "installation_id": 1, "repo_id": 2, "repo": "o/r", "number": 3}
+        """Enqueue an issue job with that title, or a review if there is none, and return the run's id."""
+        target = {"run_id": uuid.uuid4().hex, "installation_id": 1, "repo_id": 2, "repo": "o/r", "number": 3}
         issue = {"label": "agent", "labeller": "mona", "labelled_at": now(), "body": "private words"}
-        job = IssueJob(title=title, **issue, **where) if title else ReviewJob(**where)
+        job = IssueJob(title=title, **issue, **target) if title else ReviewJob(**target)
         return await enqueue(self.redis, job, f"guid-{job.run_id}")
 
     @asynccontextmanager
     async def consuming(self, handle, queues=("review", "agent")):
+        """Run a worker with that handler in this process while the block runs."""
         task = asyncio.create_task(consume(Settings(redis_url=self.server.url), queues, handle))
         try:
             yield
@@ -50,6 +53,7 @@ class Harness:
             await asyncio.wait([task])
 
     def start_worker(self, **variables):
+        """Start scripted_worker.py with these extra environment variables."""
         with self.output.open("ab") as output:
             command = [sys.executable, "-P", Path(__file__).with_name("scripted_worker.py")]
             environment = os.environ | {"PULLWRIGHT_REDIS_URL": self.server.url} | variables
@@ -62,15 +66,16 @@ class Harness:
             worker.wait()
 
     async def finished(self, run_id):
-        """The run, once its job has left the queue."""
+        """Wait until the run's job has left the queue, and return the run."""
         await eventually(lambda: not self.server.client.exists(f"arq:job:{run_id}"))
         return await self.store.get(run_id)
 
     async def steps(self, run_id, at_least=0):
+        """Wait for that many of the run's steps, and return the names of all."""
         await eventually(lambda: self.server.client.xlen(f"pullwright:run:{run_id}:steps") >= at_least)
         return [step.name for step in await self.store.steps(run_id)]
 
-    def lapse_locks(self):
-        """What the passing of a few seconds does to the locks of a worker that no longer renews them."""
+    def expire_job_locks(self):
+        """Delete the job locks, as if a worker had not renewed them for the lease time."""
         for key in self.server.client.keys("arq:in-progress:*"):
             self.server.client.delete(key)

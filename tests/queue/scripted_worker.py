@@ -12,8 +12,8 @@ from worker.jobs.runner import consume
 from worker.store.runs import Outcome
 
 
-async def handle(job, log):
-    await log.add_step("began")
+async def handle(job, context):
+    await context.add_step("began")
     if job.title == "crash":
         await asyncio.sleep(0.2)  # so that it takes its neighbours with it
         os.kill(os.getpid(), signal.SIGKILL)
@@ -21,12 +21,12 @@ async def handle(job, log):
         secret = os.environ["SECRET"]
         register_secret(secret)
         logging.getLogger("library").warning("a library saw %s", secret)
-        await log.add_step("saw", f"here is {secret}")
+        await context.add_step("saw", f"here is {secret}")
         raise RuntimeError(f"rejected {secret}")
     try:
         await asyncio.sleep(float(os.environ.get("SECONDS_A_JOB", "0")))
     except asyncio.CancelledError:
-        await log.add_step("cancelled")
+        await context.add_step("cancelled")
         raise
     return Outcome("succeeded", f"by {os.getpid()}")
 

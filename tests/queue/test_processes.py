@@ -7,13 +7,12 @@ import pytest
 
 from tests.queue.harness import eventually
 from worker.jobs.retry import MAX_CRASHES
-from worker.leases import LEASE_TIMING
 
 SLOW = {"SECONDS_A_JOB": "3600"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.thorough)])
-async def test_a_signal_hands_the_job_back(queue, number):
+async def test_a_stop_signal_puts_the_job_back_on_its_queue(queue, number):
     run_id, worker = await queue.add("work"), queue.start_worker(**SLOW)
     await queue.steps(run_id, at_least=1)
     worker.send_signal(number)
@@ -29,13 +28,15 @@ async def test_a_signal_hands_the_job_back(queue, number):
 
 
 async def test_a_job_stays_with_a_live_worker_and_leaves_a_killed_one(queue):
-    run_id, first = await queue.add("work"), queue.start_worker(**SLOW)
+    lease_seconds = 3
+    short_lease = {"PULLWRIGHT_LEASE_SECONDS": str(lease_seconds)}
+    run_id, first = await queue.add("work"), queue.start_worker(**SLOW, **short_lease)
     await queue.steps(run_id, at_least=1)
-    second = queue.start_worker()
+    second = queue.start_worker(**short_lease)
     redis, lock = queue.server.client, f"arq:in-progress:{run_id}"
-    assert 0 < redis.ttl(lock) <= LEASE_TIMING.job_lock
+    assert 0 < redis.ttl(lock) <= lease_seconds
     redis.expire(lock, 3600)
-    await eventually(lambda: redis.ttl(lock) <= LEASE_TIMING.job_lock)  # only a renewal sets it back
+    await eventually(lambda: redis.ttl(lock) <= lease_seconds)  # only a renewal sets it back
     await eventually(lambda: redis.keys(f"pullwright:worker:*:{second.pid}"))
     assert await queue.steps(run_id) == ["began"]
 
@@ -50,7 +51,7 @@ async def test_a_stalled_worker_gives_way_to_the_one_that_took_over(queue):
     first.send_signal(signal.SIGSTOP)
     second = queue.start_worker(**SLOW)
     await eventually(lambda: queue.server.client.keys(f"pullwright:worker:*:{second.pid}"))
-    queue.lapse_locks()
+    queue.expire_job_locks()
     await queue.steps(run_id, at_least=2)
 
     first.send_signal(signal.SIGCONT)
@@ -66,7 +67,7 @@ async def test_a_job_that_kills_its_worker_is_given_up_but_not_its_neighbour(que
     killer, neighbour = await queue.add("crash"), await queue.add("work")
     for _ in range(MAX_CRASHES):
         assert queue.start_worker(SECONDS_A_JOB="1").wait() == -signal.SIGKILL
-        queue.lapse_locks()
+        queue.expire_job_locks()
     queue.start_worker()
     run = await queue.finished(killer)
     assert run.status == "failed"

@@ -35,7 +35,7 @@ class JobContext:
     shadow: ShadowGuard  # which `github` asks before each write
 
 
-class _WaitedForSlot(BaseModel):
+class _Waited(BaseModel):
     """A checkpoint that only records that the run's check has said that it waits."""
 
 
@@ -53,11 +53,11 @@ async def acquire_review_slot(context: JobContext, check: CheckRun) -> None:
     """Take a concurrency slot for a review. If none is free, say so on its check and raise Defer."""
 
     async def on_wait(reason: str) -> None:
-        await context.run.save("waited", _WaitedForSlot())
+        await context.run.save("waited", _Waited())
         await context.github.update_check(check, {"output": waiting_output(reason)})
 
     await context.slot.acquire(on_wait)
-    if await context.run.load("waited", _WaitedForSlot):
+    if await context.run.load("waited", _Waited):
         await context.github.update_check(check, {"output": REVIEWING_OUTPUT})
 
 

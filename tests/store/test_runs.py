@@ -1,3 +1,5 @@
+"""Checkpoints and their encoding, steps, and locks."""
+
 import asyncio
 import secrets
 from dataclasses import dataclass
@@ -13,9 +15,10 @@ from pydantic import BaseModel
 from pullwright.masking.secrets import register_secret
 from tests.queue.harness import eventually
 from worker.base.errors import LeaseLost
+from worker.leases import LEASE_TIMING
 from worker.store.codec import UnreadableValue, decode, encode
 
-LEASE = "pullwright:lease:issue"
+LOCK = "pullwright:lease:issue"
 
 
 @dataclass
@@ -34,7 +37,7 @@ class State(BaseModel):
     at: datetime | None = None
 
 
-async def test_saved_state_comes_back_exactly_and_only_to_its_run(queue):
+async def test_a_checkpoint_round_trips_and_belongs_to_one_run(queue):
     secret = secrets.token_hex()
     register_secret(secret)
     state = State(
@@ -63,11 +66,11 @@ VALUES = st.recursive(
 
 @settings(deadline=None, suppress_health_check=list(HealthCheck))
 @given(VALUES)
-def test_any_value_comes_back(value):
+def test_any_value_round_trips(value):
     assert repr(decode(encode(State(free=value)), State).free) == repr(value)
 
 
-def test_a_key_that_is_not_utf8_comes_back():
+def test_a_dict_key_that_is_not_utf8_round_trips():
     state = State(free={"caf\udce9": 1})
     assert decode(encode(state), State) == state
 
@@ -86,10 +89,10 @@ def test_an_unreadable_value_names_the_cause(stored, cause):
 
 
 async def test_steps_are_in_order_masked_and_bounded(queue):
-    secret, log = secrets.token_hex(20_000), queue.store.context("one")
+    secret, context = secrets.token_hex(20_000), queue.store.context("one")
     register_secret(secret)
-    await log.add_step("first", f"a {secret} \udcff")
-    await log.add_step("second", "line\n" * 100_000)
+    await context.add_step("first", f"a {secret} \udcff")
+    await context.add_step("second", "line\n" * 100_000)
     first, second = await queue.store.steps("one")
     assert (first.name, first.detail) == ("first", "a [masked] ?")
     assert second.name == "second"
@@ -104,7 +107,7 @@ async def test_recent_runs_come_newest_first(queue):
     assert await queue.store.recent(0) == []
 
 
-async def test_one_run_at_a_time_holds_a_name(queue):
+async def test_one_run_at_a_time_holds_a_lock(queue):
     one, two = queue.store.context("one"), queue.store.context("two")
     with pytest.raises(TimeoutError, match="its own"):
         async with one.try_lock("issue") as held:
@@ -117,27 +120,29 @@ async def test_one_run_at_a_time_holds_a_name(queue):
         assert held
 
 
-async def hold(log):
-    async with log.try_lock("issue"):
+async def hold(context):
+    async with context.try_lock("issue"):
         await asyncio.Event().wait()
 
 
-async def test_an_interrupted_run_gets_its_lease_back(queue):
+async def test_an_interrupted_run_gets_its_lock_back(queue):
     task = asyncio.create_task(hold(queue.store.context("one")))
-    await eventually(lambda: queue.server.client.exists(LEASE))
+    await eventually(lambda: queue.server.client.exists(LOCK))
     task.cancel()
     await asyncio.wait([task])
-    assert queue.server.client.ttl(LEASE) > 0
+    assert queue.server.client.ttl(LOCK) > 0
     for run_id, expected in [("two", False), ("one", True)]:
         async with queue.store.context(run_id).try_lock("issue") as held:
             assert held == expected
 
 
-async def test_a_lease_is_renewed_and_its_loss_stops_the_work(queue):
+async def test_a_lock_is_renewed_and_its_loss_stops_the_work(queue, monkeypatch):
+    monkeypatch.setattr(LEASE_TIMING, "job_lock", 2)
     redis, task = queue.server.client, asyncio.create_task(hold(queue.store.context("one")))
-    await eventually(lambda: redis.persist(LEASE))
-    await eventually(lambda: redis.ttl(LEASE) > 0)
-    redis.set(LEASE, "two")
+    await eventually(lambda: redis.persist(LOCK))
+    await eventually(lambda: redis.ttl(LOCK) > 0)
+    assert redis.ttl(LOCK) <= 4
+    redis.set(LOCK, "two")
     with pytest.raises(LeaseLost):
         await task
-    assert redis.get(LEASE) == "two"
+    assert redis.get(LOCK) == "two"

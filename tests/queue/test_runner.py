@@ -1,4 +1,4 @@
-"""What each way that a handler can end means for its run."""
+"""How the runner records each way in which a handler can end."""
 
 import asyncio
 import gc
@@ -16,13 +16,13 @@ from worker.queue.arq_worker import QueueWorker
 from worker.store.runs import Outcome
 
 
-async def succeed(job, log):
-    await log.add_step("ran")
+async def succeed(job, context):
+    await context.add_step("ran")
     return Outcome("succeeded")
 
 
-async def hang(job, log):
-    await log.add_step("began")
+async def hang(job, context):
+    await context.add_step("began")
     await asyncio.Event().wait()
 
 
@@ -30,8 +30,8 @@ async def hang(job, log):
 async def test_a_run_goes_from_queued_through_running_to_its_outcome(queue, status):
     seen = []
 
-    async def handle(job, log):
-        seen.append((job.title, (await queue.store.get(log.id)).status))
+    async def handle(job, context):
+        seen.append((job.title, (await queue.store.get(context.id)).status))
         return Outcome(status, "because")
 
     run_id = await queue.add("a title")
@@ -57,8 +57,8 @@ async def test_a_run_goes_from_queued_through_running_to_its_outcome(queue, stat
     ],
 )
 async def test_an_error_fails_the_run_once_with_its_cause(queue, error, reason):
-    async def handle(job, log):
-        await log.add_step("ran")
+    async def handle(job, context):
+        await context.add_step("ran")
         raise error
 
     async with queue.consuming(handle):
@@ -68,7 +68,7 @@ async def test_an_error_fails_the_run_once_with_its_cause(queue, error, reason):
 
 
 async def test_a_job_is_stopped_at_the_time_limit(queue):
-    runner = JobRunner(queue.store, hang, gate=lambda job: asyncio.sleep(0), seconds=0.2)
+    runner = JobRunner(queue.store, hang, admit=lambda job: asyncio.sleep(0), time_limit=0.2)
     worker = QueueWorker(queue.redis, "review", 1, runner.attempt)
     task = asyncio.create_task(worker.work())
     run = await queue.finished(await queue.add())
@@ -77,10 +77,10 @@ async def test_a_job_is_stopped_at_the_time_limit(queue):
     assert (run.status, run.reason) == ("failed", "Stopped at the time limit of 0.2 seconds.")
 
 
-async def test_postponing_is_no_crash(queue):
-    async def handle(job, log):
-        await log.add_step("ran")
-        if len(await queue.steps(log.id)) <= 2 * MAX_CRASHES:
+async def test_deferring_does_not_count_as_a_crash(queue):
+    async def handle(job, context):
+        await context.add_step("ran")
+        if len(await queue.steps(context.id)) <= 2 * MAX_CRASHES:
             raise Defer(0)
         return Outcome("succeeded")
 
@@ -89,9 +89,9 @@ async def test_postponing_is_no_crash(queue):
     assert (run.status, run.crashes) == ("succeeded", 0)
 
 
-async def test_a_postponed_run_waits_its_time_and_holds_no_worker(queue):
-    async def handle(job, log):
-        await log.add_step("ran")
+async def test_a_deferred_run_waits_for_its_delay_and_holds_no_worker(queue):
+    async def handle(job, context):
+        await context.add_step("ran")
         raise Defer(3600)
 
     runs = [await queue.add() for _ in range(MAX_JOBS_PER_PROCESS["review"] + 1)]
@@ -115,8 +115,8 @@ async def test_a_finished_run_is_not_run_again(queue):
 
 
 async def test_long_agent_runs_do_not_hold_up_a_review(queue):
-    async def handle(job, log):
-        return await (succeed if job.kind == "review" else hang)(job, log)
+    async def handle(job, context):
+        return await (succeed if job.kind == "review" else hang)(job, context)
 
     *running, waiting = [await queue.add("long") for _ in range(MAX_JOBS_PER_PROCESS["agent"] + 1)]
     async with queue.consuming(handle):
@@ -141,10 +141,10 @@ async def test_competing_workers_run_each_job_once(queue):
     assert [await queue.steps(run_id) for run_id in runs] == [["ran"]] * 30
 
 
-async def test_a_job_is_handed_back_even_if_its_clean_up_fails(queue):
-    async def handle(job, log):
+async def test_a_cancelled_job_is_requeued_even_if_its_clean_up_fails(queue):
+    async def handle(job, context):
         try:
-            await hang(job, log)
+            await hang(job, context)
         finally:
             raise OSError("cannot clean up")
 
@@ -176,8 +176,8 @@ async def test_a_pickled_job_is_never_loaded(queue, tmp_path):
 
 
 async def test_jobs_go_on_after_redis_was_down(queue):
-    async def handle(job, log):
-        return await (succeed if job.kind == "agent" or await queue.steps(log.id) else hang)(job, log)
+    async def handle(job, context):
+        return await (succeed if job.kind == "agent" or await queue.steps(context.id) else hang)(job, context)
 
     run_id = await queue.add()
     async with queue.consuming(handle):
@@ -185,20 +185,20 @@ async def test_jobs_go_on_after_redis_was_down(queue):
         queue.server.kill()
         await eventually(lambda: not any("run_job" in repr(task.get_coro()) for task in asyncio.all_tasks()))
         queue.server.start()
-        queue.lapse_locks()
+        queue.expire_job_locks()
         assert (await queue.finished(run_id)).status == "succeeded"
         assert (await queue.finished(await queue.add("new"))).status == "succeeded"
 
 
 async def test_a_redis_error_in_a_handler_does_not_fail_the_run(queue):
-    async def handle(job, log):
-        if (await queue.store.get(log.id)).crashes == 0:
+    async def handle(job, context):
+        if (await queue.store.get(context.id)).crashes == 0:
             queue.server.client.config_set("maxmemory", 1)
             try:
-                await log.add_step("refused")
+                await context.add_step("refused")
             finally:
                 queue.server.client.config_set("maxmemory", 0)
-        return await succeed(job, log)
+        return await succeed(job, context)
 
     async with queue.consuming(handle):
         run = await queue.finished(await queue.add())
@@ -208,9 +208,9 @@ async def test_a_redis_error_in_a_handler_does_not_fail_the_run(queue):
 async def test_a_stop_during_an_outage_still_waits_for_a_jobs_clean_up(queue):
     events = []
 
-    async def handle(job, log):
+    async def handle(job, context):
         try:
-            await hang(job, log)
+            await hang(job, context)
         finally:
             events.append("cleaning")
             await eventually(lambda: "stopping" in events)
@@ -226,7 +226,7 @@ async def test_a_stop_during_an_outage_still_waits_for_a_jobs_clean_up(queue):
     assert events == ["cleaning", "stopping", "clean"]
 
 
-async def test_a_job_that_is_ending_when_redis_goes_leaves_no_stray_error(queue, caplog):
+async def test_a_job_that_finishes_during_an_outage_leaves_no_unretrieved_error(queue, caplog):
     async def attempt(claim, message):
         queue.server.process.send_signal(signal.SIGSTOP)
         attempted.set()

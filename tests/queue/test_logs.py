@@ -1,3 +1,5 @@
+"""What a process's log shows and hides at each level."""
+
 import json
 import subprocess
 import sys
@@ -6,8 +8,8 @@ import pytest
 
 PROGRAM = """
 import asyncio, gc, logging, os, structlog
-from worker.logs import configure_logging
-from worker.settings import load_settings
+from worker.base.logs import configure_logging
+from pullwright.settings import load_settings
 
 configure_logging(load_settings())
 code = os.environ["CODE"]
@@ -40,7 +42,7 @@ def logged(monkeypatch, **settings):
     return subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True).stderr
 
 
-def test_each_line_is_json_and_holds_no_text_of_a_repositorys(monkeypatch):
+def test_each_line_is_json_and_holds_no_repository_text(monkeypatch):
     output = logged(monkeypatch)
     step, lost, library, crash = map(json.loads, output.splitlines())
     assert (step["event"], step["run"], step["level"]) == ("step", "r1", "info")
@@ -51,7 +53,7 @@ def test_each_line_is_json_and_holds_no_text_of_a_repositorys(monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["json", "text"])
-def test_the_debug_level_shows_it(monkeypatch, form):
+def test_the_debug_level_shows_details_and_exception_messages(monkeypatch, form):
     first, *rest = logged(monkeypatch, level="debug", format=form).splitlines()
     assert first.startswith("{") == (form == "json")
     assert CODE in first

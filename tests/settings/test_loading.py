@@ -1,3 +1,5 @@
+"""Loading settings from the environment and from files."""
+
 import base64
 import os
 
@@ -19,7 +21,7 @@ def pem():
     return rsa.generate_private_key(65537, 2048).private_bytes(*form, serialization.NoEncryption()).decode()
 
 
-def test_a_key_in_each_form(pem, monkeypatch, tmp_path):
+def test_a_private_key_loads_from_a_file_escaped_text_or_base64(pem, monkeypatch, tmp_path):
     (tmp_path / "key.pem").write_bytes(pem.replace("\n", "\r\n").encode("utf-8-sig"))
     monkeypatch.setenv("PULLWRIGHT_PRIVATE_KEY_FILE", str(tmp_path / "key.pem"))
     for value in "", pem, pem.replace("\n", "\\n"), base64.encodebytes(pem.encode()).decode():
@@ -28,12 +30,12 @@ def test_a_key_in_each_form(pem, monkeypatch, tmp_path):
         assert key.private_numbers() == load_private_key(pem).private_numbers()
 
 
-def test_a_key_that_was_cut_short_is_named(pem):
+def test_a_truncated_private_key_is_an_error_that_names_the_setting(pem):
     with pytest.raises(UsageError, match="PULLWRIGHT_PRIVATE_KEY"):
         load_private_key(pem[:300])
 
 
-def test_the_environment_comes_before_the_file_and_no_file_is_read_unasked(monkeypatch, tmp_path):
+def test_the_environment_overrides_the_env_file_which_is_read_only_if_named(monkeypatch, tmp_path):
     (tmp_path / ".env").write_text("PULLWRIGHT_MODEL=file\r\nexport PULLWRIGHT_APP_ID='7'\r\n", "utf-8-sig")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PULLWRIGHT_MODEL", "environment")
@@ -56,7 +58,7 @@ def test_a_child_process_gets_the_same_settings(pem, monkeypatch):
         ("https://acme.ghe.com", "https://api.acme.ghe.com"),
     ],
 )
-def test_the_apis_address_is_derived(web, api):
+def test_the_api_url_is_derived_from_the_github_url(web, api):
     assert Settings(github_url=web).api_url == api
 
 
@@ -71,7 +73,7 @@ def test_the_apis_address_is_derived(web, api):
         ("OPENAI_API_KEY", "anything", "PULLWRIGHT_MODEL is not"),
     ],
 )
-def test_a_bad_setting_is_status_2_and_named(name, value, cause):
+def test_a_bad_setting_exits_with_2_and_is_named(name, value, cause):
     done = pullwright("demo", env={name: value})
     assert done.returncode == 2
     assert name in done.stderr

@@ -1,3 +1,5 @@
+"""The settings for served repositories, prices and other limits."""
+
 import pytest
 
 from pullwright.errors import UsageError
@@ -15,12 +17,12 @@ from pullwright.settings.values import Price
         ("*/api", "Acme/api acme-evil/api"),
     ],
 )
-def test_who_is_served(patterns, served):
+def test_repository_patterns_decide_who_is_served(patterns, served):
     names = ["Acme/api", "Acme/secret-keys", "acme-evil/api", "octo/site"]
     assert list(filter(Settings(repositories=patterns).serves, names)) == served.split()
 
 
-def test_prices_and_a_model_for_each_job():
+def test_each_purpose_has_its_own_model_and_price():
     settings = Settings(
         openai_base_url="http://model.invalid",
         model="small",
@@ -46,6 +48,8 @@ def test_prices_and_a_model_for_each_job():
         ("REPOSITORIES", "https://github.com/acme", "OWNER/NAME"),
         ("REPOSITORIES", "acme octo", "OWNER/NAME"),
         ("DAILY_RUNS", "0", "greater than or equal to 1"),
+        ("LEASE_SECONDS", "1", "greater than or equal to 2"),
+        ("LEASE_SECONDS", "301", "less than or equal to 300"),
         ("REVIEW_MAX_COST", "nan", "finite"),
         ("REVIEW_MAX_COST", "1", "add small=INPUT/OUTPUT to PULLWRIGHT_PRICES"),
         ("PRICES", "small=3", "MODEL=INPUT/OUTPUT"),

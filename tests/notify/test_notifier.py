@@ -1,4 +1,4 @@
-"""Tries, pauses and giving up, with a real Redis and a real receiver."""
+"""Sending notifications and retrying them, with a real Redis and a real receiver."""
 
 import time
 
@@ -37,7 +37,7 @@ def run(status="failed", kind="agent", reason=None):
 
 
 @pytest.mark.parametrize(
-    ("status", "headers", "pauses"),
+    ("status", "headers", "delays"),
     [
         (204, {}, []),
         (500, {}, [1, 10, 60, 300, 900]),
@@ -47,16 +47,16 @@ def run(status="failed", kind="agent", reason=None):
         (307, {"Location": "/elsewhere"}, []),
     ],
 )
-async def test_tries_are_bounded_and_another_worker_can_make_them(redis, status, headers, pauses):
+async def test_retries_back_off_are_bounded_and_work_from_any_worker(redis, status, headers, delays):
     with RecordingServer(lambda _: (status, "", headers)) as receiver, capture_logs() as logs:
         settings, seen = Settings(notify_url=receiver.url), []
-        await Notifier(redis, settings).tell(run())
+        await Notifier(redis, settings).notify(run())
         while await Notifier(redis, settings).send_next():
             for member, due in await redis.zrange(DUE, 0, -1, withscores=True):
                 seen.append(due - time.time())
                 await redis.zadd(DUE, {member: 0})
-    assert seen == pytest.approx(pauses, abs=3)
-    assert len(receiver.posts) == len(pauses) + 1
+    assert seen == pytest.approx(delays, abs=3)
+    assert len(receiver.posts) == len(delays) + 1
     assert "X-Pullwright-Signature-256" not in receiver.posts[0].headers
     assert [log["event"] for log in logs][-1:] == ([] if status == 204 else ["notification given up"])
     assert await redis.keys() == []
@@ -71,9 +71,9 @@ async def test_only_the_chosen_events_are_sent_and_each_wait_is_a_message_of_its
             run("skipped"),
             run("succeeded", "review"),
         ):
-            await notifier.tell(each)
+            await notifier.notify(each)
         for reason in "Approve?", "@.&" * 5000:
-            await notifier.tell(run("waiting", reason=reason))
+            await notifier.notify(run("waiting", reason=reason))
         while await notifier.send_next():
             pass
     short, long = (post.json for post in receiver.posts)
@@ -81,16 +81,16 @@ async def test_only_the_chosen_events_are_sent_and_each_wait_is_a_message_of_its
     assert len(long["blocks"][-1]["text"]["text"]) <= 3000  # or Slack refuses it
 
 
-async def test_a_certificate_that_is_not_trusted_is_named_and_the_url_is_not(redis, tmp_path):
+async def test_an_untrusted_certificate_is_logged_without_the_url(redis, tmp_path):
     with RecordingServer(tls=CertificateAuthority(tmp_path).serving()) as receiver, capture_logs() as logs:
         notifier = Notifier(redis, Settings(notify_url=f"{receiver.url}/private"))
-        await notifier.tell(run())
+        await notifier.notify(run())
         await notifier.send_next()
     assert (receiver.posts, "SSL_CERT_FILE" in repr(logs), "private" in repr(logs)) == ([], True, False)
 
 
-async def test_a_redis_that_is_gone_fails_no_run(tmp_path):
+async def test_notify_does_not_raise_when_redis_is_unreachable(tmp_path):
     async with connect(f"unix://{tmp_path}/gone") as redis:
         with capture_logs() as logs:
-            await Notifier(redis, Settings(notify_url="https://chat.test/in")).tell(run())
+            await Notifier(redis, Settings(notify_url="https://chat.test/in")).notify(run())
     assert [log["event"] for log in logs] == ["notification lost"]

@@ -1,14 +1,18 @@
+"""Which job each webhook event leads to."""
+
+import json
 from datetime import UTC, datetime
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.support.needs import need_shared
 from tests.webhook.deliveries import labelled, pull_request
 from worker.messages import CommandJob, IssueJob, ReviewJob
 from worker.webhooks.routing import Ignored, MalformedDelivery, route
 
-WHERE = {"run_id": "r", "installation_id": 11, "repo_id": 22, "repo": "octo/widgets"}
+TARGET = {"run_id": "r", "installation_id": 11, "repo_id": 22, "repo": "octo/widgets"}
 BOT = {"login": "pullwright[bot]", "type": "Bot"}
 SHA = "a" * 40
 
@@ -19,21 +23,21 @@ def commented(body, **fields):
 
 
 def test_a_command_or_a_reply_in_a_thread_makes_a_job_with_the_signed_text():
-    said = {
+    fields = {
         "number": 7,
         "on_pull": True,
         "comment_id": 5,
         "sender": "mona",
         "sent_at": "2026-01-02T03:04:05Z",
     }
-    assert route("issue_comment", commented("/review"), "r") == CommandJob(body="/review", **said, **WHERE)
+    assert route("issue_comment", commented("/review"), "r") == CommandJob(body="/review", **fields, **TARGET)
     reply = route("pull_request_review_comment", commented("Why?", in_reply_to_id=3), "r")
-    assert reply == CommandJob(body="Why?", thread=3, **said, **WHERE)
+    assert reply == CommandJob(body="Why?", thread=3, **fields, **TARGET)
 
 
 def test_a_new_base_branch_asks_for_a_review():
     payload = pull_request(action="edited", changes={"base": {"ref": {"from": "main"}}})
-    assert route("pull_request", payload, "r") == ReviewJob(number=7, **WHERE)
+    assert route("pull_request", payload, "r") == ReviewJob(number=7, **TARGET)
 
 
 def test_a_merge_group_names_its_last_pull_request_in_its_branch():
@@ -41,29 +45,29 @@ def test_a_merge_group_names_its_last_pull_request_in_its_branch():
         group = {"head_sha": SHA, "head_ref": f"refs/heads/{branch}"}
         return route("merge_group", pull_request(action="checks_requested", merge_group=group), "r")
 
-    wanted = ReviewJob(number=104, trigger="group", head=SHA, **WHERE)
+    wanted = ReviewJob(number=104, trigger="group", head=SHA, **TARGET)
     assert routed(f"gh-readonly-queue/release/pr-1-x/pr-104-{'b' * 40}") == wanted
     assert "names no pull request" in routed("main").reason
 
 
 def test_a_rerun_on_a_fork_finds_its_pull_request_in_the_checks_own_id():
     payload = pull_request(action="rerequested", check_run={"head_sha": SHA, "external_id": "9:run"})
-    wanted = ReviewJob(number=9, trigger="rerun", head=SHA, sender="mona", **WHERE)
+    wanted = ReviewJob(number=9, trigger="rerun", head=SHA, sender="mona", **TARGET)
     assert route("check_run", payload, "r") == wanted
 
 
 @pytest.mark.parametrize("action", ["opened", "reopened", "synchronize", "ready_for_review"])
 def test_drafts_and_bots_pull_requests_are_left_to_the_worker(action):
     payload = pull_request(action=action, pull_request={"number": 7, "draft": True}, sender=BOT)
-    assert route("pull_request", payload, "r") == ReviewJob(number=7, **WHERE)
+    assert route("pull_request", payload, "r") == ReviewJob(number=7, **TARGET)
 
 
-def test_any_label_makes_a_job_with_the_issue_as_it_stood():
+def test_any_label_makes_a_job_with_the_issues_text_at_that_time():
     payload = labelled(label={"name": "bug"})
     payload["issue"]["body"] = None
     at = datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)
     assert route("issues", payload, "r") == IssueJob(
-        number=8, label="bug", labeller="mona", labelled_at=at, title="Fix it", body="", **WHERE
+        number=8, label="bug", labeller="mona", labelled_at=at, title="Fix it", body="", **TARGET
     )
 
 
@@ -92,7 +96,7 @@ def test_an_ignored_event_says_why(event, payload, reason):
 
 
 @pytest.mark.parametrize("number", [None, True, "7", 7.5, 0, -1, 2**63, [7]])
-def test_a_wrong_field_is_named(number):
+def test_an_invalid_field_is_named(number):
     with pytest.raises(MalformedDelivery, match=r"pull_request\.number"):
         route("pull_request", pull_request(pull_request={"number": number}), "r")
 
@@ -104,7 +108,7 @@ def test_a_repository_name_that_would_change_a_url_is_refused(name):
 
 
 @pytest.mark.parametrize("name", ["octo/.github", "a_b/c-d.e", "octo/...", "o/-"])
-def test_odd_but_real_repository_names_pass(name):
+def test_unusual_but_valid_repository_names_are_accepted(name):
     assert route("pull_request", pull_request(repository={"id": 1, "full_name": name}), "r").repo == name
 
 
@@ -133,3 +137,51 @@ def test_any_field_may_be_missing_or_hold_anything(kind, value, remove, data):
         routed = Ignored(str(error))
     text = routed.reason if isinstance(routed, Ignored) else routed.model_dump_json()
     assert text.encode()  # fit to be stored or sent
+
+
+def real_payload(name):
+    """Load a payload that GitHub really sent."""
+    payload = json.loads((need_shared("data/webhooks") / f"{name}.payload.json").read_text())
+    return {"installation": {"id": 1}} | payload
+
+
+def head(payload, ref="agent/1-x", fork=False):
+    return {"ref": ref, "repo": {"id": payload["repository"]["id"] + fork}}
+
+
+@pytest.mark.parametrize("name", ["workflow_run/completed.with-pull-requests", "check_run/completed"])
+def test_only_failed_ci_on_an_agent_branch_of_the_repository_makes_a_job(name):
+    event, payload = name.partition("/")[0], real_payload(name)
+
+    def routed(conclusion, **branch):
+        pulls = [{"number": 5, "head": head(payload, **branch)}]
+        payload[event] |= {"conclusion": conclusion, "pull_requests": pulls}
+        return route(event, payload, "r")
+
+    job = routed("failure")
+    assert (job.trigger, job.number, job.head) == ("ci", 5, payload[event]["head_sha"])
+    for other in routed("cancelled"), routed("failure", ref="feature"), routed("failure", fork=True):
+        assert isinstance(other, Ignored)
+
+
+def test_only_a_review_that_requests_changes_makes_a_job():
+    payload = real_payload("pull_request_review/submitted")
+    payload["pull_request"]["head"] |= head(payload)
+    assert isinstance(route("pull_request_review", payload, "r"), Ignored)
+    payload["review"]["state"] = "changes_requested"
+    job = route("pull_request_review", payload, "r")
+    assert (job.trigger, job.source_id) == ("review", payload["review"]["id"])
+
+
+def test_only_a_failed_status_on_the_tip_of_an_agent_branch_makes_a_job():
+    sha, origin = "a" * 40, real_payload("check_run/completed")
+
+    def routed(state, name="agent/1-x", tip=sha):
+        status = {"id": 7, "sha": sha, "state": state, "updated_at": "2026-01-01T00:00:00Z"}
+        branches = [{"name": name, "commit": {"sha": tip}}]
+        known = {key: origin[key] for key in ("repository", "installation")}
+        return route("status", {**status, **known, "branches": branches}, "r")
+
+    assert routed("failure").branches == routed("error").branches == ["agent/1-x"]
+    for other in routed("pending"), routed("failure", name="main"), routed("failure", tip="b" * 40):
+        assert isinstance(other, Ignored)

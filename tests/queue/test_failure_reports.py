@@ -1,4 +1,4 @@
-"""Each way in which a job can fail without a word leads to one, and to no second run of the job."""
+"""A job that fails without saying so gets a failure report, and is not run a second time."""
 
 import asyncio
 from datetime import timedelta
@@ -15,7 +15,7 @@ from worker.store.runs import Outcome
 
 
 @pytest.mark.parametrize(
-    ("failure", "said"),
+    ("failure", "expected"),
     [
         (GitHubUnavailable("GitHub answered 502."), ["GitHub answered 502."]),
         (
@@ -26,10 +26,12 @@ from worker.store.runs import Outcome
         (None, []),
     ],
 )
-async def test_only_a_failure_that_the_job_did_not_report_is_explained(queue, monkeypatch, failure, said):
-    heard, ran = [], []
+async def test_only_a_failure_that_the_job_did_not_report_gets_a_report(
+    queue, monkeypatch, failure, expected
+):
+    reported, ran = [], []
 
-    async def handle(job, log):
+    async def handle(job, context):
         ran.append(job)
         if failure == "hang":
             await asyncio.Event().wait()
@@ -37,44 +39,44 @@ async def test_only_a_failure_that_the_job_did_not_report_is_explained(queue, mo
             raise failure
         return Outcome("failed", "It has said so itself.")
 
-    async def explain(job, log, cause):
-        heard.append(cause)
+    async def report_failure(job, context, cause):
+        reported.append(cause)
 
     monkeypatch.setattr(runner, "_TIME_LIMIT_MARGIN_SECONDS", 0 if failure == "hang" else 600)
     settings = Settings(redis_url=queue.server.url, agent_max_seconds=1, review_max_seconds=1)
-    worker = asyncio.create_task(runner.consume(settings, ["review"], handle, explain))
+    worker = asyncio.create_task(runner.consume(settings, ["review"], handle, report_failure))
     try:
         assert (await queue.finished(await queue.add())).status == "failed"
     finally:
         worker.cancel()
         await asyncio.wait([worker])
-    assert (heard, len(ran)) == (said, 1)
+    assert (reported, len(ran)) == (expected, 1)
 
 
-async def test_it_is_tried_again_at_growing_pauses_but_not_for_ever(queue, monkeypatch):
-    log, time, tries = queue.store.context("one"), now(), []
+async def test_a_report_is_retried_with_backoff_for_seven_days(queue, monkeypatch):
+    context, time, tries = queue.store.context("one"), now(), []
     monkeypatch.setattr(retry, "now", lambda: time)
 
     async def fail(*_):
         tries.append(time)
         raise GitHubUnavailable("No answer.")
 
-    await retry.schedule_failure_report(log, "It broke.")
-    pauses = []
-    while (pause := await retry.attempt_failure_report(fail, None, log)) is not None:
-        assert await retry.attempt_failure_report(fail, None, log) == pause  # too early, as after a crash
-        pauses.append(pause)
-        time += timedelta(seconds=pause)
-    assert (pauses[:4], max(pauses), len(tries)) == ([2, 2, 4, 8], 3600, len(pauses))
+    await retry.schedule_failure_report(context, "It broke.")
+    delays = []
+    while (delay := await retry.attempt_failure_report(fail, None, context)) is not None:
+        assert await retry.attempt_failure_report(fail, None, context) == delay  # too early, as after a crash
+        delays.append(delay)
+        time += timedelta(seconds=delay)
+    assert (delays[:4], max(delays), len(tries)) == ([2, 2, 4, 8], 3600, len(delays))
     assert (time - tries[0]).days == 7
 
-    for status, pause in (404, None), (403, None), (401, 2):  # the last is for a wrong key or clock
+    for status, delay in (404, None), (403, None), (401, 2):  # the last is for a wrong key or clock
 
         async def refuse(*_, status=status):
             raise RequestRejected("No.", status)
 
-        await retry.schedule_failure_report(log, "It broke.")
-        assert await retry.attempt_failure_report(refuse, None, log) == pause
+        await retry.schedule_failure_report(context, "It broke.")
+        assert await retry.attempt_failure_report(refuse, None, context) == delay
 
 
 def test_an_outage_inside_a_task_group_is_not_reported_as_the_jobs_failure():
