@@ -42,14 +42,14 @@ async def _work(settings: Settings, queues: list[Queue]) -> None:
     if settings.redis_url:
         await check_redis(settings.redis_url.get_secret_value())
     else:
-        settings = _joined_to_serve(settings)
+        settings = _with_builtin_redis(settings)
 
     from worker.main import run_worker  # slow to load, so only once the settings are good
 
     await run_worker(settings, queues)
 
 
-def _joined_to_serve(settings: Settings) -> Settings:
+def _with_builtin_redis(settings: Settings) -> Settings:
     """Return the settings with the URL of the built-in Redis of a running `serve`."""
     from app.serve.builtin_redis import BuiltinRedis
 

@@ -151,15 +151,19 @@ async def _check_installations(api: _AppApi, app: _Json) -> AsyncIterator[Diagno
         if not _missing_permissions(app["permissions"], {name: level})
     }
     working = []
-    for one in installations:
-        account = one["account"].get("login") or one["account"]["slug"]  # an enterprise has only a slug
-        if one.get("suspended_at"):
-            yield failed("Installations", f"Suspended on {account}.", f"Unsuspend it at {one['html_url']}.")
-        elif missing := _missing_permissions(one["permissions"], offered):
-            remedy = f"An owner must accept the request at {one['html_url']}."
+    for installation in installations:
+        account = (
+            installation["account"].get("login") or installation["account"]["slug"]
+        )  # an enterprise has only a slug
+        if installation.get("suspended_at"):
+            yield failed(
+                "Installations", f"Suspended on {account}.", f"Unsuspend it at {installation['html_url']}."
+            )
+        elif missing := _missing_permissions(installation["permissions"], offered):
+            remedy = f"An owner must accept the request at {installation['html_url']}."
             yield failed("Installations", f"{account} has not accepted {', '.join(missing)}.", remedy)
         else:
-            working.append((account, one["id"]))
+            working.append((account, installation["id"]))
     if working:
         await _try_token(api, working[0][1])
         names = ", ".join(account for account, _ in working[:_MAX_NAMED_ACCOUNTS])
@@ -220,16 +224,16 @@ def _check_deliveries(attempts: list[_Json], page: str) -> Diagnostic:
     The first ping comes before the App knows its secret, so a failed ping is ignored.
     """
     name = "Deliveries"
-    attempts = [one for one in attempts if _arrived(one) or one["event"] != "ping"]
+    attempts = [attempt for attempt in attempts if _arrived(attempt) or attempt["event"] != "ping"]
     if not attempts:
         return warning(name, "GitHub has sent none lately.", "Open a pull request, then run this again.")
-    sent = {one["guid"] for one in attempts}
-    lost = sent - {one["guid"] for one in attempts if _arrived(one)}
+    sent = {attempt["guid"] for attempt in attempts}
+    lost = sent - {attempt["guid"] for attempt in attempts if _arrived(attempt)}
     if not lost:
         return ok(
             name, f"{len(sent)} arrived and none was lost. The newest came at {attempts[0]['delivered_at']}."
         )
-    newest = next(one for one in attempts if one["guid"] in lost)
+    newest = next(attempt for attempt in attempts if attempt["guid"] in lost)
     detail = (
         f"{len(lost)} of the last {len(sent)} failed, most recently {newest['event']} "
         f"at {newest['delivered_at']}: {newest['status']}."

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, get_args
 
-from redis.asyncio import Redis
 from redis.exceptions import AuthenticationError, OutOfMemoryError, ReadOnlyError, ResponseError
 
 from app.diagnostics import Diagnostic, failed, ok, skipped, warning
@@ -15,7 +14,7 @@ from pullwright.settings import Settings
 from pullwright.text import count
 from worker.messages import Queue
 from worker.queue import fleet
-from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, connect, describe_outage
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis, connect, describe_outage
 from worker.store.health import probe_write
 from worker.store.keys import FORMAT_KEY
 

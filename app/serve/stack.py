@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
-from typing import IO, Any, get_args
+from typing import IO, Any
 
 from pydantic import SecretStr
 
@@ -19,10 +19,9 @@ from app.serve.supervisor import ChildProcess, Supervisor
 from pullwright.errors import UsageError
 from pullwright.network.outbound import create_tls_context, proxy_for
 from pullwright.settings import Settings
-from worker.messages import Queue
+from worker.queue.fleet import is_taking_jobs
 from worker.redis import REDIS_OUTAGE_ERRORS, connect
 from worker.store.health import check_redis
-from worker.store.keys import worker_key
 
 # With -P, since the current directory may have an `app` or `worker` of its own.
 _RUN_MODULE = (sys.executable, "-P", "-m")
@@ -118,17 +117,15 @@ def _receiver_process(listener: socket.socket, environment: dict[str, str]) -> C
 
 
 def _worker_process(settings: Settings, redis_url: str) -> ChildProcess:
-    async def has_keys(keys: list[str]) -> bool:
+    async def ask_redis(pid: int) -> bool:
         with suppress(*REDIS_OUTAGE_ERRORS):
             async with asyncio.timeout(5), connect(redis_url) as redis:
-                return bool(await redis.exists(*keys) == len(keys))
+                return await is_taking_jobs(redis, pid)
         return False
 
-    def takes_jobs(pid: int) -> bool:
-        with ThreadPoolExecutor() as thread:
-            keys = [worker_key(queue, pid) for queue in get_args(Queue)]
-            return thread.submit(asyncio.run, has_keys(keys)).result()
+    def is_ready(pid: int) -> bool:
+        with ThreadPoolExecutor() as thread:  # the caller may have an event loop of its own
+            return thread.submit(asyncio.run, ask_redis(pid)).result()
 
-    return ChildProcess(
-        "The worker", [*_RUN_MODULE, "app.cli", "worker"], _environment(settings, redis_url), takes_jobs
-    )
+    command = [*_RUN_MODULE, "app.cli", "worker"]
+    return ChildProcess("The worker", command, _environment(settings, redis_url), is_ready)

@@ -8,7 +8,6 @@ import uuid
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from redis.asyncio import Redis
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -33,7 +32,7 @@ from worker.limits.daily import daily_limit_refusal, seconds_to_reset
 from worker.messages import IssueJob
 from worker.queue.control import PullRequestExists, RunConflict, cancel_run, find_active_agent_run, retry_run
 from worker.queue.producer import enqueue
-from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
 from worker.store.locks import start_lock
 from worker.store.repos import NoteStore
 from worker.store.run_context import load_details
@@ -82,7 +81,8 @@ class OperatorApi:
         return Response(status_code=204)
 
     async def _list_runs(self, request: Request) -> Response:
-        limit, cursor = query_number(request, "limit", 50, 1000), request.query_params.get("cursor", "")
+        limit = query_number(request, "limit", default=50, maximum=1000)
+        cursor = request.query_params.get("cursor", "")
         runs, next_cursor = await list_runs(self._redis, run_filter(request), limit, cursor)
         return JSONResponse({"runs": await serialize_runs(self._redis, runs), "next": next_cursor})
 
@@ -97,13 +97,12 @@ class OperatorApi:
         return event_stream(request, self._redis, (await self._find_run(request)).id)
 
     async def _retry(self, request: Request) -> Response:
-        return _accepted(
-            await retry_run(self._redis, await self._find_run(request), force=query_flag(request, "force"))
-        )
+        run = await self._find_run(request)
+        return _accepted(await retry_run(self._redis, run, force=query_flag(request, "force")))
 
     async def _cancel(self, request: Request) -> Response:
         await cancel_run(self._redis, await self._find_run(request))
-        run = await self._find_run(request)
+        run = await self._find_run(request)  # again, for its new status
         return _accepted(run.id, run.status)
 
     async def _find_run(self, request: Request) -> Run:

@@ -1,7 +1,12 @@
-"""Authentication: a script sends the admin token, and a browser signs in with it and gets a session."""
+"""Authentication: a script sends the admin token, and a browser signs in with it and gets a session.
+
+Wrong tokens are throttled, and every form carries a CSRF token.
+"""
 
 import asyncio
 import hmac
+import ipaddress
+import math
 import re
 import secrets
 import tempfile
@@ -11,7 +16,6 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import structlog
-from redis.asyncio import Redis
 from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -19,18 +23,32 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.web.pages import PRIVATE_HEADERS, RequestRefused, error_page, render_page
-from app.web.throttle import Throttled, count_attempt
 from pullwright.masking.secrets import register_secret
 from pullwright.settings import Settings
-from pullwright.text import decode
-from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
+from pullwright.text import count, decode
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
+from worker.store.auth import (
+    SESSION_SECONDS,
+    Entrance,
+    create_session,
+    delete_session,
+    has_session,
+    record_token_attempt,
+)
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-_SESSION_SECONDS = 7 * 86400
 _MAX_FORM_BYTES = 64 * 1024
 _BEARER_PATHS = ("/api/", "/metrics")
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+
+class Throttled(Exception):
+    """Too many wrong tokens were tried. The response must not show whether this one was right."""
+
+    def __init__(self, seconds: int) -> None:
+        super().__init__(f"Too many wrong tokens. Try again in {count(math.ceil(seconds / 60), 'minute')}.")
+        self.headers = {"Retry-After": str(seconds)}
 
 
 class Authenticator:
@@ -81,7 +99,9 @@ class Authenticator:
 
     async def is_signed_in(self, request: Request) -> bool:
         session = _session_id(request)
-        return bool(self._token and session and await self._redis.exists(self._session_key(session)))
+        if not (self._token and session):
+            return False
+        return await has_session(self._redis, self._signed_id(session))
 
     async def sign_in(self, request: Request, response: Response) -> None:
         """Start a session, and set its cookie on `response`.
@@ -90,9 +110,9 @@ class Authenticator:
         anything.
         """
         session = secrets.token_urlsafe(32)
-        await self._redis.set(self._session_key(session), 1, ex=_SESSION_SECONDS)
+        await create_session(self._redis, self._signed_id(session))
         response.set_cookie(
-            _cookie_name(request), session, _SESSION_SECONDS, secure=is_https(request), httponly=True
+            _cookie_name(request), session, SESSION_SECONDS, secure=is_https(request), httponly=True
         )
 
     def require_session(self, endpoint: Endpoint) -> Endpoint:
@@ -128,13 +148,15 @@ class Authenticator:
                 response.headers.update(throttled.headers)
                 return response
         if not is_correct:
-            structlog.get_logger().warning("sign-in refused", client=request.client and request.client.host)
+            structlog.get_logger().warning(
+                "sign-in refused", client=request.client.host if request.client else None
+            )
             return render_page(request, "login.html", values | {"wrong": True}, 403)
         await self.sign_in(request, redirect)
         return redirect
 
     async def _logout(self, request: Request) -> Response:
-        await self._redis.delete(self._session_key(_session_id(request)))
+        await delete_session(self._redis, self._signed_id(_session_id(request)))
         response = RedirectResponse("/login", 303)
         response.delete_cookie(_cookie_name(request), secure=is_https(request), httponly=True)
         return response
@@ -142,12 +164,33 @@ class Authenticator:
     def _is_token(self, given: bytes) -> bool:
         return bool(self._token and hmac.compare_digest(given.strip(), self._token.encode()))
 
-    def _session_key(self, session: str) -> str:
+    def _signed_id(self, session: str) -> str:
         """Sign the session id, so that Redis holds no cookie and a new token signs everyone out."""
-        return f"pullwright:session:{self._sign('session', session)}"
+        return self._sign("session", session)
 
     def _sign(self, purpose: str, session: str) -> str:
         return hmac.digest((self._token or "").encode(), f"{purpose}:{session}".encode(), "sha256").hex()
+
+
+async def count_attempt(redis: Redis, request: Request, entrance: Entrance, *, is_correct: bool) -> None:
+    """Count the client's attempt at a token, or raise Throttled if it is over the limit."""
+    address = _client_address(request)
+    if seconds := await record_token_attempt(redis, entrance, address, is_correct=is_correct):
+        raise Throttled(seconds)
+
+
+def _client_address(request: Request) -> str:
+    """Return the client's address, or for IPv6 its /64, since one host may use all of that.
+
+    Uvicorn has taken it from X-Forwarded-For if, and only if, FORWARDED_ALLOW_IPS trusts the peer.
+    """
+    try:
+        address = ipaddress.ip_address(request.client.host if request.client else "")
+    except ValueError:
+        return "unknown"
+    if isinstance(address, ipaddress.IPv4Address):
+        return str(address)
+    return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
 
 
 def _with_redis_timeout(endpoint: Endpoint) -> Endpoint:

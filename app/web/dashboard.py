@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
-from redis.asyncio import Redis
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
@@ -21,6 +20,7 @@ from worker.base.clock import now
 from worker.messages import LANES
 from worker.queue.control import AlreadyRetried, PullRequestExists, RunConflict, cancel_run, retry_run
 from worker.queue.fleet import live_workers, queue_depths
+from worker.redis import Redis
 from worker.store.repos import NoteStore
 from worker.store.run_context import load_details
 from worker.store.runs import (
@@ -76,9 +76,15 @@ class Dashboard:
         days, period = await load_daily_totals(redis, span, ids)
         active = replace(wanted, statuses=tuple(status for status in RUN_STATUSES if status != "skipped"))
         runs, _ = await list_runs(redis, active, _RECENT_RUNS)
-        values = {"span": span, "days": days, "count_worked": _count_worked, "charts": _charts(days, period)}
-        more = {"outcomes": await load_outcome_totals(redis, ids), "rows": await self._rows(runs)}
-        return await self._render(request, "overview.html", **values, **more, **await self._health())
+        values = {
+            "span": span,
+            "days": days,
+            "count_worked": _count_worked,
+            "charts": _charts(days, period),
+            "outcomes": await load_outcome_totals(redis, ids),
+            "rows": await self._rows(runs),
+        }
+        return await self._render(request, "overview.html", **values, **await self._health())
 
     async def _runs(self, request: Request) -> Response:
         cursor = request.query_params.get("cursor", "")
@@ -90,10 +96,10 @@ class Dashboard:
         """Show one run. The page's script reloads it with `after`, to get only the steps that it lacks."""
         redis, run = self._redis, await self._find_run(request)
         store = RunStore(redis)
-        [(_, title, spend)] = await self._rows([run])
-        unattended = run.status == "queued" and not any(
-            run.kind in worker.lanes for worker in await live_workers(redis)
-        )
+        [(_, title, usage)] = await self._rows([run])
+        unattended = False
+        if run.status == "queued":
+            unattended = not any(run.kind in worker.lanes for worker in await live_workers(redis))
         values = {
             "details": await load_details(redis, run.id),
             "steps": await store.steps_after(run.id, last_event_id(request)),
@@ -102,7 +108,7 @@ class Dashboard:
             "unattended": unattended,
             "successor": (await load_retry_ids(redis, [run.id]))[0],
         }
-        return await self._render(request, "run.html", run=run, title=title, spend=spend, **values)
+        return await self._render(request, "run.html", run=run, title=title, usage=usage, **values)
 
     async def _follow_run(self, request: Request) -> Response:
         return event_stream(request, self._redis, (await self._find_run(request)).id)
@@ -110,9 +116,8 @@ class Dashboard:
     async def _retry(self, request: Request) -> Response:
         run = await self._find_run(request)
         try:
-            return RedirectResponse(
-                f"/runs/{await retry_run(self._redis, run, force=query_flag(request, 'force'))}", 303
-            )
+            new_run_id = await retry_run(self._redis, run, force=query_flag(request, "force"))
+            return RedirectResponse(f"/runs/{new_run_id}", 303)
         except AlreadyRetried as retried:  # a double click, or a page that is out of date
             return RedirectResponse(f"/runs/{retried.run_id}", 303)
         except RunConflict as conflict:
@@ -138,7 +143,9 @@ class Dashboard:
                 trigger = " by ".join(filter(None, [event.event, event.sender]))
                 entries.append((at, event, trigger, None))
         entries = sorted(entries, key=lambda entry: entry[0], reverse=True)[: 2 * _PAGE_SIZE]
-        others = (await list_runs(self._redis, wanted, _PAGE_SIZE))[0] if wanted.number else []
+        others: list[Run] = []
+        if wanted.number:  # for one issue or pull request, also show the runs that did start
+            others, _ = await list_runs(self._redis, wanted, _PAGE_SIZE)
         rows = await self._rows([run for run in others if run.status != "skipped"][:_RECENT_RUNS])
         return await self._render(request, "ignored.html", entries=entries, rows=rows, **await self._health())
 
@@ -156,8 +163,8 @@ class Dashboard:
 
     async def _rows(self, runs: Sequence[Run]) -> list[tuple[Run, str | None, RunUsage]]:
         """Pair each run with its title and its use of the model."""
-        more = await load_titles_and_usage(self._redis, [run.id for run in runs])
-        return [(run, *heading) for run, heading in zip(runs, more, strict=True)]
+        summaries = await load_titles_and_usage(self._redis, [run.id for run in runs])
+        return [(run, title, usage) for run, (title, usage) in zip(runs, summaries, strict=True)]
 
     async def _health(self) -> dict[str, Any]:
         """Return the template values for workers, queues and the last day's refused webhooks."""

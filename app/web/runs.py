@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from redis.asyncio import Redis
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.requests import Request
 from starlette.responses import Response
@@ -18,7 +17,7 @@ from starlette.responses import Response
 from app.web.pages import PRIVATE_HEADERS
 from pullwright.errors import UsageError
 from worker.messages import LANES
-from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
 from worker.store.run_context import RunStep, details_revision
 from worker.store.runs import RUN_STATUSES, Run, RunFilter, RunStore, load_retry_ids, load_titles_and_usage
 
@@ -76,8 +75,8 @@ async def serialize_runs(redis: Redis, runs: list[Run]) -> list[dict[str, Any]]:
     retries = await load_retry_ids(redis, [run.id for run in runs])
     summaries = await load_titles_and_usage(redis, [run.id for run in runs])
     return [
-        run.model_dump(mode="json") | {"title": title, "usage": spend.model_dump(), "retried_as": retried_as}
-        for run, (title, spend), retried_as in zip(runs, summaries, retries, strict=True)
+        run.model_dump(mode="json") | {"title": title, "usage": usage.model_dump(), "retried_as": retried_as}
+        for run, (title, usage), retried_as in zip(runs, summaries, retries, strict=True)
     ]
 
 

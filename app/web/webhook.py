@@ -16,7 +16,6 @@ from urllib.parse import unquote_to_bytes
 
 import structlog
 from pydantic_core import from_json
-from redis.asyncio import Redis
 from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
@@ -26,7 +25,7 @@ from worker.base import metrics
 from worker.base.clock import now
 from worker.messages import Job
 from worker.queue.producer import ScriptBatcher, enqueue
-from worker.redis import REDIS_OUTAGE_ERRORS, describe_outage
+from worker.redis import REDIS_OUTAGE_ERRORS, Redis, describe_outage
 from worker.store.health import probe_write
 from worker.store.repos import RepoRemoval
 from worker.store.webhooks import IgnoredEvent, record_ignored_event

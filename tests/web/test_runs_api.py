@@ -103,7 +103,7 @@ def test_an_event_does_not_pair_a_new_revision_with_an_old_title(site, monkeypat
         async with aclosing(run_events._events(redis, run_id, "0-0")) as stream:
             return json.loads((await anext(stream)).data)
 
-    monkeypatch.setattr(run_events, "headings", read_then_rename)
+    monkeypatch.setattr(run_events, "load_titles_and_usage", read_then_rename)
     event = site.do(first_event)
     assert (event["title"], event["revision"]) == (None, 0)
 

@@ -6,9 +6,9 @@ import pytest
 from starlette.testclient import TestClient
 
 from app.web.application import create_application
-from app.web.throttle import MAX_FAILURES_OVERALL, MAX_FAILURES_PER_ADDRESS, WINDOW_SECONDS
 from pullwright.settings import Settings
 from tests.webhook.deliveries import SECRET
+from worker.store.auth import MAX_FAILURES_OVERALL, MAX_FAILURES_PER_ADDRESS, THROTTLE_WINDOW_SECONDS
 
 
 def attempt(http, path, token, address="192.0.2.1"):
@@ -26,7 +26,7 @@ def test_after_too_many_guesses_even_the_right_token_must_wait(site, anonymous, 
 
     refused = attempt(anonymous, path, site.token)
     assert (refused.status_code, "Too many wrong tokens" in refused.text) == (429, True)
-    assert 0 < int(refused.headers["Retry-After"]) <= WINDOW_SECONDS
+    assert 0 < int(refused.headers["Retry-After"]) <= THROTTLE_WINDOW_SECONDS
     assert operator.get("/runs", headers={"X-Forwarded-For": "192.0.2.1"}).status_code == 200
     assert attempt(anonymous, path, site.token, "192.0.2.2").status_code < 400
 

@@ -46,9 +46,11 @@ async def run_command(
     repo: Path, settings: Settings, command_line: str, timeout: float | None, project: str | None
 ) -> int:
     """Run a shell command in the sandbox, echo its output, and return its exit status."""
-    async with _open_projects(repo, settings) as sites:
-        chosen = project_named(sites.projects, project) if project else None
-        copy, warnings = await _prepare_copy(sites, chosen or guess_project(sites.projects, command_line))
+    async with _open_projects(repo, settings) as build_envs:
+        chosen = project_named(build_envs.projects, project) if project else None
+        copy, warnings = await _prepare_copy(
+            build_envs, chosen or guess_project(build_envs.projects, command_line)
+        )
         for warning in warnings:
             print_note(f"pullwright: {warning}")
         if (setup := copy.environment.setup) and not setup.ok:
@@ -66,14 +68,14 @@ async def run_tests(
     repo: Path, settings: Settings, timeout: float | None, project: str | None
 ) -> list[ProjectTestOutcome]:
     """Run the tests of the named project, or of each project that has tests."""
-    async with _open_projects(repo, settings) as sites:
-        tested = [each for each in sites.projects if each.has_tests] or sites.projects[:1]
-        chosen = [project_named(sites.projects, project)] if project else tested
-        if not project and (untested := [each.name for each in sites.projects if each not in tested]):
+    async with _open_projects(repo, settings) as build_envs:
+        tested = [each for each in build_envs.projects if each.has_tests] or build_envs.projects[:1]
+        chosen = [project_named(build_envs.projects, project)] if project else tested
+        if not project and (untested := [each.name for each in build_envs.projects if each not in tested]):
             print_note(f"Projects with no tests: {', '.join(untested)}\n")
         outcomes = []
         for each in chosen:
-            copy, warnings = await _prepare_copy(sites, each)
+            copy, warnings = await _prepare_copy(build_envs, each)
             outcomes.append(await _test_project(copy, warnings, timeout))
         return outcomes
 
@@ -105,19 +107,19 @@ async def _open_projects(path: Path, settings: Settings) -> AsyncIterator[BuildE
         cache = settings.cache_dir_for(str(clone.root))
         with contextlib.closing(
             BuildEnvs(repository, snapshot, config, projects, sandbox, scratch, cache)
-        ) as sites:
-            yield sites
+        ) as build_envs:
+            yield build_envs
 
 
-async def _prepare_copy(sites: BuildEnvs, project: Subproject) -> tuple[WorkingCopy, list[str]]:
+async def _prepare_copy(build_envs: BuildEnvs, project: Subproject) -> tuple[WorkingCopy, list[str]]:
     """Replace the last copy of the tree with a new one, even if its setup failed.
 
     Return it with warnings about what it lacks.
     """
-    checkouts, root = await sites.checkouts_for(project), sites.folder / "tree"
+    checkouts, root = await build_envs.checkouts_for(project), build_envs.folder / "tree"
     await asyncio.to_thread(remove_tree, root)
-    await checkouts.check_out([checkouts.base], sites.base, root)
-    keys = [KEY_FILES_NOTICE] if await checkouts.excludes_credentials(sites.base) else []
+    await checkouts.check_out([checkouts.base], build_envs.base, root)
+    keys = [KEY_FILES_NOTICE] if await checkouts.excludes_credentials(build_envs.base) else []
     copy = WorkingCopy(root, checkouts.base.for_project(project))
     return copy, [*checkouts.base.toolchains.warnings, *checkouts.warnings, *keys]
 

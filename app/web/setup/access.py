@@ -4,16 +4,14 @@ import asyncio
 import hmac
 from collections.abc import Awaitable, Callable
 
-from redis.asyncio import Redis
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from app.serve.setup_state import SetupState, load_setup_state
-from app.web.auth import Endpoint, is_https, refuse_if_forged
+from app.web.auth import Endpoint, Throttled, count_attempt, is_https, refuse_if_forged
 from app.web.pages import PRIVATE_HEADERS, error_page, render_page
-from app.web.throttle import Throttled, count_attempt
 from pullwright.settings import Settings
-from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
 
 _COOKIE = "pullwright-setup"
 _COOKIE_SECONDS = 86400

@@ -12,7 +12,6 @@ from typing import Any
 
 import structlog
 from pydantic import BaseModel, ValidationError
-from redis.asyncio import Redis
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -36,7 +35,7 @@ from pullwright.errors import PullwrightError, UsageError
 from pullwright.masking.secrets import mask
 from pullwright.processes import start_process
 from pullwright.settings import Settings
-from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
 from worker.store.runs import RunStore
 from worker.store.webhooks import load_ignored_events
 
