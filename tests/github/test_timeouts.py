@@ -63,12 +63,12 @@ async def test_a_git_timeout_is_retried_and_then_counts_as_an_outage(repo_and_cl
         repo.installation_id, lambda _, path: LATE_RESPONSE if path.endswith("info/refs") else None
     )
     with pytest.raises(GitHubUnavailable, match="was stopped after"):
-        await list_remote_branches(ours, replace(remote, seconds=0.3))
+        await list_remote_branches(ours, replace(remote, timeout=0.3))
 
     github.intercept(repo.installation_id, lambda *_: Fault(429))
     with pytest.raises(RateLimited):
         await list_remote_branches(ours, remote)
 
     pending = delay_one_response(github, repo, "POST", "git-receive-pack")
-    await push_new_branch(ours, replace(remote, seconds=TIMEOUT_SECONDS), sha, "agent/x")
+    await push_new_branch(ours, replace(remote, timeout=TIMEOUT_SECONDS), sha, "agent/x")
     assert not pending and repo.branches()["agent/x"] == sha
