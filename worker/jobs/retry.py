@@ -48,7 +48,7 @@ logger = structlog.get_logger()
 
 # The runner puts the job back on its queue after these.
 INTERRUPTIONS = (Defer, NewerFormat, LeaseLost, RedisError)
-# A job must let these pass, and not report them as its failure. After the last two it ends quietly; after
+# A job must re-raise these, and not report them as its failure. After the last two it ends quietly; after
 # the others it runs again.
 RETRYABLE_ERRORS = (
     *INTERRUPTIONS,
@@ -127,7 +127,7 @@ _MAX_RATE_LIMIT_SECONDS = 3600
 
 REPO_GONE = "The App is no longer installed on the repository, or the repository was deleted."
 _STILL_DAMAGED = (
-    "The worker's copy of the repository is damaged, although it was fetched anew. Check its disk."
+    "The worker's copy of the repository is damaged, although it was fetched again. Check its disk."
 )
 
 
@@ -147,7 +147,7 @@ async def defer_on_transient_error(run: RunContext) -> AsyncIterator[None]:
         await _GITHUB_OUTAGE_BACKOFF.defer(run, str(outage))
         raise
     except CacheDamaged as damage:
-        await _DAMAGED_CACHE_BACKOFF.defer(run, f"The git cache is damaged, so it is fetched anew. {damage}")
+        await _DAMAGED_CACHE_BACKOFF.defer(run, f"The git cache is damaged, so it is fetched again. {damage}")
         raise PullwrightError(_STILL_DAMAGED) from None
     except Exception as error:
         if not is_disk_full(error):

@@ -126,7 +126,7 @@ class RunBudget:
                 await self._run.add_step(
                     "waiting",
                     f"The model is at its limit of {limit:,} tokens a minute "
-                    "(PULLWRIGHT_TOKENS_PER_MINUTE). This run goes on by itself; reviews go first.",
+                    "(PULLWRIGHT_TOKENS_PER_MINUTE). This run will continue automatically. Reviews have priority.",
                 )
 
         await wait_for_token_rate(self._run.redis, self._model, self._purpose, tokens, limit, report_waiting)
@@ -202,4 +202,4 @@ def _describe_run_limit(setting: str, limit: float) -> str:
         amount = f"{limit:,} tokens"
     else:
         amount = f"${limit:.2f}" if limit >= 0.1 else f"${limit:g}"
-    return f"Going on would pass the limit of {amount} for one run ({name})."
+    return f"Continuing would exceed the limit of {amount} for one run ({name})."

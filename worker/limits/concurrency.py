@@ -76,7 +76,7 @@ class ConcurrencySlot:
         noun = "review" if self._job.kind == "review" else "agent run"
         message = (
             f"{subject} is at its limit of {limit} {noun}{'' if limit == 1 else 's'} at a time "
-            f"(PULLWRIGHT_{setting.upper()}). This one starts by itself when its turn comes."
+            f"(PULLWRIGHT_{setting.upper()}). This one will start automatically when it is its turn."
         )
         metrics.LIMITS.add(setting)
         await self._run.add_step("waiting", message)

@@ -35,7 +35,7 @@ def describe_daily_limit(setting: str, limit: int) -> str:
         return _describe_external_limit(limit)
     unit = setting.removeprefix("daily_")
     amount = f"{limit:,} {unit.removesuffix('s') if limit == 1 else unit}"
-    state = "is used up" if unit == "runs" else "leaves too few for this"
+    state = "is used up" if unit == "runs" else "has too few left for this run"
     return (
         f"This repository's limit of {amount} a day (PULLWRIGHT_{setting.upper()}) {state} until 00:00 UTC."
     )

@@ -158,5 +158,5 @@ def _removal_notice(removal: RepoRemoval, runs: list[Run]) -> IgnoredEvent:
         reason = f"Repositories left installation {installation_id}, so their runs and data"
     reason += " were removed."
     if interrupted := sum(run.reason in (REPO_GONE, _APP_REMOVED) for run in runs):
-        reason += f" That cut {count(interrupted, 'run')} short, perhaps with no word on GitHub."
+        reason += f" That cut {count(interrupted, 'run')} short, perhaps without a message on GitHub."
     return IgnoredEvent(event=event, reason=reason)

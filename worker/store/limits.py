@@ -134,8 +134,16 @@ class UsageAccount:
         prompt_cost = self.price.cost(prompt_tokens, 0) if self.price else None
         output_token_cost = self.price.cost(0, 1) if self.price else None
         arguments = _script_arguments(
-            *(self.run_id, call_id, prompt_tokens, output_tokens, prompt_cost, output_token_cost),
-            *(self.max_run_tokens, self.max_run_cost, self.max_daily_tokens, LEASE_TIMING.resource_lock),
+            self.run_id,
+            call_id,
+            prompt_tokens,
+            output_tokens,
+            prompt_cost,
+            output_token_cost,
+            self.max_run_tokens,
+            self.max_run_cost,
+            self.max_daily_tokens,
+            LEASE_TIMING.resource_lock,
         )
         script_keys = self._script_keys()
         granted, name = await self.redis.register_script(_RESERVE)(script_keys, arguments)

@@ -99,7 +99,7 @@ class RedeliveryState(BaseModel):
 
     read_to: float = 0  # the time of the newest attempt
     last_success: float = 0
-    failures: dict[str, FailedDelivery] = {}  # by GUID. Those given up stay, or they would be found anew
+    failures: dict[str, FailedDelivery] = {}  # by GUID. Those given up stay, or they would be found again
 
 
 class RedeliveryStore:

@@ -35,14 +35,14 @@ Payload = dict[str, Any]
 
 NOT_SERVED = "Pullwright does not serve this repository. Its operator can add it to PULLWRIGHT_REPOSITORIES."
 
-_NOT_FAILED_CI = "It is not red CI on a pull request of the agent's."
+_NOT_FAILED_CI = "It is not a CI failure on one of the agent's pull requests."
 _REMOVAL_EVENTS = (("installation", "deleted"), ("installation_repositories", "removed"))
 # Events from which people may well expect a run, with what to do instead.
 _HINTS = {
     ("issues", "opened"): "Opening an issue starts nothing. The agent's label does.",
     ("issues", "assigned"): "Assigning an issue starts nothing. The agent's label does.",
-    ("issues", "reopened"): "Reopening an issue starts nothing. Put the agent's label on it anew.",
-    ("issues", "edited"): "Editing an issue starts nothing. Put the agent's label on it anew.",
+    ("issues", "reopened"): "Reopening an issue starts nothing. Add the agent's label again.",
+    ("issues", "edited"): "Editing an issue starts nothing. Add the agent's label again.",
     ("pull_request", "labeled"): "A label on a pull request starts nothing. Comment `/agent help` there.",
     ("pull_request", "review_requested"): "Requesting a reviewer starts nothing. Comment `/review`.",
     ("issue_comment", "edited"): "An edited comment is not read again. Write a new one.",
@@ -238,7 +238,7 @@ def _on_review_submitted(payload: Payload, run_id: str) -> Job | Ignored:
     event = payloads.ReviewPayload.model_validate(payload)
     review, pull = event.review, event.pull_request
     if review.state.lower() != "changes_requested" or not pull.may_be_agents(event.repository.id):
-        return Ignored("It is not a request for changes on a pull request of the agent's.")
+        return Ignored("It is not a request for changes on one of the agent's pull requests.")
     return FollowUpJob(
         run_id=run_id,
         number=pull.number,
