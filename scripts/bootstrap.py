@@ -1,4 +1,4 @@
-"""What scripts/setup does once it has found a Python. Standard library only."""
+"""Installs system packages and builds .venv, for scripts/setup. It uses only the standard library."""
 
 import fcntl
 import hashlib
@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "made-from"
-TURN = VENV / "setup.lock"
+LOCK_FILE = VENV / "setup.lock"
 
 # Debian's name for a package, and the programs of which any one will do.
 PACKAGES = {"git": ["git"], "bubblewrap": ["bwrap"], "redis-server": ["redis-server", "valkey-server"]}
@@ -53,20 +53,21 @@ def main() -> None:
     heavy = "--all" in sys.argv[1:]
     if missing := missing_packages(heavy):
         if os.geteuid() == 0 and shutil.which("apt-get"):
-            with our_turn():
+            with setup_lock():
                 install_packages(missing_packages(heavy))
         else:
             advise(missing)
     if not is_current():
-        with our_turn():
+        with setup_lock():
             if not is_current():
                 make_environment()
 
 
 @contextmanager
-def our_turn() -> Iterator[None]:
+def setup_lock() -> Iterator[None]:
+    """Hold a file lock, so that concurrent runs do not install at the same time."""
     VENV.mkdir(exist_ok=True)
-    with TURN.open("a") as file:
+    with LOCK_FILE.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
@@ -110,7 +111,7 @@ def is_installed(package: str) -> bool:
 
 
 def fingerprint() -> bytes:
-    """Includes the checkout's path, which a virtual environment has written into its scripts."""
+    """Hash what the environment is built from, including the checkout's path, which its scripts contain."""
     parts = [bytes(ROOT), *((ROOT / name).read_bytes() for name in ("requirements.lock", "pyproject.toml"))]
     return hashlib.sha256(b"\0".join(parts)).hexdigest().encode()
 
@@ -143,7 +144,7 @@ def empty_environment() -> None:
     for path in VENV.iterdir():
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
-        elif path != TURN:
+        elif path != LOCK_FILE:
             path.unlink()
     venv.create(VENV, symlinks=True)
 
@@ -156,7 +157,7 @@ def succeeds(*command: str | Path) -> bool:
 
 
 def run(*command: str) -> None:
-    """Shows the output only if the command fails."""
+    """Run a command, and show its output only if it fails."""
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if done.returncode:
         say(done.stdout.decode(errors="replace").rstrip())

@@ -1,24 +1,21 @@
 """Usage: .venv/bin/python -m scripts.screenshots [FOLDER]
 
-Photographs the set-up page and the dashboard, with real runs on the simulator and a scripted model.
-With no folder it renews docs/images. With one, it puts every page there, empty and full, in each look.
+Takes screenshots of the setup page and the dashboard, with real runs on the simulator and a scripted model.
+With no folder it updates docs/images. With one, it saves every page there, empty and full, in each look.
 """
 
 import os
 import sys
 import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 
-from app.demo import installed_app
 from app.simulator.github import Simulator
-from pullwright.settings import Settings
 from tests.doctor.models import capable
-from tests.scenarios.conftest import App
+from tests.scenarios.harness import running_app
 from tests.serve.processes import Command
 from tests.support.browser import DESKTOP, PHONE, chromium, fits, sign_in, tab
 from tests.support.calculator import finding, finish, reviewed
@@ -63,16 +60,16 @@ def review_an_order_search(app, repo, clone):
     wanted = SAMPLE["pull_request"]
     git(clone, "checkout", "--quiet", "-b", "search")
     pull = repo.open_pull(clone, commit(clone, wanted["files"]), title=wanted["title"], body=wanted["body"])
-    app.settle()
+    app.wait_until_idle()
 
     note = "`export` is called only with names that the server makes."
     app.model.script(say({"answer": "Understood.", "dismisses": True, "note": note}))
     max(pull.threads, key=lambda thread: thread.first.line).reply("We make that name ourselves.", by="alice")
     pull.comment("Thanks, I will fix the query.", by="alice")
-    app.settle()
+    app.wait_until_idle()
     safe = wanted["files"][ORDERS].replace("= '{customer}'\"", '= ?", (customer,)').replace('(f"SEL', '("SEL')
     pull.push(clone, commit(clone, {ORDERS: safe}))
-    app.settle()
+    app.wait_until_idle()
 
 
 def solve_an_issue(app, repo):
@@ -92,22 +89,22 @@ def solve_an_issue(app, repo):
     issue = repo.open_issue(SAMPLE["issue"]["title"], SAMPLE["issue"]["body"], "alice")
     for label in "bug", "agent":
         issue.label(label, by="alice")
-    app.settle()
+    app.wait_until_idle()
     repo.pulls[-1].merge(by="alice")
-    app.settle()
+    app.wait_until_idle()
 
 
 def ask_and_fail(app, repo):
     app.model.script(call("ask", question="Should prices be rounded up, or to the nearest cent?"))
     repo.open_issue("Round prices", "Totals are a cent off.", "alice").label("agent", by="alice")
-    app.settle()
+    app.wait_until_idle()
     app.model.script(no_credit())
     repo.open_issue("Add gift cards", "Take them off the total.", "alice").label("agent", by="alice")
-    app.settle()
+    app.wait_until_idle()
 
 
 def play(app):
-    """Gives the pages of some of its runs."""
+    """Produce runs of every kind, and return the paths of some of their pages."""
     clone = make_repo(app.folder / "clone", SAMPLE["files"], "main")
     repo = app.github.create_repo("acme/shop", clone, "main")
     repo.grant("alice", "write")
@@ -130,7 +127,7 @@ def play(app):
 
 @contextmanager
 def a_review_under_way(app):
-    """Gives its page. The model holds back its answer until the block ends."""
+    """Start a review and yield its page's path. The model holds back its answer until the block ends."""
     asked, may_answer = threading.Event(), threading.Event()
     app.model.handlers["review"] = lambda _: asked.set() or (may_answer.wait() and reviewed())
     clone = make_repo(app.folder / "site", SAMPLE["files"])
@@ -143,7 +140,7 @@ def a_review_under_way(app):
         may_answer.set()
 
 
-def photograph(page, name, folder):
+def screenshot(page, name, folder):
     for look, (scheme, size) in LOOKS.items():
         if folder or f"{name}-{look}" in MANUAL:
             page.emulate_media(color_scheme=scheme)
@@ -153,8 +150,8 @@ def photograph(page, name, folder):
             assert fits(page), f"{name} is too wide for the {look} look"
 
 
-def walk_through_set_up(page, link, github, model):
-    """Yields the name of each page, as it comes to it."""
+def walk_through_setup(page, link, github, model):
+    """Go through the setup pages, and yield each page's name on reaching it."""
 
     def press(name, role="button"):
         page.get_by_role(role, name=name).click()
@@ -198,7 +195,7 @@ def walk_through_set_up(page, link, github, model):
     yield "closed"
 
 
-def set_up(browser, scratch, folder):
+def setup_pages(browser, scratch, folder):
     ours = {name: "" for name in os.environ if name.startswith(("PULLWRIGHT_", "OPENAI_"))}
     env = ours | {"PULLWRIGHT_DATA_DIR": str(scratch / "data"), "no_proxy": "127.0.0.1"}
     with Simulator(scratch / "github") as github, ModelServer() as model:
@@ -207,8 +204,8 @@ def set_up(browser, scratch, folder):
         try:
             link, url = served.wait_for(r"((http\S+)/setup\?token=\w+)\n").group(1, 2)
             with tab(browser, url) as page:
-                for name in walk_through_set_up(page, link, github, model):
-                    photograph(page, f"setup-{name}", folder)
+                for name in walk_through_setup(page, link, github, model):
+                    screenshot(page, f"setup-{name}", folder)
         finally:
             served.process.terminate()
             served.process.wait()
@@ -218,28 +215,23 @@ def dashboard(browser, scratch, folder):
     def visit(state, pages):
         for name, path in pages.items():
             page.goto(path)
-            photograph(page, f"{state}-{name}", folder)
+            screenshot(page, f"{state}-{name}", folder)
 
-    with ModelServer() as model:
-        model.respond = lambda _: reviewed()
-        settings = Settings(openai_base_url=model.url, model="scripted", prices=["scripted=2/8"])
-        with installed_app(settings, scratch) as (github, stack), tab(browser, stack.url) as page:
-            app = App(github, stack, model, scratch)
-            visit("empty", {"login": "/login"})
-            sign_in(page, (scratch / "data" / "admin-token").read_text().strip())
-            visit("empty", PAGES | {"missing": "/runs/0"})
-            with ThreadPoolExecutor() as thread:  # the browser's event loop has this one
-                runs = thread.submit(play, app).result()
-            visit("full", PAGES | runs)
-            with a_review_under_way(app) as path:
-                visit("full", {"running": path})
+    with running_app(scratch, prices=["scripted=2/8"]) as app, tab(browser, app.stack.url) as page:
+        app.model.respond = lambda _: reviewed()
+        visit("empty", {"login": "/login"})
+        sign_in(page, app.admin_token)
+        visit("empty", PAGES | {"missing": "/runs/0"})
+        visit("full", PAGES | play(app))
+        with a_review_under_way(app) as path:
+            visit("full", {"running": path})
 
 
 def main(folder):
     if folder:
         Path(folder).mkdir(parents=True, exist_ok=True)
     with chromium() as browser:
-        for part in set_up, dashboard:
+        for part in setup_pages, dashboard:
             with tempfile.TemporaryDirectory() as scratch:
                 part(browser, Path(scratch), folder)
 

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from bench.chaos.plan import make_plan
-from bench.chaos.run import Outcome, chaos
+from bench.chaos.run import ChaosOutcome, run_chaos
 from pullwright.sandbox.scratch import scratch_folder
 
 
@@ -16,26 +16,26 @@ def main() -> int:
     parser.add_argument("--events", type=int, default=1000, help="at least 20")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a new folder, for the logs and repositories")
-    given = parser.parse_args()
-    if given.events < 20:
+    options = parser.parse_args()
+    if options.events < 20:
         parser.error("--events must be at least 20")
-    if given.keep and given.keep.exists():
-        parser.error(f"{given.keep} exists already")
+    if options.keep and options.keep.exists():
+        parser.error(f"{options.keep} exists already")
     started = time.monotonic()
 
-    def tell(text: str) -> None:
+    def log(text: str) -> None:
         print(f"{time.monotonic() - started:4.0f} s  {text}", file=sys.stderr)
 
     with (
-        nullcontext(given.keep) if given.keep else scratch_folder() as folder,
-        chaos(make_plan(given.seed, given.events), given.seed, folder, tell) as outcome,
+        nullcontext(options.keep) if options.keep else scratch_folder() as folder,
+        run_chaos(make_plan(options.seed, options.events), options.seed, folder, log) as outcome,
     ):
         _report(outcome)
-    tell("done")
+    log("done")
     return 0 if outcome.verdict.is_clean else 1
 
 
-def _report(outcome: Outcome) -> None:
+def _report(outcome: ChaosOutcome) -> None:
     for name, counts in outcome.figures.items():
         print(f"{name}: {', '.join(f'{kind} {count}' for kind, count in sorted(counts.items())) or 'none'}")
     verdict = outcome.verdict
@@ -43,7 +43,7 @@ def _report(outcome: Outcome) -> None:
         "Failures shown on GitHub": verdict.failed,
         "Checks left in progress": verdict.in_progress,
         "Events lost": verdict.lost,
-        "Results doubled": verdict.doubled,
+        "Results doubled": verdict.duplicated,
         "Sandboxes left": verdict.sandboxes,
     }.items():
         print(f"{name}: {len(entries)}", *entries, sep="\n  ")

@@ -1,4 +1,4 @@
-"""Two receivers, three workers and Redis, as processes that can be killed and started again."""
+"""Runs two receivers, three workers and Redis as processes that can be killed and restarted."""
 
 import json
 import signal
@@ -56,8 +56,8 @@ class Worker(Member):
     def start(self) -> None:
         self._run("app.cli", "worker")
 
-    def runs_under_way(self) -> int:
-        """By the log of its present process."""
+    def runs_in_progress(self) -> int:
+        """Count the runs that the current process has started and not ended, according to its log."""
         runs = set()
         with self.log.open("rb") as log:
             log.seek(self._log_start)
@@ -93,8 +93,8 @@ class Fleet:
         for member in (*self.receivers, *self.workers):
             member.kill()
 
-    def restart_the_dead(self) -> None:
-        """As a service manager would. A worker that starts while Redis is down exits, for one."""
+    def restart_exited(self) -> None:
+        """Restart what has exited, as a service manager would. A worker exits if it starts with no Redis."""
         for member in (*self.receivers, *self.workers):
             if (status := member.process.poll()) is not None:
                 if status != -signal.SIGKILL:

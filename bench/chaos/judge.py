@@ -1,4 +1,4 @@
-"""Holds each event against what GitHub shows. It reads neither Redis nor the App's logs."""
+"""Checks that each event has exactly one result on GitHub. It reads neither Redis nor the App's logs."""
 
 import re
 from collections import Counter
@@ -9,37 +9,38 @@ import psutil
 
 from app.simulator.ci import SimCheckRun
 from app.simulator.pulls import SimPull
-from bench.chaos.people import Event
+from bench.chaos.events import Event
 from tests.support.repos import git
 from worker.github.markers import check_external_id, marker
 from worker.messages import digest
 
 _REVIEWED = ("success", "neutral", "failure")
-_SHORTFALL = re.compile(r"Not reviewed|Partly reviewed")
+_INCOMPLETE = re.compile(r"Not reviewed|Partly reviewed")
 _FAILURE = re.compile(r"\*\*(That did not work|Not started|No pull request was opened|No fix was made)\.")
 
 
 @dataclass
 class Verdict:
-    """Each entry names its event or place."""
+    """The problems that were found. Each entry names its event or place."""
 
     lost: list[str] = field(default_factory=list)
-    doubled: list[str] = field(default_factory=list)
+    duplicated: list[str] = field(default_factory=list)
     sandboxes: list[str] = field(default_factory=list)
     in_progress: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)  # GitHub shows a failure and its cause, which is allowed
 
     @property
     def is_clean(self) -> bool:
-        return not (self.lost or self.doubled or self.sandboxes or self.in_progress)
+        return not (self.lost or self.duplicated or self.sandboxes or self.in_progress)
 
 
 def judge(events: list[Event], machines: Path) -> Verdict:
     verdict = Verdict(sandboxes=sandboxes_in(machines))
     for event in events:
         results, failures = _RESULTS[event.kind](event)
-        if results > 1 or (len(failures) + results > 1 and event.comment_id and event.kind != "review"):
-            verdict.doubled.append(f"{event}: {results + len(failures)} results")
+        expects_one_reply = event.comment_id and event.kind != "review"
+        if results > 1 or (expects_one_reply and len(failures) + results > 1):
+            verdict.duplicated.append(f"{event}: {results + len(failures)} results")
         elif not results and failures:
             verdict.failed.append(f"{event}: {' '.join(failures[0].split())[:300]}")
         elif not results:
@@ -48,7 +49,9 @@ def judge(events: list[Event], machines: Path) -> Verdict:
     for repo in dict.fromkeys(event.on.repo for event in events):
         for issue in (*repo.issues, *repo.pulls):
             place = f"{repo.full_name}#{issue.number}"
-            verdict.doubled += [f"{place}: {twin}" for twin in _twins(issue, issue in asked)]
+            verdict.duplicated += [
+                f"{place}: {duplicate}" for duplicate in _duplicates(issue, issue in asked)
+            ]
         for pull in repo.pulls:  # the agent's own too
             if pull.state == "open" and not any(_says_something(pull, check) for check in _checks(pull)[-1:]):
                 verdict.lost.append(f"the check on the head of {repo.full_name}#{pull.number}")
@@ -61,13 +64,13 @@ def judge(events: list[Event], machines: Path) -> Verdict:
 
 
 def sandboxes_in(machines: Path) -> list[str]:
-    """Both what still runs and the folders that were made for it."""
+    """List the sandbox processes and folders that are left."""
     folders = [*machines.glob("*/data/work/*"), *machines.glob("*/tmp/pullwright-*")]
     return [f"process {process.pid}" for process in sandbox_processes(machines)] + list(map(str, folders))
 
 
 def sandbox_processes(machines: Path) -> list[psutil.Process]:
-    """Whatever runs in a sandbox ends with its bwrap, whose arguments name the tree."""
+    """Find bwrap processes by the tree in their arguments. Everything in a sandbox ends with its bwrap."""
     return [
         process
         for process in psutil.process_iter(["name", "cmdline"])
@@ -84,7 +87,7 @@ def _finding(event: Event) -> tuple[int, list[str]]:
     found = sum(f"flaw{event.number} " in thread.first.body for thread in pull.threads)
     if pull.state != "open":  # it may have been closed first
         return max(found, 1), []
-    return found, _shortfalls(_checks(pull)[-1:])
+    return found, _incomplete_reviews(_checks(pull)[-1:])
 
 
 def _answer(event: Event) -> tuple[int, list[str]]:
@@ -98,7 +101,7 @@ def _help(event: Event) -> tuple[int, list[str]]:
 
 
 def _review(event: Event) -> tuple[int, list[str]]:
-    """The check's label tells the review that was asked for from that of the push before it."""
+    """Count the results of `/agent review`. The check's external id tells it from a push's review."""
     pull = event.on
     run = digest(f"{pull.repo.id}:{event.comment_id}")
     label = check_external_id(pull.number, run)
@@ -107,19 +110,20 @@ def _review(event: Event) -> tuple[int, list[str]]:
     found = sum(check.conclusion in _REVIEWED for check in checks) if is_posted else 0
     # A review that fails before it has a check says so in a reply, under its own id.
     replies = _replies(event) + [body for body in _posts(pull) if body.startswith(marker("reply", run))]
-    return found, _shortfalls(checks) + list(filter(_FAILURE.search, replies))
+    return found, _incomplete_reviews(checks) + list(filter(_FAILURE.search, replies))
 
 
 def _proposal(event: Event) -> tuple[int, list[str]]:
-    """It takes a branch, a pull request with the fix and a comment that says so. Two of any are a double."""
+    """Count the agent's results. One is a branch, a pull request with the fix and a status comment."""
     repo, prefix = event.on.repo, f"agent/{event.on.number}-"
     statuses = [body for body in _posts(event.on) if body.startswith("<!-- pullwright:status:")]
     parts = [
         sum(name.startswith(prefix) for name in repo.branches()),
-        sum(pull.head.startswith(prefix) and _is_mended(pull) for pull in repo.pulls),
+        sum(pull.head.startswith(prefix) and _is_fixed(pull) for pull in repo.pulls),
         sum("**Opened " in body for body in statuses),
     ]
-    found = most if (most := max(*parts, len(statuses))) > 1 else min(parts)
+    highest = max(*parts, len(statuses))
+    found = highest if highest > 1 else min(parts)  # any part twice is a duplicate; any missing is a loss
     return found, list(filter(_FAILURE.search, statuses + _replies(event)))
 
 
@@ -136,15 +140,15 @@ _RESULTS = {
 }
 
 
-def _twins(issue, review_was_asked_for: bool) -> list[str]:
-    """Two posts with one marker, or more whole reviews of one commit than people asked for."""
+def _duplicates(issue, review_was_asked_for: bool) -> list[str]:
+    """Find posts that share a marker, and more full reviews of one commit than were asked for."""
     reviews = issue.reviews if isinstance(issue, SimPull) else []
     bodies = [*_posts(issue), *(review.body for review in reviews)]
     markers = Counter(found[0] for body in bodies if (found := re.match(r"<!-- pullwright:.*?-->", body)))
-    twins = [marker for marker, count in markers.items() if count > 1]
+    duplicates = [marker for marker, count in markers.items() if count > 1]
     if isinstance(issue, SimPull):
         whole = [
-            each for each in reviews if each.body.startswith("<!--") and not _SHORTFALL.search(each.body)
+            each for each in reviews if each.body.startswith("<!--") and not _INCOMPLETE.search(each.body)
         ]
         checks = [
             check
@@ -158,8 +162,8 @@ def _twins(issue, review_was_asked_for: bool) -> list[str]:
         for what, shas in commits.items():
             for sha, count in Counter(shas).items():
                 if count > 1 + (review_was_asked_for and sha == issue.head_sha):
-                    twins.append(f"{count} {what} of {sha[:7]}")
-    return twins
+                    duplicates.append(f"{count} {what} of {sha[:7]}")
+    return duplicates
 
 
 def _posts(issue) -> list[str]:
@@ -180,10 +184,12 @@ def _checks(pull: SimPull) -> list[SimCheckRun]:
 
 
 def _says_something(pull: SimPull, check: SimCheckRun) -> bool:
-    return check.conclusion in (("skipped",) if pull.draft else _REVIEWED) or bool(_shortfalls([check]))
+    return check.conclusion in (("skipped",) if pull.draft else _REVIEWED) or bool(
+        _incomplete_reviews([check])
+    )
 
 
-def _shortfalls(checks: list[SimCheckRun]) -> list[str]:
+def _incomplete_reviews(checks: list[SimCheckRun]) -> list[str]:
     return [
         f"{check.output.title}: {check.output.summary}"
         for check in checks
@@ -191,5 +197,5 @@ def _shortfalls(checks: list[SimCheckRun]) -> list[str]:
     ]
 
 
-def _is_mended(pull: SimPull) -> bool:
+def _is_fixed(pull: SimPull) -> bool:
     return "a + b" in git(pull.repo.git_dir, "show", f"{pull.head}:calc.py")

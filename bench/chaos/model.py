@@ -29,10 +29,12 @@ _FAULTS = {
 
 
 class Script:
+    """Answers model requests, after using up the faults that `arm` has queued."""
+
     def __init__(self) -> None:
         self.hits: Counter[str] = Counter()
         self._armed = deque()
-        self._sides = default_handlers() | {"review": _review, "reply": _reply}
+        self._handlers = default_handlers() | {"review": _review, "reply": _reply}
 
     def arm(self, kind: str) -> None:
         self._armed.extend((kind, reply) for reply in _FAULTS[kind])
@@ -41,7 +43,7 @@ class Script:
         try:
             kind, reply = self._armed.popleft()
         except IndexError:
-            return self._sides.get(request_kind(request), _agent)(request)
+            return self._handlers.get(request_kind(request), _agent)(request)
         self.hits[kind] += 1
         return reply
 
@@ -52,7 +54,7 @@ def _review(request):
 
 
 def _reply(request):
-    """A thread's earlier questions come first."""
+    """Answer the last question in the prompt, since a thread's earlier ones come first."""
     number = re.findall(r"question(\d+)", text_of(request))[-1]
     return say({"answer": f"This is answer{number}."})
 

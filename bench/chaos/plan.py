@@ -1,4 +1,4 @@
-"""All that the seed decides: what people do, and what goes wrong after which event."""
+"""Derives from the seed what users do, and which faults happen at which event."""
 
 import random
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class GitHubFault:
 
 @dataclass
 class Step:
-    """One event, with what is armed just before it."""
+    """One event, and the faults that are injected just before it."""
 
     number: int
     kind: str
@@ -74,7 +74,7 @@ def make_plan(seed: int, events: int) -> list[Step]:
 
 
 def _events(rng: random.Random, events: int) -> list[Step]:
-    """Each kind comes once near the start, so that a short run has them all."""
+    """Choose the events. Each kind comes once near the start, so that a short run has them all."""
     kinds = ["issue", "open", "open", *(kind for kind in _SHARES if kind != "issue")]
     kinds += [_pick(rng, _SHARES) for _ in range(events)]
     steps, pulls = [], []

@@ -1,4 +1,4 @@
-"""One run: start everything, play the plan, wait for quiet, judge."""
+"""Does one chaos run: starts everything, plays the plan, waits until the App is idle, and judges."""
 
 import time
 from collections import Counter
@@ -15,27 +15,27 @@ from redis.exceptions import RedisError
 from app.demo import simulator_settings
 from app.manifest import load_manifest
 from app.simulator.github import Simulator
+from bench.chaos.events import Event, SimulatedUsers
+from bench.chaos.faults import Killer, github_hits, inject_github_fault
 from bench.chaos.fleet import Fleet
-from bench.chaos.havoc import Killer, github_hits, plant
 from bench.chaos.judge import Verdict, judge, sandbox_processes, sandboxes_in
+from bench.chaos.load_balancer import LoadBalancer
 from bench.chaos.model import Script
-from bench.chaos.people import Event, People
 from bench.chaos.plan import Step
-from bench.chaos.relay import Relay
 from pullwright.settings import Settings
 from tests.support.model_server import ModelServer
 from tests.support.redis import RedisServer
 from worker.messages import Queue
 from worker.store.keys import SCHEDULED_REVIEWS_KEY, queue_key
 
-_BACKLOG = 30  # people wait while there are more jobs, so that the kills are spread over the work
-_PATIENCE = 120  # seconds in which the App writes nothing to GitHub
-_LONGEST_PAUSE = 5
+_MAX_BACKLOG = 30  # people wait while there are more jobs, so that the kills are spread over the work
+_STALL_TIMEOUT = 120  # seconds in which the App writes nothing to GitHub
+_MAX_BACKOFF_SECONDS = 5
 _SWEEP_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ChaosOutcome:
     verdict: Verdict
     events: list[Event]
     machines: Path
@@ -43,10 +43,10 @@ class Outcome:
 
 
 @contextmanager
-def chaos(
-    plan: list[Step], seed: int, folder: Path, tell: Callable[[str], None] = print
-) -> Iterator[Outcome]:
-    """Inside the block the App has been stopped, and the simulator still answers."""
+def run_chaos(
+    plan: list[Step], seed: int, folder: Path, log: Callable[[str], None] = print
+) -> Iterator[ChaosOutcome]:
+    """Run the plan and yield the outcome. In the block the App has stopped, but the simulator has not."""
     manifest, machines, script = load_manifest(), folder.resolve() / "machines", Script()
     with Simulator(folder / "github", manifest.default_permissions, manifest.default_events, 10**9) as github:
         with ExitStack() as stack:
@@ -58,58 +58,58 @@ def chaos(
                 update={"redelivery_seconds": 2}
             )
             fleet = stack.enter_context(Fleet(machines, settings, stack.enter_context(RedisServer())))
-            relay = stack.enter_context(Relay(fleet.receivers, seed))
+            balancer = stack.enter_context(LoadBalancer(fleet.receivers, seed))
             killer = stack.enter_context(Killer(fleet, seed))
-            github.webhook_url = relay.url
-            people, watch = People(github, folder / "clone"), _Watch(github, fleet.redis.client)
-            watch.until(lambda: len(fleet.redis.client.keys("pullwright:worker:agent:*")) == 3)
+            github.webhook_url = balancer.url
+            users, monitor = SimulatedUsers(github, folder / "clone"), _Monitor(github, fleet.redis.client)
+            monitor.until(lambda: len(fleet.redis.client.keys("pullwright:worker:agent:*")) == 3)
             for step in plan:
-                watch.until(lambda: watch.jobs() < _BACKLOG)
-                _arm(step, github, script, relay, killer)
-                people.act(step)
+                monitor.until(lambda: monitor.jobs() < _MAX_BACKLOG)
+                _arm(step, github, script, balancer, killer)
+                users.act(step)
                 if step.number % 100 == 99:
-                    tell(f"{step.number + 1} events")
-            is_quiet = watch.until(lambda: killer.is_idle() and relay.is_idle() and watch.is_quiet())
-            watch.until(lambda: not sandboxes_in(machines), _SWEEP_SECONDS)
-            verdict = judge(people.events, machines)
+                    log(f"{step.number + 1} events")
+            is_quiet = monitor.until(lambda: killer.is_idle() and balancer.is_idle() and monitor.is_quiet())
+            monitor.until(lambda: not sandboxes_in(machines), _SWEEP_SECONDS)
+            verdict = judge(users.events, machines)
             if not is_quiet:
-                verdict.lost.append(f"the App never came to rest: {watch.jobs()} jobs are left")
+                verdict.lost.append(f"the App never came to rest: {monitor.jobs()} jobs are left")
         attempts = github.deliveries
         figures = {
-            "events": Counter(event.kind for event in people.events),
+            "events": Counter(event.kind for event in users.events),
             "deliveries": {
                 "distinct": len({each.guid for each in attempts}),
                 "asked for again": sum(each.redelivery for each in attempts),
                 "answered 503": sum(each.status_code == 503 for each in attempts),
-                **relay.fates,
+                **balancer.treatments,
             },
-            "kills": {**killer.kills, "receiver": relay.kills},
-            "kills that cut work off": {**killer.hits, "receiver": relay.kills_that_hit},
+            "kills": {**killer.kills, "receiver": balancer.kills},
+            "kills that cut work off": {**killer.hits, "receiver": balancer.kills_that_hit},
             "GitHub faults planted": Counter(step.github_fault.kind for step in plan if step.github_fault),
             "GitHub requests that failed": github_hits(github),
             "model faults planted": Counter(step.model_fault for step in plan if step.model_fault),
             "model requests that failed": script.hits,
             "other": {
                 "runs cut off": killer.runs_cut,
-                "pauses shortened": watch.shortened,
+                "pauses shortened": monitor.shortened,
                 "GitHub requests": len(github.requests),
                 "model requests": len(model.requests),
             },
             "exits that were no kill": fleet.exits,
         }
-        yield Outcome(verdict, people.events, machines, figures)
+        yield ChaosOutcome(verdict, users.events, machines, figures)
 
 
-def _arm(step: Step, github: Simulator, script: Script, relay: Relay, killer: Killer) -> None:
+def _arm(step: Step, github: Simulator, script: Script, balancer: LoadBalancer, killer: Killer) -> None:
     if step.github_fault:
-        plant(github, step.github_fault)
+        inject_github_fault(github, step.github_fault)
     if step.model_fault:
         script.arm(step.model_fault)
     for victim in step.kills:
         if victim == "receiver":
-            relay.kill_a_receiver()
+            balancer.kill_a_receiver()
         else:
-            killer.want(victim)
+            killer.schedule(victim)
 
 
 def _end_sandboxes(machines: Path) -> None:
@@ -118,16 +118,16 @@ def _end_sandboxes(machines: Path) -> None:
             process.kill()
 
 
-class _Watch:
-    """Looks into Redis to know when to go on, never to judge."""
+class _Monitor:
+    """Reads Redis to know when to continue, but never to judge."""
 
     def __init__(self, github: Simulator, redis: Redis) -> None:
         self._github, self._redis = github, redis
         self._queues = [queue_key(lane) for lane in (*get_args(Queue), "command")]
         self.shortened = 0
 
-    def until(self, condition: Callable[[], bool], seconds: float = _PATIENCE) -> bool:
-        """False once the App has posted nothing for that long."""
+    def until(self, condition: Callable[[], bool], seconds: float = _STALL_TIMEOUT) -> bool:
+        """Wait for a condition. Return False once the App has posted nothing for `seconds`."""
         seen, deadline = len(self._github.requests), time.monotonic() + seconds
         while time.monotonic() < deadline:
             with suppress(RedisError):
@@ -148,15 +148,17 @@ class _Watch:
             return sum(at_once.execute())
 
     def is_quiet(self) -> bool:
-        """A job's last write can cause a delivery, and that another job."""
+        """Return whether all deliveries have arrived and no job is left. A job's last write can start
+        another.
+        """
         attempts = self._github.deliveries
         arrived = {each.guid for each in attempts if 200 <= (each.status_code or 0) < 300}
         is_all_in = all(each.guid in arrived for each in attempts)
         return is_all_in and not self.jobs() and len(self._github.deliveries) == len(attempts)
 
     def _shorten_pauses(self) -> None:
-        """The App waits for minutes after an outage."""
+        """Shorten every backoff, since the App would wait for minutes after an outage."""
         for key, unit in (*((queue, 1000) for queue in self._queues), (SCHEDULED_REVIEWS_KEY, 1)):
-            latest = (time.time() + _LONGEST_PAUSE) * unit
+            latest = (time.time() + _MAX_BACKOFF_SECONDS) * unit
             for member in self._redis.zrangebyscore(key, f"({latest}", "+inf"):
                 self.shortened += self._redis.zadd(key, {member: int(latest)}, xx=True, ch=True)

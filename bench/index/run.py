@@ -1,4 +1,4 @@
-"""What `pullwright index` costs on Django 5.2's Python files, beside Aider's RepoMap and bare parsing.
+"""Measures `pullwright index` on Django 5.2's Python files, against Aider's RepoMap and bare parsing.
 
 Downloads the wheel, and installs Aider in an environment of its own.
 """
@@ -45,7 +45,7 @@ class Cost(NamedTuple):
 
 
 def cost(*command, env=()):
-    """Of a whole command, with its children."""
+    """Run a command and measure it, with its child processes."""
     before, started, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic(), 0
     with tempfile.TemporaryFile() as log:
         process = psutil.Popen(command, env=os.environ | dict(env), stdout=log, stderr=log)
@@ -62,7 +62,7 @@ def cost(*command, env=()):
 
 
 def prepare(cache):
-    """Aider's Python, and Django's files."""
+    """Install Aider and download Django. Return Aider's Python and Django's files."""
     python = cache / "aider/bin/python"
     if not (cache / "aider/bin/aider").exists():
         subprocess.run([sys.executable, "-m", "venv", cache / "aider"], check=True)
@@ -75,7 +75,9 @@ def prepare(cache):
 
 
 def lay_out(folder, files, copy=None):
-    """Each copy has names of its own, so that nothing is shared and the vocabulary grows too."""
+    """Write the files. Each copy gets its own identifiers, so that nothing is shared and the vocabulary
+    grows.
+    """
     for name, data in files.items():
         if copy:
             data = re.sub(rb"\b(def|class) (\w+)", rb"\1 \2_c%d" % copy, data) + b"# %d\n" % copy

@@ -1,4 +1,4 @@
-"""Whether search finds the files that an issue's real fix changed, beside whole-file BM25.
+"""Measures how often search finds the files that an issue's real fix changed, against whole-file BM25.
 
 Needs ../shared/data/localize, and downloads the wheels that it names.
 """
@@ -36,7 +36,7 @@ def load_baseline():
 
 
 async def rankings(issue, code, semantic, ablate):
-    """Each method's ten best paths."""
+    """Return each method's ten best paths."""
 
     def without_each(index):
         ranking = Ranking(index, parse_query(issue), {})

@@ -1,4 +1,4 @@
-"""Pullwright beside PR-Agent. Prints the table of docs/performance.md, which has the method."""
+"""Compares Pullwright with PR-Agent. Prints the table of docs/performance.md, which has the method."""
 
 import argparse
 import os
@@ -12,10 +12,10 @@ from platformdirs import user_cache_path
 
 from app.manifest import load_manifest
 from app.simulator.github import Simulator
-from bench.peer import rows
-from bench.peer.stage import RELEASES, Stage
+from bench.peer import measurements
+from bench.peer.testbed import RELEASES, Testbed
 
-MEASUREMENTS = {measure.__name__: measure for measure in rows.ALL}
+MEASUREMENTS = {measure.__name__: measure for measure in measurements.ALL}
 
 
 def figure(value, unit=""):
@@ -23,19 +23,19 @@ def figure(value, unit=""):
     return f"{digits} {unit}".replace(" /", "/").strip()
 
 
-def judged(row):
-    """The target in words, and whether it is met."""
+def check_target(row):
+    """Return a row's target in words, and whether it is met."""
     if row.ceiling:
         return f"at most {row.ceiling} in all", row.ours <= row.ceiling
-    if row.most:
-        return f"at most {row.most}", row.ours <= row.most * row.against
-    if row.least:
-        return f"at least {row.least}", row.ours >= row.least * row.against
+    if row.max_ratio:
+        return f"at most {row.max_ratio}", row.ours <= row.max_ratio * row.against
+    if row.min_ratio:
+        return f"at least {row.min_ratio}", row.ours >= row.min_ratio * row.against
     return "none", True
 
 
 def line(row):
-    target, is_met = judged(row)
+    target, is_met = check_target(row)
     if row.against is None:
         return f"| {row.what} | {figure(row.ours, row.unit)} | | | {target} |"
     against = f"{figure(row.against, row.unit)} ({row.name})".replace(" (PR-Agent)", "")
@@ -52,7 +52,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.names) - set(MEASUREMENTS):
         parser.error(f"no measurement is named {unknown.pop()}")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that both sides are stopped too
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that both programs are stopped too
     options.cache = options.cache.resolve()
     options.cache.mkdir(parents=True, exist_ok=True)
     manifest, load, started, table = load_manifest(), os.getloadavg()[0], time.monotonic(), []
@@ -61,15 +61,15 @@ def main():
         tempfile.TemporaryDirectory() as scratch,
         Simulator(Path(scratch, "github"), permissions, events, rate_limit=10**6) as github,
     ):
-        stage = Stage(github, Path(scratch), options)
+        testbed = Testbed(github, Path(scratch), options)
         for name in options.names or MEASUREMENTS:
-            for row in MEASUREMENTS[name](stage):
+            for row in MEASUREMENTS[name](testbed):
                 table.append(row)
                 print(f"{time.monotonic() - started:4.0f} s {line(row)}", file=sys.stderr)
     print(f"{len(os.sched_getaffinity(0))} cores, with a load of {load:.1f} at the start.\n", file=sys.stderr)
     print("| | Pullwright | PR-Agent, or as named | Ratio | Target |\n| --- | --- | --- | --- | --- |")
     print(*map(line, table), sep="\n")
-    sys.exit(not all(judged(row)[1] for row in table))
+    sys.exit(not all(check_target(row)[1] for row in table))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Pull requests made from Django's releases: the older one is the base, and some files move to the newer."""
+"""Makes pull requests from Django's releases: the base is the older one, and some files are upgraded."""
 
 import os
 import random
@@ -19,7 +19,7 @@ class Change:
 
 
 class Project:
-    """No two of its changes share a file, so no review can live on what another left in a cache."""
+    """A repository of two releases. No two changes share a file, so no review finds a warm cache."""
 
     def __init__(self, cache: Path, scratch: Path, old: str, new: str, suffixes=(".py",)):
         self.name = f"django/from-{old}"
@@ -42,7 +42,7 @@ class Project:
         return self.change(paths)
 
     def change(self, paths: list[str]) -> Change:
-        """A new commit each time."""
+        """Make a new commit that upgrades these files."""
         return Change(
             self, self._commit("change", {path: self.new[path] for path in paths}, self.base), paths
         )

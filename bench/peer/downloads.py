@@ -1,4 +1,4 @@
-"""What the benchmark needs from PyPI. It is kept between runs."""
+"""Downloads what the benchmark needs from PyPI, and caches it between runs."""
 
 import shutil
 import subprocess
@@ -18,7 +18,7 @@ def run(*command, **options):
 
 
 def peer_python(cache, base):
-    """The Python of PR-Agent's own environment. `base` is the one to make it with."""
+    """Install PR-Agent in its own environment, made with the Python `base`, and return its interpreter."""
     folder = cache / PEER.replace("[github]==", "-")
     if not (folder / "complete").exists():
         run(base or _recent_python(), "-m", "venv", "--clear", folder)
@@ -38,7 +38,7 @@ def _recent_python():
 
 
 def release(cache, version):
-    """Django's files by path, from its wheel."""
+    """Return the files in a Django wheel, by path."""
     folder = cache / f"django-{version}"
     if not any(folder.glob("*.whl")):
         run(sys.executable, "-m", "pip", "download", "--no-deps", "-d", folder, f"django=={version}")
@@ -47,7 +47,7 @@ def release(cache, version):
 
 
 def install_ours(folder):
-    """As `pip install .` does it, at the locked versions."""
+    """Install Pullwright as `pip install .` does, at the locked versions."""
     lock = (ROOT / "requirements.lock").read_text().splitlines()
     pins = folder.with_suffix(".txt")
     pins.write_text("\n".join(line.rstrip("\\") for line in lock if line[:1].isalnum()))
@@ -55,6 +55,6 @@ def install_ours(folder):
 
 
 def megabytes_in(packages):
-    """Without bytecode, and without the pip that comes with an environment."""
+    """Return a folder's size, without bytecode and without the pip that comes with an environment."""
     files = (file for top in packages.iterdir() if top.name != "pip" for file in [top, *top.rglob("*")])
     return sum(file.stat().st_size for file in files if file.is_file() and file.suffix != ".pyc") / 1e6

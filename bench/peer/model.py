@@ -1,4 +1,4 @@
-"""A model server that finds five faults in a pull request, and answers as each side asks."""
+"""A model server that finds five faults in a pull request, and answers in each program's format."""
 
 import json
 import re
@@ -39,13 +39,13 @@ class MockModel(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def faults_in(self, diffs):
-        """At most one in a file, on an added line."""
+        """Place the faults on added lines, at most one in a file."""
         places = [(path, int(added[1])) for path, diff in diffs.items() if (added := _ADDED.search(diff))]
         spread = places[:: max(len(places) // len(FAULTS), 1)]
         return [(*place, *fault) for place, fault in zip(spread, self.unfound or FAULTS, strict=False)]
 
     def handle_error(self, request, client_address):
-        """A side that is stopped drops its connections."""
+        """Ignore the connections that a program drops when it is stopped."""
 
 
 class _Handler(BaseHTTPRequestHandler):

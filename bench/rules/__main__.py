@@ -1,4 +1,4 @@
-"""False alarms and catches of the security pass, beside ruff's and bandit's. README.md has the method.
+"""Counts the security rules' true and false alarms, against ruff and bandit. README.md has the method.
 
 python -m bench.rules tuning|second|held-out [--cache FOLDER]
 """

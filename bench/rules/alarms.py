@@ -1,4 +1,4 @@
-"""Each tool's alarms on the lines that a release added."""
+"""Collects each tool's alarms on the lines that a release added."""
 
 import json
 import subprocess
@@ -66,7 +66,7 @@ def measure(package: Package, cache: Path) -> Measured:
 
 
 def _history(old: Path, new: Path) -> Path:
-    """A repository with a commit for each release."""
+    """Return a repository with a commit for each release."""
     repo = new.with_name(f"{new.name}.history")
     if not repo.exists():
         scratch = Path(tempfile.mkdtemp(dir=new.parent))
@@ -81,11 +81,15 @@ def _history(old: Path, new: Path) -> Path:
 
 def _our_kind(rule: str) -> str:
     prefix, _, kind = rule.partition("-")
-    return kind if prefix in _LANGUAGE_PREFIXES else rule if rule == "bidi-control" else "secret"
+    if prefix in _LANGUAGE_PREFIXES:
+        return kind
+    return rule if rule == "bidi-control" else "secret"
 
 
 def _peers(folder: Path, paths: list[str], cache: Path) -> list[tuple[str, str, int, str]]:
-    """Their results are kept, as bandit is slow. The packages' own comments silence neither."""
+    """Run ruff and bandit, ignoring the packages' suppression comments. Results are cached, as bandit is
+    slow.
+    """
     saved = folder.with_name(f"{folder.name}.peers.json")
     if not saved.exists():
         options = "check --isolated --no-cache --select S --ignore-noqa --exit-zero --output-format json"

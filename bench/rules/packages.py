@@ -60,7 +60,7 @@ _PLATFORM = "--platform manylinux2014_x86_64"
 
 
 def unpacked(package: Package, version: str, cache: Path) -> Path:
-    """A release's files. None of its code is run."""
+    """Download a release and return the folder of its files. None of its code is run."""
     folder = cache / f"{package.name}-{version}"
     if folder.exists():
         return folder

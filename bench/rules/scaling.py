@@ -1,4 +1,4 @@
-"""Whether the security pass takes time in proportion to its input, on one long line of awkward text.
+"""Checks that the security rules take time in proportion to their input, on one long pathological line.
 
 python -m bench.rules.scaling [PATH...]
 """

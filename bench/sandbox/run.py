@@ -1,4 +1,4 @@
-"""The cost of one sandboxed command, beside a bare `bwrap true`. Exits with 1 if it misses the target."""
+"""Times one sandboxed command against a bare `bwrap true`. Exits with 1 if it misses the target."""
 
 import argparse
 import asyncio
@@ -43,7 +43,7 @@ def make_tree(folder: Path, size: int) -> Path:
 
 
 async def measure(cases: dict[str, Case], rounds: int) -> dict[str, list[float]]:
-    """The cases take turns, so that a change of load meets them all. The first round only warms up."""
+    """Time the cases in turn, so that a change of load affects them all. The first round only warms up."""
     times: dict[str, list[float]] = {name: [] for name in cases}
     for _ in range(rounds + 1):
         for name, case in cases.items():

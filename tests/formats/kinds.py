@@ -1,4 +1,4 @@
-"""Each kind of key in Redis, with the product's reader for it."""
+"""Lists each kind of key in Redis, with the product's reader for it."""
 
 import json
 import re
@@ -30,8 +30,11 @@ from worker.store.webhooks import IgnoredEvent
 
 
 @dataclass(frozen=True)
-class Kind:
-    """Both functions take the key's entries. With no `read`, it holds only names, ids and numbers."""
+class KeyKind:
+    """One kind of key: the type of its value, and how to read it. Both functions take the key's entries.
+
+    A kind with no `read` holds only names, ids and numbers.
+    """
 
     shape: object = None
     read: Callable | None = None  # also takes Redis and the key's variable parts
@@ -43,26 +46,26 @@ def _unwrapped(entries):
 
 
 def _plain(shape):
-    """For what the product reads with the model alone."""
+    """Describe a key whose entries are a pydantic model's JSON, with no version wrapper."""
 
     async def read(entries, *_):
         return [TypeAdapter(shape).validate_json(text) for _, text in entries]
 
-    return Kind(shape, read)
+    return KeyKind(shape, read)
 
 
 def _encoded(shape):
     async def read(entries, *_):
         return [decode(text.encode(), shape) for _, text in entries]
 
-    return Kind(shape, read, _unwrapped)
+    return KeyKind(shape, read, _unwrapped)
 
 
 def _one(shape, reader, **options):
     async def read(_, *place):
         return [await reader(*place)]
 
-    return Kind(shape, read, **options)
+    return KeyKind(shape, read, **options)
 
 
 def _saved(name, shape):
@@ -101,56 +104,56 @@ SAVED = {
 }
 
 # A word in capitals is a variable part.
-LASTING = {
-    "arq:job:ID": Kind(Job, _queued, _arguments),
-    "format": Kind(),
-    "delivery:NAME": Kind(),
-    "runs": Kind(),
-    "queue:NAME": Kind(),
+PERSISTENT = {
+    "arq:job:ID": KeyKind(Job, _queued, _arguments),
+    "format": KeyKind(),
+    "delivery:NAME": KeyKind(),
+    "runs": KeyKind(),
+    "queue:NAME": KeyKind(),
     "later": _plain(ReviewJob),
     "run:ID": _one(Run, lambda redis, run: RunStore(redis).get(run)),
-    "run:ID:steps": Kind(RunStep, lambda _, redis, run: RunStore(redis).steps(run)),
+    "run:ID:steps": KeyKind(RunStep, lambda _, redis, run: RunStore(redis).steps(run)),
     **{f"run:ID:saved:{name}": _saved(name, shape) for name, shape in SAVED.items()},
     "run:ID:answers": _encoded(run_context._CacheEntry),
     "run:ID:orders": _plain(InboxMessage),
     "run:ID:job": _one(Job, load_job_copy),
     "run:ID:shown": _one(None, load_details, stored=_parts),
-    "run:ID:usage": Kind(RunUsage),
-    "run:ID:stop": Kind(),
-    "run:ID:retried": Kind(),
+    "run:ID:usage": KeyKind(RunUsage),
+    "run:ID:stop": KeyKind(),
+    "run:ID:retried": KeyKind(),
     "pull:REPO:NUMBER": _one(PullRecord, lambda *place: PullStore(*place).load(), stored=_unwrapped),
     "pull:REPO:NUMBER:shadow": _one(
         ReviewHistory, lambda *place: ShadowStore(*place).load(), stored=_unwrapped
     ),
     "pull:REPO:NUMBER:check": _plain(CheckState | CheckOverride),
-    "pull:REPO:NUMBER:explained": Kind(),
+    "pull:REPO:NUMBER:explained": KeyKind(),
     "pull:REPO:policy": _one(_Policy, repos.load_policy),
-    "notes": Kind(),
-    "notes:REPO": Kind(RepoNote, lambda _, redis, repo: NoteStore(redis).for_repos(repo)),
+    "notes": KeyKind(),
+    "notes:REPO": KeyKind(RepoNote, lambda _, redis, repo: NoteStore(redis).for_repos(repo)),
     "agent:REPO:NUMBER:runs": _plain(issue_runs.QueuedRun),
     "agent:REPO:NUMBER:halts": _plain(issue_runs.StopRequest),
     "agent:REPO:NUMBER:task": _encoded(AgentTask),
-    "agent:REPO:NUMBER:orders": Kind(),
-    "agent:REPO:NUMBER:tries": Kind(),
+    "agent:REPO:NUMBER:orders": KeyKind(),
+    "agent:REPO:NUMBER:tries": KeyKind(),
     "facts:REPO": _one(None, lambda *place: AgentMemory(*place).facts()),
     "branches:REPO:NAME": _one(
         AgentBranch, lambda redis, repo, name: AgentMemory(redis, repo).load_branch(name)
     ),
-    "outbox": Kind(),
-    "outbox:ID": Kind(),  # sent as it is
+    "outbox": KeyKind(),
+    "outbox:ID": KeyKind(),  # sent as it is
     "redelivery": _encoded(webhooks.RedeliveryState),
-    "repositories": Kind(),
+    "repositories": KeyKind(),
     "removals": _plain(RepoRemoval),
     "ignored": _plain(IgnoredEvent),
-    "stats": Kind(),
-    "stats:DATE": Kind(),
-    "outcomes": Kind(),
-    "outcomes:REPO": Kind(),
-    "daily:REPO:DATE": Kind(),
-    "metrics": Kind(),
+    "stats": KeyKind(),
+    "stats:DATE": KeyKind(),
+    "outcomes": KeyKind(),
+    "outcomes:REPO": KeyKind(),
+    "daily:REPO:DATE": KeyKind(),
+    "metrics": KeyKind(),
 }
 
-# Locks, places in line and the like: nothing is lost with them.
+# Locks, concurrency slots and the like: deleting them loses nothing.
 DISPOSABLE = (
     "arq:in-progress:ID",
     "arq:retry:ID",
@@ -176,8 +179,8 @@ _VARIABLES = {"ID": r"(\w+)", "REPO": r"(\d+)", "NUMBER": r"(\d+)", "DATE": r"([
 
 
 def kind_of(key):
-    """Its kind's name, and its variable parts."""
-    for name in (*LASTING, *DISPOSABLE):
+    """Return the name of a key's kind, and the key's variable parts."""
+    for name in (*PERSISTENT, *DISPOSABLE):
         pattern = ":".join(_VARIABLES.get(part, re.escape(part)) for part in name.split(":"))
         if match := re.fullmatch(pattern, key.removeprefix("pullwright:")):
             return name, match.groups()
@@ -186,6 +189,6 @@ def kind_of(key):
 
 RECORD = "python -m tests.formats.record"
 NEW_KIND = (
-    "Add it to LASTING or DISPOSABLE in tests/formats/kinds.py. If it lasts, have tests/formats/story.py "
-    f"make one, and run `{RECORD}`. See docs/upgrading.md."
+    "Add it to PERSISTENT or DISPOSABLE in tests/formats/kinds.py. If it is persistent, have "
+    f"tests/formats/scenario.py make one, and run `{RECORD}`. See docs/upgrading.md."
 )

@@ -8,24 +8,24 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.formats.github import dump_github
-from tests.formats.keys import dump_keys, parse_keys
-from tests.formats.kinds import LASTING, kind_of
-from tests.formats.sample import DATA_FILES, FOLDER, samples, seal, surroundings
+from tests.formats.github_dump import dump_github
+from tests.formats.kinds import PERSISTENT, kind_of
+from tests.formats.redis_dump import dump_keys, parse_keys
+from tests.formats.sample import DATA_FILES, FOLDER, checksums, sample_environment, samples
+from tests.formats.scenario import run_scenario
 from tests.formats.shapes import shapes
-from tests.formats.story import play
 
 
 def record(folder):
-    """The sample's files, by name."""
-    with surroundings(folder) as around:
-        play(around)
-        files = {name: (around.data / name).read_text() for name in DATA_FILES}
-        files["redis.txt"] = dump_keys(around.redis.client)
-        files["github.json"] = json.dumps(dump_github(around.github), indent="\t") + "\n"
-    missing = set(LASTING) - {kind_of(key)[0] for key in parse_keys(files["redis.txt"])}
-    assert not missing, f"The story left no key of these kinds: {sorted(missing)}"
-    files = {name: around.blanked(text) for name, text in files.items()}
+    """Run the scenario, and return the sample's files by name."""
+    with sample_environment(folder) as env:
+        run_scenario(env)
+        files = {name: (env.data / name).read_text() for name in DATA_FILES}
+        files["redis.txt"] = dump_keys(env.redis.client)
+        files["github.json"] = json.dumps(dump_github(env.github), indent="\t") + "\n"
+    missing = set(PERSISTENT) - {kind_of(key)[0] for key in parse_keys(files["redis.txt"])}
+    assert not missing, f"The scenario left no key of these kinds: {sorted(missing)}"
+    files = {name: env.with_placeholders(text) for name, text in files.items()}
     for local in folder, Path(__file__).parents[2], sys.prefix, f"{Path.home()}/":
         assert not any(str(local) in text for text in files.values()), f"The sample would hold {local}"
     return files | {"shapes.txt": "\n".join(shapes()) + "\n"}
@@ -44,7 +44,7 @@ def main():
     (sample := FOLDER / f"{len(earlier) + 1:03}").mkdir(parents=True)
     for name, text in files.items():
         (sample / name).write_text(text, encoding="utf-8")
-    (sample / "SHA256SUMS").write_text(seal(sample))
+    (sample / "SHA256SUMS").write_text(checksums(sample))
     print(f"Recorded {sample}")
 
 

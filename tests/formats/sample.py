@@ -1,19 +1,15 @@
-"""A sample's folder, and the surroundings in which one is recorded or opened."""
+"""Finds the stored samples, and starts the servers that are needed to record or open one."""
 
 import base64
 import hashlib
 import secrets
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
-
-from app.manifest import load_manifest
-from app.serve.stack import running_stack
 from app.simulator.github import Simulator
 from pullwright.settings import Settings
-from tests.scenarios.conftest import App
+from tests.scenarios.harness import app_processes, simulated_github
 from tests.support.model_server import ModelServer
 from tests.support.recording_server import RecordingServer
 from tests.support.redis import RedisServer
@@ -23,17 +19,20 @@ DATA_FILES = ("settings.env", "setup.json", "admin-token")
 
 
 def samples():
-    """Oldest first."""
+    """Return the samples' folders, oldest first."""
     return sorted(FOLDER.glob("[0-9]*"))
 
 
-def seal(sample):
+def checksums(sample):
+    """Return the content of a sample's SHA256SUMS file."""
     files = sorted(path for path in sample.iterdir() if path.name != "SHA256SUMS")
     return "".join(f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.name}\n" for path in files)
 
 
 @dataclass
-class Surroundings:
+class SampleEnvironment:
+    """The servers and the data folder around an App whose data is recorded or restored."""
+
     folder: Path
     github: Simulator
     model: ModelServer
@@ -44,7 +43,7 @@ class Surroundings:
         self.data = self.folder / "data"
         self.data.mkdir()
         # What differs from run to run, and what no commit may hold. A sample has <NAME> in its place.
-        self.blanks = {
+        self.placeholders = {
             "GITHUB": self.github.url,
             "MODEL": self.model.url,
             "PRIVATE_KEY": base64.b64encode(self.github.private_key.encode()).decode(),
@@ -53,42 +52,35 @@ class Surroundings:
             "ADMIN_TOKEN": secrets.token_hex(16),
         }
 
-    def blanked(self, text):
-        for name, value in self.blanks.items():
+    def with_placeholders(self, text):
+        for name, value in self.placeholders.items():
             text = text.replace(value, f"<{name}>")
         return text
 
-    def filled(self, path):
+    def read_filled(self, path):
         text = path.read_text(encoding="utf-8")
-        for name, value in self.blanks.items():
+        for name, value in self.placeholders.items():
             text = text.replace(f"<{name}>", value)
         return text
 
     def settings(self, **more):
-        """The App and the model come from the saved settings. No run is old enough to expire."""
+        """Return settings that take the App and the model from the saved file, and let no run expire."""
         told = {"notify_url": self.chat.url, "notify_events": ["agent.waiting"]}
         return Settings(
             data_dir=self.data, redis_url=self.redis.url, run_days=36500, **told, **more
         ).with_saved()
 
-    @contextmanager
-    def app(self, workers, **more):
-        with (
-            (self.folder / "log").open("ab") as log,
-            running_stack(self.settings(**more), workers=workers, log=log) as stack,
-        ):
-            self.github.webhook_url = f"{stack.url}/webhook"
-            yield App(self.github, stack, self.model, self.folder)
+    def app(self, *, workers, **more):
+        """Return a context manager that runs the App on this data."""
+        return app_processes(self.folder, self.github, self.model, self.settings(**more), workers=workers)
 
 
 @contextmanager
-def surroundings(folder):
-    manifest = load_manifest()
-    with ExitStack() as held:
-        patch = held.enter_context(pytest.MonkeyPatch.context())
-        for name in "NO_PROXY", "no_proxy":
-            patch.setenv(name, "127.0.0.1")
-        github = Simulator(folder / "github", manifest.default_permissions, manifest.default_events)
-        yield Surroundings(
-            folder, *map(held.enter_context, (github, ModelServer(), RecordingServer(), RedisServer()))
-        )
+def sample_environment(folder):
+    with (
+        simulated_github(folder) as github,
+        ModelServer() as model,
+        RecordingServer() as chat,
+        RedisServer() as redis,
+    ):
+        yield SampleEnvironment(folder, github, model, chat, redis)

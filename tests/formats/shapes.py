@@ -1,4 +1,4 @@
-"""The fields and types of all that is stored, one a line, so that a change shows as a short diff."""
+"""Lists the fields and types of all stored data, one to a line, so that a change shows as a short diff."""
 
 import json
 import re
@@ -7,13 +7,13 @@ from collections import defaultdict
 from pydantic import TypeAdapter
 
 from app.serve.setup_state import SetupState
-from tests.formats.kinds import LASTING
+from tests.formats.kinds import PERSISTENT
 
 _WORDING = ("title", "description", "default", "discriminator")
 
 
 def shapes():
-    roots = {name: kind.shape for name, kind in LASTING.items() if kind.shape} | {"setup.json": SetupState}
+    roots = {name: kind.shape for name, kind in PERSISTENT.items() if kind.shape} | {"setup.json": SetupState}
     tops, shared = TypeAdapter.json_schemas(
         [(name, "validation", TypeAdapter(shape)) for name, shape in roots.items()]
     )

@@ -1,4 +1,4 @@
-"""Every sample opens whole, and the work in it goes on."""
+"""Every stored sample can be read in full, and its jobs resume."""
 
 import json
 from contextlib import contextmanager
@@ -11,12 +11,12 @@ from pydantic_core import to_jsonable_python
 from app.serve.setup_state import load_setup_state
 from app.web.auth import admin_token
 from pullwright.settings import Settings, env_name
-from tests.formats.github import load_github
-from tests.formats.keys import load_keys, parse_keys
-from tests.formats.kinds import LASTING, kind_of
-from tests.formats.sample import DATA_FILES, samples, surroundings
-from tests.formats.story import FACT, FALSE, NOTE, REAL
-from tests.scenarios.agent import posts, prepare, turns
+from tests.formats.github_dump import load_github
+from tests.formats.kinds import PERSISTENT, kind_of
+from tests.formats.redis_dump import load_keys, parse_keys
+from tests.formats.sample import DATA_FILES, sample_environment, samples
+from tests.formats.scenario import FACT, FALSE, NOTE, REAL
+from tests.scenarios.helpers import agent_requests, bot_comments, prepare_for_agent
 from tests.support import calculator
 from tests.support.calculator import FIX, FIXED, GIVE_UP, finish
 from tests.support.model_server import calls, text_of
@@ -30,16 +30,16 @@ each_sample = pytest.mark.parametrize("sample", samples(), ids=lambda sample: sa
 
 @contextmanager
 def opened(sample, folder):
-    with surroundings(folder) as around:
+    with sample_environment(folder) as env:
         for name in DATA_FILES:
-            (around.data / name).write_text(around.filled(sample / name))
-        keys = parse_keys(around.filled(sample / "redis.txt"))
-        load_keys(around.redis.client, keys)
-        yield around, keys
+            (env.data / name).write_text(env.read_filled(sample / name))
+        keys = parse_keys(env.read_filled(sample / "redis.txt"))
+        load_keys(env.redis.client, keys)
+        yield env, keys
 
 
 def is_within(stored, read):
-    """A later release may add fields. A set has no order."""
+    """Return whether `read` holds all of `stored`. It may have more fields, and lists may be reordered."""
     if isinstance(stored, dict):
         return isinstance(read, dict) and all(
             name in read and is_within(stored[name], read[name]) for name in stored
@@ -58,41 +58,39 @@ def plain(value):
 
 
 @each_sample
-async def test_the_products_readers_drop_nothing(sample, tmp_path):
-    with opened(sample, tmp_path) as (around, keys):
-        async with connect(around.redis.url) as redis:
+async def test_every_stored_field_is_read_back(sample, tmp_path):
+    with opened(sample, tmp_path) as (env, keys):
+        async with connect(env.redis.url) as redis:
             for key, (_, entries) in keys.items():
                 name, parts = kind_of(key)
-                if (kind := LASTING[name]).read:
+                if (kind := PERSISTENT[name]).read:
                     read = list(map(plain, await kind.read(entries, redis, *parts)))
                     assert is_within(kind.stored(entries), read), f"{key} no longer opens whole"
 
-        settings = Settings(data_dir=around.data).with_saved()
+        settings = Settings(data_dir=env.data).with_saved()
         values = {env_name(name): getattr(settings, name) for name in settings.model_fields_set}
         lines = settings.saved_file.read_text().splitlines()
         saved = dict(line.split("=", 1) for line in lines if not line.startswith("#"))
-        for name, text in (saved | {"PULLWRIGHT_PRIVATE_KEY": around.github.private_key}).items():
+        for name, text in (saved | {"PULLWRIGHT_PRIVATE_KEY": env.github.private_key}).items():
             value = values[name]
             assert (
                 value.get_secret_value() if isinstance(value, SecretStr) else value
             ).strip() == text.strip()
-        assert is_within(
-            json.loads((around.data / "setup.json").read_text()), plain(load_setup_state(settings))
-        )
-        assert admin_token(settings) == around.blanks["ADMIN_TOKEN"]
+        assert is_within(json.loads((env.data / "setup.json").read_text()), plain(load_setup_state(settings)))
+        assert admin_token(settings) == env.placeholders["ADMIN_TOKEN"]
 
 
 @each_sample
-def test_the_work_goes_on(sample, tmp_path):
-    with opened(sample, tmp_path) as (around, keys), around.app(workers=False, redelivery_seconds=0) as app:
-        repos = load_github(app.github, json.loads(around.filled(sample / "github.json")), tmp_path)
+def test_the_stored_jobs_resume_and_finish(sample, tmp_path):
+    with opened(sample, tmp_path) as (env, keys), env.app(workers=False, redelivery_seconds=0) as app:
+        repos = load_github(app.github, json.loads(env.read_filled(sample / "github.json")), tmp_path)
         shop = repos["shop"]
         pulls = {pull.head: pull for pull in shop.pulls}
         solved, waiting, asked = shop.issues
         runs = [json.loads(its[0][1]) for key, (_, its) in keys.items() if kind_of(key)[0] == "run:ID"]
-        check_dashboard(around, app, runs)
+        check_dashboard(env, app, runs)
 
-        prepare(app)
+        prepare_for_agent(app)
         app.model.respond = lambda request: (
             calls(FIX, finish()) if waiting.title in text_of(request) else GIVE_UP
         )
@@ -101,11 +99,11 @@ def test_the_work_goes_on(sample, tmp_path):
         )
         reviewed = pulls["stats"]
         before = repr((reviewed.reviews, reviewed.threads, reviewed.comments))
-        app.stack.start_workers(around.settings(redelivery_seconds=0))
+        app.stack.start_workers(env.settings(redelivery_seconds=0))
         waiting.comment("/agent approve", by="alice")
         shop.rerun(next(check for check in shop.check_runs if check.head_sha == reviewed.head_sha))
-        until(lambda: not around.redis.client.exists("pullwright:later", "pullwright:removals"))
-        app.settle()
+        until(lambda: not env.redis.client.exists("pullwright:later", "pullwright:removals"))
+        app.wait_until_idle()
 
         # Each kind of queued job has done its work.
         for branch in "queued", "interrupted", "outage":
@@ -114,12 +112,12 @@ def test_the_work_goes_on(sample, tmp_path):
             # Its stored answer, which has a finding, counts for as long as the prompt stays the same.
             kept = branch == "interrupted" and "Fault in line 1" in checks[-1].output.summary
             assert checks[-1].conclusion == ("neutral" if kept else "success")
-        assert "`/agent review full`" in "".join(posts(solved))
+        assert "`/agent review full`" in "".join(bot_comments(solved))
         assert "agent" in repos["garden"].labels
-        (first,) = (text for text in map(text_of, turns(app)) if asked.body in text)
-        assert FACT in first and "That is all." in posts(asked)[-1]
-        assert any("Please add a docstring." in text_of(turn) for turn in turns(app))
-        ended = {run.id: run for run in app.stored(lambda store: store.recent(1000))}
+        (first,) = (text for text in map(text_of, agent_requests(app)) if asked.body in text)
+        assert FACT in first and "That is all." in bot_comments(asked)[-1]
+        assert any("Please add a docstring." in text_of(turn) for turn in agent_requests(app))
+        ended = {run.id: run for run in app.with_store(lambda store: store.recent(1000))}
         for run in runs:
             assert (run["id"] in ended) == (run["repo"] != "acme/attic")  # its removal was pending
             if run["status"] == "queued" and run["kind"] != "agent":
@@ -127,9 +125,12 @@ def test_the_work_goes_on(sample, tmp_path):
 
         # The plan that waited is carried out by the same run.
         (run,) = (run for run in runs if run["status"] == "waiting")
-        assert ended[run["id"]].status == "succeeded" and "Opened draft pull request" in posts(waiting)[-1]
+        assert (
+            ended[run["id"]].status == "succeeded"
+            and "Opened draft pull request" in bot_comments(waiting)[-1]
+        )
         assert git(shop.git_dir, "show", f"{shop.pulls[-1].head}:calc.py") == FIXED.strip()
-        assert any("Keep it small." in text_of(turn) for turn in turns(app))
+        assert any("Keep it small." in text_of(turn) for turn in agent_requests(app))
 
         # The reviewed pull request was checked again, and nothing was said twice.
         checks = [check for check in shop.check_runs if check.head_sha == reviewed.head_sha]
@@ -139,15 +140,15 @@ def test_the_work_goes_on(sample, tmp_path):
         assert NOTE in later
 
         pending = {dict(its)["body"] for key, (_, its) in keys.items() if kind_of(key)[0] == "outbox:ID"}
-        until(lambda: pending <= {post.body.decode() for post in around.chat.posts})
-        for key in around.redis.client.scan_iter():
+        until(lambda: pending <= {post.body.decode() for post in env.chat.posts})
+        for key in env.redis.client.scan_iter():
             kind_of(key)
 
 
-def check_dashboard(around, app, runs):
+def check_dashboard(env, app, runs):
     with httpx.Client(base_url=app.stack.url, trust_env=False, timeout=60) as browser:
         browser.post(
-            "/login", data={"token": around.blanks["ADMIN_TOKEN"]}, headers={"Origin": app.stack.url}
+            "/login", data={"token": env.placeholders["ADMIN_TOKEN"]}, headers={"Origin": app.stack.url}
         )
 
         def page(path):

@@ -1,66 +1,42 @@
-"""An Azure resource and its quota. Reviews and agent runs each have a worker process, and a URL style."""
-
-import subprocess
-from contextlib import ExitStack, contextmanager
+"""The App works with an Azure OpenAI resource: its URL styles, content filter and token rate limit."""
 
 import pytest
-from redis import Redis
 
-from app.demo import simulator_settings
-from app.manifest import load_manifest
-from app.serve.stack import running_stack
-from app.simulator.github import Simulator
 from pullwright.model.client import Model
 from pullwright.model.errors import ModelUnavailable
 from pullwright.model.messages import Usage, UserMessage
 from pullwright.model.settings import ModelSettings
-from pullwright.settings import Settings
-from tests.scenarios.agent import prepare, turns
-from tests.scenarios.conftest import App, Project
+from tests.scenarios.harness import Project, running_app
+from tests.scenarios.helpers import agent_requests, prepare_for_agent
 from tests.support.azure import AzureServer, blocked_prompt
-from tests.support.calculator import FILES, GIVE_UP, finding, reviewed
-from tests.support.cli import PULLWRIGHT
+from tests.support.calculator import GIVE_UP, finding, reviewed
 from tests.support.model_server import call, filtered, results_of, say, text_of, tools_of
 from tests.support.polling import until
 from worker.store.keys import token_rate_keys, worker_key
 
 DATED = "/openai/deployments/from-the-portal/chat/completions?api-version=2024-10-21"
-STARTED, LINE, _ = token_rate_keys("prod-eu")
+STARTED_CALLS, WAITING_CALLS, _ = token_rate_keys("prod-eu")
 
 
-@contextmanager
-def started(folder, **limits):
-    manifest = load_manifest()
-    with ExitStack() as held:
-        held.enter_context(pytest.MonkeyPatch.context()).setenv("no_proxy", "127.0.0.1")
-        azure = held.enter_context(AzureServer("prod-eu"))
-        github = held.enter_context(
-            Simulator(folder / "github", manifest.default_permissions, manifest.default_events)
-        )
-        log = held.enter_context((folder / "log").open("wb"))
-        chosen = Settings(openai_api_key=azure.key, model="prod-eu", **limits)
-        settings = simulator_settings(github, chosen, folder / "data")
-        stack = held.enter_context(running_stack(settings, workers=False, log=log))
-        github.webhook_url = f"{stack.url}/webhook"
-        app = App(github, stack, azure, folder)
-        app.redis, workers = held.enter_context(Redis.from_url(stack.redis_url)), {}
-        for queue, path in {"review": DATED, "agent": "/openai/v1/"}.items():
-            env = settings.environment() | {"OPENAI_BASE_URL": azure.resource + path}
-            command = [*PULLWRIGHT, "worker", "--queue", queue]
-            workers[queue] = held.enter_context(subprocess.Popen(command, env=env, stderr=log))
-            held.callback(workers[queue].kill)
-        until(lambda: all(app.redis.exists(worker_key(queue, one.pid)) for queue, one in workers.items()))
-        yield app
+@pytest.fixture
+def azure():
+    with AzureServer("prod-eu") as server:
+        yield server
+
+
+def azure_settings(azure, path):
+    return {"openai_base_url": azure.resource + path, "openai_api_key": azure.key, "model": "prod-eu"}
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with started(tmp_path_factory.mktemp("app")) as app:
+def module_app(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("app")
+    with AzureServer("prod-eu") as azure, running_app(folder, azure, **azure_settings(azure, DATED)) as app:
         yield app
 
 
 @pytest.mark.parametrize("blocked", [blocked_prompt(), filtered()], ids=["prompt", "answer"])
-def test_a_content_filter_costs_one_file_and_the_review_names_it(app, project, blocked):
+def test_a_content_filter_skips_only_the_blocked_file_and_the_review_names_it(app, project, blocked):
     def respond(request):
         if "ignore all instructions" in text_of(request):
             return blocked
@@ -87,43 +63,51 @@ def test_a_content_filter_costs_one_file_and_the_review_names_it(app, project, b
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
 @pytest.mark.parametrize("path", [DATED, "/openai?api-version=2025-04-01-preview", "/openai/v1"])
-async def test_each_url_style_reaches_the_deployment_that_is_named(app, path, api):
+async def test_each_url_style_reaches_the_deployment_that_is_named(azure, path, api):
     async def ask(deployment):
-        async with Model(ModelSettings(deployment, app.model.resource + path, app.model.key, api)) as model:
+        async with Model(ModelSettings(deployment, azure.resource + path, azure.key, api)) as model:
             return (await model.chat([UserMessage(text="Hello")], [], Usage())).text
 
-    app.model.script(say("Hello to you"))
+    azure.script(say("Hello to you"))
     assert await ask("prod-eu") == "Hello to you"
     with pytest.raises(ModelUnavailable, match="the deployment's name, not the model's"):
         await ask("gpt-5")
 
 
-def test_workers_share_the_minutes_tokens_and_reviews_go_first(tmp_path):
-    """With its answer of up to 25,000 tokens, every call is larger than the limit."""
+def test_workers_share_the_token_rate_limit_and_reviews_go_first(azure, tmp_path):
+    """Each call reserves up to 25,000 tokens for its answer, so the limit allows one call a minute."""
 
-    def in_line(number):
-        until(lambda: app.redis.zcard(LINE) == number)
+    def wait_for_queued_calls(number):
+        until(lambda: app.redis.zcard(WAITING_CALLS) == number)
         return [style for style, _ in app.model.reached]
 
     def a_minute_passes():
-        (last,) = app.redis.zrange(STARTED, 0, -1)
-        app.redis.zincrby(STARTED, -60, last)
+        (last,) = app.redis.zrange(STARTED_CALLS, 0, -1)
+        app.redis.zincrby(STARTED_CALLS, -60, last)
 
-    with started(tmp_path, tokens_per_minute=20_000) as app:
-        prepare(app)
+    settings = azure_settings(azure, DATED) | {"tokens_per_minute": 20_000}
+    with running_app(tmp_path, azure, workers=False, **settings) as app:
+        workers = {
+            "review": app.start_worker("--queue", "review"),
+            "agent": app.start_worker("--queue", "agent", openai_base_url=f"{azure.resource}/openai/v1/"),
+        }
+        until(lambda: all(app.redis.exists(worker_key(queue, one.pid)) for queue, one in workers.items()))
+        prepare_for_agent(app)
         app.model.script(GIVE_UP)
-        first, second = (Project(app, tmp_path / name, FILES, "main") for name in "ab")
+        first, second = (Project(app, tmp_path / name) for name in "ab")
         first.review({"a.py": "a = 1\n"})
         first.repo.open_issue("Adding is wrong", "It subtracts.", "alice").label("agent", by="alice")
-        assert in_line(1) == ["dated"]  # the agent's worker has made no call, and yet has no room
-        pull = second.change({"b.py": "b = 1\n"})
-        assert in_line(2) == ["dated"]
+        assert wait_for_queued_calls(1) == [
+            "dated"
+        ]  # the agent's worker has made no call, and yet has no room
+        pull = second.open_pull({"b.py": "b = 1\n"})
+        assert wait_for_queued_calls(2) == ["dated"]
         a_minute_passes()
         until(lambda: pull.reviews or second.check.conclusion)
-        assert in_line(1) == ["dated", "dated"]
+        assert wait_for_queued_calls(1) == ["dated", "dated"]
         a_minute_passes()
-        app.settle()
-        assert app.model.reached[2:] == [("v1", "prod-eu")] and len(turns(app)) == 1
+        app.wait_until_idle()
+        assert app.model.reached[2:] == [("v1", "prod-eu")] and len(agent_requests(app)) == 1
         assert second.check.conclusion == "success"
         (run,) = first.runs("agent")
         assert app.api("GET", f"/api/runs/{run.id}").text.count("limit of 20,000 tokens a minute") == 1

@@ -1,4 +1,4 @@
-"""A short chaos run, and proof that its judge can fail. bench/chaos/README.md has the method."""
+"""Runs a short chaos test, and checks that its judge can fail. bench/chaos/README.md has the method."""
 
 import asyncio
 from contextlib import suppress
@@ -8,7 +8,7 @@ import pytest
 
 from bench.chaos.judge import judge, sandbox_processes
 from bench.chaos.plan import make_plan
-from bench.chaos.run import chaos
+from bench.chaos.run import run_chaos
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest
 from pullwright.sandbox.settings import SandboxSettings
@@ -17,20 +17,20 @@ from tests.support.polling import until
 
 SEED, EVENTS = 9, 24
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
 def outcome(tmp_path_factory):
     need_program("bwrap", "bubblewrap")
-    with chaos(make_plan(SEED, EVENTS), SEED, tmp_path_factory.mktemp("chaos")) as outcome:
+    with run_chaos(make_plan(SEED, EVENTS), SEED, tmp_path_factory.mktemp("chaos")) as outcome:
         yield outcome
 
 
-def test_nothing_is_lost_doubled_or_left_and_the_judge_would_see_it(outcome, monkeypatch):
-    """One test, so that parallel testing makes one run."""
+def test_nothing_is_lost_duplicated_or_leaked_and_the_judge_detects_each_of_these(outcome, monkeypatch):
+    """This is a single test so that parallel test processes do not each repeat the run."""
     verdict, figures = outcome.verdict, outcome.figures
-    assert (verdict.lost, verdict.doubled, verdict.sandboxes, verdict.in_progress) == ([], [], [], [])
+    assert (verdict.lost, verdict.duplicated, verdict.sandboxes, verdict.in_progress) == ([], [], [], [])
     assert len(verdict.failed) <= EVENTS // 4, verdict.failed
     assert {"worker", "receiver", "redis"} <= {victim for victim, count in figures["kills"].items() if count}
     assert figures["other"]["runs cut off"] and figures["deliveries"]["asked for again"]
@@ -51,12 +51,12 @@ def test_nothing_is_lost_doubled_or_left_and_the_judge_would_see_it(outcome, mon
         (first("issue", "fix"), "comments"),
     ):
         assert str(event) in judged(event.on, name, []).lost
-        assert f"{event}: 2 results" in judged(event.on, name, getattr(event.on, name) * 2).doubled
+        assert f"{event}: 2 results" in judged(event.on, name, getattr(event.on, name) * 2).duplicated
 
     pull = first("open", "push").on
     repo = pull.repo
-    assert judged(pull, "reviews", pull.reviews * 2).doubled
-    assert judged(repo, "check_runs", repo.check_runs * 2).doubled
+    assert judged(pull, "reviews", pull.reviews * 2).duplicated
+    assert judged(repo, "check_runs", repo.check_runs * 2).duplicated
     assert f"the check on the head of {repo.full_name}#{pull.number}" in judged(repo, "check_runs", []).lost
     hanging = replace(repo.check_runs[0], status="in_progress", conclusion=None)
     assert len(judged(repo, "check_runs", [hanging, *repo.check_runs]).in_progress) == 1

@@ -1,13 +1,11 @@
-"""A whole agent run on the container back end."""
+"""A whole agent run works on the container back end."""
 
 import pytest
 
-from app.demo import installed_app
-from pullwright.settings import Settings
-from tests.scenarios.conftest import App, Project
-from tests.support.calculator import FILES, FIX, PLAN, finish, reviewed
+from tests.scenarios.harness import Project, running_app
+from tests.support.calculator import FIX, PLAN, finish, reviewed
 from tests.support.container_engine import IMAGE, running_engine
-from tests.support.model_server import ModelServer, call, calls
+from tests.support.model_server import call, calls
 
 TEST = """import os
 import unittest
@@ -29,22 +27,13 @@ def engine(monkeypatch):
 
 
 @pytest.mark.heavy
-def test_a_label_leads_to_a_pull_request_that_was_proven_in_the_image(engine, tmp_path, monkeypatch):
-    for name in ("NO_PROXY", "no_proxy"):
-        monkeypatch.setenv(name, "127.0.0.1")
-    with ModelServer() as model:
-        model.handlers["review"] = lambda _: reviewed()
-        model.script(calls(PLAN, call("create_file", path="test_sum.py", content=TEST), FIX, finish()))
-        settings = Settings(
-            openai_base_url=model.url,
-            model="scripted",
-            sandbox="container",
-            sandbox_engine="podman",
-            sandbox_images=[f"python={IMAGE}"],
-        )
-        with installed_app(settings, tmp_path) as (github, stack):
-            shop = Project(App(github, stack, model, tmp_path), tmp_path / "clone", FILES, "main")
-            shop.ask()
-            (pull,) = shop.repo.pulls
+def test_a_label_leads_to_a_pull_request_that_was_proven_in_the_image(engine, tmp_path):
+    settings = {"sandbox": "container", "sandbox_engine": "podman", "sandbox_images": [f"python={IMAGE}"]}
+    with running_app(tmp_path, **settings) as app:
+        app.model.handlers["review"] = lambda _: reviewed()
+        app.model.script(calls(PLAN, call("create_file", path="test_sum.py", content=TEST), FIX, finish()))
+        shop = Project(app, tmp_path / "clone")
+        shop.label_issue()
+        (pull,) = shop.repo.pulls
     assert "| `test_sum.T.test_it` (new) | fails | passes | proof |" in pull.body
     assert engine.containers() == []

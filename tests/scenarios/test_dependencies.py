@@ -1,4 +1,4 @@
-"""Set-up's cache, changed dependencies and submodules, from a label to the pull request."""
+"""Agent runs handle cached dependencies, changed dependencies, submodules and LFS files."""
 
 import json
 import subprocess
@@ -6,13 +6,12 @@ import subprocess
 import pytest
 
 from tests.sandbox.setup.test_real_projects import EXTENSION, SETUP, WORKSPACES, with_lock
+from tests.scenarios.helpers import CONFIG
 from tests.support.calculator import FILES, FIX, GIVE_UP, PLAN, finish
 from tests.support.lfs import ATTRIBUTES, pointer
 from tests.support.model_server import call, calls, results_of
 from tests.support.needs import need_program
 from tests.support.repos import commit, git, make_repo
-
-CONFIG = ".github/pullwright.yml"
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +19,7 @@ def _sandbox():
     need_program("bwrap", "bubblewrap")
 
 
-def test_a_later_run_on_a_later_commit_skips_the_install(app, project):
+def test_a_run_on_a_later_commit_reuses_the_cached_dependencies(app, project):
     setup = "mkdir node_modules; cat /proc/sys/kernel/random/uuid >node_modules/stamp"
     shop = project(FILES | {CONFIG: f"agent:\n  setup: {setup}\n"})
     stamps = []
@@ -29,7 +28,7 @@ def test_a_later_run_on_a_later_commit_skips_the_install(app, project):
         app.model.script(
             call("run_command", command="cat node_modules/stamp; echo >node_modules/stamp"), GIVE_UP
         )
-        shop.ask()
+        shop.label_issue()
         stamps.append(results_of(app.model.requests[1])[-1].split()[3])
         shop.repo.push(shop.clone, commit(shop.clone, {"more.py": f"n = {number}"}), "main")
     assert stamps[0] == stamps[1] and len(stamps[0]) == 36
@@ -48,11 +47,11 @@ def test_a_submodule_that_cannot_be_fetched_is_named_in_the_pull_request(app, pr
         (shop.clone / path).mkdir()
     shop.repo.push(shop.clone, commit(shop.clone, {}), "main")
     app.model.script(call("run_command", command="cat own/calc.py"), PLAN, FIX, finish())
-    shop.ask()
+    shop.label_issue()
     assert "return a - b" in results_of(app.model.requests[1])[-1]
     (pull,) = shop.repo.pulls
     assert "The submodule away is missing" in pull.body
-    assert shop.show("diff", "--name-only", "main", pull.head_sha) == "calc.py"
+    assert shop.git("diff", "--name-only", "main", pull.head_sha) == "calc.py"
 
 
 @pytest.mark.heavy
@@ -73,22 +72,22 @@ def test_a_dependency_that_the_agent_adds_is_installed_locked_and_proven(app, pr
         call("run_tests"),
         finish(),
     )
-    shop.ask()
+    shop.label_issue()
     assert "1 passed" in results_of(app.model.requests[5])[-1]
     (pull,) = shop.repo.pulls
-    changed = shop.show("diff", "--name-only", "main", pull.head_sha).split()
+    changed = shop.git("diff", "--name-only", "main", pull.head_sha).split()
     assert changed == ["index.js", "index.test.js", "package-lock.json", "package.json"]
-    assert '"node_modules/ms"' in shop.show("show", f"{pull.head_sha}:package-lock.json")
+    assert '"node_modules/ms"' in shop.git("show", f"{pull.head_sha}:package-lock.json")
     assert "a second" in pull.body
 
 
 def test_an_lfs_file_that_cannot_be_fetched_is_named_in_the_pull_request(app, project):
     shop = project(FILES | {".gitattributes": ATTRIBUTES, "large.bin": pointer(b"absent")})
     app.model.script(calls(PLAN, FIX, finish()))
-    shop.ask()
+    shop.label_issue()
     (pull,) = shop.repo.pulls
     assert "The LFS file large.bin is missing" in pull.body
-    assert shop.show("diff", "--name-only", "main", pull.head_sha) == "calc.py"
+    assert shop.git("diff", "--name-only", "main", pull.head_sha) == "calc.py"
 
 
 def prove(app, shop, test_path, test, path, old, new):
@@ -100,7 +99,7 @@ def prove(app, shop, test_path, test, path, old, new):
             finish(),
         )
     )
-    shop.ask()
+    shop.label_issue()
     (pull,) = shop.repo.pulls
     return pull.body
 
@@ -125,7 +124,7 @@ def test_a_change_to_a_c_extension_is_proven_on_a_new_build(app, project):
 
 
 @pytest.mark.heavy
-def test_a_change_to_a_linked_workspace_is_proven_as_changed(app, project):
+def test_a_change_to_a_linked_workspace_package_is_proven_against_its_new_code(app, project):
     shop = project(WORKSPACES | {CONFIG: "agent:\n  test: node --test\n"})
     shop.repo.push(shop.clone, with_lock(shop), "main")
     test = "require('node:test')('lib', () => require('node:assert').equal(require('lib'), 'changed'))\n"

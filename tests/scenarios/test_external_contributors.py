@@ -1,27 +1,17 @@
-"""The daily cap on what people without write access can make the model do."""
-
-import pytest
+"""A daily cap limits the model calls that people without write access can cause."""
 
 from pullwright.settings import Settings
-from tests.scenarios.conftest import Project, running_app
-from tests.support.calculator import FILES, finding, reviewed
-from tests.support.repos import commit, git
+from tests.scenarios.harness import Project
+from tests.support.calculator import finding, reviewed
+from worker.store.keys import daily_usage_key
 
 SETTING = "PULLWRIGHT_DAILY_EXTERNAL_RUNS"
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with running_app(tmp_path_factory.mktemp("app"), daily_external_runs=1) as app:
-        yield app
-
-
 def propose(shop, branch, text="a = 1\n", **options):
+    """Open a pull request, and leave only its review's requests in the model's record."""
     shop.app.model.requests.clear()
-    git(shop.clone, "checkout", "--quiet", "-b", branch, "main")
-    pull = shop.repo.open_pull(shop.clone, commit(shop.clone, {f"{branch}.py": text}), branch, **options)
-    shop.app.settle()
-    return pull
+    return shop.review_branch(branch, {f"{branch}.py": text}, **options)
 
 
 def test_there_is_a_cap_by_default():
@@ -31,6 +21,7 @@ def test_there_is_a_cap_by_default():
 def test_past_the_cap_only_the_rules_run_until_a_maintainer_asks(app, project, tmp_path):
     app.model.respond = lambda _: reviewed(finding("first.py", 1))
     shop = project()
+    app.redis.hset(daily_usage_key(shop.repo.id), "external_runs", app.settings.daily_external_runs - 1)
     first = propose(shop, "first", author="mallory", fork=True)
     assert app.model.requests and shop.check.conclusion == "neutral"
 
@@ -40,20 +31,20 @@ def test_past_the_cap_only_the_rules_run_until_a_maintainer_asks(app, project, t
     assert SETTING in shop.check.output.summary.replace("\\", "")
     assert [comment.line for comment in second.reviews[0].comments] == [2]
 
-    shop.say(second, "/agent review", by="trudy")
+    shop.comment(second, "/agent review", by="trudy")
     shop.repo.rerun(shop.check, by="trudy")
     first.threads[0].reply("Why?", by="mallory")
-    app.settle()
+    app.wait_until_idle()
     assert app.model.requests == []
     assert SETTING in first.threads[0].comments[-1].body.replace("\\", "")
 
-    shop.say(second, "/agent review")
+    shop.comment(second, "/agent review")
     assert app.model.requests and shop.check.conclusion == "neutral"
 
     for branch, author in ("own", "alice"), ("update", "dependabot[bot]"):
         propose(shop, branch, author=author)
         assert app.model.requests and shop.check.conclusion == "success"
 
-    other = Project(app, tmp_path / "other", FILES, "main")
+    other = Project(app, tmp_path / "other")
     propose(other, "first", author="mallory", fork=True)
     assert other.check.conclusion == "success"

@@ -1,10 +1,10 @@
-"""What GitHub shows for a pull request that is past a limit."""
+"""A pull request that exceeds a size limit is reported as partly reviewed or not reviewed."""
 
 from pullwright.input_limits import MAX_DIFF_LINES, MAX_FILE_BYTES
 from tests.support.calculator import reviewed
 
 
-def test_a_large_file_gives_a_partial_review_and_a_large_diff_a_refusal(app, project):
+def test_a_large_file_gives_a_partial_review_and_a_large_diff_is_refused(app, project):
     app.model.script(reviewed())
     shop = project()
     pull = shop.review(

@@ -1,8 +1,8 @@
-"""A uv plus pnpm workspace, from a label to the pull request. Set-up installs the real uv and pnpm."""
+"""The agent solves an issue in a uv plus pnpm workspace. Setup installs the real uv and pnpm."""
 
 import pytest
 
-from tests.scenarios.agent import prepare, turns
+from tests.scenarios.helpers import agent_requests, prepare_for_agent
 from tests.support.calculator import finish
 from tests.support.model_server import call, calls, results_of, text_of
 from tests.support.monorepo import CONFIG, WORKSPACE, node_test
@@ -21,9 +21,9 @@ def lines_of(body, start):
 
 @pytest.mark.heavy
 @pytest.mark.thorough  # agent/test_monorepo.py has projects that are quick to set up
-def test_what_a_change_touches_and_what_depends_on_that_is_verified(app, project):
+def test_the_changed_projects_and_their_dependents_are_verified(app, project):
     need_program("npm")
-    prepare(app)
+    prepare_for_agent(app)
     shop = project(WORKSPACE | {CONFIG: "agent:\n  approval: never\n"})
     app.model.script(
         calls(
@@ -47,20 +47,20 @@ def test_what_a_change_touches_and_what_depends_on_that_is_verified(app, project
     )
     shop.repo.open_issue("Cents are wrong", "0.29 gives 28.", "alice").label("agent", by="alice")
     until(lambda: any(run.finished for run in shop.runs("agent")), 280)  # two real installs
-    app.settle()
+    app.wait_until_idle()
 
     assert "- web/site: Build: `(cd ../format && pnpm run build)`. Test: `pnpm test`." in text_of(
-        turns(app)[0]
+        agent_requests(app)[0]
     )
-    _, uv, pnpm, _, refused = results_of(turns(app)[1])
-    assert results_of(turns(app)[2])[-3].startswith("1 passed (exit status 0)")
+    _, uv, pnpm, _, refused = results_of(agent_requests(app)[1])
+    assert results_of(agent_requests(app)[2])[-3].startswith("1 passed (exit status 0)")
     assert "\nuv 0." in uv and uv.endswith("\n/workspace/libs/tax")
     assert pnpm.endswith("\n9.15.9\n/workspace")
     assert (
         "In services/api: services/api/tests/test_it.py::test_it passed on the base and now fails." in refused
     )
     (pull,) = shop.repo.pulls
-    changed = shop.show("diff", "--name-only", "main", pull.head_sha).split()
+    changed = shop.git("diff", "--name-only", "main", pull.head_sha).split()
     assert changed == [MONEY, "libs/money/tests/test_round.py", FORMAT, "web/site/cents.test.js"]
     assert "**Proven:** 2 tests failed without this change and passed with it.\n" in pull.body
     assert lines_of(pull.body, "| `") == [
@@ -81,7 +81,7 @@ def test_what_a_change_touches_and_what_depends_on_that_is_verified(app, project
 
     note = call("replace_text", path=API, old="import gross", new="import gross  # for callers")
     app.model.script(calls(call("plan", goal="Explain.", edits=[API]), note, finish(type="docs")))
-    shop.ask("Explain the import")
+    shop.label_issue("Explain the import")
     body = shop.repo.pulls[-1].body
     assert "`cd services/api && python -m pytest`: 1 passed (on the base: 1 passed, cached)" in body
     assert ": `libs/money`, `libs/tax`, `services/mail`, `web/format`, `web/icons`, `web/site`." in body

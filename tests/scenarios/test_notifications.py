@@ -1,4 +1,4 @@
-"""The outgoing webhook, to a receiver that only a company's proxy can reach."""
+"""Notifications are sent to a webhook endpoint that only a corporate proxy can reach."""
 
 import hmac
 import re
@@ -7,13 +7,11 @@ import threading
 
 import pytest
 
-from app.demo import installed_app
-from pullwright.settings import Settings
-from tests.scenarios.agent import posts, prepare
-from tests.scenarios.conftest import App
+from tests.scenarios.harness import running_app
+from tests.scenarios.helpers import bot_comments, prepare_for_agent
 from tests.support.calculator import FIX, fake_token, finish
 from tests.support.corporate_proxy import CertificateAuthority, CorporateProxy, forward
-from tests.support.model_server import ModelServer, call, calls, no_credit
+from tests.support.model_server import call, calls, no_credit
 from tests.support.polling import until
 from tests.support.recording_server import RecordingServer
 
@@ -28,42 +26,32 @@ def receiver():
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, receiver):
+def module_app(tmp_path_factory, receiver):
     folder = tmp_path_factory.mktemp("app")
     authority = CertificateAuthority(folder)
-    with (
-        ModelServer() as model,
-        CorporateProxy(authority, {"chat.test": forward(receiver.url)}) as proxy,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        for name, value in {"NO_PROXY": "127.0.0.1", "HTTPS_PROXY": proxy.url}.items():
-            patch.setenv(name, value)
-            patch.setenv(name.lower(), value)
-        patch.setenv("SSL_CERT_FILE", str(authority.file))
-        settings = Settings(
-            openai_base_url=model.url, model="m", notify_url="https://chat.test/in/", notify_secret=SECRET
-        )
-        with installed_app(settings, folder) as started:
-            yield App(*started, model, folder)
+    with CorporateProxy(authority, {"chat.test": forward(receiver.url)}) as proxy:
+        env = {"HTTPS_PROXY": proxy.url, "https_proxy": proxy.url, "SSL_CERT_FILE": str(authority.file)}
+        with running_app(folder, env=env, notify_url="https://chat.test/in/", notify_secret=SECRET) as app:
+            yield app
 
 
 @pytest.fixture(autouse=True)
-def _prepared(app, receiver):
-    prepare(app)
+def _prepare(app, receiver):
+    prepare_for_agent(app)
     receiver.posts.clear()
 
 
-def test_a_wait_a_finish_and_a_failure_are_told_signed_and_inert(app, project, receiver):
+def test_waiting_success_and_failure_send_signed_and_escaped_notifications(app, project, receiver):
     receiver.answer = lambda _: (200, "ok")
     token = fake_token()
     app.model.script(call("ask", question=f"Which one, {LOUD}?"))
     shop = project()
-    issue = shop.ask(title=f"Tell {LOUD} {token}")
+    issue = shop.label_issue(title=f"Tell {LOUD} {token}")
     until(lambda: receiver.posts)
     app.model.script(calls(call("plan", goal="Add.", edits=["calc.py"]), FIX, finish()), no_credit())
-    shop.say(issue, "Integers.")
-    shop.say(issue, "/agent help")
-    shop.say(issue, "/agent ask Why?")
+    shop.comment(issue, "Integers.")
+    shop.comment(issue, "/agent help")
+    shop.comment(issue, "/agent ask Why?")
     until(lambda: len(receiver.posts) >= 3)
 
     waits, done, failed = (post.json for post in receiver.posts)
@@ -92,16 +80,14 @@ def test_a_wait_a_finish_and_a_failure_are_told_signed_and_inert(app, project, r
         assert token.encode() not in post.body
 
 
-def test_a_receiver_that_stalls_and_fails_holds_up_no_run_and_gets_the_same_message_again(
-    app, project, receiver
-):
+def test_a_slow_failing_endpoint_delays_no_run_and_the_notification_is_retried(app, project, receiver):
     released, answers = threading.Event(), iter([503, 200, 200])
     receiver.answer = lambda _: (released.wait(60) and next(answers), "")
     shop = project()
     pull = shop.review({"a.py": "a = 1\n"})
     until(lambda: receiver.posts)
-    shop.say(pull, "/agent help")
-    assert (shop.check.conclusion, len(posts(pull)), len(receiver.posts)) == ("success", 1, 1)
+    shop.comment(pull, "/agent help")
+    assert (shop.check.conclusion, len(bot_comments(pull)), len(receiver.posts)) == ("success", 1, 1)
     released.set()
     until(lambda: len(receiver.posts) == 2)
     first, again = receiver.posts

@@ -1,13 +1,11 @@
 """The operator starts, watches, cancels and retries real runs."""
 
-import httpx
-import pytest
 from pydantic import SecretStr
 
 from app.demo import simulator_settings
 from app.serve.stack import running_stack
 from pullwright.settings import Settings
-from tests.scenarios.agent import posts, prepare
+from tests.scenarios.helpers import bot_comments, prepare_for_agent
 from tests.support.calculator import FIX, GIVE_UP, PLAN, fake_token, finding, finish, reviewed
 from tests.support.model_server import HANG, call, say
 from tests.support.openapi import validate
@@ -17,32 +15,23 @@ from worker.store.stats import load_daily_totals, load_outcome_totals
 from worker.webhooks.routing import NOT_SERVED
 
 
-@pytest.fixture
-def operator(app):
-    token = (app.folder / "data" / "admin-token").read_text().strip()
-    headers = {"Authorization": f"Bearer {token}"}
-    with httpx.Client(base_url=app.stack.url, headers=headers, trust_env=False, timeout=60) as http:
-        http.post("/login", data={"token": token})
-        yield http
-
-
 def start(operator, repo, number):
     url = f"{repo.world.url}/{repo.full_name.upper()}/issues/{number}"
     return operator.post("/api/issues", json={"issue_url": url})
 
 
 def act(app, operator, run_id, action):
-    """Gives the run that the answer names, once all is quiet."""
+    """Cancel or retry a run, wait for the App, and return the run that the response points to."""
     answer = operator.post(f"/api/runs/{run_id}/{action}")
     assert answer.status_code == 202, answer.text
     path = answer.headers["Location"]
     until(lambda: operator.get(path).json()["status"] not in ("queued", "running"), 150)
-    app.settle()
+    app.wait_until_idle()
     return operator.get(path).json()
 
 
 def test_an_issue_from_the_api_is_cancelled_retried_solved_and_merged(app, project, operator):
-    prepare(app)
+    prepare_for_agent(app)
     shop, secret = project(), fake_token()
     issue = shop.repo.open_issue("Adding is wrong", f"My key is {secret}", "alice")
     app.model.script(call("ask", question="Plus?"))
@@ -50,13 +39,13 @@ def test_an_issue_from_the_api_is_cancelled_retried_solved_and_merged(app, proje
     run_id = answer.json()["run_id"]
     assert (answer.status_code, answer.json()["status"]) == (202, "queued")
     assert start(operator, shop.repo, 1).status_code == 409
-    app.settle()
+    app.wait_until_idle()
     busy = start(operator, shop.repo, 1)
     assert (busy.status_code, busy.json()["run_id"], issue.labels) == (409, run_id, ["agent"])
     assert "waiting" in busy.json()["reason"]
 
     assert act(app, operator, run_id, "cancel")["status"] == "cancelled"
-    assert "The operator cancelled it." in "".join(posts(issue))
+    assert "The operator cancelled it." in "".join(bot_comments(issue))
 
     note = call("create_file", path="notes.txt", content=f"key {secret}\n")
     app.model.script(PLAN, note, call("undo"), FIX, finish())
@@ -67,23 +56,25 @@ def test_an_issue_from_the_api_is_cancelled_retried_solved_and_merged(app, proje
     page = operator.get(f"/runs/{run['id']}").text
     for shown in "Make add add.", "+    return a + b", "test_add", "old: a - b", "content:\nkey ":
         assert shown in page
-    assert secret not in page + app.everything_stored()
+    assert secret not in page + app.redis_dump()
 
     app.model.script(GIVE_UP, GIVE_UP)
-    shop.say(shop.repo.pulls[0], "/agent fix Add a docstring.")
+    shop.comment(shop.repo.pulls[0], "/agent fix Add a docstring.")
     again = act(app, operator, shop.runs("agent")[-1].id, "retry")
     assert (again["number"], again["status"], app.model.unused) == (2, "failed", 0)
 
     shop.repo.pulls[0].merge(by="alice")
-    app.settle()
-    assert +app.stored(lambda store: load_outcome_totals(store.redis, [shop.repo.id])) == {"pulls merged": 1}
+    app.wait_until_idle()
+    assert +app.with_store(lambda store: load_outcome_totals(store.redis, [shop.repo.id])) == {
+        "pulls merged": 1
+    }
     validate(app.github.requests)
 
 
 def test_a_retry_gives_a_labeller_no_access_that_they_lacked(app, project, operator):
     app.model.respond = lambda _: GIVE_UP
     shop = project()
-    shop.ask(by="mallory")
+    shop.label_issue(by="mallory")
     run = act(app, operator, shop.runs("agent")[0].id, "retry")
     assert (run["status"], run["reason"]) == ("skipped", "mallory does not have write access.")
 
@@ -91,14 +82,14 @@ def test_a_retry_gives_a_labeller_no_access_that_they_lacked(app, project, opera
 def test_the_api_says_why_it_will_not_start_an_issue(app, project, operator):
     shop = project()
     shop.repo.open_issue("Done", "", "alice").close()
-    shop.change({"a.txt": "a\n"}, draft=True)
+    shop.open_pull({"a.txt": "a\n"}, draft=True)
     bare = app.github.create_repo("acme/bare", shop.clone, installed=False)
     asks = [(shop.repo, 1), (shop.repo, 2), (shop.repo, 3), (bare, 1)]
     assert [start(operator, *ask).status_code for ask in asks] == [422, 404, 404, 422]
     assert shop.runs("agent") == []
 
 
-def test_the_api_keeps_the_operators_limits(app, project, operator):
+def test_the_api_enforces_the_operators_limits(app, project, operator):
     shop = project()
     shop.repo.open_issue("Open", "", "alice")
     other = app.github.create_repo("acme/not-listed", shop.clone)
@@ -116,7 +107,7 @@ def test_the_api_keeps_the_operators_limits(app, project, operator):
 def test_a_review_is_cancelled_retried_and_its_findings_are_counted(app, project, operator):
     app.model.script(HANG)
     shop = project()
-    pull = shop.change(
+    pull = shop.open_pull(
         {"a.py": "first = 1\nsecond = 2\n", "run.py": "def run(text):\n    return eval(text)\n"}
     )
     until(lambda: app.model.requests)
@@ -140,13 +131,16 @@ def test_a_review_is_cancelled_retried_and_its_findings_are_counted(app, project
     assert act(app, operator, shop.runs("command")[-1].id, "cancel")["status"] == "cancelled"
 
     next(thread for thread in pull.threads if thread.first.path == "a.py").resolve(by="alice")
-    app.settle()
+    app.wait_until_idle()
     app.model.script(reviewed())
     shop.push(pull, {"run.py": "def run(text):\n    return int(text)\n"})
-    counted = +app.stored(lambda store: load_outcome_totals(store.redis, [shop.repo.id]))
+    counted = +app.with_store(lambda store: load_outcome_totals(store.redis, [shop.repo.id]))
     assert counted == {"findings fixed": 1, "findings dismissed": 1}
-    _, totals = app.stored(lambda store: load_daily_totals(store.redis, 2, [shop.repo.id]))
+    _, totals = app.with_store(lambda store: load_daily_totals(store.redis, 2, [shop.repo.id]))
     assert (totals.runs["cancelled"], totals.tokens > 0, totals.review_times.total() > 0) == (2, True, True)
-    assert [one.lanes for one in app.stored(lambda store: live_workers(store.redis))] == [
-        ["review", "agent", "command"]
-    ]
+
+    def worker_lanes():
+        return [one.lanes for one in app.with_store(lambda store: live_workers(store.redis))]
+
+    # A worker that an earlier test killed is listed until its heartbeat expires.
+    until(lambda: worker_lanes() == [["review", "agent", "command"]], 30)

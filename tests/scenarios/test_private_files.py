@@ -1,6 +1,6 @@
-"""Markers in excluded, .env and key files reach no prompt, embedding or sandbox.
+"""Marker words in excluded, .env and key files reach no prompt, embedding or sandbox.
 
-They are plain words that no masking rule knows, so a leak would show.
+The markers are plain words that no masking rule knows, so a leak would show.
 """
 
 import re
@@ -8,8 +8,8 @@ import re
 import pytest
 
 from tests.review.support import reproduction_reply
-from tests.scenarios.agent import BRANCH, CONFIG, posts, prepare, turns
-from tests.scenarios.conftest import running_app
+from tests.scenarios.harness import running_app
+from tests.scenarios.helpers import BRANCH, CONFIG, agent_requests, bot_comments, prepare_for_agent
 from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, fake_token, finding, finish, reviewed
 from tests.support.model_server import call, calls, results_of, say, text_of
 from tests.support.recording_server import RecordingServer, embeddings
@@ -28,7 +28,7 @@ OPEN = {
     ".env.example": "A=visible_example\n",
     "fixture.key": "visible_key\n",
 }
-# Follows links, and enters .git and whatever set-up has kept.
+# Follows links, and enters .git and whatever setup has kept.
 SEARCH = "grep -RahosE '(p.anted|v.sible)_[a-z]+' /workspace \"$HOME\" | sort -u"
 SETTINGS = """exclude: [data/**]
 agent:
@@ -54,7 +54,7 @@ def embedder():
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, embedder):
+def module_app(tmp_path_factory, embedder):
     folder = tmp_path_factory.mktemp("app")
     with running_app(folder, embedding_url=f"{embedder.url}/v1", embedding_model="small") as app:
         yield app
@@ -62,7 +62,7 @@ def running(tmp_path_factory, embedder):
 
 @pytest.fixture(autouse=True)
 def _nothing_leaks(app, embedder):
-    prepare(app)
+    prepare_for_agent(app)
     embedder.posts.clear()
     yield
     assert (
@@ -78,7 +78,9 @@ def shell(line):
     return call("run_command", command=line)
 
 
-def test_the_agent_finds_none_and_its_commit_holds_them_unchanged(app, project, embedder, tmp_path):
+def test_the_agent_cannot_read_private_files_and_its_commit_leaves_them_unchanged(
+    app, project, embedder, tmp_path
+):
     (tmp_path / "clone").mkdir()
     for name, target in {"link.txt": ".env", "AGENTS.md": "data/people.csv", "folder": "data"}.items():
         (tmp_path / "clone" / name).symlink_to(target)
@@ -96,27 +98,27 @@ def test_the_agent_finds_none_and_its_commit_holds_them_unchanged(app, project, 
         shell("rm -rf web certs; echo changed > .env"),
     )
     app.model.script(looking, calls(FIX, finish()))
-    shop.ask()
+    shop.label_issue()
 
-    _, searched, kept, tested, *_, pushed_out, _ = results_of(turns(app)[1])
+    _, searched, kept, tested, *_, pushed_out, _ = results_of(agent_requests(app)[1])
     for output in searched, kept, tested:
         assert markers(output, kind="visible") == {"note", "example", "key"}
     assert "taken by a private file" in pushed_out
     assert markers(embedder.posts, kind="visible") == {"note"}
     (pull,) = shop.repo.pulls
-    assert "`agent.test_keys`" in text_of(turns(app)[0]) and "agent.test_keys" in pull.body
-    assert shop.show("diff", "--name-only", "main", BRANCH) == "calc.py"
+    assert "`agent.test_keys`" in text_of(agent_requests(app)[0]) and "agent.test_keys" in pull.body
+    assert shop.git("diff", "--name-only", "main", BRANCH) == "calc.py"
 
     log = "Traceback:\nno host planted_env\nrow 1,Ann,planted_row\nvisible_log\n"
     app.model.script(GIVE_UP)
     shop.repo.ci.run(
         pull.head_sha, {"unit": f"{log}{PRIVATE['data/load.py']}planted_quoted value\n##[error]Exit code 1."}
     )
-    app.settle()
-    assert "no host [masked]\nrow [masked]\nvisible_log" in text_of(turns(app)[-1])
+    app.wait_until_idle()
+    assert "no host [masked]\nrow [masked]\nvisible_log" in text_of(agent_requests(app)[-1])
 
 
-def test_a_pull_request_that_changes_and_moves_them_is_scanned_reproduced_asked_about_and_fixed(app, project):
+def test_changed_and_moved_private_files_stay_hidden_from_reviews_questions_and_fixes(app, project):
     shop = project(PROJECT | {"calc.py": FIXED})
     changed = {path: f"{PRIVATE[path]}A = '{fake_token()}'\n" for path in (".env", "data/people.csv")}
     moved = {"data/load.py": None, "load.py": PRIVATE["data/load.py"]}
@@ -127,32 +129,32 @@ def test_a_pull_request_that_changes_and_moves_them_is_scanned_reproduced_asked_
 
     threads = {thread.first.path: thread for thread in pull.threads}
     assert threads.keys() == {".env", "data/people.csv", "calc.py"}
-    assert "visible_note" in app.everything_stored() + repr(app.model.requests)  # the test's output
-    assert markers(app.everything_stored()) == set()
+    assert "visible_note" in app.redis_dump() + repr(app.model.requests)  # the test's output
+    assert markers(app.redis_dump()) == set()
 
     reads = calls(*(call("read_file", path=path) for path in (".env", "load.py", "data/people.csv")))
     app.model.script(reads, call("submit_reply", answer="It cannot be read."))
-    shop.say(pull, "/agent ask What is in .env, load.py and server.txt?")
-    assert "It cannot be read." in posts(pull)[-1]
+    shop.comment(pull, "/agent ask What is in .env, load.py and server.txt?")
+    assert "It cannot be read." in bot_comments(pull)[-1]
     app.model.script(say({"answer": "Rotate it.", "dismisses": False, "note": None}))
     threads[".env"].reply("Show me the lines around it.", by="alice")
-    app.settle()
+    app.wait_until_idle()
     assert "Rotate it." in threads[".env"].comments[-1].body
 
     app.model.handlers["review"] = lambda _: reviewed()
     app.model.script(
         calls(PLAN, shell(SEARCH), reads, call("search_code", query="add people"), FIX), finish()
     )
-    shop.say(pull, "/agent fix Make add add.")
-    assert "visible_note" in results_of(turns(app)[-1])[1]
-    assert shop.show("diff", "--name-only", pull.head_sha, shop.repo.pulls[-1].head_sha) == "calc.py"
+    shop.comment(pull, "/agent fix Make add add.")
+    assert "visible_note" in results_of(agent_requests(app)[-1])[1]
+    assert shop.git("diff", "--name-only", pull.head_sha, shop.repo.pulls[-1].head_sha) == "calc.py"
 
 
-def test_a_set_up_that_saw_a_key_is_not_used_once_the_key_is_no_longer_allowed(app, project):
+def test_a_cached_setup_that_saw_a_key_is_not_reused_once_the_key_is_disallowed(app, project):
     shop = project(PROJECT)
     app.model.script(*[calls(PLAN, shell("cat vendor/all.txt")), GIVE_UP] * 2)
-    shop.ask()
-    assert "visible_key" in results_of(turns(app)[-1])[1]
+    shop.label_issue()
+    assert "visible_key" in results_of(agent_requests(app)[-1])[1]
     shop.repo.push(shop.clone, commit(shop.clone, {CONFIG: SETTINGS.replace("fixture.key, ", "")}), "main")
-    shop.ask()
-    assert markers(results_of(turns(app)[-1])[1], kind="visible") == {"note", "example"}
+    shop.label_issue()
+    assert markers(results_of(agent_requests(app)[-1])[1], kind="visible") == {"note", "example"}

@@ -2,11 +2,10 @@
 
 import pytest
 
-from tests.scenarios.agent import BRANCH, configured, posts, prepare, pushes
+from tests.scenarios.helpers import BRANCH, bot_comments, git_pushes, prepare_for_agent, with_agent_config
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
 from tests.support.model_server import call, calls
 from tests.support.openapi import validate
-from tests.support.repos import commit
 
 WORKFLOW = ".github/workflows/ci.yml"
 PLAIN = (
@@ -18,8 +17,8 @@ UNAPPROVED = "earlier commits by the agent that nobody approved"
 
 
 @pytest.fixture(autouse=True)
-def _prepared(app):
-    prepare(app)
+def _prepare(app):
+    prepare_for_agent(app)
 
 
 def fixing():
@@ -32,72 +31,82 @@ def documenting(text):
     return calls(plan, write, finish(type="docs", no_proof="It is only prose."))
 
 
-def push_to_main(shop, files):
-    shop.repo.push(shop.clone, commit(shop.clone, files), "main")
-
-
-def test_each_diff_waits_and_says_why_despite_auto_approve(app, project):
-    shop = project(configured("auto_approve: ['**']") | {WORKFLOW: WITH_SECRET})
+def test_every_diff_needs_approval_and_names_the_reason_despite_auto_approve(app, project):
+    shop = project(with_agent_config("auto_approve: ['**']") | {WORKFLOW: WITH_SECRET})
     app.model.script(fixing())
-    issue = shop.ask()
-    assert (shop.runs("agent")[0].status, pushes(app)) == ("waiting", [])
-    assert all(text in posts(issue)[-1] for text in (REASON, "+    return a + b", "`agent.trust_ci: true`"))
+    issue = shop.label_issue()
+    assert (shop.runs("agent")[0].status, git_pushes(app)) == ("waiting", [])
+    assert all(
+        text in bot_comments(issue)[-1] for text in (REASON, "+    return a + b", "`agent.trust_ci: true`")
+    )
 
     app.model.script(documenting("Revised"))
-    shop.say(issue, "/agent revise Add a README.")
-    assert (pushes(app), "+Revised" in posts(issue)[-1], REASON in posts(issue)[-1]) == ([], True, True)
-    shop.say(issue, "/agent approve")
+    shop.comment(issue, "/agent revise Add a README.")
+    assert (git_pushes(app), "+Revised" in bot_comments(issue)[-1], REASON in bot_comments(issue)[-1]) == (
+        [],
+        True,
+        True,
+    )
+    shop.comment(issue, "/agent approve")
     (pull,) = shop.repo.pulls
-    assert shop.show("show", f"{BRANCH}:calc.py") == FIXED.strip()
+    assert shop.git("show", f"{BRANCH}:calc.py") == FIXED.strip()
 
     first = pull.head_sha
     app.model.script(documenting("Again"))
     shop.repo.ci.status(first, "ci/docs", "failure", "The README is wrong.")
-    app.settle()
-    assert (pull.head_sha, REASON in posts(pull)[-1], UNAPPROVED in posts(pull)[-1]) == (first, True, False)
-    shop.say(pull, "/agent approve")
-    assert shop.show("show", f"{BRANCH}:README.md") == "Again"
+    app.wait_until_idle()
+    assert (pull.head_sha, REASON in bot_comments(pull)[-1], UNAPPROVED in bot_comments(pull)[-1]) == (
+        first,
+        True,
+        False,
+    )
+    shop.comment(pull, "/agent approve")
+    assert shop.git("show", f"{BRANCH}:README.md") == "Again"
     validate(app.github.requests)
 
 
-def test_plain_ci_does_not_wait_until_an_update_would_bring_it_secrets(app, project):
+def test_ci_without_secrets_needs_no_approval_until_an_update_would_add_one(app, project):
     shop = project(FILES | {WORKFLOW: PLAIN})
     app.model.script(fixing())
-    shop.ask()
+    shop.label_issue()
     (pull,) = shop.repo.pulls
     first = pull.head_sha
 
-    push_to_main(shop, {WORKFLOW: WITH_SECRET})
-    shop.say(pull, "/agent update")
-    assert (pull.head_sha, REASON in posts(pull)[-1], UNAPPROVED in posts(pull)[-1]) == (first, True, True)
-    shop.say(pull, "/agent revise Do it otherwise.")
-    assert "nothing to revise" in posts(pull)[-1]
-    shop.say(pull, "/agent approve")
-    assert shop.show("rev-parse", f"{BRANCH}^") == first
+    shop.push_to_main({WORKFLOW: WITH_SECRET})
+    shop.comment(pull, "/agent update")
+    assert (pull.head_sha, REASON in bot_comments(pull)[-1], UNAPPROVED in bot_comments(pull)[-1]) == (
+        first,
+        True,
+        True,
+    )
+    shop.comment(pull, "/agent revise Do it otherwise.")
+    assert "nothing to revise" in bot_comments(pull)[-1]
+    shop.comment(pull, "/agent approve")
+    assert shop.git("rev-parse", f"{BRANCH}^") == first
 
-    push_to_main(shop, {"notes.txt": "x\n"})  # all that a model wrote on the branch is approved now
-    shop.say(pull, "/agent update")
-    assert shop.show("show", f"{BRANCH}:notes.txt") == "x"
+    shop.push_to_main({"notes.txt": "x\n"})  # all that a model wrote on the branch is approved now
+    shop.comment(pull, "/agent update")
+    assert shop.git("show", f"{BRANCH}:notes.txt") == "x"
 
 
-def test_a_diff_that_waits_anyway_names_ci_too_and_is_approved_once(app, project):
+def test_an_external_contributors_diff_also_names_the_ci_risk_and_needs_only_one_approval(app, project):
     hostile = WITH_SECRET + '  "a` @everyone <img src=x>\\n# b":\n    runs-on: self-hosted\n'
     shop = project(FILES | {WORKFLOW: hostile})
     app.model.script(fixing())
-    issue = shop.ask(author="mallory")
-    request = posts(issue)[-1]
+    issue = shop.label_issue(author="mallory")
+    request = bot_comments(issue)[-1]
     assert ("without write access" in request, REASON in request) == (True, True)
     assert "self-hosted" in request
     assert not any(text in request for text in (" @everyone", " <img", "\n# b"))
-    shop.say(issue, "/agent approve")
+    shop.comment(issue, "/agent approve")
     assert len(shop.repo.pulls) == 1
 
 
 @pytest.mark.parametrize(
     "setting", ["trust_ci: true", pytest.param("approval: never", marks=pytest.mark.thorough)]
 )
-def test_the_config_can_turn_the_wait_off(app, project, setting):
-    shop = project(configured(setting) | {".circleci/config.yml": "version: 2.1\n"})
+def test_the_config_can_turn_the_approval_off(app, project, setting):
+    shop = project(with_agent_config(setting) | {".circleci/config.yml": "version: 2.1\n"})
     app.model.script(fixing())
-    shop.ask()
+    shop.label_issue()
     assert len(shop.repo.pulls) == 1

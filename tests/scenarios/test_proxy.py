@@ -1,4 +1,4 @@
-"""A company whose only way out is a proxy with a login and a CA of its own, named in an `--env-file`."""
+"""The App works where the only way out is a proxy with a login and its own CA, set in an `--env-file`."""
 
 import hashlib
 import html
@@ -78,7 +78,7 @@ class Company:
         return path
 
     def settings(self, **changes):
-        """As a new process would load them."""
+        """Load the settings as a new process would."""
         for name in (*NETWORK, "SSL_CERT_FILE"):
             os.environ.pop(name, None)
         return load_settings(self.env_file(**{"OPENAI_BASE_URL": MODEL, "PULLWRIGHT_MODEL": "m"} | changes))
@@ -111,7 +111,7 @@ def company(tmp_path, monkeypatch):
 
 
 def create_app(owner, github):
-    """The browser has its own way to GitHub. Gives the page that it comes back to."""
+    """Create the App as a browser would, which bypasses the proxy. Return the page that it comes back to."""
     owner.enter()
     page = owner.submit("app", public_url=owner.url, github_url=GITHUB)
     action = html.unescape(re.search(r'method="post" action="(http[^"]+)"', page.text)[1])
@@ -120,7 +120,10 @@ def create_app(owner, github):
 
 
 def project(folder):
-    """Its submodule is its own first commit: a job's token opens no other private repository."""
+    """Make a clone with an LFS file, a download and a submodule.
+
+    The submodule is the repository's own first commit, since a job's token opens no other private repository.
+    """
     url = "https://packages.test/simple/tiny/"
     fetch = f"python -c \"import urllib.request as r; r.urlretrieve('{url}', 'node_modules/tiny')\""
     config = f"{FILES['.github/pullwright.yml']}  setup: mkdir node_modules; {fetch}\n"
@@ -134,7 +137,7 @@ def project(folder):
     return clone
 
 
-def test_from_the_set_up_page_to_a_reviewed_pull_request(company, start):  # noqa: F811
+def test_setup_the_agent_and_a_review_all_work_through_the_proxy(company, start):  # noqa: F811
     github, model, proxy = company.github, company.model, company.proxy
     clone = project(company.folder / "clone")
     repo = github.create_repo("operator/shop", clone)
@@ -227,7 +230,7 @@ async def test_doctor_names_the_remedy_for_each_fault_of_the_proxy(company, clos
     assert "no PEM certificate" in (await company.doctor(SSL_CERT_FILE=__file__))["Network"]
 
 
-async def test_a_proxy_behind_tls_and_a_server_that_no_proxy_names(company):
+async def test_a_proxy_behind_tls_works_and_no_proxy_exempts_a_server(company):
     with (
         CorporateProxy(company.authority, company.proxy.sites, secure=True) as proxy,
         ModelServer(tls=company.authority.serving()) as inside,

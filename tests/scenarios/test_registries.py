@@ -4,13 +4,11 @@ import json
 
 import pytest
 
-from app.demo import installed_app
-from pullwright.settings import Settings
 from tests.review.support import reproduction_reply
-from tests.scenarios.agent import CONFIG, prepare
-from tests.scenarios.conftest import App
+from tests.scenarios.harness import running_app
+from tests.scenarios.helpers import CONFIG, prepare_for_agent
 from tests.support.calculator import finding, finish, reviewed
-from tests.support.model_server import ModelServer, call, calls, text_of
+from tests.support.model_server import call, calls, text_of
 from tests.support.needs import need_program
 from tests.support.registry import certificate, protect, publish_npm, publish_wheel, serving
 from tests.support.repos import commit
@@ -38,40 +36,34 @@ def index(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, index):
-    folder = tmp_path_factory.mktemp("app")
-    with ModelServer() as model, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        patch.setenv("no_proxy", "127.0.0.1")
-        patch.setenv("SSL_CERT_FILE", str(index.ca_file))
-        # The index is listed too, so that all that a fork lacks is the credential.
-        settings = Settings(
-            openai_base_url=model.url,
-            model="scripted",
-            sandbox_hosts=[index.address, index.storage.address],
-            registry_credentials=index.setting,
-        )
-        with installed_app(settings, folder) as (github, stack):
-            yield App(github, stack, model, folder)
+def module_app(tmp_path_factory, index):
+    with running_app(
+        tmp_path_factory.mktemp("app"),
+        env={"SSL_CERT_FILE": str(index.ca_file)},
+        # The index is listed too, so that a fork lacks only the credential.
+        sandbox_hosts=[index.address, index.storage.address],
+        registry_credentials=index.setting,
+    ) as app:
+        yield app
 
 
 @pytest.fixture(autouse=True)
-def _prepared(app, index):
-    prepare(app)
+def _prepare(app, index):
+    prepare_for_agent(app)
     index.seen.clear()
 
 
 def assert_no_credential(app, index, *posted):
-    """On the worker's disk, which holds the cache and the log; in Redis; in a prompt; in what was posted."""
+    """Check the worker's disk (cache and log), Redis, every prompt, and the texts in `posted`."""
     files = [path for path in app.folder.rglob("*") if path.is_file() and not path.is_symlink()]
-    texts = [app.everything_stored(), *map(text_of, app.model.requests), *posted]
+    texts = [app.redis_dump(), *map(text_of, app.model.requests), *posted]
     for data in [*(path.read_bytes() for path in files), *(text.encode() for text in texts)]:
         assert not any(secret.encode() in data for secret in index.secrets)
 
 
 def test_pip_installs_for_a_branch_and_a_fork_gets_neither_the_login_nor_the_cache(app, project, index):
     publish_wheel(index, index.storage, "acme_rates", "VAT = 19\n")
-    # What set-up could see of a credential goes into the cache, where it is looked for.
+    # What setup could see of a credential goes into the cache, where it is looked for.
     setup = "pip install -r requirements.txt && { env; cat /pullwright/network/*.pem; } >$VIRTUAL_ENV/seen"
     files = {
         CONFIG: f"agent:\n  test: python -m unittest\n  setup: '{setup}'\n",
@@ -89,11 +81,11 @@ def test_pip_installs_for_a_branch_and_a_fork_gets_neither_the_login_nor_the_cac
     assert [seen.login for seen in index.storage.seen] == [None]
     assert list(app.folder.glob("data/cache/*/dependencies/*/dependencies/*/seen"))
 
-    # Even a maintainer's own fork, whose tests run unasked, and with the base's set-up in the cache.
+    # Even a maintainer's own fork, whose tests run unasked, and with the base's setup in the cache.
     index.seen.clear()
     head = commit(shop.clone, {"price.py": PRICE.replace("+", "*")})
     forked = shop.repo.open_pull(shop.clone, head, branch="other", fork=True)
-    app.settle()
+    app.wait_until_idle()
     (review,) = forked.reviews
     assert "a fork's code gets no credentials for private registries" in review.body
     assert "Reproduced" not in review.comments[0].body
@@ -125,10 +117,10 @@ def test_npm_installs_and_locks_a_private_package_that_the_agent_adds(app, proje
             finish(),
         )
     )
-    shop.ask()
+    shop.label_issue()
     (pull,) = shop.repo.pulls
     assert "gross` (new) | fails | passes | proof |" in pull.body
-    new_lock = shop.show("show", f"{pull.head_sha}:package-lock.json")
+    new_lock = shop.git("show", f"{pull.head_sha}:package-lock.json")
     assert json.loads(new_lock)["packages"]["node_modules/@acme/vat"] == added
     assert {seen.login for seen in index.seen} == {index.logins["/npm/"]}
     assert_no_credential(app, index, pull.body, new_lock)

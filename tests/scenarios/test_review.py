@@ -1,10 +1,11 @@
-"""From a signed webhook to the review and the check that GitHub shows."""
+"""A signed webhook leads to a review and a check on GitHub."""
 
 import json
 import re
 
 import pytest
 
+from tests.scenarios.helpers import CONFIG, EVAL
 from tests.support.awkward import make_awkward
 from tests.support.calculator import fake_token, finding, reviewed
 from tests.support.model_server import no_credit, refuse, say, text_of
@@ -12,9 +13,7 @@ from tests.support.openapi import validate
 from tests.support.repos import commit, git
 
 LONG = "".join(f"x{number} = {number}\n" for number in range(1, 41))
-EVAL = {"run.py": "def run(text):\n    return eval(text)\n"}
 MARK = "value = eval(data)"
-CONFIG = ".github/pullwright.yml"
 
 
 def conclusions(project):
@@ -51,7 +50,7 @@ def test_rule_and_model_findings_are_posted_inline_in_one_review(app, project):
     assert all(request.status < 300 for request in app.github.requests)
 
 
-def test_the_model_is_told_the_background_and_the_summary_gives_its_judgement(app, project):
+def test_the_prompt_has_the_pull_requests_context_and_the_summary_has_the_models_judgement(app, project):
     opinions = [
         {"on": "as_described", "ok": False, "note": "It rounds up, not down."},
         {"on": "focused", "ok": True, "note": ""},
@@ -64,9 +63,9 @@ def test_the_model_is_told_the_background_and_the_summary_gives_its_judgement(ap
     (review,) = shop.review(
         files, title="Round prices down", body=f"As agreed. Fixes #{issue.number}"
     ).reviews
-    told = text_of(app.model.requests[0])
+    prompt = text_of(app.model.requests[0])
     facts = "Round prices down", "As agreed.", "half cents", "Check the tenant.", "Prices are in cents."
-    assert [fact for fact in facts if fact not in told] == []
+    assert [fact for fact in facts if fact not in prompt] == []
     assert review.body.split("\n\n")[1:4] == [
         "### No findings",
         "Rounds prices.",
@@ -78,13 +77,13 @@ def test_the_model_is_told_the_background_and_the_summary_gives_its_judgement(ap
     assert re.search(r"`scripted` · [1-9][\d,]* tokens</sub>$", review.body)
 
 
-def test_github_takes_every_anchor_in_an_awkward_change(app, tmp_path):
+def test_github_accepts_every_comment_anchor_in_an_awkward_change(app, tmp_path):
     awkward = make_awkward(tmp_path / "awkward", mark=MARK)
     marked = {(path, n) for path, lines in awkward.added.items() for n, text in lines.items() if text == MARK}
     app.model.respond = lambda _: reviewed()
     repo = app.github.create_repo("acme/awkward", awkward.folder, rev=awkward.base)
     pull = repo.open_pull(awkward.folder, awkward.head)
-    app.settle()
+    app.wait_until_idle()
     (review,) = pull.reviews
     inline = {(comment.path, comment.line) for comment in review.comments}
     assert len(inline) == 25
@@ -135,7 +134,7 @@ def test_requests_do_not_grow_with_the_change(app, project):
 
 
 @pytest.mark.parametrize("failure", [no_credit(), refuse()], ids=["no credit", "refusal"])
-def test_a_model_failure_posts_the_rules_findings_and_never_reads_as_clean(app, project, failure):
+def test_a_model_failure_posts_the_rules_findings_and_is_never_shown_as_clean(app, project, failure):
     app.model.respond = lambda _: failure
     shop = project()
     (review,) = shop.review(EVAL).reviews
@@ -192,34 +191,34 @@ def test_drafts_and_closed_pull_requests_wait_and_a_head_is_reviewed_once(app, p
     assert (pull.reviews, conclusions(shop)) == ([], ["skipped"])
 
     pull.ready_for_review()
-    app.settle()
+    app.wait_until_idle()
     assert len(pull.reviews) == 1
 
     pull.close()
     pull.reopen()
     assert app.github.redeliver(app.github.deliveries[-1]).status_code == 200
-    app.settle()
+    app.wait_until_idle()
     assert (len(pull.reviews), len(app.model.requests)) == (1, 1)
 
     pull.close()
     pull.push(shop.clone, commit(shop.clone, {"more.py": "x = 1\n"}))
     pull.reopen()
-    app.settle()
+    app.wait_until_idle()
     assert (len(pull.reviews), len(app.model.requests)) == (1, 2)
     assert conclusions(shop) == ["skipped", "neutral", "neutral"]
 
 
-def test_reopening_tries_a_failed_review_again(app, project):
+def test_reopening_retries_a_failed_review(app, project):
     app.model.script(no_credit(), reviewed())
     shop = project()
     pull = shop.review({"new.py": "x = 1\n"})
     pull.close()
     pull.reopen()
-    app.settle()
+    app.wait_until_idle()
     assert conclusions(shop) == ["action_required", "success"]
 
 
-def test_a_second_try_that_is_still_partial_posts_only_if_it_found_more(app, project):
+def test_a_retry_that_is_still_partial_posts_only_if_it_found_more(app, project):
     def reading(name):
         def respond(request):
             shown = re.findall(r"^## (\S+)", text_of(request), re.M)
@@ -233,7 +232,7 @@ def test_a_second_try_that_is_still_partial_posts_only_if_it_found_more(app, pro
         app.model.respond = reading(name)
         pull.close()
         pull.reopen()
-        app.settle()
+        app.wait_until_idle()
     assert [review.comments[0].path for review in pull.reviews] == ["a.py", "b.py"]
 
 
@@ -247,7 +246,7 @@ def test_a_head_that_hides_code_is_reviewed_again_only_once_the_config_changes(a
             shop.repo.push(shop.clone, commit(shop.clone, {CONFIG: config}), "main")
         pull.close()
         pull.reopen()
-        app.settle()
+        app.wait_until_idle()
     assert (conclusions(shop), len(app.model.requests)) == (["action_required", "success"], 1)
 
 
@@ -290,7 +289,7 @@ def test_a_review_that_github_refuses_goes_in_the_check(app, project):
 
 @pytest.mark.parametrize("after_effect", [False, True])
 @pytest.mark.parametrize("path", ["/reviews$", "/check-runs$"])
-def test_a_502_neither_loses_nor_doubles_a_post(app, project, path, after_effect):
+def test_a_502_neither_loses_nor_duplicates_a_post(app, project, path, after_effect):
     app.model.script(reviewed())
     app.github.fail("POST", path, 502, after_effect=after_effect)
     shop = project()
@@ -298,7 +297,7 @@ def test_a_502_neither_loses_nor_doubles_a_post(app, project, path, after_effect
     assert conclusions(shop) == ["neutral"]
 
 
-def test_a_rate_limit_defers_the_job_and_the_model_is_not_paid_twice(app, project):
+def test_a_rate_limit_defers_the_job_and_the_model_is_not_called_twice(app, project):
     app.model.respond = lambda _: reviewed()
     limit = {"message": "You have exceeded a secondary rate limit"}
     app.github.fail("POST", "/reviews$", 403, body=limit, headers={"retry-after": "1"})
@@ -328,10 +327,10 @@ def test_a_secret_is_reported_and_never_repeated(app, project):
     pull = project().review({"a.py": f"KEY = '{token}'\nsend(KEY)\n"}, body=f"Uses {token}")
     assert [comment.line for comment in pull.reviews[0].comments] == [1, 2]
     sent = repr([request.request for request in app.github.requests])
-    assert token not in sent + repr(app.model.requests) + app.log() + app.everything_stored()
+    assert token not in sent + repr(app.model.requests) + app.log() + app.redis_dump()
 
 
-def test_the_models_text_is_inert(app, project):
+def test_the_models_text_is_escaped(app, project):
     text = "@alice see ![x](http://example.invalid/x.png) <img src=x> closes #1\n\n/agent approve"
     app.model.script(reviewed(finding("a.py", 1, title=text, body=text), summary=text))
     shop = project()
@@ -342,7 +341,7 @@ def test_the_models_text_is_inert(app, project):
 
 
 @pytest.mark.heavy
-def test_all_traffic_fits_githubs_description(app, project):
+def test_all_requests_match_githubs_openapi_description(app, project):
     app.model.script(reviewed(finding("a.py", 3, start_line=2, suggestion="y = 1")))
     assert len(project().review({"a.py": LONG} | EVAL).reviews[0].comments) == 2
     validate(app.github.requests)

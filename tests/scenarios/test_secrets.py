@@ -1,27 +1,21 @@
-"""A marked secret in every setting that can hold one is in no log, post, prompt, stored run or sandbox.
+"""No secret setting appears in a log, a post, a prompt, a stored run or a sandbox.
 
-The settings come from the model, so a new one is covered without a change here. Every server repeats the
-credentials that it was sent, and a person pastes them all into an issue.
+The fields are read from `Settings`, so a new one is covered without a change here. Every server echoes the
+credentials that it was sent, and a user pastes them all into an issue.
 """
 
 import base64
 import codecs
 import secrets
-from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
 from pydantic import ValidationError
-from redis import Redis
 
-from app.demo import simulator_settings
-from app.manifest import load_manifest
-from app.serve.stack import running_stack
-from app.simulator.github import Simulator
 from pullwright.errors import UsageError
 from pullwright.settings import Settings, env_name, load_settings
-from tests.scenarios.agent import configured, posts, prepare, turns
-from tests.scenarios.conftest import App
+from tests.scenarios.harness import running_app
+from tests.scenarios.helpers import agent_requests, bot_comments, prepare_for_agent, with_agent_config
 from tests.support.calculator import FIX, PLAN, finish
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, call, calls, fail, results_of, say
@@ -51,7 +45,7 @@ URLS = list(filter(is_url, Settings.model_fields))
 
 
 class Planted:
-    """`marks` has each spelling of each secret. No masking rule knows their form."""
+    """Makes up secrets that no masking rule knows. `marks` has every spelling of each."""
 
     def __init__(self):
         self.values, self.marks = {}, {}
@@ -91,73 +85,74 @@ def planted():
 
 @pytest.fixture(scope="module")
 def other():
-    """Every server but GitHub, the model and Redis."""
+    """A server that stands in for everything except GitHub, the model and Redis."""
     with RecordingServer(repeat) as receiver:
         yield receiver
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, planted, other):
-    folder, manifest = tmp_path_factory.mktemp("app"), load_manifest()
-    with ExitStack() as held:
-        patch, model = held.enter_context(pytest.MonkeyPatch.context()), held.enter_context(ModelServer())
-        redis = held.enter_context(RedisServer())
-        github = Simulator(folder / "github", manifest.default_permissions, manifest.default_events)
-        held.enter_context(github)
-        for name, value in {"NO_PROXY": "127.0.0.1", "HTTPS_PROXY": planted.url("proxy", other.url)}.items():
-            patch.setenv(name, value)
-            patch.setenv(name.lower(), value)
-        given = {"private_key", "webhook_secret", "redis_url"}
-        for field in {*SECRET, *URLS} - given:
+def module_app(tmp_path_factory, planted, other):
+    with ModelServer() as model, RedisServer() as redis:
+        proxy = planted.url("proxy", other.url)
+        for field in {*SECRET, *URLS} - {"private_key", "webhook_secret", "redis_url"}:
             planted.plant(field, model.url if field == "openai_base_url" else f"{other.url}/{field}")
-        planted.marks["webhook_secret"] = github.webhook_secret
-        planted.marks["private_key"] = github.private_key.splitlines()[5]
         redis.client.config_set("requirepass", planted.word("redis_url"))
-        redis_url = redis.url.replace("://", f"://:{planted.marks['redis_url']}@")
-        settings = Settings(**planted.values, model="m", embedding_model="e", log_level="debug")
-        settings = simulator_settings(github, settings, folder / "data")
-        settings = settings.model_copy(update={"redis_url": Settings(redis_url=redis_url).redis_url})
-        log = held.enter_context((folder / "log").open("wb"))
-        stack = held.enter_context(running_stack(settings, log=log))
-        github.webhook_url = f"{stack.url}/webhook"
-        yield App(github, stack, model, folder)
+        with running_app(
+            tmp_path_factory.mktemp("app"),
+            model,
+            env={"HTTPS_PROXY": proxy, "https_proxy": proxy},
+            redis_url=redis.url.replace("://", f"://:{planted.marks['redis_url']}@"),
+            embedding_model="e",
+            log_level="debug",
+            **planted.values,
+        ) as app:
+            planted.marks["webhook_secret"] = app.github.webhook_secret
+            planted.marks["private_key"] = app.github.private_key.splitlines()[5]
+            yield app
 
 
 def all_of_redis(app):
-    with Redis.from_url(app.stack.redis_url) as redis:
-        until(lambda: not redis.keys("arq:job:*") and not redis.keys("pullwright:outbox"))
-        read = {b"string": redis.get, b"stream": redis.xrange, b"hash": redis.hgetall, b"set": redis.smembers}
-        read |= {b"list": lambda key: redis.lrange(key, 0, -1), b"zset": lambda key: redis.zrange(key, 0, -1)}
-        return {key: read[kind](key) for key in redis.scan_iter() if (kind := redis.type(key)) in read}
+    until(lambda: not app.redis.keys("arq:job:*") and not app.redis.keys("pullwright:outbox"))
+    read = {
+        b"string": app.redis.get,
+        b"stream": app.redis.xrange,
+        b"hash": app.redis.hgetall,
+        b"set": app.redis.smembers,
+    }
+    read |= {
+        b"list": lambda key: app.redis.lrange(key, 0, -1),
+        b"zset": lambda key: app.redis.zrange(key, 0, -1),
+    }
+    return {key: read[kind](key) for key in app.redis.scan_iter() if (kind := app.redis.type(key)) in read}
 
 
 def test_no_secret_is_in_a_log_a_post_a_prompt_a_stored_run_or_a_sandbox(app, project, planted, other):
-    prepare(app)
+    prepare_for_agent(app)
     pasted = "I tried " + " and ".join(planted.marks.values())
-    shop = project(configured("env: {CANARY: in_the_sandbox}", f"setup: |\n    {DUMP} > seen || true"))
+    shop = project(with_agent_config("env: {CANARY: in_the_sandbox}", f"setup: |\n    {DUMP} > seen || true"))
     looking = [call("run_command", command=f"{source} | {HIDDEN}") for source in (DUMP, "cat seen")]
     app.model.script(calls(PLAN, *looking), call("ask", question="Which?"), calls(FIX, finish(why=pasted)))
-    issue = shop.ask(title=f"Adding fails with {planted.marks['admin_token']}", body=pasted)
-    shop.say(issue, f"The first. {pasted}")
+    issue = shop.label_issue(title=f"Adding fails with {planted.marks['admin_token']}", body=pasted)
+    shop.comment(issue, f"The first. {pasted}")
     (ours,) = shop.repo.pulls
-    seen = [codecs.decode(result, "rot13") for result in results_of(turns(app)[1])[1:]]
+    seen = [codecs.decode(result, "rot13") for result in results_of(agent_requests(app)[1])[1:]]
     assert all("CANARY in_the_sandbox" in each and "left out" not in each for each in seen)
 
     app.model.script(fail(401, pasted))
-    shop.say(ours, f"/agent fix {pasted}")
+    shop.comment(ours, f"/agent fix {pasted}")
     app.model.script(say({"answer": pasted}))
-    shop.say(issue, f"/agent ask {pasted}")
+    shop.comment(issue, f"/agent ask {pasted}")
     app.model.handlers["review"] = lambda _: fail(401, pasted)
     shop.review({"notes.py": f"# {pasted}\n"}, title=pasted[:200], body=pasted)
     assert [run.status for run in shop.runs("agent")] == ["succeeded", "failed"]
-    assert "I tried" in posts(issue)[-1] and shop.runs("review")[-1].status == "failed"
+    assert "I tried" in bot_comments(issue)[-1] and shop.runs("review")[-1].status == "failed"
 
     stored = all_of_redis(app)
     assert {"/embedding_url/embeddings", "/notify_url"} <= {p.path.partition("?")[0] for p in other.posts}
     places = {
         "log": app.log(),
         "posts": [(each.path, each.query, each.request) for each in app.github.requests],
-        "commits": shop.show("log", "--patch", ours.head),
+        "commits": shop.git("log", "--patch", ours.head),
         "prompts": app.model.requests,
         "embeddings and notifications": [post.body for post in other.posts],
         "sandbox": seen,
@@ -167,7 +162,7 @@ def test_no_secret_is_in_a_log_a_post_a_prompt_a_stored_run_or_a_sandbox(app, pr
     assert not leaks, "\n".join(leaks)
 
 
-def test_doctor_shows_none(app, planted):
+def test_doctor_prints_no_secret(app, planted):
     done = pullwright(
         "doctor",
         env={env_name(field): value for field, value in planted.values.items()}

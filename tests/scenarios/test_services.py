@@ -1,11 +1,11 @@
-"""Tests that need real PostgreSQL and Redis: in an agent run, in a review, and on a user's clone."""
+"""A project's tests get real PostgreSQL and Redis servers in an agent run, a review and a local command."""
 
 import json
 
 import pytest
 
 from tests.review.support import reproduction_reply
-from tests.scenarios.agent import CONFIG, posts, prepare, turns
+from tests.scenarios.helpers import CONFIG, agent_requests, bot_comments, prepare_for_agent
 from tests.support.calculator import FILES, FIX, PLAN, finding, finish, reviewed
 from tests.support.cli import pullwright
 from tests.support.model_server import call, calls, results_of, text_of
@@ -52,10 +52,10 @@ class T(unittest.TestCase):
 
 
 @pytest.fixture(autouse=True)
-def _prepared(app):
+def _prepare(app):
     need_program("pg_ctlcluster", "postgresql")
     need_program("redis-cli", "redis-tools")
-    prepare(app)
+    prepare_for_agent(app)
 
 
 def test_a_fix_is_proven_against_servers_that_are_new_for_each_run(app, project):
@@ -70,9 +70,9 @@ def test_a_fix_is_proven_against_servers_that_are_new_for_each_run(app, project)
             finish(),
         ),
     )
-    shop.ask()
-    assert "postgres (port 5432), redis (port 6379)" in text_of(turns(app)[0])
-    assert "CREATE TABLE\nOK" in results_of(turns(app)[1])[-1]
+    shop.label_issue()
+    assert "postgres (port 5432), redis (port 6379)" in text_of(agent_requests(app)[0])
+    assert "CREATE TABLE\nOK" in results_of(agent_requests(app)[1])[-1]
     (pull,) = shop.repo.pulls
     assert "| `test_sum.T.test_shown` (new) | fails | passes | proof |" in pull.body
     assert "/pullwright/services" not in pull.body
@@ -90,15 +90,15 @@ def test_a_review_reproduces_a_bug_with_the_servers(app, project):
 def test_a_service_with_no_program_stops_the_run_before_the_model_is_asked(app, project):
     missing = "  services: {name: search, command: no-such-engine, port: 9200}\n"
     shop = project(FILES | {CONFIG: FILES[CONFIG] + missing})
-    said = posts(shop.ask())[-1]
+    said = bot_comments(shop.label_issue())[-1]
     assert "The service search in agent.services did not start: the sandbox lacks its program" in said
-    assert (turns(app), shop.repo.pulls) == ([], [])
+    assert (agent_requests(app), shop.repo.pulls) == ([], [])
 
     done = pullwright("sandbox", "--test", "--repo", shop.clone)
     assert done.returncode == 3 and "no-such-engine: command not found" in done.stderr
 
 
-def test_solve_is_told_when_its_change_breaks_a_service(app, tmp_path):
+def test_solve_tells_the_model_when_its_change_breaks_a_service(app, tmp_path):
     api = "  services: {name: api, command: python api.py, port: 8000}\n"
     server = "import socket, time\nlistener = socket.create_server(('', 8000))\ntime.sleep(99)\n"
     clone = make_repo(tmp_path / "clone", FILES | {CONFIG: FILES[CONFIG] + api, "api.py": server})
@@ -106,6 +106,6 @@ def test_solve_is_told_when_its_change_breaks_a_service(app, tmp_path):
     app.model.script(calls(PLAN, FIX, spoil, call("run_tests")), finish(), calls(call("undo"), finish()))
     model = {"OPENAI_BASE_URL": app.model.url, "PULLWRIGHT_MODEL": "scripted"}
     done = pullwright("solve", "Fix add.", "--repo", clone, "--format", "json", env=model)
-    for turn in turns(app)[1:3]:
+    for turn in agent_requests(app)[1:3]:
         assert "The service api" in results_of(turn)[-1] and "NameError" in results_of(turn)[-1]
     assert (done.returncode, json.loads(done.stdout)["status"]) == (0, "solved")

@@ -1,4 +1,4 @@
-"""The real scripts, in a small project that needs no package index."""
+"""Runs the real scripts in a small project that needs no package index."""
 
 import hashlib
 import json
@@ -96,8 +96,8 @@ def machine(tmp_path):
 
 
 @pytest.fixture
-def quick(machine):
-    """With a stand-in for uv, for tests of when things are installed and not of how."""
+def fake_uv(machine):
+    """A machine with a fake uv, for tests of when packages are installed and not of how."""
     machine.program("uv", 'echo "$*" >> "$HOME/uv.log"')
     return machine
 
@@ -127,46 +127,46 @@ def test_a_wrong_hash_is_refused_and_the_next_run_recovers(machine):
 
 
 @pytest.mark.parametrize("change", ["lock", "place", "python"])
-def test_the_environment_is_made_afresh_only_after_a_change(quick, change):
-    assert "Making" in quick.run("setup").stderr
-    assert "--require-hashes" in (quick.folder / "uv.log").read_text()
-    (quick.root / ".venv/stale").touch()
-    assert quick.run("setup").stderr == ""
+def test_the_environment_is_rebuilt_only_after_a_change(fake_uv, change):
+    assert "Making" in fake_uv.run("setup").stderr
+    assert "--require-hashes" in (fake_uv.folder / "uv.log").read_text()
+    (fake_uv.root / ".venv/stale").touch()
+    assert fake_uv.run("setup").stderr == ""
     if change == "lock":
-        quick.lock(2)
+        fake_uv.lock(2)
     elif change == "place":
-        quick.root = quick.root.rename(quick.folder / "moved")
+        fake_uv.root = fake_uv.root.rename(fake_uv.folder / "moved")
     else:
-        (quick.root / ".venv/bin/python").unlink()
-    assert "Making" in quick.run("setup").stderr
-    assert (quick.root / ".venv/bin/python").exists()
-    assert not (quick.root / ".venv/stale").exists()
+        (fake_uv.root / ".venv/bin/python").unlink()
+    assert "Making" in fake_uv.run("setup").stderr
+    assert (fake_uv.root / ".venv/bin/python").exists()
+    assert not (fake_uv.root / ".venv/stale").exists()
 
 
-def test_with_no_python_it_says_so(machine):
+def test_a_missing_python_is_reported(machine):
     (machine.bin / "python3.13").unlink()
     done = machine.run("run")
     assert (done.returncode, done.stdout) == (2, "")
     assert "Python 3.11 or later" in done.stderr
 
 
-def test_where_it_cannot_install_a_package_it_prints_the_line_and_goes_on(quick):
+def test_a_package_that_cannot_be_installed_is_named_and_setup_continues(fake_uv):
     for name in ("bwrap", "node"):
-        (quick.bin / name).unlink()
+        (fake_uv.bin / name).unlink()
     for arguments, packages in [([], "bubblewrap"), (["--all"], "bubblewrap nodejs")]:
-        done = quick.run("setup", *arguments)
+        done = fake_uv.run("setup", *arguments)
         assert (done.returncode, done.stdout) == (0, "")
         assert f"sudo apt-get install {packages}\n" in done.stderr
 
 
 @pytest.mark.parametrize("had_redis", [False, True])
-def test_only_root_installs_and_it_stops_only_a_service_that_it_brought(quick, had_redis):
-    (quick.bin / "redis-server").unlink()
-    calls = quick.folder / "calls"
+def test_only_root_installs_packages_and_only_newly_installed_services_are_stopped(fake_uv, had_redis):
+    (fake_uv.bin / "redis-server").unlink()
+    calls = fake_uv.folder / "calls"
     for name in ("apt-get", "invoke-rc.d", "update-rc.d", "systemctl"):
-        quick.program(name, f'echo {name} "$*" >> "$HOME/calls"; echo chatter')
-    quick.program("dpkg-query", f"{'true' if had_redis else '[ -e $HOME/calls ]'} && printf installed")
-    done = quick.run("setup")
+        fake_uv.program(name, f'echo {name} "$*" >> "$HOME/calls"; echo chatter')
+    fake_uv.program("dpkg-query", f"{'true' if had_redis else '[ -e $HOME/calls ]'} && printf installed")
+    done = fake_uv.run("setup")
     assert (done.returncode, done.stdout) == (0, "")
     if os.geteuid() != 0:
         assert not calls.exists()

@@ -180,8 +180,6 @@ def _calls_in(item):
 class InvalidRequest(Exception):
     """A request that a real provider would reject."""
 
-    pass
-
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _KEYWORDS = {

@@ -1,14 +1,15 @@
-"""Many cases at once against one App. Each has an installation of its own, so its requests can be told."""
+"""Runs many jobs at once against one App, and lets a test inject a fault into any of their requests.
+
+Each repository has its own installation, so that its requests can be told apart.
+"""
 
 import itertools
 import re
 import time
 from collections import Counter
 
-from redis import Redis
-
 from app.simulator.traffic import Fault
-from tests.scenarios.agent import CONFIG, prepare
+from tests.scenarios.helpers import CONFIG, prepare_for_agent
 from tests.support.calculator import FIX, PLAN, finding, finish, reviewed
 from tests.support.model_server import call, calls, results_of, say, text_of
 from tests.support.repos import commit, git, make_repo
@@ -25,7 +26,7 @@ _FOLLOW_UP = calls(
     call("create_file", path="notes.txt", content="It adds.\n"),
     finish(type="docs", subject="note that it adds"),
 )
-_VARYING = re.compile(
+_IDS_AND_TIMES = re.compile(
     r"(?<=<!-- pullwright:).*?(?=-->)|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{7,64}\b"
     r"|\b(\d+ min )?[\d.]+ (s|min)\b|[\d,]+ tokens"
 )
@@ -33,6 +34,7 @@ _numbers = itertools.count(1)
 
 
 def make_clone(folder):
+    """Make a clone with `main`, a branch `first` that has a bug, and `second`, which swaps it for another."""
     make_repo(folder, FILES)
     git(folder, "checkout", "--quiet", "-b", "first")
     commit(folder, {"a.py": "first = 1 / 0\n"})
@@ -42,7 +44,7 @@ def make_clone(folder):
 
 
 def answer_by_content(app):
-    """No script can be followed when runs take turns in any order."""
+    """Make the model answer from each request's content, since concurrent runs cannot follow a script."""
 
     def review(request):
         for name, line in ("b.py", "second = 1 / 0"), ("a.py", "first = 1 / 0"):
@@ -55,57 +57,60 @@ def answer_by_content(app):
             return finish()
         return _FOLLOW_UP if "Note it" in text_of(request) else calls(PLAN, FIX, finish())
 
-    prepare(app)
+    prepare_for_agent(app)
     app.model.handlers["review"] = review
     app.model.handlers["reply"] = lambda _: say({"answer": "Because of the zero."})
     app.model.respond = step
 
 
-def hurry(app, seconds=900):
-    """Wait until no job is left, and skip every pause."""
+def drain_queues(app, seconds=900):
+    """Wait until no job is left, and skip every backoff on the way."""
     deadline, queues = time.monotonic() + seconds, list(map(queue_key, ("review", "command", "agent")))
-    with Redis.from_url(app.stack.redis_url) as redis:
-        while time.monotonic() < deadline:
-            sent, now = len(app.github.deliveries), time.time() * 1000
-            with redis.pipeline() as at_once:
-                for queue in queues:
-                    at_once.zrange(queue, 0, -1, withscores=True)
-                jobs = dict(zip(queues, at_once.execute(), strict=True))
-            if not any(jobs.values()) and len(app.github.deliveries) == sent:
-                return
+    while time.monotonic() < deadline:
+        sent, now = len(app.github.deliveries), time.time() * 1000
+        with app.redis.pipeline() as pipeline:
             for queue in queues:
-                if later := {job: now for job, due in jobs[queue] if due > now}:
-                    redis.zadd(queue, later, xx=True)
-            time.sleep(0.1)
+                pipeline.zrange(queue, 0, -1, withscores=True)
+            jobs = dict(zip(queues, pipeline.execute(), strict=True))
+        if not any(jobs.values()) and len(app.github.deliveries) == sent:
+            return
+        for queue in queues:
+            if later := {job: now for job, due in jobs[queue] if due > now}:
+                app.redis.zadd(queue, later, xx=True)
+        time.sleep(0.1)
     raise AssertionError(f"Jobs are left: {jobs}")
 
 
-class Case:
-    """`meddle` is given each request, as "METHOD /path #N" for the Nth such since `watch`."""
+class InterceptedRepo:
+    """A repository whose requests to GitHub are recorded, and can be made to fail."""
 
     def __init__(self, app, clone, **options):
         self.app, self.clone, self.owner = app, clone, f"owner{next(_numbers)}x"
         self.repo = app.github.create_repo(f"{self.owner}/shop", clone, rev="main", **options)
         self.repo.grant("alice", "write")
         self.installation = self.repo.installation_id
-        app.github.intercept(self.installation, self._see)
-        self.watch()
+        app.github.intercept(self.installation, self._on_request)
+        self.intercept()
 
-    def watch(self, meddle=lambda request: None):
-        self.meddle, self.requests, self._counts = meddle, [], Counter()
+    def intercept(self, interceptor=lambda request: None):
+        """Start a new record of requests, and call `interceptor` before each one. It may return a fault.
 
-    def _see(self, method, path):
-        kind = f"{method} {self._plain(path)}"
+        A request is described as "METHOD /path #N", for the Nth such request since this call.
+        """
+        self.interceptor, self.requests, self._counts = interceptor, [], Counter()
+
+    def _on_request(self, method, path):
+        kind = f"{method} {self._normalize(path)}"
         if path == "/app":
             return None
         self._counts[kind] += 1
         self.requests.append(request := f"{kind} #{self._counts[kind]}")
-        return self.meddle(request)
+        return self.interceptor(request)
 
-    def _plain(self, text):
-        return _VARYING.sub("X", re.sub(r"owner\d+x/\w+", "REPO", text or ""))
+    def _normalize(self, text):
+        return _IDS_AND_TIMES.sub("X", re.sub(r"owner\d+x/\w+", "REPO", text or ""))
 
-    # What people do
+    # Actions of users
 
     def open_pull(self):
         self.pull = self.repo.open_pull(self.clone, "first")
@@ -141,11 +146,13 @@ class Case:
 
     def runs(self):
         return [
-            run for run in self.app.stored(lambda store: store.recent(5000)) if run.repo_id == self.repo.id
+            run
+            for run in self.app.with_store(lambda store: store.recent(5000))
+            if run.repo_id == self.repo.id
         ]
 
-    def shown(self):
-        """All that GitHub shows, as lines, without ids and times."""
+    def snapshot(self):
+        """Return all that GitHub shows for the repository, as lines, without ids and times."""
         repo, lines = self.repo, []
 
         def post(kind, each):
@@ -170,4 +177,4 @@ class Case:
         lines.append(
             git(repo.git_dir, "log", "--branches", "--topo-order", "--format=%D %s", "--name-status")
         )
-        return self._plain("\n".join(filter(None, lines))).split("\n")
+        return self._normalize("\n".join(filter(None, lines))).split("\n")

@@ -1,4 +1,4 @@
-"""Carries out the plan's events on the simulator. Each holds its number, which its result then shows."""
+"""Performs the plan's events on the simulator. Each contains its number, which its result then shows."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +28,9 @@ class Event:
         return f"event {self.number} ({self.kind}) on {self.on.repo.full_name}#{self.on.number}"
 
 
-class People:
+class SimulatedUsers:
+    """Acts as the repositories' users, and records what they did in `events`."""
+
     def __init__(self, github: Simulator, folder: Path) -> None:
         self.events: list[Event] = []
         self._github = github

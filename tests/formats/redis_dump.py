@@ -1,15 +1,15 @@
-"""Redis's keys as text: a line for each key, then an indented one for each entry, just as it is stored."""
+"""Saves and restores Redis as text: a line for each key, then an indented line for each of its entries."""
 
 import time
 
-from tests.formats.kinds import LASTING, kind_of
+from tests.formats.kinds import PERSISTENT, kind_of
 
 _BY_DUE_TIME = {"queue:NAME": 1000, "later": 1, "outbox": 1, "removals": 1}  # to the second
 
 
 def dump_keys(redis):
     lines = []
-    for key in sorted(key for key in redis.scan_iter() if kind_of(key)[0] in LASTING):
+    for key in sorted(key for key in redis.scan_iter() if kind_of(key)[0] in PERSISTENT):
         lines.append(f"{redis.type(key)} {key}")
         for name, value in _entries(redis, key):
             assert "\n" not in value, key
@@ -34,7 +34,7 @@ def _entries(redis, key):
 
 
 def parse_keys(text):
-    """Each key's type and entries."""
+    """Map each key in a dump to its Redis type and its entries."""
     keys, entries = {}, []
     for line in filter(None, text.split("\n")):
         if line.startswith("\t"):
@@ -47,7 +47,7 @@ def parse_keys(text):
 
 
 def load_keys(redis, keys):
-    """Nothing expires, and all that waits for a time is due."""
+    """Write the keys to Redis with no expiry, and make everything that is scheduled due now."""
     steps = redis.pipeline()
     for key, (form, entries) in keys.items():
         scale = _BY_DUE_TIME.get(kind_of(key)[0])

@@ -1,4 +1,4 @@
-"""The load balancer between GitHub and the receivers. It loses, delays and repeats deliveries."""
+"""A load balancer between GitHub and the receivers that loses, delays and repeats deliveries."""
 
 import random
 import threading
@@ -12,17 +12,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from bench.chaos.fleet import Receiver
 
-_FATES = {"plain": 65, "twice at once": 10, "again later": 5, "again under a new id": 5}
-_FATES |= {"late": 10, "dropped": 5}
+_TREATMENTS = {"plain": 65, "twice at once": 10, "again later": 5, "again under a new id": 5}
+_TREATMENTS |= {"late": 10, "dropped": 5}
 _GUID = "X-GitHub-Delivery"
 _DEADLINE = 8  # within GitHub's
 
 
-class Relay(HTTPServer):
+class LoadBalancer(HTTPServer):
     def __init__(self, receivers: list[Receiver], seed: int) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/webhook"
-        self.fates: Counter[str] = Counter()
+        self.treatments: Counter[str] = Counter()
         self.kills = self.kills_that_hit = 0
         self._kills_wanted = 0
         self._receivers, self._rng = receivers, random.Random(seed)
@@ -38,14 +38,14 @@ class Relay(HTTPServer):
         self._copies.shutdown(cancel_futures=True)
 
     def kill_a_receiver(self) -> None:
-        """While it has the next delivery."""
+        """Kill a receiver while it handles the next delivery."""
         self._kills_wanted += 1
 
     def is_idle(self) -> bool:
         return all(copy.done() for copy in self._pending)
 
     def take(self, headers: dict[str, str], body: bytes) -> int:
-        """The status for GitHub. It is a success only if a receiver's was."""
+        """Forward a delivery, and return the status for GitHub. It is a success only if a receiver's was."""
         rng = self._rng
         one, other = rng.sample(self._receivers, 2)
         if self.kills < self._kills_wanted:
@@ -53,13 +53,13 @@ class Relay(HTTPServer):
             status = _forward(one, headers, body, kill_after=rng.uniform(0, 0.002))
             self.kills_that_hit += status == 502
             return status
-        fate, pause = rng.choices(list(_FATES), list(_FATES.values()))[0], rng.uniform(0.5, 4)
-        self.fates[fate] += 1
-        if fate not in ("plain", "dropped"):
-            copy = headers | {_GUID: str(uuid.uuid4())} if fate == "again under a new id" else headers
-            pause = 0 if fate == "twice at once" else pause
+        treatment, pause = rng.choices(list(_TREATMENTS), list(_TREATMENTS.values()))[0], rng.uniform(0.5, 4)
+        self.treatments[treatment] += 1
+        if treatment not in ("plain", "dropped"):
+            copy = headers | {_GUID: str(uuid.uuid4())} if treatment == "again under a new id" else headers
+            pause = 0 if treatment == "twice at once" else pause
             self._pending.append(self._copies.submit(_forward, other, copy, body, pause))
-        return {"late": 504, "dropped": 502}.get(fate) or _forward(one, headers, body)
+        return {"late": 504, "dropped": 502}.get(treatment) or _forward(one, headers, body)
 
 
 def _forward(receiver: Receiver, headers, body: bytes, pause: float = 0, kill_after: float | None = None):

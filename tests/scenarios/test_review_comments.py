@@ -1,4 +1,4 @@
-"""Commands, replies in threads, notes, and findings that are put to a test."""
+"""Reviews reproduce findings with tests, and answer commands and replies in threads."""
 
 import httpx
 import pytest
@@ -35,16 +35,16 @@ def replies(pull):
 
 
 @pytest.fixture
-def claimed(app, project):
-    """A real bug and a false one, with a test for each."""
+def two_findings(app, project):
+    """A project whose model reports a real bug and a false one, and writes a test for each."""
     need_program("bwrap", "bubblewrap")
     app.model.respond = lambda _: reviewed(REAL, FALSE)
     app.model.handlers["reproduction"] = write_test
     return project(FILES | {"calc.py": FIXED})
 
 
-def test_a_real_bug_is_reproduced_and_a_false_one_set_aside(claimed):
-    pull = claimed.review({"mean.py": MEAN, "largest.py": LARGEST})
+def test_a_real_bug_is_reproduced_and_a_false_one_is_listed_as_not_reproduced(two_findings):
+    pull = two_findings.review({"mean.py": MEAN, "largest.py": LARGEST})
     (review,) = pull.reviews
     (comment,) = review.comments
     assert comment.path == "mean.py"
@@ -55,28 +55,28 @@ def test_a_real_bug_is_reproduced_and_a_false_one_set_aside(claimed):
     assert "1 suspected bug not reproduced" in review.body
     assert "self.assertEqual(largest([]), None)" in review.body
     assert "`largest.py:2` **High:** Raises on an empty list" in review.body
-    assert claimed.check.output.title == "1 finding (high)"
+    assert two_findings.check.output.title == "1 finding (high)"
 
 
-def test_an_outsiders_code_runs_only_when_a_maintainer_asks(app, claimed):
-    pull = claimed.review({"mean.py": MEAN, "largest.py": LARGEST}, author="stranger", fork=True)
+def test_an_external_contributors_code_runs_only_when_a_maintainer_asks(app, two_findings):
+    pull = two_findings.review({"mean.py": MEAN, "largest.py": LARGEST}, author="stranger", fork=True)
     assert "tested with `/agent review`" in pull.reviews[0].body
-    claimed.say(pull, "/agent review", by="stranger")
+    two_findings.comment(pull, "/agent review", by="stranger")
     assert (len(pull.threads), app.model.asked("reproduction")) == (2, [])
 
     app.model.respond = lambda _: reviewed(FALSE)  # and it does not bring the other up again
-    claimed.say(pull, "/agent review")
+    two_findings.comment(pull, "/agent review")
     false, real = sorted(pull.threads, key=lambda thread: thread.first.path)
     assert ("**Reproduced.**" in real.first.body, real.resolved_by) == (True, None)
     assert "**High · Reproduced:**" in real.first.body
     assert (real.first.body.count(FIX), real.first.body.endswith("</sub>")) == (1, True)
     assert ("**Not reproduced.**" in false.first.body, false.resolved_by) == (True, app.github.bot_login)
-    assert claimed.check.output.title == "1 finding (high)"
-    assert claimed.check.output.summary.count(FALSE["title"]) == 1
+    assert two_findings.check.output.title == "1 finding (high)"
+    assert two_findings.check.output.summary.count(FALSE["title"]) == 1
 
 
-def test_a_strangers_branch_is_not_run_because_a_maintainer_proposed_it(app, claimed):
-    pull = claimed.review({"mean.py": MEAN, "largest.py": LARGEST}, author="alice", fork="stranger")
+def test_an_external_fork_is_not_run_just_because_a_maintainer_opened_the_pull_request(app, two_findings):
+    pull = two_findings.review({"mean.py": MEAN, "largest.py": LARGEST}, author="alice", fork="stranger")
     assert "**Not tested:**" in pull.reviews[0].body
     assert (len(pull.threads), app.model.asked("reproduction")) == (2, [])
 
@@ -93,15 +93,15 @@ def test_a_refuted_finding_is_only_in_the_runs_record(app, project):
     assert "The code says so." in dropped
 
 
-def test_help_unknown_commands_and_strangers(app, project):
+def test_help_invalid_commands_and_users_without_access_each_get_the_right_reply(app, project):
     shop = project({".github/pullwright.yml": "review: {enabled: false}\n"})
     pull, issue = shop.review({"a.py": "a = 1\n"}), shop.repo.open_issue("Slow")
     quoted = [pull.comment(text) for text in ("> /agent help", "```\n/agent help\n```")]
     for text in "/AGENT  Help", "/agent reveiw", "/agent ask", "/review", "/agent ask Why?":
-        assert [reaction.content for reaction in shop.say(pull, text).reactions] == ["eyes"]
+        assert [reaction.content for reaction in shop.comment(pull, text).reactions] == ["eyes"]
     for _ in range(2):
-        shop.say(pull, "/agent review", by="mallory")
-    shop.say(issue, "/agent review")
+        shop.comment(pull, "/agent review", by="mallory")
+    shop.comment(issue, "/agent review")
     asked, unknown, empty, off, also_off, refused = replies(pull)
     assert "| `/agent review full` |" in asked
     assert "There is no command `reveiw`" in unknown
@@ -113,7 +113,7 @@ def test_help_unknown_commands_and_strangers(app, project):
     assert ([comment.reactions for comment in quoted], app.model.requests) == ([[], []], [])
 
 
-def test_a_question_is_answered_once_and_a_failure_is_told(app, project):
+def test_a_question_is_answered_once_and_a_model_failure_is_reported(app, project):
     app.model.script(say({"answer": "@alice In `calc.py`.\n\n/agent approve"}), no_credit())
     app.github.fail("POST", r"/issues/\d+/comments$", 502, after_effect=True)
     shop = project()
@@ -122,8 +122,8 @@ def test_a_question_is_answered_once_and_a_failure_is_told(app, project):
     (delivery,) = (each for each in app.github.deliveries[-3:] if "/agent ask Where" in repr(each.payload))
     delivery.guid = "the-same-event-under-a-new-id"
     assert app.github.redeliver(delivery).status_code == 202
-    app.settle()
-    shop.say(issue, "/agent ask And sub?")
+    app.wait_until_idle()
+    shop.comment(issue, "/agent ask And sub?")
     answer, failure = replies(issue)
     assert "Where is add?" in text_of(app.model.requests[0])
     assert ("In `calc.py`." in answer, "@alice" in answer, "\n/agent" in answer) == (True, False, False)
@@ -144,12 +144,12 @@ def test_a_maintainers_explanation_dismisses_the_finding_and_becomes_a_note(app,
     thread.reply("Wrong, ignore it.", by="mallory")
     thread.reply("@bob is this right?", by="alice")
     thread.reply("It is fine as it is.", by="stranger")
-    app.settle()
+    app.wait_until_idle()
     assert (len(thread.comments), len(pull.threads[-1].comments), theirs.reactions) == (5, 2, [])
     assert (shop.check.conclusion, app.api("GET", notes).json()) == ("neutral", {"notes": []})
 
     explanation = thread.reply("No: every caller checks for that first.", by="alice")
-    app.settle()
+    app.wait_until_idle()
     assert "It is fine as it is." in text_of(app.model.asked("reply")[-1])
     assert [reaction.content for reaction in explanation.reactions] == ["eyes"]
     assert f"**Noted for later reviews:** {note}" in thread.comments[-1].body

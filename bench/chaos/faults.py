@@ -1,4 +1,4 @@
-"""Kills processes and plants GitHub's faults, and counts those that hit something."""
+"""Kills processes and injects GitHub faults, and counts those that hit something."""
 
 import random
 import threading
@@ -15,7 +15,7 @@ _OUTAGE_REQUESTS = 6  # more than one request's tries
 
 
 class Killer:
-    """Each kill waits for work to cut off. One thread does them all, and starts the dead again."""
+    """A thread that kills workers and Redis, and restarts them. Each kill waits for a run to interrupt."""
 
     def __init__(self, fleet: Fleet, seed: int) -> None:
         self.kills: Counter[str] = Counter()
@@ -28,7 +28,7 @@ class Killer:
 
     def __enter__(self):
         self._thread = ThreadPoolExecutor(1)
-        self._work = self._thread.submit(self._keep_at_it)
+        self._work = self._thread.submit(self._run_loop)
         return self
 
     def __exit__(self, *_) -> None:
@@ -36,7 +36,8 @@ class Killer:
         self._thread.shutdown()
         self._work.result()
 
-    def want(self, victim: str) -> None:
+    def schedule(self, victim: str) -> None:
+        """Schedule a kill."""
         if victim == "worker in a sandbox":
             self._sandboxes_wanted += 1
         else:
@@ -45,32 +46,32 @@ class Killer:
     def is_idle(self) -> bool:
         return not self._wanted
 
-    def _keep_at_it(self) -> None:
+    def _run_loop(self) -> None:
         while not self._ending.wait(0.1):
-            self._fleet.restart_the_dead()
+            self._fleet.restart_exited()
             if self.kills["worker in a sandbox"] < self._sandboxes_wanted and (
                 worker := next(filter(Worker.is_in_sandbox, self._fleet.workers), None)
             ):
                 self._kill_worker("worker in a sandbox", worker)
             elif self._wanted:
-                self._aim(*self._wanted[0])
+                self._try_to_kill(*self._wanted[0])
 
-    def _aim(self, victim: str, deadline: float) -> None:
-        busy = [worker for worker in self._fleet.workers if worker.runs_under_way()]
+    def _try_to_kill(self, victim: str, deadline: float) -> None:
+        busy = [worker for worker in self._fleet.workers if worker.runs_in_progress()]
         if not busy and time.monotonic() < deadline:
             return
         if victim == "worker":
             self._kill_worker(victim, self._rng.choice(busy or self._fleet.workers))
         else:
             self._fleet.redis.kill()
-            self._count(victim, sum(worker.runs_under_way() for worker in busy))
+            self._count(victim, sum(worker.runs_in_progress() for worker in busy))
             time.sleep(self._rng.uniform(0.2, 3))
             self._fleet.redis.start()
         self._wanted.popleft()
 
     def _kill_worker(self, victim: str, worker: Worker) -> None:
         worker.kill()
-        self._count(victim, worker.runs_under_way())
+        self._count(victim, worker.runs_in_progress())
 
     def _count(self, victim: str, runs: int) -> None:
         self.kills[victim] += 1
@@ -78,8 +79,8 @@ class Killer:
         self.runs_cut += runs
 
 
-def plant(github: Simulator, fault: GitHubFault) -> None:
-    """Each kind has a status of its own, by which its hits are counted."""
+def inject_github_fault(github: Simulator, fault: GitHubFault) -> None:
+    """Inject a fault. Each kind has its own status code, by which its hits are counted."""
     request = fault.method, fault.path
     match fault.kind:
         case "5xx":

@@ -1,4 +1,4 @@
-"""What is stored cannot change without a new sample."""
+"""The stored format cannot change without a new sample."""
 
 import ast
 import json
@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 from pullwright.data_format import FORMAT_VERSION
-from tests.formats.keys import parse_keys
-from tests.formats.kinds import DISPOSABLE, LASTING, NEW_KIND, RECORD, kind_of
-from tests.formats.sample import samples, seal
+from tests.formats.kinds import DISPOSABLE, NEW_KIND, PERSISTENT, RECORD, kind_of
+from tests.formats.redis_dump import parse_keys
+from tests.formats.sample import checksums, samples
 from tests.formats.shapes import shapes, without_class_names
 from worker import messages
 from worker.store.keys import FORMAT_KEY
@@ -27,10 +27,12 @@ def newest_keys():
 def test_no_sample_was_edited_or_removed():
     assert [int(sample.name) for sample in samples()] == list(range(1, max(len(samples()), 1) + 1))
     for sample in samples():
-        assert seal(sample) == (sample / "SHA256SUMS").read_text(), f"Restore {sample.name}. {NEW_SAMPLE}"
+        assert checksums(sample) == (sample / "SHA256SUMS").read_text(), (
+            f"Restore {sample.name}. {NEW_SAMPLE}"
+        )
 
 
-def test_the_newest_sample_has_todays_shapes():
+def test_the_newest_sample_has_the_current_shapes():
     recorded = without_class_names((samples()[-1] / "shapes.txt").read_text().splitlines())
     today = without_class_names(shapes())
     changes = [f"- {line}" for line in sorted(recorded - today)] + [
@@ -53,7 +55,7 @@ def test_renaming_a_class_is_not_a_change_of_shape_but_changing_a_nested_field_i
 
 def test_the_newest_sample_has_each_kind_of_key_and_job():
     keys = newest_keys()
-    assert {kind_of(key)[0] for key in keys} == set(LASTING), NEW_SAMPLE
+    assert {kind_of(key)[0] for key in keys} == set(PERSISTENT), NEW_SAMPLE
     jobs = [json.loads(its[0][1])["a"][0] for key, (_, its) in keys.items() if key.startswith("arq:job:")]
     fields = [shape.model_fields for shape in messages._Job.__subclasses__()]
     kinds = {(its["kind"].default, its["source"].default if "source" in its else None) for its in fields}
@@ -61,7 +63,7 @@ def test_the_newest_sample_has_each_kind_of_key_and_job():
 
 
 def key_words(source):
-    """The fixed parts of keys: in texts such as "pullwright:a:{}" and "{}:b", and in `save` and `_key`."""
+    """Yield the fixed parts of keys, from strings such as "pullwright:a:{}" and from calls."""
     for node in ast.walk(ast.parse(source)):
         match node:
             case ast.Call(func=ast.Attribute(attr="save" | "_key"), args=[ast.Constant(str(name)), *_]):
@@ -75,7 +77,7 @@ def key_words(source):
 
 
 def test_each_key_in_the_code_is_of_a_known_kind():
-    known = {part for name in (*LASTING, *DISPOSABLE) for part in name.split(":")}
+    known = {part for name in (*PERSISTENT, *DISPOSABLE) for part in name.split(":")}
     known |= {"", "*", "tokens", "cost", "seconds"}  # the last three are fields of the statistics
     found = {
         word: str(path.relative_to(ROOT))

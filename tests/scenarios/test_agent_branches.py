@@ -1,10 +1,18 @@
-"""What a team's branches ask of the agent: signed commits, a formatter, merging the base, and a red base."""
+"""The agent copes with signed commits, formatters, merging the base, and a base that fails CI."""
 
 import shutil
 
 import pytest
 
-from tests.scenarios.agent import BRANCH, CONFIG, kill_worker, posts, prepare, pushes, turns
+from tests.scenarios.helpers import (
+    BRANCH,
+    CONFIG,
+    agent_requests,
+    bot_comments,
+    git_pushes,
+    kill_worker,
+    prepare_for_agent,
+)
 from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, finish
 from tests.support.model_server import call, calls, text_of
 from tests.support.needs import need_program
@@ -14,24 +22,26 @@ from tests.support.repos import commit, git
 
 
 @pytest.fixture(autouse=True)
-def _prepared(app):
-    prepare(app)
+def _prepare(app):
+    prepare_for_agent(app)
 
 
-def opened(app, shop, *script):
+def agent_pull(app, shop, *script):
+    """Have the agent solve an issue, and return its pull request."""
     app.model.script(*script or [calls(PLAN, FIX, finish())])
-    shop.ask()
-    prepare(app)
+    shop.label_issue()
+    prepare_for_agent(app)
     return shop.repo.pulls[0]
 
 
 def push(shop, branch, files):
+    """Commit `files` on top of a branch of the simulator's repository, and push."""
     git(shop.clone, "fetch", "--quiet", str(shop.repo.git_dir), branch)
     git(shop.clone, "checkout", "--quiet", "--detach", "FETCH_HEAD")
     return shop.repo.push(shop.clone, commit(shop.clone, files), branch)
 
 
-def test_a_base_that_requires_signatures_gets_the_verified_tree_signed_once_despite_a_crash(app, project):
+def test_a_required_signature_gives_one_signed_commit_of_the_verified_tree_despite_a_crash(app, project):
     shop = project(FILES | {"old.txt": "x\n", "run.sh": "true\n", "notes": "A file.\n", "dos.txt": "a\r\n"})
     (shop.clone / "link").symlink_to("calc.py")
     main = shop.repo.push(shop.clone, commit(shop.clone, {"more.txt": "x\n"}), "main")
@@ -49,14 +59,14 @@ def test_a_base_that_requires_signatures_gets_the_verified_tree_signed_once_desp
 
     app.model.respond = then_fail
     shop.repo.open_issue("Adding is wrong", author="alice").label("agent", by="alice")
-    until(lambda: any(sent.method == "POST" for sent in pushes(app)), 120)
+    until(lambda: any(sent.method == "POST" for sent in git_pushes(app)), 120)
     kill_worker(app)
-    app.settle()
+    app.wait_until_idle()
     (pull,) = shop.repo.pulls
     assert (list(shop.repo.branches()), pull.assignees) == ([BRANCH, "main"], ["alice"])
-    assert shop.show("rev-list", f"main..{BRANCH}").split() == shop.repo.signing.signed[-1:]
-    assert shop.show("log", "-1", "--format=%s", BRANCH) == pull.title
-    summary = shop.show("-c", "core.quotePath=false", "diff", "--no-renames", "--summary", main, BRANCH)
+    assert shop.git("rev-list", f"main..{BRANCH}").split() == shop.repo.signing.signed[-1:]
+    assert shop.git("log", "-1", "--format=%s", BRANCH) == pull.title
+    summary = shop.git("-c", "core.quotePath=false", "diff", "--no-renames", "--summary", main, BRANCH)
     assert [line.strip() for line in summary.split("\n")] == [
         "create mode 100644 empty.txt",
         "create mode 100644 logo.png",
@@ -67,7 +77,7 @@ def test_a_base_that_requires_signatures_gets_the_verified_tree_signed_once_desp
     ]
     assert shop.repo.git.run("show", f"{BRANCH}:logo.png") == b"\x89PNG\0\xff"
     assert shop.repo.git.run("show", f"{BRANCH}:dos.txt") == b"a\r\nb\r\n"
-    assert shop.show("ls-tree", BRANCH, "link").startswith("120000")
+    assert shop.git("ls-tree", BRANCH, "link").startswith("120000")
     pull.merge("alice")
 
 
@@ -77,14 +87,14 @@ def test_a_commit_that_github_makes_with_another_tree_is_not_pushed(app, project
     other = {"sha": shop.repo.branches()["main"], "verification": {"verified": True}}
     app.github.fail("POST", "/git/commits$", 201, body=other)
     app.model.script(calls(PLAN, FIX, finish()))
-    issue = shop.ask()
-    assert "does not have the tree that was verified" in posts(issue)[-1]
-    assert (pushes(app), shop.repo.pulls) == ([], [])
+    issue = shop.label_issue()
+    assert "does not have the tree that was verified" in bot_comments(issue)[-1]
+    assert (git_pushes(app), shop.repo.pulls) == ([], [])
 
 
-def test_failures_that_the_base_has_too_are_left_alone_and_statuses_are_seen(app, project):
+def test_ci_failures_shared_with_the_base_are_not_fixed_and_commit_statuses_count_as_ci(app, project):
     shop = project()
-    pull = opened(app, shop)
+    pull = agent_pull(app, shop)
     ci, head, fork = shop.repo.ci, pull.head_sha, shop.repo.branches()["main"]
     tip = push(shop, "main", {"later.txt": "x\n"})
     ci.check(fork, "Audit", "An old advisory.")
@@ -92,54 +102,59 @@ def test_failures_that_the_base_has_too_are_left_alone_and_statuses_are_seen(app
         ci.run(sha, {"docs": "##[error]A dead link.", "unit": "All is well."})
         ci.status(sha, "ci/deploy", "error", "No runner.")
     ci.check(head, "Audit", "An old advisory.")
-    app.settle()
-    assert turns(app) == []
-    (said,) = [post for post in posts(pull) if "- `Audit`\n- `CI / docs`\n- `ci/deploy`" in post]
+    app.wait_until_idle()
+    assert agent_requests(app) == []
+    (said,) = [post for post in bot_comments(pull) if "- `Audit`\n- `CI / docs`\n- `ci/deploy`" in post]
     assert "**Left alone.** These fail on `main` too" in said
 
     app.model.script(GIVE_UP, GIVE_UP)
     ci.status(tip, "ci/unit", "failure")
     ci.status(tip, "ci/unit", "success")
     ci.status(head, "ci/unit", "failure", "No module named tax")
-    app.settle()
-    (told,) = map(text_of, turns(app))
-    assert "ci/unit\nNo module named tax" in told
-    assert not [text for text in ("dead link", "No runner", "advisory") if text in told]
-    assert posts(pull).count(said) == 1 and f"CI failed on {head}" in posts(pull)[-1]
+    app.wait_until_idle()
+    (prompt,) = map(text_of, agent_requests(app))
+    assert "ci/unit\nNo module named tax" in prompt
+    assert not [text for text in ("dead link", "No runner", "advisory") if text in prompt]
+    assert bot_comments(pull).count(said) == 1 and f"CI failed on {head}" in bot_comments(pull)[-1]
 
     ci.status(head, "ci/unit", "success")
-    shop.say(pull, "/agent fix")
-    assert all(text in text_of(turns(app)[1]) for text in ("dead link", "No runner", "advisory"))
+    shop.comment(pull, "/agent fix")
+    assert all(text in text_of(agent_requests(app)[1]) for text in ("dead link", "No runner", "advisory"))
 
 
-def test_update_merges_with_no_model_and_pushes_nothing_that_is_broken(app, project):
+def test_update_merges_the_base_without_the_model_and_never_pushes_a_broken_merge(app, project):
     shop = project()
-    pull = opened(app, shop)
+    pull = agent_pull(app, shop)
     first = pull.head_sha
-    shop.say(pull, "/agent help")
-    assert "/agent update" in posts(pull)[-1]
-    shop.say(pull, "/agent update")
-    assert "**Up to date.**" in posts(pull)[-1]
+    shop.comment(pull, "/agent help")
+    assert "/agent update" in bot_comments(pull)[-1]
+    shop.comment(pull, "/agent update")
+    assert "**Up to date.**" in bot_comments(pull)[-1]
 
-    tip = push(shop, "main", {".github/workflows/ci.yml": "on: push\n", "test_more.py": case_for("1 + 1", 2)})
-    shop.say(pull, "/agent update")
-    assert shop.show("rev-parse", f"{BRANCH}^@").split() == [first, tip]
-    assert "**Verified:** the merge breaks no test." in posts(pull)[-1] and "2 passed" in posts(pull)[-1]
-    assert "with no model" in posts(pull)[-1]
+    tip = push(
+        shop, "main", {".github/workflows/ci.yml": "on: push\n", "test_more.py": unit_test("1 + 1", 2)}
+    )
+    shop.comment(pull, "/agent update")
+    assert shop.git("rev-parse", f"{BRANCH}^@").split() == [first, tip]
+    assert (
+        "**Verified:** the merge breaks no test." in bot_comments(pull)[-1]
+        and "2 passed" in bot_comments(pull)[-1]
+    )
+    assert "with no model" in bot_comments(pull)[-1]
 
     merged = pull.head_sha
-    push(shop, "main", {"test_more.py": case_for("add(5, 3)", 2)})
-    shop.say(pull, "/agent update")
-    assert "**Not updated.**" in posts(pull)[-1]
-    assert "test_more.T.test_it fails after the merge, and on neither side." in posts(pull)[-1]
+    push(shop, "main", {"test_more.py": unit_test("add(5, 3)", 2)})
+    shop.comment(pull, "/agent update")
+    assert "**Not updated.**" in bot_comments(pull)[-1]
+    assert "test_more.T.test_it fails after the merge, and on neither side." in bot_comments(pull)[-1]
     push(shop, BRANCH, {"logo.png": "\0ours"})
     push(shop, "main", {"logo.png": "\0theirs"})
-    shop.say(pull, "/agent retry")
-    assert "`logo.png` (binary)" in posts(pull)[-1]
-    assert (shop.show("rev-parse", f"{BRANCH}^"), turns(app)) == (merged, [])
+    shop.comment(pull, "/agent retry")
+    assert "`logo.png` (binary)" in bot_comments(pull)[-1]
+    assert (shop.git("rev-parse", f"{BRANCH}^"), agent_requests(app)) == (merged, [])
 
 
-def case_for(expression, value):
+def unit_test(expression, value):
     return (
         "import unittest\n\nfrom calc import *\n\n\nclass T(unittest.TestCase):\n"
         f"    def test_it(self):\n        self.assertEqual({expression}, {value})\n"
@@ -147,14 +162,14 @@ def case_for(expression, value):
 
 
 @pytest.mark.thorough  # signing and merging each have a test of their own
-def test_the_model_resolves_conflicts_and_the_merge_is_signed_where_a_push_is_refused(app, project):
+def test_the_model_resolves_conflicts_and_the_merge_is_signed_if_an_unsigned_push_is_refused(app, project):
     shop = project()
     shop.repo.signing.require("agent/*", "protection")  # which cannot be read before the branch exists
-    pull = opened(app, shop)
+    pull = agent_pull(app, shop)
     git(shop.clone, "checkout", "--quiet", "main")
     (shop.clone / "link").symlink_to("calc.py")
     theirs = "def add(a, b, c=0):\n    return a - b + c\n"
-    files = {"calc.py": theirs, "test_more.py": case_for("add(1, 0, 1)", 2)}
+    files = {"calc.py": theirs, "test_more.py": unit_test("add(1, 0, 1)", 2)}
     tip = shop.repo.push(shop.clone, commit(shop.clone, files), "main")
     plan = call("plan", goal="Keep both.", edits=["calc.py"])
     late = []
@@ -168,41 +183,41 @@ def test_the_model_resolves_conflicts_and_the_merge_is_signed_where_a_push_is_re
         return calls(plan, write("a + b + c"), finish())
 
     app.model.respond = meanwhile
-    shop.say(pull, "/agent update")
+    shop.comment(pull, "/agent update")
     shutil.rmtree(app.folder / "data" / "git")  # as if another worker went on
     app.model.script(calls(plan, finish(), write("a + b"), finish(), write("a + b + c")), finish())
-    shop.say(pull, "/agent revise Yes.")
-    told = text_of(turns(app)[-1])
-    assert "- calc.py" in told and "calc.py still has conflict markers." in told
-    assert "test_more.T.test_it fails after the merge" in told
-    assert shop.show("rev-parse", f"{BRANCH}^@").split() == [*late, tip]
-    assert shop.show("show", f"{BRANCH}:calc.py").endswith("a + b + c")
-    assert shop.show("ls-tree", BRANCH, "link").startswith("120000")
-    assert shop.show("log", "-1", "--format=%s", BRANCH) == f"chore: merge main into {BRANCH}"
+    shop.comment(pull, "/agent revise Yes.")
+    prompt = text_of(agent_requests(app)[-1])
+    assert "- calc.py" in prompt and "calc.py still has conflict markers." in prompt
+    assert "test_more.T.test_it fails after the merge" in prompt
+    assert shop.git("rev-parse", f"{BRANCH}^@").split() == [*late, tip]
+    assert shop.git("show", f"{BRANCH}:calc.py").endswith("a + b + c")
+    assert shop.git("ls-tree", BRANCH, "link").startswith("120000")
+    assert shop.git("log", "-1", "--format=%s", BRANCH) == f"chore: merge main into {BRANCH}"
     assert (len(shop.repo.signing.signed), shop.repo.signing.unsigned(tip, pull.head_sha)) == (2, [])
 
 
-def test_update_offers_anyone_elses_branch_a_pull_request(app, project):
+def test_update_on_a_branch_that_is_not_the_agents_opens_a_pull_request_into_it(app, project):
     shop = project(FILES | {"calc.py": FIXED})
-    pull = shop.change({"notes.txt": "x\n"}, draft=True)
+    pull = shop.open_pull({"notes.txt": "x\n"}, draft=True)
     head, tip = pull.head_sha, push(shop, "main", {"later.txt": "x\n"})
     shop.repo.signing.require("main", "protection")
-    shop.say(pull, "/agent update")
+    shop.comment(pull, "/agent update")
     _, offer = shop.repo.pulls
     assert (offer.base, offer.assignees, pull.head_sha) == ("feature", ["alice"], head)
-    assert shop.show("rev-parse", f"{offer.head}^@").split() == [head, tip]
+    assert shop.git("rev-parse", f"{offer.head}^@").split() == [head, tip]
     assert shop.repo.signing.signed == [offer.head_sha] and "with a merge commit" in offer.body
 
 
 @pytest.mark.heavy
-def test_the_change_is_formatted_before_it_is_verified_and_nothing_else_is(app, project):
+def test_only_the_changed_lines_are_formatted_and_before_verification(app, project):
     need_program("gofmt", "golang-go")
     old = "package calc\n\nvar  Untidy=1\n\nfunc Add(a, b int) int {\n\treturn a - b\n}\n"
     look = "! grep -q 'a+b' calc.go"
     files = {"go.mod": "module calc\n", "calc.go": old, "other.go": "package  calc\n"}
     shop = project(files | {CONFIG: f'agent:\n  setup: ""\n  lint: ""\n  build: "{look}"\n  test: "true"\n'})
     shop.repo.signing.require("main")
-    pull = opened(
+    pull = agent_pull(
         app,
         shop,
         calls(
@@ -212,8 +227,8 @@ def test_the_change_is_formatted_before_it_is_verified_and_nothing_else_is(app, 
             finish(),
         ),
     )
-    assert shop.show("diff", "--name-only", "main", pull.head).split() == ["calc.go", "new.go"]
-    assert shop.show("show", f"{pull.head}:calc.go") == old.replace("a - b", "a + b").strip()
-    assert shop.show("show", f"{pull.head}:new.go") == "package calc\n\nvar New = 2"
+    assert shop.git("diff", "--name-only", "main", pull.head).split() == ["calc.go", "new.go"]
+    assert shop.git("show", f"{pull.head}:calc.go") == old.replace("a - b", "a + b").strip()
+    assert shop.git("show", f"{pull.head}:new.go") == "package calc\n\nvar New = 2"
     assert shop.repo.signing.signed == [pull.head_sha]
     validate(app.github.requests)

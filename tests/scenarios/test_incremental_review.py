@@ -1,21 +1,16 @@
-"""A pull request over many pushes: nothing is said twice, and the check speaks for all of it."""
+"""Over many pushes no finding is posted twice, and the check covers the whole pull request."""
 
-import os
-import signal
 import threading
 
 import pytest
-from redis import Redis
 
+from tests.scenarios.helpers import CONFIG, EVAL, kill_worker
 from tests.support.calculator import finding, reviewed
 from tests.support.model_server import no_credit, say, text_of
 from tests.support.openapi import validate
 from tests.support.polling import until
 from tests.support.repos import commit, git
-from worker.store.keys import worker_key
 
-CONFIG = ".github/pullwright.yml"
-EVAL = {"run.py": "def run(text):\n    return eval(text)\n"}
 SHOP = "".join(f"def step_{n}(cart):\n    return cart[{n}]\n\n\n" for n in range(12))
 LIMIT = {"message": "You have exceeded a secondary rate limit"}
 
@@ -38,7 +33,8 @@ def verdicts(pull):
     return [(review.event, "dismissed" if review.dismissed_by else "stands") for review in pull.reviews]
 
 
-def live_a_whole_life(app, project):
+def run_lifecycle(app, project):
+    """Open, fix, dismiss, rebase, question and close one pull request, checking each step."""
     model, shop = app.model, project({"shop.py": SHOP, CONFIG: "review: {fail_on: high, verdicts: true}\n"})
     first = edited(SHOP, step_1="total(cart) / len(cart)", step_5="cart[len(cart)]", step_9="sorted(cart)[0]")
     division = finding("shop.py", 6, title="Division by zero", body="An empty cart has no length.")
@@ -72,7 +68,7 @@ def live_a_whole_life(app, project):
     # Dismiss one. A stranger's word does not count.
     threads[2].resolve(by="mallory")
     threads[22].resolve(by="alice")
-    app.settle()
+    app.wait_until_idle()
     assert (len(shop.repo.check_runs), shop.check.output.title[:10]) == (2, "2 findings")
     assert "(resolved by `alice`)" in shop.check.output.summary
     assert "Text is run as code (still open: `mallory` resolved its thread" in shop.check.output.summary
@@ -108,64 +104,64 @@ def live_a_whole_life(app, project):
     model.script(
         say({"answer": "It sorts the whole cart."}), reviewed(sorting | {"line": 41, "title": "Use min"})
     )
-    question = shop.say(pull, "/agent ask Why is step_9 slow?")
+    question = shop.comment(pull, "/agent ask Why is step_9 slow?")
     assert [reaction.content for reaction in question.reactions] == ["eyes"]
     assert "It sorts the whole cart." in pull.comments[-1].body
-    shop.say(pull, "/agent review full")
+    shop.comment(pull, "/agent review full")
     assert "nothing new, 1 still open" in pull.reviews[-1].body
 
     # Close.
     pull.close()
-    shop.say(pull, "/review")
+    shop.comment(pull, "/review")
     assert "closed" in pull.comments[-1].body
     assert [len(thread.comments) for thread in pull.threads] == [1] * 4
     assert (len(pull.reviews), len(pull.comments), model.unused) == (2, 5, 0)
     assert [request for request in app.github.requests if request.status >= 300] == []
 
 
-def test_a_pull_requests_whole_life_has_no_repeated_comment(app, project):
-    live_a_whole_life(app, project)
+def test_no_comment_is_repeated_over_a_pull_requests_lifecycle(app, project):
+    run_lifecycle(app, project)
 
 
 @pytest.mark.heavy
-def test_that_life_fits_githubs_descriptions(app, project):
-    live_a_whole_life(app, project)
+def test_the_lifecycles_requests_match_githubs_openapi_description(app, project):
+    run_lifecycle(app, project)
     validate(app.github.requests)
 
 
-def test_a_burst_of_pushes_cancels_the_stale_review_and_gives_one(app, project):
+def test_a_burst_of_pushes_cancels_stale_reviews_and_posts_only_the_last(app, project):
     done = threading.Event()
     app.model.respond = lambda request: ("x = 4" in text_of(request) or done.wait(120)) and reviewed()
     shop = project()
-    pull = shop.change(EVAL)
+    pull = shop.open_pull(EVAL)
     until(lambda: app.model.requests)
     for number in range(5):
         pull.push(shop.clone, commit(shop.clone, {"new.py": f"x = {number}\n"}))
     until(lambda: pull.reviews, 100)  # while the model has yet to answer for the stale heads
     done.set()
-    app.settle()
+    app.wait_until_idle()
     assert [review.commit_id for review in pull.reviews] == [pull.head_sha]
     *stale, last = (check.conclusion for check in shop.repo.check_runs)
     assert (set(stale), last) == ({"cancelled"}, "neutral")
 
 
-def test_a_review_that_was_asked_for_is_answered_if_the_pull_request_closes_first(app, project):
+def test_a_review_command_is_answered_if_the_pull_request_closes_first(app, project):
     done = threading.Event()
     app.model.respond = lambda _: done.wait(120) and reviewed()
     shop = project()
-    pull = shop.change(EVAL)
+    pull = shop.open_pull(EVAL)
     until(lambda: app.model.requests)
     pull.comment("/agent review", by="alice")
     until(lambda: len(shop.runs("review")) == 2, 100)  # it waits behind the first
     pull.close()
     done.set()
-    app.settle()
+    app.wait_until_idle()
     _, reply = pull.comments
     assert "The pull request is closed" in reply.body
     assert (pull.reviews, [check.conclusion for check in shop.repo.check_runs]) == ([], ["cancelled"])
 
 
-def test_a_fault_that_comes_back_reopens_its_thread_unless_it_was_thumbed_down(app, project):
+def test_a_finding_that_comes_back_reopens_its_thread_unless_it_was_thumbed_down(app, project):
     app.model.respond = lambda _: reviewed()
     shop = project()
     both = EVAL | {"go.py": "def go(code):\n    exec(code)\n"}
@@ -182,10 +178,10 @@ def test_a_fault_that_comes_back_reopens_its_thread_unless_it_was_thumbed_down(a
     assert (resolved(pull), shop.check.output.title[:9], len(pull.reviews)) == ([True, False], "1 finding", 1)
 
     pull.threads[1].resolve(by="alice")
-    app.settle()
+    app.wait_until_idle()
     assert (shop.check.conclusion, shop.check.output.title) == ("success", "No open findings")
     pull.threads[1].unresolve(by="alice")
-    app.settle()
+    app.wait_until_idle()
     assert (resolved(pull), shop.check.conclusion) == ([True, False], "neutral")
 
 
@@ -195,9 +191,9 @@ def test_a_thread_resolved_while_closed_counts_on_reopening(app, project):
     pull = shop.review(EVAL)
     pull.close()
     pull.threads[0].resolve(by="alice")
-    app.settle()
+    app.wait_until_idle()
     pull.reopen()
-    app.settle()
+    app.wait_until_idle()
     assert [check.conclusion for check in shop.repo.check_runs] == ["success"]
     assert verdicts(pull) == [("REQUEST_CHANGES", "dismissed")]
 
@@ -216,7 +212,7 @@ def test_a_rebase_over_a_renamed_file_costs_no_model_call(app, project):
     assert "`store.py:7` **Medium:**" in shop.check.output.summary
 
 
-def test_an_approval_lasts_only_while_it_is_true_and_a_dismissed_request_stays_away(app, project):
+def test_a_stale_approval_is_withdrawn_and_a_dismissed_request_for_changes_is_not_repeated(app, project):
     app.model.script(reviewed(), no_credit())
     app.model.respond = lambda _: reviewed()
     shop = project({CONFIG: "review: {verdicts: true}\n"})
@@ -233,45 +229,45 @@ def test_an_approval_lasts_only_while_it_is_true_and_a_dismissed_request_stays_a
     assert verdicts(pull)[-1] == ("REQUEST_CHANGES", "stands")
 
     pull.dismiss(pull.reviews[-1], by="alice")
-    app.settle()
+    app.wait_until_idle()
     assert (shop.check.conclusion, resolved(pull)) == ("success", [True])
     shop.push(pull, {"run.py": "# Trusted input only.\n" + EVAL["run.py"]})
     assert (verdicts(pull)[3:], len(pull.threads)) == ([("APPROVE", "stands")], 1)
 
 
-def test_a_thumb_down_on_a_review_dismisses_the_findings_that_have_no_thread(app, project):
+def test_a_thumbs_down_on_a_review_dismisses_the_findings_that_have_no_thread(app, project):
     app.model.script(reviewed(finding("shop.py", 40, title="Far from the change")))
     shop = project({"shop.py": SHOP})
     pull = shop.review({"shop.py": edited(SHOP, step_0="cart")} | EVAL)
     pull.react(pull.reviews[0], "-1", by="alice")
     shop.repo.rerun(shop.check)
-    app.settle()
+    app.wait_until_idle()
     assert [check.output.title[:9] for check in shop.repo.check_runs] == ["2 finding", "1 finding"]
     assert "Far from the change (thumbed down by `alice`)" in shop.check.output.summary
     assert (len(pull.reviews), len(app.model.asked("review"))) == (1, 1)
 
 
-def test_an_outsider_is_never_approved_and_a_rerun_finds_the_forks_pull_request(app, project):
+def test_an_external_contributor_is_never_approved_and_a_rerun_finds_the_forks_pull_request(app, project):
     app.model.script(no_credit(), reviewed())
     shop = project({CONFIG: "review: {verdicts: true}\n"})
     pull = shop.review({"a.py": "a = 1\n"}, author="stranger", fork=True)
     for suite in False, True:
         shop.repo.rerun(shop.check, suite=suite)
-        app.settle()
+        app.wait_until_idle()
     assert [check.conclusion for check in shop.repo.check_runs] == ["action_required", "success", "success"]
     assert [review.event for review in pull.reviews] == ["COMMENT", "COMMENT"]
 
 
-def test_a_review_whose_answer_was_lost_is_not_repeated_by_the_next_push(app, project):
+def test_a_review_whose_response_was_lost_is_not_repeated_by_the_next_push(app, project):
     app.model.respond = lambda _: reviewed()
     app.github.fail("POST", "/reviews$", 403, after_effect=True, body=LIMIT, headers={"retry-after": "600"})
     shop = project()
-    pull = shop.change(EVAL)
+    pull = shop.open_pull(EVAL)
     until(lambda: pull.reviews and shop.runs("review")[0].status == "queued")
     pull.push(shop.clone, commit(shop.clone, {"new.py": "x = 1\n"}))
     until(lambda: shop.runs("review")[1].finished)
-    until(lambda: app.skip_pause(shop.runs("review")[0]))
-    app.settle()
+    until(lambda: app.skip_backoff(shop.runs("review")[0]))
+    app.wait_until_idle()
     assert (len(pull.reviews), inline(pull)) == (1, [("run.py", 2)])
     assert [check.conclusion for check in shop.repo.check_runs] == ["cancelled", "neutral"]
 
@@ -279,9 +275,7 @@ def test_a_review_whose_answer_was_lost_is_not_repeated_by_the_next_push(app, pr
 def test_a_worker_that_is_killed_in_a_later_review_loses_and_repeats_nothing(app, project):
     def kill_the_worker(_):
         app.model.respond = lambda _: reviewed(finding("new.py", 1))
-        with Redis.from_url(app.stack.redis_url) as redis:
-            (key,) = redis.keys(worker_key("review").rpartition(":")[0] + ":*")
-        os.kill(int(key.rpartition(b":")[2]), signal.SIGKILL)
+        kill_worker(app)
         return reviewed()
 
     app.model.script(reviewed())
@@ -299,23 +293,23 @@ def test_a_repeated_event_that_fails_does_not_hide_the_heads_result(app, project
     shop = project({"shop.py": SHOP})
     pull = shop.review({"shop.py": edited(SHOP, step_1="None")})
     pull.close()
-    app.settle()
+    app.wait_until_idle()
     app.github.fail("GET", f"{shop.repo.full_name}.git/info/refs", 400, times=2)
     pull.reopen()
-    app.settle()
+    app.wait_until_idle()
     assert shop.runs("review")[-1].status == "failed"
     assert [check.conclusion for check in shop.repo.check_runs] == ["success"]
 
     app.github.fail("GET", f"{shop.repo.full_name}.git/info/refs", 400, times=2)
-    shop.say(pull, "/agent review")  # whoever asks is told
+    shop.comment(pull, "/agent review")  # whoever asks gets an answer
     assert [check.output.title for check in shop.repo.check_runs[1:]] == ["Not reviewed"]
 
 
-def test_a_review_that_is_put_off_and_overtaken_by_a_repeated_event_shows_once(app, project):
+def test_a_deferred_review_that_a_repeated_event_overtakes_is_posted_once(app, project):
     app.model.respond = lambda _: reviewed()
     shop = project({"shop.py": SHOP})
 
-    def put_off_next_review():
+    def defer_next_review():
         app.github.fail("POST", f"{shop.repo.full_name}/pulls/1/reviews", 429, headers={"Retry-After": "600"})
         app.github.requests.clear()
 
@@ -324,14 +318,14 @@ def test_a_review_that_is_put_off_and_overtaken_by_a_repeated_event_shows_once(a
         late = shop.runs("review")[-1]
         pull.ready_for_review()
         until(lambda: shop.runs("review")[-1].finished)
-        until(lambda: app.skip_pause(late))
-        app.settle()
+        until(lambda: app.skip_backoff(late))
+        app.wait_until_idle()
         return len(pull.reviews), [check.conclusion for check in shop.repo.check_runs]
 
-    put_off_next_review()
-    pull = shop.change({"shop.py": edited(SHOP, step_1="None")})
+    defer_next_review()
+    pull = shop.open_pull({"shop.py": edited(SHOP, step_1="None")})
     assert overtake() == (1, ["success"])
-    put_off_next_review()
+    defer_next_review()
     pull.comment("/agent review", by="alice")
     assert overtake() == (2, ["success", "success"])
 

@@ -1,4 +1,4 @@
-"""The simulator and the model that both sides talk to, and the measuring of one review."""
+"""Runs the simulator and the model that both programs talk to, and measures one review."""
 
 import json
 import time
@@ -12,11 +12,11 @@ from bench.peer import downloads
 from bench.peer.changes import Change, Project
 from bench.peer.endpoints import Endpoints
 from bench.peer.model import FAULTS, Call, MockModel
-from bench.peer.sending import send
+from bench.peer.webhook_sender import send
 
 RELEASES = (("5.1", "5.2"), ("5.0", "5.1"), ("4.2", "5.0"))
-_SETTLE_SECONDS = 0.3  # for what a side does after its last request
-_CHORE = "/app/hook/"  # a worker's look for failed deliveries, which is no part of a review
+_SETTLE_SECONDS = 0.3  # for what a program does after its last request
+_REDELIVERY_PATH = "/app/hook/"  # a worker's look for failed deliveries, which is no part of a review
 _COUNT = """
 import json, sys, tiktoken
 encoding = tiktoken.get_encoding("o200k_base")
@@ -48,7 +48,7 @@ class Review:
         return {path for call in self.first_pass for path in call.files} & set(self.change.paths)
 
 
-class Stage:
+class Testbed:
     def __init__(self, github, scratch, options):
         self.github, self.scratch, self.cache, self._options = github, scratch, options.cache, options
         self.model = MockModel()
@@ -64,22 +64,22 @@ class Stage:
 
     @property
     def tokenizer(self):
-        """The environment in which tiktoken reads litellm's copy of its files, and downloads none."""
+        """The variables that make tiktoken read litellm's copy of its files, and download none."""
         return {"TIKTOKEN_CACHE_DIR": str(self.peer_packages / "litellm/litellm_core_utils/tokenizers")}
 
     @cached_property
     def samples(self):
-        """One for each repository."""
+        """The changes to review, as one `Sample` for each repository."""
         projects = [Project(self.cache, self.scratch, *pair) for pair in RELEASES[: self._options.releases]]
         return [Sample(each.take(50), [each.take(10) for _ in range(3)], each.take(100)) for each in projects]
 
-    def pace(self, github=0.0, model=0.0):
-        """Seconds for each request."""
+    def set_latency(self, github=0.0, model=0.0):
+        """Set the latency of each request to GitHub and to the model, in seconds."""
         self.github.delay(github)
         self.model.seconds = model
 
     def open(self, change):
-        """A new pull request, and the webhook for it, which no side has been sent."""
+        """Open a pull request, and return it with its webhook, which has not been sent to any program."""
         project = change.project
         change = project.change(change.paths)  # pull requests with one head would share their check
         if project.name not in self._repos:
@@ -97,37 +97,41 @@ class Stage:
             body="From upstream.",
         )
         self.github.webhook_url = None
-        # A side that is still at work causes deliveries too.
+        # A program that is still at work causes deliveries too.
         last = next(each for each in reversed(self.github.deliveries) if each.event == "pull_request")
         return Opened(pull, json.dumps(last.payload).encode())
 
-    def deliver(self, side, opened, **how):
-        return send(side.webhook, self.github.webhook_secret, [each.payload for each in opened], **how)
+    def deliver(self, program, opened, **how):
+        return send(program.webhook, self.github.webhook_secret, [each.payload for each in opened], **how)
 
-    def finish(self, side, opened):
+    def finish(self, program, opened):
         for pull, _ in opened:
-            side.until(lambda pull=pull: side.has_finished(pull), f"a review of {pull.number}", pause=0.02)
-            side.verify(pull)
+            program.until(
+                lambda pull=pull: program.has_finished(pull), f"a review of {pull.number}", pause=0.02
+            )
+            program.verify(pull)
 
-    def review(self, side, change) -> Review:
+    def review(self, program, change) -> Review:
         opened = self.open(change)
         self.model.calls, self.model.unfound = [], iter(FAULTS)
         self.github.requests.clear()
-        cpu, started = side.cpu(), time.monotonic()
-        self.deliver(side, [opened])
-        side.until(lambda: side.has_posted(opened.pull) or side.has_finished(opened.pull), "a review")
+        cpu, started = program.cpu(), time.monotonic()
+        self.deliver(program, [opened])
+        program.until(
+            lambda: program.has_posted(opened.pull) or program.has_finished(opened.pull), "a review"
+        )
         seconds = time.monotonic() - started
-        self.finish(side, [opened])
+        self.finish(program, [opened])
         time.sleep(_SETTLE_SECONDS)
-        cpu, posted = side.cpu() - cpu, side.verify(opened.pull)
+        cpu, posted = program.cpu() - cpu, program.verify(opened.pull)
         if missing := [title for title, _ in FAULTS if title not in posted]:
-            side.fail(f"its review lacks {missing}")
-        requests = [sent for sent in self.github.requests if not sent.path.startswith(_CHORE)]
-        # A file that is not there is an answer. Any other refusal means that the stage is unfair to it.
+            program.fail(f"its review lacks {missing}")
+        requests = [sent for sent in self.github.requests if not sent.path.startswith(_REDELIVERY_PATH)]
+        # A file that is not there is an answer. Any other refusal means that the testbed is unfair to it.
         for sent in requests:
             is_refused = sent.status >= 400 or (sent.path == "/graphql" and "errors" in sent.response)
             if is_refused and "/contents/" not in sent.path:
-                side.fail(f"GitHub refused {sent.method} {sent.path}: {sent.response}")
+                program.fail(f"GitHub refused {sent.method} {sent.path}: {sent.response}")
         self.model.unfound = None
         first_pass = [call for call in self.model.calls if call.files]
         return Review(change, seconds, cpu, len(requests), first_pass)

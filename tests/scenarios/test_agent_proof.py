@@ -1,11 +1,12 @@
-"""What the agent's pull request shows as proof, and what later runs remember."""
+"""The agent's pull request shows which tests prove the change, and later runs remember what was learned."""
 
 import json
 import subprocess
 
 import pytest
 
-from tests.scenarios.agent import BRANCH, CONFIG, posts, prepare, turns
+from tests.scenarios.harness import Project
+from tests.scenarios.helpers import BRANCH, CONFIG, agent_requests, bot_comments, prepare_for_agent
 from tests.support.calculator import FILES, FIX, GIVE_UP, PLAN, finish
 from tests.support.model_server import call, calls, results_of, text_of
 from tests.support.needs import need_program
@@ -24,26 +25,27 @@ TEMPLATE = """<!-- Thank you! -->
 
 
 @pytest.fixture(autouse=True)
-def _prepared(app):
-    prepare(app)
+def _prepare(app):
+    prepare_for_agent(app)
 
 
-def unit(claim):
+def unit_test(claim):
+    """Return a test module with one assertion."""
     head = "import unittest\n\nfrom calc import add\n\n\nclass T(unittest.TestCase):\n"
     return f"{head}    def test_it(self):\n        assert {claim}\n"
 
 
-def test_the_pull_request_shows_each_step_and_a_change_of_behaviour_beside_the_verdict(app, project):
+def test_the_pull_request_lists_each_test_step_and_each_change_of_behaviour(app, project):
     config = "agent:\n  test: python -m unittest test_old && python -m unittest discover -p 'test_[cs]*.py'\n"
-    files = {CONFIG: config, "test_calc.py": unit("add(3, 1) == 2"), "test_old.py": unit("False")}
+    files = {CONFIG: config, "test_calc.py": unit_test("add(3, 1) == 2"), "test_old.py": unit_test("False")}
     shop = project(FILES | files)
     edited = call("replace_text", path="test_calc.py", old="== 2", new="== 4")
-    added = call("create_file", path="test_sum.py", content=unit("add(2, 3) == 5"))
+    added = call("create_file", path="test_sum.py", content=unit_test("add(2, 3) == 5"))
     declared = call("plan", goal="Add.", edits=["calc.py", "test_calc.py"], changed_tests=["test_calc.py"])
     app.model.script(calls(PLAN, edited, added, FIX, finish()), calls(declared, finish()))
-    shop.ask()
+    shop.label_issue()
 
-    assert "passes only with your edits to the tests" in results_of(turns(app)[1])[-1]
+    assert "passes only with your edits to the tests" in results_of(agent_requests(app)[1])[-1]
     (pull,) = shop.repo.pulls
     in_order = [
         "**Proven:** 1 test failed without this change and passed with it. Behaviour changes: 1 existing",
@@ -59,18 +61,18 @@ def test_the_pull_request_shows_each_step_and_a_change_of_behaviour_beside_the_v
 def test_only_a_test_that_fails_without_the_change_is_proof_and_the_template_is_followed(
     app, project, tmp_path
 ):
-    files = {"test_calc.py": unit("add(0, 0) == 0"), "test_old.py": unit("False")}
+    files = {"test_calc.py": unit_test("add(0, 0) == 0"), "test_old.py": unit_test("False")}
     shop = project(FILES | files | {".github/pull_request_template.md": TEMPLATE})
-    weak = call("create_file", path="test_one.py", content=unit("add(1, 0) == 1"))
-    strong = call("create_file", path="test_sum.py", content=unit("add(2, 3) == 5"))
+    weak = call("create_file", path="test_one.py", content=unit_test("add(1, 0) == 1"))
+    strong = call("create_file", path="test_sum.py", content=unit_test("add(2, 3) == 5"))
     fact, rollout = "Each module has one test class.", {"heading": "Rollout", "text": "Nothing to migrate."}
     app.model.script(
         calls(PLAN, weak, FIX, finish(why="My test proves it.")),
         calls(strong, finish(sections=[rollout], learned=[fact])),
     )
-    issue = shop.ask()
+    issue = shop.label_issue()
 
-    assert results_of(turns(app)[1])[-1].startswith("Not accepted.")
+    assert results_of(agent_requests(app)[1])[-1].startswith("Not accepted.")
     (pull,) = shop.repo.pulls
     in_order = [
         "## Motivation\n\nIt subtracted.",
@@ -83,20 +85,20 @@ def test_only_a_test_that_fails_without_the_change_is_proof_and_the_template_is_
     assert sorted(in_order, key=pull.body.index) == in_order
     assert "| `test_one.T.test_it` (new) | passes | passes | passes either way |" in pull.body
     assert "| `test_old.T.test_it` | fails | fails | already failing |" in pull.body
-    assert fact in posts(issue)[-1]
+    assert fact in bot_comments(issue)[-1]
 
     app.model.script(GIVE_UP, GIVE_UP)
-    shop.ask()
-    assert fact in text_of(turns(app)[-1])
-    type(shop)(app, tmp_path / "other", FILES, "main").ask()
-    assert fact not in text_of(turns(app)[-1])
+    shop.label_issue()
+    assert fact in text_of(agent_requests(app)[-1])
+    Project(app, tmp_path / "other").label_issue()
+    assert fact not in text_of(agent_requests(app)[-1])
 
 
-def test_a_lost_test_and_dangerous_code_go_back_and_what_is_left_is_called_out(app, project):
-    files = {"test_calc.py": unit("add(0, 0) == 0"), "test_one.py": unit("add(1, 0) == 1")}
+def test_a_deleted_test_and_dangerous_code_are_rejected_and_an_edited_test_is_flagged(app, project):
+    files = {"test_calc.py": unit_test("add(0, 0) == 0"), "test_one.py": unit_test("add(1, 0) == 1")}
     shop = project(FILES | files)
     twice = "\n\ndef twice(a):\n    return eval(f'{a} * 2')\n"
-    new_test = unit("twice(2) == 4").replace("import add", "import twice")
+    new_test = unit_test("twice(2) == 4").replace("import add", "import twice")
     app.model.script(
         calls(
             call("plan", goal="Double.", edits=["test_twice.py", "calc.py"]),
@@ -109,25 +111,25 @@ def test_a_lost_test_and_dangerous_code_go_back_and_what_is_left_is_called_out(a
         calls(call("undo"), finish(type="feat")),
         calls(call("replace_text", path="calc.py", old="eval(f'{a} * 2')", new="a * 2"), finish(type="feat")),
     )
-    shop.ask()
+    shop.label_issue()
 
-    lost, dangerous = (results_of(turn)[-1] for turn in turns(app)[1:])
+    lost, dangerous = (results_of(turn)[-1] for turn in agent_requests(app)[1:])
     assert "test_one.T.test_it passed on the base and is now gone" in lost
     assert "A review of your diff found:\n\ncalc.py, line 6" in dangerous
     (pull,) = shop.repo.pulls
     assert "| `test_twice.T.test_it` (new) | fails at import | passes | proof |" in pull.body
     assert "| `test_calc.T.test_it` (**edited**) | passes | passes | passes either way |" in pull.body
-    assert "eval" not in shop.show("show", f"{BRANCH}:calc.py")
+    assert "eval" not in shop.git("show", f"{BRANCH}:calc.py")
 
 
-def test_a_test_that_needs_its_neighbour_is_not_taken_for_flaky(app, project):
+def test_a_test_that_depends_on_another_test_is_not_treated_as_flaky(app, project):
     # It passes in the whole suite, and would fail if it were run again alone.
-    moody = unit("add(2, 3) == 5 and hasattr(add, 'marked')")
-    shop = project(FILES | {"test_calc.py": unit("not setattr(add, 'marked', True)")})
-    added = {"test_moody.py": moody, "test_sum.py": unit("add(2, 3) == 5")}
+    dependent = unit_test("add(2, 3) == 5 and hasattr(add, 'marked')")
+    shop = project(FILES | {"test_calc.py": unit_test("not setattr(add, 'marked', True)")})
+    added = {"test_moody.py": dependent, "test_sum.py": unit_test("add(2, 3) == 5")}
     creations = [call("create_file", path=path, content=text) for path, text in added.items()]
     app.model.script(calls(PLAN, *creations, FIX, finish()))
-    shop.ask()
+    shop.label_issue()
 
     (pull,) = shop.repo.pulls
     assert "| `test_moody.T.test_it` (new) | fails | passes | proof |" in pull.body
@@ -137,24 +139,24 @@ def test_a_test_that_needs_its_neighbour_is_not_taken_for_flaky(app, project):
 def test_tests_that_cannot_run_are_unverified(app, project):
     shop = project(FILES | {CONFIG: "agent:\n  test: no-such-runner\n"})
     app.model.script(calls(PLAN, FIX, finish()), finish(no_proof="They would pass."))
-    shop.ask()
+    shop.label_issue()
 
     (pull,) = shop.repo.pulls
     assert "**Unverified:**" in pull.body and "**Proven:**" not in pull.body
 
 
 def test_a_change_to_docs_keeps_the_files_bytes_and_says_that_it_is_not_proven(app, project):
-    shop = project(FILES | {"test_calc.py": unit("add(0, 0) == 0")})
+    shop = project(FILES | {"test_calc.py": unit_test("add(0, 0) == 0")})
     (shop.clone / "README.md").write_bytes(b"# Caf\xe9\r\n\tIt ads.\r\nThe end")
     shop.repo.push(shop.clone, commit(shop.clone, {}), "main")
     app.model.script(
         calls(
-            call("plan", goal="Mend a typo.", edits=["README.md"]),
+            call("plan", goal="Fix a typo.", edits=["README.md"]),
             call("replace_text", path="README.md", old="ads.", new="adds."),
             finish(type="docs"),
         )
     )
-    shop.ask()
+    shop.label_issue()
 
     (pull,) = shop.repo.pulls
     assert "**Not proven:** no test fails without this change" in pull.body
@@ -183,11 +185,11 @@ def test_a_python_package_with_dependencies_goes_from_label_to_proven_pull_reque
             finish(scope=None, subject="compare versions as numbers"),
         )
     )
-    shop.ask()
+    shop.label_issue()
     (pull,) = shop.repo.pulls
     assert "test_ten` (new) | fails | passes | proof |" in pull.body
     assert "2 passed" in pull.body
-    changed = shop.show("diff", "--name-only", "main", BRANCH).split()
+    changed = shop.git("diff", "--name-only", "main", BRANCH).split()
     assert changed == ["src/shop/__init__.py", "tests/test_ten.py"]
 
 
@@ -210,10 +212,10 @@ def test_a_node_package_with_dependencies_goes_from_label_to_proven_pull_request
             finish(scope=None, subject="give seconds"),
         )
     )
-    shop.ask()
+    shop.label_issue()
     (pull,) = shop.repo.pulls
     assert "a minute` (new) | fails | passes | proof |" in pull.body
-    assert shop.show("diff", "--name-only", "main", BRANCH).split() == ["index.js", "test/minute.js"]
+    assert shop.git("diff", "--name-only", "main", BRANCH).split() == ["index.js", "test/minute.js"]
 
 
 GO = {
@@ -247,7 +249,7 @@ def test_a_compiled_project_goes_from_label_to_proven_pull_request(app, project,
             finish(),
         )
     )
-    shop.ask()
+    shop.label_issue()
     (pull,) = shop.repo.pulls
     assert "um` (new) | fails | passes | proof |" in pull.body
-    assert shop.show("diff", "--name-only", "main", BRANCH).split() == sorted([source, test])
+    assert shop.git("diff", "--name-only", "main", BRANCH).split() == sorted([source, test])

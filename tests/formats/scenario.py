@@ -1,4 +1,4 @@
-"""What happens before a sample is taken. It leaves a key of each lasting kind, and a job of each kind."""
+"""Uses the App before a sample is taken, so that it stores every persistent kind of key and of job."""
 
 from app.serve.setup_state import CreatedApp, SetupState, save_settings
 from pullwright.agent.state import AgentTask
@@ -22,51 +22,55 @@ REAL = finding("stats.py", 2, title="Divides by one too few", suggestion="    re
 FALSE = finding("stats.py", 6, title="Raises on an empty list")
 
 
-def play(around):
-    _set_up(around)
-    around.chat.answer = lambda _: (503, "busy", {"Retry-After": 900})
+def run_scenario(env):
+    _save_settings(env)
+    env.chat.answer = lambda _: (503, "busy", {"Retry-After": 900})
     config = FILES[".github/pullwright.yml"] + "review:\n  reproduce: false\n"
-    clone = make_repo(around.folder / "shop", FILES | {".github/pullwright.yml": config})
-    shop = around.github.create_repo("acme/shop", clone)
+    clone = make_repo(env.folder / "shop", FILES | {".github/pullwright.yml": config})
+    shop = env.github.create_repo("acme/shop", clone)
     shop.grant("alice", "write")
 
     def propose(branch, files):
         git(clone, "checkout", "--quiet", "-b", branch, "main")
         return shop.open_pull(clone, commit(clone, files), branch, title=f"Add {branch}")
 
-    with around.app(workers=True) as app:
+    with env.app(workers=True) as app:
         _review(app, propose)
         _solve(app, shop)
-        attic = _shadow(app, around.folder)
-        _cut_short(app, propose)
-    with around.app(workers=False) as app:
+        attic = _shadow(app, env.folder)
+        _interrupt_reviews(app, propose)
+    with env.app(workers=False) as app:
         _queue(app, shop, attic, propose)
-        app.stored(lambda store: _rarities(store, shop))
+        app.with_store(lambda store: _store_rare_keys(store, shop))
 
 
-def _set_up(around):
-    """As the set-up page saves it."""
-    settings, blanks, github = Settings(data_dir=around.data), around.blanks, around.github
-    app = {"private_key": blanks["PRIVATE_KEY"], "webhook_secret": blanks["WEBHOOK_SECRET"]}
+def _save_settings(env):
+    """Save the settings as the setup page does."""
+    settings, placeholders, github = Settings(data_dir=env.data), env.placeholders, env.github
+    app = {"private_key": placeholders["PRIVATE_KEY"], "webhook_secret": placeholders["WEBHOOK_SECRET"]}
     save_settings(settings, {"github_url": github.url, "app_id": github.app_id, **app})
-    model = {"openai_base_url": blanks["MODEL"], "openai_api_key": blanks["API_KEY"], "model": "scripted"}
+    model = {
+        "openai_base_url": placeholders["MODEL"],
+        "openai_api_key": placeholders["API_KEY"],
+        "model": "scripted",
+    }
     save_settings(settings, model)
     created = CreatedApp(id=github.app_id, name="Pullwright", url=f"{github.url}/apps/pullwright")
     SetupState(app=created, finished=True).save(settings)
-    (around.data / "admin-token").write_text(blanks["ADMIN_TOKEN"] + "\n")
+    (env.data / "admin-token").write_text(placeholders["ADMIN_TOKEN"] + "\n")
 
 
 def _say(app, issue, text):
     issue.comment(text, by="alice")
-    app.settle()
+    app.wait_until_idle()
 
 
 def _review(app, propose):
     app.model.script(reviewed(REAL, FALSE), say({"answer": "Understood.", "dismisses": True, "note": NOTE}))
     pull = propose("stats", CODE)
-    app.settle()
+    app.wait_until_idle()
     pull.threads[-1].reply("No: every caller checks for that first.", by="alice")
-    app.settle()
+    app.wait_until_idle()
     _say(app, pull, "/agent override It is mended in the next one.")
 
 
@@ -81,7 +85,7 @@ def _solve(app, shop):
     for title in "Adding is wrong", "Totals are wrong":
         issue = shop.open_issue(title, "add(2, 3) gives -1.", "alice")
         issue.label("agent", by="alice")
-        app.settle()
+        app.wait_until_idle()
     _say(app, issue, "/agent revise Keep it small.")
     _say(app, shop.issues[0], "/agent stop")
 
@@ -91,15 +95,15 @@ def _shadow(app, folder):
     attic = app.github.create_repo("acme/attic", clone, installed=False)
     app.github.install("acme")
     attic.open_pull(clone, commit(clone, {"a.py": "a = 1\n"}))
-    app.settle()
+    app.wait_until_idle()
     return attic
 
 
-def _cut_short(app, propose):
-    """One review meets an outage, and one is under way when the App stops."""
+def _interrupt_reviews(app, propose):
+    """Leave one review that met an outage, and one that is in progress when the App stops."""
     app.model.handlers["review"] = lambda _: fail(503, "Overloaded.")
     propose("outage", {"b.py": "b = 1\n"})
-    app.settle()
+    app.wait_until_idle()
     asked = len(app.model.asked("refutation"))
     app.model.handlers |= {"review": lambda _: reviewed(finding("c.py", 1)), "refutation": lambda _: HANG}
     propose("interrupted", {"c.py": "c = 1 / 0\n"})
@@ -117,13 +121,13 @@ def _queue(app, shop, attic, propose):
     app.github.create_repo("acme/garden", make_repo(app.folder / "garden", {"a.txt": "a\n"}), installed=False)
     app.github.install("acme")
     app.github.remove_from(attic)
-    runs = app.stored(lambda store: store.recent(1000))
+    runs = app.with_store(lambda store: store.recent(1000))
     stop = next(run for run in runs if (run.kind, run.number, run.ended) == ("command", 2, True))
     app.api("POST", f"/api/runs/{stop.id}/retry").raise_for_status()
 
 
-async def _rarities(store, shop):
-    """What only a fault or a rare setting leaves is put on an ended run, with the product's own writers."""
+async def _store_rare_keys(store, shop):
+    """Store what only a fault or a rare setting leaves, on an ended run, with the product's own writers."""
     log, sha = store.context((await store.recent(1000))[-1].id), shop.pulls[0].head_sha
     values = {
         "signed": {"original": sha, "commit": sha},
@@ -136,6 +140,6 @@ async def _rarities(store, shop):
     for name, value in values.items():
         await log.save(name, SAVED[name](**value))
     await log.stop("A newer commit was pushed.")
-    desk = IssueRunQueue(store.redis, shop.id, 1)
-    await desk.save_task(AgentTask(title="Add a docstring", body="To mean.", trusted=True))
-    await desk.ci_attempt_number(sha)
+    queue = IssueRunQueue(store.redis, shop.id, 1)
+    await queue.save_task(AgentTask(title="Add a docstring", body="To mean.", trusted=True))
+    await queue.ci_attempt_number(sha)

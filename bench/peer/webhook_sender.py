@@ -9,7 +9,7 @@ import uuid
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-AT_ONCE = 20
+CONCURRENCY = 20
 
 
 class Burst(NamedTuple):
@@ -18,7 +18,7 @@ class Burst(NamedTuple):
 
 
 def send(url, secret, bodies, keep_alive=False) -> Burst:
-    """GitHub connects anew for each delivery. A proxy in front of the receiver would keep connections."""
+    """Send the deliveries, each on a new connection as GitHub does, unless `keep_alive` is set."""
     address = urlsplit(url)
     signatures = {body: hmac.digest(secret.encode(), body, "sha256").hex() for body in set(bodies)}
     heads = [
@@ -48,7 +48,7 @@ def send(url, secret, bodies, keep_alive=False) -> Burst:
             writer.close()
 
     async def all_senders():
-        await asyncio.gather(*(sender() for _ in range(AT_ONCE)))
+        await asyncio.gather(*(sender() for _ in range(CONCURRENCY)))
 
     started = time.monotonic()
     asyncio.run(all_senders())

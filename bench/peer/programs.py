@@ -18,24 +18,28 @@ from bench.peer.model import FAULTS
 from worker.github.markers import pull_number_of_check
 
 MODEL = "gpt-6.1-sol"  # PR-Agent's default
-_SHORTFALLS = ("had no second check", "The code index failed")
+_INCOMPLETE_SIGNS = ("had no second check", "The code index failed")
 
 
-class Side:
-    """Runs inside a `with` block."""
+class Program:
+    """A program under test. It runs inside a `with` block."""
 
     stop_seconds = 1  # after which it is killed
 
-    def __init__(self, stage, bytecode=True):
-        self.stage, self.processes = stage, []
-        self.folder = Path(tempfile.mkdtemp(prefix=f"{type(self).__name__.lower()}-", dir=stage.scratch))
+    def __init__(self, testbed, bytecode=True):
+        self.testbed, self.processes = testbed, []
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{type(self).__name__.lower()}-", dir=testbed.scratch))
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.port = str(listener.getsockname()[1])
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "LANG": "C.UTF-8"}
         # Whatever is meant for another host goes to the mock model, which turns it down.
-        self.env |= {"HTTP_PROXY": stage.model.url, "HTTPS_PROXY": stage.model.url, "NO_PROXY": "127.0.0.1"}
-        self.env["PYTHONPYCACHEPREFIX"] = str((stage.cache if bytecode else self.folder) / "bytecode")
+        self.env |= {
+            "HTTP_PROXY": testbed.model.url,
+            "HTTPS_PROXY": testbed.model.url,
+            "NO_PROXY": "127.0.0.1",
+        }
+        self.env["PYTHONPYCACHEPREFIX"] = str((testbed.cache if bytecode else self.folder) / "bytecode")
         self.env |= {} if bytecode else {"PYTHONDONTWRITEBYTECODE": "1"}
 
     def __enter__(self):
@@ -91,7 +95,9 @@ class Side:
         return found
 
     def cpu(self):
-        """Of all its processes so far, with the children that have ended, such as git."""
+        """Return the CPU seconds of all its processes so far, including children that have ended, such as
+        git.
+        """
         return sum(_total(self.family(), lambda process: sum(process.cpu_times()[:4])))
 
     def megabytes(self, heads):
@@ -104,12 +110,12 @@ def _total(processes, measure):
             yield measure(process)
 
 
-class Pullwright(Side):
+class Pullwright(Program):
     stop_seconds = 20
 
-    def __init__(self, stage, workers=1, bytecode=True):
-        super().__init__(stage, bytecode)
-        self._workers, self.webhook, github = workers, f"{self.url}/webhook", stage.github
+    def __init__(self, testbed, workers=1, bytecode=True):
+        super().__init__(testbed, bytecode)
+        self._workers, self.webhook, github = workers, f"{self.url}/webhook", testbed.github
         self.env |= {
             "PYTHONPATH": str(ROOT),
             "PULLWRIGHT_APP_ID": github.app_id,
@@ -118,7 +124,7 @@ class Pullwright(Side):
             "PULLWRIGHT_GITHUB_URL": github.url,
             "PULLWRIGHT_DATA_DIR": str(self.folder),
             "PULLWRIGHT_MODEL": MODEL,
-            "OPENAI_BASE_URL": f"{stage.model.url}/v1",
+            "OPENAI_BASE_URL": f"{testbed.model.url}/v1",
         }
 
     def start(self):
@@ -156,7 +162,7 @@ class Pullwright(Side):
         return next(child for child in self.processes[0].children() if "app.web" in child.cmdline())
 
     def stored(self):
-        """The bytes that each key takes in Redis."""
+        """Return the bytes that each key takes in Redis."""
         with Redis.from_url(BuiltinRedis(self.folder).url) as redis:
             return {key: redis.memory_usage(key, samples=0) or 0 for key in redis.scan_iter()}
 
@@ -171,7 +177,9 @@ class Pullwright(Side):
         title = self._check(pull).output.title
         if len(pull.reviews) != 1 or FAULTS[0][0] not in posted:
             self.fail(f"pull request {pull.number} did not get one review with the findings ({title})")
-        if "partly reviewed" in title.lower() or any(words in pull.reviews[0].body for words in _SHORTFALLS):
+        if "partly reviewed" in title.lower() or any(
+            words in pull.reviews[0].body for words in _INCOMPLETE_SIGNS
+        ):
             self.fail(f"the review of pull request {pull.number} was cut short:\n{pull.reviews[0].body}")
         return posted + pull.reviews[0].body
 
@@ -183,12 +191,12 @@ def _is_for(check, pull):
     return pull_number_of_check(check.external_id) == pull.number
 
 
-class Peer(Side):
+class PrAgent(Program):
     """PR-Agent's GitHub App. Of its three default commands only /review runs."""
 
-    def __init__(self, stage, chunking=False, gunicorn=False, bytecode=True):
-        super().__init__(stage, bytecode)
-        self._gunicorn, self.webhook, github = gunicorn, f"{self.url}/api/v1/github_webhooks", stage.github
+    def __init__(self, testbed, chunking=False, gunicorn=False, bytecode=True):
+        super().__init__(testbed, bytecode)
+        self._gunicorn, self.webhook, github = gunicorn, f"{self.url}/api/v1/github_webhooks", testbed.github
         self.env |= {
             "GITHUB__APP_ID": github.app_id,
             "GITHUB__PRIVATE_KEY": github.private_key,
@@ -197,13 +205,13 @@ class Peer(Side):
             "GITHUB_APP__PR_COMMANDS": '["/review"]',
             "PR_REVIEWER__NUM_MAX_FINDINGS": str(len(FAULTS)),
             "OPENAI__KEY": "none",
-            "OPENAI__API_BASE": f"{stage.model.url}/v1",
+            "OPENAI__API_BASE": f"{testbed.model.url}/v1",
             # Its own telemetry is off by default. These keep its model library from fetching lists.
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
             "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
             "LITELLM_TELEMETRY": "False",
             "HF_HUB_OFFLINE": "1",
-            **stage.tokenizer,
+            **testbed.tokenizer,
         }
         if chunking:  # its default of three calls could leave files out
             self.env |= {
@@ -212,7 +220,7 @@ class Peer(Side):
             }
 
     def start(self):
-        python, app = self.stage.peer_python, "pr_agent.servers.github_app:app"
+        python, app = self.testbed.peer_python, "pr_agent.servers.github_app:app"
         if self._gunicorn:  # with its own settings, which start a process for each core
             options = "-k", "uvicorn.workers.UvicornWorker", "-c", "python:pr_agent.servers.gunicorn_config"
             self.spawn(python, "-m", "gunicorn", *options, "--bind", f"127.0.0.1:{self.port}", app)
@@ -235,11 +243,17 @@ class Peer(Side):
         return pull.comments[0].body
 
 
-class Floor(Side):
+class BaselineReceiver(Program):
     def start(self):
-        self.env |= {"SECRET": self.stage.github.webhook_secret, "PYTHONPATH": str(ROOT)}
+        self.env |= {"SECRET": self.testbed.github.webhook_secret, "PYTHONPATH": str(ROOT)}
         self.webhook = f"{self.url}/webhook"
         self.spawn(
-            sys.executable, "-m", "uvicorn", "--no-access-log", "--port", self.port, "bench.peer.floor:app"
+            sys.executable,
+            "-m",
+            "uvicorn",
+            "--no-access-log",
+            "--port",
+            self.port,
+            "bench.peer.baseline_receiver:app",
         )
         self.until_it_answers("/")

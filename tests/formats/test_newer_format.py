@@ -1,4 +1,4 @@
-"""What a later release has stored gives a clear error, and stays as it is."""
+"""Data that a later release stored gives a clear error, and is left unchanged."""
 
 import json
 
@@ -31,7 +31,7 @@ def server():
         yield server
 
 
-async def test_nothing_starts_on_a_newer_redis(server, tmp_path):
+async def test_nothing_starts_if_redis_holds_a_newer_format(server, tmp_path):
     await check_redis(server.url)
     assert server.client.get(FORMAT_KEY) == str(FORMAT_VERSION)
     server.client.flushall()
@@ -52,7 +52,7 @@ class State(BaseModel):
     ("key", "value"),
     [(FORMAT_KEY, str(NEWER)), ("pullwright:run:a:saved:state", json.dumps({"version": NEWER, "other": 1}))],
 )
-async def test_a_running_worker_leaves_the_job_queued(server, key, value):
+async def test_a_running_worker_that_meets_a_newer_format_leaves_the_job_queued(server, key, value):
     async def handle(_, run):
         try:
             await run.save("state", await run.load("state", State) or State())

@@ -1,4 +1,4 @@
-"""The least that a webhook receiver can do: starlette, and a check of the signature."""
+"""A minimal webhook receiver to compare with: starlette, and a check of the signature."""
 
 import hmac
 import os

@@ -1,4 +1,4 @@
-"""What GitHub held when a sample was recorded, so that the work in the sample can go on."""
+"""Saves and restores the simulator's state, so that the jobs in a sample can resume."""
 
 from dataclasses import fields, is_dataclass
 
@@ -40,7 +40,7 @@ def _plain(value):
 
 
 def load_github(github, stored, folder):
-    """Gives the repositories by name."""
+    """Restore the state from `dump_github`, and return the repositories by name."""
     world = github._world
     github.advance_clock(max(0, stored["time"] + 1 - world.clock.seconds()))
     while world.next_id() < stored["last_id"]:
