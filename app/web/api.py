@@ -1,15 +1,21 @@
-"""The operator's JSON API. Every route needs the admin token."""
+"""The routes that need the admin token as a bearer token: the operator's JSON API, and `/metrics`."""
 
 import asyncio
 import importlib
 import json
 import re
 import uuid
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TYPE_CHECKING, get_args
 from urllib.parse import urlsplit
 
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from app.web.auth import Authenticator, Endpoint
@@ -26,13 +32,17 @@ from app.web.runs import (
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.masking.secrets import mask
 from pullwright.settings import Settings
+from worker.base import metrics
 from worker.base.clock import now
 from worker.github.errors import RateLimited
 from worker.limits.daily import daily_limit_refusal, seconds_to_reset
-from worker.messages import IssueJob
+from worker.messages import IssueJob, Queue
+from worker.queue import fleet
 from worker.queue.control import PullRequestExists, RunConflict, cancel_run, find_active_agent_run, retry_run
 from worker.queue.producer import enqueue
 from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
+from worker.store import stats
+from worker.store.limits import count_waiting_for_slot
 from worker.store.locks import start_lock
 from worker.store.repos import NoteStore
 from worker.store.run_context import load_details
@@ -42,9 +52,12 @@ from worker.webhooks.routing import NOT_SERVED
 if TYPE_CHECKING:
     from worker.github.repo_lookup import LocatedIssue
 
+
 _GITHUB_TIMEOUT_SECONDS = 20
 _MAX_BODY_BYTES = 16 * 1024
 _ISSUE_PATH = re.compile(r"/([\w-][\w.-]{0,99}/(?!\.\.?/)[\w.-]{1,100})/issues/([1-9]\d{0,9})/?", re.ASCII)
+
+_MetricTotals = dict[metrics.Series, float]
 
 
 class OperatorApi:
@@ -231,3 +244,64 @@ def _refusal_for(conflict: RunConflict) -> RequestRefused:
     advice = " Add `?force=true` to retry all the same." if isinstance(conflict, PullRequestExists) else ""
     location = {"Location": f"/api/runs/{conflict.run_id}"}
     return RequestRefused(409, f"{conflict}{advice}", location, run_id=conflict.run_id)
+
+
+@dataclass(frozen=True)
+class _Collector:
+    families: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+def metrics_route(redis: Redis, auth: Authenticator) -> Route:
+    """Return `GET /metrics`, in Prometheus's format.
+
+    All figures come from Redis, so every receiver reports the same.
+    """
+
+    async def endpoint(request: Request) -> Response:
+        if not auth.has_token(request):
+            reason = "Send the admin token as `Authorization: Bearer TOKEN`.\n"
+            return PlainTextResponse(reason, 401, {"WWW-Authenticate": "Bearer"})
+        try:
+            async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+                await stats.flush_metrics(redis)
+                totals, families = await stats.load_metric_totals(redis), await _gauge_families(redis)
+        except REDIS_OUTAGE_ERRORS:
+            return PlainTextResponse("Redis is unavailable.\n", 503)
+        families += [_counter_family(counter, totals) for counter in metrics.COUNTERS]
+        families += [_histogram_family(histogram, totals) for histogram in metrics.HISTOGRAMS]
+        return Response(generate_latest(_Collector(families)), media_type=CONTENT_TYPE_LATEST)
+
+    return Route("/metrics", endpoint)
+
+
+async def _gauge_families(redis: Redis) -> list[Metric]:
+    jobs = GaugeMetricFamily("pullwright_queue_jobs", "Jobs that have not ended.", labels=["queue", "state"])
+    workers = GaugeMetricFamily("pullwright_workers", "Live worker processes.", labels=["queue"])
+    live = await fleet.live_workers(redis)
+    for lane, depth in (await fleet.queue_depths(redis)).items():
+        workers.add_metric([lane], sum(lane in worker.lanes for worker in live))
+        for state in "waiting", "running", "deferred":
+            jobs.add_metric([lane, state], getattr(depth, state))
+    held = GaugeMetricFamily("pullwright_runs_held_back", "Runs in line for a slot.", labels=["queue"])
+    for queue in get_args(Queue):
+        held.add_metric([queue], await count_waiting_for_slot(redis, queue))
+    return [jobs, workers, held]
+
+
+def _counter_family(counter: metrics.Counter, totals: _MetricTotals) -> Metric:
+    family = CounterMetricFamily(f"pullwright_{counter.name}", counter.meaning, labels=counter.labels)
+    for series in sorted(series for series in totals if series[0] == counter.name):
+        family.add_metric(series[1:], totals[series])
+    return family
+
+
+def _histogram_family(histogram: metrics.Histogram, totals: _MetricTotals) -> Metric:
+    family = HistogramMetricFamily(f"pullwright_{histogram.name}", histogram.meaning, labels=histogram.labels)
+    for series in sorted({series[:-1] for series in totals if series[0] == histogram.name}):
+        counts = accumulate(totals.get((*series, str(bound)), 0) for bound in histogram.bounds)
+        buckets = list(zip(map(floatToGoString, histogram.bounds), counts, strict=True))
+        family.add_metric(series[1:], buckets, totals[*series, "sum"])
+    return family

@@ -12,13 +12,11 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from app.serve.setup_state import is_setup_open
-from app.web.api import OperatorApi
+from app.web.api import OperatorApi, metrics_route
 from app.web.auth import Authenticator, admin_token
 from app.web.dashboard import Dashboard
-from app.web.metrics import metrics_route
 from app.web.pages import not_found, static_files
-from app.web.setup.access import redirect_to_setup
-from app.web.setup.steps import SetupPages
+from app.web.setup.steps import SetupPages, redirect_to_setup
 from app.web.webhook import WebhookHandler
 from pullwright.errors import UsageError
 from pullwright.settings import Settings

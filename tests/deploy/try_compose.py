@@ -1,4 +1,4 @@
-"""Takes the Compose stack from its set-up page to a review, a verified change, a backup and a restore.
+"""Takes the Compose stack from its setup page to a review, a verified change, a backup and a restore.
 
     .venv/bin/python -m tests.deploy.try_compose ADDRESS
 

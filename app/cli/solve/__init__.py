@@ -28,8 +28,7 @@ def command(
     env_file: EnvFileOption = None,
 ) -> None:
     """Leave a verified change on a new local agent/ branch. The work tree is never touched."""
-    from app.cli.solve.output import describe_report
-    from app.cli.solve.run import solve_locally
+    from app.cli.solve.run import describe_report, solve_locally
 
     if (task is None) == (file is None):
         raise UsageError("Give the task either as an argument or with --file.")

@@ -1,6 +1,10 @@
-"""The steps of the setup page. They only add settings, and never change one that is saved."""
+"""The steps of the setup page. They only add settings, and never change one that is saved.
+
+Only the browser that opened the printed link may use them, and only until setup is finished.
+"""
 
 import asyncio
+import hmac
 import json
 import secrets
 import sys
@@ -13,7 +17,7 @@ from typing import Any
 import structlog
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from app.diagnostics import Diagnostic, failed, failed_with
@@ -26,10 +30,19 @@ from app.serve.setup_state import (
     load_setup_state,
     save_settings,
 )
-from app.web.auth import Authenticator, admin_token, admin_token_file, read_form
-from app.web.pages import render_page
+from app.web.auth import (
+    Authenticator,
+    Endpoint,
+    Throttled,
+    admin_token,
+    admin_token_file,
+    count_attempt,
+    is_https,
+    read_form,
+    refuse_if_forged,
+)
+from app.web.pages import PRIVATE_HEADERS, error_page, render_page
 from app.web.setup import registration
-from app.web.setup.access import redirect_to_setup, require_link
 from app.web.setup.forms import APP_FIELDS, MODEL_FIELDS, MODEL_LABELS, SetupForm, read_draft, read_model
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.masking.secrets import mask
@@ -45,6 +58,10 @@ _MAX_POLLS = 10
 _POLL_SECONDS = 2
 _MODEL_TEST_TIMEOUT_SECONDS = 180
 _MODEL_TEST_COMMAND = (sys.executable, "-P", "-m", "app.cli", "doctor", "model", "--format", "json")
+_COOKIE = "pullwright-setup"
+_COOKIE_SECONDS = 86400
+
+_Step = Callable[[Request, SetupState], Awaitable[Response]]
 
 logger = structlog.get_logger()
 
@@ -62,7 +79,7 @@ class SetupPages:
         self._unsaved: dict[str, registration.RegisteredApp] = {}
 
     def routes(self) -> list[Route]:
-        guarded = partial(require_link, self._settings, self._redis)
+        guarded = partial(_require_link, self._settings, self._redis)
         return [
             Route("/setup", guarded(self._show_current_step, mutates=False)),
             Route("/setup/app", guarded(self._confirm_manifest), methods=["GET", "POST"]),
@@ -247,3 +264,79 @@ async def _test_model(settings: Settings) -> list[Diagnostic]:
     except ValidationError:
         output = mask(stderr.decode(errors="replace").strip(), settings.secrets())[-300:]
         return [failed("Model", f"The test ended with status {child.returncode}. {output}", "Try again.")]
+
+
+def _require_link(settings: Settings, redis: Redis, step: _Step, *, mutates: bool = True) -> Endpoint:
+    """Restrict a step to the browser that opened the link.
+
+    A step that `mutates` anything is closed to everyone once setup is finished.
+    """
+
+    async def wrapper(request: Request) -> Response:
+        state = load_setup_state(settings)
+        if state is None or (state.finished and mutates):
+            return _closed_page(request)
+        try:
+            if state.belongs_to(request.cookies.get(_COOKIE, "")):
+                return await _run_step(request, state, step)
+            token = request.query_params.get("token", "")
+            if token and request.method == "GET" and not state.finished:
+                if refusal := await _throttle(request, redis, is_correct=state.has_link(token)):
+                    return refusal
+                # Another request may have used the link meanwhile.
+                state = load_setup_state(settings) or SetupState()
+            return _redeem_link(request, state, settings)
+        except OSError as error:
+            advice = f"{settings.data_dir}: {error.strerror}. Fix that, then reload this page."
+            return error_page(request, 500, "Nothing could be saved", advice)
+
+    return wrapper
+
+
+async def _run_step(request: Request, state: SetupState, step: _Step) -> Response:
+    """Run the step, unless it is a POST without the CSRF token that its form carries as `proof`."""
+    request.state.proof = hmac.digest(request.cookies[_COOKIE].encode(), b"form", "sha256").hex()
+    if refusal := await refuse_if_forged(request, "proof", request.state.proof):
+        return refusal
+    return await step(request, state)
+
+
+async def _throttle(request: Request, redis: Redis, *, is_correct: bool) -> Response | None:
+    """Count an attempt at the link's token. Return an error page if it must not be answered."""
+    try:
+        async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+            await count_attempt(redis, request, "setup", is_correct=is_correct)
+    except Throttled as throttled:
+        response = error_page(request, 429, "Please wait", str(throttled))
+        response.headers.update(throttled.headers)
+        return response
+    except REDIS_OUTAGE_ERRORS:
+        return error_page(request, 503, "Redis is unavailable", "Open the link again when it is back.")
+    return None
+
+
+def _redeem_link(request: Request, state: SetupState, settings: Settings) -> Response:
+    """Give the browser its cookie if it has the unused link, and otherwise say why it is locked out."""
+    if state.finished:
+        return _closed_page(request)
+    token = request.query_params.get("token", "")
+    cookie = state.redeem_link(token) if request.method == "GET" else None
+    if not cookie:
+        return render_page(request, "setup/locked.html", {"tried": bool(token), "used": not state.link}, 403)
+    state.save(settings)
+    response = redirect_to_setup()
+    # Lax, since a Strict cookie is not sent when GitHub redirects the browser back.
+    response.set_cookie(
+        _COOKIE, cookie, _COOKIE_SECONDS, path="/setup", secure=is_https(request), httponly=True
+    )
+    return response
+
+
+def redirect_to_setup() -> Response:
+    """Redirect to /setup, which shows whichever step is next."""
+    return RedirectResponse("/setup", 303, PRIVATE_HEADERS)
+
+
+def _closed_page(request: Request) -> Response:
+    advice = "An App is configured here. To check it, run `pullwright doctor`."
+    return error_page(request, 410, "Setup is closed", advice)
