@@ -1,9 +1,12 @@
+"""The `pullwright solve` command, run as a user runs it."""
+
 import json
 import os
 import subprocess
 
 import pytest
 
+from tests.agent.helpers import CALC_ONLY, CONFIG
 from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
 from tests.support.cli import PULLWRIGHT, pullwright
 from tests.support.model_server import call, no_credit, text_of
@@ -17,7 +20,14 @@ def clone(tmp_path):
     return make_repo(tmp_path / "clone", FILES, "trunk")
 
 
-def test_it_leaves_a_branch_and_never_touches_the_work_tree(server, clone):
+@pytest.fixture
+def clone_without_tests(tmp_path):
+    """A repository with nothing to install or test, in which a run starts quickly."""
+    need_program("bwrap", "bubblewrap")
+    return make_repo(tmp_path / "clone", CALC_ONLY | {CONFIG: "agent: {setup: '', test: ''}"}, "trunk")
+
+
+def test_solve_leaves_a_branch_and_never_touches_the_work_tree(server, clone):
     git(clone, "branch", "agent/adding-is-wrong")
     write(clone, {"calc.py": "mine\n", "notes.txt": "mine\n"})
     before = git(clone, "status", "--porcelain", "--branch")
@@ -38,7 +48,7 @@ def test_it_leaves_a_branch_and_never_touches_the_work_tree(server, clone):
 
 
 @pytest.mark.thorough  # decoding and plans are tested in-process
-def test_a_task_file_saved_by_windows_and_plan_only(server, clone, tmp_path):
+def test_plan_only_reads_a_task_file_that_was_saved_on_windows(server, clone, tmp_path):
     (tmp_path / "task.txt").write_bytes("Addition échoue\r\nDetails\r\n".encode("utf-16"))
     server.script(PLAN)
     done = pullwright(
@@ -50,29 +60,34 @@ def test_a_task_file_saved_by_windows_and_plan_only(server, clone, tmp_path):
     assert git(clone, "branch", "--list", "agent/*") == ""
 
 
-def test_a_task_that_is_not_solved_is_status_1_and_shows_its_patch(server, clone):
+def test_a_task_that_is_not_solved_exits_with_1_and_shows_its_patch(server, clone_without_tests):
     server.script(PLAN, FIX)
-    done = pullwright("solve", "Task", cwd=clone, env=server.env)
+    done = pullwright("solve", "Task", cwd=clone_without_tests, env=server.env)
     assert done.returncode == 1
     assert "gave up: That is all." in done.stdout
     assert "+    return a + b" in done.stdout
-    assert git(clone, "branch", "--list", "agent/*") == ""
+    assert git(clone_without_tests, "branch", "--list", "agent/*") == ""
 
 
 @pytest.mark.parametrize(
     ("form", "shown"), [("text", "caf?"), pytest.param("json", "caf\\u00e9", marks=pytest.mark.thorough)]
 )
-def test_an_ascii_terminal_still_gets_the_result(server, clone, form, shown):
+def test_an_ascii_terminal_still_gets_the_result(server, clone_without_tests, form, shown):
     server.script(call("give_up", reason="café"))
     done = pullwright(
-        "solve", "Task", "--format", form, cwd=clone, env=server.env | {"PYTHONIOENCODING": "ascii"}
+        "solve",
+        "Task",
+        "--format",
+        form,
+        cwd=clone_without_tests,
+        env=server.env | {"PYTHONIOENCODING": "ascii"},
     )
     assert (done.returncode, shown in done.stdout) == (1, True)
 
 
-def test_a_model_failure_is_status_3(server, clone):
+def test_a_model_failure_exits_with_3(server, clone_without_tests):
     server.script(no_credit())
-    done = pullwright("solve", "Task", "--format", "json", cwd=clone, env=server.env)
+    done = pullwright("solve", "Task", "--format", "json", cwd=clone_without_tests, env=server.env)
     assert (done.returncode, json.loads(done.stdout)["status"]) == (3, "failed")
 
 
@@ -86,7 +101,7 @@ def test_a_model_failure_is_status_3(server, clone):
         (["Task"], "No model is configured"),
     ],
 )
-def test_bad_usage_is_status_2_with_its_cause(clone, arguments, cause):
+def test_bad_usage_exits_with_2_with_its_cause(clone, arguments, cause):
     done = pullwright("solve", *arguments, cwd=clone)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
@@ -113,14 +128,14 @@ def test_without_a_terminal_a_risky_plan_needs_input_unless_approved_beforehand(
     assert "- Sums live in calc.py." in text_of(server.requests[-1])
 
 
-def test_at_a_terminal_it_asks(server, clone):
+def test_at_a_terminal_questions_and_approvals_are_interactive(server, clone_without_tests):
     server.script(call("ask", question="Which kind?"), RISKY, RISKY, FIX, finish())
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"no\nKeep it short.\ny\n")
     try:
         done = subprocess.run(
             [*PULLWRIGHT, "solve", "Task", "--format", "json"],
-            cwd=clone,
+            cwd=clone_without_tests,
             env=os.environ | server.env,
             stdin=terminal,
             stderr=terminal,

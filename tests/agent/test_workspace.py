@@ -52,7 +52,7 @@ def test_a_tracked_build_folder_is_not_an_artifact():
 
 
 async def test_intended_files_are_committed_even_among_artifacts_or_the_setups_output(solve_in_sandbox):
-    setup = "echo set-up >> deps.list; mkdir -p data; touch data/made"
+    setup = "echo setup >> deps.list; mkdir -p data; touch data/made"
     config = f"agent:\n  setup: {setup}\n  test: cat deps.list data/*\n"
     files = {CONFIG: config, "deps.list": "old\n", "tool.py": "x = 1\n", ".gitignore": "*.log\n"}
     planned = [{"path": path, "change": "."} for path in ("deps.list", "./data/x", "a.orig", "a.log")]
@@ -69,8 +69,8 @@ async def test_intended_files_are_committed_even_among_artifacts_or_the_setups_o
     assert "a.log is in your plan, but git ignores it" in run.results[4]
     assert run.files.keys() == {CONFIG, ".gitignore", "deps.list", "data/x", "a.orig", "build/tool.py"}
     assert run.files["deps.list"] == b"new\n"
-    # A set-up that leaves such files counts as a build, so it ran again on the change.
-    assert run.state.verification.tests.result.output == "new\nset-up\nx\n"
+    # A setup that leaves such files counts as a build, so it ran again on the change.
+    assert run.state.verification.tests.result.output == "new\nsetup\nx\n"
 
 
 async def test_the_report_shows_nothing_of_an_env_file(solve_in_sandbox):
