@@ -125,8 +125,8 @@ class RunBudget:
             if self._count_limit_once("tokens_per_minute"):
                 await self._run.add_step(
                     "waiting",
-                    f"The model is at its limit of {limit:,} tokens a minute "
-                    "(PULLWRIGHT_TOKENS_PER_MINUTE). This run will continue automatically. Reviews have priority.",
+                    f"The model is at its limit of {limit:,} tokens a minute (PULLWRIGHT_TOKENS_PER_MINUTE). "
+                    "This run will continue automatically. Reviews have priority.",
                 )
 
         await wait_for_token_rate(self._run.redis, self._model, self._purpose, tokens, limit, report_waiting)
