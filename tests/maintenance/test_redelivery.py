@@ -1,4 +1,4 @@
-"""Failed webhooks are redelivered. tests/scenarios/test_worker_crashes.py checks the same with the whole App."""
+"""Failed webhooks are redelivered. tests/scenarios/test_worker_crashes.py covers the whole App."""
 
 import asyncio
 import time
