@@ -19,7 +19,7 @@ from pullwright.git.errors import MissingRef
 from pullwright.git.origins import RemoteOrigin
 from pullwright.git.remote import fetch
 from pullwright.git.repository import Repository
-from pullwright.sandbox.scratch import remove_tree
+from pullwright.sandbox.folders import remove_tree
 from pullwright.settings import Settings
 from worker.base.cancellation import being_cancelled
 from worker.base.disk import CacheDamaged, DiskCheckedRepository, DiskFull, detect_disk_faults, has_free_space

@@ -21,7 +21,7 @@ def command(
 ) -> None:
     """Run the whole App against a local GitHub, and show what it posts. Needs no account."""
     from app.demo import clone_scenario, print_posts, run_demo, sample_scenario
-    from pullwright.sandbox.scratch import scratch_folder
+    from pullwright.sandbox.folders import scratch_folder
 
     settings = load_cli_settings(context, env_file)
     if not settings.model_settings():

@@ -21,8 +21,8 @@ from pullwright.network.outbound import create_tls_context, has_proxy, private_c
 from pullwright.network.transport import OutboundTransport
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, ResourceLimits, SandboxError
-from pullwright.sandbox.network.indexes import find_indexes
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.network.gateway import find_indexes
 from pullwright.settings import Settings
 from pullwright.text import clip
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from app.diagnostics import Diagnostic, failed, failed_with, ok, warning
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, ResourceLimits, Sandbox, SandboxError
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.settings import Settings
 
 _SEE_HOST_DOCS = "See 'What the host needs' in docs/sandbox.md."

@@ -25,7 +25,7 @@ from pullwright.errors import PullwrightError, UsageError
 from pullwright.model.client import Model
 from pullwright.model.settings import ModelSettings
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
 from pullwright.settings import NO_MODEL, Settings
 

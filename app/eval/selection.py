@@ -29,7 +29,7 @@ from pullwright.git.local import LocalRepository
 from pullwright.git.origins import LocalOrigin
 from pullwright.git.repository import Repository
 from pullwright.input_limits import MAX_TEXT_CHARACTERS, MB
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.text import count, decode
 from pullwright.validation_errors import describe_validation_error
 

@@ -16,12 +16,10 @@ from pullwright.agent.task_text import visible_text
 from pullwright.agent.workspace import Workspace
 from pullwright.errors import PullwrightError
 from pullwright.git.repository import DEFAULT_AUTHOR, Repository
-from pullwright.sandbox.backends.services import ServiceFailed
-from pullwright.sandbox.base import Sandbox
-from pullwright.sandbox.projects.model import Subproject, qualify_test_name
-from pullwright.sandbox.projects.selection import affected_projects
+from pullwright.sandbox.base import Sandbox, ServiceFailed
+from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.projects import Subproject, affected_projects, qualify_test_name
 from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.text import count
 from pullwright.verify.trials import Trial, run_trial

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.chaos.plan import make_plan
 from bench.chaos.run import ChaosOutcome, run_chaos
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 
 
 def main() -> int:

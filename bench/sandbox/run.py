@@ -14,7 +14,7 @@ from pathlib import Path
 from pullwright.errors import PullwrightError
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, Sandbox, SandboxError
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.settings import ContainerSettings, SandboxSettings
 
 BARE = "bare `bwrap true`"

@@ -12,9 +12,8 @@ from pullwright.code.settings import IndexSettings
 from pullwright.errors import UsageError
 from pullwright.model.client import Model
 from pullwright.privacy import KEY_FILES_NOTICE
-from pullwright.sandbox.backends.services import ServiceFailed
-from pullwright.sandbox.base import CommandResult
-from pullwright.sandbox.projects.model import Subproject
+from pullwright.sandbox.base import CommandResult, ServiceFailed
+from pullwright.sandbox.projects import Subproject
 from pullwright.verify.prover import Prover
 
 # When a tool or a gate raises one of these, the model is told and the run goes on.

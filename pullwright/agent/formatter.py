@@ -17,8 +17,7 @@ from pullwright.git.repository import Repository
 from pullwright.git.worktree import snapshot
 from pullwright.gitignore import matches
 from pullwright.sandbox.base import WORKSPACE
-from pullwright.sandbox.projects.model import Subproject
-from pullwright.sandbox.projects.selection import owning_projects
+from pullwright.sandbox.projects import Subproject, owning_projects
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.text import decode
 

@@ -33,7 +33,7 @@ from pullwright.review.findings import Finding
 from pullwright.review.inputs import Change, ReviewOptions
 from pullwright.review.pipeline import review
 from pullwright.review.rule_findings import scan_change
-from pullwright.sandbox.backends.services import ServiceFailed
+from pullwright.sandbox.base import ServiceFailed
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.severity import Severity
 from pullwright.verify.changes import ChangeContents, belongs_to_tests, is_code, is_manifest

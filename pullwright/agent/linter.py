@@ -16,7 +16,7 @@ from pullwright.agent.workspace import Workspace
 from pullwright.git.diff import FileDiff
 from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import WORKSPACE, CommandResult, Echo
-from pullwright.sandbox.projects.model import Subproject
+from pullwright.sandbox.projects import Subproject
 from pullwright.sandbox.setup.environment import Environment
 from pullwright.sandbox.tree import is_under
 

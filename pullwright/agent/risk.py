@@ -9,7 +9,7 @@ from pullwright.agent.state import Plan, Risk, RiskReason
 from pullwright.code.file_kinds import is_prose
 from pullwright.git.diff import FileDiff
 from pullwright.gitignore import matches
-from pullwright.sandbox.testing.runner_config import configures_tests
+from pullwright.sandbox.languages.runner import configures_tests
 from pullwright.verify.changes import FileTexts, changes_dependencies, is_manifest
 
 _MIGRATIONS = ("migrations/", "Migrations/", "migrate/", "migration/", "**/alembic/versions/")

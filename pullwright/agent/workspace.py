@@ -20,16 +20,20 @@ from pullwright.git.worktree import snapshot
 from pullwright.gitignore import matches
 from pullwright.privacy import is_credential_file, is_private
 from pullwright.sandbox.base import WORKSPACE, CommandResult, Sandbox
-from pullwright.sandbox.projects.discovery import find_projects
-from pullwright.sandbox.projects.model import WHOLE_REPO, BuildEnv, Subproject
-from pullwright.sandbox.projects.selection import AffectedReason, affected_projects, extend_projects
+from pullwright.sandbox.folders import remove_tree, scratch_folder
+from pullwright.sandbox.project_discovery import find_projects
+from pullwright.sandbox.projects import (
+    WHOLE_REPO,
+    AffectedReason,
+    BuildEnv,
+    Subproject,
+    affected_projects,
+    extend_projects,
+)
 from pullwright.sandbox.results import join_results
-from pullwright.sandbox.scratch import remove_tree, scratch_folder
 from pullwright.sandbox.setup.cache import Installation
-from pullwright.sandbox.setup.checkouts import BuildEnvs, Checkouts, SetupFailed
-from pullwright.sandbox.setup.environment import Environment
-from pullwright.sandbox.setup.produced import ProducedPaths
-from pullwright.sandbox.setup.relock import relock
+from pullwright.sandbox.setup.checkouts import BuildEnvs, Checkouts, SetupFailed, relock
+from pullwright.sandbox.setup.environment import Environment, ProducedPaths
 
 # The patch is part of every checkpoint, so it has to stay small.
 _MAX_PATCH_BYTES = 2_000_000

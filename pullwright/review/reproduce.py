@@ -28,15 +28,13 @@ from pullwright.review.llm.context import ReviewContext
 from pullwright.review.llm.schemas import ConfirmationResponse, ReproductionResponse
 from pullwright.review.llm.suggestions import apply_suggestion, clean_code, fit_suggestion, strip_code_fence
 from pullwright.review.llm.tools import Prompt
-from pullwright.sandbox.backends.services import describe_services
-from pullwright.sandbox.base import Sandbox
-from pullwright.sandbox.projects.discovery import discover_projects, single_project
-from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject
-from pullwright.sandbox.projects.selection import affected_projects, owning_projects
+from pullwright.sandbox.base import Sandbox, describe_services
+from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.languages.runner import configures_tests
+from pullwright.sandbox.project_discovery import discover_projects, single_project
+from pullwright.sandbox.projects import WHOLE_REPO, Subproject, affected_projects, owning_projects
 from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.setup.checkouts import BuildEnvs, SetupFailed
-from pullwright.sandbox.testing.runner_config import configures_tests
 from pullwright.sandbox.tree import display_command, is_under
 from pullwright.text import clip, count, decode, visible
 

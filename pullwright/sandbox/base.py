@@ -17,12 +17,10 @@ from pullwright.masking.secrets import mask
 WORKSPACE = "/workspace"
 MB = 1024**2
 GB = 1024**3
-
 Limit = Literal["time", "CPU", "memory", "process", "disk", "output"]
 Sink = Callable[[bytes], None]
 # The version that a repository asks for, such as "3.12", by toolchain. The leading toolchain comes first.
 ToolchainVersions = Mapping[str, str | None]
-
 _OUTPUT_HEAD_BYTES = 32 * 1024
 _OUTPUT_TAIL_BYTES = 96 * 1024
 # Projects force colour on. It costs a model tokens, and can split a secret so that masking misses it.
@@ -31,6 +29,10 @@ _TERMINAL_CODE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 
 class SandboxError(PullwrightError):
     """The sandbox itself failed, not the command in it."""
+
+
+class ServiceFailed(SandboxError):
+    """A service did not start. The command did not run, so this must never be taken for a failed test."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class CommandResult(BaseModel):
         return self.exit_code == 127
 
     def masked(self) -> "CommandResult":
-        """Return a copy with secrets masked."""
+
         texts = {"command": self.command, "output": self.output, "refusal": self.refusal}
         return self.model_copy(update={field: mask(text) for field, text in texts.items()})
 
@@ -137,54 +139,35 @@ class Sandbox(Protocol):
 
     @property
     def identity(self) -> str:
-        """A value that changes with the programs that commands see.
-
-        It is an image's id, or a digest of the host's tools.
-        """
-        ...
+        """A value that changes with the programs that commands see: an image's id, or a digest of tools."""
 
     @property
     def on_host(self) -> bool:
         """Whether commands run the host's programs, so that more of them can be mounted."""
-        ...
 
     @property
     def registries(self) -> Sequence[str]:
         """The URLs of the private registries that setup can read."""
-        ...
 
     @property
     def hosts(self) -> Sequence[str]:
         """The operator's list of hosts that setup may reach."""
-        ...
 
     def pin(self, identity: str | None) -> "Sandbox":
-        """Return a sandbox that uses the image with this identity, wherever its tag points now.
-
-        A resumed run uses this to keep the programs that it began with.
-        """
-        ...
+        """Return a sandbox for a resumed run, which uses this very image, wherever its tag points now."""
 
     async def for_toolchains(self, toolchains: ToolchainVersions, image: str | None = None) -> "Sandbox":
         """Return the sandbox for one repository. Its programs stay the same for as long as it is kept.
 
         `image` is the repository's own choice. Raises UsageError if the operator does not allow it.
         """
-        ...
 
     async def run(self, request: CommandRequest) -> CommandResult:
-        """Run one command.
-
-        However it ends, no process is left running, and the host can change every file that it left.
-        """
-        ...
+        """Run one command. However it ends, no process survives, and the host can change all its files."""
 
 
 class OutputBuffer:
-    """Holds a command's output in bounded memory.
-
-    It keeps the start, and more of the end, where commands report failures.
-    """
+    """Holds output in bounded memory: the start, and more of the end, where commands report failures."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -206,3 +189,11 @@ class OutputBuffer:
 def read_inside_script(name: str) -> str:
     """Return the text of one of the scripts in `inside/`."""
     return (importlib.resources.files("pullwright.sandbox.inside") / name).read_text(encoding="utf-8")
+
+
+def describe_services(services: Sequence[Service]) -> str:
+    """Return a sentence that tells a model which services its tests can use."""
+    if not services:
+        return ""
+    named = ", ".join(f"{service.name} (port {service.port})" for service in services)
+    return f"Each command gets new, empty services on 127.0.0.1: {named}. Their data ends with the command."

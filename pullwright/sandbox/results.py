@@ -33,10 +33,7 @@ class StepResult(BaseModel):
 
 
 class TestRun(BaseModel):
-    """The result of one run of a test command.
-
-    If the runner does not name its tests, the lists are empty and `result` alone decides.
-    """
+    """The result of one run of a test command. If the runner names no tests, `result` alone decides."""
 
     __test__ = False  # not a test, whatever pytest makes of the name
 
@@ -98,10 +95,8 @@ class TestRun(BaseModel):
         """Summarize the run as "3 passed, 1 failed", or just "passed" or "failed" if no test is named."""
         groups = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped}
         counts = ", ".join(f"{len(names)} {word}" for word, names in groups.items() if names)
-        if counts:
-            return counts
-        if self.named:
-            return "no tests ran"
+        if counts or self.named:
+            return counts or "no tests ran"
         return "passed" if self.result.ok else "failed"
 
 

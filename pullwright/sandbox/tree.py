@@ -13,7 +13,7 @@ from posixpath import join, normpath
 
 from pullwright.gitignore import matches
 from pullwright.sandbox.base import MB, WORKSPACE
-from pullwright.sandbox.files import is_folder, read_regular
+from pullwright.sandbox.host import is_folder, read_regular
 from pullwright.text import decode
 
 ROOT = "."  # the repository's root, as a folder
@@ -63,10 +63,7 @@ class SourceTree:
             return {}
 
     def json(self, path: str) -> dict[str, object]:
-        """Parse a JSON file, which may have comments, as global.json does.
-
-        The result is empty if the file is missing or broken.
-        """
+        """Parse a JSON file, even with comments, as in global.json. It is empty if missing or broken."""
         try:
             return get_table(json.loads(_JSON_COMMENT_OR_TRAILING_COMMA.sub(r"\1", self.text(path)) or "{}"))
         except (ValueError, RecursionError) as error:
@@ -78,7 +75,7 @@ class SourceTree:
         return re.sub(r"(?s)<!--.*?(?:-->|\Z)", "", self.text(path))
 
     def existing(self, *paths: str) -> list[str]:
-        """Return those of the paths that exist."""
+
         return list(filter(self.has, paths))
 
     def find(self, *patterns: str) -> list[str]:
@@ -98,7 +95,7 @@ class SourceTree:
         return not self.absent and all(is_folder(self.root / step) for step in reversed(steps))
 
     def names(self, folder: str = ".") -> list[str]:
-        """Return the sorted names in one folder."""
+
         if not self.has_folder(folder):
             return []
         found = (path.name for path in (self.root / folder).iterdir() if not path.is_symlink())

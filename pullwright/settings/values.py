@@ -12,8 +12,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 
-from pullwright.sandbox.images import BUILT_IN_IMAGES, is_image_name
-from pullwright.sandbox.settings import parse_registries
+from pullwright.sandbox.settings import BUILT_IN_IMAGES, is_image_name, parse_registries
 
 _DOLLARS = r"\s*\$?(\d{1,6}(?:\.\d*)?|\.\d+)\s*"
 _PRICE_ENTRY = re.compile(rf"(.*\S)\s*={_DOLLARS}/{_DOLLARS}(?:/{_DOLLARS})?", re.ASCII)

@@ -9,10 +9,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pullwright.git.repository import Repository
-from pullwright.sandbox.backends.services import ServiceFailed
-from pullwright.sandbox.projects.discovery import find_projects
-from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject, qualify_test_name
-from pullwright.sandbox.projects.selection import affected_projects
+from pullwright.sandbox.base import ServiceFailed
+from pullwright.sandbox.project_discovery import find_projects
+from pullwright.sandbox.projects import WHOLE_REPO, Subproject, affected_projects, qualify_test_name
 from pullwright.sandbox.setup.checkouts import BuildEnvs, SetupFailed
 from pullwright.sandbox.tree import ROOT
 from pullwright.text import count

@@ -14,9 +14,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pullwright.errors import PullwrightError
-from pullwright.sandbox.backends.services import ServiceFailed
-from pullwright.sandbox.base import ResourceLimits
-from pullwright.sandbox.projects.model import Subproject
+from pullwright.sandbox.base import ResourceLimits, ServiceFailed
+from pullwright.sandbox.projects import Subproject
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.checkouts import BuildEnvs, SetupFailed
 from pullwright.sandbox.tree import is_under

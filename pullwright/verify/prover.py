@@ -3,9 +3,14 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from pullwright.sandbox.projects.discovery import find_projects
-from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject, qualify_test_name
-from pullwright.sandbox.projects.selection import AffectedReason, affected_projects
+from pullwright.sandbox.project_discovery import find_projects
+from pullwright.sandbox.projects import (
+    WHOLE_REPO,
+    AffectedReason,
+    Subproject,
+    affected_projects,
+    qualify_test_name,
+)
 from pullwright.sandbox.setup.checkouts import BuildEnvs
 from pullwright.sandbox.tree import ROOT, is_under
 from pullwright.verify.changes import ChangeContents, is_manifest

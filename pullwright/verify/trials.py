@@ -14,11 +14,11 @@ from pydantic import TypeAdapter
 
 from pullwright.errors import UsageError
 from pullwright.sandbox.base import CommandResult, SandboxError
-from pullwright.sandbox.projects.model import Subproject, merge_test_runs
+from pullwright.sandbox.folders import FolderCache
+from pullwright.sandbox.projects import Subproject, merge_test_runs
 from pullwright.sandbox.results import TestRun, join_results
 from pullwright.sandbox.setup.cache import Installation
 from pullwright.sandbox.setup.checkouts import BuildEnvs
-from pullwright.sandbox.setup.folder_cache import FolderCache
 from pullwright.sandbox.tree import ROOT, is_under
 
 _MAX_TEST_NAMES = 50  # on one command line

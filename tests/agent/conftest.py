@@ -13,7 +13,7 @@ from pullwright.git.local import LocalRepository
 from pullwright.git.repository import Author
 from pullwright.model.client import Model
 from pullwright.model.settings import ModelSettings
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 from tests.agent.helpers import BUDGET, RecordedRun
 from tests.support.calculator import FILES, GIVE_UP, reviewed
 from tests.support.in_process import InProcessModel, InProcessSandbox

@@ -9,7 +9,7 @@ from app.eval.solve import Grader, UnusableCase
 from app.local_config import read_work_tree_config
 from pullwright.agent.workspace import Workspace
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
 from tests.eval.conftest import source, suite
 from tests.support.needs import need_program

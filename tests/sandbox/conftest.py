@@ -10,7 +10,7 @@ import pytest
 from pullwright.config.models import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, ResourceLimits
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
 from tests.sandbox.support import prepare_environment
 from tests.support.needs import need_program

@@ -9,7 +9,7 @@ import pytest
 
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import WORKSPACE, CommandRequest, SandboxError
-from pullwright.sandbox.scratch import remove_tree
+from pullwright.sandbox.folders import remove_tree
 from pullwright.sandbox.settings import SandboxSettings
 from tests.support.needs import need_program
 from tests.support.privileges import UNPRIVILEGED, assert_unprivileged

@@ -3,8 +3,7 @@
 import pytest
 
 from pullwright.errors import UsageError
-from pullwright.sandbox.images import image_candidates
-from pullwright.sandbox.settings import ContainerSettings
+from pullwright.sandbox.settings import ContainerSettings, image_candidates
 from pullwright.settings import load_settings
 
 HUB = "docker.io/library"

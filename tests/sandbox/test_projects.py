@@ -7,9 +7,9 @@ import pytest
 from pullwright.config.loader import parse_config
 from pullwright.config.models import AgentConfig
 from pullwright.errors import UsageError
-from pullwright.sandbox.projects.discovery import discover_projects
-from pullwright.sandbox.projects.model import WHOLE_REPO
-from pullwright.sandbox.projects.selection import (
+from pullwright.sandbox.project_discovery import discover_projects
+from pullwright.sandbox.projects import (
+    WHOLE_REPO,
     affected_projects,
     extend_projects,
     group_by_project,

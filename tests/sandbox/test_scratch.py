@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pullwright.sandbox.scratch import remove_abandoned, scratch_folder
+from pullwright.sandbox.folders import remove_abandoned, scratch_folder
 
 HOLDER = """
 from pullwright.sandbox.scratch import scratch_folder

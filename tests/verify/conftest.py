@@ -8,8 +8,8 @@ import pytest
 from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.projects.discovery import find_projects
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.project_discovery import find_projects
 from pullwright.sandbox.settings import SandboxSettings
 from pullwright.sandbox.setup.checkouts import BuildEnvs
 from pullwright.verify.failure_history import FailureHistory

@@ -7,8 +7,8 @@ import pytest
 
 from pullwright.config.models import AgentConfig, RepoConfig
 from pullwright.git.local import LocalRepository
-from pullwright.sandbox.projects.model import WHOLE_REPO
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.projects import WHOLE_REPO
 from pullwright.sandbox.setup.checkouts import Checkouts
 from pullwright.verify.prover import Prover
 from pullwright.verify.trials import baseline_key

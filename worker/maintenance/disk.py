@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import structlog
 
 from pullwright.git.errors import GitError
-from pullwright.sandbox.files import disk_usage
-from pullwright.sandbox.scratch import remove_tree
+from pullwright.sandbox.folders import remove_tree
+from pullwright.sandbox.host import disk_usage
 from pullwright.settings import Settings
 from worker.base.disk import DiskFull
 from worker.git_cache import RepoCachePaths

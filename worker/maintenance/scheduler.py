@@ -9,7 +9,7 @@ import structlog
 
 from pullwright.data_format import NewerFormat
 from pullwright.sandbox.backends.bubblewrap import kill_orphaned_sandboxes
-from pullwright.sandbox.scratch import remove_abandoned
+from pullwright.sandbox.folders import remove_abandoned
 from pullwright.settings import Settings
 from worker.base.errors import LeaseLost
 from worker.github.auth import GitHubApp

@@ -25,7 +25,7 @@ from pullwright.gitignore import UNREADABLE, walk_files
 from pullwright.input_limits import MAX_DIFF_BYTES, check_diff_size
 from pullwright.review.findings import SkippedFile
 from pullwright.review.inputs import Change, is_text, max_readable_bytes, may_be_text
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.text import decode
 
 _MAX_COMMIT_MESSAGES = 20

@@ -18,11 +18,10 @@ from pullwright.masking.secrets import mask
 from pullwright.privacy import KEY_FILES_NOTICE
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandResult, Echo
-from pullwright.sandbox.projects.discovery import find_projects
-from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject, merge_test_runs
-from pullwright.sandbox.projects.selection import guess_project, project_named
+from pullwright.sandbox.folders import remove_tree, scratch_folder
+from pullwright.sandbox.project_discovery import find_projects
+from pullwright.sandbox.projects import WHOLE_REPO, Subproject, guess_project, merge_test_runs, project_named
 from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.scratch import remove_tree, scratch_folder
 from pullwright.sandbox.setup.checkouts import BuildEnvs
 from pullwright.sandbox.setup.environment import Environment, WorkingCopy
 from pullwright.sandbox.tree import display_command

@@ -23,7 +23,7 @@ from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
 from pullwright.model.client import Model
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.settings import NO_MODEL, Settings
 from pullwright.text import count, decode
 from pullwright.verify.proof import ProjectResult, Proof

@@ -9,10 +9,7 @@ from pullwright.sandbox.settings import SandboxSettings
 
 
 async def open_sandbox(settings: SandboxSettings) -> Sandbox:
-    """Return a working sandbox of the kind that the settings ask for. Raises SandboxError.
-
-    With the kind "auto", containers are used only where bubblewrap does not work.
-    """
+    """Return a working sandbox, or raise SandboxError. "auto" takes containers only if bubblewrap fails."""
     if sys.platform != "linux":
         raise SandboxError("The sandbox needs Linux. Run Pullwright in a Linux virtual machine.")
     if settings.needs_containers:

@@ -28,12 +28,12 @@ from pullwright.sandbox.backends.guest import (
     etc_files,
     private_folder_size,
     resolve_mounts,
+    run_with_services,
     run_with_writable,
     watch_disk,
     watch_processes,
 )
 from pullwright.sandbox.backends.host_view import HostView, find_host_view, parent_arguments
-from pullwright.sandbox.backends.services import run_with_services
 from pullwright.sandbox.base import (
     WORKSPACE,
     CommandRequest,
@@ -46,8 +46,8 @@ from pullwright.sandbox.base import (
     Sink,
     ToolchainVersions,
 )
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.network.gateway import NetworkGateway
-from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
 
 # The first thing to run in the sandbox, whose standard input is the status socket. The line that it sends

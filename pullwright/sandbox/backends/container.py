@@ -32,10 +32,10 @@ from pullwright.sandbox.backends.guest import (
     etc_files,
     private_folder_size,
     resolve_mounts,
+    run_with_services,
     run_with_writable,
     watch_disk,
 )
-from pullwright.sandbox.backends.services import run_with_services
 from pullwright.sandbox.base import (
     CommandRequest,
     CommandResult,
@@ -48,10 +48,9 @@ from pullwright.sandbox.base import (
     ToolchainVersions,
     read_inside_script,
 )
-from pullwright.sandbox.images import image_candidates
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.network.gateway import NetworkGateway
-from pullwright.sandbox.scratch import scratch_folder
-from pullwright.sandbox.settings import ContainerSettings, SandboxSettings
+from pullwright.sandbox.settings import ContainerSettings, SandboxSettings, image_candidates
 
 _CONTROL_FOLDER = "/pullwright/control"
 _STATUS_FILE = "/pullwright/status"
@@ -198,12 +197,8 @@ class ContainerSandbox:
             (control / Path(name).name).write_bytes(os.fsencode(text))
             (control / Path(name).name).chmod(0o644)
         (private / "status").touch()
-        mounts = [Mount(control / Path(name).name, name) for name in etc]
-        return [
-            *mounts,
-            Mount(control, _CONTROL_FOLDER),
-            Mount(private / "status", _STATUS_FILE, writable=True),
-        ]
+        mounts = [Mount(control / Path(name).name, name) for name in etc] + [Mount(control, _CONTROL_FOLDER)]
+        return [*mounts, Mount(private / "status", _STATUS_FILE, writable=True)]
 
     def _limit_arguments(self, limits: ResourceLimits) -> list[str]:
         # init.sh reports which limit was hit; these stop a command that outruns it. gVisor takes some ten

@@ -1,7 +1,4 @@
-"""Talks to Docker or Podman through its command-line client, using only what both clients understand.
-
-It also pulls images, and removes the containers whose worker was killed.
-"""
+"""Drives Docker or Podman, images and orphans included, using only what both clients understand."""
 
 import asyncio
 import contextlib
@@ -207,10 +204,7 @@ def _pid_namespace_id() -> str:
 
 
 def _start_time(pid: int) -> str | None:
-    """Return when a live process started, in ticks, which no change of the clock moves.
-
-    Ids are reused, so the id alone does not identify a process.
-    """
+    """Return a live process's start, which tells it from a reuse of its id, in ticks that no clock moves."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):

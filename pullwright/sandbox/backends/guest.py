@@ -1,4 +1,4 @@
-"""What all back ends share: the machine that a command finds, and the limits that it is held to.
+"""What all back ends share: the machine that a command finds, its limits, and services such as PostgreSQL.
 
 Limits apply to a sandbox as a whole, so watchdogs check them. Resource limits bind only single processes, and
 RLIMIT_AS breaks Node.
@@ -7,6 +7,7 @@ RLIMIT_AS breaks Node.
 import asyncio
 import contextlib
 import os
+import shlex
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +15,9 @@ from pathlib import Path
 
 import psutil
 
+from pullwright.config.models import Service
 from pullwright.errors import UsageError
+from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import (
     WORKSPACE,
     CommandRequest,
@@ -22,9 +25,19 @@ from pullwright.sandbox.base import (
     Limit,
     Mount,
     ResourceLimits,
+    RunCommand,
     SandboxError,
+    ServiceFailed,
+    read_inside_script,
 )
-from pullwright.sandbox.files import change_owner, disk_usage, idle_disk_usage, restore_owner_access
+from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.host import (
+    change_owner,
+    disk_usage,
+    idle_disk_usage,
+    read_regular,
+    restore_owner_access,
+)
 
 NOBODY = 65534
 _HOME = "/home/sandbox"
@@ -36,6 +49,12 @@ _ENVIRONMENT = {"HOME": _HOME, "USER": "sandbox", "LANG": "C.UTF-8", "TERM": "du
 _MAX_ARGUMENT_BYTES = 128 * 1024  # Linux's limit
 _PROCESS_POLL_SECONDS = 0.1
 _DISK_POLL_SECONDS = 0.5
+_SERVICES_FOLDER = "/pullwright/services"
+_PROGRAM_NOT_FOUND = "127"  # a shell's exit status
+_MAX_LOG_LINES = 6
+_MAX_LOG_CHARACTERS = 800
+# PostgreSQL listens before it takes connections.
+_READY_CHECKS = {"postgres": 'grep -q ^ready "$DATA/postmaster.pid"'}
 
 
 def etc_files(user: int, group: int) -> dict[str, str]:
@@ -158,3 +177,49 @@ def _proportional_memory(process: psutil.Process) -> int:
             return int(process.memory_info().rss)
     except psutil.Error:
         return 0
+
+
+async def run_with_services(request: CommandRequest, run: RunCommand, *, on_host: bool) -> CommandResult:
+    """Start fresh services on the sandbox's loopback, and then the command. Raises ServiceFailed."""
+    async with scratch_folder() as private:
+        folder = _write_service_scripts(private / "services", request.services)
+        arguments = [str(part) for each in request.services for part in (each.name, each.port, each.timeout)]
+        start = shlex.join(["sh", f"{_SERVICES_FOLDER}/start", *arguments])
+        mounts = [*request.mounts, Mount(folder, _SERVICES_FOLDER, writable=True)]
+        result = await run(replace(request, command=f"{start} || exit; {request.command}", mounts=mounts))
+        for service in request.services:
+            if not result.ok and read_regular(folder / f"{service.name}.starting") is not None:
+                raise ServiceFailed(mask(_explain_service_failure(service, folder, result, on_host=on_host)))
+    return result.model_copy(update={"command": request.command})
+
+
+def _write_service_scripts(folder: Path, services: Sequence[Service]) -> Path:
+
+    scripts = {"start": read_inside_script("services.sh")}
+    for service in services:
+        default_check = "" if service.command else _READY_CHECKS.get(service.name, "")
+        scripts[f"{service.name}.run"] = service.command or read_inside_script(f"{service.name}.sh")
+        scripts[f"{service.name}.ready"] = service.ready or default_check
+    folder.mkdir()
+    for name, text in scripts.items():
+        (folder / name).write_text(text, encoding="utf-8", errors="replace")
+    return folder
+
+
+def _explain_service_failure(service: Service, folder: Path, result: CommandResult, *, on_host: bool) -> str:
+    def read(kind: str) -> str:
+        return (read_regular(folder / f"{service.name}.{kind}") or b"").decode(errors="replace").strip()
+
+    status = read("status")[:3]
+    if result.limit:
+        cause = f"the command was {result.describe()} before it was ready."
+    elif status == _PROGRAM_NOT_FOUND:
+        remedy = "Install it on the worker." if on_host else "Set agent.image to an image that has it."
+        cause = f"the sandbox lacks its program. {remedy}"
+    elif status:
+        cause = f"it ended with exit status {status}."
+    else:
+        cause = f"it was not ready on port {service.port} within {service.timeout} s."
+    log_tail = "\n".join(mask(read("log")).splitlines()[-_MAX_LOG_LINES:])[-_MAX_LOG_CHARACTERS:]
+    output = f" Its output ends:\n{log_tail}" if log_tail else ""
+    return f"The service {service.name} in agent.services did not start: {cause}{output}"

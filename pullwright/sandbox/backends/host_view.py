@@ -121,10 +121,7 @@ async def find_host_view(private: Sequence[Path]) -> HostView:
 
 
 def parent_arguments(target: Path) -> list[str]:
-    """Return bwrap's arguments that create the folders above a mount.
-
-    Left to itself, bwrap makes them readable by their owner alone.
-    """
+    """Create the folders above a mount, which bwrap by itself would make readable by their owner alone."""
     return ["--dir", str(target.parent)]
 
 
@@ -159,10 +156,7 @@ def _hide_arguments(path: Path) -> list[str]:
 
 
 async def _find_host_toolchains() -> list[_HostToolchain]:
-    """Find the toolchains on the worker's PATH.
-
-    Most programs are asked for their prefix, because the PATH often holds only a version manager's shim.
-    """
+    """Find the toolchains on the PATH. Most are asked, since it often holds only a version manager's shim."""
     queries = {
         "node": query_host("node", "--print", "path.resolve(fs.realpathSync(process.execPath), '../..')"),
         "rust": query_host("rustc", "--print", "sysroot"),

@@ -2,11 +2,22 @@
 
 import re
 import shlex
+from posixpath import basename
 from xml.etree import ElementTree
 
 from pullwright.code.file_kinds import is_test
 from pullwright.sandbox.base import WORKSPACE
-from pullwright.sandbox.languages.base import DEPENDENCIES, Commands, LanguageSupport, Releases, Toolchain
+from pullwright.sandbox.languages.base import (
+    DEPENDENCIES,
+    Commands,
+    LanguageSupport,
+    Releases,
+    Toolchain,
+    VersionRequirement,
+    first_requirement,
+    parse_version,
+    pinned_versions,
+)
 from pullwright.sandbox.languages.runner import (
     REPORTS,
     Invocation,
@@ -17,12 +28,6 @@ from pullwright.sandbox.languages.runner import (
     TestRunner,
     files_under,
     split_simple_command,
-)
-from pullwright.sandbox.languages.versions import (
-    VersionRequirement,
-    first_requirement,
-    parse_version,
-    pinned_versions,
 )
 from pullwright.sandbox.tree import SourceTree, get_table
 
@@ -46,11 +51,6 @@ _VARIABLES = {
 }
 
 
-def _is_present(tree: SourceTree) -> bool:
-    # A project among another language's test data does not count.
-    return any(path.count("/") < 2 or not is_test(path) for path in tree.find(*_PROJECT_FILES))
-
-
 def _detect_toolchain(tree: SourceTree, configured: str) -> Toolchain:
     projects = tree.find(*_PROJECT_FILES)
     tests = [
@@ -61,7 +61,7 @@ def _detect_toolchain(tree: SourceTree, configured: str) -> Toolchain:
     others = [path for path in projects if path not in tests]
     solution = tree.find("*.sln", "*.slnx")[:1]
     # A solution's build includes its tests, and a new test that does not compile is no broken build.
-    built = [path for path in others if not solution or _is_in_solution(tree, solution[0], path)]
+    built = [path for path in others if not solution or basename(path) in tree.text(solution[0])]
     whole = solution or [*others, *tests]
     setup = _for_each("dotnet restore {}", whole)
     formats = solution if tree.has(".editorconfig") else []
@@ -81,10 +81,6 @@ def _detect_toolchain(tree: SourceTree, configured: str) -> Toolchain:
         variables=_VARIABLES,
         outputs=["**/bin/Debug/", "**/bin/Release/", "obj/", "TestResults/"],
     )
-
-
-def _is_in_solution(tree: SourceTree, solution: str, path: str) -> bool:
-    return path.rpartition("/")[2] in tree.text(solution)
 
 
 def _for_each(command: str, paths: list[str]) -> str | None:
@@ -172,7 +168,10 @@ _DOTNET_TEST_RUNNER = TestRunner(
 LANGUAGE = LanguageSupport(
     name="dotnet",
     programs=r"dotnet",
-    is_present=_is_present,
+    # A project among another language's test data does not count.
+    is_present=lambda tree: any(
+        path.count("/") < 2 or not is_test(path) for path in tree.find(*_PROJECT_FILES)
+    ),
     detect=_detect_toolchain,
     releases=Releases(
         program="dotnet", series=("8.0", "9.0", "10.0"), mount_whole_prefix=True, home_variable="DOTNET_ROOT"

@@ -17,6 +17,8 @@ from pullwright.sandbox.languages.base import (
     LanguageSupport,
     Releases,
     Toolchain,
+    first_requirement,
+    pinned_versions,
 )
 from pullwright.sandbox.languages.runner import (
     Invocation,
@@ -30,7 +32,6 @@ from pullwright.sandbox.languages.runner import (
     split_simple_command,
     without_targets,
 )
-from pullwright.sandbox.languages.versions import first_requirement, pinned_versions
 from pullwright.sandbox.tree import SourceTree, first_match
 
 # Detection
@@ -44,10 +45,6 @@ _VARIABLES = {
     "GOFLAGS": "-modcacherw",  # or nobody could remove the cache
     "GOTOOLCHAIN": "local",
 }
-
-
-def _is_present(tree: SourceTree) -> bool:
-    return bool(tree.existing("go.mod", "go.work"))
 
 
 def _detect_toolchain(tree: SourceTree, configured: str) -> Toolchain:
@@ -197,7 +194,7 @@ _GO_TEST_RUNNER = TestRunner(
 LANGUAGE = LanguageSupport(
     name="go",
     programs=r"go|gotestsum",
-    is_present=_is_present,
+    is_present=lambda tree: bool(tree.existing("go.mod", "go.work")),
     detect=_detect_toolchain,
     releases=Releases(
         program="bin/go",

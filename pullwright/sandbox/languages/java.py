@@ -14,6 +14,9 @@ from pullwright.sandbox.languages.base import (
     LanguageSupport,
     Releases,
     Toolchain,
+    VersionRequirement,
+    first_requirement,
+    pinned_versions,
 )
 from pullwright.sandbox.languages.runner import (
     REPORTS,
@@ -27,7 +30,6 @@ from pullwright.sandbox.languages.runner import (
     junit_result,
     split_simple_command,
 )
-from pullwright.sandbox.languages.versions import VersionRequirement, first_requirement, pinned_versions
 from pullwright.sandbox.tree import SourceTree, first_match
 
 # Detection
@@ -70,10 +72,6 @@ _VARIABLES = {
     "GRADLE_USER_HOME": _GRADLE_HOME,
     "GRADLE_OPTS": "-Dorg.gradle.daemon=false -Dorg.gradle.console=plain -Dorg.gradle.welcome=never",
 }
-
-
-def _is_present(tree: SourceTree) -> bool:
-    return bool(tree.existing("pom.xml", *_GRADLE_FILES))
 
 
 def _detect_toolchain(tree: SourceTree, configured: str) -> Toolchain:
@@ -272,7 +270,7 @@ _JUNIT_RUNNER = TestRunner(
 LANGUAGE = LanguageSupport(
     name="java",
     programs=r"mvnw?|gradlew?|javac?",
-    is_present=_is_present,
+    is_present=lambda tree: bool(tree.existing("pom.xml", *_GRADLE_FILES)),
     detect=_detect_toolchain,
     releases=Releases(
         program="bin/javac",

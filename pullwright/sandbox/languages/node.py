@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import PurePosixPath
 from posixpath import normpath
 
@@ -19,6 +20,10 @@ from pullwright.sandbox.languages.base import (
     LanguageSupport,
     Releases,
     Toolchain,
+    VersionRequirement,
+    first_requirement,
+    parse_version,
+    pinned_versions,
 )
 from pullwright.sandbox.languages.runner import (
     Invocation,
@@ -33,12 +38,6 @@ from pullwright.sandbox.languages.runner import (
     split_simple_command,
     without_targets,
 )
-from pullwright.sandbox.languages.versions import (
-    VersionRequirement,
-    first_requirement,
-    parse_version,
-    pinned_versions,
-)
 from pullwright.sandbox.tree import SourceTree, first_match, get_strings, get_table
 
 # Manifests and their scripts
@@ -51,7 +50,7 @@ _RUNS_SCRIPTS = re.compile(r"\b(?:npm|pnpm|yarn|turbo|lerna|nx|run-[sp]|npm-run-
 
 
 def package_scripts(tree: SourceTree, path: str = MANIFEST) -> dict[str, str]:
-    """Return the scripts of one package.json, by name."""
+
     listed = get_table(tree.json(path), "scripts")
     return {name: script for name, script in listed.items() if isinstance(script, str) and script}
 
@@ -82,10 +81,7 @@ def reached_scripts(tree: SourceTree, command: str) -> dict[tuple[str, str], str
 
 
 def restore_scripts(tree: SourceTree, originals: dict[str, dict[str, str]]) -> None:
-    """Write the original scripts back into each package.json.
-
-    New scripts stay, except those that npm would run before or after an original one.
-    """
+    """Write the original scripts back. New ones stay, unless npm would run them around an original."""
     for path, original in originals.items():
         manifest, current = tree.json(path), package_scripts(tree, path)
         hooks = {prefix + name for name in original for prefix in ("pre", "post")}
@@ -145,10 +141,6 @@ _INSTALL_COMMANDS = {
 }
 
 
-def _is_present(tree: SourceTree) -> bool:
-    return tree.has(MANIFEST)
-
-
 def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
     members = workspace_manifests(tree)
     installs = bool(members) or any(map(tree.json(MANIFEST).get, (*DEPENDENCY_KINDS, "workspaces")))
@@ -157,9 +149,7 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
     is_berry = manager == "yarn" and _is_yarn_berry(tree)
     setup, relock = _install_commands(tree, manager, is_berry=is_berry) if installs else (None, None)
 
-    def script_command(script: str) -> str | None:
-        return _script_command(tree, members, manager, script, is_berry=is_berry)
-
+    script_command = partial(_script_command, tree, members, manager, is_berry=is_berry)
     build = script_command("build")
     if setup and not build:
         # Setup runs `prepare` on the base, and what that builds would hide a change to the source.
@@ -198,9 +188,8 @@ def _declared_manager(tree: SourceTree) -> tuple[str, str] | None:
 def _detect_manager(tree: SourceTree) -> str:
     if declared := _declared_manager(tree):
         return declared[0]
-    locked = [_MANAGER_BY_LOCK[name] for name in tree.existing(*_MANAGER_BY_LOCK)]
-    if locked:
-        return locked[0]
+    if locks := tree.existing(*_MANAGER_BY_LOCK):
+        return _MANAGER_BY_LOCK[locks[0]]
     return "pnpm" if tree.has("pnpm-workspace.yaml") else "npm"
 
 
@@ -222,7 +211,7 @@ def _is_yarn_berry(tree: SourceTree) -> bool:
 
 
 def _install_manager_step(tree: SourceTree, manager: str) -> str:
-    """Return the shell step that installs pnpm or Yarn."""
+
     version = _manager_version(tree, manager)
     package = "@yarnpkg/cli-dist" if manager == "yarn" and _is_yarn_berry(tree) else manager
     step = f"npm install --global --force --loglevel=error --prefix {DEPENDENCIES} {package}@{version}"
@@ -298,7 +287,7 @@ def _required_version(tree: SourceTree) -> VersionRequirement | None:
 
 
 def _with_reached_scripts(tree: SourceTree, command: str) -> str:
-    """Return the text of the command, and of the scripts that it may lead to."""
+
     return "\n".join([command, *reached_scripts(tree, command).values()])
 
 
@@ -429,7 +418,7 @@ _TSC_RUNNER = TestRunner(
 LANGUAGE = LanguageSupport(
     name="node",
     programs=r"node|npm|npx|pnpm|yarn|jest|vitest",
-    is_present=_is_present,
+    is_present=lambda tree: tree.has(MANIFEST),
     detect=detect_toolchain,
     releases=Releases(
         program="bin/node",

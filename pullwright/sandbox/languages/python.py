@@ -6,6 +6,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 
@@ -18,6 +19,9 @@ from pullwright.sandbox.languages.base import (
     LanguageSupport,
     Releases,
     Toolchain,
+    VersionRequirement,
+    first_requirement,
+    pinned_versions,
 )
 from pullwright.sandbox.languages.runner import (
     PYTHON_PLUGINS,
@@ -35,7 +39,6 @@ from pullwright.sandbox.languages.runner import (
     split_simple_command,
     without_targets,
 )
-from pullwright.sandbox.languages.versions import VersionRequirement, first_requirement, pinned_versions
 from pullwright.sandbox.tree import SourceTree, first_match, get_strings, get_table
 
 # Detection
@@ -75,10 +78,6 @@ def is_main_language(tree: SourceTree) -> bool:
     return has_own_tests and not tree.has("package.json")
 
 
-def _is_present(tree: SourceTree) -> bool:
-    return _has_manifest(tree) or bool(find_tests(tree))
-
-
 def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
     test = PYTEST if _mentions_pytest(tree) else _default_test_command(tree)
     uses_pytest = runs_pytest(test)
@@ -87,6 +86,7 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
         linters.append("black")  # the agent formats with it
     manager = _detect_manager(tree)
     setup, relock = _install_commands(tree, manager, linters, uses_pytest=uses_pytest)
+    editable_script = read_inside_script("editable.py")
     return Toolchain(
         "python",
         manager,
@@ -108,7 +108,9 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
         builds_own_code=bool(_COMPILES.search(_manifest_text(tree))),
         offline_steps=[_create_venv_step(tree)],
         before_setup=_steps_before_setup(tree, f"{setup or ''} {configured}"),
-        after_setup=[_make_editable_step()],
+        # This makes editable whatever setup copied out of the tree. The script's whole text, comments too,
+        # becomes part of the dependency cache's key.
+        after_setup=[shlex.join([f"{_VENV}/bin/python", "-I", "-c", editable_script, WORKSPACE])],
     )
 
 
@@ -254,10 +256,7 @@ def _install_commands(
 
 
 def _create_venv_step(tree: SourceTree) -> str:
-    """Return the shell step that creates the venv.
-
-    Without pip this takes no time, and a project with nothing to install needs none.
-    """
+    """Create the venv without pip, which takes no time. A project with nothing to install needs none."""
     command = f"python3 -m venv --without-pip {_VENV}"
     if tree.has_folder("src"):
         source = shlex.quote(tree.sandbox_path("src"))
@@ -278,29 +277,20 @@ def _steps_before_setup(tree: SourceTree, commands: str) -> list[str]:
     return steps
 
 
-def _make_editable_step() -> str:
-    """Return the shell step that makes editable whatever a setup command copied out of the tree."""
-    # The script's whole text, comments too, becomes part of the dependency cache's key.
-    script = read_inside_script("editable.py")
-    return shlex.join([f"{_VENV}/bin/python", "-I", "-c", script, WORKSPACE])
-
-
 def _requirement_files(tree: SourceTree) -> list[str]:
     """Return the requirements files that tests need, leaving out those that list nothing."""
     by_group = {}
     for name in (*_TEST_NAMES, *_DEVELOPMENT_NAMES):
         if existing := tree.existing(*(pattern.format(name) for pattern in _REQUIREMENTS_FILES)):
             by_group[name] = existing[-1]
-    paths = [
-        "requirements.txt",
-        "tests/requirements.txt",
-        *(by_group[name] for name in _test_groups(by_group)),
+    paths = ["requirements.txt", "tests/requirements.txt"] + [
+        by_group[name] for name in _test_groups(by_group)
     ]
     return [path for path in paths if re.search(r"^[ \t]*[^#\s]", tree.text(path), re.MULTILINE)]
 
 
 def _pip_arguments(tree: SourceTree, *, uses_pytest: bool) -> list[str]:
-    """Return what `pip install` must be given for the project's tests."""
+
     pyproject = tree.toml("pyproject.toml")
     arguments = _requirement_arguments(tree, pyproject)
     chosen = _test_groups(_extra_names(tree, pyproject))
@@ -341,10 +331,7 @@ def _requirement_arguments(tree: SourceTree, pyproject: dict[str, object]) -> li
 
 
 def _test_groups(names: Iterable[str]) -> list[str]:
-    """Return the names of the extras or groups that tests need.
-
-    Development sets bring far more than tests need, so they are the second choice.
-    """
+    """Return the extras or groups for tests. Development sets bring far more, so they come second."""
     names = list(names)
     for_tests = [name for name in _TEST_NAMES if name in names]
     return for_tests or [name for name in _DEVELOPMENT_NAMES if name in names]
@@ -353,11 +340,9 @@ def _test_groups(names: Iterable[str]) -> list[str]:
 def _extra_names(tree: SourceTree, pyproject: dict[str, object]) -> list[str]:
     names = list(get_table(pyproject, "project", "optional-dependencies"))
     settings = configparser.ConfigParser(interpolation=None)
-    try:
+    with suppress(configparser.Error):
         settings.read_string(tree.text("setup.cfg"))
         names += settings.options("options.extras_require")
-    except configparser.Error:
-        pass
     _, _, declared = tree.text("setup.py").partition("extras_require")
     return names + re.findall(r"""["'](\w+)["']\s*:""", declared)
 
@@ -372,8 +357,7 @@ def _uv_commands(tree: SourceTree) -> tuple[str, str]:
         chosen.append("lint")
     options += [f"--group={name}" for name in chosen if name != "dev"]
     sync = shlex.join(["uv", "sync", "--inexact", *options])
-    locked_sync = f"{sync} --frozen" if tree.has("uv.lock") else sync
-    return locked_sync, sync
+    return (f"{sync} --frozen" if tree.has("uv.lock") else sync), sync
 
 
 def _poetry_commands(tree: SourceTree) -> tuple[str, str]:
@@ -555,7 +539,7 @@ _PYTEST_RUNNER = TestRunner(
 LANGUAGE = LanguageSupport(
     name="python",
     programs=r"python[\d.]*|pip3?|pytest|tox|nox|uv|poetry",
-    is_present=_is_present,
+    is_present=lambda tree: _has_manifest(tree) or bool(find_tests(tree)),
     detect=detect_toolchain,
     releases=Releases(
         program="bin/python3",

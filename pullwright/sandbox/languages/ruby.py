@@ -12,6 +12,9 @@ from pullwright.sandbox.languages.base import (
     LanguageSupport,
     Releases,
     Toolchain,
+    VersionRequirement,
+    first_requirement,
+    pinned_versions,
 )
 from pullwright.sandbox.languages.runner import (
     REPORTS,
@@ -28,7 +31,6 @@ from pullwright.sandbox.languages.runner import (
     split_simple_command,
     without_targets,
 )
-from pullwright.sandbox.languages.versions import VersionRequirement, first_requirement, pinned_versions
 from pullwright.sandbox.tree import SourceTree, first_match
 
 # Detection
@@ -36,10 +38,6 @@ from pullwright.sandbox.tree import SourceTree, first_match
 _PLAIN_MINITEST = (
     """ruby -Ilib -Itest -e 'Dir["test/**/{test_*,*_test}.rb"].sort.each { |f| require "./#{f}" }' --"""
 )
-
-
-def _is_present(tree: SourceTree) -> bool:
-    return bool(tree.existing("Gemfile", "Rakefile", ".rspec") or tree.find("/*.gemspec"))
 
 
 def _detect_toolchain(tree: SourceTree, configured: str) -> Toolchain:
@@ -217,7 +215,7 @@ _MINITEST_RUNNER = TestRunner(
 LANGUAGE = LanguageSupport(
     name="ruby",
     programs=r"ruby|bundler?|rake|rspec|rails",
-    is_present=_is_present,
+    is_present=lambda tree: bool(tree.existing("Gemfile", "Rakefile", ".rspec") or tree.find("/*.gemspec")),
     detect=_detect_toolchain,
     releases=Releases(
         program="bin/ruby",

@@ -11,6 +11,9 @@ from pullwright.sandbox.languages.base import (
     LanguageSupport,
     Releases,
     Toolchain,
+    VersionRequirement,
+    first_requirement,
+    pinned_versions,
 )
 from pullwright.sandbox.languages.runner import (
     Invocation,
@@ -22,7 +25,6 @@ from pullwright.sandbox.languages.runner import (
     load_failure,
     split_simple_command,
 )
-from pullwright.sandbox.languages.versions import VersionRequirement, first_requirement, pinned_versions
 from pullwright.sandbox.tree import SourceTree, get_table
 
 # Detection
@@ -34,10 +36,6 @@ _CARGO_HOME = f"{DEPENDENCIES}/cargo"
 _VERSION_BY_EDITION = {"2018": ">=1.31", "2021": ">=1.56", "2024": ">=1.85"}
 
 
-def _is_present(tree: SourceTree) -> bool:
-    return tree.has(_MANIFEST)
-
-
 def _detect_toolchain(tree: SourceTree, configured: str) -> Toolchain:
     scope = " --workspace" if "workspace" in tree.toml(_MANIFEST) else ""
     manifests = tree.find(_MANIFEST)
@@ -45,9 +43,8 @@ def _detect_toolchain(tree: SourceTree, configured: str) -> Toolchain:
     locked = tree.has("Cargo.lock")
     fetch = "cargo fetch --locked" if locked else "cargo fetch"
     # Clippy is not part of every installation, so it runs where the project shows that it is used.
-    clippy = tree.existing("clippy.toml", ".clippy.toml") or any(
-        "clippy" in tree.text(path) for path in (_MANIFEST, *_TOOLCHAIN_FILES)
-    )
+    names_clippy = any("clippy" in tree.text(path) for path in (_MANIFEST, *_TOOLCHAIN_FILES))
+    clippy = names_clippy or tree.existing("clippy.toml", ".clippy.toml")
     return Toolchain(
         "rust",
         "cargo",
@@ -146,9 +143,7 @@ def _narrow(tree: SourceTree, command: str, selection: Selection) -> Invocation 
         filters = []
     cargo_words = [*words[:end], *map(shlex.quote, options)]
     harness_words = [*words[end + 1 :], *map(shlex.quote, filters)]
-    if harness_words:
-        return Invocation.of(*cargo_words, "--", *harness_words)
-    return Invocation.of(*cargo_words)
+    return Invocation.of(*cargo_words, "--", *harness_words) if harness_words else Invocation.of(*cargo_words)
 
 
 def _parse_log(log: str) -> list[ReportedTest] | None:
@@ -200,7 +195,7 @@ _CARGO_TEST_RUNNER = TestRunner(
 LANGUAGE = LanguageSupport(
     name="rust",
     programs=r"cargo|rustc",
-    is_present=_is_present,
+    is_present=lambda tree: tree.has(_MANIFEST),
     detect=_detect_toolchain,
     releases=Releases(
         program="bin/rustc",

@@ -65,14 +65,6 @@ class _CredentialLeak(Exception):
 
 
 @dataclass(frozen=True)
-class _Authority:
-    """A CA that lets the proxy stand in for the registries' hosts during one setup."""
-
-    certificate: str  # for the sandbox to trust. Its key signs once, and is never stored
-    server: ssl.SSLContext
-
-
-@dataclass(frozen=True)
 class _ClientConnection:
     """One connection from a package manager in the sandbox."""
 
@@ -109,13 +101,13 @@ class CredentialInjector:
         self.problems: dict[tuple[Endpoint, str], str] = {}  # the first of each kind
         self._registries = sorted(registries, key=lambda registry: -len(registry.path))
         self._schemes = {registry.endpoint: registry.scheme for registry in registries}
-        self._authority = _create_authority({registry.endpoint.host for registry in registries})
+        ca_certificate, self._server_tls = _create_authority({each.endpoint.host for each in registries})
         tls = create_tls_context()
         if certificates:
             tls.load_verify_locations(cadata=certificates)
         self._transport = OutboundTransport(tls)
         public = certificates or "".join(map(ssl.DER_cert_to_PEM_cert, tls.get_ca_certs(binary_form=True)))
-        self.certificates = public + self._authority.certificate  # for the sandbox to trust
+        self.certificates = public + ca_certificate  # for the sandbox to trust
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -127,10 +119,7 @@ class CredentialInjector:
     async def serve(
         self, target: Endpoint, head: bytes | None, reader: StreamReader, writer: StreamWriter
     ) -> None:
-        """Answer the requests on one connection.
-
-        `head` is the start of a plain HTTP request. It is None if the client has asked for a tunnel.
-        """
+        """Answer one connection's requests. `head` starts a plain HTTP request, and is None for a tunnel."""
         client = _ClientConnection(h11.Connection(h11.SERVER), reader, writer)
         with contextlib.suppress(OSError, EOFError, h11.ProtocolError):
             if head:
@@ -138,7 +127,7 @@ class CredentialInjector:
             else:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 if self._schemes[target] == "https":
-                    await writer.start_tls(self._authority.server)
+                    await writer.start_tls(self._server_tls)
             while True:
                 await self._forward(client, target, *await client.next_request())
                 client.http.start_next_cycle()  # raises unless the connection can be used again
@@ -162,10 +151,7 @@ class CredentialInjector:
     def _outgoing_request(
         self, target: Endpoint, incoming: h11.Request, body: bytes
     ) -> tuple[httpx.Request, PrivateRegistry | None]:
-        """Return the request to send, and the registry whose credential it carries, if any.
-
-        The client has no say in the host.
-        """
+        """Return the request, whose host the client cannot choose, and the registry of its credential."""
         if not incoming.target.startswith(b"/"):
             raise ValueError("a request named no path")
         url = httpx.URL(f"{self._schemes[target]}://{target}{incoming.target.decode('ascii')}")
@@ -186,10 +172,9 @@ class CredentialInjector:
     def _registry_for(self, target: Endpoint, url: httpx.URL) -> PrivateRegistry | None:
         """Return the innermost registry that the URL lies under."""
         path = url.raw_path.decode()
-        for registry in self._registries:
-            if registry.endpoint == target and registry.contains(path):
-                return registry
-        return None
+        return next(
+            (each for each in self._registries if each.endpoint == target and each.contains(path)), None
+        )
 
     def _explain_refusal(
         self, target: Endpoint, request: httpx.Request, status: int, registry: PrivateRegistry | None
@@ -201,9 +186,8 @@ class CredentialInjector:
         if registry:
             self._record_problem(target, "refused", f"{answered}, which had the credential from {_SETTING}.")
         else:
-            self._record_problem(
-                target, "anonymous", f"{answered}. Only reads under a URL in {_SETTING} are logged in."
-            )
+            reason = f"Only reads under a URL in {_SETTING} are logged in."
+            self._record_problem(target, "anonymous", f"{answered}. {reason}")
 
     def _record_problem(self, target: Endpoint, kind: str, problem: str) -> str:
         secrets = [secret for registry in self._registries for secret in registry.secrets]
@@ -250,7 +234,8 @@ async def _scan_for_secrets(secrets: set[bytes], chunks: AsyncIterator[bytes]) -
         yield held
 
 
-def _create_authority(hosts: Collection[str]) -> _Authority:
+def _create_authority(hosts: Collection[str]) -> tuple[str, ssl.SSLContext]:
+    """Return a new CA's certificate, and a context that serves these hosts. The CA's key is never stored."""
     signer, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
     root = (
         _certificate_builder(_ISSUER, signer, signer)
@@ -271,7 +256,7 @@ def _create_authority(hosts: Collection[str]) -> _Authority:
         file.write(leaf.public_bytes(Encoding.PEM))
         file.flush()
         server.load_cert_chain(file.name)
-    return _Authority(root.public_bytes(Encoding.PEM).decode(), server)
+    return root.public_bytes(Encoding.PEM).decode(), server
 
 
 def _certificate_builder(

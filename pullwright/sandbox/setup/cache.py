@@ -19,10 +19,10 @@ from typing import Literal
 from pullwright.code.file_kinds import is_test
 from pullwright.git.diff import SUBMODULE
 from pullwright.git.repository import GitEntry
-from pullwright.sandbox.files import disk_usage
+from pullwright.sandbox.folders import FolderCache
+from pullwright.sandbox.host import disk_usage
 from pullwright.sandbox.languages.detection import Detection
 from pullwright.sandbox.setup.environment import Environment, SetupContext, read_record
-from pullwright.sandbox.setup.folder_cache import FolderCache
 from pullwright.sandbox.tree import SourceTree, folder_prefix, get_table
 
 _FORMAT_VERSION = 1  # of an entry's folder
@@ -167,10 +167,7 @@ class Installation:
         return self.inputs.changed(self.files, files, scope)
 
     def outdated_while_editing(self, files: TreeFiles) -> bool:
-        """Return whether a work tree with these files needs another setup.
-
-        An editable install runs Python from the tree, so an edit to Python code needs no rebuild.
-        """
+        """Return whether a work tree needs another setup. An editable install runs Python code as edited."""
         return any(
             self.inputs.declares(entry) or not entry.path.endswith(".py")
             for entry in self.changed_inputs(files)
@@ -229,10 +226,7 @@ def _install_hooks(manifest: str) -> str:
 
 
 def _named_files(tree: SourceTree, files: TreeFiles, commands: Iterable[tuple[str, str]]) -> set[str]:
-    """Return the files that these commands name, and those that such a file names in turn.
-
-    Each command comes with the folder in which it runs.
-    """
+    """Return the files that these commands name, each from its folder, and those that these name in turn."""
     found: set[str] = set()
     pending = list(commands)
     while pending:

@@ -1,10 +1,15 @@
-"""Provides any tree of a repository ready to run, with the setup that is right for that tree."""
+"""Provides any tree of a repository ready to run, with the setup and the lock files that are right for it."""
 
 import asyncio
+import json
+import re
+import tomllib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from posixpath import basename
+from urllib.parse import urlsplit
 
 from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError
@@ -12,24 +17,38 @@ from pullwright.git.diff import SUBMODULE
 from pullwright.git.repository import Repository, branch_has_held_tree, default_branch_tip
 from pullwright.git.worktree import FullCheckout, checkout_full
 from pullwright.privacy import is_credential_file, is_excluded_from_sandbox, sandbox_exclusion_rules
-from pullwright.sandbox.base import CommandResult, ResourceLimits, Sandbox
-from pullwright.sandbox.languages.detection import Detection, detect
+from pullwright.sandbox.base import MB, CommandResult, ResourceLimits, Sandbox
+from pullwright.sandbox.folders import FolderCache, scratch_folder
+from pullwright.sandbox.host import read_regular
+from pullwright.sandbox.languages.detection import Detection, detect, resolve_toolchains
 from pullwright.sandbox.network.allowlist import lock_file_hosts
-from pullwright.sandbox.projects.model import WHOLE_REPO, BuildEnv, Subproject
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.projects import WHOLE_REPO, BuildEnv, Subproject
 from pullwright.sandbox.setup.cache import (
+    LOCK_FILE,
     Installation,
     StagedTree,
     TreeFiles,
     create_installation,
     find_installation,
 )
-from pullwright.sandbox.setup.environment import Environment, SetupContext, WorkingCopy
-from pullwright.sandbox.setup.folder_cache import FolderCache
-from pullwright.sandbox.setup.produced import ProducedPaths, with_parents
-from pullwright.sandbox.setup.toolchains import resolve_toolchains
+from pullwright.sandbox.setup.environment import (
+    Environment,
+    ProducedPaths,
+    SetupContext,
+    WorkingCopy,
+    with_parents,
+)
+from pullwright.sandbox.tree import SourceTree, get_table, is_under
 
 _MAX_BUILD_ENVS = 8  # how many of a monorepo's build environments the cache makes room for
+_MANIFEST = re.compile(r"package\.json|pyproject\.toml|Cargo\.toml|go\.mod|Gemfile|.*\.(?:gemspec|..proj)")
+_MANIFEST_BY_TOOLCHAIN = {"python": "pyproject.toml", "node": "package.json"}
+_MAX_LOCK_BYTES = 20 * MB
+_ADDRESS = re.compile(rb"https?://[\w.-]+(?::\d+)?")
+# npm finds a registry's package without this line.
+_NPM_RESOLVED_LINE = re.compile(
+    rb'^ *"resolved": "(https?://[^/"]+)/[^"]*/-/[^"/]+\.tgz",\r?\n', re.MULTILINE
+)
 
 
 class SetupFailed(PullwrightError):
@@ -115,7 +134,7 @@ class Checkouts:
 
     @property
     def base(self) -> Environment:
-        """The base's environment."""
+
         return self.installed.environment
 
     def close(self) -> None:
@@ -274,3 +293,88 @@ class BuildEnvs:
     def close(self) -> None:
         for checkouts in self.opened.values():
             checkouts.close()
+
+
+async def relock(checkouts: Checkouts, rev: str, before: TreeFiles) -> dict[str, bytes]:
+    """Return each lock file of `rev` that its edited manifests change. Raises SetupFailed.
+
+    The agent cannot do this, having no network. The lock files are taken to have been right for `before`.
+    """
+    repo, after = checkouts.repo, await checkouts.files(rev)
+    # go.mod is both a manifest and a lock file.
+    locks = [path for path in after if LOCK_FILE.match(basename(path)) or basename(path) == "go.mod"]
+    if not locks or not await _dependencies_changed(repo, checkouts.build_env, before, after):
+        return {}
+    async with checkouts.stage_change(rev) as staged, scratch_folder(staged.context.scratch) as folder:
+        if not staged.context.detection.relock:
+            return {}
+        result = await staged.context.run_setup(staged.tree, folder, relock=True)
+        if not result.ok:
+            raise SetupFailed(result)
+        present = filter(SourceTree(staged.tree).has, locks)
+        written = {lock: read_regular(staged.tree / lock, _MAX_LOCK_BYTES) for lock in present}
+    blobs = await repo.read_blobs(after[lock].id for lock in written)
+    changed = {}
+    for lock, new in written.items():
+        old = blobs[after[lock].id]
+        cleaned = old if new is None else without_mirror(lock, old, new, result)
+        if cleaned != old:
+            changed[lock] = cleaned
+    return changed
+
+
+async def _dependencies_changed(
+    repo: Repository, build_env: BuildEnv, before: TreeFiles, after: TreeFiles
+) -> bool:
+    """Return whether one of the build environment's manifests differs in a part that lock files follow."""
+    manifest_name = _MANIFEST_BY_TOOLCHAIN.get(build_env.toolchain or "", "")
+
+    def is_own_manifest(path: str) -> bool:
+        is_manifest = bool(_MANIFEST.fullmatch(basename(path))) and path.endswith(manifest_name)
+        return is_manifest and is_under(path, build_env.folder)
+
+    entries = [entry for entry in {*before.values()} ^ {*after.values()} if is_own_manifest(entry.path)]
+    blobs = await repo.read_blobs(entry.id for entry in entries)
+
+    def locked_parts(files: TreeFiles) -> dict[str, object]:
+        return {
+            entry.path: _locked_part(entry.path, blobs.get(entry.id, b""))
+            for entry in entries
+            if files.get(entry.path) == entry
+        }
+
+    return locked_parts(before) != locked_parts(after)
+
+
+def _locked_part(path: str, content: bytes) -> object:
+    """Return the part of a manifest that its lock file follows."""
+    try:
+        if path.endswith(".json"):
+            return get_table(json.loads(content)) | {"scripts": None}
+        if path.endswith("pyproject.toml"):
+            data = tomllib.loads(content.decode())
+            keys = ("project",), ("dependency-groups",), ("tool", "uv"), ("tool", "poetry")
+            return [get_table(data, *each) for each in keys]
+    except (ValueError, RecursionError):
+        pass
+    return content
+
+
+def without_mirror(lock: str, old: bytes, new: bytes, result: CommandResult) -> bytes:
+    """Keep the worker's package index out of an updated lock file, since others may be unable to reach it.
+
+    Raises SetupFailed for a kind of lock file from which the address cannot be dropped.
+    """
+    known = set(_ADDRESS.findall(old))
+    if lock.endswith(".json"):
+        return _NPM_RESOLVED_LINE.sub(lambda line: line[0] if line[1] in known else b"", new)
+    added_hosts = _host_names(set(_ADDRESS.findall(new)) - known) if known else set()
+    reached_hosts = _host_names([f"//{host}".encode() for host in result.hosts])
+    if added_hosts & reached_hosts:
+        problem = f"{lock} cannot be updated here: it would name the worker's own package index."
+        raise SetupFailed(result.model_copy(update={"exit_code": 1, "output": problem}))
+    return new
+
+
+def _host_names(addresses: Collection[bytes]) -> set[str | None]:
+    return {urlsplit(address.decode()).hostname for address in addresses}

@@ -14,8 +14,8 @@ from itertools import pairwise
 
 from pullwright.errors import UsageError
 from pullwright.sandbox.base import WORKSPACE
+from pullwright.sandbox.languages import RUNNERS
 from pullwright.sandbox.languages.node import reached_scripts
-from pullwright.sandbox.languages.registry import RUNNERS
 from pullwright.sandbox.languages.runner import REPORTS, Invocation, Selection, workspace_path
 from pullwright.sandbox.results import strip_dedup_suffixes
 from pullwright.sandbox.testing.shell import ShellStep, rewrite_script
@@ -246,9 +246,8 @@ class _StepFinder:
         scripts = get_table(manifest, "scripts")
         is_berry = self._tree.has(".yarnrc.yml")  # Yarn 2 or later, which runs no hooks
         pre, post = f"pre{name}", f"post{name}"
-        hooks = {hook: scripts[hook] for hook in (pre, post) if scripts.get(hook) and hook not in named}
-        if is_berry:
-            hooks = {}
+        hook_names = () if is_berry else (pre, post)
+        hooks = {hook: scripts[hook] for hook in hook_names if scripts.get(hook) and hook not in named}
         if not re.search(r"(?:[;&)}]|\b(?:done|fi|esac))\s*$", script):
             script += ' "$@"'  # the package manager appends its arguments to the script's text
         if hooks:

@@ -1,26 +1,43 @@
-"""Runs a test command in the sandbox, and reads back the result of each step and each test."""
+"""Runs a test command in the sandbox, and reads back the result of each step and each test.
+
+Repository code writes the reports, so they may hold anything.
+"""
 
 import asyncio
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from posixpath import normpath
 from typing import Literal
 
-from pullwright.sandbox.base import CommandRequest, CommandResult, Mount, Sandbox
-from pullwright.sandbox.files import is_folder, read_regular
+from junitparser import JUnitXmlError
+
+from pullwright.sandbox.base import MB, CommandRequest, CommandResult, Mount, OutputBuffer, Sandbox
+from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.host import is_folder, read_regular
+from pullwright.sandbox.languages import RUNNERS
 from pullwright.sandbox.languages.node import reached_scripts
-from pullwright.sandbox.languages.registry import RUNNERS
-from pullwright.sandbox.languages.runner import PYTHON_PLUGINS, REPORTS, Selection
-from pullwright.sandbox.results import AFTER_A_FAILURE, StepResult, TestRun
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.languages.runner import (
+    LOG_FILE,
+    PYTHON_PLUGINS,
+    REPORTS,
+    ReportedTest,
+    Selection,
+    load_failure,
+)
+from pullwright.sandbox.results import AFTER_A_FAILURE, FailureDetail, StepResult, TestRun
 from pullwright.sandbox.testing.plan import PNPM_RECURSIVE, TestPlan, plan_tests
-from pullwright.sandbox.testing.reports import ParsedReports, build_test_run, read_reports
 from pullwright.sandbox.tree import ROOT, SourceTree, command_in_folder, display_command
+from pullwright.text import clip
 
 _MAX_STEPS = 2000
+_MAX_REPORT_BYTES = 64 * MB
+_MAX_REPORTS = 20_000  # the JVM's runners write one for each class
+_MAX_MESSAGE_CHARACTERS = 2000
+_MALFORMED = (SyntaxError, ValueError, LookupError, TypeError, AttributeError, RecursionError, JUnitXmlError)
 _MAX_SHOWN_CHARACTERS = 200  # of a step's command
 _NO_TEST_MATCHES = 5  # the exit status of pytest, and of our unittest runner
 # After these, a runner's name is that of a task, as in `tox -e pytest`.
@@ -42,13 +59,24 @@ class _StepRecord:
     exit_code: int | None
 
 
+@dataclass
+class ParsedReports:
+    """The results in one folder of reports."""
+
+    output: str  # what the command printed, including what it logged to a file
+    cases: list[ReportedTest] = field(default_factory=list)
+    runners: list[str] = field(default_factory=list)  # the names of those that reported
+
+    def add(self, runner: str, cases: Iterable[ReportedTest]) -> None:
+        self.cases += list(cases)
+        if runner not in self.runners:
+            self.runners.append(runner)
+
+
 async def run_tests(
     sandbox: Sandbox, request: CommandRequest, selection: Selection, scratch: Path, folder: str = ROOT
 ) -> TestRun:
-    """Run the test command that `request` holds, in the project's `folder`.
-
-    Raises UsageError if the command cannot be narrowed to the selection.
-    """
+    """Run the request's test command in `folder`. Raises UsageError if it cannot be narrowed."""
     repository = SourceTree(request.tree)
     tree = repository.subtree(folder)
     plan = await asyncio.to_thread(plan_tests, tree, request.command, selection)
@@ -158,12 +186,10 @@ def _step_result(plan: TestPlan, step_id: int, record: _StepRecord | None) -> St
         required=planned.required,
         tolerated=planned.tolerated,
     )
-    if record is None:
-        return step
-    step.exit_code = record.exit_code
-    if record.exit_code is None:
+    if record and record.exit_code is None:
         step.state = "unfinished"
-    else:
+    elif record:
+        step.exit_code = record.exit_code
         step.state = "failed" if record.exit_code else "passed"
     return step
 
@@ -235,3 +261,87 @@ def _with_repository_paths(run: TestRun, tree: SourceTree, folder: str) -> TestR
     return run.renamed(rename).model_copy(
         update={"files": {rename(name): files[file] for name, file in run.files.items()}}
     )
+
+
+def read_reports(folder: Path, result: CommandResult) -> ParsedReports:
+    """Parse every runner's reports in a folder. A malformed report is skipped."""
+    parsed = ParsedReports(result.output)
+    bytes_left = 2 * _MAX_REPORT_BYTES
+    for runner in RUNNERS:
+        for pattern, parse in runner.reports.items():
+            for report in sorted(folder.glob(pattern))[:_MAX_REPORTS]:
+                data = read_regular(report, min(bytes_left, _MAX_REPORT_BYTES)) or b""
+                bytes_left -= len(data)
+                with suppress(*_MALFORMED):
+                    parsed.add(runner.name, parse(data))
+    if (folder / LOG_FILE).exists():
+        _add_log(parsed, read_regular(folder / LOG_FILE, _MAX_REPORT_BYTES))
+    if not result.ok and not any(case.at_load for case in parsed.cases):
+        _add_load_errors(parsed)
+    return parsed
+
+
+def _add_log(parsed: ParsedReports, data: bytes | None) -> None:
+    if data is None:
+        parsed.output += f"\nThe tests printed more than {_MAX_REPORT_BYTES // MB} MB, which was not read.\n"
+        return
+    log = readable = data.decode(errors="replace")
+    for runner in RUNNERS:
+        cases = runner.parse_log(log) if runner.parse_log else None
+        if cases is None:
+            continue
+        parsed.add(runner.name, cases)
+        if runner.readable_log:
+            readable = runner.readable_log(log)
+    shown = OutputBuffer()
+    shown.add(readable.encode(errors="replace"))
+    parsed.output = shown.text() + parsed.output
+
+
+def _add_load_errors(parsed: ParsedReports) -> None:
+    """Add each file that did not compile or load, which shows only in the output."""
+    patterns = [(runner.name, pattern) for runner in RUNNERS for pattern in runner.load_errors]
+    applicable = [(name, pattern) for name, pattern in patterns if not pattern.only_if_no_test_ran]
+    if not parsed.cases:
+        applicable += [(name, pattern) for name, pattern in patterns if pattern.only_if_no_test_ran]
+    for runner_name, pattern in applicable:
+        if not re.search(pattern.sign, parsed.output):
+            continue
+        messages: dict[str, str] = {}
+        for line in re.finditer(f"(?m)^{pattern.file_line}", parsed.output):
+            messages.setdefault(line[1], parsed.output[line.start() : line.start() + 1500])
+        for file, message in messages.items():
+            parsed.add(runner_name, [load_failure(file, message, file)])
+
+
+def build_test_run(
+    result: CommandResult, reports: Iterable[tuple[StepResult | None, ParsedReports]]
+) -> TestRun:
+    """Combine the reports of a command's steps. Reports that belong to no step come with None."""
+    run = TestRun(result=result)
+    lists = {"passed": run.passed, "failed": run.failed, "skipped": run.skipped}
+    runners: list[str] = []
+    taken: set[str] = set()
+    for number, (step, parsed) in enumerate(reports, 1):
+        runners += parsed.runners
+        seen: Counter[str] = Counter()
+        names = []
+        for case in parsed.cases:
+            # Two tests of one name stay two, so that neither can stand in for the other.
+            seen[case.name] += 1
+            name = case.name if seen[case.name] == 1 else f"{case.name} ({seen[case.name]})"
+            if name in taken:
+                name += f" (step {number})"
+            names.append(name)
+            lists[case.outcome].append(name)
+            if case.file:
+                run.files[name] = case.file
+            if case.outcome == "failed":
+                message = clip(case.message.strip(), _MAX_MESSAGE_CHARACTERS)
+                run.failures[name] = FailureDetail(message=message, at_load=case.at_load)
+        taken.update(names)
+        if step:
+            run.steps.append(step.model_copy(update={"tests": names}))
+    run.named = bool(runners)
+    run.runner = ", ".join(dict.fromkeys(runners)) or None
+    return run

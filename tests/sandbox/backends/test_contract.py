@@ -11,7 +11,7 @@ import pytest
 from pullwright.errors import UsageError
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import WORKSPACE, CommandRequest, Echo, Mount, SandboxError
-from pullwright.sandbox.scratch import remove_tree
+from pullwright.sandbox.folders import remove_tree
 from tests.support.privileges import UNPRIVILEGED, assert_unprivileged
 from tests.support.repos import write
 

@@ -8,8 +8,7 @@ import pytest
 
 from pullwright.config.models import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.backends.services import ServiceFailed
-from pullwright.sandbox.base import CommandRequest, ResourceLimits
+from pullwright.sandbox.base import CommandRequest, ResourceLimits, ServiceFailed
 from tests.support.needs import need_program
 
 BUBBLEWRAP_AND_PODMAN = pytest.mark.parametrize(

@@ -20,8 +20,8 @@ from pathlib import Path
 
 from pullwright.config.models import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.languages.runner import REPORTS
-from pullwright.sandbox.scratch import scratch_folder
 from pullwright.sandbox.settings import SandboxSettings
 from tests.sandbox.languages.recorded_samples import RECORDED
 from tests.sandbox.languages.samples import check_load_failures, check_results, check_selection

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import pytest
 
 from pullwright.sandbox.base import read_inside_script
-from pullwright.sandbox.languages.registry import LANGUAGES, RUNNERS
+from pullwright.sandbox.languages import LANGUAGES, RUNNERS
 from pullwright.sandbox.languages.runner import Invocation, Selection
 from pullwright.sandbox.tree import SourceTree
 

@@ -6,8 +6,8 @@ import os
 import pytest
 
 from pullwright.config.models import AgentConfig
+from pullwright.sandbox.languages.base import VersionRequirement
 from pullwright.sandbox.languages.detection import detect
-from pullwright.sandbox.languages.versions import VersionRequirement
 from tests.support.repos import write
 
 PROJECT = '[project]\nname = "my-app"\ndependencies = ["b"]\n'

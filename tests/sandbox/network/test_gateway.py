@@ -11,7 +11,7 @@ import pytest
 
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.host import query_host
-from pullwright.sandbox.network.indexes import find_indexes
+from pullwright.sandbox.network.gateway import find_indexes
 from pullwright.sandbox.settings import SandboxSettings
 from tests.support.needs import need_program
 from tests.support.repos import write
@@ -128,7 +128,7 @@ async def test_the_tools_are_asked_again_only_when_their_settings_change(host_co
         found = await find_indexes()
         return found.python[0], found.npm["registry"]
 
-    monkeypatch.setattr("pullwright.sandbox.network.indexes.query_host", counting_query)
+    monkeypatch.setattr("pullwright.sandbox.network.gateway.query_host", counting_query)
     assert await main_indexes("one") == ("https://one.test/", "https://one.test/")
     assert await main_indexes("two") == ("https://two.test/", "https://two.test/")
     programs.clear()

@@ -9,7 +9,7 @@ import socket
 import pytest
 
 from pullwright.network.addresses import Endpoint
-from pullwright.sandbox.network.indexes import PackageIndexes, TrustedHosts
+from pullwright.sandbox.network.gateway import PackageIndexes, TrustedHosts
 from pullwright.sandbox.network.proxy import FilteringProxy
 from pullwright.sandbox.settings import parse_listed_host
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pullwright.sandbox.base import SandboxError
-from pullwright.sandbox.setup.folder_cache import FolderCache
+from pullwright.sandbox.folders import FolderCache
 
 
 def add(cache, key, size=1):

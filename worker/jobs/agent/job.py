@@ -18,7 +18,7 @@ from pullwright.config.loader import LoadedConfig, load_config
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.repository import Repository
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.scratch import remove_tree, scratch_folder
+from pullwright.sandbox.folders import remove_tree, scratch_folder
 from pullwright.settings import NO_MODEL
 from worker.base.errors import Defer, RunStopped
 from worker.github.markers import marker

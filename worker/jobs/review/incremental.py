@@ -13,7 +13,7 @@ from pullwright.review.history.update import HistoryUpdate, carry_over, update_h
 from pullwright.review.inputs import Change, RevertedLines, ReviewOptions
 from pullwright.review.pipeline import review
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.scratch import remove_tree
+from pullwright.sandbox.folders import remove_tree
 from pullwright.text import count
 from worker.jobs.context import JobContext, job_sandbox_settings
 from worker.jobs.review.inputs import PullInputs, load_model_options

@@ -16,10 +16,9 @@ from pullwright.model.messages import AssistantMessage, Message, SystemMessage, 
 from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_private_change
 from pullwright.prompts import render
-from pullwright.sandbox.backends.services import describe_services
-from pullwright.sandbox.base import WORKSPACE
+from pullwright.sandbox.base import WORKSPACE, describe_services
 from pullwright.sandbox.languages.base import Commands
-from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject
+from pullwright.sandbox.projects import WHOLE_REPO, Subproject
 from pullwright.text import clip, encodable
 from pullwright.verify.trials import Trial
 

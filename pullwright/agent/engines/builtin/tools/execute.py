@@ -12,8 +12,14 @@ from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentState, FixAttempt, P
 from pullwright.agent.workspace import Workspace
 from pullwright.masking.secrets import mask
 from pullwright.sandbox.base import CommandResult
-from pullwright.sandbox.projects.model import WHOLE_REPO, Subproject, merge_test_runs
-from pullwright.sandbox.projects.selection import group_by_project, guess_project, project_named
+from pullwright.sandbox.projects import (
+    WHOLE_REPO,
+    Subproject,
+    group_by_project,
+    guess_project,
+    merge_test_runs,
+    project_named,
+)
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.environment import Environment
 from pullwright.sandbox.tree import is_under

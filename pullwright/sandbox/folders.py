@@ -1,26 +1,82 @@
-"""A cache of folders that are built once, never change afterwards, and are shared by processes that may die.
+"""Scratch folders and a cache of folders, which are safe to share between processes that may die.
 
-A user of an entry holds a shared lock on the folder itself, which follows it through a rename and ends with
-the process. An entry appears by one rename and leaves by another, so no one finds half of it.
+A user holds a shared lock on the folder itself, which follows it through a rename and ends with the process.
+A cache entry never changes. It appears by one rename and leaves by another, so no one finds half of it.
 """
 
+import asyncio
 import fcntl
 import os
 import re
+import subprocess
+import tempfile
 import time
 import uuid
 import weakref
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pullwright.sandbox.base import GB, SandboxError
-from pullwright.sandbox.scratch import lock_folder, remove_tree
 
+_SCRATCH_PREFIX = "pullwright-tmp-"
 _DRAFT_PREFIX = "draft-"
 _ENTRY_NAME = re.compile(rf"[0-9a-f]{{64}}|{_DRAFT_PREFIX}[0-9a-f]{{32}}")
 _SIZE_FILE = "size"  # written last, so its time is the entry's age
+
+
+class _ScratchFolder:
+    def __init__(self, parent: Path | None) -> None:
+        self._parent = parent
+
+    def __enter__(self) -> Path:
+        if self._parent:
+            self._parent.mkdir(parents=True, exist_ok=True)
+        while True:
+            self._path = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=self._parent)).resolve()
+            lock = _lock_folder(self._path, fcntl.LOCK_SH)
+            if lock is not None:  # otherwise a sweep took the folder first
+                self._lock = lock
+                return self._path
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            remove_tree(self._path)
+        finally:
+            os.close(self._lock)
+
+    async def __aenter__(self) -> Path:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.shield(asyncio.to_thread(self.__exit__))
+
+
+def scratch_folder(parent: Path | None = None) -> _ScratchFolder:
+    """Provide a temporary folder. `async with` removes it without blocking the event loop, unlike `with`."""
+    return _ScratchFolder(parent)
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a folder if it exists, even a very deep or unreadable one, on which shutil.rmtree gives up."""
+    remove = ["rm", "-rf", "--", str(path)]
+    if subprocess.run(remove, capture_output=True).returncode:
+        subprocess.run(["chmod", "-R", "u+rwX", "--", str(path)], capture_output=True)
+        if subprocess.run(remove, capture_output=True).returncode:
+            raise SandboxError(f"Cannot remove {path}.")
+
+
+def remove_abandoned() -> None:
+    """Remove the scratch folders that killed processes left, and so unlocked, in the temporary folder."""
+    for path in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError, SandboxError):  # another user's, or no folder
+            lock = _lock_folder(path, fcntl.LOCK_EX)
+            if lock is not None:
+                try:
+                    remove_tree(path)
+                finally:
+                    os.close(lock)
 
 
 class LockedFolder:
@@ -122,6 +178,18 @@ class FolderCache:
 
 def _try_lock(path: Path, mode: int) -> LockedFolder | None:
     with suppress(OSError):
-        if (descriptor := lock_folder(path, mode)) is not None:
+        if (descriptor := _lock_folder(path, mode)) is not None:
             return LockedFolder(path, descriptor)
+    return None
+
+
+def _lock_folder(path: Path, mode: int) -> int | None:
+    """Lock a folder until the returned descriptor is closed. Return None if it is locked already, or gone."""
+    with ExitStack() as closing, suppress(BlockingIOError, FileNotFoundError):
+        lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        closing.callback(os.close, lock)
+        fcntl.flock(lock, mode | fcntl.LOCK_NB)
+        if os.path.samestat(os.fstat(lock), path.lstat()):
+            closing.pop_all()
+            return lock
     return None

@@ -1,13 +1,15 @@
-"""Finds a repository's projects, or takes them from `agent.projects`. No repository code is run."""
+"""Finds a repository's projects and workspace members, or reads `agent.projects`. No code is run."""
 
 import asyncio
 import re
+import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fnmatch import translate
 from pathlib import Path
-from posixpath import basename, dirname, normpath
+from posixpath import basename, dirname, normpath, relpath
 
 from pullwright.code.file_kinds import is_test
 from pullwright.config.models import AgentConfig, ProjectConfig, RepoConfig
@@ -16,13 +18,13 @@ from pullwright.git.repository import Repository
 from pullwright.git.worktree import checkout
 from pullwright.gitignore import matches
 from pullwright.privacy import is_excluded_from_sandbox
+from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.languages import node, python
 from pullwright.sandbox.languages.base import Commands
 from pullwright.sandbox.languages.detection import configured_commands, detect
 from pullwright.sandbox.languages.python import find_tests
-from pullwright.sandbox.projects.model import WHOLE_REPO, BuildEnv, Subproject
-from pullwright.sandbox.projects.workspaces import DeclaredWorkspace, find_workspaces, ignore_folders
-from pullwright.sandbox.scratch import scratch_folder
-from pullwright.sandbox.tree import ROOT, SourceTree, folder_prefix, is_under
+from pullwright.sandbox.projects import WHOLE_REPO, BuildEnv, Subproject
+from pullwright.sandbox.tree import ROOT, SourceTree, folder_prefix, get_strings, get_table, is_under
 
 _MANIFESTS = (
     *("pyproject.toml", "setup.py", "*requirements*.txt", "package.json", "go.mod", "go.work", "Cargo.toml"),
@@ -33,6 +35,30 @@ _MANIFEST = re.compile("|".join(map(translate, _MANIFESTS)))
 _RELATIVE_PATH = re.compile(r"(?<![\w./])\.\.?/[\w./@+-]+")
 # The same for a folder above it, where a script's `cd ..` must not count.
 _PARENT_PATH = re.compile(r"""(?:=>|file:|link:|-e|\bpath\s*[=:])\s*["']?((?:\.\./)*\.\.)/?(?![\w./@+-])""")
+_ALIAS = re.compile(r"(?:workspace|npm):(@?[^@]+)@")
+# One call that does nothing but run the members' own scripts.
+_RUNS_MEMBERS_SCRIPTS = re.compile(
+    r"(?:(?:npx |pnpm |yarn )?(?:turbo|lerna|nx)\b|yarn workspaces\b"
+    r"|(?:npm|pnpm)\b(?=.* (?:-r|--recursive|-ws|--workspaces)(?!\S)))[^;&|\n]*"
+)
+
+
+@dataclass(frozen=True)
+class _Member:
+    folder: str  # relative to the workspace's root, as are the folders in `depends_on`
+    commands: Commands
+    depends_on: list[str]
+    has_tests: bool
+    test_advice: str
+
+
+@dataclass(frozen=True)
+class _Workspace:
+    """The packages that one package manager installs together."""
+
+    toolchain: str
+    members: list[_Member]
+    separable: bool  # the members' tests together are all of the workspace's, so each can be tested alone
 
 
 async def find_projects(repo: Repository, rev: str, config: RepoConfig, scratch: Path) -> list[Subproject]:
@@ -47,10 +73,7 @@ async def find_projects(repo: Repository, rev: str, config: RepoConfig, scratch:
 
 
 def discover_projects(tree: Path, config: AgentConfig) -> list[Subproject]:
-    """Return the projects in a checkout.
-
-    If commands are configured under `agent`, with no `agent.projects`, the repository is one project.
-    """
+    """Return the projects in a checkout. Commands under `agent`, with no `agent.projects`, make it one."""
     if configured_commands(config) and not config.projects:
         return [WHOLE_REPO]
     root = SourceTree(tree)
@@ -72,9 +95,8 @@ def discover_projects(tree: Path, config: AgentConfig) -> list[Subproject]:
 def single_project(tree: Path, build_env: BuildEnv, config: AgentConfig) -> Subproject:
     """Return all that is in a build environment's folder, taken as one project."""
     configured = () if config.projects else configured_commands(config).items()
-    project, _ = _project_at(
-        SourceTree(tree), replace(build_env, settings=(*configured, *build_env.settings))
-    )
+    with_commands = replace(build_env, settings=(*configured, *build_env.settings))
+    project, _ = _project_at(SourceTree(tree), with_commands)
     return replace(project, build_env=build_env)
 
 
@@ -90,7 +112,8 @@ def _detect_projects(root: SourceTree) -> tuple[list[Subproject], list[Subprojec
     for folder in folders:
         if _find_member([*found, *inner_members], folder):
             continue
-        workspaces = find_workspaces(root.subtree(folder))
+        tree = root.subtree(folder)
+        workspaces = list(filter(None, [_uv_workspace(tree), _node_workspace(tree)]))
         split = [workspace.toolchain for workspace in workspaces if workspace.separable]
         for workspace in workspaces:
             target = found if workspace.separable else inner_members
@@ -155,29 +178,26 @@ def _without_nested_tests(project: Subproject, projects: list[Subproject]) -> Su
     below = [
         each.path for each in projects if each.path != project.path and is_under(each.path, project.path)
     ]
-    test = ignore_folders(
+    test = _ignore_folders(
         project.commands.test, (path.removeprefix(folder_prefix(project.path)) for path in below)
     )
     return replace(project, commands=project.commands.model_copy(update={"test": test}))
 
 
-def _member_projects(root: SourceTree, home: str, workspace: DeclaredWorkspace) -> Iterator[Subproject]:
+def _member_projects(root: SourceTree, home: str, workspace: _Workspace) -> Iterator[Subproject]:
     build_env = BuildEnv(home, workspace.toolchain)
     detection = detect(root.root, AgentConfig(), home, workspace.toolchain)
     shared_files = _files_directly_in(detection.files, home)
     for member in workspace.members:
         path = normpath(f"{home}/{member.folder}")
-        depends_on = [
-            *(normpath(f"{home}/{each}") for each in member.depends_on),
-            *_path_dependencies(root, path),
-        ]
+        declared = [normpath(f"{home}/{each}") for each in member.depends_on]
         commands = member.commands.model_copy(update={"setup": detection.commands.setup})
         yield Subproject(
             name=path,
             path=path,
             build_env=build_env,
             commands=commands,
-            depends_on=_unique(depends_on),
+            depends_on=_unique(declared + _path_dependencies(root, path)),
             shared_files=shared_files,
             has_tests=member.has_tests,
             test_advice=member.test_advice,
@@ -247,9 +267,8 @@ def _configured_project(
     image = (("image", entry.image),) if entry.image else ()
     member = _find_member(known, path)
     if member and member.commands:
-        texts = member.commands.model_dump() | {
-            name: text.strip() or None for name, text in configured.items()
-        }
+        texts = member.commands.model_dump()
+        texts |= {name: text.strip() or None for name, text in configured.items()}
         build_env = replace(member.build_env, settings=image)
         if "setup" in configured:
             build_env = BuildEnv(path, None, (*((name, text or "") for name, text in texts.items()), *image))
@@ -269,3 +288,134 @@ def _with_indirect_dependencies(direct: list[str], known: list[Subproject]) -> t
             if project.path != ROOT and is_under(path, project.path):
                 paths += [each for each in project.depends_on if each not in paths]
     return _unique(paths)
+
+
+def _ignore_folders(test: str | None, folders: Iterable[str]) -> str | None:
+    """Make a pytest command skip these folders, whose tests belong to other projects."""
+    if not test or not python.runs_pytest(test):
+        return test
+    return " ".join([test, *(shlex.quote(f"--ignore={folder}") for folder in folders)])
+
+
+def _uv_workspace(root: SourceTree) -> _Workspace | None:
+    declared = get_table(root.toml("pyproject.toml"), "tool", "uv", "workspace")
+    left_out = _uv_member_folders(root, get_strings(declared.get("exclude")))
+    listed = _uv_member_folders(root, get_strings(declared.get("members")))
+    folders = [folder for folder in listed if folder not in left_out]
+    if not folders:
+        return None
+    whole = python.detect_toolchain(root)
+    manifests = {folder: root.toml(f"{folder}/pyproject.toml") for folder in folders}
+    names = {_project_name(data): folder for folder, data in manifests.items()}
+    names.setdefault(_project_name(root.toml("pyproject.toml")), ".")
+    with_pytest = python.runs_pytest(whole.commands.test)
+    members = []
+    for folder in folders:
+        tree = root.subtree(folder)
+        test = python.detect_toolchain(tree).commands.test
+        if with_pytest and not python.runs_pytest(test):
+            test = python.PYTEST
+        depends_on = [names[name] for name in _python_requirements(manifests[folder]) if name in names]
+        test_advice = python.describe_test_placement(tree, uses_pytest=python.runs_pytest(test))
+        commands = Commands(lint=whole.commands.lint, test=test)
+        members.append(_Member(folder, commands, depends_on, bool(python.find_tests(tree)), test_advice))
+    member_prefixes = tuple(f"{folder}/" for folder in folders)
+    if all(str(test).startswith(member_prefixes) for test in python.find_tests(root)):
+        return _Workspace("python", members, separable=True)
+    # The root has tests of its own, so it counts as one more member. Only pytest can leave the others out.
+    commands = Commands(lint=whole.commands.lint, test=_ignore_folders(whole.commands.test, folders))
+    root_member = _Member(".", commands, folders, has_tests=True, test_advice=whole.test_advice)
+    return _Workspace("python", [root_member, *members], separable=with_pytest)
+
+
+def _uv_member_folders(root: SourceTree, patterns: list[str]) -> list[str]:
+    manifests = [str(path) for path in root.files if path.name == "pyproject.toml" and path.parent.parts]
+    found = []
+    for pattern in patterns:
+        with suppress(ValueError):  # a pattern that cannot be read names nothing
+            found += [path for path in manifests if matches(path, [normpath(f"/{pattern}/pyproject.toml")])]
+    return sorted(set(map(dirname, found)))
+
+
+def _python_requirements(manifest: dict[str, object]) -> list[str]:
+    lists = [
+        get_table(manifest, "project").get("dependencies"),
+        get_table(manifest, "build-system").get("requires"),
+        get_table(manifest, "tool", "uv").get("dev-dependencies"),
+        *get_table(manifest, "project", "optional-dependencies").values(),
+        *get_table(manifest, "dependency-groups").values(),
+    ]
+    requirements = (each.strip() for listed in lists for each in get_strings(listed))
+    return [_normalize_package_name(re.split(r"[^\w.-]", each)[0]) for each in requirements]
+
+
+def _project_name(manifest: dict[str, object]) -> str:
+    return _normalize_package_name(str(get_table(manifest, "project").get("name")))
+
+
+def _normalize_package_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _node_workspace(root: SourceTree) -> _Workspace | None:
+    folders = sorted(map(dirname, node.workspace_manifests(root)))
+    if not folders:
+        return None
+    manager = node.detect_toolchain(root).manager
+    manifests = {folder: root.json(f"{folder}/package.json") for folder in folders}
+    names = {str(data.get("name")): folder for folder, data in manifests.items()}
+    depends_on = {
+        folder: [names[name] for name in _node_dependencies(data) if name in names]
+        for folder, data in manifests.items()
+    }
+
+    def has_script(folder: str, script: str) -> bool:
+        text = node.package_scripts(root, normpath(f"{folder}/package.json")).get(script, "")
+        only_delegates = folder == "." and _RUNS_MEMBERS_SCRIPTS.fullmatch(text)
+        return bool(text) and not only_delegates and "no test specified" not in text
+
+    def run_in(here: str, script: str, places: Iterable[str]) -> str | None:
+        """Return a command, to be run in `here`, that runs the script in each of the places that has it."""
+        call = f"{manager} test" if script == "test" else f"{manager} run {script}"
+        steps = [
+            call if place == here else f"(cd {shlex.quote(relpath(f'/{place}', f'/{here}'))} && {call})"
+            for place in places
+            if has_script(place, script)
+        ]
+        return " && ".join(steps) or None
+
+    members = []
+    for folder in folders:
+        commands = Commands(
+            # A member's tests may import what its dependencies build.
+            build=run_in(folder, "build", ["."]) or run_in(folder, "build", _build_order(folder, depends_on)),
+            lint=run_in(folder, "lint", [folder]) or run_in(folder, "lint", ["."]),
+            test=run_in(folder, "test", [folder]),
+        )
+        test_advice = node.detect_toolchain(root.subtree(folder)).test_advice
+        members.append(_Member(folder, commands, depends_on[folder], bool(commands.test), test_advice))
+    own_tests = any(has_script(".", script) for script in ("pretest", "test", "posttest"))
+    separable = not own_tests and any(member.has_tests for member in members)
+    return _Workspace("node", members, separable=separable)
+
+
+def _node_dependencies(manifest: dict[str, object]) -> list[str]:
+    """Return the names of the packages that a manifest depends on, with aliases resolved."""
+    names = []
+    for kind in node.DEPENDENCY_KINDS:
+        for name, version in get_table(manifest, kind).items():
+            alias = _ALIAS.match(str(version))
+            names.append(alias[1] if alias else name)
+    return names
+
+
+def _build_order(folder: str, depends_on: Mapping[str, list[str]]) -> list[str]:
+    """Return all that the folder depends on, each after its own dependencies, and then the folder."""
+    order, seen, stack = [], {folder}, [folder]
+    while stack:
+        if unseen := next((each for each in depends_on[stack[-1]] if each not in seen), None):
+            seen.add(unseen)
+            stack.append(unseen)
+        else:
+            order.append(stack.pop())
+    return order
