@@ -21,8 +21,8 @@ from pullwright.git.remote import fetch
 from pullwright.git.repository import Repository
 from pullwright.sandbox.folders import remove_tree
 from pullwright.settings import Settings
-from worker.base.cancellation import being_cancelled
 from worker.base.disk import CacheDamaged, DiskCheckedRepository, DiskFull, detect_disk_faults, has_free_space
+from worker.base.interrupts import being_cancelled
 from worker.github.client import RepoClient
 
 _LOCK_POLL_SECONDS = 0.05

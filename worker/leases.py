@@ -11,8 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from pullwright.settings import DEFAULT_LEASE_SECONDS
-from worker.base.cancellation import interrupted_by
-from worker.base.errors import LeaseLost
+from worker.base.interrupts import LeaseLost, interrupted_by
 from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS
 
 Renew = Callable[[], Awaitable[bool]]  # extends a lease, and returns False if it has been lost

@@ -18,13 +18,12 @@ from pullwright.model.client import Model
 from pullwright.model.settings import ModelSettings
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import SandboxError
-from pullwright.settings import ModelPurpose, Settings
+from pullwright.settings import ModelPurpose, Queue, Settings
 from worker.github.auth import GitHubApp
 from worker.github.transport import open_transport
 from worker.jobs.dispatch import Dispatcher
 from worker.jobs.runner import consume
-from worker.maintenance.scheduler import running_maintenance
-from worker.messages import Queue
+from worker.maintenance import running_maintenance
 
 _EXIT_TIMEOUT_SECONDS = 5
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000

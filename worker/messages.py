@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, Field, TypeAdapter
 
 from pullwright.masking.secrets import mask
+from pullwright.settings import Queue
 
-Queue = Literal["review", "agent"]  # what `pullwright worker --queue` takes
 # A lane is one list of jobs in Redis. Commands have their own, which the workers of the review queue also
 # take, so that the reaction to a comment never waits for a review.
 Lane = Queue | Literal["command"]

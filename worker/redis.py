@@ -14,7 +14,7 @@ from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError as RedisError
 
 from pullwright.settings.values import RedisAddress
-from worker.base.cancellation import being_cancelled
+from worker.base.interrupts import being_cancelled
 
 REDIS_TIMEOUT_SECONDS = 8  # how long callers wait for an answer
 # OSError includes the TimeoutError of a Redis that accepts connections and never answers.

@@ -9,8 +9,7 @@ from pydantic import SecretStr
 from app.cli.options import EnvFileOption, load_cli_settings
 from app.terminal import print_note
 from pullwright.errors import UsageError
-from pullwright.settings import Settings
-from worker.messages import Queue
+from pullwright.settings import Queue, Settings
 
 
 def command(
@@ -37,7 +36,7 @@ def command(
 
 
 async def _work(settings: Settings, queues: list[Queue]) -> None:
-    from worker.store.health import check_redis
+    from worker.queue.health import check_redis
 
     if settings.redis_url:
         await check_redis(settings.redis_url.get_secret_value())

@@ -10,12 +10,11 @@ from app.diagnostics import Diagnostic, failed, ok, skipped, warning
 from app.serve.builtin_redis import BuiltinRedis
 from app.serve.setup_state import is_setup_open
 from pullwright.data_format import NewerFormat, require_known_format
-from pullwright.settings import Settings
+from pullwright.settings import Queue, Settings
 from pullwright.text import count
-from worker.messages import Queue
-from worker.queue import fleet
+from worker.queue import health
+from worker.queue.health import probe_write
 from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis, connect, describe_outage
-from worker.store.health import probe_write
 from worker.store.keys import FORMAT_KEY
 
 _NEARLY_FULL = 0.9
@@ -103,7 +102,7 @@ async def check_workers(settings: Settings) -> AsyncIterator[Diagnostic]:
         return
     try:
         async with asyncio.timeout(REDIS_TIMEOUT_SECONDS), connect(url) as redis:
-            workers, depths = await fleet.live_workers(redis), await fleet.queue_depths(redis)
+            workers, depths = await health.live_workers(redis), await health.queue_depths(redis)
     except REDIS_OUTAGE_ERRORS:
         yield unknown
         return

@@ -19,9 +19,8 @@ from app.serve.supervisor import ChildProcess, Supervisor
 from pullwright.errors import UsageError
 from pullwright.network.outbound import create_tls_context, proxy_for
 from pullwright.settings import Settings
-from worker.queue.fleet import is_taking_jobs
+from worker.queue.health import check_redis, is_taking_jobs
 from worker.redis import REDIS_OUTAGE_ERRORS, connect
-from worker.store.health import check_redis
 
 # With -P, since the current directory may have an `app` or `worker` of its own.
 _RUN_MODULE = (sys.executable, "-P", "-m")

@@ -31,21 +31,20 @@ from app.web.runs import (
 )
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.masking.secrets import mask
-from pullwright.settings import Settings
+from pullwright.settings import Queue, Settings
 from worker.base import metrics
 from worker.base.clock import now
 from worker.github.errors import RateLimited
-from worker.limits.daily import daily_limit_refusal, seconds_to_reset
-from worker.messages import IssueJob, Queue
-from worker.queue import fleet
+from worker.limits import daily_limit_refusal, seconds_to_reset
+from worker.messages import IssueJob
+from worker.queue import health
 from worker.queue.control import PullRequestExists, RunConflict, cancel_run, find_active_agent_run, retry_run
 from worker.queue.producer import enqueue
 from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
 from worker.store import stats
 from worker.store.limits import count_waiting_for_slot
-from worker.store.locks import start_lock
 from worker.store.repos import NoteStore
-from worker.store.run_context import load_details
+from worker.store.run_context import load_details, start_lock
 from worker.store.runs import Run, RunStore, list_runs
 from worker.webhooks.routing import NOT_SERVED
 
@@ -280,8 +279,8 @@ def metrics_route(redis: Redis, auth: Authenticator) -> Route:
 async def _gauge_families(redis: Redis) -> list[Metric]:
     jobs = GaugeMetricFamily("pullwright_queue_jobs", "Jobs that have not ended.", labels=["queue", "state"])
     workers = GaugeMetricFamily("pullwright_workers", "Live worker processes.", labels=["queue"])
-    live = await fleet.live_workers(redis)
-    for lane, depth in (await fleet.queue_depths(redis)).items():
+    live = await health.live_workers(redis)
+    for lane, depth in (await health.queue_depths(redis)).items():
         workers.add_metric([lane], sum(lane in worker.lanes for worker in live))
         for state in "waiting", "running", "deferred":
             jobs.add_metric([lane, state], getattr(depth, state))

@@ -19,7 +19,7 @@ from pullwright.settings import Settings
 from worker.base.clock import now
 from worker.messages import LANES
 from worker.queue.control import AlreadyRetried, PullRequestExists, RunConflict, cancel_run, retry_run
-from worker.queue.fleet import live_workers, queue_depths
+from worker.queue.health import live_workers, queue_depths
 from worker.redis import Redis
 from worker.store.repos import NoteStore
 from worker.store.run_context import load_details

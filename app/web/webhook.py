@@ -24,9 +24,9 @@ from pullwright.settings import Settings
 from worker.base import metrics
 from worker.base.clock import now
 from worker.messages import Job
+from worker.queue.health import probe_write
 from worker.queue.producer import ScriptBatcher, enqueue
 from worker.redis import REDIS_OUTAGE_ERRORS, Redis, describe_outage
-from worker.store.health import probe_write
 from worker.store.repos import RepoRemoval
 from worker.store.webhooks import IgnoredEvent, record_ignored_event
 from worker.webhooks.routing import (

@@ -22,10 +22,9 @@ from bench.chaos.judge import Verdict, judge, sandbox_processes, sandboxes_in
 from bench.chaos.load_balancer import LoadBalancer
 from bench.chaos.model import Script
 from bench.chaos.plan import Step
-from pullwright.settings import Settings
+from pullwright.settings import Queue, Settings
 from tests.support.model_server import ModelServer
 from tests.support.redis import RedisServer
-from worker.messages import Queue
 from worker.store.keys import SCHEDULED_REVIEWS_KEY, queue_key
 
 _MAX_BACKLOG = 30  # people wait while there are more jobs, so that the kills are spread over the work

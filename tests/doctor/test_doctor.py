@@ -23,7 +23,7 @@ from tests.support.model_server import ModelServer, call, fail, no_credit, reque
 from tests.support.needs import need_program
 from tests.support.redis import RedisServer
 from tests.support.repos import make_repo
-from worker.queue import fleet
+from worker.queue import health
 from worker.redis import connect
 
 PERMISSIONS, EVENTS = load_manifest().default_permissions, load_manifest().default_events
@@ -139,7 +139,7 @@ def test_a_wrong_webhook_url_and_failed_deliveries_are_reported(github, closed_p
 def test_redis_faults_and_missing_workers_are_reported():
     async def beat():
         async with connect(server.url) as redis:
-            await fleet.send_heartbeat(redis, "review")
+            await health.send_heartbeat(redis, "review")
 
     with RedisServer() as server:
         settings, change = Settings(redis_url=server.url), server.client.config_set

@@ -18,7 +18,7 @@ from worker.jobs.agent import signing
 from worker.jobs.agent.publish import PushRecord
 from worker.jobs.review.check_run import ReviewCheckpoint
 from worker.messages import Job, ReviewJob
-from worker.store import issue_runs, repos, run_context, webhooks
+from worker.store import repos, run_context, runs, webhooks
 from worker.store.agent import AgentBranch, AgentMemory, InboxMessage
 from worker.store.agent_record import AgentRecord
 from worker.store.codec import decode
@@ -130,8 +130,8 @@ PERSISTENT = {
     "pull:REPO:policy": _one(_Policy, repos.load_policy),
     "notes": KeyKind(),
     "notes:REPO": KeyKind(RepoNote, lambda _, redis, repo: NoteStore(redis).for_repos(repo)),
-    "agent:REPO:NUMBER:runs": _plain(issue_runs.QueuedRun),
-    "agent:REPO:NUMBER:halts": _plain(issue_runs.StopRequest),
+    "agent:REPO:NUMBER:runs": _plain(runs.QueuedRun),
+    "agent:REPO:NUMBER:halts": _plain(runs.StopRequest),
     "agent:REPO:NUMBER:task": _encoded(AgentTask),
     "agent:REPO:NUMBER:orders": KeyKind(),
     "agent:REPO:NUMBER:tries": KeyKind(),

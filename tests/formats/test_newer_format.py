@@ -15,9 +15,9 @@ from worker.jobs.retry import describe_failure
 from worker.jobs.runner import JobRunner
 from worker.messages import ReviewJob
 from worker.queue.arq_worker import JobClaim
+from worker.queue.health import check_redis
 from worker.queue.producer import enqueue
 from worker.redis import connect
-from worker.store.health import check_redis
 from worker.store.keys import FORMAT_KEY
 from worker.store.runs import Outcome, RunStore
 

@@ -13,7 +13,7 @@ from pullwright.git.repository import Repository
 from pullwright.review.history.state import ReviewHistory
 from tests.support.redis import RedisServer
 from tests.support.repos import commit, make_repo
-from worker.base.errors import LeaseLost
+from worker.base.interrupts import LeaseLost
 from worker.github.auth import GitHubApp, TokenScope
 from worker.github.client import RepoClient
 from worker.github.errors import RateLimited

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.support.redis import RedisServer
-from worker.base.errors import Defer
+from worker.base.interrupts import Defer
 from worker.github import transport
 from worker.github.transport import graphql_data, open_transport
 from worker.jobs.retry import defer_on_transient_error

@@ -12,8 +12,8 @@ from pullwright.model.settings import ModelSettings
 from pullwright.settings import Settings
 from tests.queue.harness import eventually
 from tests.support.model_server import HANG, ModelServer, cut_off, no_credit, say
-from worker.limits import daily
-from worker.limits.budget import RunBudget
+from worker import limits as daily
+from worker.limits import RunBudget
 from worker.store import keys, limits
 from worker.store.run_context import RunContext
 from worker.store.runs import RunStore

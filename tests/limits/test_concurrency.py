@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pullwright.settings import Settings
 from tests.queue.harness import eventually
 from worker.jobs.runner import consume
-from worker.limits.concurrency import ConcurrencySlot
+from worker.limits import ConcurrencySlot
 from worker.messages import ReviewJob
 from worker.queue.producer import enqueue
 from worker.store.limits import count_waiting_for_slot

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from worker.limits.budget import wait_for_token_rate
+from worker.limits import wait_for_token_rate
 from worker.store.keys import token_rate_keys
 
 STARTED, LINE, SEEN = token_rate_keys("small")

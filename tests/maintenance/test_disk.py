@@ -8,7 +8,7 @@ import pytest
 from pullwright.settings import Settings
 from tests.support.repos import commit, git, make_repo
 from worker.git_cache import RepoCachePaths, open_cached_repo
-from worker.maintenance.disk import DiskCleaner
+from worker.maintenance import DiskCleaner
 from worker.store.repos import register_repo
 from worker.store.runs import Run, RunStore
 

@@ -10,10 +10,10 @@ from redis.exceptions import RedisError
 
 from app.simulator.github import Simulator
 from tests.support.repos import make_repo
+from worker import maintenance
 from worker.github.auth import GitHubApp
 from worker.github.transport import open_transport
-from worker.maintenance import redelivery
-from worker.maintenance.redelivery import MAX_REDELIVERIES, Redeliverer
+from worker.maintenance import MAX_REDELIVERIES, Redeliverer
 
 PERIOD = 300
 
@@ -67,7 +67,7 @@ async def deliveries(queue, tmp_path, monkeypatch):
                 github, repo, queue, GitHubApp(transport, github.app_id, github.private_key)
             )
             monkeypatch.setattr(
-                redelivery, "time", SimpleNamespace(time=lambda: time.time() + deliveries.offset)
+                maintenance, "time", SimpleNamespace(time=lambda: time.time() + deliveries.offset)
             )
             async with await asyncio.start_server(deliveries.receive, "127.0.0.1", 0) as server:
                 github.webhook_url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"

@@ -6,7 +6,7 @@ from pullwright.review.findings import Finding
 from pullwright.review.history.state import ReviewHistory, TrackedFinding
 from tests.review.support import raw_finding
 from worker.base.clock import now
-from worker.maintenance.retention import expire_runs
+from worker.maintenance import expire_runs
 from worker.messages import WithdrawalJob, describe_trigger
 from worker.store.keys import RUNS_KEY
 from worker.store.pulls import PullRecord, PullStore, ShadowStore

@@ -19,8 +19,8 @@ from tests.support.needs import need_program
 from tests.support.polling import until
 from tests.webhook.deliveries import SECRET, client, deliver, pull_request
 from worker.jobs.runner import consume
+from worker.queue.health import check_redis
 from worker.redis import REDIS_OUTAGE_ERRORS, connect
-from worker.store.health import check_redis
 from worker.store.runs import Outcome, RunStore
 
 PASSWORD, SENTINELS = f"{secrets.token_hex(8)}/@#", secrets.token_hex(8)

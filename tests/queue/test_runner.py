@@ -9,7 +9,7 @@ import pytest
 
 from pullwright.errors import PullwrightError
 from tests.queue.harness import eventually
-from worker.base.errors import Defer
+from worker.base.interrupts import Defer
 from worker.jobs.retry import MAX_CRASHES
 from worker.jobs.runner import MAX_JOBS_PER_PROCESS, JobRunner
 from worker.queue.arq_worker import QueueWorker

@@ -23,7 +23,7 @@ from tests.support.model_server import HANG, call, say, text_of
 from tests.support.openapi import validate
 from tests.support.polling import until
 from worker.git_cache import RepoCachePaths
-from worker.queue.fleet import live_workers
+from worker.queue.health import live_workers
 from worker.store.keys import worker_key
 
 LIMITS = {

@@ -10,7 +10,7 @@ from tests.support.calculator import FIX, GIVE_UP, PLAN, fake_token, finding, fi
 from tests.support.model_server import HANG, call, say
 from tests.support.openapi import validate
 from tests.support.polling import until
-from worker.queue.fleet import live_workers
+from worker.queue.health import live_workers
 from worker.store.stats import load_daily_totals, load_outcome_totals
 from worker.webhooks.routing import NOT_SERVED
 

@@ -12,7 +12,7 @@ from tests.support.openapi import validate
 from tests.support.polling import until
 from tests.support.repos import commit, git
 from worker.jobs.retry import next_review_retry
-from worker.limits.daily import seconds_to_reset
+from worker.limits import seconds_to_reset
 from worker.queue.producer import enqueue_due_reviews
 from worker.store.keys import SCHEDULED_REVIEWS_KEY, daily_usage_key
 

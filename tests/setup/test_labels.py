@@ -6,7 +6,7 @@ from app.simulator.github import Simulator
 from pullwright.settings import Settings
 from tests.simulator.support import EVENTS, PERMISSIONS
 from tests.support.redis import RedisServer
-from worker.base.errors import Defer
+from worker.base.interrupts import Defer
 from worker.github.auth import GitHubApp
 from worker.github.transport import open_transport
 from worker.jobs import install

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from pullwright.masking.secrets import register_secret
 from tests.queue.harness import eventually
-from worker.base.errors import LeaseLost
+from worker.base.interrupts import LeaseLost
 from worker.leases import LEASE_TIMING
 from worker.store.codec import UnreadableValue, decode, encode
 

@@ -7,7 +7,7 @@ import pytest
 from app.web.pages import compact, diff_files, duration, money
 from tests.webhook.deliveries import deliver, pull_request
 from worker.base.clock import now
-from worker.queue.fleet import live_workers, send_heartbeat
+from worker.queue.health import live_workers, send_heartbeat
 from worker.store import webhooks
 from worker.store.run_context import RunContext, save_details
 from worker.store.stats import (

@@ -9,7 +9,7 @@ import pytest
 from app.web import runs as run_events
 from tests.support.calculator import fake_token
 from tests.webhook.deliveries import deliver, labelled
-from worker.queue.fleet import QueueDepth, queue_depths
+from worker.queue.health import QueueDepth, queue_depths
 from worker.store import runs
 from worker.store.keys import RUNS_KEY
 from worker.store.run_context import RunContext, save_details

@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import structlog
 
-from worker.base.cancellation import detach
+from worker.base.interrupts import detach
 from worker.github.errors import GitHubError, RequestRejected
 from worker.github.markers import CHECK_NAME
 from worker.github.models import CheckRun, Comment, Post

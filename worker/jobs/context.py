@@ -13,8 +13,7 @@ from worker.git_cache import CachedRepo
 from worker.github.client import RepoClient
 from worker.github.models import CheckRun
 from worker.jobs.shadow import ShadowGuard
-from worker.limits.budget import RunBudget
-from worker.limits.concurrency import ConcurrencySlot
+from worker.limits import ConcurrencySlot, RunBudget
 from worker.render.agent import waiting_for_slot_status
 from worker.render.checks import REVIEWING_OUTPUT, waiting_output
 from worker.store.run_context import RunContext

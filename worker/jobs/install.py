@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from pullwright.config.models import AgentConfig
 from pullwright.settings import Settings
-from worker.base.errors import Defer
+from worker.base.interrupts import Defer
 from worker.github.auth import GitHubApp, TokenScope
 from worker.github.errors import RequestRejected, ShadowMode
 from worker.github.session import RepoSession

@@ -31,11 +31,10 @@ from pullwright.errors import PullwrightError
 from pullwright.validation_errors import describe_validation_error
 from worker.base.clock import now
 from worker.base.disk import DISK_FULL, CacheDamaged, DiskFull, is_disk_full
-from worker.base.errors import Defer, LeaseLost, RunStopped
+from worker.base.interrupts import Defer, LeaseLost, RunStopped
 from worker.github.errors import GitHubUnavailable, RateLimited, RepoMoved, RequestRejected, ShadowMode
 from worker.github.models import RepoLocation
-from worker.limits.budget import RetryCause
-from worker.limits.daily import seconds_to_reset
+from worker.limits import RetryCause, seconds_to_reset
 from worker.messages import Job, digest
 from worker.redis import REDIS_OUTAGE_ERRORS, RedisError, describe_outage
 from worker.store.pulls import ScheduledRetry

@@ -9,19 +9,18 @@ import structlog
 
 from pullwright.data_format import NewerFormat
 from pullwright.errors import PullwrightError, UsageError
-from pullwright.settings import Settings
+from pullwright.settings import Queue, Settings
 from worker.base import metrics
-from worker.base.cancellation import being_cancelled
 from worker.base.clock import now
-from worker.base.errors import Defer, LeaseLost, RunStopped
+from worker.base.interrupts import Defer, LeaseLost, RunStopped, being_cancelled
 from worker.jobs import retry
 from worker.leases import LEASE_TIMING, holding_lease
-from worker.limits.concurrency import ConcurrencySlot
-from worker.messages import JOB_ADAPTER, Job, Lane, Queue
+from worker.limits import ConcurrencySlot
+from worker.messages import JOB_ADAPTER, Job, Lane
 from worker.notify import Notifier
 from worker.queue.arq_worker import JobClaim, QueueWorker
+from worker.queue.health import check_format, probe_write
 from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis, connect, describe_outage
-from worker.store.health import check_format, probe_write
 from worker.store.run_context import RedisResponseCache, RunContext, sanitize_text
 from worker.store.runs import CANCELLED_REASON, Outcome, Run, RunStore, save_job_copy
 from worker.store.stats import flushing_metrics, record_run_totals

@@ -14,10 +14,10 @@ from typing import Any
 
 from arq import ArqRedis, Retry, Worker, func
 
-from worker.base.cancellation import being_cancelled, detach
+from worker.base.interrupts import being_cancelled, detach
 from worker.leases import LEASE_TIMING
 from worker.messages import Lane
-from worker.queue.fleet import send_heartbeat
+from worker.queue.health import send_heartbeat
 from worker.queue.producer import ARQ_FUNCTION, serialize
 from worker.redis import REDIS_TIMEOUT_SECONDS, Redis
 from worker.store import keys

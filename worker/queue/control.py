@@ -13,11 +13,10 @@ from worker.messages import JOB_ADAPTER, FollowUpJob, IssueJob, Job, ReviewJob
 from worker.queue.producer import enqueue, make_due, requeue
 from worker.redis import Redis
 from worker.store import keys
-from worker.store.issue_runs import IssueRunStore
-from worker.store.locks import start_lock
-from worker.store.run_context import RunContext
+from worker.store.run_context import RunContext, start_lock
 from worker.store.runs import (
     CANCELLED_REASON,
+    IssueRunStore,
     Run,
     RunStore,
     link_retry,

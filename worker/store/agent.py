@@ -31,7 +31,7 @@ class InboxMessage(BaseModel):
     trusted: bool = True  # False if the text quotes someone without write access
 
     def apply(self, state: AgentState) -> None:
-        """Change the run's state as the message asks, or raise NotApplicable and change nothing."""
+        """Change the run's state as the message asks, or raise CommandNotApplicable and change nothing."""
         if self.kind == "approve":
             approval.approve(state, self.hash)
             return

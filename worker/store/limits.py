@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 from pullwright.model.metering import CallUsage
+from pullwright.settings import Queue
 from pullwright.settings.values import Price
 from worker.leases import LEASE_TIMING
-from worker.messages import Job, Queue
+from worker.messages import Job
 from worker.redis import Redis
 from worker.store import keys
 

@@ -1,11 +1,13 @@
-"""What a job stores while it runs: steps, checkpoints, details and the model's responses."""
+"""What a job stores while it runs: steps, checkpoints, locks, details and the model's responses."""
 
 import asyncio
 import json
+import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 import structlog
@@ -14,14 +16,13 @@ from pydantic import BaseModel, Field
 from pullwright.masking.secrets import mask
 from pullwright.model.metering import CachedResponse
 from pullwright.text import clip, encodable
-from worker.base.cancellation import interrupted_by
 from worker.base.clock import now
-from worker.base.errors import RunStopped
-from worker.leases import confirm_leases
+from worker.base.interrupts import LeaseLost, RunStopped, interrupted_by
+from worker.leases import LEASE_TIMING, confirm_leases, holding_lease
 from worker.redis import REDIS_OUTAGE_ERRORS, Redis
 from worker.store import keys
 from worker.store.codec import ModelT, decode, encode
-from worker.store.locks import get_lock_holder, try_lock
+from worker.store.keys import lock_key, start_lock_key
 
 _STOP_TTL_SECONDS = 8 * 86400
 _STOP_POLL_SECONDS = 0.5
@@ -29,7 +30,6 @@ _MAX_STEP_CHARACTERS = 20_000
 _MAX_DETAIL_CHARACTERS = 200_000  # of each text in a detail
 _MAX_LOGGED_CHARACTERS = 200
 _REVISION_FIELD = "revision"
-
 logger = structlog.get_logger()
 
 
@@ -215,3 +215,55 @@ def _group_by_request(stored: list[bytes]) -> dict[str, list[CachedResponse]]:
         entry = decode(data, _CacheEntry)
         responses[entry.question].append(entry.paid)
     return responses
+
+
+_ACQUIRE = """
+local holder = redis.call('GET', KEYS[1])
+if holder and holder ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
+return 1
+"""
+
+
+# A lock that has expired is not acquired again: someone else may have held it meanwhile.
+_RENEW = "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('EXPIRE', KEYS[1], ARGV[2])"
+_RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+
+
+@asynccontextmanager
+async def try_lock(redis: Redis, name: str, holder: str | None = None) -> AsyncIterator[bool]:
+    """Hold the named lock as a lease while the block runs. Yields False at once if another has it.
+
+    A block that is interrupted keeps the lock, so that the same `holder` gets it back when it resumes.
+    """
+    holder = holder or uuid.uuid4().hex
+
+    async def run_script(script: str) -> bool:
+        arguments: list[str | int] = [holder, LEASE_TIMING.resource_lock]
+        return bool(await redis.register_script(script)([lock_key(name)], arguments))
+
+    if not await run_script(_ACQUIRE):
+        yield False
+        return
+    interrupted = False
+    try:
+        async with holding_lease(partial(run_script, _RENEW)):
+            yield True
+    except (asyncio.CancelledError, LeaseLost):
+        interrupted = True  # the holder will be back, or is already running on another worker
+        raise
+    finally:
+        if not interrupted:
+            await run_script(_RELEASE)
+
+
+async def get_lock_holder(redis: Redis, name: str) -> str | None:
+    holder = await redis.get(lock_key(name))
+    return holder.decode() if holder else None
+
+
+@asynccontextmanager
+async def start_lock(redis: Redis, repo_id: int, number: int) -> AsyncIterator[None]:
+    """Wait for the right to start a run on an issue, so that a second request sees the first one's run."""
+    async with redis.lock(start_lock_key(repo_id, number), timeout=10, sleep=0.02):
+        yield

@@ -1,11 +1,13 @@
-"""The record of each run: how it is stored, listed, linked to its retry and deleted.
+"""The record of each run: how it is stored, listed, linked to its retry and to its issue, and deleted.
 
 A run is the App's work on one job, from its delivery to its end, over any number of attempts.
+The receiver reads all of this, so this module does not import the engine.
 """
 
 import asyncio
 import json
 import re
+import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,20 +21,18 @@ from worker.base.clock import now
 from worker.messages import JOB_ADAPTER, CommandJob, IssueJob, Job, Lane, mask_user_text
 from worker.redis import Redis
 from worker.store import keys
+from worker.store.codec import ModelT, decode, encode
 from worker.store.run_context import RunContext, RunStep, save_details
 
 # A run that is `waiting` has no job, until a person's command puts it back on its queue.
 OutcomeStatus = Literal["succeeded", "failed", "skipped", "cancelled", "waiting"]
 RUN_STATUSES = ("queued", "running", "waiting", "succeeded", "failed", "skipped", "cancelled")
-
 CANCELLED_REASON = "The operator cancelled it."
 QUEUED_BEHIND_REASON = "An earlier run on it has not ended."  # the run waits, but not for a person
-
 _LIST_BATCH_SIZE = 250
 _MAX_RUNS_SCANNED = 10_000  # for one page, so that a filter that matches little cannot hold up the receiver
 _EXPIRY_BATCH_SIZE = 500
 _CURSOR = re.compile(r"(\d{1,15}(?:\.\d{1,20})?)-(\w{1,64})", re.ASCII)
-
 _Position = tuple[float, str]  # in the list of all runs: the creation time in milliseconds, and the id
 
 
@@ -290,3 +290,85 @@ async def delete_matching_keys(redis: Redis, pattern: re.Pattern[str], ids: Coll
         matches = (pattern.match(name.decode(errors="replace")) for name in names)
         if selected := [match.string for match in matches if match and match[1] in ids]:
             await redis.unlink(*selected)
+
+
+# When work was requested, by GitHub's clock, and when the request arrived. The second breaks ties, since
+# GitHub's times are whole seconds.
+RequestTime = tuple[datetime, datetime]
+_STOP_REQUESTS_READ = 5
+
+
+class QueuedRun(BaseModel):
+    """A run's entry in the queue of its issue or pull request."""
+
+    run_id: str
+    stamp: RequestTime
+    label: str | None = None  # the run is stopped if this label is removed
+
+
+class StopRequest(BaseModel):
+    """A request to stop every run that was requested before `stamp`."""
+
+    stamp: RequestTime
+    reason: str
+
+
+@dataclass(frozen=True)
+class IssueRunStore:
+    """Stores the runs on one issue or pull request, the requests that they handle, and the last task."""
+
+    redis: Redis
+    repo_id: int
+    number: int
+
+    async def claim_request(self, dedup_key: str, run: RunContext) -> bool:
+        """Record that `run` handles a request. Return False if it is a duplicate that another run has."""
+        key = keys.agent_requests_key(self.repo_id, self.number)
+        async with self.redis.pipeline() as pipeline:
+            pipeline.hsetnx(key, dedup_key, run.id)
+            pipeline.hget(key, dedup_key)
+            _, owner = await pipeline.execute()
+        return bool(owner == run.id.encode())
+
+    async def claiming_run_ids(self) -> set[str]:
+        """Return the ids of all runs that have claimed a request, whether or not they have ended."""
+        key = keys.agent_requests_key(self.repo_id, self.number)
+        return {run_id.decode() for run_id in await self.redis.execute_command("HVALS", key)}
+
+    async def add_entry(self, entry: QueuedRun) -> None:
+        key = keys.agent_runs_key(self.repo_id, self.number)
+        await self.redis.zadd(key, {entry.model_dump_json(): time.time()}, nx=True)
+
+    async def entries(self) -> list[QueuedRun]:
+        """Return the entries in the order in which they were added."""
+        stored = await self.redis.zrange(keys.agent_runs_key(self.repo_id, self.number), 0, -1)
+        return list(map(QueuedRun.model_validate_json, stored))
+
+    async def remove_entry(self, run_id: str) -> None:
+        key = keys.agent_runs_key(self.repo_id, self.number)
+        for stored in await self.redis.zrange(key, 0, -1):
+            if QueuedRun.model_validate_json(stored).run_id == run_id:
+                await self.redis.zrem(key, stored)
+
+    async def add_stop_request(self, request: StopRequest) -> None:
+        key = keys.agent_stops_key(self.repo_id, self.number)
+        await self.redis.zadd(key, {request.model_dump_json(): request.stamp[0].timestamp()})
+
+    async def latest_stop_requests(self) -> list[StopRequest]:
+        key = keys.agent_stops_key(self.repo_id, self.number)
+        stored = await self.redis.zrange(key, -_STOP_REQUESTS_READ, -1)
+        return list(map(StopRequest.model_validate_json, stored))
+
+    async def save_task(self, task: BaseModel) -> None:
+        """Keep the task, so that `/agent retry` on a pull request can repeat it."""
+        await self.redis.set(keys.agent_task_key(self.repo_id, self.number), encode(task))
+
+    async def load_task(self, model: type[ModelT]) -> ModelT | None:
+        stored = await self.redis.get(keys.agent_task_key(self.repo_id, self.number))
+        return decode(stored, model) if stored else None
+
+    async def ci_attempt_number(self, head: str) -> int:
+        """Record an attempt to fix the failed CI of `head`, and return its number. This is idempotent."""
+        key = keys.ci_attempts_key(self.repo_id, self.number)
+        await self.redis.zadd(key, {head: time.time()}, nx=True)
+        return int(await self.redis.zrank(key, head)) + 1

@@ -6,9 +6,8 @@ from worker.jobs.agent.run_queue import IssueRunQueue
 from worker.messages import FollowUpJob, StatusJob, WithdrawalJob, digest
 from worker.queue.producer import enqueue
 from worker.render import agent as render
-from worker.store.issue_runs import QueuedRun
 from worker.store.run_context import RunContext, save_details
-from worker.store.runs import Outcome
+from worker.store.runs import Outcome, QueuedRun
 from worker.store.stats import AgentPullState, is_agent_pull, record_agent_pull
 
 

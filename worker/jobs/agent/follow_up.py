@@ -18,7 +18,7 @@ from pullwright.errors import PullwrightError
 from pullwright.git.errors import GitError
 from pullwright.git.remote import list_remote_branches
 from pullwright.git.repository import Repository
-from worker.base.errors import RunStopped
+from worker.base.interrupts import RunStopped
 from worker.command_syntax import parse_command
 from worker.github.markers import marker
 from worker.github.models import Comment, Pull

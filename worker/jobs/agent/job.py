@@ -20,7 +20,7 @@ from pullwright.git.repository import Repository
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import remove_tree, scratch_folder
 from pullwright.settings import NO_MODEL
-from worker.base.errors import Defer, RunStopped
+from worker.base.interrupts import Defer, RunStopped
 from worker.github.markers import marker
 from worker.jobs.agent.ci import explain_privileged_ci
 from worker.jobs.agent.follow_up import FollowUpWorkflow, recreate_merge_base
@@ -36,8 +36,7 @@ from worker.queue.control import find_opened_pull
 from worker.render import agent as render
 from worker.render.markdown import paragraphs
 from worker.store.agent_record import AgentRecord
-from worker.store.issue_runs import QueuedRun
-from worker.store.runs import QUEUED_BEHIND_REASON, Outcome, RunStore
+from worker.store.runs import QUEUED_BEHIND_REASON, Outcome, QueuedRun, RunStore
 
 _MAX_BRANCH_MOVES = 3
 

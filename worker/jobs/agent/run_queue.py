@@ -5,14 +5,13 @@ import time
 from datetime import datetime
 
 from pullwright.agent.state import AgentTask
-from worker.base.errors import Defer
+from worker.base.interrupts import Defer
 from worker.jobs.retry import LOCK_BUSY_SECONDS
 from worker.queue.producer import requeue
 from worker.store.agent_record import AgentRecord
-from worker.store.issue_runs import IssueRunStore, QueuedRun, RequestTime, StopRequest
 from worker.store.keys import agent_lock_name
 from worker.store.run_context import RunContext
-from worker.store.runs import RunStore
+from worker.store.runs import IssueRunStore, QueuedRun, RequestTime, RunStore, StopRequest
 
 _WAKE_POLL_SECONDS = 0.1
 _WAKE_TIMEOUT_SECONDS = 20

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from worker.base.errors import Defer
+from worker.base.interrupts import Defer
 from worker.command_syntax import ParsedCommand, parse_command
 from worker.github.client import RepoClient
 from worker.github.errors import ShadowMode

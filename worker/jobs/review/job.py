@@ -12,7 +12,7 @@ from dataclasses import replace
 from pullwright.config.loader import LoadedConfig, load_config
 from pullwright.config.models import RepoConfig, ReviewConfig
 from pullwright.git.errors import GitError
-from worker.base.errors import Defer, RunStopped
+from worker.base.interrupts import Defer, RunStopped
 from worker.github.errors import NOTHING_POSTED, RequestRejected, ShadowMode
 from worker.github.markers import pull_number_of_check, pull_number_of_group, reply_marker
 from worker.github.models import CheckRun

@@ -3,7 +3,7 @@
 from pullwright.config.loader import load_config
 from pullwright.config.models import ReviewConfig
 from pullwright.git.remote import list_remote_branches
-from worker.base.errors import Defer
+from worker.base.interrupts import Defer
 from worker.github.markers import group_external_id, pull_number_of_queue_branch, run_id_of_check
 from worker.github.models import CheckRun, Pull
 from worker.jobs.context import JobContext

@@ -1,5 +1,6 @@
-"""Which workers are alive, going by their heartbeats, and how many jobs are waiting for them."""
+"""The health of the queues: whether Redis can be used, which workers are alive, and how many jobs wait."""
 
+import asyncio
 import os
 import socket
 import time
@@ -7,13 +8,41 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import get_args
 
+from pullwright.data_format import FORMAT_VERSION, require_known_format
+from pullwright.errors import UsageError
+from pullwright.settings import Queue
 from worker.leases import LEASE_TIMING
-from worker.messages import LANES, Lane, Queue
-from worker.redis import Redis
+from worker.messages import LANES, Lane
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis, connect, describe_outage
 from worker.store import keys
+from worker.store.keys import FORMAT_KEY, PROBE_KEY
+
+
+async def check_redis(url: str) -> None:
+    """Raise UsageError unless the Redis at `url` can be used."""
+    try:
+        async with asyncio.timeout(REDIS_TIMEOUT_SECONDS), connect(url) as redis:
+            await check_format(redis)
+            await probe_write(redis)
+    except (*REDIS_OUTAGE_ERRORS, ValueError, TypeError) as error:  # the last two: a bad port or option
+        raise UsageError(f"Cannot use the Redis at PULLWRIGHT_REDIS_URL: {describe_outage(error)}.") from None
+
+
+async def check_format(redis: Redis) -> None:
+    """Raise NewerFormat if a later release has stored the data. An empty Redis is given our version."""
+    stored = await redis.get(FORMAT_KEY)
+    if stored is None:
+        await redis.set(FORMAT_KEY, FORMAT_VERSION, nx=True)
+        stored = await redis.get(FORMAT_KEY) or b""
+    require_known_format(stored.decode(errors="replace"), "The data in Redis")
+
+
+async def probe_write(redis: Redis) -> None:
+    """Write a short-lived key. PING would not do: a full or read-only Redis still answers it."""
+    await redis.set(PROBE_KEY, 1, ex=1)
+
 
 _MAX_JOBS_INSPECTED = 1000  # running jobs stay at the head of their queue
-
 # This uses Redis's clock, since the workers' clocks may differ.
 _HEARTBEAT = """
 local now = tonumber(redis.call('TIME')[1])

@@ -1,9 +1,13 @@
-"""Holds a run's model calls to the limits on its tokens, cost and time, its day and the token rate."""
+"""Enforces the operator's limits: a repository's day, a run's budget, the token rate and concurrency.
+
+The counters themselves, which all workers share, are in worker/store/limits.py.
+"""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
 from functools import partial
 from typing import Literal
 
@@ -14,21 +18,74 @@ from pullwright.model.metering import CallUsage, TokenGrant
 from pullwright.settings import ModelPurpose, Settings
 from pullwright.text import count
 from worker.base import metrics
-from worker.base.cancellation import detach
-from worker.leases import renewing_lease
-from worker.limits.daily import MIN_AGENT_TOKENS, describe_daily_limit
-from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
-from worker.store.limits import TokenRateTicket, TokenReservation, UsageAccount, UsageLimit
+from worker.base.clock import now
+from worker.base.interrupts import Defer, LeaseLost, detach
+from worker.leases import LEASE_TIMING, renewing_lease
+from worker.messages import Job
+from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis, RedisError
+from worker.store.limits import (
+    SlotAction,
+    SlotState,
+    TokenRateTicket,
+    TokenReservation,
+    UsageAccount,
+    UsageLimit,
+    load_daily_usage,
+    update_slots,
+)
 from worker.store.run_context import RunContext
+
+# An agent's first prompt is about this long, so with less left a run would set up its sandbox for nothing.
+MIN_AGENT_TOKENS = 5000
+
+
+async def daily_limit_refusal(redis: Redis, settings: Settings, repo_id: int) -> str | None:
+    """Return why a new agent run would be refused now, or None if it would not. Nothing is reserved."""
+    runs, tokens = await load_daily_usage(redis, repo_id)
+    if settings.daily_runs and runs >= settings.daily_runs:
+        return describe_daily_limit("daily_runs", settings.daily_runs)
+    if settings.daily_tokens and tokens + MIN_AGENT_TOKENS > settings.daily_tokens:
+        return describe_daily_limit("daily_tokens", settings.daily_tokens)
+    return None
+
+
+def seconds_to_reset() -> int:
+    """Return the time until the daily limits start again, just after midnight UTC."""
+    moment = now()
+    midnight = moment.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
+    return int((midnight - moment).total_seconds()) + 1
+
+
+def describe_daily_limit(setting: str, limit: int) -> str:
+    """Tell a user that the daily limit in the field `setting` has been reached."""
+    if setting == "daily_external_runs":
+        return _describe_external_limit(limit)
+    unit = setting.removeprefix("daily_")
+    amount = f"{limit:,} {unit.removesuffix('s') if limit == 1 else unit}"
+    state = "is used up" if unit == "runs" else "has too few left for this run"
+    return (
+        f"This repository's limit of {amount} a day (PULLWRIGHT_{setting.upper()}) {state} until 00:00 UTC."
+    )
+
+
+def _describe_external_limit(limit: int) -> str:
+    name = "PULLWRIGHT_DAILY_EXTERNAL_RUNS"
+    if limit:
+        cause = (
+            f"This repository's limit of {count(limit, 'run')} a day for external contributors ({name}) "
+            "is used up until 00:00 UTC."
+        )
+    else:
+        cause = f"This repository allows no runs for external contributors ({name})."
+    return f"{cause} Someone with write access can still ask, with /agent review or /agent ask."
+
 
 # Why a later attempt may get further: the model was unavailable, or a daily limit was reached.
 RetryCause = Literal["outage", "day"]
-
 _RESERVE_POLL_SECONDS = 0.1
 _TOKEN_RATE_POLL_SECONDS = 0.25
 _TOKEN_RATE_PRIORITY: dict[ModelPurpose, int] = {"review": 0, "ask": 1, "agent": 2}
 _NO_USAGE = CallUsage(0, 0, 0, cut_off=False)
-
 logger = structlog.get_logger()
 
 
@@ -203,3 +260,87 @@ def _describe_run_limit(setting: str, limit: float) -> str:
     else:
         amount = f"${limit:.2f}" if limit >= 0.1 else f"${limit:g}"
     return f"Continuing would exceed the limit of {amount} for one run ({name})."
+
+
+_MAX_RECHECK_SECONDS = 600
+_WAITING: tuple[SlotState, ...] = ("all", "installation")
+
+
+class _WaitingForSlot(Defer):
+    """The run is deferred, and keeps its place in the line."""
+
+
+class ConcurrencySlot:
+    """One run's claim to a slot. Without a limit, as for commands, the slot always counts as held."""
+
+    def __init__(self, redis: Redis, settings: Settings, job: Job) -> None:
+        self._redis = redis
+        self._job = job
+        self._run = RunContext(redis, job.run_id)
+        self._max_total = getattr(settings, f"{job.kind}_concurrency", None)
+        self._max_per_installation = getattr(settings, f"{job.kind}_concurrency_per_installation", None)
+        self._acquired = False
+        self._position = 0
+
+    async def defer_if_waiting(self) -> None:
+        """Raise Defer, at no cost to GitHub, if the run is still in line and has not been asked to stop."""
+        if await self._update("check") in _WAITING and not await self._run.stop_reason():
+            raise Defer(self._recheck_seconds())
+
+    @asynccontextmanager
+    async def scope(self) -> AsyncIterator[None]:
+        """Renew the slot that `acquire` gets within the block, and release it at the end."""
+        keep = False
+        try:
+            async with renewing_lease(self._renew):
+                yield
+        except (_WaitingForSlot, asyncio.CancelledError, LeaseLost, RedisError):
+            keep = True  # the run will be back, or is already running on another worker
+            raise
+        finally:
+            if not keep:
+                await self._update("release")
+
+    async def acquire(self, on_wait: Callable[[str], Awaitable[None]] | None = None) -> None:
+        """Take a slot before the costly work. If none is free, tell `on_wait` why, and raise Defer."""
+        state = await self._update("acquire")
+        if state in _WAITING:
+            reason = await self._report_waiting(per_installation=state == "installation")
+            if on_wait:
+                await on_wait(reason)
+            raise _WaitingForSlot(self._recheck_seconds())
+        self._acquired = True
+
+    async def _report_waiting(self, *, per_installation: bool) -> str:
+        """Record which limit holds the run back, and return the message for the user."""
+        setting = f"{self._job.kind}_concurrency"
+        subject, limit = "Pullwright", self._max_total
+        if per_installation:
+            setting += "_per_installation"
+            subject, limit = "This installation", self._max_per_installation
+        noun = "review" if self._job.kind == "review" else "agent run"
+        message = (
+            f"{subject} is at its limit of {limit} {noun}{'' if limit == 1 else 's'} at a time "
+            f"(PULLWRIGHT_{setting.upper()}). This one will start automatically when it is its turn."
+        )
+        metrics.LIMITS.add(setting)
+        await self._run.add_step("waiting", message)
+        return message
+
+    def _recheck_seconds(self) -> int:
+        """Return when a waiting run checks for itself, in case it missed its wake-up or a holder died.
+
+        Runs further back check less often, or a long line would keep the workers busy with checking.
+        """
+        return min(LEASE_TIMING.job_lock + self._position, _MAX_RECHECK_SECONDS)
+
+    async def _renew(self) -> bool:
+        return not self._acquired or await self._update("check") == "held"
+
+    async def _update(self, action: SlotAction) -> SlotState:
+        if not (self._max_total or self._max_per_installation):
+            return "held"
+        state, self._position = await update_slots(
+            self._redis, self._job, action, self._max_total, self._max_per_installation
+        )
+        return state

@@ -1,12 +1,28 @@
-"""Helpers for cancelling a block from outside, and for finishing work despite a cancellation."""
+"""How a job is interrupted without failing: the exceptions for that, and helpers for cancellation."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-T = TypeVar("T")
 
+class Defer(Exception):
+    """Put the job back on its queue, to run again after `seconds`. It holds no worker meanwhile."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
+        self.seconds = seconds
+
+
+class RunStopped(Exception):
+    """Another run or the operator asked this run to stop. The message is the reason."""
+
+
+class LeaseLost(Exception):
+    """A lease could not be renewed, so another worker may be doing the work."""
+
+
+T = TypeVar("T")
 _detached: set[asyncio.Future[Any]] = set()  # the event loop keeps only weak references to tasks
 
 

@@ -1,1 +1,0 @@
-"""Enforces the operator's limits on tokens, cost, time and concurrency."""

@@ -1,1 +1,0 @@
-"""The periodic tasks that run beside a worker's jobs: redelivery, data retention and cache cleaning."""
