@@ -18,21 +18,7 @@ from pathlib import Path
 import psutil
 
 from pullwright.errors import UsageError
-from pullwright.sandbox.backends.guest import (
-    COMMAND_TOO_LONG,
-    KILLED_EXIT_CODE,
-    NOBODY,
-    PRIVATE_FOLDERS,
-    SYSTEM_PATH,
-    env_arguments,
-    etc_files,
-    private_folder_size,
-    resolve_mounts,
-    run_with_services,
-    run_with_writable,
-    watch_disk,
-    watch_processes,
-)
+from pullwright.sandbox.backends import guest
 from pullwright.sandbox.backends.host_view import HostView, find_host_view, parent_arguments
 from pullwright.sandbox.base import (
     WORKSPACE,
@@ -57,7 +43,7 @@ HANDSHAKE = "echo started >&0; read -r reply || exit; exec </dev/null"
 
 _INNER_BWRAP = "/pullwright/bwrap"
 _USER_NAMESPACE = ("--unshare-user", "--disable-userns", "--uid", "1000", "--gid", "1000")
-_ETC_FILES = etc_files(1000, 1000)
+_ETC_FILES = guest.etc_files(1000, 1000)
 # If memory runs out between two polls of the watchdog, the kernel is to kill the command, not the worker.
 _LAUNCH = (
     f'echo 1000 2>/dev/null >/proc/self/oom_score_adj; cd {WORKSPACE} || exit; {HANDSHAKE}; exec env -i "$@"'
@@ -89,8 +75,8 @@ class BubblewrapSandbox:
         bwrap = shutil.which("bwrap")
         if not bwrap:
             raise SandboxError("The sandbox needs bubblewrap. Run `sudo apt-get install bubblewrap`.")
-        shell = shutil.which("bash", path=os.pathsep.join(SYSTEM_PATH)) or "/bin/sh"
-        user = NOBODY if os.geteuid() == 0 else None
+        shell = shutil.which("bash", path=os.pathsep.join(guest.SYSTEM_PATH)) or "/bin/sh"
+        user = guest.NOBODY if os.geteuid() == 0 else None
         sandbox = cls(bwrap, shell, await find_host_view(settings.private), NetworkGateway(settings), user)
         problem = await sandbox._self_test()
         if problem and user is not None:
@@ -136,7 +122,7 @@ class BubblewrapSandbox:
         if request.network:
             return await self.gateway.run(request, self._run_isolated)
         if request.services:
-            return await run_with_services(request, self._run_isolated, on_host=True)
+            return await guest.run_with_services(request, self._run_isolated, on_host=True)
         return await self._run_isolated(request)
 
     async def _self_test(self) -> str | None:
@@ -149,7 +135,7 @@ class BubblewrapSandbox:
         return None if result.ok else f"The sandbox cannot run a command: {result.output.strip()}"
 
     async def _run_isolated(self, request: CommandRequest) -> CommandResult:
-        mounts = resolve_mounts(request)
+        mounts = guest.resolve_mounts(request)
         writable = [mount.source for mount in mounts if mount.writable]
         arguments = [
             *self._isolation_arguments(),
@@ -159,7 +145,7 @@ class BubblewrapSandbox:
         ]
         process = BwrapProcess(request, writable, self.user)
         files: _InjectedFiles = {**_ETC_FILES, **{str(path): path for path in self.view.copied}}
-        return await run_with_writable(
+        return await guest.run_with_writable(
             writable, self.user, request.limits, lambda: process.run(self.bwrap, arguments, files)
         )
 
@@ -179,8 +165,8 @@ class BubblewrapSandbox:
 
     def _mount_arguments(self, mounts: Sequence[Mount], limits: ResourceLimits) -> list[str]:
         arguments = ["--proc", "/proc", "--dev", "/dev"]
-        size = private_folder_size(limits)
-        for folder in PRIVATE_FOLDERS:
+        size = guest.private_folder_size(limits)
+        for folder in guest.PRIVATE_FOLDERS:
             arguments += parent_arguments(Path(folder))
             arguments += ["--perms", "1777", "--size", str(size), "--tmpfs", folder]
         arguments += self.view.arguments
@@ -196,7 +182,7 @@ class BubblewrapSandbox:
         limits = request.limits
         # The watchdog reports which limit was hit. These stop a command that would outrun it.
         backstops = ["prlimit", f"--nproc={2 * limits.processes}", f"--fsize={limits.disk_bytes}", "--core=0"]
-        variables = env_arguments(request, self.view.path, {})
+        variables = guest.env_arguments(request, self.view.path, {})
         shell = ["/bin/sh", "-c", _LAUNCH, "sh", *variables, self.shell, "-c", request.command]
         return [*self._drop_root_command(), *backstops, *shell]
 
@@ -249,7 +235,7 @@ class BwrapProcess:
         code = self._process.returncode
         return CommandResult(
             command=self._request.command,
-            exit_code=KILLED_EXIT_CODE if self._limit or code < 0 else code,
+            exit_code=guest.KILLED_EXIT_CODE if self._limit or code < 0 else code,
             output=self._output.text(),
             seconds=time.monotonic() - started,
             limit=self._limit,
@@ -289,7 +275,7 @@ class BwrapProcess:
                 )
             except OSError as error:
                 if error.errno == errno.E2BIG:
-                    raise UsageError(COMMAND_TOO_LONG) from None
+                    raise UsageError(guest.COMMAND_TOO_LONG) from None
                 raise SandboxError(f"The sandbox did not start: {error}") from None
         if echo:
             return status, [(stdout, echo.stdout), (stderr, echo.stderr)]
@@ -330,7 +316,7 @@ class BwrapProcess:
         except psutil.NoSuchProcess:
             return
         limits = self._request.limits
-        for watch in (watch_processes(self._init, limits), watch_disk(self._writable, limits)):
+        for watch in (guest.watch_processes(self._init, limits), guest.watch_disk(self._writable, limits)):
             self._watchers.append(asyncio.create_task(watch))
             self._watchers[-1].add_done_callback(self._on_watcher_done)
         if self._stopped:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pullwright.processes import start_process
+from pullwright.sandbox.backends import guest
 from pullwright.sandbox.backends.engine import (
     IMAGE_IDENTITY_PREFIX,
     ContainerEngine,
@@ -22,19 +23,6 @@ from pullwright.sandbox.backends.engine import (
     first_available_image,
     owner_labels,
     remove_orphans,
-)
-from pullwright.sandbox.backends.guest import (
-    KILLED_EXIT_CODE,
-    NOBODY,
-    PRIVATE_FOLDERS,
-    SYSTEM_PATH,
-    env_arguments,
-    etc_files,
-    private_folder_size,
-    resolve_mounts,
-    run_with_services,
-    run_with_writable,
-    watch_disk,
 )
 from pullwright.sandbox.base import (
     CommandRequest,
@@ -139,20 +127,20 @@ class ContainerSandbox:
         if request.network:
             return await self.gateway.run(request, with_image._run_isolated)
         if request.services:
-            return await run_with_services(request, with_image._run_isolated, on_host=False)
+            return await guest.run_with_services(request, with_image._run_isolated, on_host=False)
         return await with_image._run_isolated(request)
 
     async def _run_isolated(self, request: CommandRequest) -> CommandResult:
         assert self.image
-        mounts, limits = resolve_mounts(request), request.limits
+        mounts, limits = guest.resolve_mounts(request), request.limits
         async with scratch_folder() as private:
             mounts += self._write_control_files(private, _command_script(request, self.image))
             writable = [mount.source for mount in mounts if mount.writable]
             arguments = self._create_arguments(self.image, mounts, limits)
             with (private / "status").open("rb") as status:
                 process = _ContainerProcess(self.engine, request, writable, status, private)
-                owner = NOBODY if os.geteuid() == 0 and not self.engine.rootless else None
-                return await run_with_writable(
+                owner = guest.NOBODY if os.geteuid() == 0 and not self.engine.rootless else None
+                return await guest.run_with_writable(
                     writable, owner, limits, lambda: process.run(arguments, self.settings.runtime)
                 )
 
@@ -183,7 +171,7 @@ class ContainerSandbox:
         if self.engine.rootless:
             return 0, 0  # a rootless engine maps the worker's user to root
         if os.geteuid() == 0:
-            return NOBODY, NOBODY
+            return guest.NOBODY, guest.NOBODY
         return os.geteuid(), os.getegid()
 
     def _write_control_files(self, private: Path, script: str) -> list[Mount]:
@@ -191,7 +179,7 @@ class ContainerSandbox:
         control = private / "control"
         control.mkdir()
         control.chmod(0o755)
-        etc = etc_files(*self._user)
+        etc = guest.etc_files(*self._user)
         init = read_inside_script("init.sh")
         for name, text in {"init.sh": init, "command.sh": script, **etc}.items():
             (control / Path(name).name).write_bytes(os.fsencode(text))
@@ -214,8 +202,8 @@ class ContainerSandbox:
 
 def _command_script(request: CommandRequest, image: ContainerImage) -> str:
     # The image's own variables stay, since they say where its toolchain is.
-    path = image.variables["PATH"].split(":") if "PATH" in image.variables else SYSTEM_PATH
-    variables = shlex.join(env_arguments(request, path, image.variables))
+    path = image.variables["PATH"].split(":") if "PATH" in image.variables else guest.SYSTEM_PATH
+    variables = shlex.join(guest.env_arguments(request, path, image.variables))
     # The engine carries the two streams apart, and so would lose their order.
     merge = "" if request.echo else " 2>&1"
     shell = '"$(command -v bash || echo /bin/sh)"'
@@ -223,9 +211,9 @@ def _command_script(request: CommandRequest, image: ContainerImage) -> str:
 
 
 def _mount_arguments(mounts: Sequence[Mount], image: ContainerImage, limits: ResourceLimits) -> list[str]:
-    size = private_folder_size(limits)
+    size = guest.private_folder_size(limits)
     # A volume that the image declares would be room on the host's disk that nothing measures.
-    folders = {*PRIVATE_FOLDERS, *image.volumes} - {"/dev/shm", *(mount.target for mount in mounts)}
+    folders = {*guest.PRIVATE_FOLDERS, *image.volumes} - {"/dev/shm", *(mount.target for mount in mounts)}
     arguments = [f"--shm-size={size}"]
     arguments += [f"--tmpfs={folder}:exec,nosuid,nodev,mode=1777,size={size}" for folder in sorted(folders)]
     for mount in mounts:
@@ -273,7 +261,7 @@ class _ContainerProcess:
         assert self._client and self._client.returncode is not None
         return CommandResult(
             command=self._request.command,
-            exit_code=KILLED_EXIT_CODE if limit else self._client.returncode,
+            exit_code=guest.KILLED_EXIT_CODE if limit else self._client.returncode,
             output=self._output.text(),
             seconds=seconds,
             limit=limit,
@@ -308,7 +296,7 @@ class _ContainerProcess:
         endings = [
             self._wait_for_exit(client),
             self._wait_for_output_limit(),
-            watch_disk(self._writable, limits),
+            guest.watch_disk(self._writable, limits),
             self._send_heartbeats(client.stdin),
         ]
         tasks = [asyncio.create_task(ending) for ending in endings]

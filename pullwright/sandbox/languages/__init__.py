@@ -22,8 +22,9 @@ its projects in a monorepo.
 """
 
 from pullwright.sandbox.languages import dotnet, go, java, node, python, ruby, rust
+from pullwright.sandbox.languages.base import LanguageSupport
 
 # Where two runners could narrow one command, the earlier one does.
 _MODULES = (python, node, go, rust, java, ruby, dotnet)
-LANGUAGES = {module.LANGUAGE.name: module.LANGUAGE for module in _MODULES}
+LANGUAGES: dict[str, LanguageSupport] = {module.LANGUAGE.name: module.LANGUAGE for module in _MODULES}
 RUNNERS = tuple(runner for language in LANGUAGES.values() for runner in language.runners)

@@ -56,10 +56,6 @@ class Detection:
         return patterns + [anchor + pattern for pattern in patterns if pattern.startswith("/")]
 
     @property
-    def builds_own_code(self) -> bool:
-        return self.toolchains[0].builds_own_code
-
-    @property
     def test_advice(self) -> str:
         return self.toolchains[0].test_advice
 

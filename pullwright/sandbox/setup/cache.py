@@ -93,9 +93,8 @@ class SetupInputs:
         ]
         named = {*detection.files, *_named_files(tree, files, commands)}
         copies = any(_COPIED_DEPENDENCY.search(text) for path, text in manifests.items() if not is_test(path))
-        builds = bool(detection.commands.setup) and (
-            detection.builds_own_code or copies or bool(_BUILD_COMMAND.search(configured))
-        )
+        would_build = detection.toolchains[0].builds_own_code or copies or _BUILD_COMMAND.search(configured)
+        builds = bool(detection.commands.setup and would_build)
         return cls(json.dumps(recipe, sort_keys=True), frozenset(named), builds)
 
     def scope(self, produced: Collection[str]) -> Scope:

@@ -269,7 +269,7 @@ class BuildEnvs:
             self.opened[build_env] = await Checkouts.open(
                 self.repo, self.base, config, sandbox, folder, self.cache, build_env
             )
-            self.pins[name] = self.opened[build_env].base.sandbox.identity
+            self.pins[name] = self.opened[build_env].base.context.sandbox.identity
         return self.opened[build_env]
 
     async def is_set_up(self, project: Subproject) -> bool:

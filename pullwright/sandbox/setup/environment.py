@@ -201,10 +201,6 @@ class Environment:
         return self.context.base or self.context.detection
 
     @property
-    def sandbox(self) -> Sandbox:
-        return self.context.sandbox
-
-    @property
     def commands(self) -> Commands:
         return self.project.commands or self.detection.commands
 
@@ -251,7 +247,7 @@ class Environment:
         request = self._request(tree, command_in_folder(self.project.path, command), seconds)
         if not services:
             request = replace(request, services=())
-        result = await self.sandbox.run(replace(request, echo=echo))
+        result = await self.context.sandbox.run(replace(request, echo=echo))
         return result.model_copy(update={"command": display_command(self.project.path, command)})
 
     async def test(
@@ -266,8 +262,8 @@ class Environment:
         if not self.commands.test:
             raise UsageError("No test command was found. Set agent.test in .github/pullwright.yml.")
         request = self._request(tree, self.commands.test, seconds)
-        selection = Selection(paths, name, names)
-        return await run_tests(self.sandbox, request, selection, self.context.scratch, self.project.path)
+        context, selection = self.context, Selection(paths, name, names)
+        return await run_tests(context.sandbox, request, selection, context.scratch, self.project.path)
 
     def _request(self, tree: Path, command: str, seconds: float | None) -> CommandRequest:
         request = replace(

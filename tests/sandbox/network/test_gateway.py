@@ -1,6 +1,7 @@
 """Setup's network: the filter, and the package indexes that it takes from the host's tools."""
 
 import io
+import json
 import os
 import secrets
 import ssl
@@ -10,7 +11,6 @@ import zipfile
 import pytest
 
 from pullwright.sandbox.backends import open_sandbox
-from pullwright.sandbox.host import query_host
 from pullwright.sandbox.network.gateway import find_indexes
 from pullwright.sandbox.settings import SandboxSettings
 from tests.support.needs import need_program
@@ -114,23 +114,19 @@ async def test_with_no_settings_the_tools_name_their_defaults(host_config, monke
     assert indexes.npm["registry"].startswith("https://")
 
 
-async def test_the_tools_are_asked_again_only_when_their_settings_change(host_config, monkeypatch):
+async def test_a_change_to_the_tools_settings_is_seen(host_config):
     need_program("npm")
-    programs = []
-
-    def counting_query(*argv, **options):
-        programs.append(argv[0])
-        return query_host(*argv, **options)
-
-    async def main_indexes(name):
-        url = f"https://{name}.test/"
+    for url in ("https://one.test/", "https://two.test/"):
         write(host_config, {"pip.conf": f"[global]\nindex-url = {url}\n", "npmrc": f"registry={url}\n"})
         found = await find_indexes()
-        return found.python[0], found.npm["registry"]
+        assert (found.python[0], found.npm["registry"]) == (url, url)
 
-    monkeypatch.setattr("pullwright.sandbox.network.gateway.query_host", counting_query)
-    assert await main_indexes("one") == ("https://one.test/", "https://one.test/")
-    assert await main_indexes("two") == ("https://two.test/", "https://two.test/")
-    programs.clear()
-    assert (await find_indexes()).python == ["https://two.test/"]
-    assert programs == []
+
+async def test_a_switch_of_npm_behind_a_version_managers_shim_is_seen(host_config, monkeypatch):
+    write(host_config, {"bin/npm": f"#!/bin/sh\ncat {host_config}/chosen\n"})
+    (host_config / "bin/npm").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{host_config}/bin:{os.environ['PATH']}")
+    for release in ("one", "two"):
+        files = {"userconfig": f"{host_config}/npmrc", "globalconfig": f"{host_config}/{release}/etc/npmrc"}
+        write(host_config, {"chosen": json.dumps({"registry": f"https://{release}.test/", **files})})
+        assert (await find_indexes()).npm == {"registry": f"https://{release}.test/"}

@@ -1,4 +1,4 @@
-"""What every language and test runner in the registry must get right."""
+"""What every language and test runner must get right."""
 
 import re
 from fnmatch import fnmatchcase
