@@ -6,5 +6,5 @@ Each line imports only from the lines below it:
     demo, doctor, eval, web
     serve
     diagnostics, local_config
-    manifest, terminal, simulator
+    installation, terminal, simulator
 """

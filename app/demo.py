@@ -17,11 +17,11 @@ from rich.markdown import Markdown
 from rich.panel import Panel
 from rich.text import Text
 
-from app.manifest import load_manifest
+from app.installation import load_manifest
 from app.serve.stack import Stack, running_stack
 from app.simulator.errors import SimulatorError
 from app.simulator.github import Simulator
-from app.simulator.repos import SimRepo
+from app.simulator.world import SimRepo
 from app.terminal import print_note
 from pullwright import markdown_escape
 from pullwright.errors import PullwrightError, UsageError
@@ -59,8 +59,6 @@ class DemoScenario:
 
 @dataclass(frozen=True)
 class DemoResult:
-    """What the App posted during a demo, and how its runs ended."""
-
     posted: dict[str, Any]  # in the shape of GitHub's request bodies
     runs: list[Run]
     unsolved: bool  # the agent ran to its end, and did not solve the issue
@@ -164,9 +162,8 @@ async def sample_scenario(folder: Path) -> DemoScenario:
     repo = await Repository.create(folder / "sample.git")
     base = await _commit(repo, folder / "sample", sample["files"], None, "Open the shop")
     head = await _commit(repo, folder / "sample", pull["files"], base, pull["title"])
-    return DemoScenario(
-        repo.git_dir, base, head, pull["title"], pull["body"], (issue["title"], issue["body"])
-    )
+    task = issue["title"], issue["body"]
+    return DemoScenario(repo.git_dir, base, head, pull["title"], pull["body"], task)
 
 
 async def clone_scenario(path: Path, base: str | None, head: str | None, folder: Path) -> DemoScenario:
@@ -202,9 +199,8 @@ def print_posts(posted: dict[str, Any]) -> None:
             body = pattern.sub(replacement, body)
         heading = Text(markdown_escape.plain(title), "bold")
         width = min(console.width, 100)
-        console.print(
-            Panel(Markdown(body), title=heading, title_align="left", border_style=colour, width=width)
-        )
+        panel = Panel(Markdown(body), title=heading, title_align="left", border_style=colour, width=width)
+        console.print(panel)
 
     for review in posted["reviews"]:
         draw("Review", review["body"], "blue")

@@ -1,7 +1,7 @@
 """The `pullwright` command line.
 
-Each command is the `command` of a module or package here. Only the one that runs is imported, but `--help`
-imports them all, so each keeps its slow imports inside its functions.
+Only the module of the command that runs is imported. `--help` imports them all, so each keeps its slow
+imports inside its functions.
 """
 
 import gc
@@ -16,19 +16,20 @@ import typer
 from app.terminal import print_note
 from pullwright.errors import PullwrightError, UsageError
 
-COMMANDS = (
-    "serve",
-    "worker",
-    "demo",
-    "review",
-    "solve",
-    "sandbox",
-    "index",
-    "search",
-    "eval",
-    "doctor",
-    "check-config",
-)
+# Each command's module in this package, and the function or group of subcommands in it.
+_COMMANDS = {
+    "serve": ("serve", "serve_command"),
+    "worker": ("serve", "worker_command"),
+    "demo": ("serve", "demo_command"),
+    "review": ("review", "command"),
+    "solve": ("agent", "solve_command"),
+    "sandbox": ("agent", "sandbox_command"),
+    "index": ("search", "index_command"),
+    "search": ("search", "search_command"),
+    "eval": ("eval", "command"),
+    "doctor": ("checks", "doctor_command"),
+    "check-config": ("checks", "check_config_command"),
+}
 
 
 def main() -> None:
@@ -54,9 +55,10 @@ def _build(arguments: list[str]) -> typer.Typer:
         rich_markup_mode=None,  # the rich help shows a switch as if it took a value
     )
     cli.callback()(_root)
-    is_command_named = bool(arguments) and arguments[0] in COMMANDS
-    for name in arguments[:1] if is_command_named else COMMANDS:
-        command = importlib.import_module(f"app.cli.{name.replace('-', '_')}").command
+    is_command_named = bool(arguments) and arguments[0] in _COMMANDS
+    for name in arguments[:1] if is_command_named else _COMMANDS:
+        module, attribute = _COMMANDS[name]
+        command = getattr(importlib.import_module(f"app.cli.{module}"), attribute)
         if isinstance(command, typer.Typer):
             cli.add_typer(command, name=name)
         else:

@@ -49,8 +49,8 @@ def _cases(
     output: FormatOption = OutputFormat.TEXT,
 ) -> None:
     """List past fixes, newest first. Save them with --format json."""
-    from app.eval.scores import describe_cases
-    from app.eval.selection import CaseQuery, CaseSelection, open_cases, serialize_case
+    from app.eval.cases import CaseQuery, CaseSelection, open_cases, serialize_case
+    from app.eval.results import describe_cases
 
     async def select() -> CaseSelection:
         async with open_cases(CaseQuery(repo, limit, grep, cases)) as selection:
@@ -80,8 +80,8 @@ def _review(
     env_file: EnvFileOption = None,
 ) -> None:
     """Score the reviewer. It reviews each fix twice: in reverse, which brings its bug back, and as it was."""
+    from app.eval.cases import CaseQuery
     from app.eval.run import EvalRequest
-    from app.eval.selection import CaseQuery
 
     query, passes_off = CaseQuery(repo, limit, grep, cases), [str(name) for name in without or []]
     request = EvalRequest("review", query, results, fresh=fresh, without=passes_off)
@@ -105,8 +105,8 @@ def _solve(
     env_file: EnvFileOption = None,
 ) -> None:
     """Score the agent. It gets each fix's task, and the real fix's tests are run on its change."""
+    from app.eval.cases import CaseQuery
     from app.eval.run import EvalRequest
-    from app.eval.selection import CaseQuery
 
     query = CaseQuery(repo, limit, grep, cases)
     request = EvalRequest("solve", query, results, fresh=fresh, predictions=predictions)
@@ -116,8 +116,7 @@ def _solve(
 @command.command("compare")
 def _compare(first: Path, second: Path, output: FormatOption = OutputFormat.TEXT) -> None:
     """Show two result files side by side."""
-    from app.eval.results import load_results
-    from app.eval.scores import compare, describe_comparison
+    from app.eval.results import compare, describe_comparison, load_results
 
     comparison = compare(load_results(first), load_results(second))
     names = (first.name, second.name) if first.name != second.name else ("the first", "the second")
@@ -127,8 +126,8 @@ def _compare(first: Path, second: Path, output: FormatOption = OutputFormat.TEXT
 def _evaluate(
     request: "EvalRequest", context: typer.Context, env_file: Path | None, output: OutputFormat
 ) -> None:
+    from app.eval.results import describe_results, summarize
     from app.eval.run import evaluate
-    from app.eval.scores import describe_results, summarize
 
     results = asyncio.run(evaluate(request, load_cli_settings(context, env_file)))
     summary = summarize(results.kind, results.cases)

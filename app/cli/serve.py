@@ -1,21 +1,27 @@
-"""`pullwright serve`: run the whole App, and offer the setup page until it is configured."""
+"""The commands that run the App: `serve`, `worker` and `demo`."""
 
+import asyncio
+import json
 import signal
 import sys
 import time
 from contextlib import suppress
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, get_args
 
 import typer
+from pydantic import SecretStr
 
-from app.cli.options import EnvFileOption, load_cli_settings
+from app.cli.options import EnvFileOption, FormatOption, OutputFormat, load_cli_settings
+from app.installation import make_data_folder, missing_for_receiver, missing_for_workers
 from app.terminal import print_note
-from pullwright.settings import Settings
+from pullwright.errors import UsageError
+from pullwright.settings import Queue, Settings
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def command(
+def serve_command(
     context: typer.Context,
     *,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
@@ -43,9 +49,8 @@ def command(
         print_note(f"Pullwright is listening on {stack.url} (webhooks go to /webhook). Ctrl-C stops it.")
         if link:
             # Not through `print_note`, which would mask the token.
-            print(
-                f"\nTo set it up, open this link. It works once:\n\n    {link}\n", file=sys.stderr, flush=True
-            )
+            invitation = f"\nTo set it up, open this link. It works once:\n\n    {link}\n"
+            print(invitation, file=sys.stderr, flush=True)
             settings = wait_for_setup(settings)
             if not no_worker:
                 stack.start_workers(settings)
@@ -55,7 +60,6 @@ def command(
 
 
 def _report_missing_settings(settings: Settings, *, no_worker: bool, in_setup: bool) -> None:
-    from app.serve.preflight import missing_for_receiver, missing_for_workers
 
     for_receiver, for_workers = missing_for_receiver(settings), missing_for_workers(settings)
     if in_setup:
@@ -72,3 +76,89 @@ def _interrupt(*_: object) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # a second signal must not cut the orderly stop short
     raise KeyboardInterrupt
+
+
+def worker_command(
+    context: typer.Context,
+    queue: Annotated[Queue | None, typer.Option(help="Take jobs from this queue only.")] = None,
+    env_file: EnvFileOption = None,
+) -> None:
+    """Run only the workers, without a receiver."""
+
+    from app.serve.setup_state import is_setup_open, needs_setup, wait_for_setup
+    from worker.base.logs import configure_logging
+
+    settings = load_cli_settings(context, env_file)
+    if is_setup_open(settings) and needs_setup(settings):
+        print_note("Waiting until the setup page is done. `pullwright serve` printed its link.")
+        settings = wait_for_setup(settings)
+    if missing := missing_for_workers(settings):
+        raise UsageError(f"A worker needs the App's credentials. Not set: {', '.join(missing)}.")
+    settings.model_settings()  # raises if they are incomplete
+    settings.sandbox_settings()
+    make_data_folder(settings.data_dir)
+    configure_logging(settings)
+    asyncio.run(_work(settings, [queue] if queue else list(get_args(Queue))))
+
+
+async def _work(settings: Settings, queues: list[Queue]) -> None:
+    from worker.queue.health import check_redis
+
+    if settings.redis_url:
+        await check_redis(settings.redis_url.get_secret_value())
+    else:
+        settings = _with_builtin_redis(settings)
+
+    from worker.main import run_worker  # slow to load, so only once the settings are good
+
+    await run_worker(settings, queues)
+
+
+def _with_builtin_redis(settings: Settings) -> Settings:
+    """Return the settings with the URL of the built-in Redis of a running `serve`."""
+    from app.serve.builtin_redis import BuiltinRedis
+
+    redis = BuiltinRedis(settings.data_dir)
+    if not redis.is_running():
+        raise UsageError(
+            f"No `pullwright serve` is running on {settings.data_dir}. "
+            "Start one, or set PULLWRIGHT_REDIS_URL."
+        )
+    return settings.model_copy(update={"redis_url": SecretStr(redis.url)})
+
+
+def demo_command(
+    context: typer.Context,
+    repo: Annotated[Path | None, typer.Option(help="Review a change in this clone, not the sample.")] = None,
+    base: Annotated[str | None, typer.Option(help="Default: the default branch.")] = None,
+    head: Annotated[str | None, typer.Option(help="Default: HEAD.")] = None,
+    output: FormatOption = OutputFormat.TEXT,
+    env_file: EnvFileOption = None,
+) -> None:
+    """Run the whole App against a local GitHub, and show what it posts. Needs no account."""
+    from app.demo import clone_scenario, print_posts, run_demo, sample_scenario
+    from pullwright.sandbox.folders import scratch_folder
+
+    settings = load_cli_settings(context, env_file)
+    if not settings.model_settings():
+        print_note(
+            "No model is configured, so only the security rules review, and the agent does not run.\n"
+            "To see both jobs, set PULLWRIGHT_MODEL and OPENAI_API_KEY or OPENAI_BASE_URL."
+        )
+    with scratch_folder() as folder:
+        if repo or base or head:
+            scenario = asyncio.run(clone_scenario(repo or Path(), base, head, folder))
+        else:
+            scenario = asyncio.run(sample_scenario(folder))
+        result = run_demo(scenario, settings, folder)
+    if output is OutputFormat.JSON:
+        print(json.dumps(result.posted, indent=2))
+    else:
+        print_posts(result.posted)
+    for run in result.runs:
+        if run.status != "succeeded":
+            outcome = "failed" if run.status == "failed" else "was skipped"
+            print_note(f"The {run.kind} run {outcome}: {run.reason}")
+    failures = sum(run.status == "failed" for run in result.runs)
+    if failures:
+        raise typer.Exit(1 if failures == 1 and result.unsolved else 3)

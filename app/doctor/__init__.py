@@ -23,12 +23,12 @@ class Part(StrEnum):
 
 # The module and function that yield each part's checks. They are imported on demand, since some load slowly.
 _CHECKERS = {
-    Part.NETWORK: ("app.doctor.network", "check_network"),
+    Part.NETWORK: ("app.doctor.host", "check_network"),
     Part.GITHUB: ("app.doctor.github", "check_app"),
     Part.WEBHOOK: ("app.doctor.github", "check_webhook"),
-    Part.REDIS: ("app.doctor.redis", "check_redis_server"),
-    Part.WORKERS: ("app.doctor.redis", "check_workers"),
-    Part.SANDBOX: ("app.doctor.sandbox", "check_sandbox"),
+    Part.REDIS: ("app.doctor.host", "check_redis_server"),
+    Part.WORKERS: ("app.doctor.host", "check_workers"),
+    Part.SANDBOX: ("app.doctor.host", "check_sandbox"),
     Part.MODEL: ("app.doctor.model", "check_models"),
 }
 

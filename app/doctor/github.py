@@ -7,8 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from app.diagnostics import Diagnostic, failed, ok, skipped, warning
-from app.manifest import load_manifest
-from app.serve.preflight import missing_for_workers
+from app.installation import load_manifest, missing_for_workers
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
 from pullwright.text import count
@@ -21,16 +20,14 @@ _Json = dict[str, Any]
 _RUN_SETUP = "Run `pullwright serve` and open the link that it prints, or see docs/getting-started.md."
 _LEVELS = ("", "read", "write", "admin")
 _MAX_NAMED_ACCOUNTS = 5
-_CHECK_TUNNEL = (
-    "Check that `pullwright serve` is running, and that your tunnel or proxy forwards to its port."
-)
+_FIX_TUNNEL = "Check that `pullwright serve` is running, and that your tunnel or proxy forwards to its port."
 _FIX_URL = "The webhook URL must be the final address, end in /webhook, and lead to Pullwright."
 _REMEDY_BY_STATUS = {
     400: "Something between GitHub and Pullwright removes the X-GitHub- headers.",
     401: "Give the App and PULLWRIGHT_WEBHOOK_SECRET the same secret. A proxy must not change the body.",
     403: "A proxy or firewall rejects GitHub's requests. Let POST /webhook through without a login.",
     413: "Let your proxy take bodies of up to 25 MB.",
-    503: f"Redis was down or full, or no receiver was running. {_CHECK_TUNNEL}",
+    503: f"Redis was down or full, or no receiver was running. {_FIX_TUNNEL}",
 } | dict.fromkeys((301, 302, 307, 308, 404, 405), _FIX_URL)
 
 
@@ -74,9 +71,8 @@ async def check_app(settings: Settings) -> AsyncIterator[Diagnostic]:
     try:
         async with _open_api(settings) as api:
             app = await api.get("/app")
-            yield ok(
-                "App key", f"GitHub accepts it: {app['name']} (id {app['id']}) at {settings.github_url}."
-            )
+            detail = f"GitHub accepts it: {app['name']} (id {app['id']}) at {settings.github_url}."
+            yield ok("App key", detail)
             page = f"{_settings_page(settings, app)}/permissions"
             yield _check_permissions(app["permissions"], page)
             yield _check_events(app["events"], page)
@@ -92,11 +88,10 @@ def _diagnose_api_error(settings: Settings, error: GitHubError) -> Diagnostic:
     detail = f"{str(error).rstrip('.')}."
     if isinstance(error, RateLimited):
         return failed("GitHub", detail, "Try again then.")
-    if isinstance(error, RequestRejected) and "claim ('" in detail:
+    status = error.status if isinstance(error, RequestRejected) else None
+    if status and "claim ('" in detail:
         return failed("App key", detail, "This machine's clock is wrong. Turn on time synchronisation.")
-    if isinstance(error, RequestRejected) and (
-        error.status == 401 or "integration not found" in detail.lower()
-    ):
+    if status == 401 or (status and "integration not found" in detail.lower()):
         remedy = (
             f"PULLWRIGHT_APP_ID and PULLWRIGHT_PRIVATE_KEY must be of one App at {settings.github_url}. "
             "Its settings page shows the id, and makes a new key."
@@ -108,12 +103,12 @@ def _diagnose_api_error(settings: Settings, error: GitHubError) -> Diagnostic:
     return failed("GitHub", detail, remedy)
 
 
+def _grants(granted: Mapping[str, str], name: str, level: str) -> bool:
+    return _LEVELS.index(granted.get(name, "")) >= _LEVELS.index(level)
+
+
 def _missing_permissions(granted: Mapping[str, str], wanted: Mapping[str, str]) -> list[str]:
-    return [
-        f"{name}: {level}"
-        for name, level in wanted.items()
-        if _LEVELS.index(granted.get(name, "")) < _LEVELS.index(level)
-    ]
+    return [f"{name}: {level}" for name, level in wanted.items() if not _grants(granted, name, level)]
 
 
 def _check_permissions(granted: Mapping[str, str], page: str) -> Diagnostic:
@@ -144,21 +139,15 @@ async def _check_installations(api: _AppApi, app: _Json) -> AsyncIterator[Diagno
         remedy = f"Install it at {app['html_url']}/installations/new."
         yield failed("Installations", "The App is not installed anywhere.", remedy)
     # Permissions that the App itself lacks are already reported.
-    wanted = load_manifest().default_permissions
-    offered = {
-        name: level
-        for name, level in wanted.items()
-        if not _missing_permissions(app["permissions"], {name: level})
-    }
+    wanted = load_manifest().default_permissions.items()
+    offered = {name: level for name, level in wanted if _grants(app["permissions"], name, level)}
     working = []
     for installation in installations:
-        account = (
-            installation["account"].get("login") or installation["account"]["slug"]
-        )  # an enterprise has only a slug
+        owner = installation["account"]
+        account = owner.get("login") or owner["slug"]  # an enterprise has only a slug
         if installation.get("suspended_at"):
-            yield failed(
-                "Installations", f"Suspended on {account}.", f"Unsuspend it at {installation['html_url']}."
-            )
+            remedy = f"Unsuspend it at {installation['html_url']}."
+            yield failed("Installations", f"Suspended on {account}.", remedy)
         elif missing := _missing_permissions(installation["permissions"], offered):
             remedy = f"An owner must accept the request at {installation['html_url']}."
             yield failed("Installations", f"{account} has not accepted {', '.join(missing)}.", remedy)
@@ -183,9 +172,8 @@ async def check_webhook(settings: Settings) -> AsyncIterator[Diagnostic]:
     """Check from GitHub's own delivery log whether webhooks arrive."""
     if not settings.webhook_secret:
         remedy = "Set it to the secret on the App's settings page." if settings.app_id else _RUN_SETUP
-        yield failed(
-            "Webhook secret", "Not set: PULLWRIGHT_WEBHOOK_SECRET. All webhooks are refused.", remedy
-        )
+        detail = "Not set: PULLWRIGHT_WEBHOOK_SECRET. All webhooks are refused."
+        yield failed("Webhook secret", detail, remedy)
     page = None
     try:
         async with _open_api(settings) as api:
@@ -210,19 +198,15 @@ def _check_webhook_url(settings: Settings, config: _Json, page: str) -> Diagnost
     if not urlsplit(url).path.endswith("/webhook"):
         return warning(name, f"{url} does not end in /webhook.", remedy)
     if settings.public_url and url != expected:
-        return warning(
-            name, f"{url} is not below PULLWRIGHT_PUBLIC_URL.", f"{remedy} Or change the variable."
-        )
+        remedy += " Or change the variable."
+        return warning(name, f"{url} is not below PULLWRIGHT_PUBLIC_URL.", remedy)
     if str(config.get("insecure_ssl")) == "1":
         return warning(name, f"GitHub does not verify the certificate of {url}.", f"Turn that on at {page}.")
     return ok(name, url)
 
 
 def _check_deliveries(attempts: list[_Json], page: str) -> Diagnostic:
-    """Check the recent delivery attempts, which are listed newest first.
-
-    The first ping comes before the App knows its secret, so a failed ping is ignored.
-    """
+    """Check the attempts, newest first. A failed ping is ignored: it came before the App knew its secret."""
     name = "Deliveries"
     attempts = [attempt for attempt in attempts if _arrived(attempt) or attempt["event"] != "ping"]
     if not attempts:
@@ -230,9 +214,8 @@ def _check_deliveries(attempts: list[_Json], page: str) -> Diagnostic:
     sent = {attempt["guid"] for attempt in attempts}
     lost = sent - {attempt["guid"] for attempt in attempts if _arrived(attempt)}
     if not lost:
-        return ok(
-            name, f"{len(sent)} arrived and none was lost. The newest came at {attempts[0]['delivered_at']}."
-        )
+        newest_at = attempts[0]["delivered_at"]
+        return ok(name, f"{len(sent)} arrived and none was lost. The newest came at {newest_at}.")
     newest = next(attempt for attempt in attempts if attempt["guid"] in lost)
     detail = (
         f"{len(lost)} of the last {len(sent)} failed, most recently {newest['event']} "
@@ -241,7 +224,7 @@ def _check_deliveries(attempts: list[_Json], page: str) -> Diagnostic:
     redeliver = f"Redeliver the failed ones at {page}."
     if _arrived(attempts[0]):
         return warning(name, f"{detail} They arrive now.", redeliver)
-    cause = "Give it a valid certificate." if "certificate" in newest["status"].lower() else _CHECK_TUNNEL
+    cause = "Give it a valid certificate." if "certificate" in newest["status"].lower() else _FIX_TUNNEL
     return failed(name, detail, f"{_REMEDY_BY_STATUS.get(newest['status_code'], cause)} {redeliver}")
 
 

@@ -21,7 +21,7 @@ from pullwright.settings import ModelPurpose, Settings
 _STRUCTURED_OUTPUT, _TOOL_CALL = "Structured output", "Function call"
 _MAX_TIMEOUT_SECONDS = 120
 _MAX_BACKOFF_SECONDS = 1
-_USE_BETTER_MODEL = "Use a more capable model."
+_REMEDY = "Use a more capable model."
 
 
 class Colours(BaseModel):
@@ -58,14 +58,14 @@ async def _check_model(settings: ModelSettings) -> AsyncIterator[Diagnostic]:
         try:
             yield await _check_structured_output(model)
         except ModelError as error:
-            yield failed_with(_STRUCTURED_OUTPUT, error, _USE_BETTER_MODEL)
+            yield failed_with(_STRUCTURED_OUTPUT, error, _REMEDY)
             if isinstance(error, ModelUnavailable):
                 yield skipped(_TOOL_CALL, "Not tried.")
                 return
         try:
             yield await _check_tool_call(model)
         except ModelError as error:
-            yield failed_with(_TOOL_CALL, error, _USE_BETTER_MODEL)
+            yield failed_with(_TOOL_CALL, error, _REMEDY)
 
 
 async def _check_structured_output(model: Model) -> Diagnostic:
@@ -73,17 +73,14 @@ async def _check_structured_output(model: Model) -> Diagnostic:
     question = UserMessage(text="List the colours that this sentence names: A red van passed the green gate.")
     answer = await model.structured([question], Colours, Usage())
     if {colour.strip().lower() for colour in answer.colours} != {"red", "green"}:
-        return warning(
-            _STRUCTURED_OUTPUT, "The answer had the right shape, but was wrong.", _USE_BETTER_MODEL
-        )
+        return warning(_STRUCTURED_OUTPUT, "The answer had the right shape, but was wrong.", _REMEDY)
     return ok(_STRUCTURED_OUTPUT, f"A valid answer in {time.monotonic() - started:.1f} s.")
 
 
 async def _check_tool_call(model: Model) -> Diagnostic:
     tools, code = [ToolSpec("read_file", "Gives the text of a file.", _File)], secrets.token_hex(3)
-    messages: list[Message] = [
-        UserMessage(text="Call read_file on code.txt, then tell me the code that it holds.")
-    ]
+    question = UserMessage(text="Call read_file on code.txt, then tell me the code that it holds.")
+    messages: list[Message] = [question]
     reply = await model.chat(messages, tools, Usage())
     if not reply.calls or reply.calls[0].name != "read_file":
         remedy = "Turn function calls on at the server (docs/models.md), or use a model that has them."
@@ -91,5 +88,5 @@ async def _check_tool_call(model: Model) -> Diagnostic:
     parse_arguments(reply.calls[0], _File)
     messages += [reply, *(ToolResult(call_id=call.id, text=f"The code is {code}.") for call in reply.calls)]
     if code not in (await model.chat(messages, tools, Usage())).text.lower():
-        return warning(_TOOL_CALL, "It called the function, but did not use the result.", _USE_BETTER_MODEL)
+        return warning(_TOOL_CALL, "It called the function, but did not use the result.", _REMEDY)
     return ok(_TOOL_CALL, "It called the function and used the result.")

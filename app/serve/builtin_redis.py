@@ -114,9 +114,8 @@ def _socket_path(folder: Path) -> Path:
     if str(path).isprintable() and len(bytes(path)) <= _MAX_SOCKET_PATH_BYTES:
         return path
     # Not TMPDIR, which may be as long, and may differ between `serve` and `worker`.
-    return Path(
-        "/tmp", f"pullwright-{os.getuid()}-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}", path.name
-    )
+    digest = hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    return Path("/tmp", f"pullwright-{os.getuid()}-{digest}", path.name)
 
 
 def _make_private(folder: Path) -> None:

@@ -33,8 +33,6 @@ class AppDraft(BaseModel):
 
 
 class CreatedApp(BaseModel):
-    """The App that GitHub created for this installation."""
-
     id: str
     name: str
     url: str

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from typing import IO, Any
 
 from pydantic import SecretStr
 
+from app.installation import make_data_folder, missing_for_workers
 from app.serve.builtin_redis import BuiltinRedis
-from app.serve.preflight import make_data_folder, missing_for_workers
 from app.serve.supervisor import ChildProcess, Supervisor
 from pullwright.errors import UsageError
 from pullwright.network.outbound import create_tls_context, proxy_for
@@ -29,8 +29,6 @@ _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 @dataclass(frozen=True)
 class Stack:
-    """The addresses of a running App."""
-
     url: str
     redis_url: str
     start_workers: Callable[[Settings], None]  # for a stack that was started with none
@@ -69,17 +67,14 @@ def running_stack(
             builtin = BuiltinRedis(settings.data_dir)
             cleanup.enter_context(builtin.running(supervisor))
             redis_url = builtin.url
-        with ThreadPoolExecutor() as thread:  # the caller may have an event loop of its own
-            thread.submit(asyncio.run, check_redis(redis_url)).result()
+        _run_in_thread(check_redis(redis_url))
         children = [_receiver_process(listener, _environment(settings, redis_url))]
         if workers:
             children.append(_worker_process(settings, redis_url))
         supervisor.start(*children)
         host, port = _address(listener)
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        yield Stack(
-            url, redis_url, lambda new_settings: supervisor.start(_worker_process(new_settings, redis_url))
-        )
+        yield Stack(url, redis_url, lambda saved: supervisor.start(_worker_process(saved, redis_url)))
 
 
 def _environment(settings: Settings, redis_url: str) -> dict[str, str]:
@@ -116,15 +111,16 @@ def _receiver_process(listener: socket.socket, environment: dict[str, str]) -> C
 
 
 def _worker_process(settings: Settings, redis_url: str) -> ChildProcess:
-    async def ask_redis(pid: int) -> bool:
+    async def is_ready(pid: int) -> bool:
         with suppress(*REDIS_OUTAGE_ERRORS):
             async with asyncio.timeout(5), connect(redis_url) as redis:
                 return await is_taking_jobs(redis, pid)
         return False
 
-    def is_ready(pid: int) -> bool:
-        with ThreadPoolExecutor() as thread:  # the caller may have an event loop of its own
-            return thread.submit(asyncio.run, ask_redis(pid)).result()
+    command, environment = [*_RUN_MODULE, "app.cli", "worker"], _environment(settings, redis_url)
+    return ChildProcess("The worker", command, environment, lambda pid: bool(_run_in_thread(is_ready(pid))))
 
-    command = [*_RUN_MODULE, "app.cli", "worker"]
-    return ChildProcess("The worker", command, _environment(settings, redis_url), is_ready)
+
+def _run_in_thread(coroutine: Coroutine[Any, Any, object]) -> object:
+    with ThreadPoolExecutor() as thread:  # the caller may have an event loop of its own
+        return thread.submit(asyncio.run, coroutine).result()

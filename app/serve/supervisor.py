@@ -36,10 +36,7 @@ class ChildProcess:
 
 
 class Supervisor:
-    """Keeps child processes running in the background.
-
-    Leaving the `with` block stops them, in the reverse order of their start.
-    """
+    """Keeps child processes running. Leaving the `with` block stops them, in reverse order of their start."""
 
     def __init__(self, log: IO[Any] | None = None) -> None:
         self._log = log.fileno() if log else _STANDARD_ERROR
@@ -54,10 +51,7 @@ class Supervisor:
             monitor.stop()
 
     def start(self, *children: ChildProcess) -> None:
-        """Start the children, and wait until all are ready.
-
-        Raise if one keeps dying before it is ready, or rejects its settings.
-        """
+        """Start the children and wait until all are ready. Raise if one keeps dying or is misconfigured."""
         monitors = [_Monitor(child, self._log, self._any_restarted) for child in children]
         for monitor in monitors:
             self._monitors.append(monitor)

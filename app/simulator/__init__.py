@@ -10,7 +10,7 @@ It imports nothing from the rest of the project and reads diffs itself, so it ca
         ...  # poll pull.reviews and repo.check_runs
 
 The App talks to it over HTTP, with the URL layout of GitHub Enterprise Server. A test acts as a person by
-calling methods of `Simulator` (github.py), `SimRepo` (repos.py), `SimIssue` and `SimComment` (issues.py),
+calling methods of `Simulator` (github.py), `SimRepo` (world.py), `SimIssue` and `SimComment` (issues.py),
 and `SimPull` and `SimThread` (pulls.py). Any thread may call these methods. They return once the webhooks
 that they cause have been answered, so do not call them on the receiver's own thread. Webhooks that the App's
 own requests cause are sent in the background.

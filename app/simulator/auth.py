@@ -113,22 +113,17 @@ class Grants:
 
     installation_id: int
     permissions: dict[str, str]
-    repositories: list[str] | None
-    """Full names, or None for all of the installation's."""
+    repositories: list[str] | None  # full names, or None for all of the installation's
 
 
 @dataclass(frozen=True)
 class SimToken:
-    """An installation token, with the time at which it expires."""
-
     text: str
     grants: Grants
     expires: int
 
 
 class TokenRegistry:
-    """Issues, looks up and revokes installation tokens."""
-
     def __init__(self, app: SimApp, clock: Clock) -> None:
         self._app = app
         self._clock = clock

@@ -1,6 +1,6 @@
 """What issues, pull requests and CI need from the simulated GitHub and from their repository.
 
-`World` (world.py) and `SimRepo` (repos.py) extend these classes with the collections that they hold. The
+`World` and `SimRepo` (world.py) extend these classes with the collections that they hold. The
 split lets an issue refer to its repository without an import cycle.
 """
 
@@ -90,10 +90,7 @@ class SimReaction:
 
 
 class BaseWorld:
-    """The state that all repositories share: the App, accounts, tokens, webhooks and the clock.
-
-    Hold `lock` to change anything in it.
-    """
+    """The App, accounts, tokens, webhooks and clock, which all repositories share. `lock` guards them."""
 
     def __init__(self, url: str, app: SimApp) -> None:
         self.url = url
@@ -135,13 +132,11 @@ class BaseWorld:
 
     def react(self, reactions: list[SimReaction], content: str, by: str) -> SimReaction:
         """Add a reaction, or return the existing one: an account can give each kind once."""
-        existing = next(
-            (reaction for reaction in reactions if (reaction.content, reaction.user) == (content, by)), None
-        )
-        if existing is None:
-            existing = SimReaction(self.next_id(), content, by, self.clock.now())
-            reactions.append(existing)
-        return existing
+        for reaction in reactions:
+            if (reaction.content, reaction.user) == (content, by):
+                return reaction
+        reactions.append(SimReaction(self.next_id(), content, by, self.clock.now()))
+        return reactions[-1]
 
     @contextmanager
     def acting_as(self, login: str) -> Iterator[None]:
@@ -231,10 +226,8 @@ class BaseRepo(RepoInfo, ABC):
         payload |= details
         payload["repository"] = repo_json(self)
         payload["sender"] = user_json(self.world, by)
-        payload["installation"] = {
-            "id": self.installation_id,
-            "node_id": node_id("Installation", self.installation_id),
-        }
+        installation = self.installation_id
+        payload["installation"] = {"id": installation, "node_id": node_id("Installation", installation)}
         self.world.webhooks.send(event, payload)
 
 
@@ -250,10 +243,7 @@ class CommitSigning:
     signed: list[str] = field(default_factory=list)
 
     def require(self, pattern: str, kind: RuleKind = "ruleset") -> None:
-        """Require signatures on matching branches.
-
-        `protection` is the older kind of rule, which the API for rules does not list.
-        """
+        """Require signatures on matching branches. The API for rules omits the older kind, `protection`."""
         self.rules.append((pattern, kind))
         self._append(_PATTERNS_FILE, pattern)
 

@@ -18,8 +18,6 @@ class SimCheckOutput:
 
 @dataclass
 class SimCheckRun:
-    """A check run, under the field names of GitHub's API."""
-
     id: int
     name: str
     head_sha: str
@@ -70,8 +68,7 @@ class SimCi:
     """One repository's CI. A test calls its methods to act as GitHub Actions or another CI service."""
 
     repo: BaseRepo = field(repr=False)
-    pulls: list[SimPull] = field(repr=False)
-    """The same list as `SimRepo.pulls`."""
+    pulls: list[SimPull] = field(repr=False)  # the same list as `SimRepo.pulls`
     own_checks: list[SimCheckRun] = field(repr=False)
     """The App's check runs: the same list as `SimRepo.check_runs`."""
     runs: list[SimWorkflowRun] = field(default_factory=list)
@@ -86,15 +83,14 @@ class SimCi:
         world = self.repo.world
         with world.acting_as(by):
             now = world.clock.now()
-            jobs = [
-                SimWorkflowJob(
-                    world.next_id(), job, _with_timestamps(log, now), _conclusion(failed="##[error]" in log)
-                )
-                for job, log in logs.items()
-            ]
+            jobs = []
+            for job_name, log in logs.items():
+                stamped = "\ufeff" + "".join(f"{now[:-1]}.0000000Z {line}\n" for line in log.splitlines())
+                conclusion = "failure" if "##[error]" in log else "success"
+                jobs.append(SimWorkflowJob(world.next_id(), job_name, stamped, conclusion))
             workflow = next((run.workflow_id for run in self.runs if run.name == name), world.next_id())
-            failed = any(job.conclusion == "failure" for job in jobs)
-            run = SimWorkflowRun(world.next_id(), workflow, name, sha, _conclusion(failed=failed), now, jobs)
+            conclusion = "failure" if any(job.conclusion == "failure" for job in jobs) else "success"
+            run = SimWorkflowRun(world.next_id(), workflow, name, sha, conclusion, now, jobs)
             self.runs.append(run)
             for job in jobs:
                 self._complete_check("github-actions", job.name, sha, job.conclusion, None)
@@ -119,12 +115,14 @@ class SimCi:
         now, output = world.clock.now(), SimCheckOutput(summary=summary)
         check = SimCheckRun(world.next_id(), name, sha, now, "completed", conclusion, now, output=output)
         self.checks[check.id] = check, app
-        payload = foreign_check_json(self, check, app)
-        self.repo.send_event("check_run", "completed", f"{app}[bot]", check_run=payload)
+        self.repo.send_event("check_run", "completed", f"{app}[bot]", check_run=check_run_json(self, check))
 
 
 def check_run_json(ci: SimCi, check: SimCheckRun) -> Json:
-    repo = ci.repo
+    repo, app = ci.repo, app_json(ci.repo.world)
+    if check.id in ci.checks:  # another App's
+        _, slug = ci.checks[check.id]
+        app |= {"id": repo.world.account(f"{slug}[bot]").id, "slug": slug, "name": slug}
     url = f"{repo.url}/check-runs/{check.id}"
     first_on_commit = next((other for other in ci.own_checks if other.head_sha == check.head_sha), check)
     return {
@@ -148,7 +146,7 @@ def check_run_json(ci: SimCi, check: SimCheckRun) -> Json:
             "annotations_url": f"{url}/annotations",
         },
         "check_suite": {"id": first_on_commit.id},
-        "app": app_json(repo.world),
+        "app": app,
         "pull_requests": _open_pulls_json(ci, check.head_sha),
     }
 
@@ -171,7 +169,7 @@ def _pull_reference_json(pull: SimPull) -> Json:
 
 def workflow_run_json(ci: SimCi, run: SimWorkflowRun) -> Json:
     repo = ci.repo
-    url = _run_url(repo, run)
+    url = f"{repo.url}/actions/runs/{run.id}"
     return {
         "id": run.id,
         "node_id": node_id("WorkflowRun", run.id),
@@ -213,19 +211,12 @@ def job_json(ci: SimCi, run: SimWorkflowRun, job: SimWorkflowJob) -> Json:
         "conclusion": job.conclusion,
         "labels": [],
         "url": f"{repo.url}/actions/jobs/{job.id}",
-        "run_url": _run_url(repo, run),
+        "run_url": f"{repo.url}/actions/runs/{run.id}",
         "html_url": f"{repo.html_url}/actions/runs/{run.id}/job/{job.id}",
         "check_run_url": f"{repo.url}/check-runs/{job.id}",
         **dict.fromkeys(["created_at", "started_at", "completed_at"], run.finished_at),
         **dict.fromkeys(["runner_id", "runner_name", "runner_group_id", "runner_group_name"]),
     }
-
-
-def foreign_check_json(ci: SimCi, check: SimCheckRun, app: str) -> Json:
-    """Return a check run of another App, whose slug is `app`."""
-    payload = check_run_json(ci, check)
-    other = {"id": ci.repo.world.account(f"{app}[bot]").id, "slug": app, "name": app}
-    return payload | {"app": payload["app"] | other}
 
 
 def status_json(repo: BaseRepo, status: SimStatus) -> Json:
@@ -259,17 +250,5 @@ def _status_fields(status: SimStatus) -> Json:
     }
 
 
-def _run_url(repo: BaseRepo, run: SimWorkflowRun) -> str:
-    return f"{repo.url}/actions/runs/{run.id}"
-
-
 def _head_branch(ci: SimCi, run: SimWorkflowRun) -> str | None:
     return next((pull.head for pull in ci.pulls if pull.head_sha == run.head_sha), None)
-
-
-def _conclusion(*, failed: bool) -> str:
-    return "failure" if failed else "success"
-
-
-def _with_timestamps(log: str, now: str) -> str:
-    return "\ufeff" + "".join(f"{now[:-1]}.0000000Z {line}\n" for line in log.splitlines())

@@ -36,9 +36,8 @@ def invalid_field(resource: str, field: str) -> ErrorResponse:
 
 
 def validation_failed(resource: str, message: str) -> ErrorResponse:
-    return ErrorResponse(
-        422, "Validation Failed", {"resource": resource, "code": "custom", "message": message}
-    )
+    detail = {"resource": resource, "code": "custom", "message": message}
+    return ErrorResponse(422, "Validation Failed", detail)
 
 
 def review_refused(message: str) -> ErrorResponse:

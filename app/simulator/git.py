@@ -24,15 +24,35 @@ _GIT_CONFIG = """
     allowFilter = true
     allowReachableSHA1InWant = true
 """
-
 _MAX_FILE_LINES = 20_000
 _MAX_FILE_BYTES = 500_000
 _SUBMODULE_MODE = "160000"
 _ABSENT_MODE = "000000"
 _HUNK_HEADER = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
+Anchor = tuple[str, int]  # a side (LEFT or RIGHT) and a line number in that side's file
 
-Anchor = tuple[str, int]
-"""A side (LEFT or RIGHT) and a line number in that side's file."""
+_PRE_RECEIVE_HOOK = r"""#!/bin/sh
+while read -r old new ref; do
+    [ -f signed-branches ] && while read -r pattern; do
+        case ${ref#refs/heads/} in $pattern)
+            for commit in $(git rev-list --ignore-missing "$new" --not --all); do
+                grep -qs "$commit" signed-commits && continue
+                echo "error: GH013: Repository rule violations found for $ref." >&2
+                echo "- Commits must have verified signatures." >&2
+                exit 1
+            done
+        esac
+    done <signed-branches
+    [ -n "$MAY_CHANGE_WORKFLOWS" ] && continue
+    # A workflow that another branch has passes. GitHub documents that for OAuth; for Apps it is assumed.
+    path=$(git log --ignore-missing --full-history -c --format= --name-only "$new" --not --all \
+        -- .github/workflows/ | grep -m 1 .) || continue
+    echo "refusing to allow a GitHub App to create or update workflow" \
+        "\`$path\` without \`workflows\` permission" >&2
+    exit 1
+done
+exit 0
+"""
 
 
 def git_environment() -> dict[str, str]:
@@ -109,21 +129,17 @@ class GitDir:
 
 def copy_commit(source: Path, rev: str, target: GitDir) -> str:
     """Copy `rev` and its history from a clone, which is only read. Return its id in `target`."""
-    sha = _resolve(source, rev)
+    try:
+        found = _run_git(source, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
+    except SimulatorError as error:
+        raise SimulatorError(f"{rev!r} is not a commit: {error}") from None
+    sha = found.decode().strip()
     known = target.run("for-each-ref", "--format=^%(objectname)")
     wanted = _run_git(source, "rev-list", "--objects", "--ignore-missing", sha, "--stdin", stdin=known)
     target.run("index-pack", "--stdin", stdin=_run_git(source, "pack-objects", "--stdout", stdin=wanted))
     if _run_git(source, "rev-parse", "--is-shallow-repository").strip() == b"true":
         return _unshallow(source, sha, target)
     return sha
-
-
-def _resolve(source: Path, rev: str) -> str:
-    try:
-        found = _run_git(source, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
-    except SimulatorError as error:
-        raise SimulatorError(f"{rev!r} is not a commit: {error}") from None
-    return found.decode().strip()
 
 
 def _unshallow(source: Path, sha: str, target: GitDir) -> str:
@@ -140,11 +156,8 @@ def _unshallow(source: Path, sha: str, target: GitDir) -> str:
             old, *parents = line.split()
             original = contents.read(int(contents.readline()) + 1)[:-1]
             commit = _with_parents(original, [renamed[parent] for parent in parents])
-            renamed[old] = (
-                hashlib.sha1(b"commit %d\0%b" % (len(commit), commit), usedforsecurity=False)
-                .hexdigest()
-                .encode()
-            )
+            digest = hashlib.sha1(b"commit %d\0%b" % (len(commit), commit), usedforsecurity=False)
+            renamed[old] = digest.hexdigest().encode()
             Path(folder, old.decode()).write_bytes(commit)
         files = "".join(f"{Path(folder).name}/{old.decode()}\n" for old in renamed)
         target.run("hash-object", "-w", "-t", "commit", "--literally", "--stdin-paths", stdin=files.encode())
@@ -160,8 +173,7 @@ def _with_parents(commit: bytes, parents: list[bytes]) -> bytes:
 
 @dataclass
 class _Hunk:
-    rows: list[str]
-    """The header, then each line as the patch has it."""
+    rows: list[str]  # the header, then each line as the patch has it
     anchors: dict[Anchor, int] = field(default_factory=dict)
     """Each line that takes a comment, with its index in `rows`."""
 
@@ -256,3 +268,11 @@ def _hunk_with(hunks: list[_Hunk], anchor: Anchor) -> _Hunk:
         if anchor in hunk.anchors:
             return hunk
     raise review_refused("Line could not be resolved")
+
+
+def install_hook(git_dir: Path) -> None:
+    """Add the hook that rejects unsigned commits and changes to workflows, as GitHub does."""
+    hook = git_dir / "hooks" / "pre-receive"
+    hook.parent.mkdir()
+    hook.write_text(_PRE_RECEIVE_HOOK)
+    hook.chmod(0o755)

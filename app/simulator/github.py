@@ -9,12 +9,10 @@ from typing import Self
 
 from app.simulator.auth import SimApp
 from app.simulator.errors import ErrorResponse, SimulatorError
-from app.simulator.git import GitDir, copy_commit
-from app.simulator.repos import SimRepo
+from app.simulator.git import GitDir, copy_commit, install_hook
 from app.simulator.server import free_listener, serving
-from app.simulator.smart_http import install_hook
 from app.simulator.traffic import Delivery, Fault, Interceptor, PlannedFault
-from app.simulator.world import World
+from app.simulator.world import SimRepo, World
 
 
 class Simulator:
@@ -79,7 +77,7 @@ class Simulator:
 
     def redeliver(self, delivery: Delivery) -> Delivery:
         """Send it again with the same GUID, and return the new attempt."""
-        return self._world.webhooks.redeliver(delivery)
+        return self._world.webhooks.redeliver(delivery).result()
 
     def create_repo(
         self,
@@ -153,10 +151,7 @@ class Simulator:
             self._world.suspended.discard(installation)
 
     def change_app(self, permissions: dict[str, str], events: Sequence[str]) -> None:
-        """Change the App's permissions and events.
-
-        Installations keep their old permissions, since their owners have not accepted the new ones.
-        """
+        """Change the App. Installations keep their old permissions, as if their owners had yet to accept."""
         with self._world.lock:
             for installation in self._world.installations.values():
                 self._world.accepted.setdefault(installation, self._app.permissions)

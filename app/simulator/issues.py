@@ -100,8 +100,7 @@ class SimComment:
     user: str
     created_at: str
     updated_at: str
-    history: list[str] = field(default_factory=list)
-    """The bodies that it had before, oldest first."""
+    history: list[str] = field(default_factory=list)  # the bodies that it had before, oldest first
     reactions: list[SimReaction] = field(default_factory=list)
 
     def edit(self, body: str, by: str | None = None) -> None:

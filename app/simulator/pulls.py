@@ -45,13 +45,10 @@ class SimReviewComment:
 
 @dataclass
 class SimReview:
-    """A review, under the field names of GitHub's API."""
-
     id: int
     user: str
     body: str
-    event: str | None
-    """None while the review is pending."""
+    event: str | None  # None while the review is pending
     commit_id: str
     comments: list[SimReviewComment]
     created_at: str
@@ -91,8 +88,7 @@ class SimPull(SimIssue):
     head_repo: RepoInfo = field(repr=False)
     head_sha: str
     base: str
-    base_sha: str
-    """As on GitHub, the base's tip when the head last moved, which may not be its tip now."""
+    base_sha: str  # as on GitHub, the base's tip when the head last moved, which may not be its tip now
     draft: bool
     merged: bool = False
     size: PullSize = field(default_factory=PullSize)
@@ -212,14 +208,8 @@ class SimPull(SimIssue):
 
     def send_event(self, action: str, by: str | None, **details: object) -> None:
         self.updated_at = self.repo.world.clock.now()
-        self.repo.send_event(
-            "pull_request",
-            action,
-            by or self.user,
-            number=self.number,
-            pull_request=pull_json(self),
-            **details,
-        )
+        payload = {"number": self.number, "pull_request": pull_json(self), **details}
+        self.repo.send_event("pull_request", action, by or self.user, **payload)
 
     def _place(self, draft: UnplacedComment, review: SimReview, diff: PullDiff) -> SimReviewComment:
         start_side, start_line = draft.start or (None, None)
@@ -304,21 +294,13 @@ class SimThread:
                 self._send_thread_event("unresolved", by)
 
     def send_comment_event(self, comment: SimReviewComment, action: str, **details: object) -> None:
-        payload, pull_payload = review_comment_json(self.pull, comment), listed_pull_json(self.pull)
-        self.pull.repo.send_event(
-            "pull_request_review_comment",
-            action,
-            comment.user,
-            comment=payload,
-            pull_request=pull_payload,
-            **details,
-        )
+        pull = self.pull
+        payload = {"comment": review_comment_json(pull, comment), "pull_request": listed_pull_json(pull)}
+        pull.repo.send_event("pull_request_review_comment", action, comment.user, **payload, **details)
 
     def _send_thread_event(self, action: str, by: str) -> None:
-        payload = {
-            "node_id": self.id,
-            "comments": [review_comment_json(self.pull, comment) for comment in self.comments],
-        }
+        comments = [review_comment_json(self.pull, comment) for comment in self.comments]
+        payload = {"node_id": self.id, "comments": comments}
         self.pull.repo.send_event(
             "pull_request_review_thread", action, by, thread=payload, pull_request=listed_pull_json(self.pull)
         )

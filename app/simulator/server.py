@@ -1,8 +1,12 @@
-"""The HTTP server, and the web pages on which a signed-in person creates the App and installs it."""
+"""The HTTP server, with the routes beside the API: the pages that create and install the App, and git."""
 
 import asyncio
+import base64
+import re
 import socket
+import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,20 +17,23 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from app.simulator.api.ci import LOG_PATH, download_log
 from app.simulator.api.gateway import ApiGateway
+from app.simulator.auth import Grants, allows
 from app.simulator.base import API_PREFIX
 from app.simulator.errors import ErrorResponse, not_found
-from app.simulator.smart_http import SmartHttp
-from app.simulator.world import World, read_manifest
+from app.simulator.git import git_environment
+from app.simulator.traffic import GitRequest
+from app.simulator.world import SimRepo, World, read_manifest
 
 _USER = "operator"  # who is signed in
-
 _FormFields = list[tuple[str, str]]
+_PUSH = "git-receive-pack"
+_LEVEL_OF_SERVICE = {"git-upload-pack": "read", _PUSH: "write"}
 
 
 def free_listener() -> socket.socket:
@@ -51,7 +58,7 @@ def serving(world: World, listener: socket.socket, rate_limit: int) -> Iterator[
         Route("/api/graphql", gateway.handle_graphql, methods=["POST"]),
         *_AppPages(world).routes(),
         Route(LOG_PATH, partial(download_log, world)),
-        Route("/{owner}/{repo}/{endpoint:path}", SmartHttp(world).handle, methods=["GET", "POST"]),
+        Route("/{owner}/{repo}/{endpoint:path}", _SmartHttp(world).handle, methods=["GET", "POST"]),
     ]
     app = Starlette(routes=routes, exception_handlers={ClientDisconnect: _on_disconnect})
     app.router.redirect_slashes = False
@@ -155,3 +162,100 @@ def _page(title: str, form: str, status: int = 200) -> Response:
     text = escape(title)
     html = f'<!doctype html><title>{text}</title><h1>{text}</h1><form method="post">{form}</form>'
     return HTMLResponse(html, status)
+
+
+class _SmartHttp:
+    """Serves git fetch and git push, with GitHub's access rules in front of `git http-backend`."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    async def handle(self, request: Request) -> Response:
+        return await run_in_threadpool(self._answer_and_record, request, await request.body())
+
+    def _answer_and_record(self, request: Request, content: bytes) -> Response:
+        path, endpoint = request.scope["path"], request.path_params["endpoint"]
+        service = request.query_params.get("service", "") if endpoint == "info/refs" else endpoint
+        token = self._world.tokens.find(_password(request))
+        fault = self._world.traffic.take_fault(request.method, path, token.grants if token else None)
+        token = self._world.tokens.find(_password(request))  # an interceptor may have revoked it
+        grants = token.grants if token else None
+        if fault is None or fault.after_effect:
+            response = self._answer(request, content, service, grants)
+        if fault:
+            time.sleep(fault.stall)
+            response = PlainTextResponse(str(fault.body), fault.status, fault.headers)
+        record = GitRequest(request.method, path, service, response.status_code, grants)
+        self._world.traffic.git.append(record)
+        return response
+
+    def _answer(self, request: Request, content: bytes, service: str, grants: Grants | None) -> Response:
+        if service not in _LEVEL_OF_SERVICE:
+            return PlainTextResponse("Not Found", 404)
+        if grants is None:
+            challenge = {"WWW-Authenticate": 'Basic realm="GitHub"'}
+            return PlainTextResponse("Invalid username or token.", 401, challenge)
+        name = "{owner}/{repo}".format_map(request.path_params).removesuffix(".git")
+        repo = self._world.repos.get(name.lower()) or self._world.moved_from(name)
+        permissions = repo.permissions_of(grants) if repo else None
+        if repo is None or permissions is None:
+            return PlainTextResponse("Repository not found.", 404)
+        if repo.full_name.lower() != name.lower():
+            moved = f"{repo.html_url}.git/{request.path_params['endpoint']}?{request.url.query}"
+            return PlainTextResponse("", 301, {"Location": moved})
+        if not allows(permissions, "contents", _LEVEL_OF_SERVICE[service]):
+            return PlainTextResponse("Write access to repository not granted.", 403)  # for a fetch too
+        response = _run_backend(repo, request, content, permissions)
+        if service == _PUSH and request.method == "POST":
+            with self._world.lock:
+                repo.follow_branches(self._world.app.login)
+        return response
+
+
+def _password(request: Request) -> str:
+    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
+    try:
+        user, _, password = base64.b64decode(encoded).decode().partition(":")
+    except ValueError:
+        return ""
+    return password if (scheme.lower(), user) == ("basic", "x-access-token") else ""
+
+
+def _run_backend(repo: SimRepo, request: Request, content: bytes, permissions: dict[str, str]) -> Response:
+    cgi = {
+        "GIT_PROJECT_ROOT": str(repo.git_dir),
+        "GIT_HTTP_EXPORT_ALL": "1",
+        "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
+        "REQUEST_METHOD": request.method,
+        "PATH_INFO": "/" + request.path_params["endpoint"],
+        "QUERY_STRING": request.url.query,
+        "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+        "CONTENT_LENGTH": str(len(content)),
+        "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
+        "MAY_CHANGE_WORKFLOWS": "1" if allows(permissions, "workflows", "write") else "",
+    }
+    done = subprocess.run(
+        ["git", "http-backend"], input=content, env=git_environment() | cgi, capture_output=True
+    )
+    head, separator, body = done.stdout.partition(b"\r\n\r\n")
+    if not separator:
+        return PlainTextResponse(done.stderr, 500)
+    headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
+    status = int(headers.pop("Status", "200").split()[0])
+    if request.path_params["endpoint"] == _PUSH:
+        body = _with_hook_reason(body)
+    return Response(body, status, headers)
+
+
+def _with_hook_reason(report: bytes) -> bytes:
+    """Replace git's "pre-receive hook declined" for each ref with the reason, as GitHub does."""
+    reason = re.search(rb"refusing to allow [^\n]*", report)
+    if reason is None:
+        return report
+    refs = re.findall(rb"ng (refs/\S+) ", report)
+    lines = [b"unpack ok\n", *(b"ng %b %b\n" % (ref, reason[0]) for ref in refs)]
+    return _packet(b"\1" + b"".join(map(_packet, lines)) + b"0000") + b"0000"
+
+
+def _packet(data: bytes) -> bytes:
+    return b"%04x%b" % (len(data) + 4, data)

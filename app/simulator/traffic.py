@@ -21,29 +21,21 @@ _WEBHOOK_TIMEOUT_SECONDS = 10
 
 @dataclass(frozen=True)
 class ApiRequest:
-    """One recorded API request, with its response."""
-
     method: str
-    path: str
-    """As in GitHub's documentation: without /api/v3 and the query."""
+    path: str  # as in GitHub's documentation: without /api/v3 and the query
     query: dict[str, str]
     status: int
     request: Any = field(repr=False)
     response: Any = field(repr=False)
-    grants: Grants | None
-    """None unless a valid installation token came with it."""
-    injected: bool
-    """Whether the response was an injected fault."""
+    grants: Grants | None  # None unless a valid installation token came with it
+    injected: bool  # whether the response was an injected fault
 
 
 @dataclass(frozen=True)
 class GitRequest:
-    """One recorded request of git's HTTP protocol."""
-
     method: str
     path: str
-    service: str
-    """git-upload-pack for a fetch, git-receive-pack for a push."""
+    service: str  # git-upload-pack for a fetch, git-receive-pack for a push
     status: int
     grants: Grants | None
 
@@ -53,12 +45,10 @@ class Fault:
     """An error response that replaces the true one."""
 
     status: int
-    after_effect: bool = False
-    """Whether the request is carried out all the same."""
+    after_effect: bool = False  # whether the request is carried out all the same
     body: Any = field(default_factory=lambda: {"message": "Injected fault"})
     headers: dict[str, str] = field(default_factory=dict)
-    stall: float = 0
-    """How many seconds to wait before responding."""
+    stall: float = 0  # how many seconds to wait before responding
 
 
 @dataclass
@@ -88,10 +78,8 @@ class Traffic:
     def take_fault(self, method: str, path: str, grants: Grants | None) -> Fault | None:
         """Return the fault to inject into this request, if any, and count it as used."""
         named = re.match(r"/app/installations/(\d+)/", path)
-        installation = grants.installation_id if grants else 0
-        if named:
-            installation = int(named[1])
-        intercept = self.interceptors.get(installation)
+        of_token = grants.installation_id if grants else 0
+        intercept = self.interceptors.get(int(named[1]) if named else of_token)
         if intercept and (fault := intercept(method, path)):
             return fault
         with self._lock:
@@ -111,8 +99,7 @@ class Delivery:
     action: str
     payload: dict[str, Any] = field(repr=False)
     redelivery: bool = False
-    status_code: int | None = None
-    """None if the receiver could not be reached, or did not answer in time."""
+    status_code: int | None = None  # None if the receiver could not be reached, or did not answer in time
     id: int = 0
     at: str = ""
 
@@ -135,11 +122,7 @@ class Webhooks:
             delivery = Delivery(str(uuid.uuid4()), event, payload.get("action", ""), payload)
             self._sender.submit(self._deliver, delivery, self.url)
 
-    def redeliver(self, delivery: Delivery) -> Delivery:
-        """Deliver it again, and wait for the new attempt."""
-        return self.send_again(delivery).result()
-
-    def send_again(self, delivery: Delivery) -> Future[Delivery]:
+    def redeliver(self, delivery: Delivery) -> Future[Delivery]:
         """Queue another attempt, without waiting for it."""
         if not self.url:
             raise SimulatorError("There is no webhook_url to redeliver to")

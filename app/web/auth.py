@@ -43,6 +43,9 @@ _BEARER_PATHS = ("/api/", "/metrics")
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
+logger = structlog.get_logger()
+
+
 class Throttled(Exception):
     """Too many wrong tokens were tried. The response must not show whether this one was right."""
 
@@ -90,9 +93,8 @@ class Authenticator:
                 await count_attempt(self._redis, request, "bearer", is_correct=is_correct)
         except Throttled as throttled:
             return RequestRefused(429, str(throttled), throttled.headers)
-        except (
-            REDIS_OUTAGE_ERRORS
-        ):  # the same for a right and a wrong token, or guesses would be free meanwhile
+        except REDIS_OUTAGE_ERRORS:
+            # The same for a right and a wrong token, or guesses would be free meanwhile.
             return RequestRefused(503, "Redis is unavailable.")
         request.state.has_token = is_correct
         return None
@@ -106,8 +108,7 @@ class Authenticator:
     async def sign_in(self, request: Request, response: Response) -> None:
         """Start a session, and set its cookie on `response`.
 
-        The cookie is SameSite=Lax, not Strict, so that a link from GitHub opens a run. No GET changes
-        anything.
+        It is SameSite=Lax, not Strict, so that a link from GitHub opens a run. No GET changes anything.
         """
         session = secrets.token_urlsafe(32)
         await create_session(self._redis, self._signed_id(session))
@@ -148,9 +149,7 @@ class Authenticator:
                 response.headers.update(throttled.headers)
                 return response
         if not is_correct:
-            structlog.get_logger().warning(
-                "sign-in refused", client=request.client.host if request.client else None
-            )
+            logger.warning("sign-in refused", client=request.client.host if request.client else None)
             return render_page(request, "login.html", values | {"wrong": True}, 403)
         await self.sign_in(request, redirect)
         return redirect
@@ -264,7 +263,7 @@ def admin_token(settings: Settings) -> str | None:
             _generate_token(path)
         token = decode(path.read_bytes()).strip()
     except OSError as error:
-        structlog.get_logger().warning("the API is off: set PULLWRIGHT_ADMIN_TOKEN", cause=str(error))
+        logger.warning("the API is off: set PULLWRIGHT_ADMIN_TOKEN", cause=str(error))
         return None
     if token:
         register_secret(token)

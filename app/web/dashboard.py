@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from app.web.api import event_stream, find_run, last_event_id, query_flag, query_number, run_filter
 from app.web.auth import Authenticator, Endpoint
 from app.web.pages import compact, duration, error_page, money, render_page
-from app.web.runs import event_stream, find_run, last_event_id, query_flag, query_number, run_filter
 from app.web.webhook import WebhookHandler
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
@@ -97,9 +97,8 @@ class Dashboard:
         redis, run = self._redis, await self._find_run(request)
         store = RunStore(redis)
         [(_, title, usage)] = await self._rows([run])
-        unattended = False
-        if run.status == "queued":
-            unattended = not any(run.kind in worker.lanes for worker in await live_workers(redis))
+        is_queued = run.status == "queued"
+        unattended = is_queued and not any(run.kind in each.lanes for each in await live_workers(redis))
         values = {
             "details": await load_details(redis, run.id),
             "steps": await store.steps_after(run.id, last_event_id(request)),
@@ -130,7 +129,7 @@ class Dashboard:
         return RedirectResponse(f"/runs/{run.id}", 303)
 
     async def _ignored(self, request: Request) -> Response:
-        """List the events that the receiver ignored and the runs that a worker skipped, as one list."""
+        """List ignored events and skipped runs together: to whoever expected a run, they are the same."""
         asked = run_filter(request)
         wanted = RunFilter(asked.repo, asked.number)
         runs, _ = await list_runs(self._redis, replace(wanted, statuses=("skipped",)), _PAGE_SIZE)

@@ -99,7 +99,6 @@ def _static_url(name: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    """Format a length of time, such as "1 min 5 s"."""
     if seconds < 9.95:
         return f"{max(seconds, 0):.1f} s"
     minutes, rest = divmod(round(seconds), 60)
@@ -109,13 +108,11 @@ def duration(seconds: float) -> str:
 
 
 def _clock(seconds: float) -> str:
-    """Format a length of time as a stopwatch shows it, such as "1:05"."""
     minutes, rest = divmod(max(int(seconds), 0), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
 def _ago(moment: datetime) -> str:
-    """Format a moment relative to now, such as "3 h ago"."""
     minutes = int((now() - moment).total_seconds() // 60)
     if minutes < 60:
         return f"{minutes} min ago" if minutes > 0 else "just now"

@@ -165,10 +165,7 @@ def _parse_payload(body: bytes, content_type: str) -> dict[str, Any]:
 
 
 def _decode_json(body: bytes) -> Any:
-    """Parse JSON with pydantic's parser, which takes little over half the time of the standard one.
-
-    It rejects some valid JSON, such as a lone surrogate, so the standard parser is the fallback.
-    """
+    """Parse JSON. pydantic's parser is nearly twice as fast, but rejects some, such as a lone surrogate."""
     try:
         return from_json(body, cache_strings="keys")
     except ValueError:
@@ -198,10 +195,6 @@ def _respond(code: int, delivery: str, **body: str) -> JSONResponse:
     """Count and log the delivery, and build its response."""
     metrics.DELIVERIES.add(body["status"], str(code))
     log = logger.info if code < 400 else logger.warning
-    log(
-        f"delivery {body['status']}",
-        delivery=delivery[:200],
-        run=body.get("run_id"),
-        reason=body.get("reason"),
-    )
+    event = f"delivery {body['status']}"
+    log(event, delivery=delivery[:200], run=body.get("run_id"), reason=body.get("reason"))
     return JSONResponse(body, code)

@@ -13,7 +13,7 @@ from redis import Redis
 from redis.exceptions import RedisError
 
 from app.demo import simulator_settings
-from app.manifest import load_manifest
+from app.installation import load_manifest
 from app.simulator.github import Simulator
 from bench.chaos.events import Event, SimulatedUsers
 from bench.chaos.faults import Killer, github_hits, inject_github_fault

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from app.manifest import load_manifest
+from app.installation import load_manifest
 from app.simulator.github import Simulator
 from bench.peer import measurements
 from bench.peer.testbed import RELEASES, Testbed

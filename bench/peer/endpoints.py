@@ -6,10 +6,9 @@ import json
 import re
 from functools import cache
 
-from app.simulator.api import gateway
+from app.simulator.api import ApiReply, Route, gateway, page_of
 from app.simulator.api.issues import READ, WRITE
 from app.simulator.api.pulls import find_pull
-from app.simulator.api.routing import ApiReply, Route, page_of
 from app.simulator.errors import not_found
 from app.simulator.issues import label_json
 

@@ -11,8 +11,8 @@ from pydantic import SecretStr
 
 from app.demo import simulator_settings
 from app.doctor import Part, run_checks
-from app.doctor.sandbox import find_breaches
-from app.manifest import load_manifest
+from app.doctor.host import find_breaches
+from app.installation import load_manifest
 from app.simulator.github import Simulator
 from pullwright.sandbox.base import CommandResult
 from pullwright.settings import Settings, load_settings

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from app.eval.cases import is_other_work, task_of
-from app.eval.selection import CaseQuery, open_cases, serialize_case
+from app.eval.cases import CaseQuery, is_other_work, open_cases, serialize_case, task_of
 from pullwright.errors import UsageError
 from tests.support.cli import pullwright
 from tests.support.repos import commit, git, make_repo

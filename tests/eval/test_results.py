@@ -6,11 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from app.eval.cases import EvalCase
-from app.eval.results import CaseResult, EvalCheckpoint, EvalResults, load_results
-from app.eval.run import EvalRequest, evaluate
-from app.eval.scores import compare, sign_test, summarize, wilson_interval
-from app.eval.selection import CaseQuery
+from app.eval.cases import CaseQuery, EvalCase
+from app.eval.results import (
+    CaseResult,
+    EvalCheckpoint,
+    EvalResults,
+    compare,
+    load_results,
+    sign_test,
+    summarize,
+    wilson_interval,
+)
+from app.eval.run import EvalRequest, _describe_budget, evaluate
 from pullwright.errors import UsageError
 from pullwright.model.messages import Usage
 from pullwright.settings import Settings
@@ -53,6 +60,11 @@ def test_a_cases_digest_still_matches_the_one_in_saved_results():
     assert CASES[0].digest == "43b862addf360ddf"
 
 
+def test_the_budget_enters_the_settings_digest_as_it_did_in_saved_results():
+    settings = Settings(agent_max_steps=1, agent_max_seconds=2, agent_max_tokens=3)
+    assert _describe_budget(settings) == "Budget(steps=1, seconds=2, tokens=3)"
+
+
 def test_only_cases_that_both_runs_scored_are_compared():
     found = compare(results("solved", "solved", "solved"), results("wrong", "set aside"))
     assert (found["shared"], found["left_out"], found["first"]["rates"]["solved"]["of"]) == (1, 2, 1)
@@ -72,26 +84,23 @@ def test_no_total_cost_is_given_if_a_case_has_no_price():
 
 
 async def test_predictions_never_replace_the_instances(tmp_path):
-    choice = CaseQuery(tmp_path, None, None, tmp_path / "in.jsonl")
+    query = CaseQuery(tmp_path, None, None, tmp_path / "in.jsonl")
     with pytest.raises(UsageError, match="--cases and --predictions name the same file"):
-        await evaluate(EvalRequest("solve", choice, None, False, predictions=choice.file), Settings())
+        await evaluate(EvalRequest("solve", query, None, False, predictions=query.file), Settings())
 
 
 def test_a_resumed_run_does_only_new_edited_and_retryable_cases(tmp_path):
-    journal = EvalCheckpoint.open(tmp_path / "r.json", empty(), CASES, None, fresh=False)
+    checkpoint = EvalCheckpoint.open(tmp_path / "r.json", empty(), CASES, None, fresh=False)
     for case, outcome in zip(CASES, ["set aside", "solved", "wrong"], strict=True):
-        journal.add(result(case, outcome))
+        checkpoint.add(result(case, outcome))
     edited = replace(CASES[2], task="Fix it well")
 
-    assert EvalCheckpoint.open(
-        journal.path, empty(), [CASES[0], edited], None, fresh=False
-    ).pending_cases() == [
-        edited,
-        CASES[0],
-    ]
-    assert len(load_results(journal.path).cases) == 3
+    resumed = EvalCheckpoint.open(checkpoint.path, empty(), [CASES[0], edited], None, fresh=False)
+    assert resumed.pending_cases() == [edited, CASES[0]]
+    assert len(load_results(checkpoint.path).cases) == 3
     assert (
-        EvalCheckpoint.open(journal.path, empty(model="n"), CASES, None, fresh=True).pending_cases() == CASES
+        EvalCheckpoint.open(checkpoint.path, empty(model="n"), CASES, None, fresh=True).pending_cases()
+        == CASES
     )
 
 

@@ -6,11 +6,10 @@ from pydantic import TypeAdapter
 
 from app.simulator.base import SimAccount, SimReaction
 from app.simulator.ci import SimCheckRun, SimStatus
-from app.simulator.git import GitDir
+from app.simulator.git import GitDir, install_hook
 from app.simulator.issues import SimComment, SimIssue
 from app.simulator.pulls import PullSize, SimPull, SimReview, SimReviewComment, SimThread
-from app.simulator.repos import SimRepo
-from app.simulator.smart_http import install_hook
+from app.simulator.world import SimRepo
 
 _OWNERS = ("repo", "head_repo", "issue", "pull")
 _FACTS = ("id", "owner", "name", "default_branch", "private", "installation_id", "roles", "labels")

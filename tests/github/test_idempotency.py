@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.manifest import load_manifest
+from app.installation import load_manifest
 from app.simulator.github import Simulator
 from app.simulator.traffic import Fault
 from pullwright.git.repository import Repository

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from app.manifest import load_manifest
+from app.installation import load_manifest
 from app.simulator.github import Simulator
 from app.simulator.traffic import Fault
 from pullwright.git.remote import list_remote_branches, push_new_branch

@@ -70,27 +70,20 @@ def test_without_a_model_it_runs_the_rules_and_says_so():
         assert part in done.stdout
 
 
-def test_with_a_repo_it_reviews_that_change_only(server, tmp_path):
-    clone = make_repo(tmp_path / "clone", FILES, "trunk")
-    commit(clone, {"run.py": "import sys\neval(sys.argv[1])\n"})
+def test_with_a_repo_it_reviews_that_change_only_and_prints_no_secret_of_it(server, tmp_path):
+    clone, token = make_repo(tmp_path / "clone", FILES, "trunk"), fake_token()
+    commit(clone, {"run.py": "import sys\neval(sys.argv[1])\n", "key.py": f"KEY = '{token}'\n"})
+    git(clone, "commit", "--amend", "--message", f"Use {token}")
     server.script(no_credit())
     done = pullwright("demo", "--repo", clone, "--base", "HEAD~", "--format", "json", env=server.env)
     posted = json.loads(done.stdout)
-    assert [(comment["path"], comment["line"]) for comment in posted["reviews"][0]["comments"]] == [
-        ("run.py", 2)
-    ]
+    places = sorted((comment["path"], comment["line"]) for comment in posted["reviews"][0]["comments"])
+    assert places == [("key.py", 1), ("run.py", 2)]
+    assert "Use [masked]" in done.stderr
+    assert token not in done.stdout + done.stderr
     assert (done.returncode, posted["check_runs"][0]["conclusion"]) == (3, "action_required")
     assert posted["pull_requests"] == []
     assert posted["api_requests"] <= 12
-
-
-def test_a_secret_in_a_commits_subject_is_not_printed(tmp_path):
-    clone, token = make_repo(tmp_path / "clone", FILES), fake_token()
-    commit(clone, {"key.py": f"KEY = '{token}'\n"})
-    git(clone, "commit", "--amend", "--message", f"Use {token}")
-    done = pullwright("demo", "--repo", clone, "--base", "HEAD~")
-    assert "Use [masked]" in done.stderr
-    assert token not in done.stdout + done.stderr
 
 
 def test_an_empty_change_is_bad_usage(tmp_path):

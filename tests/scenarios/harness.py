@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from redis import Redis
 
 from app.demo import simulator_settings
-from app.manifest import load_manifest
+from app.installation import load_manifest
 from app.serve.stack import running_stack
 from app.simulator.github import Simulator
 from pullwright.settings import Settings

@@ -7,7 +7,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from app.manifest import load_manifest
+from app.installation import load_manifest
 from pullwright.errors import UsageError
 from pullwright.settings import Settings, env_name, load_settings
 from tests.support.cli import pullwright

@@ -3,8 +3,15 @@
 import pytest
 
 from app.serve.setup_state import save_settings
-from app.web.setup.forms import APP_FIELDS, MODEL_FIELDS, SetupForm, read_draft, read_model
-from app.web.setup.registration import creation_url, manifest_for
+from app.web.setup import (
+    APP_FIELDS,
+    MODEL_FIELDS,
+    SetupForm,
+    creation_url,
+    manifest_for,
+    read_draft,
+    read_model,
+)
 from pullwright.errors import UsageError
 from pullwright.settings import Settings, load_settings
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 
-from app.manifest import load_manifest
+from app.installation import load_manifest
 from pullwright.settings import load_settings
 from tests.setup.browser import SetupBrowser
 from tests.simulator.manifest_flow import convert
@@ -20,16 +20,6 @@ def data_dir():
     return Path(os.environ["PULLWRIGHT_DATA_DIR"])
 
 
-def test_guessing_the_link_is_throttled_without_blocking_the_owner(start):
-    served = start("serve", "--port", 0, "--no-worker")
-    with SetupBrowser(served) as owner, SetupBrowser(served) as other:
-        owner.enter()
-        answers = [other.get(f"/setup?token={number}") for number in range(11)]
-        assert [answer.status_code for answer in answers] == [403] * 10 + [429]
-        assert 0 < int(answers[-1].headers["Retry-After"]) <= 900
-        assert "Create your GitHub App" in owner.get("/setup").text
-
-
 def test_only_the_links_first_browser_gets_in_and_no_failure_loses_the_app(start, github, clone):
     repo = github.create_repo("operator/notes", clone)
     served = start("serve", "--port", 0, "--no-worker", env={"PYTHONPROFILEIMPORTTIME": "1"})
@@ -39,6 +29,13 @@ def test_only_the_links_first_browser_gets_in_and_no_failure_loses_the_app(start
         assert pullwright("serve", "--port", 0).returncode == 2  # and it leaves the link as it is
         assert "token" not in str(owner.enter().url)
         assert "another browser" in other.get(other.link).text
+
+        # Guessing is throttled after ten tries, of which that was the second. The owner is not blocked.
+        guesses = [other.get(f"/setup?token={number}") for number in range(9)]
+        assert [guess.status_code for guess in guesses] == [403] * 8 + [429]
+        assert 0 < int(guesses[-1].headers["Retry-After"]) <= 900
+        assert "Create your GitHub App" in owner.get("/setup").text
+
         other.proof = owner.proof
         assert other.submit("app", public_url=owner.url, github_url=github.url).status_code == 403
         assert owner.submit("app", proof="", public_url=owner.url, github_url=github.url).status_code == 403

@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 import pytest
 
-from app.web import runs as run_events
+from app.web import api as run_events
 from tests.support.calculator import fake_token
 from tests.webhook.deliveries import deliver, labelled
 from worker.queue.health import QueueDepth, queue_depths

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from pydantic import Field
 
-from app.simulator.api.routing import (
+from app.simulator.api import (
     ANY_TOKEN,
     ANYONE,
     APP_JWT,
@@ -13,15 +13,15 @@ from app.simulator.api.routing import (
     ApiReply,
     RequestBody,
     Route,
+    first_or_404,
     page_of,
     page_size,
 )
 from app.simulator.auth import Grants, allows, timestamp
 from app.simulator.base import Json, app_json, profile_json, repo_json
 from app.simulator.errors import ErrorResponse, not_found
-from app.simulator.repos import SimRepo
 from app.simulator.traffic import Delivery
-from app.simulator.world import installation_json
+from app.simulator.world import SimRepo, installation_json
 
 
 class _NewToken(RequestBody):
@@ -62,9 +62,8 @@ def _create_token(call: ApiCall) -> ApiReply:
     if not all(allows(granted, name, level) for name, level in wanted.permissions.items()):
         raise ErrorResponse(422, "The permissions requested are not granted to this installation.")
     permissions = {"metadata": "read", **(wanted.permissions or granted)}
-    repos = _requested_repos(
-        [repo for repo in world.repos.values() if repo.installation_id == installation], wanted
-    )
+    installed = [repo for repo in world.repos.values() if repo.installation_id == installation]
+    repos = _requested_repos(installed, wanted)
     token = world.tokens.issue(Grants(installation, permissions, [repo.full_name for repo in repos] or None))
     payload = {
         "token": token.text,
@@ -108,11 +107,9 @@ def _change_hook_secret(call: ApiCall) -> ApiReply:
 def _list_deliveries(call: ApiCall) -> ApiReply:
     """List deliveries, newest first. This endpoint pages by cursor, not by number."""
     cursor, size = call.query.get("cursor", "").removeprefix("v1_"), page_size(call)
-    older = [
-        delivery
-        for delivery in reversed(call.world.webhooks.deliveries)
-        if not cursor.isdecimal() or delivery.id < int(cursor)
-    ]
+    older = call.world.webhooks.deliveries[::-1]
+    if cursor.isdecimal():
+        older = [delivery for delivery in older if delivery.id < int(cursor)]
     if codes := {"success": range(200, 400), "failure": range(400, 600)}.get(call.query.get("status", "")):
         older = [delivery for delivery in older if delivery.status_code in codes]
     reply = ApiReply(list(map(_delivery_json, older[:size])))
@@ -124,10 +121,10 @@ def _list_deliveries(call: ApiCall) -> ApiReply:
 
 def _redeliver(call: ApiCall) -> ApiReply:
     webhooks = call.world.webhooks
-    delivery = next((one for one in webhooks.deliveries if one.id == call.params["delivery_id"]), None)
-    if not (delivery and webhooks.url):
+    delivery = first_or_404(each for each in webhooks.deliveries if each.id == call.params["delivery_id"])
+    if not webhooks.url:
         raise not_found()
-    webhooks.send_again(delivery)
+    webhooks.redeliver(delivery)
     return ApiReply({}, 202)
 
 

@@ -1,27 +1,25 @@
 """Endpoints for check runs, commit statuses, and the runs, jobs and logs of GitHub Actions."""
 
 import secrets
+from functools import partial
 from typing import Literal
 
 from pydantic import AwareDatetime, Field
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from app.simulator.api.routing import REPO_PATH, ApiCall, ApiReply, RequestBody, Route, page_of
+from app.simulator.api import REPO_PATH, ApiCall, ApiReply, RequestBody, Route, first_or_404, page_of
 from app.simulator.auth import timestamp
-from app.simulator.base import Json
 from app.simulator.ci import (
     SimCheckOutput,
     SimCheckRun,
     check_run_json,
-    foreign_check_json,
     job_json,
     status_json,
     workflow_run_json,
 )
-from app.simulator.errors import ErrorResponse, not_found, validation_failed
-from app.simulator.repos import SimRepo
-from app.simulator.world import World
+from app.simulator.errors import ErrorResponse, validation_failed
+from app.simulator.world import SimRepo, World
 
 LOG_PATH = "/job-logs/{secret}"
 _LOG_LINK_SECONDS = 60
@@ -86,9 +84,7 @@ def _create_check_run(call: ApiCall) -> ApiReply:
 
 def _update_check_run(call: ApiCall) -> ApiReply:
     repo = call.repo
-    check = next((check for check in repo.check_runs if check.id == call.params["check_run_id"]), None)
-    if check is None:
-        raise not_found()
+    check = first_or_404(check for check in repo.check_runs if check.id == call.params["check_run_id"])
     change = call.body(_CheckChange)
     _validate_change(change)
     _apply_change(check, change, call.world.clock.now())
@@ -101,16 +97,9 @@ def _list_check_runs(call: ApiCall) -> ApiReply:
     repo, query, ref = call.repo, call.query, call.params["ref"]
     sha = repo.branches().get(ref.removeprefix("refs/").removeprefix("heads/"), ref)
     _require_commit(repo, sha)
-    foreign = repo.ci.checks
-    every = [*repo.check_runs, *(check for check, _ in foreign.values())]
+    every = [*repo.check_runs, *(check for check, _ in repo.ci.checks.values())]
     checks = [check for check in every if check.head_sha == sha]
-
-    def to_json(check: SimCheckRun) -> Json:
-        return (
-            foreign_check_json(repo.ci, *foreign[check.id])
-            if check.id in foreign
-            else check_run_json(repo.ci, check)
-        )
+    to_json = partial(check_run_json, repo.ci)
 
     if query.get("filter") != "all":
         checks = list({(check.name, to_json(check)["app"]["id"]): check for check in checks}.values())
@@ -121,9 +110,7 @@ def _list_check_runs(call: ApiCall) -> ApiReply:
         and query.get("status", check.status) == check.status
         and query.get("app_id") in (None, str(to_json(check)["app"]["id"]))
     ]
-    reply = page_of(call, checks, to_json)
-    reply.body = {"total_count": len(checks), "check_runs": reply.body}
-    return reply
+    return page_of(call, checks, to_json, "check_runs")
 
 
 def _require_commit(repo: SimRepo, sha: str) -> None:
@@ -158,9 +145,8 @@ def _apply_change(check: SimCheckRun, change: _CheckChange, now: str) -> None:
         check.started_at = timestamp(change.started_at.timestamp())
     if output := change.output:
         added = [annotation.model_dump(exclude_unset=True) for annotation in output.annotations]
-        check.output = SimCheckOutput(
-            output.title, output.summary, output.text, check.output.annotations + added
-        )
+        annotations = check.output.annotations + added
+        check.output = SimCheckOutput(output.title, output.summary, output.text, annotations)
     # The status goes last, so that whoever polls for it finds the rest in place.
     if change.conclusion:
         check.completed_at = timestamp(change.completed_at.timestamp()) if change.completed_at else now
@@ -184,26 +170,18 @@ def _list_statuses(call: ApiCall) -> ApiReply:
 def _list_workflow_runs(call: ApiCall) -> ApiReply:
     repo = call.repo
     runs = [run for run in reversed(repo.ci.runs) if call.query.get("head_sha", run.head_sha) == run.head_sha]
-    reply = page_of(call, runs, lambda run: workflow_run_json(repo.ci, run))
-    reply.body = {"total_count": len(runs), "workflow_runs": reply.body}
-    return reply
+    return page_of(call, runs, lambda run: workflow_run_json(repo.ci, run), "workflow_runs")
 
 
 def _list_jobs(call: ApiCall) -> ApiReply:
-    repo = call.repo
-    run = next((run for run in repo.ci.runs if run.id == call.params["run_id"]), None)
-    if run is None:
-        raise not_found()
-    reply = page_of(call, run.jobs, lambda job: job_json(repo.ci, run, job))
-    reply.body = {"total_count": len(run.jobs), "jobs": reply.body}
-    return reply
+    ci = call.repo.ci
+    run = first_or_404(run for run in ci.runs if run.id == call.params["run_id"])
+    return page_of(call, run.jobs, lambda job: job_json(ci, run, job), "jobs")
 
 
 def _redirect_to_log(call: ApiCall) -> ApiReply:
     ci, secret = call.repo.ci, secrets.token_hex(16)
-    job = next((job for run in ci.runs for job in run.jobs if job.id == call.params["job_id"]), None)
-    if job is None:
-        raise not_found()
+    job = first_or_404(job for run in ci.runs for job in run.jobs if job.id == call.params["job_id"])
     ci.log_links[secret] = job, call.world.clock.seconds() + _LOG_LINK_SECONDS
     return ApiReply(None, 302, {"Location": call.world.url + LOG_PATH.format(secret=secret)})
 

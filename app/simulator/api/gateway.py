@@ -12,9 +12,20 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from app.simulator.api import apps, ci, graphql, issues, pulls, repos
-from app.simulator.api.routing import ANYONE, APP_JWT, ApiCall, ApiReply, Route
-from app.simulator.auth import Clock, Grants, allows
+from app.simulator.api import (
+    ANYONE,
+    APP_JWT,
+    ApiCall,
+    ApiReply,
+    Route,
+    apps,
+    ci,
+    graphql,
+    issues,
+    pulls,
+    repos,
+)
+from app.simulator.auth import Grants, allows
 from app.simulator.errors import ErrorResponse, not_found
 from app.simulator.traffic import ApiRequest
 from app.simulator.world import World
@@ -29,7 +40,8 @@ class ApiGateway:
 
     def __init__(self, world: World, rate_limit: int) -> None:
         self._world = world
-        self._rate_limit = _RateLimit(world.clock, rate_limit)
+        self._rate_limit = rate_limit  # requests an hour, for each installation and for the App itself
+        self._windows: dict[str, _RateWindow] = {}
 
     async def handle(self, request: Request) -> Response:
         path = "/" + request.path_params["path"]
@@ -80,7 +92,7 @@ class ApiGateway:
             _check_headers(headers)
             route = _find_route(call)
             caller = self._authenticate(call, route, headers)
-            window = self._rate_limit.spend(caller)
+            window = self._count_request(caller)
             limit_headers = window.headers()
             if window.used > window.limit:
                 raise ErrorResponse(403, f"API rate limit exceeded for {caller}.")
@@ -106,6 +118,13 @@ class ApiGateway:
         if call.token is None:
             raise ErrorResponse(401, "Bad credentials")
         return f"installation ID {call.token.grants.installation_id}"
+
+    def _count_request(self, caller: str) -> "_RateWindow":
+        now = self._world.clock.seconds()
+        if caller not in self._windows or self._windows[caller].reset <= now:
+            self._windows[caller] = _RateWindow(self._rate_limit, now + _RATE_WINDOW_SECONDS)
+        self._windows[caller].used += 1
+        return self._windows[caller]
 
     def _path_by_name(self, path: str) -> str:
         """Translate /repositories/ID/... to its other name, /repos/OWNER/NAME/..."""
@@ -148,9 +167,8 @@ def _redirect_if_moved(call: ApiCall) -> None:
     if repo and (not call.token or repo.permissions_of(call.token.grants) is not None):
         url = f"{call.world.api_url}/repositories/{repo.id}{call.path.removeprefix(f'/repos/{name}')}"
         url += f"?{urlencode(call.query)}" if call.query else ""
-        raise ErrorResponse(
-            301 if call.method == "GET" else 307, "Moved Permanently", headers={"Location": url}
-        )
+        status = 301 if call.method == "GET" else 307
+        raise ErrorResponse(status, "Moved Permanently", headers={"Location": url})
 
 
 def _authorize(call: ApiCall, route: Route, grants: Grants) -> None:
@@ -184,19 +202,3 @@ class _RateWindow:
             "X-RateLimit-Reset": str(self.reset),
             "X-RateLimit-Resource": "core",
         }
-
-
-class _RateLimit:
-    """The primary rate limit: so many requests an hour for each installation, and for the App itself."""
-
-    def __init__(self, clock: Clock, limit: int) -> None:
-        self._clock = clock
-        self._limit = limit
-        self._windows: dict[str, _RateWindow] = {}
-
-    def spend(self, caller: str) -> _RateWindow:
-        now = self._clock.seconds()
-        if caller not in self._windows or self._windows[caller].reset <= now:
-            self._windows[caller] = _RateWindow(self._limit, now + _RATE_WINDOW_SECONDS)
-        self._windows[caller].used += 1
-        return self._windows[caller]

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphql import GraphQLError, GraphQLSchema, build_schema, graphql_sync
 
-from app.simulator.api.routing import ANY_TOKEN, ApiCall, ApiReply, RequestBody, Route
+from app.simulator.api import ANY_TOKEN, ApiCall, ApiReply, RequestBody, Route
 from app.simulator.auth import allows
 from app.simulator.base import BaseRepo, Json, SimReaction
 from app.simulator.pulls import SimPull, SimReview, SimReviewComment, SimThread, review_comment_json
@@ -31,10 +31,8 @@ def _execute(call: ApiCall) -> ApiReply:
     request = call.body(_Query)
     root = {
         "repository": lambda _, owner, name: _repository(call, f"{owner}/{name}"),
-        "resolveReviewThread": lambda _, input: _change_thread(call, input["threadId"], SimThread.resolve),
-        "unresolveReviewThread": lambda _, input: _change_thread(
-            call, input["threadId"], SimThread.unresolve
-        ),
+        "resolveReviewThread": lambda _, input: _mutate(call, input["threadId"], SimThread.resolve),
+        "unresolveReviewThread": lambda _, input: _mutate(call, input["threadId"], SimThread.unresolve),
     }
     result = graphql_sync(_schema(), request.query, root, variable_values=request.variables)
     errors = {"errors": list(map(_error_json, result.errors))} if result.errors else {}
@@ -79,7 +77,7 @@ def _repository(call: ApiCall, name: str) -> Json:
     return {"pullRequest": pull_request, "ref": ref}
 
 
-def _change_thread(call: ApiCall, node: str, change: Callable[[SimThread, str], None]) -> Json:
+def _mutate(call: ApiCall, node: str, change: Callable[[SimThread, str], None]) -> Json:
     pulls = (pull for repo in call.world.repos.values() for pull in repo.pulls)
     thread = next((thread for pull in pulls for thread in pull.threads if thread.id == node), None)
     described = f"a node with the global id of '{node}'"
@@ -91,13 +89,9 @@ def _change_thread(call: ApiCall, node: str, change: Callable[[SimThread, str], 
 
 def _pull(pull: SimPull) -> Json:
     dismissals = [
-        {
-            "__typename": "ReviewDismissedEvent",
-            "actor": _actor(review.dismissed_by),
-            "review": _review(review),
-        }
-        for review in pull.reviews
-        if review.dismissed_by
+        {"__typename": "ReviewDismissedEvent", "actor": _actor(each.dismissed_by), "review": _review(each)}
+        for each in pull.reviews
+        if each.dismissed_by
     ]
     return {
         "reviewThreads": partial(_page, list(map(_thread, pull.threads))),

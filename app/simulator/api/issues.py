@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from app.simulator.api.routing import (
+from app.simulator.api import (
     BODY_TOO_LONG,
     MAX_BODY_CHARACTERS,
     REPO_PATH,
@@ -13,11 +13,12 @@ from app.simulator.api.routing import (
     ApiReply,
     RequestBody,
     Route,
+    first_or_404,
     page_of,
 )
 from app.simulator.auth import timestamp
 from app.simulator.base import SimReaction, node_id, user_json
-from app.simulator.errors import ErrorResponse, invalid_field, not_found, validation_failed
+from app.simulator.errors import ErrorResponse, invalid_field, validation_failed
 from app.simulator.issues import SimComment, SimIssue, comment_json, issue_json, label_json
 
 # Either permission will do.
@@ -130,18 +131,13 @@ def comment_body(call: ApiCall) -> str:
 
 
 def _find_comment(call: ApiCall) -> SimComment:
-    for issue in (*call.repo.issues, *call.repo.pulls):
-        for comment in issue.comments:
-            if comment.id == call.params["comment_id"]:
-                return comment
-    raise not_found()
+    comments = (comment for issue in (*call.repo.issues, *call.repo.pulls) for comment in issue.comments)
+    return first_or_404(comment for comment in comments if comment.id == call.params["comment_id"])
 
 
 def _find_issue(call: ApiCall) -> SimIssue:
-    for issue in (*call.repo.issues, *call.repo.pulls):
-        if issue.number == call.params["issue_number"]:
-            return issue
-    raise not_found()
+    issues = (*call.repo.issues, *call.repo.pulls)
+    return first_or_404(issue for issue in issues if issue.number == call.params["issue_number"])
 
 
 def _since(call: ApiCall) -> str:

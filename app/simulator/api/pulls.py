@@ -4,8 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from app.simulator.api.issues import add_reaction, comment_body
-from app.simulator.api.routing import (
+from app.simulator.api import (
     BODY_TOO_LONG,
     MAX_BODY_CHARACTERS,
     REPO_PATH,
@@ -13,8 +12,10 @@ from app.simulator.api.routing import (
     ApiReply,
     RequestBody,
     Route,
+    first_or_404,
     page_of,
 )
+from app.simulator.api.issues import add_reaction, comment_body
 from app.simulator.errors import invalid_field, not_found, review_refused, validation_failed
 from app.simulator.pulls import (
     SimPull,
@@ -72,10 +73,7 @@ class _NewText(RequestBody):
 
 
 def find_pull(call: ApiCall) -> SimPull:
-    for pull in call.repo.pulls:
-        if pull.number == call.params["pull_number"]:
-            return pull
-    raise not_found()
+    return first_or_404(pull for pull in call.repo.pulls if pull.number == call.params["pull_number"])
 
 
 def _get_pull(call: ApiCall) -> ApiReply:
@@ -89,9 +87,8 @@ def _list_pulls(call: ApiCall) -> ApiReply:
     pulls = [pull for pull in call.repo.pulls if state in (pull.state, "all")]
     owner, colon, branch = call.query.get("head", "").partition(":")
     if colon:  # without OWNER: GitHub ignores the filter and lists everything
-        pulls = [
-            pull for pull in pulls if (pull.head_repo.owner.lower(), pull.head) == (owner.lower(), branch)
-        ]
+        head = owner.lower(), branch
+        pulls = [pull for pull in pulls if (pull.head_repo.owner.lower(), pull.head) == head]
     if "base" in call.query:
         pulls = [pull for pull in pulls if pull.base == call.query["base"]]
     return page_of(call, pulls if call.query.get("direction") == "asc" else pulls[::-1], listed_pull_json)
@@ -137,21 +134,17 @@ def _create_review(call: ApiCall) -> ApiReply:
 def _dismiss_review(call: ApiCall) -> ApiReply:
     pull = find_pull(call)
     call.body(_Dismissal)
-    for review in pull.reviews:
-        if review.id == call.params["review_id"]:
-            pull.dismiss(review, call.world.app.login)
-            return ApiReply(review_json(pull, review))
-    raise not_found()
+    review = first_or_404(review for review in pull.reviews if review.id == call.params["review_id"])
+    pull.dismiss(review, call.world.app.login)
+    return ApiReply(review_json(pull, review))
 
 
 def _edit_review(call: ApiCall) -> ApiReply:
     pull, body = find_pull(call), call.body(_NewText).body
     _check_body(body, required=True)
-    for review in pull.reviews:
-        if review.id == call.params["review_id"]:
-            review.body = body
-            return ApiReply(review_json(pull, review))
-    raise not_found()
+    review = first_or_404(review for review in pull.reviews if review.id == call.params["review_id"])
+    review.body = body
+    return ApiReply(review_json(pull, review))
 
 
 def _check_none_pending(pull: SimPull, reviewer: str) -> None:
@@ -182,11 +175,9 @@ def _unplaced_comment(new: _NewComment) -> UnplacedComment:
 
 
 def _find_review_comment(call: ApiCall) -> tuple[SimThread, SimReviewComment]:
-    for thread in (thread for pull in call.repo.pulls for thread in pull.threads):
-        for comment in thread.comments:
-            if comment.id == call.params["comment_id"]:
-                return thread, comment
-    raise not_found()
+    threads = (thread for pull in call.repo.pulls for thread in pull.threads)
+    wanted = call.params["comment_id"]
+    return first_or_404((thread, each) for thread in threads for each in thread.comments if each.id == wanted)
 
 
 def _list_review_comments(call: ApiCall) -> ApiReply:

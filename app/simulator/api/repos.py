@@ -8,11 +8,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from app.simulator.api.routing import REPO_PATH, ApiCall, ApiReply, RequestBody, Route, page_of
+from app.simulator.api import REPO_PATH, ApiCall, ApiReply, RequestBody, Route, page_of
 from app.simulator.base import Json, node_id, repo_json, user_json
 from app.simulator.errors import ErrorResponse, SimulatorError, not_found
 from app.simulator.git import git_environment
-from app.simulator.repos import PERMISSION_OF_ROLE, SimRepo
+from app.simulator.world import PERMISSION_OF_ROLE, SimRepo
 
 
 class _NewBlob(RequestBody):
@@ -122,16 +122,11 @@ def _create_tree(call: ApiCall) -> ApiReply:
 
         git("read-tree", new.base_tree or "--empty")
         present = set(git("ls-files", "-z").split("\0"))
-        git(
-            "update-index",
-            "-z",
-            "--index-info",
-            stdin="".join(_index_line(repo, e, present) for e in new.tree),
-        )
+        changes = "".join(_index_line(repo, entry, present) for entry in new.tree)
+        git("update-index", "-z", "--index-info", stdin=changes)
         tree = git("write-tree").strip()
-        rows = (
-            row.replace("\t", " ", 1).split(" ", 3) for row in git("ls-tree", "-z", tree).split("\0")[:-1]
-        )
+        listing = git("ls-tree", "-z", tree).split("\0")[:-1]
+    rows = (row.replace("\t", " ", 1).split(" ", 3) for row in listing)
     listed = [dict(zip(("mode", "type", "sha", "path"), row, strict=True)) for row in rows]
     return ApiReply({**_link(repo, "trees", tree), "tree": listed, "truncated": False}, 201)
 
@@ -157,14 +152,13 @@ def _create_commit(call: ApiCall) -> ApiReply:
     if not all(map(repo.git.has_commit, new.parents)):
         raise ErrorResponse(422, "Parent SHA does not exist or is not a commit object")
     login, now = world.app.login, world.clock.now()
-    author = new.author or _Person(
-        name=login, email=f"{world.account(login).id}+{login}@users.noreply.github.com"
-    )
+    email = f"{world.account(login).id}+{login}@users.noreply.github.com"
+    author = new.author or _Person(name=login, email=email)
     committer = new.committer or new.author or _Person(name="GitHub", email="noreply@github.com")
     people = {"author": author, "committer": committer}
     lines = [f"tree {new.tree}", *(f"parent {parent}" for parent in new.parents)]
     lines += [
-        f"{role} {one.name} <{one.email}> {world.clock.seconds():.0f} +0000" for role, one in people.items()
+        f"{role} {one.name} <{one.email}> {world.clock.seconds()} +0000" for role, one in people.items()
     ]
     headers, signature = "".join(f"{line}\n" for line in lines), None
     if new.author or new.committer:

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from app.eval.selection import CaseQuery, open_cases
-from app.eval.solve import Grader, UnusableCase
+from app.eval.cases import CaseQuery, open_cases
+from app.eval.grader import Grader, UnusableCase
 from app.local_config import read_work_tree_config
 from pullwright.agent.workspace import Workspace
 from pullwright.sandbox.backends import open_sandbox

@@ -1,26 +1,33 @@
-"""The steps of the setup page. They only add settings, and never change one that is saved.
+"""The setup page for a first run: create the App from a manifest, choose a model, and install the App.
 
-Only the browser that opened the printed link may use them, and only until setup is finished.
+Only the browser that opened the printed link may use it, and only until setup is finished. It only adds
+settings, and never changes one that is saved.
 """
 
 import asyncio
+import base64
 import hmac
+import ipaddress
 import json
+import re
 import secrets
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from subprocess import DEVNULL, PIPE
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 import structlog
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, SecretStr, ValidationError
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from app.diagnostics import Diagnostic, failed, failed_with
+from app.installation import load_manifest
 from app.serve.setup_state import (
     AppDraft,
     CreatedApp,
@@ -42,12 +49,13 @@ from app.web.auth import (
     refuse_if_forged,
 )
 from app.web.pages import PRIVATE_HEADERS, error_page, render_page
-from app.web.setup import registration
-from app.web.setup.forms import APP_FIELDS, MODEL_FIELDS, MODEL_LABELS, SetupForm, read_draft, read_model
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.masking.secrets import mask
 from pullwright.processes import start_process
-from pullwright.settings import Settings
+from pullwright.settings import Settings, env_name
+from pullwright.settings.values import PrivateKey, WebUrl
+from pullwright.validation_errors import validation_message
+from worker.github.models import VERSION_HEADER
 from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
 from worker.store.runs import RunStore
 from worker.store.webhooks import load_ignored_events
@@ -60,10 +68,75 @@ _MODEL_TEST_TIMEOUT_SECONDS = 180
 _MODEL_TEST_COMMAND = (sys.executable, "-P", "-m", "app.cli", "doctor", "model", "--format", "json")
 _COOKIE = "pullwright-setup"
 _COOKIE_SECONDS = 86400
-
 _Step = Callable[[Request, SetupState], Awaitable[Response]]
-
+APP_FIELDS = ("public_url", "organisation", "github_url")
+_MODEL_LABELS = {
+    "openai_base_url": "Server URL",
+    "openai_api_key": "API key",
+    "model": "Model",
+    "model_context": "Context window",
+}
+MODEL_FIELDS = tuple(_MODEL_LABELS)
+_HOST = re.compile(r"([a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:]+\])(:\d{1,5})?")
+_LOGIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,38}")
+_LOCAL_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
+_MAX_NAME_LENGTH = 34
+_GITHUB_TIMEOUT_SECONDS = 30
 logger = structlog.get_logger()
+
+
+@dataclass
+class SetupForm:
+    """The values of one form, and the errors found in them."""
+
+    values: dict[str, str]
+    fixed: dict[str, str]  # for each field that the environment sets, the variable that overrules it
+    errors: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, names: tuple[str, ...], settings: Settings, posted: Mapping[str, object]) -> "SetupForm":
+        fixed = {name: env_name(name) for name in names if name in settings.model_fields_set}
+        typed = {name: str(posted.get(name, "")).strip() for name in names}
+        return cls(typed | {name: _display_value(getattr(settings, name)) for name in fixed}, fixed)
+
+    @property
+    def typed(self) -> dict[str, str]:
+        """The values that the person entered, without empty or fixed fields."""
+        return {name: value for name, value in self.values.items() if value and name not in self.fixed}
+
+    def with_field_labels(self, check: Diagnostic) -> Diagnostic:
+        """Reword a check's remedy to name this form's fields in place of environment variables."""
+        labels = {
+            env_name(name): f"“{label}”" for name, label in _MODEL_LABELS.items() if name not in self.fixed
+        }
+        remedy = re.sub(r"\w+", lambda word: labels.get(word[0], word[0]), check.remedy or "")
+        return replace(check, remedy=remedy)
+
+
+class CodeExpired(PullwrightError):
+    """GitHub does not know the code, so a retry cannot succeed."""
+
+
+class RegisteredApp(BaseModel):
+    """A new App with its credentials, as GitHub returns it."""
+
+    id: int
+    name: str = Field(min_length=1)
+    html_url: WebUrl
+    pem: PrivateKey
+    webhook_secret: SecretStr | None
+
+    def settings(self) -> dict[str, str]:
+        assert self.webhook_secret
+        return {
+            "app_id": str(self.id),
+            "private_key": base64.b64encode(self.pem.get_secret_value().encode()).decode(),
+            "webhook_secret": self.webhook_secret.get_secret_value(),
+        }
+
+
+class _DoctorReport(BaseModel):
+    checks: list[Diagnostic]
 
 
 class SetupPages:
@@ -76,7 +149,7 @@ class SetupPages:
         self._settings, self._redis, self._reload = settings, redis, reload
         self._save_lock = asyncio.Lock()
         # Apps by their code. GitHub returns a key only once, so it is kept here in case saving it fails.
-        self._unsaved: dict[str, registration.RegisteredApp] = {}
+        self._unsaved: dict[str, RegisteredApp] = {}
 
     def routes(self) -> list[Route]:
         guarded = partial(_require_link, self._settings, self._redis)
@@ -116,9 +189,9 @@ class SetupPages:
         origin = request.headers.get("Origin", "")
         if "://" not in origin:
             origin = str(request.base_url).removesuffix("/")
-        manifest = registration.manifest_for(draft, origin)
+        manifest = manifest_for(draft, origin)
         values = {"manifest": manifest, "json": json.dumps(manifest), "draft": draft}
-        values["action"] = registration.creation_url(draft, state)
+        values["action"] = creation_url(draft, state)
         return render_page(request, "setup/confirm.html", values, form_action=[draft.github_url])
 
     async def _receive_app(self, request: Request, _: SetupState) -> Response:
@@ -132,7 +205,7 @@ class SetupPages:
                 return self._render(request, "not_created", 400, why="unknown")
             try:
                 await self._save_app(setup, setup.drafts[state], code)
-            except registration.CodeExpired:
+            except CodeExpired:
                 return self._render(request, "not_created", 400, why="expired")
             except PullwrightError as error:
                 return self._render(request, "not_created", 502, why=str(error))
@@ -142,10 +215,10 @@ class SetupPages:
         urls = draft.model_dump(exclude={"organisation", *self._settings.model_fields_set})
         api_url = self._settings.model_copy(update=urls).api_url
         if code not in self._unsaved:
-            self._unsaved[code] = await registration.exchange_code(api_url, code)
+            self._unsaved[code] = await exchange_code(api_url, code)
         app = self._unsaved[code]
         if not app.webhook_secret:
-            await registration.set_webhook_secret(api_url, app)
+            await _set_webhook_secret(api_url, app)
         setup.app = CreatedApp(id=str(app.id), name=app.name, url=app.html_url)
         setup.save(self._settings)
         await self._save(urls | app.settings())
@@ -225,7 +298,7 @@ class SetupPages:
     ) -> Response:
         shown = list(map(form.with_field_labels, checks))
         return self._render(
-            request, "model", status, app=setup.app, form=form, labels=MODEL_LABELS, checks=shown
+            request, "model", status, app=setup.app, form=form, labels=_MODEL_LABELS, checks=shown
         )
 
     def _render(self, request: Request, name: str, status: int = 200, **values: Any) -> Response:
@@ -241,36 +314,8 @@ class SetupPages:
         return render_page(request, f"setup/{name}.html", shared | values, status)
 
 
-class _DoctorReport(BaseModel):
-    checks: list[Diagnostic]
-
-
-async def _test_model(settings: Settings) -> list[Diagnostic]:
-    """Run `pullwright doctor model` in a subprocess, since the receiver must not load the model's client."""
-    child = await start_process(
-        *_MODEL_TEST_COMMAND, env=settings.environment(), stdin=DEVNULL, stdout=PIPE, stderr=PIPE
-    )
-    try:
-        report, stderr = await asyncio.wait_for(child.communicate(), _MODEL_TEST_TIMEOUT_SECONDS)
-    except TimeoutError:
-        detail = f"No answer in {_MODEL_TEST_TIMEOUT_SECONDS} seconds."
-        return [failed("Model", detail, "If it was still loading, try again.")]
-    finally:
-        with suppress(ProcessLookupError):
-            child.kill()
-        await child.wait()
-    try:
-        return _DoctorReport.model_validate_json(report).checks
-    except ValidationError:
-        output = mask(stderr.decode(errors="replace").strip(), settings.secrets())[-300:]
-        return [failed("Model", f"The test ended with status {child.returncode}. {output}", "Try again.")]
-
-
 def _require_link(settings: Settings, redis: Redis, step: _Step, *, mutates: bool = True) -> Endpoint:
-    """Restrict a step to the browser that opened the link.
-
-    A step that `mutates` anything is closed to everyone once setup is finished.
-    """
+    """Restrict a step to the browser that opened the link, and if it `mutates`, to an unfinished setup."""
 
     async def wrapper(request: Request) -> Response:
         state = load_setup_state(settings)
@@ -340,3 +385,159 @@ def redirect_to_setup() -> Response:
 def _closed_page(request: Request) -> Response:
     advice = "An App is configured here. To check it, run `pullwright doctor`."
     return error_page(request, 410, "Setup is closed", advice)
+
+
+def read_draft(form: SetupForm) -> AppDraft | None:
+    """Return the App that the form describes, or record the form's errors and return None."""
+    values, errors = form.values, form.errors
+    github = _split_url(values["github_url"] or "github.com")
+    public = _split_url(values["public_url"])
+    organisation = values["organisation"].rstrip("/").rpartition("/")[2].removeprefix("@")
+    if not github:
+        errors["github_url"] = "Enter the server's address, such as https://github.example.com."
+    if not public:
+        errors["public_url"] = "Enter an address such as https://pullwright.example.com."
+    elif github and not _can_reach(github[0], public[0]):
+        errors["public_url"] = "GitHub cannot reach that address from the internet. Use a tunnel, as below."
+    if organisation and not _LOGIN.fullmatch(organisation):
+        errors["organisation"] = "Enter the name as it appears in the organisation's address, with no spaces."
+    if errors or not (github and public):
+        return None
+    public_url = "".join(public).removesuffix("/webhook")
+    return AppDraft(public_url=public_url, github_url=github[0], organisation=organisation)
+
+
+def _split_url(text: str) -> tuple[str, str] | None:
+    """Return the origin and path of a plain web address, or None if it is not one."""
+    try:
+        parts = urlsplit(text if "://" in text else f"https://{text}")
+        host = parts.netloc.lower().replace("www.github.com", "github.com")
+        has_extras = parts.query or parts.fragment
+        is_plain = parts.port != 0 and not has_extras and re.fullmatch(r"[!-~]*", parts.path)
+    except ValueError:
+        return None
+    if is_plain and parts.scheme in ("http", "https") and _HOST.fullmatch(host):
+        return f"{'https' if host == 'github.com' else parts.scheme}://{host}", parts.path.rstrip("/")
+    return None
+
+
+def _can_reach(github: str, public: str) -> bool:
+    """Tell whether GitHub could reach the public URL. An Enterprise Server may share its private network."""
+    server, host = urlsplit(github).hostname or "", urlsplit(public).hostname or ""
+    if server != "github.com" and not server.endswith(".ghe.com"):
+        return True
+    try:
+        return ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." in host and not host.endswith(_LOCAL_NAMES)
+
+
+def read_model(form: SetupForm, settings: Settings) -> Settings | None:
+    """Return the settings as they would be with the form saved, or record its errors and return None."""
+    values, errors = form.values, form.errors
+    if not values["model"]:
+        errors["model"] = "Enter the model's name."
+    if not (values["openai_api_key"] or values["openai_base_url"]):
+        errors["openai_api_key"] = "Enter a key for OpenAI, or the URL of another server."
+    for name, value in form.typed.items():
+        if not (value.isascii() and value.isprintable()):
+            errors[name] = "This holds a line break or an unusual character. Copy it again."
+    try:
+        typed = Settings.model_validate(form.typed)
+    except ValidationError as error:
+        for problem in error.errors():
+            text = validation_message(problem).partition(", unable")[0]
+            errors[str(problem["loc"][0])] = re.sub(r"^(Input |(?=[a-z]))", "This ", f"{text}.")
+    return None if errors else settings.model_copy(update={name: getattr(typed, name) for name in form.typed})
+
+
+def _display_value(value: object) -> str:
+    """Return a setting without its secrets. A URL may hold a password, or a signature in its query."""
+    return "********" if isinstance(value, SecretStr) else re.sub(r"(?<=//)[^/]*@|\?.*", "", str(value))
+
+
+async def _test_model(settings: Settings) -> list[Diagnostic]:
+    """Run `pullwright doctor model` in a subprocess, since the receiver must not load the model's client."""
+    child = await start_process(
+        *_MODEL_TEST_COMMAND, env=settings.environment(), stdin=DEVNULL, stdout=PIPE, stderr=PIPE
+    )
+    try:
+        report, stderr = await asyncio.wait_for(child.communicate(), _MODEL_TEST_TIMEOUT_SECONDS)
+    except TimeoutError:
+        detail = f"No answer in {_MODEL_TEST_TIMEOUT_SECONDS} seconds."
+        return [failed("Model", detail, "If it was still loading, try again.")]
+    finally:
+        with suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+    try:
+        return _DoctorReport.model_validate_json(report).checks
+    except ValidationError:
+        output = mask(stderr.decode(errors="replace").strip(), settings.secrets())[-300:]
+        return [failed("Model", f"The test ended with status {child.returncode}. {output}", "Try again.")]
+
+
+def creation_url(draft: AppDraft, state: str) -> str:
+    """Return the page on GitHub to which the browser posts the manifest."""
+    account = f"/organizations/{draft.organisation}" if draft.organisation else ""
+    return f"{draft.github_url}{account}/settings/apps/new?state={state}"
+
+
+def manifest_for(draft: AppDraft, origin: str) -> dict[str, Any]:
+    """Build the manifest. The browser returns to `origin`, where its cookie is, not to the public URL."""
+    manifest = load_manifest()
+    # The name must be unique on all of GitHub. The person can still change it there.
+    name = f"{manifest.name} {draft.organisation or secrets.token_hex(2)}"[:_MAX_NAME_LENGTH]
+    return manifest.model_dump() | {
+        "name": name,
+        "url": draft.public_url,
+        "hook_attributes": {"url": f"{draft.public_url}/webhook", "active": True},
+        "redirect_url": f"{origin}/setup/created",
+        "setup_url": f"{origin}/setup/installed",
+    }
+
+
+async def exchange_code(api_url: str, code: str) -> RegisteredApp:
+    """Exchange the code for the App's credentials. GitHub returns the key only this once."""
+    response = await _call_github("POST", api_url, f"/app-manifests/{quote(code, safe='')}/conversions")
+    try:
+        return RegisteredApp.model_validate_json(response)
+    except ValidationError:
+        raise PullwrightError(f"The answer from {api_url} does not describe an App.") from None
+
+
+async def _set_webhook_secret(api_url: str, app: RegisteredApp) -> None:
+    """Give a secret to an App that GitHub created without one. Its webhooks would all be refused."""
+    from worker.github.auth import create_app_jwt, load_private_key
+
+    secret = secrets.token_hex(20)
+    token = create_app_jwt(str(app.id), load_private_key(app.pem.get_secret_value()))
+    headers = {"Authorization": f"Bearer {token}"}
+    await _call_github("PATCH", api_url, "/app/hook/config", {"secret": secret}, headers)
+    app.webhook_secret = SecretStr(secret)
+
+
+async def _call_github(
+    method: str, api_url: str, path: str, body: object = None, headers: dict[str, str] | None = None
+) -> bytes:
+    """Call GitHub's API. Errors leave out the path, since the code in it is as secret as the App's key."""
+    import httpx
+
+    from pullwright.network.transport import OutboundTransport
+
+    default_headers = {"Accept": "application/vnd.github+json", "User-Agent": "pullwright", **VERSION_HEADER}
+    try:
+        async with httpx.AsyncClient(
+            transport=OutboundTransport(), timeout=_GITHUB_TIMEOUT_SECONDS, headers=default_headers
+        ) as client:
+            response = await client.request(method, api_url + path, json=body, headers=headers)
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, ImportError) as error:
+        raise PullwrightError(
+            f"This machine could not reach {api_url}: {str(error).rstrip('.') or type(error).__name__}. "
+            "Behind a proxy or with a private CA, `pullwright serve` needs `HTTPS_PROXY` or `SSL_CERT_FILE`."
+        ) from None
+    if method == "POST" and response.status_code in (404, 422):
+        raise CodeExpired
+    if not response.is_success:
+        raise PullwrightError(f"{api_url} answered with status {response.status_code}.")
+    return response.content

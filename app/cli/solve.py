@@ -78,9 +78,8 @@ async def solve_locally(
             index=settings.index_settings(cache),
             default_commit=default,
         )
-        state = AgentState(
-            task=AgentTask(title=title, body=body.strip()), base=base, facts=_load_facts(cache)
-        )
+        task = AgentTask(title=title, body=body.strip())
+        state = AgentState(task=task, base=base, facts=_load_facts(cache))
         while not state.ending or await _resume(state, approve=approve):
             async with scratch_folder(folder) as attempt_folder:
                 await replace(agent, folder=attempt_folder).solve(state, plan_only=plan_only)
@@ -94,10 +93,7 @@ async def solve_locally(
 
 
 async def _resume(state: AgentState, *, approve: bool) -> bool:
-    """Get the answer that a waiting run needs, and apply it to `state`.
-
-    Return False, with `state` unchanged, if the run is not waiting or there is nobody to ask.
-    """
+    """Apply the answer that a waiting run needs. Return False if it is not waiting or nobody is there."""
     if not (wait := state.wait):
         return False
     if approve and wait.kind in ("plan", "diff"):
@@ -106,7 +102,7 @@ async def _resume(state: AgentState, *, approve: bool) -> bool:
         return True
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    print_note(f"\n{_describe_progress(build_report(state))}\n")
+    print_note(f"\n{_describe(build_report(state))}\n")
     print(f"{_PROMPTS[wait.kind]}: ", end="", file=sys.stderr, flush=True)
     reply = await _read_line()
     # In answer to a question, "yes" and "no" are ordinary text for the agent.
@@ -154,16 +150,11 @@ def _save_facts(cache: Path, state: AgentState) -> None:
 
 def describe_report(report: AgentReport) -> str:
     """Describe a run that has stopped. If it is still waiting, say how to continue."""
-    advice = _ADVICE_WITHOUT_TERMINAL[report.wait.kind] if report.wait else ""
-    return _join_sections(*_sections(report), _status_line(report), advice)
+    return _describe(report, _ADVICE_WITHOUT_TERMINAL[report.wait.kind] if report.wait else "")
 
 
-def _describe_progress(report: AgentReport) -> str:
-    """Describe a waiting run, with all that a person needs in order to answer it."""
-    return _join_sections(*_sections(report), _status_line(report))
-
-
-def _join_sections(*parts: str) -> str:
+def _describe(report: AgentReport, advice: str = "") -> str:
+    parts = (*_sections(report), _status_line(report), advice)
     return escape_controls("\n\n".join(filter(None, (part.strip("\n") for part in parts))))
 
 

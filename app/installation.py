@@ -1,11 +1,32 @@
-"""Checks made before a process starts, so that a mistake gives one message and not a restart loop."""
+"""What an installation needs: the App's manifest, its credentials and a data folder.
+
+The last two are checked before a process starts, so that a mistake gives one message and not a restart loop.
+"""
 
 import os
 import stat
+from importlib.resources import files
 from pathlib import Path
+
+import yaml
+from pydantic import BaseModel
 
 from pullwright.errors import UsageError
 from pullwright.settings import Settings, env_name
+
+
+class AppManifest(BaseModel):
+    """The permissions and events that the App asks GitHub for."""
+
+    name: str
+    description: str
+    public: bool
+    default_permissions: dict[str, str]
+    default_events: list[str]
+
+
+def load_manifest() -> AppManifest:
+    return AppManifest.model_validate(yaml.safe_load(files("app").joinpath("app-manifest.yml").read_bytes()))
 
 
 def missing_for_receiver(settings: Settings) -> list[str]:

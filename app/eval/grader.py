@@ -1,105 +1,23 @@
-"""Scores the agent on a past fix: it gets the fix's task, and the real fix's tests grade its change."""
+"""Grades the agent's change with the tests of the real fix."""
 
-from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from app.eval.cases import EvalCase, changed_paths, graft, tests_in
-from app.eval.context import EvalContext
-from app.eval.results import CaseResult
-from app.terminal import TerminalObserver
-from pullwright.agent import approval
-from pullwright.agent.report import build_report
-from pullwright.agent.run import Agent
-from pullwright.agent.state import AgentState, AgentTask
-from pullwright.agent.task_text import visible_text
 from pullwright.agent.workspace import Workspace
 from pullwright.errors import PullwrightError
-from pullwright.git.repository import DEFAULT_AUTHOR, Repository
-from pullwright.sandbox.base import Sandbox, ServiceFailed
-from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.base import ServiceFailed
 from pullwright.sandbox.projects import Subproject, affected_projects, qualify_test_name
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.checkouts import SetupFailed
-from pullwright.text import count
 from pullwright.verify.trials import Trial, run_trial
 
-_MAX_TEST_NAMES = 50
 _UNNAMED = "the test command"  # stands for all tests where the runner names none
 _OUTPUT_TAIL_CHARACTERS = 300
 
 
 class UnusableCase(PullwrightError):
     """The case cannot tell a right change from a wrong one. The message says why."""
-
-
-async def solve_case(
-    context: EvalContext, case: EvalCase, result: CaseResult, sandbox: Sandbox, *, predicting: bool
-) -> None:
-    """Run the agent on the case, grade its change, and record the outcome in `result`.
-
-    With `predicting`, the agent also gets the cases that cannot be graded here.
-    """
-    folder = context.folder / "grading"
-    folder.mkdir()
-    workspace = await Workspace.open(context.repo, case.base, context.config, sandbox, folder, context.cache)
-    with closing(workspace):
-        grader = Grader(workspace, case)
-        try:
-            result.fail_to_pass = (await grader.calibrate())[:_MAX_TEST_NAMES]
-        except UnusableCase as error:
-            result.reason = str(error)
-            if not predicting:
-                return
-        state = await _run_agent(context, case, sandbox)
-        report = build_report(state)
-        if report.status == "solved":
-            result.patch = state.patch.decode(errors="replace")
-        if not result.fail_to_pass:
-            return
-        if report.status != "solved":
-            result.outcome = "cut short" if report.cut_short else "not solved"
-            result.reason = report.reason
-        elif failing := await grader.failing(await context.repo.apply(case.base, state.patch)):
-            result.outcome, result.failing = "wrong", failing[:_MAX_TEST_NAMES]
-            result.reason = f"It fails {count(len(failing), 'test')} of the real fix, first {failing[0]}."
-        else:
-            result.outcome = "solved"
-
-
-async def _run_agent(context: EvalContext, case: EvalCase, sandbox: Sandbox) -> AgentState:
-    """Run the agent, approving every plan and diff. A question or the step limit ends the run."""
-    repo, base = await _isolated_repo(context, case.base)
-    title, _, body = visible_text(case.task).partition("\n")
-    state = AgentState(task=AgentTask(title=title, body=body.strip()), base=base)
-    agent = Agent(
-        repo=repo,
-        folder=context.folder,
-        config=context.config,
-        model=context.model,
-        sandbox=sandbox,
-        author=DEFAULT_AUTHOR,
-        budget=context.settings.agent_budget(),
-        observer=TerminalObserver(indent="    "),
-        cache=context.cache,
-        index=context.settings.index_settings(context.cache),
-    )
-    with context.meter.measuring():
-        while not state.ending:
-            async with scratch_folder(context.folder) as attempt_folder:
-                await replace(agent, folder=attempt_folder).solve(state)
-            if state.wait and state.wait.kind in ("plan", "diff"):
-                approval.approve(state, state.wait.hash)
-    return state
-
-
-async def _isolated_repo(context: EvalContext, commit: str) -> tuple[Repository, str]:
-    """Create a repository that holds only this commit's files, so that no tool can reach the fix."""
-    repo = await Repository.create(context.folder / "sealed", context.repo.object_format)
-    tree = await context.repo.tree(commit)
-    pack = await context.repo.git("pack-objects", "--revs", "--stdout", "--quiet", stdin=f"{tree}\n".encode())
-    await repo.git("index-pack", "--stdin", stdin=pack)
-    return replace(repo, origin=context.repo.origin), await repo.commit(tree, None, "Base", DEFAULT_AUTHOR)
 
 
 @dataclass(frozen=True)
@@ -133,13 +51,10 @@ class Grader:
         before, after = await self._with_real_tests(case.base), await self._with_real_tests(case.fixed)
         if not case.tests or before == after:
             raise UnusableCase("It does not change both code and tests.")
-        projects = affected_projects(
-            workspace.projects, await changed_paths(workspace.repo, case.base, case.fixed)
-        )
+        paths = await changed_paths(workspace.repo, case.base, case.fixed)
+        projects = affected_projects(workspace.projects, paths)
         try:
-            fail_to_pass = {
-                project: await self._find_fail_to_pass(project, before, after) for project in projects
-            }
+            fail_to_pass = {each: await self._find_fail_to_pass(each, before, after) for each in projects}
             for project, names in fail_to_pass.items():
                 await self._check_dependencies(project, before, after, names)
         except SetupFailed as error:
@@ -151,17 +66,13 @@ class Grader:
         return _qualified_names(fail_to_pass)
 
     async def failing(self, tree: str) -> list[str]:
-        """List the tests that pass with the real fix but fail on `tree`. A failure is retried once."""
+        """List the tests that pass with the real fix but fail twice on `tree`: one failure may be flaky."""
         tree, missed = await self._with_real_tests(tree), {}
         for project, expected in self._expected.items():
             try:
-                missed[project] = expected.missed_by(
-                    await run_trial(self.workspace.build_envs, project, tree)
-                )
+                missed[project] = expected.missed_by(await self._run(project, tree))
                 if missed[project]:
-                    missed[project] &= expected.missed_by(
-                        await run_trial(self.workspace.build_envs, project, tree)
-                    )
+                    missed[project] &= expected.missed_by(await self._run(project, tree))
             except (SetupFailed, ServiceFailed):
                 missed[project] = expected.required
         return _qualified_names(missed)
@@ -172,12 +83,12 @@ class Grader:
         # Report the base's failure. The fix's setup would fail too, but only for lack of this one's hosts.
         if setup and not setup.ok:
             raise SetupFailed(setup)
-        fixed = await run_trial(self.workspace.build_envs, project, after)
+        fixed = await self._run(project, after)
         if not (passed := _passed(fixed)):
             if not self._has_own_tests(project):
                 return set()
             raise UnusableCase(_why_none_pass(fixed))
-        broken = await run_trial(self.workspace.build_envs, project, before)
+        broken = await self._run(project, before)
         unlisted = passed - _listed(broken.tests)
         file_of_test = fixed.tests.files if fixed.tests else {}
         inside_the_fix = {name for name in unlisted if file_of_test.get(name) in self.case.files}
@@ -185,11 +96,9 @@ class Grader:
         optional = unlisted - names
         if names:  # run them again: a flaky test would otherwise be taken for the bug's
             chosen = sorted(names - {_UNNAMED})
-            stable = names & _passed(await run_trial(self.workspace.build_envs, project, after, chosen))
+            stable = names & _passed(await self._run(project, after, chosen))
             passed -= names - stable
-            names = _failing_among(
-                await run_trial(self.workspace.build_envs, project, before, chosen), stable
-            )
+            names = _failing_among(await self._run(project, before, chosen), stable)
             passed -= stable - names
         self._expected[project] = _ExpectedTests(passed - optional, optional)
         return names
@@ -204,13 +113,14 @@ class Grader:
         if not (names and paths):
             return
         code = await graft(self.workspace.repo, after, before, paths)
-        if names - _passed(
-            await run_trial(self.workspace.build_envs, project, code, sorted(names - {_UNNAMED}))
-        ):
+        if names - _passed(await self._run(project, code, sorted(names - {_UNNAMED}))):
             raise UnusableCase(
                 f"Its tests need the real fix's change to {', '.join(paths)}. "
                 "If that only serves the tests, move it to the case's `tests`."
             )
+
+    async def _run(self, project: Subproject, tree: str, names: Sequence[str] = ()) -> Trial:
+        return await run_trial(self.workspace.build_envs, project, tree, names)
 
     def _has_own_tests(self, project: Subproject) -> bool:
         cause = affected_projects(self.workspace.projects, self.case.tests).get(project)

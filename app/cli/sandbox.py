@@ -47,17 +47,15 @@ async def run_command(
     """Run a shell command in the sandbox, echo its output, and return its exit status."""
     async with _open_projects(repo, settings) as build_envs:
         chosen = project_named(build_envs.projects, project) if project else None
-        copy, warnings = await _prepare_copy(
-            build_envs, chosen or guess_project(build_envs.projects, command_line)
-        )
+        prepared = chosen or guess_project(build_envs.projects, command_line)
+        copy, warnings = await _prepare_copy(build_envs, prepared)
         for warning in warnings:
             print_note(f"pullwright: {warning}")
         if (setup := copy.environment.setup) and not setup.ok:
             print_note(f"{setup.output}\npullwright: setup failed ({setup.command}): {setup.describe()}")
         echo = Echo(partial(_write, sys.stdout.buffer), partial(_write, sys.stderr.buffer))
-        result = await copy.environment.for_project(chosen or WHOLE_REPO).run(
-            copy.root, command_line, timeout, echo
-        )
+        environment = copy.environment.for_project(chosen or WHOLE_REPO)
+        result = await environment.run(copy.root, command_line, timeout, echo)
     if result.limit:
         print_note(f"pullwright: {result.describe()}")
     return _exit_status(result)
@@ -72,14 +70,11 @@ async def run_tests(
         chosen = [project_named(build_envs.projects, project)] if project else tested
         if not project and (untested := [each.name for each in build_envs.projects if each not in tested]):
             print_note(f"Projects with no tests: {', '.join(untested)}\n")
-        outcomes = []
-        for each in chosen:
-            copy, warnings = await _prepare_copy(build_envs, each)
-            outcomes.append(await _test_project(copy, warnings, timeout))
-        return outcomes
+        return [await _test_project(build_envs, each, timeout) for each in chosen]
 
 
-async def _test_project(copy: WorkingCopy, warnings: list[str], timeout: float | None) -> ProjectTestOutcome:
+async def _test_project(envs: BuildEnvs, project: Subproject, timeout: float | None) -> ProjectTestOutcome:
+    copy, warnings = await _prepare_copy(envs, project)
     environment = copy.environment
     print_note(_describe_environment(environment, warnings))
     outcome = partial(ProjectTestOutcome, environment, warnings)
@@ -104,17 +99,13 @@ async def _open_projects(path: Path, settings: Settings) -> AsyncIterator[BuildE
         projects = await find_projects(repository, snapshot, config, scratch)
         sandbox = await open_sandbox(clone_sandbox_settings(settings, clone))
         cache = settings.cache_dir_for(str(clone.root))
-        with contextlib.closing(
-            BuildEnvs(repository, snapshot, config, projects, sandbox, scratch, cache)
-        ) as build_envs:
+        build_envs = BuildEnvs(repository, snapshot, config, projects, sandbox, scratch, cache)
+        with contextlib.closing(build_envs):
             yield build_envs
 
 
 async def _prepare_copy(build_envs: BuildEnvs, project: Subproject) -> tuple[WorkingCopy, list[str]]:
-    """Replace the last copy of the tree with a new one, even if its setup failed.
-
-    Return it with warnings about what it lacks.
-    """
+    """Replace the last copy of the tree, even if setup failed. Also return warnings about what it lacks."""
     checkouts, root = await build_envs.checkouts_for(project), build_envs.folder / "tree"
     await asyncio.to_thread(remove_tree, root)
     await checkouts.check_out([checkouts.base], build_envs.base, root)

@@ -1,1 +1,0 @@
-"""The setup page for a first run: create the App, choose a model, and install the App."""
