@@ -92,7 +92,6 @@ class RepoCachePaths:
 
     @classmethod
     def all(cls, settings: Settings) -> list[Self]:
-        """Return the paths of every repository that is cached."""
         names = {path.stem for path in _git_folder(settings).glob("*")}
         return [cls.of(settings, int(name)) for name in names if name.isdecimal()]
 
@@ -120,10 +119,9 @@ class RepoCachePaths:
         async with _locked(self.use_lock, fcntl.LOCK_SH):
             if not self.git.exists() or self.damage_marker.exists():
                 return
+            repo = DiskCheckedRepository(self.git.resolve())
             try:
-                await DiskCheckedRepository(self.git.resolve()).git(
-                    "gc", "--auto", "--quiet", config=_GC_CONFIG
-                )
+                await repo.git("gc", "--auto", "--quiet", config=_GC_CONFIG)
             except CacheDamaged:
                 self.damage_marker.touch()
 

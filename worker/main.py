@@ -19,8 +19,7 @@ from pullwright.model.settings import ModelSettings
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import SandboxError
 from pullwright.settings import ModelPurpose, Queue, Settings
-from worker.github.auth import GitHubApp
-from worker.github.transport import open_transport
+from worker.github.app_client import GitHubApp, open_transport
 from worker.jobs.dispatch import Dispatcher
 from worker.jobs.runner import consume
 from worker.maintenance import running_maintenance

@@ -23,9 +23,8 @@ from worker.base.clock import now
 from worker.base.disk import DiskFull
 from worker.base.interrupts import Defer, LeaseLost
 from worker.git_cache import RepoCachePaths
-from worker.github.auth import GitHubApp
+from worker.github.app_client import GitHubApp, find_repo
 from worker.github.errors import GitHubError, RateLimited, RequestRejected
-from worker.github.repo_lookup import find_repo
 from worker.jobs.agent.run_queue import IssueRunQueue
 from worker.jobs.retry import REPO_GONE
 from worker.leases import LEASE_TIMING, confirm_leases

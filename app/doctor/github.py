@@ -11,9 +11,8 @@ from app.installation import load_manifest, missing_for_workers
 from pullwright.errors import UsageError
 from pullwright.settings import Settings
 from pullwright.text import count
-from worker.github.auth import GitHubApp
+from worker.github.app_client import GitHubApp, open_transport
 from worker.github.errors import GitHubError, GitHubUnavailable, RateLimited, RequestRejected
-from worker.github.transport import open_transport
 
 _Json = dict[str, Any]
 

@@ -53,7 +53,7 @@ from worker.store.runs import (
 from worker.webhooks.routing import NOT_SERVED
 
 if TYPE_CHECKING:
-    from worker.github.repo_lookup import LocatedIssue
+    from worker.github.app_client import LocatedIssue
 
 
 _GITHUB_TIMEOUT_SECONDS = 20
@@ -191,8 +191,8 @@ class OperatorApi:
             reason = "This route needs PULLWRIGHT_APP_ID and PULLWRIGHT_PRIVATE_KEY on the receiver."
             raise RequestRefused(503, reason)
         # githubkit takes half a second to load, which neither start-up nor a webhook should wait for.
-        await asyncio.to_thread(importlib.import_module, "worker.github.repo_lookup")
-        from worker.github.repo_lookup import NotInstalled, locate_issue
+        await asyncio.to_thread(importlib.import_module, "worker.github.app_client")
+        from worker.github.app_client import NotInstalled, locate_issue
 
         try:
             async with asyncio.timeout(_GITHUB_TIMEOUT_SECONDS):

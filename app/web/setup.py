@@ -508,7 +508,7 @@ async def exchange_code(api_url: str, code: str) -> RegisteredApp:
 
 async def _set_webhook_secret(api_url: str, app: RegisteredApp) -> None:
     """Give a secret to an App that GitHub created without one. Its webhooks would all be refused."""
-    from worker.github.auth import create_app_jwt, load_private_key
+    from worker.github.app_client import create_app_jwt, load_private_key
 
     secret = secrets.token_hex(20)
     token = create_app_jwt(str(app.id), load_private_key(app.pem.get_secret_value()))

@@ -14,7 +14,7 @@ from pullwright.review.history.state import ReviewHistory
 from pullwright.review.questions import QuestionReply
 from worker.github.models import RepoLocation
 from worker.jobs import context, install, retry
-from worker.jobs.agent import signing
+from worker.jobs.agent import publish
 from worker.jobs.agent.publish import PushRecord
 from worker.jobs.review.check_run import ReviewCheckpoint
 from worker.messages import Job, ReviewJob
@@ -91,7 +91,7 @@ _Policy = create_model(
 SAVED = {
     "agent": AgentRecord,
     "publication": PushRecord,
-    "signed": signing.SignedCommit,
+    "signed": publish.SignedCommit,
     "review": ReviewCheckpoint,
     "holder": ReviewCheckpoint,
     "result": Review,

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.redis import RedisServer
 from worker.base.interrupts import Defer
-from worker.github import transport
-from worker.github.transport import graphql_data, open_transport
+from worker.github import app_client
+from worker.github.app_client import graphql_data, open_transport
 from worker.jobs.retry import defer_on_transient_error
 from worker.redis import connect
 from worker.store.run_context import RunContext
@@ -21,7 +21,7 @@ async def delays_after(monkeypatch):
     """Yield a function that returns one run's delays after the given responses (status, headers)."""
     responses = []
     monkeypatch.setattr(
-        transport, "OutboundTransport", lambda: httpx.MockTransport(lambda _: responses.pop())
+        app_client, "OutboundTransport", lambda: httpx.MockTransport(lambda _: responses.pop())
     )
 
     async def request():

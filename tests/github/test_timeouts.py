@@ -10,8 +10,8 @@ from app.simulator.traffic import Fault
 from pullwright.git.remote import list_remote_branches, push_new_branch
 from pullwright.git.repository import Repository
 from tests.support.repos import commit, make_repo
-from worker.github import transport
-from worker.github.auth import GitHubApp, TokenScope
+from worker.github import app_client
+from worker.github.app_client import GitHubApp, TokenScope
 from worker.github.client import RepoClient
 from worker.github.errors import GitHubUnavailable, RateLimited
 from worker.github.markers import marker
@@ -24,11 +24,11 @@ LATE_RESPONSE = Fault(200, after_effect=True, stall=TIMEOUT_SECONDS + 1)
 async def repo_and_client(tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(transport, "_TIMEOUT_SECONDS", TIMEOUT_SECONDS)
+    monkeypatch.setattr(app_client, "_TIMEOUT_SECONDS", TIMEOUT_SECONDS)
     clone = make_repo(tmp_path / "clone", {"a.py": ""})
     with Simulator(tmp_path / "github", load_manifest().default_permissions) as github:
         repo = github.create_repo("acme/shop", clone)
-        async with transport.open_transport(github.api_url) as connection:
+        async with app_client.open_transport(github.api_url) as connection:
             scope = TokenScope(repo.installation_id, repo.id, (("issues", "write"), ("contents", "read")))
             app = GitHubApp(connection, github.app_id, github.private_key)
             yield github, repo, clone, RepoClient(app, scope, repo.full_name, github.url)

@@ -11,8 +11,7 @@ from redis.exceptions import RedisError
 from app.simulator.github import Simulator
 from tests.support.repos import make_repo
 from worker import maintenance
-from worker.github.auth import GitHubApp
-from worker.github.transport import open_transport
+from worker.github.app_client import GitHubApp, open_transport
 from worker.maintenance import MAX_REDELIVERIES, Redeliverer
 
 PERIOD = 300

@@ -12,7 +12,7 @@ from pullwright.errors import UsageError
 from pullwright.settings import Settings, env_name, load_settings
 from tests.support.cli import pullwright
 from tests.support.needs import ROOT
-from worker.github.auth import load_private_key
+from worker.github.app_client import load_private_key
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,7 @@ from pullwright.settings import Settings
 from tests.simulator.support import EVENTS, PERMISSIONS
 from tests.support.redis import RedisServer
 from worker.base.interrupts import Defer
-from worker.github.auth import GitHubApp
-from worker.github.transport import open_transport
+from worker.github.app_client import GitHubApp, open_transport
 from worker.jobs import install
 from worker.redis import connect
 from worker.store.runs import RunStore

@@ -5,12 +5,11 @@ import asyncio
 import pytest
 
 from tests.simulator.support import Api, assert_refused
-from worker.github.auth import GitHubApp, TokenScope
+from worker.github.app_client import GitHubApp, TokenScope, open_transport
+from worker.github.client import read_feedback
 from worker.github.errors import RateLimited, RequestRejected
 from worker.github.markers import marker
 from worker.github.session import RepoSession
-from worker.github.threads import read_feedback
-from worker.github.transport import open_transport
 
 RESOLVE = "mutation($id: ID!) { resolveReviewThread(input: {threadId: $id}) { thread { isResolved } } }"
 

@@ -1,6 +1,7 @@
 """The GitHub calls that a job makes on one repository. Every write is idempotent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote
@@ -10,15 +11,30 @@ import httpx
 from pullwright.git.errors import GitError, RemoteUnauthorized, RemoteUnreachable
 from pullwright.git.remote import Remote
 from pullwright.git.repository import Author
-from worker.github.auth import GitHubApp, TokenScope
-from worker.github.errors import GitHubUnavailable, RateLimited, RequestRejected
+from worker.github.app_client import GitHubApp, TokenScope
+from worker.github.errors import GitHubUnavailable, RateLimited, ignore_rejection
 from worker.github.idempotency import DuplicateRemover, IdempotentCreate
-from worker.github.markers import CHECK_NAME, has_marker, with_markers
+from worker.github.markers import CHECK_NAME, finding_id_of, has_marker, with_markers
 from worker.github.models import CheckRun, Comment, GitHubUser, Issue, Post, Pull, Repo
 from worker.github.session import RepoSession
 from worker.leases import confirm_leases
 
 P = TypeVar("P", bound=Post)
+_FEEDBACK_QUERY = """
+query($owner: String!, $name: String!, $number: Int!, $after: String) {
+  repository(owner: $owner, name: $name) { pullRequest(number: $number) {
+    reviewThreads(first: 100, after: $after) {
+      pageInfo { hasNextPage endCursor }
+      nodes { id isResolved resolvedBy { login }
+        comments(first: 1) { nodes { fullDatabaseId body viewerDidAuthor
+          reactions(first: 20, content: THUMBS_DOWN) { nodes { user { login } } } } } } }
+    reviews(last: 100) {
+      nodes { fullDatabaseId reactions(first: 20, content: THUMBS_DOWN) { nodes { user { login } } } } }
+    timelineItems(last: 100, itemTypes: [REVIEW_DISMISSED_EVENT]) {
+      nodes { ... on ReviewDismissedEvent { actor { __typename login } review { fullDatabaseId } } } } } }
+}"""
+_RESOLVE = "mutation($id: ID!) { resolveReviewThread(input: {threadId: $id}) { thread { id } } }"
+_UNRESOLVE = "mutation($id: ID!) { unresolveReviewThread(input: {threadId: $id}) { thread { id } } }"
 
 
 class WriteGuard(Protocol):
@@ -41,7 +57,6 @@ class RepoClient:
         self.session = RepoSession(app, scope, name, detect_moves=True, before_write=before_write)
         self.has_finished_a_check = False
         self._app = app
-        self._name = name
         self._web_url = web_url
         self._guard = guard
         self._duplicates = DuplicateRemover(self.session)
@@ -90,22 +105,24 @@ class RepoClient:
     async def can_write(self, login: str) -> bool:
         """Return whether the user has write access. The answer is cached for the rest of the job."""
         if login not in self._write_access_cache:
-            self._write_access_cache[login] = await self._fetch_write_access(login)
+            has_access = False
+            with ignore_rejection(404):
+                access = await self.session.get(f"collaborators/{quote(login, safe='')}/permission")
+                has_access = access["permission"] in ("write", "admin")
+            self._write_access_cache[login] = has_access
         return self._write_access_cache[login]
 
-    async def _fetch_write_access(self, login: str) -> bool:
-        try:
-            access = await self.session.get(f"collaborators/{quote(login, safe='')}/permission")
-        except RequestRejected as error:
-            if error.status == 404:
+    async def all_can_write(self, logins: Iterable[str]) -> bool:
+        """Return whether all these accounts have write access. The App itself counts as having it."""
+        for login in logins:
+            if login != await self.login() and not await self.can_write(login):
                 return False
-            raise
-        return access["permission"] in ("write", "admin")
+        return True
 
     # Recognising the App's own posts
 
     async def login(self) -> str:
-        """Return the login of the App's bot account."""
+
         return await self._app.login()
 
     async def is_own(self, post: Post) -> bool:
@@ -117,8 +134,7 @@ class RepoClient:
 
     async def find_marked(self, posts: Sequence[P], marker: str) -> P | None:
         """Return the first of the App's posts that carries the marker."""
-        marked = await self._all_marked(posts, marker)
-        return marked[0] if marked else None
+        return next(iter(await self._all_marked(posts, marker)), None)
 
     async def _all_marked(self, posts: Sequence[P], marker: str) -> list[P]:
         # Anyone can paste a marker, so it counts only on what the App wrote.
@@ -127,10 +143,7 @@ class RepoClient:
     # Comments
 
     async def post_comment(self, number: int, marker: str, text: str, thread: int | None = None) -> Comment:
-        """Post a comment with the marker, or return the existing one.
-
-        To reply in a review thread, pass the id of the thread's first comment as `thread`.
-        """
+        """Post a marked comment, or return the existing one. `thread` is a review thread's first comment."""
         if thread:
             path = f"pulls/{number}/comments/{thread}/replies"
             list_comments, remove_duplicate = self.review_comments, self._duplicates.delete_reply
@@ -145,12 +158,12 @@ class RepoClient:
         return await request.create(path, {"body": with_markers(text, marker)})
 
     async def edit_comment(self, comment_id: int, body: str, *, in_thread: bool = False) -> None:
-        path = _comment_path(comment_id, in_thread=in_thread)
+        path = f"{'pulls' if in_thread else 'issues'}/comments/{comment_id}"
         await self.session.send_idempotent("PATCH", path, {"body": body})
 
     async def react(self, comment_id: int, content: str, *, in_thread: bool = False) -> None:
-        path = _comment_path(comment_id, in_thread=in_thread)
-        await self.session.send_idempotent("POST", f"{path}/reactions", {"content": content})
+        path = f"{'pulls' if in_thread else 'issues'}/comments/{comment_id}/reactions"
+        await self.session.send_idempotent("POST", path, {"content": content})
 
     # Reviews
 
@@ -177,7 +190,7 @@ class RepoClient:
         """Open a pull request whose body carries the marker, or return the existing one."""
 
         async def find_existing() -> list[Pull]:
-            owner = self._name.split("/")[0]
+            owner = self.session.name.split("/")[0]
             pulls = await self._list(Pull, "pulls", head=f"{owner}:{pull['head']}", state="all")
             return await self._all_marked(pulls, marker)
 
@@ -193,10 +206,7 @@ class RepoClient:
     # Check runs
 
     async def start_check(self, sha: str, external_id: str, *, may_exist: bool = True) -> CheckRun:
-        """Create the check run, or return the existing one.
-
-        A caller that knows it has not tried before can save two requests with `may_exist=False`.
-        """
+        """Create the check run, or return the existing one. See `IdempotentCreate.create` for `may_exist`."""
 
         async def find_existing() -> list[CheckRun]:
             return [check for check in await self.checks(sha) if check.external_id == external_id]
@@ -251,8 +261,80 @@ class RepoClient:
                 self._app.evict_token(session.scope)
             return await get_token()
 
-        return Remote(f"{self._web_url}/{self._name}.git", await get_token(), before_retry=on_git_error)
+        return Remote(f"{self._web_url}/{session.name}.git", await get_token(), before_retry=on_git_error)
 
 
-def _comment_path(comment_id: int, *, in_thread: bool) -> str:
-    return f"{'pulls' if in_thread else 'issues'}/comments/{comment_id}"
+# Review threads. Only GraphQL says whether a thread is resolved.
+
+
+@dataclass(frozen=True)
+class FindingThread:
+    """A review thread that the App opened for a finding."""
+
+    id: str
+    comment_id: int  # of the first comment, which holds the finding
+    body: str
+    resolved: bool
+    resolved_by: str | None  # None for an account that was deleted
+    thumbs_down: list[str]  # logins
+
+
+@dataclass(frozen=True)
+class ReviewFeedback:
+    """What people have done with the reviews on a pull request."""
+
+    threads: dict[str, FindingThread] = field(default_factory=dict)  # by finding id
+    dismissed_by: dict[int, str | None] = field(default_factory=dict)  # a login, by review id
+    thumbs_down: dict[int, list[str]] = field(default_factory=dict)  # logins, by review id
+
+
+async def read_feedback(session: RepoSession, number: int) -> ReviewFeedback:
+    owner, name = session.name.split("/")
+    feedback = ReviewFeedback()
+    cursor = None
+    while True:
+        data = await session.graphql(_FEEDBACK_QUERY, owner=owner, name=name, number=number, after=cursor)
+        pull = data["repository"]["pullRequest"]
+        for event in _nodes(pull["timelineItems"]):
+            if event.get("review"):
+                feedback.dismissed_by[int(event["review"]["fullDatabaseId"])] = _login(event["actor"])
+        for review in _nodes(pull["reviews"]):
+            feedback.thumbs_down[int(review["fullDatabaseId"])] = _thumbs_down(review)
+        for thread in _nodes(pull["reviewThreads"]):
+            for first_comment in _nodes(thread["comments"]):
+                if first_comment["viewerDidAuthor"] and (finding_id := finding_id_of(first_comment["body"])):
+                    feedback.threads[finding_id] = FindingThread(
+                        id=thread["id"],
+                        comment_id=int(first_comment["fullDatabaseId"]),
+                        body=first_comment["body"],
+                        resolved=thread["isResolved"],
+                        resolved_by=_login(thread["resolvedBy"]),
+                        thumbs_down=_thumbs_down(first_comment),
+                    )
+        page = pull["reviewThreads"]["pageInfo"]
+        if not page["hasNextPage"]:
+            return feedback
+        cursor = page["endCursor"]
+
+
+async def set_resolved(session: RepoSession, thread: FindingThread, *, resolved: bool) -> None:
+
+    # GitHub requires a token that can write code for this. That token is used for nothing else.
+    writer = session.with_permissions(contents="write", pull_requests="write")
+    await writer.graphql(_RESOLVE if resolved else _UNRESOLVE, id=thread.id)
+
+
+def _thumbs_down(post: Any) -> list[str]:
+    return [login for reaction in _nodes(post["reactions"]) if (login := _login(reaction["user"]))]
+
+
+def _nodes(connection: Any) -> list[Any]:
+    return [node for node in connection["nodes"] or [] if node]
+
+
+def _login(account: Any) -> str | None:
+    """Return the login as REST spells it. GraphQL gives a bot's bare slug, which a person may have too."""
+    if not account:
+        return None
+    suffix = "[bot]" if account.get("__typename") == "Bot" else ""
+    return f"{account['login']}{suffix}"

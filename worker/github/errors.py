@@ -1,5 +1,7 @@
 """The ways in which a request to GitHub can fail."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pullwright.errors import PullwrightError, TransientError
@@ -50,3 +52,13 @@ class ShadowMode(Exception):
 
     def __init__(self) -> None:
         super().__init__(NOTHING_POSTED)
+
+
+@contextmanager
+def ignore_rejection(*statuses: int) -> Iterator[None]:
+    """Leave the block without an error if GitHub rejects a request with one of these statuses."""
+    try:
+        yield
+    except RequestRejected as error:
+        if error.status not in statuses:
+            raise

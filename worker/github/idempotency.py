@@ -14,11 +14,11 @@ from typing import Any, Generic, Protocol, TypeVar
 import structlog
 
 from worker.base.interrupts import detach
+from worker.github.app_client import with_retries
 from worker.github.errors import GitHubError, RequestRejected
 from worker.github.markers import CHECK_NAME
 from worker.github.models import CheckRun, Comment, Post
 from worker.github.session import RepoSession
-from worker.github.transport import with_retries
 from worker.leases import renew_held_leases
 
 _CANCEL_GRACE_SECONDS = 5

@@ -83,6 +83,11 @@ class Comment(Post):
     def is_in_thread(self, first_comment_id: int) -> bool:
         return first_comment_id in (self.id, self.in_reply_to_id)
 
+    def was_seen_by(self, login: str, moment: datetime) -> bool:
+        """Return whether the comment already had its present text when `login` made a request at `moment`."""
+        # GitHub's times are whole seconds. Within the same second, only one's own comments are certain.
+        return self.updated_at <= moment if self.user.login == login else self.updated_at < moment
+
 
 class Label(BaseModel):
     name: str

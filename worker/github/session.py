@@ -7,19 +7,21 @@ from urllib.parse import urlencode
 
 import httpx
 
-from worker.github.auth import GitHubApp, TokenScope
-from worker.github.errors import GitHubUnavailable, RequestRejected
-from worker.github.repo_lookup import NO_ACCESS_STATUSES, raise_if_moved
-from worker.github.transport import graphql_data, with_retries
+from worker.github.app_client import (
+    NO_ACCESS_STATUSES,
+    GitHubApp,
+    TokenScope,
+    find_repo,
+    graphql_data,
+    with_retries,
+)
+from worker.github.errors import GitHubUnavailable, RepoMoved, RequestRejected
 from worker.leases import confirm_leases
 
 
 @dataclass(frozen=True)
 class RepoSession:
-    """Adds tokens, retries and pagination to requests.
-
-    A path is relative to `/repos/OWNER/NAME/`, unless it starts with a slash.
-    """
+    """Adds tokens, retries and pagination. A path without a leading slash is under `/repos/OWNER/NAME/`."""
 
     app: GitHubApp
     scope: TokenScope
@@ -82,8 +84,13 @@ class RepoSession:
             raise
 
     async def raise_if_moved(self) -> None:
-        if self.detect_moves:
-            await raise_if_moved(self.app, self.scope, self.name)
+        """Raise RepoMoved unless the repository still has this name and installation."""
+        if not self.detect_moves:
+            return
+        installation_id = self.scope.installation_id
+        found = await find_repo(self.app, installation_id, self.scope.repo_id)
+        if not found or found.installation_id != installation_id or found.repo.lower() != self.name.lower():
+            raise RepoMoved(found)
 
     def _url(self, path: str) -> str:
         return path if path.startswith("/") else f"/repos/{self.name}/{path}".rstrip("/")

@@ -14,7 +14,7 @@ from worker.github.client import RepoClient
 from worker.github.models import CheckRun
 from worker.jobs.shadow import ShadowGuard
 from worker.limits import ConcurrencySlot, RunBudget
-from worker.render.agent import waiting_for_slot_status
+from worker.render.agent import queued_status
 from worker.render.checks import REVIEWING_OUTPUT, waiting_output
 from worker.store.run_context import RunContext
 
@@ -65,5 +65,5 @@ async def acquire_agent_slot(context: JobContext, show_status: Callable[[str], A
 
     Raises LimitReached, before any sandbox is set up, if the repository has reached a daily limit.
     """
-    await context.slot.acquire(lambda reason: show_status(waiting_for_slot_status(reason, context.run.id)))
+    await context.slot.acquire(lambda reason: show_status(queued_status(reason, context.run.id)))
     await context.budget.admit()

@@ -12,19 +12,17 @@ from pullwright.settings import ModelPurpose, Settings
 from worker.base import metrics
 from worker.command_syntax import parse_command
 from worker.git_cache import RepoCachePaths, ensure_disk_space, open_cached_repo
-from worker.github.auth import GitHubApp, TokenScope
+from worker.github.app_client import GitHubApp, TokenScope
 from worker.github.client import RepoClient
 from worker.github.errors import NOTHING_POSTED, RequestRejected, ShadowMode
 from worker.github.markers import check_external_id, group_external_id, pull_number_of_check, reply_marker
 from worker.github.models import CheckRun, Pull
 from worker.github.session import RepoSession
 from worker.jobs.agent.events import queue_ci_follow_ups, stop_withdrawn_runs
-from worker.jobs.agent.job import run_agent
-from worker.jobs.agent.progress import StatusComment
+from worker.jobs.agent.job import StatusComment, run_agent
 from worker.jobs.agent.publish import pushed_branch
 from worker.jobs.agent.run_queue import IssueRunQueue
-from worker.jobs.commands.context import ACCEPTED_STEP
-from worker.jobs.commands.job import acknowledge, run_command
+from worker.jobs.commands import ACCEPTED_STEP, acknowledge, run_command
 from worker.jobs.context import JobContext
 from worker.jobs.install import create_labels
 from worker.jobs.retry import defer_on_transient_error, follow_repo_rename

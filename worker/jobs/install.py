@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from pullwright.config.models import AgentConfig
 from pullwright.settings import Settings
 from worker.base.interrupts import Defer
-from worker.github.auth import GitHubApp, TokenScope
+from worker.github.app_client import GitHubApp, TokenScope
 from worker.github.errors import RequestRejected, ShadowMode
 from worker.github.session import RepoSession
 from worker.jobs.shadow import ShadowGuard
@@ -53,24 +53,20 @@ async def create_labels(job: InstallJob, app: GitHubApp, run: RunContext, settin
         checkpoint.done += 1
         await run.add_step("label", f"{repo.full_name}: {result}")
         await run.save("labels", checkpoint)
-    if checkpoint.done < len(repos):
-        await run.add_step(
-            "waiting", f"{len(repos) - checkpoint.done} more follow, within GitHub's rate limit."
-        )
+    total = len(repos)
+    if checkpoint.done < total:
+        await run.add_step("waiting", f"{total - checkpoint.done} more follow, within GitHub's rate limit.")
         raise Defer(_BATCH_INTERVAL_SECONDS)
-    return _outcome(checkpoint, len(repos))
 
-
-async def _create_label(app: GitHubApp, installation_id: int, repo: NamedRepo, run: RunContext) -> None:
-    session = RepoSession(app, TokenScope(installation_id, repo.id, (("issues", "write"),)), repo.full_name)
-    shadow = ShadowGuard(session.with_permissions(contents="read"), run)
-    await replace(session, before_write=shadow.before_write).send_idempotent("POST", "labels", _LABEL)
-
-
-def _outcome(checkpoint: LabelCheckpoint, total: int) -> Outcome:
     labelled = total - checkpoint.refused - checkpoint.in_shadow
     where = "the repository" if labelled == total == 1 else f"{labelled} of {total} repositories"
     summary = f"The App is installed, and the label `{_LABEL['name']}` is in {where}."
     if checkpoint.in_shadow:
         summary += f" Shadow mode kept it out of {checkpoint.in_shadow}."
     return Outcome("succeeded" if labelled or checkpoint.in_shadow else "failed", summary)
+
+
+async def _create_label(app: GitHubApp, installation_id: int, repo: NamedRepo, run: RunContext) -> None:
+    session = RepoSession(app, TokenScope(installation_id, repo.id, (("issues", "write"),)), repo.full_name)
+    shadow = ShadowGuard(session.with_permissions(contents="read"), run)
+    await replace(session, before_write=shadow.before_write).send_idempotent("POST", "labels", _LABEL)

@@ -8,9 +8,9 @@ from typing import Any
 
 from pullwright.config.loader import CONFIG_PATHS, MAX_CONFIG_BYTES, LoadedConfig, parse_config
 from pullwright.text import decode
-from worker.github.errors import RequestRejected, ShadowMode
+from worker.github.app_client import with_retries
+from worker.github.errors import ShadowMode, ignore_rejection
 from worker.github.session import RepoSession
-from worker.github.transport import with_retries
 from worker.store.repos import load_policy, save_shadow_mode
 from worker.store.run_context import RunContext
 
@@ -70,13 +70,9 @@ class ShadowGuard:
         This uses the API, since a reaction must not wait for a fetch, and some jobs never fetch. Listing
         trees tells a missing file from a refused request, which both get 404 from the contents API.
         """
-        try:
-            folders = await self._list_tree("HEAD", "tree")
-        except RequestRejected as error:
-            if error.status != _EMPTY_REPOSITORY_STATUS:
-                raise
-            return b""
-        folder = folders.get(CONFIG_PATHS[0].partition("/")[0])
+        folder = None
+        with ignore_rejection(_EMPTY_REPOSITORY_STATUS):
+            folder = (await self._list_tree("HEAD", "tree")).get(CONFIG_PATHS[0].partition("/")[0])
         files = await self._list_tree(folder["sha"], "blob") if folder else {}
         for path in CONFIG_PATHS:
             if file := files.get(path.partition("/")[2]):

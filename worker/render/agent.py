@@ -20,7 +20,7 @@ from worker.render.markdown import (
     small_print,
     titled,
 )
-from worker.render.pull_request import evidence_section, pull_description
+from worker.render.pull_request import evidence_section, pull_description, risk_section
 
 # Why a run stops. These are plain text: they are also stored as the run's reason.
 AGENT_DISABLED = "The agent is switched off in the repository's config."
@@ -31,6 +31,9 @@ SUPERSEDED = "A newer run takes over."
 
 RETRY_HINT = "`/agent retry` starts afresh."
 FIX_HINT = "To try again, comment `/agent fix ...`."
+NO_SQUASH = (
+    "Merge this with a merge commit: after a squash or a rebase, git would not know the base was merged."
+)
 BRANCH_MOVED = "Someone pushed meanwhile, so the change is being verified again on top of that."
 
 _PHASE_DESCRIPTIONS = {
@@ -42,13 +45,7 @@ _PHASE_DESCRIPTIONS = {
     Phase.VERIFY: "verifying the change",
     Phase.PUBLISH: "pushing the change",
 }
-_APPROVAL_SUBJECTS = {
-    "question": "the question",
-    "plan": "the plan",
-    "diff": "the diff",
-    "steps": "more steps",
-}
-_MAX_PATCH_CHARACTERS = 6000  # in a status comment
+_WAIT_SUBJECTS = {"question": "the question", "plan": "the plan", "diff": "the diff", "steps": "more steps"}
 _MAX_INLINE_DIFF_BYTES = 10_000  # in a request for approval, beside the evidence
 _DIFF_PAGE_BYTES = 20_000  # fencing and escaping can make a page three times as long
 _MAX_DIFF_PAGES = 10
@@ -82,8 +79,7 @@ def labeller_needs_write_access(labeller: str, label: str) -> str:
 
 
 def needs_label(label: str) -> str:
-    escaped = code(label)
-    return f"**Not started.** The agent works only on an open issue with the {escaped} label."
+    return f"**Not started.** The agent works only on an open issue with the {code(label)} label."
 
 
 def up_to_date(base: str) -> str:
@@ -119,45 +115,33 @@ def ci_fixes_exhausted(attempts: int) -> str:
 
 def trigger_note(job: AgentJob) -> str:
     """Say why a run has started, unless a person started it with a label or a command."""
-    if isinstance(job, IssueJob):
+    if isinstance(job, IssueJob) or job.trigger not in ("ci", "review"):
         return ""
-    if job.trigger == "ci":
-        return f"CI failed on {job.head}."
-    if job.trigger == "review":
-        return f"{code(job.sender)} requested changes."
-    return ""
+    return f"CI failed on {job.head}." if job.trigger == "ci" else f"{code(job.sender)} requested changes."
 
 
 def resume_note(wait: Wait | None, sender: str, *, approved: bool) -> str:
     """Say whose approval, answer or revision the run is now acting on."""
     if wait and approved:
-        return f"{code(sender)} approved {_APPROVAL_SUBJECTS[wait.kind]}."
+        return f"{code(sender)} approved {_WAIT_SUBJECTS[wait.kind]}."
     if wait and wait.kind == "question":
         return f"{code(sender)} answered the question."
     return f"{code(sender)} asked for a revision."
 
 
-def queued_status(run_id: str) -> str:
-    return waiting_for_slot_status("This starts when the run before it has ended.", run_id)
-
-
-def waiting_for_slot_status(reason: str, run_id: str) -> str:
-    return paragraphs(f"**Queued.** {safe_line(reason)}", small_print(_run_label(run_id)))
+def queued_status(reason: str, run_id: str) -> str:
+    return paragraphs(f"**Queued.** {safe_line(reason)}", _run_footer(run_id))
 
 
 def progress_status(state: AgentState, run_id: str, note: str) -> str:
     activity = _PHASE_DESCRIPTIONS[state.phase] if state.messages else "setting up"
-    return paragraphs(
-        note, f"**Working on this:** {activity}.", _plan(state.plan), small_print(_run_label(run_id))
-    )
+    return paragraphs(note, f"**Working on this:** {activity}.", _plan(state.plan), _run_footer(run_id))
 
 
 def paused_status(report: AgentReport, run_id: str, note: str) -> str:
     assert report.wait
-    if report.wait.kind == "question":
-        purpose = "to ask a question"
-    else:
-        purpose = f"for approval of {_APPROVAL_SUBJECTS[report.wait.kind]}"
+    kind = report.wait.kind
+    purpose = "to ask a question" if kind == "question" else f"for approval of {_WAIT_SUBJECTS[kind]}"
     return paragraphs(note, f"**Paused** {purpose}: see below.", _footer(report, run_id))
 
 
@@ -183,7 +167,7 @@ def request_comments(report: AgentReport, *, on_pull: bool) -> list[str]:
         parts = [
             f"**This plan needs approval.** {wait.text}",
             _full_plan(report.plan),
-            _risks(report),
+            risk_section(report, 300),
             _choices("carries it out"),
         ]
     elif wait.kind == "diff":
@@ -195,7 +179,7 @@ def request_comments(report: AgentReport, *, on_pull: bool) -> list[str]:
             f"**Goal:** {safe_line(report.plan.goal)}" if report.plan else "",
             diff,
             evidence_section(report.verification),
-            _risks(report),
+            risk_section(report, 300),
             _choices("pushes exactly this change", can_revise=bool(report.plan)),
         ]
     else:
@@ -208,35 +192,21 @@ def request_comments(report: AgentReport, *, on_pull: bool) -> list[str]:
 
 
 def _choices(effect_of_approval: str, *, can_revise: bool = True) -> str:
-    choices = [f"`/agent approve` {effect_of_approval}."]
-    if can_revise:
-        choices.append("`/agent revise WHAT TO CHANGE` asks for a new plan.")
-    choices.append("`/agent stop` ends the run.")
+    revise = ["`/agent revise WHAT TO CHANGE` asks for a new plan."] if can_revise else []
+    choices = [f"`/agent approve` {effect_of_approval}.", *revise, "`/agent stop` ends the run."]
     return paragraphs("Someone with write access decides:", bullets(choices))
 
 
 def _full_plan(plan: Plan | None) -> str:
     if not plan:
         return ""
-    test_lists = {
+    lists = {
         "**Tests will show:**": plan.tests,
         "**Tests that it removes or skips:**": plan.removed_tests,
         "**Tests whose expected behaviour changes:**": plan.changed_tests,
     }
-    sections = (
-        titled(heading, bullets(map(safe_line, tests), 4000)) for heading, tests in test_lists.items()
-    )
+    sections = (titled(heading, bullets(map(safe_line, tests), 4000)) for heading, tests in lists.items())
     return paragraphs(_plan(plan, 30_000), *sections)
-
-
-def _risks(report: AgentReport) -> str:
-    if not report.risk:
-        return ""
-    reasons = [reason.text for reason in report.risk.reasons]
-    if report.plan:
-        reasons += report.plan.risks
-    listed = bullets((safe_line(reason, 300) for reason in reasons), 3000)
-    return titled(f"**Risk: {report.risk.level}.**", listed)
 
 
 def _diff_for_approval(report: AgentReport) -> tuple[list[str], str]:
@@ -320,14 +290,9 @@ def already_done_status(report: AgentReport, run_id: str) -> str:
 
 
 def failed_status(report: AgentReport, run_id: str, *, on_pull: bool = False, merging: bool = False) -> str:
-    if merging:
-        result = "Not updated"
-    elif on_pull:
-        result = "No fix was made"
-    else:
-        result = "No pull request was opened"
+    result = "No fix was made" if on_pull else "No pull request was opened"
     return paragraphs(
-        f"**{result}.** {safe_line(report.reason or '', 1000)}",
+        f"**{'Not updated' if merging else result}.** {safe_line(report.reason or '', 1000)}",
         f"The change is on the branch {code(report.branch)}." if report.branch else "Nothing was pushed.",
         _work_so_far(report),
         RETRY_HINT,
@@ -338,7 +303,7 @@ def failed_status(report: AgentReport, run_id: str, *, on_pull: bool = False, me
 def stopped_status(reason: str, report: AgentReport | None, run_id: str) -> str:
     text = f"**Stopped.** {safe_line(reason)} Nothing was pushed."
     if not report:
-        return paragraphs(text, small_print(_run_label(run_id)))
+        return paragraphs(text, _run_footer(run_id))
     return paragraphs(text, _patch(report), _footer(report, run_id))
 
 
@@ -348,9 +313,7 @@ def stopped_status(reason: str, report: AgentReport | None, run_id: str) -> str:
 def _work_so_far(report: AgentReport) -> str:
     problems = report.verification.problems if report.verification else []
     problems_heading = "**Its last attempt failed verification:**" if report.steps else "**What is wrong:**"
-    tried = (
-        f"{safe_line(each.hypothesis, 200)} ({safe_line(each.outcome, 200)})" for each in report.attempts
-    )
+    tried = (f"{safe_line(one.hypothesis, 200)} ({safe_line(one.outcome, 200)})" for one in report.attempts)
     # The call to `give_up` is already shown, as the reason.
     actions = (action for action in report.actions if not action.startswith("give_up"))
     return paragraphs(
@@ -375,9 +338,7 @@ def _plan(plan: Plan | None, limit: int = 6000) -> str:
 
 
 def _patch(report: AgentReport) -> str:
-    return collapsed(
-        "The patch, kept with the run", output_block(report.patch, _MAX_PATCH_CHARACTERS, "diff")
-    )
+    return collapsed("The patch, kept with the run", output_block(report.patch, 6000, "diff"))
 
 
 def _last_failure(result: CommandResult | None) -> str:
@@ -389,15 +350,13 @@ def _last_failure(result: CommandResult | None) -> str:
 
 def _authorship(report: AgentReport, run_id: str) -> str:
     if not report.steps:
-        return small_print("Merged by git, with no model", _run_label(run_id))
+        return _run_footer(run_id, "Merged by git, with no model")
     return _footer(report, run_id, "Written by a model: review it before merging")
 
 
 def _footer(report: AgentReport, run_id: str, note: str = "") -> str:
-    return small_print(
-        note, count(report.steps, "step"), f"{report.usage.tokens:,} tokens", _run_label(run_id)
-    )
+    return _run_footer(run_id, note, count(report.steps, "step"), f"{report.usage.tokens:,} tokens")
 
 
-def _run_label(run_id: str) -> str:
-    return f"run {code(run_id)}"
+def _run_footer(run_id: str, *notes: str) -> str:
+    return small_print(*notes, f"run {code(run_id)}")

@@ -13,13 +13,12 @@ from pullwright.markdown_escape import code
 from pullwright.review.findings import Review
 from pullwright.review.history.state import ReviewHistory, TrackedFinding
 from pullwright.text import count
-from worker.render.markdown import bullets, collapsed, paragraphs, safe_line, safe_markdown
+from worker.render.markdown import bullets, collapsed, paragraphs, safe_line, safe_markdown, titled
 from worker.render.review import finding_heading, headline, omissions
 
 CheckResult = dict[str, Any]  # the body of the request that completes a check run
 
 PULL_MOVED_ON = "The pull request moved on before the review was posted."
-PULL_IS_DRAFT = "The pull request is a draft. It is reviewed once it is marked as ready."
 REVIEWING_OUTPUT = {"title": "Reviewing", "summary": "The review has started."}
 
 _ALL_FILES_HIDDEN = "The config's `exclude` could not be read, so no file was shown to the model."
@@ -56,16 +55,14 @@ def review_result(
             return not_reviewed_result(cause, config, url, "fix the config and re-run this check")
         review = review.model_copy(update={"status": "failed", "causes": [_ALL_FILES_HIDDEN, *review.causes]})
     closed = [tracked for tracked in history.findings if tracked.state != "open"]
-    closed_counts = [
-        f"{number} {state}" for state, number in history.count_by_state().items() if state != "open"
-    ]
+    counts = [f"{number} {state}" for state, number in history.count_by_state().items() if state != "open"]
     summary = paragraphs(
         safe_markdown(review.what_changed, 1200),
         bullets(map(safe_line, review.causes), 3000),
         retry_notice(retry_at) if retry_at else "",
         _why_nothing_was_read(review) if had_nothing_to_read(review) else "",
         bullets((_open_finding(tracked, resolvers or {}) for tracked in history.open_findings()), 30_000),
-        collapsed(", ".join(closed_counts), bullets(map(_closed_finding, closed), 10_000)),
+        collapsed(", ".join(counts), bullets(map(_closed_finding, closed), 10_000)),
         omissions(review),
         _config_errors(loaded),
         "GitHub refused the review, so it follows here." if unposted else "",
@@ -121,9 +118,7 @@ def _closed_finding(tracked: TrackedFinding) -> str:
 
 
 def _config_errors(loaded: LoadedConfig) -> str:
-    if not loaded.errors:
-        return ""
-    return paragraphs(
+    return titled(
         "**The repository's config has errors, so the defaults were used.** "
         "`fail_on` and `on_incomplete` stay as they were last read.",
         bullets(map(safe_line, loaded.errors)),
@@ -136,10 +131,6 @@ def _config_errors(loaded: LoadedConfig) -> str:
 def waiting_output(reason: str) -> dict[str, str]:
     """Render the `output` of a check whose review waits for a concurrency slot."""
     return {"title": "Waiting for its turn", "summary": safe_line(reason)}
-
-
-def author_ignored(login: str) -> str:
-    return f"The repository's config ignores pull requests by {login}."
 
 
 def skipped_result(reason: str) -> CheckResult:
@@ -176,11 +167,8 @@ def overridden_result(result: CheckResult | None, by: str, reason: str, url: str
     result = result or {"output": {"title": "Not reviewed", "summary": "The review gave no result."}}
     original = result["output"]
     note = f"**[Overridden]({url}) by {code(by)}, for this commit alone:** {safe_line(reason)}"
-    output = {
-        "title": f"{original['title']}; overridden by {by}",
-        "summary": paragraphs(note, original["summary"]),
-    }
-    return result | {"conclusion": "neutral", "output": original | output}
+    title, summary = f"{original['title']}; overridden by {by}", paragraphs(note, original["summary"])
+    return result | {"conclusion": "neutral", "output": original | {"title": title, "summary": summary}}
 
 
 def blocked_result(number: int, theirs: CheckResult | None, own: CheckResult) -> CheckResult:
@@ -220,16 +208,6 @@ def merge_group_result(results: Mapping[int, CheckResult]) -> CheckResult:
     title = f"#{worst_number}: {worst['output']['title']}{others}"
     link = {"details_url": worst["details_url"]} if "details_url" in worst else {}
     return {"conclusion": worst["conclusion"], **link, "output": {"title": title, "summary": summary}}
-
-
-def merge_group_failed_result(cause: str, config: ReviewConfig, url: str) -> CheckResult:
-    return not_reviewed_result(cause, config, url, "re-run this check")
-
-
-def unreviewed_member_result(config: ReviewConfig, url: str) -> CheckResult:
-    """Render the result for a pull request in a merge group that has no result of its own."""
-    cause = "No result is stored for its head."
-    return not_reviewed_result(cause, config, url, "comment `/agent review` there")
 
 
 def _rank(result: CheckResult) -> tuple[int, bool]:

@@ -10,10 +10,7 @@ from worker.render.markdown import paragraphs, safe_line, safe_markdown, small_p
 
 def help_text(commands: Iterable[tuple[str, str]], unknown: str | None = None) -> str:
     """Render the table of commands, from each one's usage and description."""
-    rows = [
-        f"| `/agent {usage}` | {description} |"
-        for usage, description in [*commands, ("help", "Show this list")]
-    ]
+    rows = [f"| `/agent {usage}` | {text} |" for usage, text in [*commands, ("help", "Show this list")]]
     return paragraphs(
         f"There is no command {code(unknown[:60])}." if unknown else "",
         "\n".join(["| Command | Does |", "| --- | --- |", *rows]),
@@ -31,9 +28,7 @@ def needs_pull_request(name: str) -> str:
 
 
 def command_failed(cause: str) -> str:
-    return paragraphs(
-        f"**That did not work.** {safe_line(cause, 1000)}", "To try again, write a new comment."
-    )
+    return f"**That did not work.** {safe_line(cause, 1000)}\n\nTo try again, write a new comment."
 
 
 # `/agent review` and `/agent override`

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pullwright.agent.description import Description, DescriptionPart, TemplateSection, fill_template
+from pullwright.agent.description import Description, DescriptionPart, fill_template
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Verification
 from pullwright.markdown_escape import code
@@ -24,19 +24,6 @@ _PART_HEADINGS: dict[DescriptionPart, str] = {
 _TEST_KIND_LABELS = {"new": " (new)", "edited": " (**edited**)", "existing": ""}
 
 
-def closes_reference(number: int) -> str:
-    return f"Closes #{number}"
-
-
-def follows_up_reference(number: int, *, merges_base: bool) -> str:
-    if not merges_base:
-        return f"Follows up #{number}"
-    return (
-        f"Follows up #{number}. "
-        "Merge this with a merge commit: after a squash or a rebase, git would not know the base was merged."
-    )
-
-
 def pull_description(
     description: Description, report: AgentReport, reference: str, template: str = ""
 ) -> str:
@@ -46,10 +33,11 @@ def pull_description(
     section follow it under headings of their own.
     """
     files = collapsed(count(len(report.files), "file"), bullets(map(code, report.files), 4000))
+    risk = risk_section(report, 200) if report.risk and report.risk.reasons else ""
     parts: dict[DescriptionPart, str] = {
         "why": safe_markdown(description.why),
         "changes": paragraphs(bullets(map(safe_line, description.changes), 6000), files),
-        "tests": paragraphs(evidence_section(report.verification), _risk(report)),
+        "tests": paragraphs(evidence_section(report.verification), risk),
         "breaking": safe_markdown(description.breaking, 1000) if description.breaking else "",
         "issue": reference,
     }
@@ -58,7 +46,8 @@ def pull_description(
     for section in fill_template(template, description)[:_MAX_TEMPLATE_SECTIONS]:
         heading = f"{'#' * section.level} {safe_line(section.heading, 80)}" if section.heading else ""
         own_parts = paragraphs(*(parts.pop(part) for part in section.parts))
-        template_text = _template_text(section)
+        checkboxes = bullets(f"[ ] {safe_line(box, 200)}" for box in section.boxes)
+        template_text = paragraphs(safe_markdown(section.text, 1000), checkboxes)
         bytes_left -= len(template_text.encode())
         blocks.append(paragraphs(heading, own_parts, template_text if bytes_left > 0 else ""))
     blocks += [titled(f"## {heading}", parts.get(part, "")) for part, heading in _PART_HEADINGS.items()]
@@ -67,19 +56,13 @@ def pull_description(
     return paragraphs(*blocks, parts.get("issue"))
 
 
-def _template_text(section: TemplateSection) -> str:
-    checkboxes = bullets(f"[ ] {safe_line(box, 200)}" for box in section.boxes)
-    return paragraphs(safe_markdown(section.text, 1000), checkboxes)
-
-
-def _risk(report: AgentReport) -> str:
-    if not report.risk or not report.risk.reasons:
+def risk_section(report: AgentReport, line_limit: int) -> str:
+    """Render the risk level with its reasons and the plan's, in about ten lines of `line_limit` bytes."""
+    if not report.risk:
         return ""
-    reasons = [reason.text for reason in report.risk.reasons]
-    if report.plan:
-        reasons += report.plan.risks
-    listed = bullets((safe_line(reason, 200) for reason in reasons), 2000)
-    return paragraphs(f"**Risk: {report.risk.level}.**", listed)
+    reasons = [reason.text for reason in report.risk.reasons] + (report.plan.risks if report.plan else [])
+    listed = bullets((safe_line(reason, line_limit) for reason in reasons), 10 * line_limit)
+    return titled(f"**Risk: {report.risk.level}.**", listed)
 
 
 def evidence_section(verification: Verification | None) -> str:
@@ -146,12 +129,10 @@ def _projects(projects: list[ProjectResult]) -> str:
     # Unverified projects come first, so that they stay when the list is truncated.
     affected.sort(key=lambda project: project.state == "verified")
     left_out = [code(project.name[:100]) for project in projects if project.state == "left out"]
-    if left_out:
-        more = f" and {len(left_out) - _MAX_ROWS} more" if len(left_out) > _MAX_ROWS else ""
-        note = f"Left out, as the change does not affect them: {', '.join(left_out[:_MAX_ROWS])}{more}."
-    else:
-        note = "No project was left out."
-    return paragraphs(titled(_COMMANDS_HEADING, bullets(map(_project, affected), 8000)), note)
+    more = f" and {len(left_out) - _MAX_ROWS} more" if len(left_out) > _MAX_ROWS else ""
+    note = f"Left out, as the change does not affect them: {', '.join(left_out[:_MAX_ROWS])}{more}."
+    listed = titled(_COMMANDS_HEADING, bullets(map(_project, affected), 8000))
+    return paragraphs(listed, note if left_out else "No project was left out.")
 
 
 def _project(project: ProjectResult) -> str:

@@ -6,14 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from pullwright.markdown_escape import code, fence, is_harmless
-from pullwright.review.findings import (
-    Evidence,
-    Finding,
-    IgnoreComment,
-    PassReport,
-    ReproductionAttempt,
-    Review,
-)
+from pullwright.review.findings import Evidence, Finding, IgnoreComment, PassReport, Review
 from pullwright.review.history.state import ReviewEvent, ReviewHistory
 from pullwright.review.history.update import HistoryUpdate
 from pullwright.review.placement import Placement
@@ -50,7 +43,7 @@ _FENCE_LANGUAGES = {".rs": "rust", ".rb": "ruby", ".cs": "csharp", ".mjs": "js",
 class ReviewUpdate:
     """The result of reviewing one head of a pull request, and what it changes in the history."""
 
-    history_update: HistoryUpdate
+    changes: HistoryUpdate
     review: Review | None  # None if the patch was the same as before, so that the engine did not run
     previous_head: str | None = None  # the head of the review before
     may_run: bool = True  # whether the change's code was allowed to run in a sandbox
@@ -58,17 +51,14 @@ class ReviewUpdate:
     @property
     def history(self) -> ReviewHistory:
         """The pull request's history, including this review."""
-        return self.history_update.history
+        return self.changes.history
 
 
 # The summary
 
 
 def headline(history: ReviewHistory) -> str:
-    """Sum up the pull request's review in a few words.
-
-    "Clean", "has findings", "partly reviewed" and "not reviewed" must never look alike.
-    """
+    """Sum up the review. Clean, with findings, partly reviewed and not reviewed must never look alike."""
     review = history.current_review()
     findings = _count_by_severity(review.findings)
     if review.status == "failed":
@@ -91,21 +81,17 @@ def _count_by_severity(findings: list[Finding]) -> str:
     if not findings:
         return ""
     counts = Counter(finding.severity for finding in findings)
-    if len(counts) == 1:
-        severities = f"{findings[0].severity}"
-    else:
-        severities = ", ".join(f"{number} {severity}" for severity, number in counts.items())
-    return f"{count(len(findings), 'finding')} ({severities})"
+    severities = ", ".join(f"{number} {severity}" for severity, number in counts.items())
+    return f"{count(len(findings), 'finding')} ({findings[0].severity if len(counts) == 1 else severities})"
 
 
 def review_body(
     update: ReviewUpdate, placement: Placement, event: ReviewEvent, *, inline: bool = True
 ) -> str:
     """Render the review's summary. `placement` has the new findings; without `inline`, all are listed."""
-    review = update.review
-    overall = update.history.current_review()
+    review, overall = update.review, update.history.current_review()
     passes = review.passes if review else []
-    not_reproduced = [tracked.finding for tracked in update.history_update.not_reproduced]
+    not_reproduced = [tracked.finding for tracked in update.changes.not_reproduced]
     whole_file = [finding for finding in placement.outside if finding.file_level]
     outside_diff = [finding for finding in placement.outside if not finding.file_level]
     key_points = [
@@ -128,7 +114,7 @@ def review_body(
         titled("**Outside the diff, so not shown inline**", _finding_list(outside_diff, 7000)),
         collapsed(
             f"{count(len(not_reproduced), 'suspected bug')} not reproduced",
-            _not_reproduced_list(not_reproduced, review.attempts if review else [], 6000),
+            _not_reproduced_list(not_reproduced, review, 6000),
         ),
         collapsed(
             f"{len(placement.overflow)} more past the comment limit", _finding_list(placement.overflow, 7000)
@@ -145,8 +131,7 @@ def review_body(
 
 def omissions(review: Review) -> str:
     """List what the findings leave out: all that was ignored, discarded, skipped or covered by no rule."""
-    ignored = review.ignore_comments
-    uncovered = review.without_code_rules
+    ignored, uncovered = review.ignore_comments, review.without_code_rules
     unrefuted = (finding_heading(each.finding) for each in review.dropped if each.cause != "refuted")
     skipped = (f"{code(file.path)}: {safe_line(file.reason)}" for file in review.skipped)
     return paragraphs(
@@ -169,10 +154,8 @@ def _ignore_comment(comment: IgnoreComment) -> str:
 
 
 def _verdict(overall: Review, event: ReviewEvent) -> str:
-    if event == "APPROVE":
-        return "approved"
-    if event == "REQUEST_CHANGES":
-        return "changes requested"
+    if event != "COMMENT":
+        return "approved" if event == "APPROVE" else "changes requested"
     if overall.status != "complete":
         return f"{overall.verdict}, so problems may have been missed"
     serious = sum(finding.severity.at_least(Severity.HIGH) for finding in overall.findings)
@@ -189,7 +172,7 @@ def _verdict(overall: Review, event: ReviewEvent) -> str:
 def _since_last_review(update: ReviewUpdate) -> str:
     if not update.previous_head:
         return ""
-    changes = update.history_update
+    changes = update.changes
     counts = {
         "fixed": len(changes.fixed),
         "back again": len(changes.reopened),
@@ -223,8 +206,7 @@ def _incomplete_pass(report: PassReport, *, may_run: bool) -> str:
 
 
 def _footer(update: ReviewUpdate) -> str:
-    review = update.review
-    model = update.history.current_review().model
+    review, model = update.review, update.history.current_review().model
     tokens = review.usage.tokens if review else 0
     return small_print(
         (update.history.head or "")[:7],
@@ -261,17 +243,9 @@ def _comment_body(finding: Finding, finding_id: str) -> str:
         test_result = _reproduction(finding.evidence, fix_is_suggested=True)
     else:
         test_result = _test_result(finding)
-    body = paragraphs(
-        _finding_title(finding),
-        safe_markdown(finding.body),
-        suggestion,
-        test_result,
-        small_print(finding.category, source),
-    )
-    markers = [marker("finding", finding_id)]
-    if test_result:
-        markers.append(_TESTED_MARKER)
-    return with_markers(body, *markers)
+    footer = small_print(finding.category, source)
+    body = paragraphs(_finding_title(finding), safe_markdown(finding.body), suggestion, test_result, footer)
+    return with_markers(body, marker("finding", finding_id), _TESTED_MARKER if test_result else "")
 
 
 def _finding_title(finding: Finding) -> str:
@@ -342,8 +316,9 @@ def _finding_list(findings: list[Finding], limit: int) -> str:
     return bullets(items, limit)
 
 
-def _not_reproduced_list(findings: list[Finding], attempts: list[ReproductionAttempt], limit: int) -> str:
+def _not_reproduced_list(findings: list[Finding], review: Review | None, limit: int) -> str:
     """List findings that were set aside, each with its passing test, which proves only one input right."""
+    attempts = review.attempts if review else []
     tests = {(each.path, each.line): each.evidence for each in attempts if each.outcome == "not reproduced"}
     part_limit = limit // max(len(findings), 1) // 3
     items = []

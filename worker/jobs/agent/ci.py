@@ -7,18 +7,20 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pullwright.agent import approval
 from pullwright.agent.ci.privileges import PlannedPush, find_privileged_ci
 from pullwright.agent.state import AgentState
 from pullwright.agent.task_text import visible_text
+from pullwright.config.models import RepoConfig
 from pullwright.git.repository import Repository
 from pullwright.masking.secrets import mask
 from pullwright.text import clip
-from worker.github.errors import RequestRejected
+from worker.github.errors import RequestRejected, ignore_rejection
 from worker.github.markers import is_review_check
 from worker.github.session import RepoSession
-from worker.jobs.agent.workflow import DefaultBranch, PushTarget
+from worker.jobs.agent.workflow import PushTarget
 from worker.jobs.context import JobContext
 from worker.webhooks.payloads import FAILED_CONCLUSIONS, FAILED_STATES
 
@@ -39,8 +41,7 @@ class CiFailure:
     text: str = ""  # for any other CI, all that it has told GitHub
 
 
-@dataclass(frozen=True)
-class CiFailures:
+class CiFailures(NamedTuple):
     own: list[CiFailure]
     inherited: list[CiFailure]  # those that the base has too
 
@@ -66,13 +67,9 @@ async def _failures_on(session: RepoSession, commit: str) -> list[CiFailure]:
     readers = {"actions": _failed_jobs, "checks": _failed_checks, "statuses": _failed_statuses}
     failures = []
     for permission, read in readers.items():
-        try:
-            failures += [
-                each async for each in read(session.with_permissions(**{permission: "read"}), commit)
-            ]
-        except RequestRejected as error:
-            if error.status not in (403, 404, 422):
-                raise
+        reader = session.with_permissions(**{permission: "read"})
+        with ignore_rejection(403, 404, 422):
+            failures += [failure async for failure in read(reader, commit)]
     return failures
 
 
@@ -90,8 +87,7 @@ async def _failed_jobs(session: RepoSession, commit: str) -> AsyncIterator[CiFai
 
 async def _failed_checks(session: RepoSession, commit: str) -> AsyncIterator[CiFailure]:
     for check in await session.get_all_pages(f"commits/{commit}/check-runs", "check_runs"):
-        app = (check["app"] or {}).get("slug")
-        name = check["name"]
+        app, name = (check["app"] or {}).get("slug"), check["name"]
         is_ours = is_review_check(name, check["external_id"])
         if check["conclusion"] in FAILED_CONCLUSIONS and app != "github-actions" and not is_ours:
             parts = (check["output"].get(part) for part in ("title", "summary", "text"))
@@ -164,10 +160,9 @@ async def explain_privileged_ci(
     state: AgentState,
     commit: str,
     target: PushTarget,
-    default: DefaultBranch,
+    config: RepoConfig,
 ) -> str | None:
     """Return why the push needs approval, if it would start privileged CI on code that no person has read."""
-    config = default.loaded.config
     if config.agent.trust_ci or config.agent.approval == "never":
         return None
     if not state.steps and not target.has_unapproved_commits:  # git alone merged code that people have read

@@ -16,29 +16,18 @@ from pullwright.agent.task_text import visible_text
 from pullwright.config.loader import LoadedConfig
 from pullwright.errors import PullwrightError
 from pullwright.git.errors import GitError
-from pullwright.git.remote import list_remote_branches
 from pullwright.git.repository import Repository
 from worker.base.interrupts import RunStopped
 from worker.command_syntax import parse_command
 from worker.github.markers import marker
 from worker.github.models import Comment, Pull
+from worker.jobs.agent import publish
 from worker.jobs.agent.ci import find_ci_failures, read_failure_logs
-from worker.jobs.agent.publish import PushRecord, first_free_branch, push_fast_forward, push_to_new_branch
-from worker.jobs.agent.run_queue import IssueRunQueue
-from worker.jobs.agent.workflow import (
-    AgentWorkflow,
-    Announcement,
-    Declined,
-    DefaultBranch,
-    PushTarget,
-    all_can_write,
-    quote_comments,
-    was_seen_by,
-)
+from worker.jobs.agent.publish import PushRecord
+from worker.jobs.agent.workflow import AgentWorkflow, Declined, DefaultBranch, PushTarget, quote_comments
 from worker.jobs.context import JobContext
 from worker.messages import FollowUpJob, digest
 from worker.render import agent as render
-from worker.render.pull_request import follows_up_reference
 from worker.store.agent import AgentBranch
 from worker.store.agent_record import AgentRecord
 
@@ -51,10 +40,6 @@ _templates = Environment(
 
 class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
     """A run on a pull request. Each step reads the pull request anew, since it can change at any time."""
-
-    def __init__(self, job: FollowUpJob, context: JobContext) -> None:
-        super().__init__(job, context)
-        self._run_queue = IssueRunQueue(context.run.redis, job.repo_id, job.number)
 
     async def skip_reason(self, loaded: LoadedConfig) -> str | None:
         job = self.job
@@ -78,23 +63,19 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
         return None
 
     async def cancel_reason(self, default: DefaultBranch) -> str | None:
-        pull = await self._read_pull()
-        return None if pull.state == "open" else render.PULL_CLOSED
+        return None if (await self._read_pull()).state == "open" else render.PULL_CLOSED
 
     async def initial_state(self, default: DefaultBranch) -> AgentState | Declined:
-        job, context = self.job, self.context
-        pull = await self._read_pull()
+        job, pull = self.job, await self._read_pull()
         head, merge_base = await self._fetch_head(pull, default)
         if job.trigger == "ci" and head != job.head:
             return Declined("CI failed on a commit that is no longer the head.")
         if not await self._own_branch(pull):
-            check_branch_prefix_is_free(
-                await list_remote_branches(context.git.repo, await context.github.remote())
-            )
+            check_branch_prefix_is_free(await publish.remote_branches(self.context))
         title, body = await asyncio.to_thread(lambda: (visible_text(pull.title), visible_text(pull.body)))
         follow_up = FollowUp(title=title, body=body, merge_base=merge_base)
 
-        task = await self._run_queue.last_task() if job.trigger == "retry" else None
+        task = await self.run_queue.last_task() if job.trigger == "retry" else None
         retries_merge = task and task.follow_up and task.follow_up.merge
         if job.trigger == "update" or retries_merge:
             return await self._start_merge(pull, head, default, follow_up)
@@ -107,23 +88,21 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
             return Declined("There is nothing to fix.", posts.get(job.trigger))
         if job.trigger == "ci" and (declined := await self._count_ci_fix(head)):
             return declined
-        await self._run_queue.save_task(task)
+        await self.run_queue.save_task(task)
         task.follow_up = follow_up
         return AgentState(task=task, base=head)
 
     async def push_target(self, state: AgentState, default: DefaultBranch) -> PushTarget:
         pull = await self._read_pull()
+        head, base = pull.head.ref, pull.base.ref
         if own := await self._own_branch(pull):
             return PushTarget(
-                pull.head.ref,
-                pull.base.ref,
-                is_new=False,
-                is_draft=pull.draft,
-                has_unapproved_commits=not own.approved,
+                head, base, is_new=False, is_draft=pull.draft, has_unapproved_commits=not own.approved
             )
         assert state.description
-        branch = await first_free_branch(self.context, branch_names(state.description.subject, pull.number))
-        return PushTarget(branch, pull.head.ref, assigns=bool(self.job.sender))
+        names = branch_names(state.description.subject, pull.number)
+        branch = await publish.first_free_branch(self.context, names)
+        return PushTarget(branch, base=head, assigns=bool(self.job.sender))
 
     async def push(
         self, state: AgentState, repo: Repository, commit: str, default: DefaultBranch
@@ -139,23 +118,22 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
         into = [pull.base.ref, default.agent_base]
         if own := await self._own_branch(pull):
             await self._record_approval(state, pull.head.ref, own)
-            return await push_fast_forward(self.context, repo, commit, pull.head.ref, head, into)
+            return await publish.push_fast_forward(self.context, repo, commit, pull.head.ref, head, into)
         assert state.description
         names = branch_names(state.description.subject, pull.number)
-        return await push_to_new_branch(self.context, repo, commit, names, [*into, pull.head.ref])
+        return await publish.push_to_new_branch(self.context, repo, commit, names, [*into, pull.head.ref])
 
     async def announce(
         self, state: AgentState, report: AgentReport, pushed: PushRecord, default: DefaultBranch
-    ) -> Announcement:
-        run = self.context.run
-        pull = await self._read_pull()
+    ) -> tuple[str, str]:
+        run, pull = self.context.run, await self._read_pull()
         if pushed.branch != pull.head.ref:
-            reference = follows_up_reference(pull.number, merges_base=bool(state.merge))
+            reference = f"Follows up #{pull.number}" + (f". {render.NO_SQUASH}" if state.merge else "")
             return await self._open_pull(state, report, pull.head.ref, reference, self.job.sender)
         assert state.description
         await run.add_step("publish", pushed.commit)
         post = render.pushed_status(state.description, report, pushed.commit, run.id)
-        return Announcement(f"Pushed {pushed.commit[:7]} to {pushed.branch}.", post)
+        return f"Pushed {pushed.commit[:7]} to {pushed.branch}.", post
 
     # The pull request and its branch
 
@@ -165,16 +143,13 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
     async def _own_branch(self, pull: Pull) -> AgentBranch | None:
         """Return the record of the pull request's branch, if the agent created it."""
         # Someone may have reused a deleted branch's name, but cannot open a pull request as the App.
-        if not await self.context.github.is_own(pull):
-            return None
-        return await self.memory.load_branch(pull.head.ref)
+        is_own = await self.context.github.is_own(pull)
+        return await self.memory.load_branch(pull.head.ref) if is_own else None
 
     async def _fetch_head(self, pull: Pull, default: DefaultBranch) -> tuple[str, str]:
         """Return the branch's tip, which the API can lag behind, and its merge base with trusted code."""
-        git = self.context.git
-        tips = await git.fetch(
-            {"head": f"refs/heads/{pull.head.ref}", "trunk": f"refs/heads/{default.agent_base}"}
-        )
+        git, head = self.context.git, pull.head.ref
+        tips = await git.fetch({"head": f"refs/heads/{head}", "trunk": f"refs/heads/{default.agent_base}"})
         return tips["head"], await git.repo.merge_base(tips["trunk"], tips["head"])
 
     async def _record_approval(self, state: AgentState, branch: str, own: AgentBranch) -> None:
@@ -194,13 +169,12 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
         comments = await self._attached_comments()
         text = "" if job.trigger == "ci" else await asyncio.to_thread(visible_text, job.text)
         if text or comments:
+            title = _prompt("requested", sender=job.sender, review=job.trigger == "review", thread=job.thread)
             task = AgentTask(
-                title=_prompt(
-                    "requested", sender=job.sender, review=job.trigger == "review", thread=job.thread
-                ),
+                title=title,
                 body=text,
                 comments=await asyncio.to_thread(quote_comments, comments),
-                trusted=await all_can_write(github, (comment.user.login for comment in comments)),
+                trusted=await github.all_can_write(comment.user.login for comment in comments),
             )
         elif ci_failed and job.trigger != "review":
             task = AgentTask(title=_prompt("red_ci"))
@@ -209,7 +183,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
         task.reference = f"#{pull.number}"
         own = await self._own_branch(pull)
         if not own:  # the model reads the author's description and code
-            task.trusted = task.trusted and await all_can_write(github, [pull.user.login])
+            task.trusted = task.trusted and await github.all_can_write([pull.user.login])
         elif job.trigger == "ci":  # nobody asked, so this is trusted only as far as the first task was
             task.trusted = own.trusted
         return task
@@ -223,7 +197,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
         if job.thread:
             own = await github.own_posts(comments)
             earlier = [each for each in comments if each.is_in_thread(job.thread) and each.id < job.source_id]
-            return [each for each in earlier if each in own or was_seen_by(each, job.sender, job.ordered_at)]
+            return [each for each in earlier if each in own or each.was_seen_by(job.sender, job.ordered_at)]
         inline = [comment for comment in comments if comment.pull_request_review_id == job.source_id]
         # A comment that holds a command gets a job of its own.
         return await asyncio.to_thread(lambda: [each for each in inline if not parse_command(each.body)])
@@ -231,10 +205,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
     # CI failures
 
     async def _ci_log(self, pull: Pull, head: str) -> str:
-        """Return the logs of the head's CI failures.
-
-        Failures that the base has too are left out, unless a person asked and there are no others.
-        """
+        """Return the logs of the head's own CI failures or, if a person asks and it has none, the base's."""
         job, git, github = self.job, self.context.git, self.context.github
         base_tip = await git.fetch_one("tip", f"refs/heads/{pull.base.ref}")
         bases = [base_tip, await git.repo.merge_base(base_tip, head)]
@@ -244,15 +215,14 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
             text = render.inherited_ci_failures(pull.base.ref, names)
             await github.post_comment(job.number, marker("inherited", digest(repr(names))), text)
             await self.context.run.add_step("left alone", f"The base fails too: {', '.join(names)}")
-        if not failures.own and job.trigger in ("command", "retry"):
-            return await read_failure_logs(github.session, failures.inherited)
-        return await read_failure_logs(github.session, failures.own)
+        fallback = failures.inherited if job.trigger in ("command", "retry") else []
+        return await read_failure_logs(github.session, failures.own or fallback)
 
     async def _count_ci_fix(self, head: str) -> Declined | None:
         """Count an attempt to fix CI on this commit. Decline a duplicate, or one beyond the limit."""
-        if not await self._run_queue.claim_request(f"try:{head}", self.context.run):
+        if not await self.run_queue.claim_request(f"try:{head}", self.context.run):
             return Declined("Another run is handling the CI failure on this commit.")
-        if await self._run_queue.ci_attempt_number(head) <= _MAX_CI_FIXES:
+        if await self.run_queue.ci_attempt_number(head) <= _MAX_CI_FIXES:
             return None
         text = render.ci_fixes_exhausted(_MAX_CI_FIXES)
         await self.context.github.post_comment(self.job.number, marker("tries", "spent"), text)
@@ -266,7 +236,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
         """Merge the pull request's base with git, and return a state whose task is any conflicts left."""
         git, repo, source = self.context.git, self.context.git.repo, pull.base.ref
         is_own = bool(await self._own_branch(pull))
-        trusted = is_own or await all_can_write(self.context.github, [pull.user.login])
+        trusted = is_own or await self.context.github.all_can_write([pull.user.login])
         tips = await git.fetch({"tip": f"refs/heads/{source}", "trunk": f"refs/heads/{default.agent_base}"})
         tip = tips["tip"]
         if await repo.merge_base(head, tip) == tip:
@@ -287,7 +257,7 @@ class FollowUpWorkflow(AgentWorkflow[FollowUpJob]):
             title=title, body=body, reference=f"#{pull.number}", trusted=trusted, follow_up=follow_up
         )
         state = AgentState(task=task, base=base, patch=await repo.patch(base, marked), intended=conflicts)
-        await self._run_queue.save_task(state.task)
+        await self.run_queue.save_task(state.task)
         return state
 
     async def _restart_merge(self, state: AgentState, pull: Pull, head: str, default: DefaultBranch) -> None:
@@ -312,10 +282,7 @@ async def recreate_merge_base(context: JobContext, state: AgentState) -> None:
 
 
 async def _rebase_state(state: AgentState, repo: Repository, head: str, merge_base: str) -> None:
-    """Move the agent's patch to a new head, where the model must finish again.
-
-    What was verified is no longer what would be pushed.
-    """
+    """Move the patch to a new head. That has not been verified, so the model must finish again."""
     assert state.task.follow_up
     changed_files = await repo.diff(state.base, head)
     try:
@@ -324,12 +291,9 @@ async def _rebase_state(state: AgentState, repo: Repository, head: str, merge_ba
         patch = b""
     text = _prompt("moved", kept=bool(patch), files=len(changed_files))
     state.guidance.append(Guidance(text=text, revises=False))
-    state.base = head
-    state.task.follow_up.merge_base = merge_base
-    state.patch = patch
-    state.earlier_patches = []
-    state.ending = None
-    state.verification = None
+    state.base, state.task.follow_up.merge_base = head, merge_base
+    state.patch, state.earlier_patches = patch, []
+    state.ending = state.verification = None
     state.phase = Phase.IMPLEMENT
     state.steps_granted_at = state.steps
 

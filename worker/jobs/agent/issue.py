@@ -7,23 +7,12 @@ from pullwright.agent.report import AgentReport
 from pullwright.agent.state import AgentState, AgentTask
 from pullwright.agent.task_text import visible_text
 from pullwright.config.loader import LoadedConfig
-from pullwright.git.remote import list_remote_branches
 from pullwright.git.repository import Repository
 from worker.github.client import RepoClient
-from worker.jobs.agent.publish import PushRecord, first_free_branch, push_to_new_branch
-from worker.jobs.agent.workflow import (
-    AgentWorkflow,
-    Announcement,
-    Declined,
-    DefaultBranch,
-    PushTarget,
-    all_can_write,
-    quote_comments,
-    was_seen_by,
-)
+from worker.jobs.agent.publish import PushRecord, first_free_branch, push_to_new_branch, remote_branches
+from worker.jobs.agent.workflow import AgentWorkflow, Declined, DefaultBranch, PushTarget, quote_comments
 from worker.messages import IssueJob
 from worker.render import agent as render
-from worker.render.pull_request import closes_reference
 
 
 class IssueWorkflow(AgentWorkflow[IssueJob]):
@@ -57,11 +46,8 @@ class IssueWorkflow(AgentWorkflow[IssueJob]):
         return await issue_cancel_reason(self.context.github, self.job.number, self.label(default))
 
     async def initial_state(self, default: DefaultBranch) -> AgentState:
-        context = self.context
-        base = await context.git.fetch_one("base", f"refs/heads/{default.agent_base}")
-        check_branch_prefix_is_free(
-            await list_remote_branches(context.git.repo, await context.github.remote())
-        )
+        base = await self.context.git.fetch_one("base", f"refs/heads/{default.agent_base}")
+        check_branch_prefix_is_free(await remote_branches(self.context))
         return AgentState(task=await self._build_task(), base=base)
 
     async def push_target(self, state: AgentState, default: DefaultBranch) -> PushTarget:
@@ -76,9 +62,9 @@ class IssueWorkflow(AgentWorkflow[IssueJob]):
 
     async def announce(
         self, state: AgentState, report: AgentReport, pushed: PushRecord, default: DefaultBranch
-    ) -> Announcement:
+    ) -> tuple[str, str]:
         assignee = None if self.job.by_operator else self.job.labeller
-        reference = closes_reference(self.job.number)
+        reference = f"Closes #{self.job.number}"
         return await self._open_pull(state, report, default.agent_base, reference, assignee)
 
     async def _build_task(self) -> AgentTask:
@@ -86,13 +72,10 @@ class IssueWorkflow(AgentWorkflow[IssueJob]):
         job, github = self.job, self.context.github
         comments = await github.comments(job.number)
         own = await github.own_posts(comments)
-        seen = [
-            comment
-            for comment in comments
-            if comment not in own and was_seen_by(comment, job.labeller, job.labelled_at)
-        ]
+        others = [comment for comment in comments if comment not in own]
+        seen = [comment for comment in others if comment.was_seen_by(job.labeller, job.labelled_at)]
         author = (await github.issue(job.number)).user.login
-        trusted = await all_can_write(github, [author, *(comment.user.login for comment in seen)])
+        trusted = await github.all_can_write([author, *(comment.user.login for comment in seen)])
 
         def build() -> AgentTask:
             return AgentTask(

@@ -2,16 +2,18 @@
 
 The job accepts the request, waits for its turn on the issue or pull request, lets the engine work, pushes the
 verified commit and announces it. `_AgentRun._attempt` has these steps in order. What differs between an issue
-and a pull request is in an `AgentWorkflow`. A job can be killed at any point and run again, so every step is
-safe to repeat.
+and a pull request is in an `AgentWorkflow`. A job can be killed and run again, so every step is safe to
+repeat.
 """
 
 import asyncio
+import time
 from pathlib import Path
 from typing import Any
 
 from pullwright.agent import approval
-from pullwright.agent.report import AgentReport, build_report
+from pullwright.agent.approval import CommandNotApplicable
+from pullwright.agent.report import AgentReport, build_report, readable_patch
 from pullwright.agent.run import Agent, commit_change
 from pullwright.agent.state import AgentState
 from pullwright.config.loader import LoadedConfig, load_config
@@ -20,14 +22,15 @@ from pullwright.git.repository import Repository
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import remove_tree, scratch_folder
 from pullwright.settings import NO_MODEL
+from worker.base.disk import DiskFull, has_free_space
 from worker.base.interrupts import Defer, RunStopped
-from worker.github.markers import marker
+from worker.github.client import RepoClient
+from worker.github.errors import GitHubError, RateLimited, RequestRejected
+from worker.github.markers import marker, reply_marker, with_markers
 from worker.jobs.agent.ci import explain_privileged_ci
 from worker.jobs.agent.follow_up import FollowUpWorkflow, recreate_merge_base
 from worker.jobs.agent.issue import IssueWorkflow
-from worker.jobs.agent.progress import RunObserver, StatusComment
 from worker.jobs.agent.publish import PushRecord, pushed_branch, recover_push
-from worker.jobs.agent.run_queue import IssueRunQueue
 from worker.jobs.agent.workflow import AgentWorkflow, Declined, DefaultBranch
 from worker.jobs.context import JobContext, acquire_agent_slot, job_sandbox_settings
 from worker.jobs.retry import LOCK_BUSY_SECONDS, RETRYABLE_ERRORS, describe_failure
@@ -35,7 +38,9 @@ from worker.messages import AgentJob, IssueJob
 from worker.queue.control import find_opened_pull
 from worker.render import agent as render
 from worker.render.markdown import paragraphs
+from worker.store.agent import InboxMessage, read_inbox
 from worker.store.agent_record import AgentRecord
+from worker.store.run_context import RunContext, save_details
 from worker.store.runs import QUEUED_BEHIND_REASON, Outcome, QueuedRun, RunStore
 
 _MAX_BRANCH_MOVES = 3
@@ -47,8 +52,6 @@ async def run_agent(job: AgentJob, context: JobContext) -> Outcome:
 
 
 class _AgentRun:
-    """The steps of one agent job."""
-
     def __init__(self, job: AgentJob, context: JobContext, record: AgentRecord) -> None:
         self._job = job
         self._context = context
@@ -58,9 +61,9 @@ class _AgentRun:
         self._workflow: AgentWorkflow[Any] = (
             IssueWorkflow(job, context) if isinstance(job, IssueJob) else FollowUpWorkflow(job, context)
         )
-        self._run_queue = IssueRunQueue(context.run.redis, job.repo_id, job.number)
+        self._run_queue = self._workflow.run_queue
         self._status = StatusComment(context.github, job.number, context.run, record)
-        self._observer = RunObserver(context, job.number, record, self._status)
+        self._observer = _RunObserver(context, job.number, record, self._status)
         self._work_dir = context.settings.work_dir / context.run.id
         self._loaded = LoadedConfig()
 
@@ -105,8 +108,8 @@ class _AgentRun:
             report = await asyncio.to_thread(build_report, state)
             if pushed:
                 report.branch = pushed.branch
-                announcement = await self._workflow.announce(state, report, pushed, default)
-                return await self._end(Outcome("succeeded", announcement.reason), announcement.post, report)
+                reason, post = await self._workflow.announce(state, report, pushed, default)
+                return await self._end(Outcome("succeeded", reason), post, report)
             if report.wait:
                 return await self._ask_and_wait(report)
             return await self._end_unpublished(report)
@@ -160,7 +163,8 @@ class _AgentRun:
             return True
         await self._run_queue.start_next()  # a run that was given up has not started its successor
         if not self._is_silent:
-            await self._status.show_progress(render.queued_status(run.id))
+            reason = "This starts when the run before it has ended."
+            await self._status.show_progress(render.queued_status(reason, run.id))
         return False
 
     @property
@@ -266,7 +270,8 @@ class _AgentRun:
     ) -> bool:
         """Make the run wait for approval if the push would start privileged CI. Return whether it waits."""
         target = await self._workflow.push_target(state, default)
-        explanation = await explain_privileged_ci(self._context, repo, state, commit, target, default)
+        config = default.loaded.config
+        explanation = await explain_privileged_ci(self._context, repo, state, commit, target, config)
         if explanation:
             approval.hold_for_ci(state, explanation)
         return bool(explanation)
@@ -315,8 +320,7 @@ class _AgentRun:
             report.branch = await pushed_branch(self._run)
             return await self._end_unpublished(report)
         text = None
-        is_meant_for_agent = self._record.job or not await self._workflow.skip_reason(self._loaded)
-        if is_meant_for_agent:
+        if self._record.job or not await self._workflow.skip_reason(self._loaded):  # it is for the agent
             hint = render.FIX_HINT if self._on_pull else render.RETRY_HINT
             text = render.not_started(cause, self._loaded.errors, hint)
         return await self._end(Outcome("failed", cause), text)
@@ -336,3 +340,119 @@ class _AgentRun:
         if text or self._record.job:
             await self._record.end(self._run, outcome, report)
         return outcome
+
+
+class StatusComment:
+    """The comment that a run keeps editing to show its status. After each wait, the run starts a new one."""
+
+    def __init__(self, github: RepoClient, number: int, run: RunContext, record: AgentRecord) -> None:
+        self._github = github
+        self._number = number
+        self._run = run
+        self._record = record
+        self._comment_ids: dict[str, int] = {}  # by marker
+        self._shown_body = ""
+        self._rate_limited_until = 0.0
+
+    async def show_progress(self, text: str) -> None:
+        """Show the text if GitHub allows it. Progress is not worth stopping the work for."""
+        if time.monotonic() < self._rate_limited_until:
+            return
+        try:
+            await self._show(text)
+        except GitHubError as error:
+            if isinstance(error, RateLimited):
+                self._rate_limited_until = time.monotonic() + error.seconds
+            await self._run.add_step("status comment", str(error))
+
+    async def show_result(self, text: str) -> None:
+        """Show the text. Transient errors are raised, so that the job is retried."""
+        seconds_left = self._rate_limited_until - time.monotonic()
+        if seconds_left > 0:
+            raise RateLimited(seconds_left)
+        try:
+            await self._show(text)
+        except RequestRejected as error:  # on a locked issue, say; the run's result is the same
+            await self._run.add_step("status comment", str(error))
+
+    async def _show(self, text: str) -> None:
+        status_marker = marker("status", f"{self._run.id}:{self._record.part}")
+        body = with_markers(text, status_marker)
+        if status_marker not in self._comment_ids:
+            await self._post(status_marker, text)
+        if body == self._shown_body:
+            return
+        try:
+            await self._github.edit_comment(self._comment_ids[status_marker], body)
+        except RequestRejected as error:
+            if error.status != 404:
+                raise
+            await self._post(status_marker, text)  # someone deleted it
+        self._shown_body = body
+
+    async def _post(self, status_marker: str, text: str) -> None:
+        comment = await self._github.post_comment(self._number, status_marker, text)
+        self._comment_ids[status_marker] = comment.id
+        self._shown_body = comment.body
+
+
+class _RunObserver:
+    """The engine's observer. The engine calls `save` after every step, and `log` for every event."""
+
+    def __init__(self, context: JobContext, number: int, record: AgentRecord, status: StatusComment) -> None:
+        self._context = context
+        self._run = context.run
+        self._number = number
+        self._record = record
+        self._status = status
+        self._on_dashboard: dict[str, object] = {}
+
+    async def save(self, state: AgentState) -> None:
+        """Checkpoint the state, apply new messages from the inbox, and show the progress."""
+        # A step that ran on a full disk is not saved, since the disk may have caused its result.
+        if not has_free_space(self._context.settings.data_dir):
+            raise DiskFull
+        self._record.state = state
+        await self._record.save(self._run)
+        # The inbox is read after the save. Whoever leaves a message and wakes the run relies on that order.
+        taken = self._record.taken
+        while new := [message for message in await read_inbox(self._run) if message.comment_id not in taken]:
+            await self._apply_message(new[0], state)
+            await self._record.save(self._run)
+        await self._update_dashboard(state)
+        if not state.ending or state.ending.status == "solved":
+            await self._status.show_progress(render.progress_status(state, self._run.id, self._record.remark))
+
+    async def log(self, name: str, detail: str, more: str = "") -> None:
+        await self._run.add_step(name, f"{detail}\n{more}" if more else detail)
+
+    async def _apply_message(self, message: InboxMessage, state: AgentState) -> None:
+        record, wait = self._record, state.wait
+        is_approval = message.kind == "approve"
+        if is_approval and wait and wait.kind == "diff" and wait.hash == message.hash:
+            record.note_approval(state)
+        try:
+            message.apply(state)
+        except CommandNotApplicable as error:  # it was valid when it was sent, but another message came first
+            key = reply_marker(message.comment_id)
+            await self._context.github.post_comment(self._number, key, str(error))
+        else:
+            await self._run.add_step(message.kind, f"by {message.sender}")
+            record.remark = render.resume_note(wait, message.sender, approved=is_approval)
+            if wait:
+                record.part += 1
+        record.taken.append(message.comment_id)
+
+    async def _update_dashboard(self, state: AgentState) -> None:
+        """Give the dashboard the title, plan, diff and tests. Only the parts that changed are written."""
+        follow_up = state.task.follow_up
+        parts: dict[str, object] = state.model_dump(include={"plan", "risk", "verification"})
+        parts["title"] = follow_up.title if follow_up else state.task.title
+        parts["diff"] = state.patch
+        shown = self._on_dashboard
+        changed = {name: part for name, part in parts.items() if name not in shown or part != shown[name]}
+        if "diff" in changed:
+            changed["diff"] = await asyncio.to_thread(readable_patch, state.patch) or None
+        if changed:
+            await save_details(self._run, **changed)
+        self._on_dashboard = parts

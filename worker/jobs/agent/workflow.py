@@ -1,12 +1,8 @@
-"""The interface for what differs between a run on an issue and a run on a pull request.
-
-It also has the helpers with which both turn people's comments into a task.
-"""
+"""The interface for what differs between a run on an issue and a run on a pull request."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Generic, TypeVar
 
 from pullwright.agent.report import AgentReport
@@ -14,9 +10,10 @@ from pullwright.agent.state import AgentState
 from pullwright.agent.task_text import visible_text
 from pullwright.config.loader import LoadedConfig
 from pullwright.git.repository import Repository
-from worker.github.client import RepoClient
+from worker.github.errors import RequestRejected
 from worker.github.models import Comment
-from worker.jobs.agent.publish import PushRecord, assign, open_draft_pull
+from worker.jobs.agent.publish import PushRecord, open_draft_pull
+from worker.jobs.agent.run_queue import IssueRunQueue
 from worker.jobs.context import JobContext
 from worker.messages import FollowUpJob, IssueJob
 from worker.render import agent as render
@@ -56,14 +53,6 @@ class Declined:
     post: str | None = None  # Markdown, if someone is waiting for an answer
 
 
-@dataclass(frozen=True)
-class Announcement:
-    """How a successful push is reported: `reason` in the run's outcome, and `post` in its status comment."""
-
-    reason: str
-    post: str
-
-
 class AgentWorkflow(ABC, Generic[J]):
     """The steps that depend on the kind of job, in the order in which the job calls them."""
 
@@ -71,6 +60,7 @@ class AgentWorkflow(ABC, Generic[J]):
         self.job: J = job
         self.context = context
         self.memory = AgentMemory(context.run.redis, job.repo_id)
+        self.run_queue = IssueRunQueue(context.run.redis, job.repo_id, job.number)
 
     @abstractmethod
     async def skip_reason(self, loaded: LoadedConfig) -> str | None:
@@ -105,61 +95,42 @@ class AgentWorkflow(ABC, Generic[J]):
     @abstractmethod
     async def announce(
         self, state: AgentState, report: AgentReport, pushed: PushRecord, default: DefaultBranch
-    ) -> Announcement:
-        """Open a pull request if the push needs one, and return what to report."""
+    ) -> tuple[str, str]:
+        """Open a pull request if the push needs one, and return the run's reason and its status comment."""
 
     async def _open_pull(
         self, state: AgentState, report: AgentReport, base: str, reference: str, assignee: str | None
-    ) -> Announcement:
+    ) -> tuple[str, str]:
         """Open the pull request for a branch that the run has just created."""
         context, run = self.context, self.context.run
         assert state.description
         assert report.branch
-        has_model_code = state.steps > 0
-        approved = not has_model_code or (await AgentRecord.load(run)).has_approval(state)
-        await self.memory.save_branch(
-            report.branch, AgentBranch(trusted=state.task.trusted, approved=approved)
-        )
+        # Without steps, the model has written no code that needs approval.
+        approved = not state.steps or (await AgentRecord.load(run)).has_approval(state)
+        branch = AgentBranch(trusted=state.task.trusted, approved=approved)
+        await self.memory.save_branch(report.branch, branch)
         body = render.pull_body(state.description, report, reference, run.id, state.template)
         pull = await open_draft_pull(context, report.branch, base, state.description.title(), body)
         await record_agent_pull(run.redis, self.job.repo_id, pull.number, "open")
         await run.add_step("publish", pull.html_url)
         if assignee:
-            await assign(context, pull, assignee)
+            try:
+                await context.github.add_assignee(pull.number, assignee)
+            except RequestRejected as error:  # the pull request is useful without it
+                await run.add_step("assign", str(error))
         facts = await self.memory.learn(state)
         into = base if state.task.follow_up else None
         post = render.opened_status(report, pull, run.id, into, facts)
-        return Announcement(f"Opened a pull request from {report.branch}.", post)
-
-
-def was_seen_by(comment: Comment, login: str, moment: datetime) -> bool:
-    """Return whether the comment already had its present text when `login` made a request at `moment`.
-
-    GitHub's times are whole seconds. Within the same second, only the person's own comments are certain.
-    """
-    if comment.user.login == login:
-        return comment.updated_at <= moment
-    return comment.updated_at < moment
+        return f"Opened a pull request from {report.branch}.", post
 
 
 def quote_comments(comments: Iterable[Comment]) -> list[str]:
     """Return the comments as the model is shown them. This parses Markdown, so call it in a thread."""
-    quotes = []
-    for comment in comments:
-        if text := visible_text(comment.body):
-            quotes.append(f"{comment.user.login} wrote{_location(comment)}:\n{text}")
-    return quotes
+    texts = ((comment, visible_text(comment.body)) for comment in comments)
+    return [f"{comment.user.login} wrote{_location(comment)}:\n{text}" for comment, text in texts if text]
 
 
 def _location(comment: Comment) -> str:
     if not comment.path:
         return ""
     return f" on {comment.path}, line {comment.line}" if comment.line else f" on {comment.path}"
-
-
-async def all_can_write(github: RepoClient, logins: Iterable[str]) -> bool:
-    """Return whether all these accounts have write access. The App itself counts as having it."""
-    for login in logins:
-        if login != await github.login() and not await github.can_write(login):
-            return False
-    return True

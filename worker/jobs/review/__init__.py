@@ -1,4 +1,1 @@
-"""The review job: it reviews a pull request's head, and updates its threads, verdict and check.
-
-Start with `job.py`.
-"""
+"""The review job: it reviews a pull request, and updates its threads and check. Start with `job.py`."""

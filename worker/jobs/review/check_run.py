@@ -1,20 +1,39 @@
-"""Starts and concludes a pull request's check run, and keeps its stored state in step with GitHub.
+"""Starts and concludes the check run of a pull request, or of a merge group.
 
-The state is stored apart from the history of findings, because an override changes it without the pull
-request's lock, and a merge group repeats it.
+The check's state is stored apart from the history of findings, because an override changes it without the
+pull request's lock, and a merge group repeats it.
 """
 
 from typing import Self
 
 from pydantic import BaseModel
 
+from pullwright.config.loader import load_config
+from pullwright.config.models import ReviewConfig
+from pullwright.git.remote import list_remote_branches
 from worker.base.clock import now
+from worker.base.interrupts import Defer
 from worker.github.client import RepoClient
-from worker.github.markers import check_external_id, pull_number_of_check
+from worker.github.markers import (
+    check_external_id,
+    group_external_id,
+    pull_number_of_check,
+    pull_number_of_queue_branch,
+    run_id_of_check,
+)
 from worker.github.models import CheckRun, Pull
-from worker.render.checks import PULL_MOVED_ON, CheckResult, blocked_result, cancelled_result
+from worker.jobs.context import JobContext
+from worker.jobs.retry import MERGE_GROUP_POLL_SECONDS, RETRYABLE_ERRORS, describe_failure
+from worker.jobs.review.engine import base_refs
+from worker.messages import ReviewJob
+from worker.render import checks as render
+from worker.render.checks import CheckResult
+from worker.render.commands import REVIEWS_DISABLED
+from worker.store.keys import pull_lock_name
 from worker.store.pulls import CheckState, CheckStore
-from worker.store.run_context import RunContext
+from worker.store.repos import load_policy, update_policy
+from worker.store.run_context import RunContext, save_details
+from worker.store.runs import Outcome, RunStore
 
 
 class ReviewCheckpoint(BaseModel):
@@ -41,7 +60,7 @@ class CheckRunManager:
         self._github = github
         self._repo_id = repo_id
         self._pull = pull
-        self._store = self._store_of(pull)
+        self._store = CheckStore(run.redis, repo_id, pull)
         self.checkpoint = ReviewCheckpoint(head=pull.head.sha, label=check_external_id(pull.number, run.id))
 
     # This run's own check
@@ -54,7 +73,7 @@ class CheckRunManager:
         is_same_head = saved.head == self._pull.head.sha
         if saved.tried and (self._pull.state != "open" or not is_same_head):
             check = saved.check or await self._github.start_check(saved.head, saved.label)
-            await self._github.finish_check(check, cancelled_result(PULL_MOVED_ON))
+            await self._github.finish_check(check, render.cancelled_result(render.PULL_MOVED_ON))
             await self._run.clear_stop()
         if is_same_head:
             self.checkpoint = saved
@@ -66,8 +85,7 @@ class CheckRunManager:
         """Take over the check that a deferred run has left in progress on this head, since one is enough."""
         state, checkpoint = await self.load_state(), self.checkpoint
         if state and not state.result and not checkpoint.tried:
-            checkpoint.tried = True
-            checkpoint.check = state.check
+            checkpoint.tried, checkpoint.check = True, state.check
             checkpoint.label = state.check.external_id or checkpoint.label
             await self.save_checkpoint()
 
@@ -78,9 +96,8 @@ class CheckRunManager:
             tried_before = checkpoint.tried
             checkpoint.tried = True
             await self.save_checkpoint()
-            checkpoint.check = await self._github.start_check(
-                checkpoint.head, checkpoint.label, may_exist=tried_before
-            )
+            head, label = checkpoint.head, checkpoint.label
+            checkpoint.check = await self._github.start_check(head, label, may_exist=tried_before)
             await self.save_checkpoint()
         return checkpoint.check
 
@@ -144,7 +161,8 @@ class CheckRunManager:
 
     async def _results_to_show(self, pulls: list[Pull]) -> list[tuple[CheckRun, CheckResult]]:
         """Return each check's result. No check passes while a pull request with the same head is blocked."""
-        states = {pull.number: state for pull in pulls if (state := await self._store_of(pull).load())}
+        stores = {pull.number: CheckStore(self._run.redis, self._repo_id, pull) for pull in pulls}
+        states = {number: state for number, store in stores.items() if (state := await store.load())}
         blockers = [(number, each.effective_result) for number, each in states.items() if each.blocks_merge]
         if own := await self.load_state():
             states[self._pull.number] = own
@@ -152,10 +170,76 @@ class CheckRunManager:
         for state in states.values():
             if result := state.effective_result:
                 if blockers and not state.blocks_merge:
-                    number, their_result = blockers[0]
-                    result = blocked_result(number, their_result, result)
+                    result = render.blocked_result(*blockers[0], own=result)
                 results.append((state.check, result))
         return results
 
-    def _store_of(self, pull: Pull) -> CheckStore:
-        return CheckStore(self._run.redis, self._repo_id, pull)
+
+# Merge groups
+
+
+async def check_merge_group(job: ReviewJob, context: JobContext) -> Outcome:
+    """Post a merge group's check from its pull requests' own, or defer while one is still being reviewed."""
+    github, git, run, head = context.github, context.git, context.run, job.head
+    assert head
+    last_pull = await github.pull(job.number)
+    await save_details(run, title=last_pull.title)
+    config = await load_policy(run.redis, job.repo_id)
+    failure = None
+    try:
+        commits = await git.fetch({"group": head, **base_refs(last_pull)})
+        loaded = await load_config(git.repo, commits["default"])
+        context.shadow.use_config(loaded)
+        config = await update_policy(run.redis, job.repo_id, loaded)
+        members = await _member_numbers(context, head, commits["base"])
+        pulls = [await github.pull(number) for number in members if number != job.number]
+        pulls.append(last_pull)
+    except RETRYABLE_ERRORS:
+        raise
+    except Exception as error:
+        failure = describe_failure(error)
+
+    if not config.enabled:
+        result = render.skipped_result(REVIEWS_DISABLED)
+    elif failure:
+        result = render.not_reviewed_result(failure, config, last_pull.html_url, "re-run this check")
+    else:
+        results = {pull.number: await _member_result(context, job.repo_id, pull, config) for pull in pulls}
+        result = render.merge_group_result(results)
+    await github.finish_check(await github.start_check(head, group_external_id(job.number)), result)
+    if failure:
+        return Outcome("failed", failure)
+    return Outcome("succeeded", f"{result['output']['title']}. The check is `{result['conclusion']}`.")
+
+
+async def _member_numbers(context: JobContext, head: str, base: str) -> list[int]:
+    """Return the group's pull requests, in queue order.
+
+    A group holds all those that are ahead of it, and its check may be the only one that counts for them. They
+    are recognised by their queue branches, since a squash or a rebase keeps none of their commits.
+    """
+    repo = context.git.repo
+    tips = await list_remote_branches(repo, await context.github.remote())
+    queued = {sha: number for name, sha in tips.items() if (number := pull_number_of_queue_branch(name))}
+    commits = await repo.git("rev-list", "--first-parent", "--reverse", head, f"^{base}", "--")
+    return [queued[sha] for sha in commits.decode().split() if sha in queued]
+
+
+async def _member_result(context: JobContext, repo_id: int, pull: Pull, config: ReviewConfig) -> CheckResult:
+    run = context.run
+    is_being_reviewed = bool(await run.lock_holder(pull_lock_name(repo_id, pull.number)))
+    state = await CheckStore(run.redis, repo_id, pull).load()
+    result = state.effective_result if state else None
+    # A running review may be about to replace the `skipped` that the pull request got as a draft.
+    if result and not (is_being_reviewed and result["conclusion"] == "skipped"):
+        return result
+    if is_being_reviewed or (state and await _is_review_deferred(context, state.check)):
+        raise Defer(MERGE_GROUP_POLL_SECONDS)
+    cause = "No result is stored for its head."
+    return render.not_reviewed_result(cause, config, pull.html_url, "comment `/agent review` there")
+
+
+async def _is_review_deferred(context: JobContext, check: CheckRun) -> bool:
+    """Return whether the check's run is unfinished. While it waits for a slot or GitHub, it has no lock."""
+    run = await RunStore(context.run.redis).get(run_id_of_check(check.external_id))
+    return bool(run and not run.finished)

@@ -24,12 +24,16 @@ from worker.jobs.retry import (
     describe_failure,
     next_review_retry,
 )
-from worker.jobs.review.check_run import CheckRunManager, ReviewCheckpoint
-from worker.jobs.review.incremental import ReviewRequest, run_incremental_review, settings_digest
-from worker.jobs.review.inputs import PullInputs, fetch_pull_inputs, is_trusted
-from worker.jobs.review.merge_group import check_merge_group
-from worker.jobs.review.publish import ReviewPublisher
-from worker.jobs.review.threads import ThreadSync, withdraw_verdicts
+from worker.jobs.review.check_run import CheckRunManager, ReviewCheckpoint, check_merge_group
+from worker.jobs.review.engine import (
+    PullInputs,
+    ReviewRequest,
+    fetch_pull_inputs,
+    is_trusted,
+    run_incremental_review,
+    settings_digest,
+)
+from worker.jobs.review.publish import ReviewPublisher, ThreadSync, withdraw_verdicts
 from worker.messages import ReviewJob
 from worker.queue.producer import schedule_review
 from worker.render import checks as render
@@ -55,11 +59,11 @@ async def review_pull(job: ReviewJob, context: JobContext) -> Outcome:
 
     async with run.try_lock(pull_lock_name(job.repo_id, job.number)) as held:
         if not held:
-            await _cancel_stale_review(job, context)
+            if job.trigger == "push":
+                await _cancel_stale_review(job, context)
             raise Defer(LOCK_BUSY_SECONDS)
         pull = await github.pull(job.number)
-        api_lags_behind = pull.state == "open" and pull.head.sha == job.before
-        if api_lags_behind:
+        if pull.state == "open" and pull.head.sha == job.before:
             await STALE_HEAD_BACKOFF.defer(run, "GitHub's API still reports the old head.")
         await save_details(run, title=pull.title)
 
@@ -91,15 +95,11 @@ async def _identify_pull(job: ReviewJob, context: JobContext) -> ReviewJob:
 
 
 async def _cancel_stale_review(job: ReviewJob, context: JobContext) -> None:
-    """After a push, stop the run that holds the lock if it is reviewing an older head."""
-    if job.trigger != "push":
-        return
+    """Stop the run that holds the lock if it is reviewing an older head."""
     run = context.run
     holder = await run.lock_holder(pull_lock_name(job.repo_id, job.number))
-    if not holder:
-        return
-    theirs = await ReviewCheckpoint.load(holder)
-    if not theirs or theirs.head == job.head:
+    theirs = await ReviewCheckpoint.load(holder) if holder else None
+    if not holder or not theirs or theirs.head == job.head:
         return
     # Webhooks come out of order, so GitHub is asked which head is the stale one, once for each holder.
     if theirs != await run.load("holder", ReviewCheckpoint):
@@ -299,25 +299,21 @@ class _ReviewRun:
         job, github = self._job, self._context.github
         is_command = job.trigger == "command"
         saw_this_head = job.head == self._pull.head.sha
-        is_maintainers_rerun = (
-            job.trigger == "rerun" and saw_this_head and await github.can_write(job.sender or "")
-        )
-        asked = is_command or is_maintainers_rerun
+        is_rerun = job.trigger == "rerun" and saw_this_head
+        asked = is_command or (is_rerun and await github.can_write(job.sender or ""))
         trusted = await is_trusted(github, self._pull)
         # Approval to run an external contributor's code applies only to the commit that the approver saw.
         may_run = trusted or (asked and saw_this_head)
-        return ReviewRequest(
-            asked=asked, awaits_reply=is_command, full=job.full, trusted=trusted, may_run=may_run
-        )
+        return ReviewRequest(asked, awaits_reply=is_command, full=job.full, trusted=trusted, may_run=may_run)
 
     def _skip_reason(self, request: ReviewRequest) -> str | None:
         if request.asked:
             return None
         if self._pull.draft and not self._config.drafts:
-            return render.PULL_IS_DRAFT
+            return "The pull request is a draft. It is reviewed once it is marked as ready."
         author = self._pull.user.login
         if author.lower() in map(str.lower, self._config.ignore_authors):
-            return render.author_ignored(author)
+            return f"The repository's config ignores pull requests by {author}."
         return None
 
     def _limit_if_external(self, request: ReviewRequest) -> None:

@@ -1,26 +1,138 @@
-"""Runs the engine on what is new at a head, and merges the result into the pull request's history."""
+"""Fetches a pull request, runs the review engine on what is new, and merges the result into the history."""
 
 import asyncio
+import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pullwright.code.context import read_instruction_files
+from pullwright.config.loader import LoadedConfig, load_config
 from pullwright.errors import PullwrightError
 from pullwright.review.findings import DroppedFinding, Finding, Review
 from pullwright.review.history.fingerprints import digest, hunks_to_review, is_same_patch
 from pullwright.review.history.rebase import HeadSnapshot, RebasedHistory, RevertDetector, has_lost_edits
 from pullwright.review.history.state import ReviewHistory
 from pullwright.review.history.update import HistoryUpdate, carry_over, update_history
-from pullwright.review.inputs import Change, RevertedLines, ReviewOptions
+from pullwright.review.inputs import INSTRUCTION_TOKENS, Change, RevertedLines, ReviewOptions
 from pullwright.review.pipeline import review
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import remove_tree
 from pullwright.text import count
+from worker.github.client import RepoClient
+from worker.github.errors import RequestRejected
+from worker.github.models import Pull
 from worker.jobs.context import JobContext, job_sandbox_settings
-from worker.jobs.review.inputs import PullInputs, load_model_options
 from worker.render.review import ReviewUpdate, headline
+from worker.store.repos import NoteStore
 from worker.store.run_context import RunContext, save_details
 
+_MAX_NOTES = 30
 _MAX_DROPPED_FILES = 100  # each is read from the head with a git call of its own
+_CLOSING_KEYWORD = re.compile(
+    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?[ \t]{1,9}"
+    r"(?:https?://[^\s/]{1,200}/)?([\w.-]{1,100}/[\w.-]{1,100})?(?:#|/issues/)([1-9]\d{0,8})\b",
+    re.I | re.A,
+)
+_HTML_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.S)
+
+
+# The inputs, which `/agent ask` uses too
+
+
+@dataclass(frozen=True)
+class PullInputs:
+    """A pull request's text, commits and config. For an issue, every commit is the default branch's tip."""
+
+    repo_id: int
+    title: str
+    description: str
+    head: str
+    base: str  # the merge base
+    default: str  # the default branch's tip, from which config and instructions are read
+    loaded: LoadedConfig
+    own_branch: bool = False  # the head is known not to be a fork's
+
+    async def load_change(self, context: JobContext) -> Change:
+        return await Change.between(context.git.repo, self.base, self.head, self.title, self.description)
+
+
+def base_refs(pull: Pull) -> dict[str, str]:
+    """Return the refs of the pull request's base and of the default branch, for `CachedRepo.fetch`."""
+    return {"base": f"refs/heads/{pull.base.ref}", "default": f"refs/heads/{pull.base.repo.default_branch}"}
+
+
+async def fetch_pull_inputs(context: JobContext, repo_id: int, pull: Pull) -> PullInputs:
+    git, head = context.git, pull.head.sha
+    # A fork's commits are in the base repository too, under refs/pull.
+    commits = await git.fetch({"head": f"refs/pull/{pull.number}/head", **base_refs(pull)})
+    if commits["head"] != head:  # the ref can lag behind the API, or run ahead of it
+        await git.fetch({"head": head})
+    await context.run.add_step("fetch", head)
+    return PullInputs(
+        repo_id=repo_id,
+        title=pull.title,
+        description=pull.body,
+        head=head,
+        default=commits["default"],
+        loaded=await load_config(git.repo, commits["default"]),
+        base=await git.repo.merge_base(commits["base"], head),
+        own_branch=not pull.is_from_fork,
+    )
+
+
+async def fetch_issue_inputs(context: JobContext, repo_id: int, number: int) -> PullInputs:
+    """Return the inputs for a question on an issue: an empty change on the default branch."""
+    issue = await context.github.issue(number)
+    repository = await context.github.repository()
+    tip = await context.git.fetch_one("default", f"refs/heads/{repository.default_branch}")
+    loaded = await load_config(context.git.repo, tip)
+    return PullInputs(repo_id, issue.title, issue.body, head=tip, base=tip, default=tip, loaded=loaded)
+
+
+async def is_trusted(github: RepoClient, pull: Pull) -> bool:
+    """Return whether the pull request's author has write access, and for a fork its owner too.
+
+    The owner matters because anyone can open a pull request from a stranger's branch.
+    """
+    source = pull.head.repo
+    if not source or not await github.can_write(pull.user.login):
+        return False
+    return not pull.is_from_fork or await github.can_write(source.full_name.split("/")[0])
+
+
+async def load_model_options(context: JobContext, inputs: PullInputs, change: Change) -> ReviewOptions:
+    """Return options with what the model is told besides the diff: instructions, the issue and notes."""
+    paths = [file.path for file in change.files]
+    notes = await NoteStore(context.run.redis).for_repos(inputs.repo_id)
+    instructions = await read_instruction_files(
+        context.git.repo, inputs.default, inputs.loaded.config, INSTRUCTION_TOKENS, paths
+    )
+    return ReviewOptions(
+        index=context.settings.index_settings(context.cache),
+        instructions=instructions,
+        issue=await _linked_issue_text(context.github, inputs.description),
+        notes=[note.text for note in notes[:_MAX_NOTES]],
+        cache=context.cache,
+    )
+
+
+def linked_issue_number(description: str, repo: str) -> int | None:
+    """Return the first issue of the same repository that the pull request would close."""
+    visible = _HTML_COMMENT.sub("", description)  # templates hold examples such as "Fixes #123"
+    links = _CLOSING_KEYWORD.findall(visible)
+    return next((int(number) for name, number in links if name.lower() in ("", repo.lower())), None)
+
+
+async def _linked_issue_text(github: RepoClient, description: str) -> str:
+    if number := linked_issue_number(description, github.session.name):
+        with suppress(RequestRejected):  # there is no such issue, or issues are switched off
+            issue = await github.issue(number)
+            return f"{issue.title}\n\n{issue.body}".strip()
+    return ""
+
+
+# The incremental review
 
 
 @dataclass(frozen=True)
@@ -63,13 +175,25 @@ async def run_incremental_review(
     reverted: list[RevertedLines] = []
     if history.last and not request.full:
         hunks_to_read, reverted = await _select_hunks(context, history, rebased, retests)
-    options = await _engine_options(context, inputs, rebased, request)
-    options = replace(options, hunks_to_read=hunks_to_read, reverted=reverted, retests=retests)
-    result = await _run_engine(context, inputs, change, options)
-
-    snapshot.unchanged_files |= await _read_unchanged_files(
-        change, [*result.findings, *result.not_reproduced]
+    sandbox = await job_sandbox_settings(context, fork=not inputs.own_branch)
+    scratch = context.settings.work_dir / context.run.id
+    options = replace(
+        await load_model_options(context, inputs, change) if context.model else ReviewOptions(),
+        prior_findings=[tracked.as_prior() for tracked in rebased.findings if tracked.is_current],
+        trusted=request.trusted,
+        sandbox=partial(open_sandbox, sandbox) if request.may_run else None,
+        hunks_to_read=hunks_to_read,
+        reverted=reverted,
+        retests=retests,
+        scratch=scratch,
     )
+    try:
+        result = await review(change, inputs.loaded.config, context.model, options)
+    finally:
+        await asyncio.to_thread(remove_tree, scratch)  # including what an attempt that was killed has left
+
+    findings = [*result.findings, *result.not_reproduced]
+    snapshot.unchanged_files |= await _read_unchanged_files(change, findings)
     update = await asyncio.to_thread(update_history, history, rebased, result, hunks_to_read)
     update.history.setup = settings
     await _record_in_run(context.run, result, update)
@@ -139,42 +263,13 @@ def _reverted_in_read_files(reverts: RevertDetector, history: ReviewHistory) -> 
     return [edit for edit in reverts.reverted_lines() if edit.file.path in read]
 
 
-async def _engine_options(
-    context: JobContext, inputs: PullInputs, rebased: RebasedHistory, request: ReviewRequest
-) -> ReviewOptions:
-    sandbox = await job_sandbox_settings(context, fork=not inputs.own_branch)
-    options = (
-        await load_model_options(context, inputs, rebased.snapshot.change)
-        if context.model
-        else ReviewOptions()
-    )
-    return replace(
-        options,
-        prior_findings=[tracked.as_prior() for tracked in rebased.findings if tracked.is_current],
-        trusted=request.trusted,
-        sandbox=partial(open_sandbox, sandbox) if request.may_run else None,
-    )
-
-
-async def _run_engine(
-    context: JobContext, inputs: PullInputs, change: Change, options: ReviewOptions
-) -> Review:
-    folder = context.settings.work_dir / context.run.id
-    try:
-        return await review(change, inputs.loaded.config, context.model, replace(options, scratch=folder))
-    finally:
-        await asyncio.to_thread(remove_tree, folder)  # including what an attempt that was killed has left
-
-
 async def _record_in_run(run: RunContext, result: Review, update: HistoryUpdate) -> None:
     """Record the result in the run, so that the dashboard also shows what is not posted."""
     await run.save("result", result)
     await save_details(run, review=_for_dashboard(result, update).model_dump(exclude={"usage", "verdict"}))
     for dropped in (*result.dropped, *update.suppressed):
-        finding = dropped.finding
-        await run.add_step(
-            "dropped", f"{finding.place} {finding.title}\n{finding.body}\nWhy: {dropped.reason}"
-        )
+        finding, why = dropped.finding, dropped.reason
+        await run.add_step("dropped", f"{finding.place} {finding.title}\n{finding.body}\nWhy: {why}")
     for attempt in result.attempts:
         detail = f"{attempt.path}:{attempt.line} {attempt.title}\n{attempt.reason}"
         if evidence := attempt.evidence:
