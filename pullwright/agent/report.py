@@ -20,7 +20,7 @@ class AgentReport(BaseModel):
     version: Literal[1] = 1
     status: Literal["solved", "failed", "planned", "already_done", "needs_input"]
     reason: str | None = None
-    cut_short: bool = False
+    cut_short: bool = False  # the model or the sandbox failed, so this says nothing about the task
     wait: Wait | None = None  # set if the status is "needs_input"
     branch: str | None = None
     patch: str = ""

@@ -27,6 +27,15 @@ _MAX_VALUES = 200_000  # once aliases are expanded
 _PULL_REQUEST_TYPES = ["opened", "synchronize", "reopened"]  # those that apply if `types` is absent
 _PATTERN_PART = re.compile(r"(\\.|(?<![^/])\*\*/|\*\*|\[[^\]]+\]|.)([?+]?)", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}
+# Any other label may belong to a self-hosted runner, which need not carry the label `self-hosted`.
+_HOSTED_LABEL = re.compile(
+    r"ubuntu-(latest|slim|\d\d\.04)(-arm)?"
+    r"|windows-(latest|20\d\d|11)(-arm)?(-vs20\d\d)?(-arm(64)?)?"
+    r"|macos-(latest|\d\d(\.\d+)?)(-(intel|large|xlarge|xl))?",
+    re.IGNORECASE,
+)
+_FETCHES_CODE = re.compile(r"\bgh pr checkout\b|\bgit\b.*\b(checkout|clone|fetch|pull|switch)\b")
+_MAX_NAMES_SHOWN = 5
 
 
 class _WorkflowLoader(yaml.SafeLoader):
@@ -34,8 +43,6 @@ class _WorkflowLoader(yaml.SafeLoader):
 
 
 _WorkflowLoader.yaml_implicit_resolvers = {}
-
-
 for _tag, _pattern in {
     "bool": "true|True|TRUE|false|False|FALSE",
     "null": "~|null|Null|NULL|",
@@ -79,7 +86,7 @@ class Workflow:
             mark = getattr(error, "problem_mark", None)
             where = f" on line {mark.line + 1}" if mark else ""
             raise UnreadableWorkflow(f"invalid YAML{where}") from None
-        if list(islice(_walk([document]), _MAX_VALUES, _MAX_VALUES + 1)):
+        if sum(1 for _ in islice(_walk([document]), _MAX_VALUES + 1)) > _MAX_VALUES:
             raise UnreadableWorkflow("its aliases expand to too many values")
         jobs = (document.get("jobs") or {}) if isinstance(document, dict) else None
         if not isinstance(jobs, dict) or not all(isinstance(job, dict) for job in jobs.values()):
@@ -113,27 +120,6 @@ class Workflow:
             )
         except re.error:  # a filter that is not understood rules nothing out
             return True
-
-
-def _as_dict(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _as_list(value: Any) -> list[Any]:
-    """Return a list for a key that takes either one value or several."""
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
-
-
-def _walk(value: Any) -> Iterator[Any]:
-    """Yield a YAML value and everything in it, keys included, in the order of the file."""
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        yield item
-        if isinstance(item, dict | list | tuple):
-            pending += reversed(item.items() if isinstance(item, dict) else item)
 
 
 def _type_passes(filters: dict[str, Any], event: TriggerEvent) -> bool:
@@ -189,17 +175,6 @@ def _pattern_to_regex(pattern: str) -> str:
     return "".join(parts)
 
 
-# Any other label may belong to a self-hosted runner, which need not carry the label `self-hosted`.
-_HOSTED_LABEL = re.compile(
-    r"ubuntu-(latest|slim|\d\d\.04)(-arm)?"
-    r"|windows-(latest|20\d\d|11)(-arm)?(-vs20\d\d)?(-arm(64)?)?"
-    r"|macos-(latest|\d\d(\.\d+)?)(-(intel|large|xlarge|xl))?",
-    re.IGNORECASE,
-)
-_FETCHES_CODE = re.compile(r"\bgh pr checkout\b|\bgit\b.*\b(checkout|clone|fetch|pull|switch)\b")
-_MAX_NAMES = 5
-
-
 @dataclass(frozen=True)
 class TriggeredWorkflow:
     """One workflow, as started by one event."""
@@ -214,14 +189,14 @@ class TriggeredWorkflow:
         """Return the jobs that neither their condition nor a skipped dependency rules out."""
         jobs = self.workflow.jobs
         skipped = {name.lower() for name, job in jobs.items() if not may_be_true(job.get("if"), self.context)}
-        while more := {
-            name.lower()
+        # A job is skipped along with any job that it needs, unless its condition calls a status function.
+        needs = {
+            name.lower(): {str(need).lower() for need in _as_list(job.get("needs"))}
             for name, job in jobs.items()
-            if name.lower() not in skipped
-            and not checks_status(job.get("if"))
-            and any(str(need).lower() in skipped for need in _as_list(job.get("needs")))
-        }:
-            skipped |= more
+            if not checks_status(job.get("if"))
+        }
+        while dependents := {name for name in needs.keys() - skipped if needs[name] & skipped}:
+            skipped |= dependents
         return {name: job for name, job in jobs.items() if name.lower() not in skipped}
 
     def privileges(self, job: dict[str, Any]) -> Iterator[str]:
@@ -293,8 +268,9 @@ class TriggeredWorkflow:
 
 
 def _secret_privileges(job: dict[str, Any], workflow_env: Any) -> Iterator[str]:
-    """Yield the job's secrets. Steps' conditions are ignored: the runner is sent every secret that a job
-    names.
+    """Yield a phrase for the job's secrets.
+
+    The conditions of its steps are ignored, since the runner is sent every secret that the job names.
     """
     texts = (item for item in _walk([workflow_env, job]) if isinstance(item, str))
     names = {name for text in texts for name in secret_names(text)}
@@ -324,7 +300,9 @@ def _matrix_context(job: dict[str, Any], context: PartialObject) -> Any:
     entries = [{str(name).lower(): value for name, value in entry.items()} for entry in included]
     for name in {name for entry in entries for name in entry}:
         added = [value for entry in entries for value in alternatives(entry.get(name))]
-        variables[name] = [*axes.get(name, [None] if axes else []), *added]
+        # A variable that only `include` sets is null in the other combinations, if there are any.
+        unset = [None] if axes else []
+        variables[name] = [*axes.get(name, unset), *added]
     return {name: OneOf(values) for name, values in variables.items()}
 
 
@@ -350,12 +328,33 @@ def _runner_privileges(runs_on: Any, context: PartialObject) -> Iterator[str]:
         yield f"a runner of the group {_format_names(named)}, which may be self-hosted"
     known = [str(label) for label in labels if label and label is not UNKNOWN]
     if custom := [label for label in known if not _HOSTED_LABEL.fullmatch(label)]:
-        certain = "self-hosted" in map(str.lower, custom)
-        runner = "a self-hosted runner" if certain else "a runner that may be self-hosted"
+        is_certain = "self-hosted" in map(str.lower, custom)
+        runner = "a self-hosted runner" if is_certain else "a runner that may be self-hosted"
         yield f"{runner} ({_format_names(custom)})"
 
 
 def _format_names(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - _MAX_NAMES} more" if len(distinct) > _MAX_NAMES else ""
-    return ", ".join(f"`{name}`" for name in distinct[:_MAX_NAMES]) + more
+    more = f" and {len(distinct) - _MAX_NAMES_SHOWN} more" if len(distinct) > _MAX_NAMES_SHOWN else ""
+    return ", ".join(f"`{name}`" for name in distinct[:_MAX_NAMES_SHOWN]) + more
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _as_list(value: Any) -> list[Any]:
+    """Return a list for a key that takes either one value or several."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _walk(value: Any) -> Iterator[Any]:
+    """Yield a YAML value and everything in it, keys included, in the order of the file."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        yield item
+        if isinstance(item, dict | list | tuple):
+            pending += reversed(item.items() if isinstance(item, dict) else item)
