@@ -19,7 +19,7 @@ from pullwright.text import count, visible
 
 if TYPE_CHECKING:
     from pullwright.code.codebase import Codebase, ProgressCallback
-    from pullwright.code.search.ranking import SearchHit
+    from pullwright.code.search import SearchHit
 
 
 _MIN_FILES_FOR_BAR = 20
@@ -39,7 +39,7 @@ async def _build_index(folder: Path, settings: Settings, output: OutputFormat) -
     with _open_codebase(folder, settings) as code:
         files, unread = await code.query(lambda index: (len(index.paths), index.left_out))
         if code.settings.embeddings:
-            from pullwright.code.search.semantic import embed_all
+            from pullwright.code.embeddings import embed_all
 
             await embed_all(code)
     left_out = sorted((code.left_out | unread).items())
@@ -121,7 +121,7 @@ def search_command(
 
 
 async def _search(folder: Path, settings: Settings, query: str, top: int) -> list["SearchHit"]:
-    from pullwright.code.search.ranking import search
+    from pullwright.code.search import search
 
     with _open_codebase(folder, settings) as code:
         return await search(code, query, top, strict=True)

@@ -14,8 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from pullwright.code.codebase import Codebase, FolderSource
-from pullwright.code.search.query import parse_query
-from pullwright.code.search.ranking import WEIGHTS, Ranking, search
+from pullwright.code.search import WEIGHTS, Ranking, parse_query, search
 from pullwright.code.settings import IndexSettings
 from pullwright.config.models import RepoConfig
 

@@ -23,10 +23,7 @@ class LineBlock:
 
     @cached_property
     def secrets(self) -> list[Secret]:
-        """The secrets in these lines, found once for both the rules and masking.
-
-        A carriage return is read as a line break, since it ends a line of a notebook's cell.
-        """
+        """Found once, for both the rules and masking. A carriage return ends a line of a notebook's cell."""
         return find_secrets(self.text.replace("\r", "\n"))
 
     @property

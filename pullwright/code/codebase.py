@@ -6,19 +6,25 @@ import os
 import pickle
 import sys
 import threading
+from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self, TypeVar
 
+from pullwright.code.extraction import Definition
 from pullwright.code.file_kinds import skip_reason
-from pullwright.code.index import store
-from pullwright.code.index.extraction import Definition
-from pullwright.code.index.records import IndexRecord, record_key
-from pullwright.code.index.store import StaleIndex
+from pullwright.code.index import (
+    IndexSnapshot,
+    StaleIndex,
+    add_records,
+    index_database,
+    mark_used,
+    read_definitions,
+)
 from pullwright.code.notebooks import is_notebook, readable_text
+from pullwright.code.records import IndexRecord, record_key
 from pullwright.code.settings import IndexSettings
-from pullwright.code.snapshot import IndexSnapshot
 from pullwright.code.snippets import masked_lines
 from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
@@ -34,10 +40,10 @@ _T = TypeVar("_T")
 ProgressCallback = Callable[[str, int, int], None]  # called with the activity, the number done, and the total
 _BATCH_BYTES = 1_500_000  # bounds memory, and what a killed process loses
 _MAX_ATTEMPTS = 3
-
 _MAX_INDEXED_NOTEBOOK_BYTES = 20_000_000  # nearly all of that is pictures, which are not indexed
-
 _MIN_BYTES_PER_PROCESS = 500_000  # less work than this does not pay for starting one
+# Not run with -m, since a record would then be pickled as a class of `__main__`.
+_PARSER_PROGRAM = "from pullwright.code.records import serve; serve()"
 
 
 class _FileInfo(NamedTuple):
@@ -78,7 +84,7 @@ class Codebase:
         self.left_out: dict[str, str] = {}
         self._source = source
         self._config = config
-        self._database = store.index_database(settings.folder)
+        self._database = index_database(settings.folder)
         self._paths: set[str] | None = None
         self._is_indexed = False
         self._lock = asyncio.Lock()
@@ -88,7 +94,7 @@ class Codebase:
     @classmethod
     def at(cls, settings: IndexSettings, repo: Repository, rev: str, config: RepoConfig) -> Self:
         """Return the codebase of a commit or a tree."""
-        return cls(settings, GitTreeSource(repo, rev), config)
+        return cls(settings, _GitTreeSource(repo, rev), config)
 
     async def paths(self) -> set[str]:
         """Return the paths of the files that may be read. This needs no index."""
@@ -100,10 +106,7 @@ class Codebase:
             return self._paths
 
     async def texts(self, paths: Iterable[str]) -> dict[str, str]:
-        """Return files' text, not masked, with a notebook as its script.
-
-        Paths not in `paths()` are left out.
-        """
+        """Return the unmasked text of those files that are in `paths()`, with a notebook as its script."""
         contents = await self._source.read((await self.paths()).intersection(paths))
         return await asyncio.to_thread(
             lambda: {path: readable_text(path, contents[path]) for path in contents}
@@ -115,9 +118,7 @@ class Codebase:
         return await asyncio.to_thread(lambda: {path: masked_lines(text) for path, text in texts.items()})
 
     async def query(self, function: Callable[[IndexSnapshot], _T]) -> _T:
-        """Call `function` with the index, in a thread. It is called again if the index turns out to be
-        damaged.
-        """
+        """Call `function` with the index in a thread, and again if the index turns out to be damaged."""
         paths = await self.paths()
         for tries_left in reversed(range(_MAX_ATTEMPTS)):
             try:
@@ -135,15 +136,11 @@ class Codebase:
     def cached_definitions(
         self, versions: Iterable[tuple[str, str]]
     ) -> dict[tuple[str, str], list[Definition]]:
-        """Return the definitions of those versions (a path and a blob id) that the index has, from any
-        commit.
-
-        This blocks, and indexes nothing.
-        """
+        """Look up versions (a path and a blob id) from any commit. This blocks, and indexes nothing."""
         with suppress(StaleIndex):
             if self._database.path.exists():
                 with self._database.open() as connection:
-                    found = {each: store.read_definitions(connection, record_key(*each)) for each in versions}
+                    found = {each: read_definitions(connection, record_key(*each)) for each in versions}
                 return {each: definitions for each, definitions in found.items() if definitions is not None}
         return {}
 
@@ -166,7 +163,7 @@ class Codebase:
             return answer
 
     async def _index_missing_files(self, paths: Collection[str]) -> None:
-        """Parse and store the files that the index has no record of."""
+
         missing = await asyncio.to_thread(self._find_missing, paths)
         done = 0
 
@@ -193,12 +190,12 @@ class Codebase:
     def _find_missing(self, paths: Collection[str]) -> list[str]:
         by_key = {self._key(path): path for path in paths}
         with self._database.open(write=True) as connection:
-            return sorted(by_key[key] for key in store.mark_used(connection, by_key))
+            return sorted(by_key[key] for key in mark_used(connection, by_key))
 
     def _store(self, records: dict[str, IndexRecord]) -> None:
         if records:
             with self._database.open(write=True) as connection:
-                store.add_records(connection, records)
+                add_records(connection, records)
 
     def _batches(self, paths: list[str]) -> Iterator[list[str]]:
         batch: list[str] = []
@@ -216,9 +213,7 @@ class Codebase:
         return record_key(path, self._source.files[path].blob)
 
 
-class GitTreeSource:
-    """The files of a commit or a tree."""
-
+class _GitTreeSource:
     def __init__(self, repo: Repository, rev: str) -> None:
         self.files: dict[str, _FileInfo] = {}
         self._repo, self._rev = repo, rev
@@ -300,9 +295,8 @@ def _read_file(file: str) -> bytes | None:
 
 
 def _file_info(data: bytes) -> _FileInfo:
-    return _FileInfo(
-        hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest(), len(data)
-    )
+    blob = hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
+    return _FileInfo(blob, len(data))
 
 
 class _ParserPool:
@@ -340,9 +334,9 @@ class _ParserPool:
 
 
 class _ParserProcess:
-    """One child process that runs `index.parser`. It is started on demand, and again after a crash."""
+    """One child process that runs `records.serve`. It is started on demand, and again after a crash."""
 
-    _process: asyncio.subprocess.Process | None = None
+    _process: Process | None = None
 
     async def record(self, path: str, data: bytes) -> IndexRecord:
         # As plain text if its grammar fails. If that fails too, the fault is not the file's.
@@ -352,16 +346,10 @@ class _ParserProcess:
 
     async def _request(self, path: str, data: bytes) -> IndexRecord | None:
         """Send one file to the process. Return None if the process died on it."""
-        pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
-        process = self._process = self._process or await start_process(
-            sys.executable,
-            "-P",
-            "-m",
-            "pullwright.code.index.parser",
-            stdin=pipe,
-            stdout=pipe,
-            stderr=nothing,
-        )
+        if not self._process:
+            command = sys.executable, "-P", "-c", _PARSER_PROGRAM
+            self._process = await start_process(*command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+        process = self._process
         assert process.stdin and process.stdout
         request = pickle.dumps((path, data))
         try:

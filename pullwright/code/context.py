@@ -10,11 +10,11 @@ from functools import partial
 from itertools import chain, islice, zip_longest
 
 from pullwright.code.codebase import Codebase
+from pullwright.code.extraction import CALLABLES, CONTAINERS, Definition
 from pullwright.code.file_kinds import is_test
-from pullwright.code.index.extraction import CALLABLES, CONTAINERS, Definition
-from pullwright.code.index.records import parse_definitions
-from pullwright.code.search.ranking import SearchHit, search
-from pullwright.code.snapshot import IndexSnapshot
+from pullwright.code.index import IndexSnapshot
+from pullwright.code.records import parse_definitions
+from pullwright.code.search import SearchHit, search
 from pullwright.code.snippets import (
     RowBudget,
     fold_bodies,
@@ -65,11 +65,8 @@ async def task_context(code: Codebase, task: str, tokens: int) -> str:
     """
     paths = sorted(await code.paths())
     hits = await search(code, task, _MAX_MATCHES * 4)
-    details = await code.query(
-        lambda index: {
-            hit.path: _match_details(index, hit.path, hits) for hit in hits[:_MAX_MATCHES_WITH_CODE]
-        }
-    )
+    best = [hit.path for hit in hits[:_MAX_MATCHES_WITH_CODE]]
+    details = await code.query(lambda index: {path: _match_details(index, path, hits) for path in best})
     folders = {"", *(folder for path in details for folder in folders_of(path))}
     build_files = []
     for path in paths:
@@ -83,13 +80,11 @@ async def task_context(code: Codebase, task: str, tokens: int) -> str:
 
 
 def _match_details(index: IndexSnapshot, path: str, hits: list[SearchHit]) -> _MatchDetails:
-    places = {hit.path: number for number, hit in enumerate(hits)}
-    stem = _stem_without_test_affix(path)
+    ranks = {hit.path: number for number, hit in enumerate(hits)}
+    stem = _subject_name(path)
     importers = index.graph.importers(path)
     named_tests = [
-        each
-        for each in index.paths
-        if _stem_without_test_affix(each) == stem and is_test(each) and each != path
+        each for each in index.paths if _subject_name(each) == stem and is_test(each) and each != path
     ]
     neighbours = {
         "imports": index.graph.imports(path),
@@ -97,11 +92,11 @@ def _match_details(index: IndexSnapshot, path: str, hits: list[SearchHit]) -> _M
         "tests": list(dict.fromkeys([*named_tests, *filter(is_test, importers)])),
     }
     for files in neighbours.values():
-        files.sort(key=lambda each: (each not in named_tests, places.get(each, len(places))))
+        files.sort(key=lambda each: (each not in named_tests, ranks.get(each, len(ranks))))
     return _MatchDetails(index.definitions(path), neighbours)
 
 
-def _stem_without_test_affix(path: str) -> str:
+def _subject_name(path: str) -> str:
     """Return a name that is the same for a file and for the test that is named after it."""
     return re.sub(r"^test_?|[._]?(?:tests?|spec)$", "", path.rpartition("/")[2].rpartition(".")[0].lower())
 
@@ -135,9 +130,8 @@ def _format_task_context(
         if sum(map(row_tokens, body)) > tokens // 4:
             others = [other for other in details[path].definitions if other != symbol]
             body = fold_bodies(lines[path], others, symbol.first, symbol.last)
-        rows += budget.take(
-            f"## {path}: {symbol.name}", body, tokens // 4, f"[It ends at line {symbol.last}.]"
-        )
+        cut_note = f"[It ends at line {symbol.last}.]"
+        rows += budget.take(f"## {path}: {symbol.name}", body, tokens // 4, cut_note)
         shown[path].append(symbol)
     return "\n".join(rows + build_rows)
 
@@ -189,10 +183,7 @@ async def diff_context(
 async def _parse_changes(
     code: Codebase, files: list[FileDiff], blobs: Mapping[str, bytes]
 ) -> list["_ParsedChange"]:
-    """Parse each file's two versions.
-
-    Once the head has to be indexed anyway, the rest come from the index.
-    """
+    """Parse each file's two versions. Once the head must be indexed anyway, the rest come from the index."""
     changes: list[_ParsedChange] = []
 
     def read(*, until_altered: bool) -> None:

@@ -133,8 +133,7 @@ async def read_attributes(repo: Repository, rev: str) -> dict[str, str]:
 def linguist_marks(path: str, attributes: Mapping[str, str]) -> dict[str, bool]:
     """Return the marks by which a repository tells GitHub that a file is generated or vendored.
 
-    An example is {"generated": True}. False means that a mark is turned off. Deeper files and later lines
-    win.
+    For example {"generated": True}. False means that a mark is turned off. Deeper files and later lines win.
     """
     marks: dict[str, bool] = {}
     for folder in reversed(PurePosixPath(path).parents):

@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Protocol
 
+from pullwright.code.extraction import Definition, FileLinks
 from pullwright.code.file_kinds import is_test
-from pullwright.code.index.extraction import Definition, FileLinks
 from pullwright.code.languages import LANGUAGES, Language, language_of
 from pullwright.git.paths import folders_of
 
 _BY_NAME = {language.name: language for language in LANGUAGES}
+_PYTHON_ENDINGS = ("/__init__.py", ".py", ".pyi")
 _SCRIPTS = (".ts", ".tsx", ".js", ".jsx", ".mjs", ".cjs", ".mts", ".cts", ".d.ts")
 _ALIAS = re.compile(r"^(?:[@~]/|#/?|\$)")  # for the source folder, by the custom of bundlers
 _NO_USE_IN_GO = frozenset(("_", "main"))  # `var _ T` and `package main` use nothing of that name
@@ -94,9 +95,7 @@ class ImportGraph:
         )
 
     def _implicit_imports(self, path: str, language: Language) -> list[str]:
-        """Return the files of the same package that are used without an import. In C#, outer namespaces
-        count.
-        """
+        """Return the files of its package that it uses without an import. In C#, outer namespaces count."""
         if language.imports == "folders":
             files = self._by_folder[posixpath.dirname(path)]
             is_a_test = path.endswith("_test.go")
@@ -115,26 +114,19 @@ class ImportGraph:
         dots = len(name) - len(name.lstrip("."))
         parts = name.lstrip(".").split(".")
         for module in "/".join(parts), "/".join(parts[:-1]):
-            endings = (
-                [f"{module}/__init__.py", f"{module}.py", f"{module}.pyi"] if module else ["__init__.py"]
-            )
+            endings = [f"{module}{end}" for end in _PYTHON_ENDINGS] if module else ["__init__.py"]
             if dots:
-                found = self._first_existing(
-                    _beside(importer, "../" * (dots - 1) + ending) for ending in endings
-                )
+                found = self._first_file(_beside(importer, "../" * (dots - 1) + ending) for ending in endings)
             else:  # a folder that is itself a package is not on the import path
                 roots = ((path, path.removesuffix(end)) for end in endings for path in self._ending_in(end))
-                found = _nearest(
-                    importer, (path for path, root in roots if f"{root}__init__.py" not in self._files)
-                )
+                importable = (path for path, root in roots if f"{root}__init__.py" not in self._files)
+                found = _nearest(importer, importable)
             if found and (module or dots):
                 return found
         return []
 
     def _resolve_javascript(self, importer: str, name: str) -> list[str]:
-        """Resolve a relative path, a package of the workspace, or a path from a source folder above the
-        importer.
-        """
+        """Resolve a relative path, a workspace package, or a path from a source folder above the importer."""
         if name.startswith("."):
             return self._find_script([_beside(importer, name)])
         if package := self._find_package(importer, name, "package.json"):
@@ -143,9 +135,8 @@ class ImportGraph:
         if "/" not in name:
             return []
         rest = _ALIAS.sub("", name)
-        return self._find_script(
-            f"{folder}{inner}{rest}" for folder in _ancestor_folders(importer) for inner in ("", "src/")
-        )
+        folders = _ancestor_folders(importer)
+        return self._find_script(f"{folder}{inner}{rest}" for folder in folders for inner in ("", "src/"))
 
     def _find_script(self, stems: Iterable[str]) -> list[str]:
         def spellings(stem: str) -> Iterator[str]:
@@ -154,15 +145,13 @@ class ImportGraph:
             for start in re.sub(r"\.[cm]?jsx?$", "", stem), f"{stem}/index":
                 yield from (start + suffix for suffix in _SCRIPTS)
 
-        return self._first_existing(
-            posixpath.normpath(path) for stem in stems for path in spellings(stem or ".")
-        )
+        return self._first_file(posixpath.normpath(path) for stem in stems for path in spellings(stem or "."))
 
     def _resolve_include(self, importer: str, name: str) -> list[str]:
         """Resolve a C or Ruby include: beside the importer, or in a folder that is on the search path."""
         is_ruby, is_system = self._snapshot.links_of(importer).language == "ruby", name.startswith("<")
         name = name.strip("<>") + (".rb" if is_ruby and not name.endswith(".rb") else "")
-        beside = self._first_existing([_beside(importer, name)])
+        beside = self._first_file([_beside(importer, name)])
         if name.startswith(".") or (beside and not is_ruby and not is_system):
             return beside
         found = self._ending_in(name)
@@ -197,7 +186,7 @@ class ImportGraph:
             depths = range(len(parts), min_depth - 1, -1)
             stems = (posixpath.normpath(posixpath.join(start, *parts[:depth])) for depth in depths)
             endings = (".rs", "/mod.rs", "/lib.rs", "/main.rs")
-            found += self._first_existing(posixpath.normpath(stem + end) for stem in stems for end in endings)
+            found += self._first_file(posixpath.normpath(stem + end) for stem in stems for end in endings)
         return found
 
     def _is_crate_root(self, folder: str) -> bool:
@@ -206,7 +195,7 @@ class ImportGraph:
     def _resolve_namespace(self, importer: str, name: str) -> list[str]:
         """Resolve a Java, C# or PHP import: a whole namespace, a type in one, or a member of that type."""
         if name.startswith("./"):
-            return self._first_existing([_beside(importer, name)]) or _nearest(
+            return self._first_file([_beside(importer, name)]) or _nearest(
                 importer, self._ending_in(name[2:])
             )
         parts = _SEPARATOR.split(name.lstrip("\\"))
@@ -243,7 +232,7 @@ class ImportGraph:
                 return posixpath.dirname(path), "/".join(parts[count:])
         return None
 
-    def _first_existing(self, paths: Iterable[str]) -> list[str]:
+    def _first_file(self, paths: Iterable[str]) -> list[str]:
         return next(([path] for path in paths if path in self._files), [])
 
     def _ending_in(self, ending: str) -> list[str]:

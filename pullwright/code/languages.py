@@ -79,10 +79,7 @@ _BY_SUFFIX = {suffix: language for language in LANGUAGES for suffix in language.
 
 
 def language_of(path: str, first_line: str = "") -> Language | None:
-    """Return a file's language, by its suffix or its `#!` line.
-
-    For a notebook, pass its script's first line.
-    """
+    """Return a file's language, by its suffix or `#!` line. For a notebook, pass its script's first line."""
     if is_notebook(path):
         return next((each for each in LANGUAGES if each.name == kernel_language(first_line)), None)
     name = path.rpartition("/")[2].lower()

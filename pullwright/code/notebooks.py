@@ -49,10 +49,7 @@ def is_script(path: str, text: str) -> bool:
 
 
 def kernel_language(first_line: str) -> str:
-    """Return the language that a script's first line names.
-
-    A fragment of a notebook is assumed to be Python.
-    """
+    """Return the language that a script's first line names. A fragment of a notebook is taken for Python."""
     header = _HEADER.match(first_line)
     return header[1] if header else "python"
 
@@ -127,9 +124,7 @@ class _ScriptBuilder:
         self.rows: dict[int, list[str]] = defaultdict(list, {0: [f"{self._comment} notebook: {language}"]})
 
     def read(self, value: Any, key: str, cell_type: str | None, *, in_output: bool = False) -> None:
-        """Add a JSON value to the script. `key` is the key above it; `cell_type` is given for a cell's own
-        keys.
-        """
+        """Add the JSON value under `key` to the script. `cell_type` is given for a cell's own keys."""
         if isinstance(value, _JsonObject):
             own_type = str(value.get("cell_type")) if key == "cells" and not in_output else None
             for inner_key, inner in value.pairs:
@@ -235,10 +230,7 @@ def part_as_script(lines: list[str]) -> list[str]:
 
 
 def shown_rows(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """Yield what a model reads of these masked lines of a script, each with its index in `lines`.
-
-    That is the cells and the start of each text output.
-    """
+    """Yield what a model reads of a masked script, by line index: the cells, and each text output's start."""
     outputs = 0
     for index, line in enumerate(lines):
         for row in line.split("\r"):

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from itertools import pairwise
 
-from pullwright.code.index.extraction import CALLABLES, CONTAINERS, Definition
-from pullwright.code.index.records import parse_definitions
+from pullwright.code.extraction import CALLABLES, CONTAINERS, Definition
 from pullwright.code.notebooks import is_script, shown_rows
+from pullwright.code.records import parse_definitions
 from pullwright.errors import UsageError
 from pullwright.git.diff import Hunk
 from pullwright.git.paths import folders_of
@@ -21,7 +21,7 @@ _MAX_LINE_LENGTH = 1000
 _MANY_FOLDERS = 20
 _MARGIN = 200  # characters, for a heading and a note
 
-MAX_VIEW_LINES = 400
+_MAX_VIEW_LINES = 400
 _MAX_WIDENED_LINES = 150  # lines of a definition that is worth showing whole for the sake of a part
 _CONTINUE_HINT = "[Go on with start_line={}.]"
 
@@ -62,9 +62,7 @@ class RowBudget:
     def take(
         self, heading: str, rows: Iterable[str], max_tokens: int | None = None, cut_note: str = ""
     ) -> list[str]:
-        """Return the heading with the first rows that fit, or nothing. `cut_note` follows if some did not
-        fit.
-        """
+        """Return the heading and the first rows that fit, or nothing. `cut_note` follows if any were cut."""
         room = allowed = min(self.left, self.left if max_tokens is None else max_tokens)
         room -= row_tokens(heading) + row_tokens(cut_note)
         kept: list[str] = []
@@ -82,7 +80,7 @@ class RowBudget:
 
 
 def row_tokens(row: str) -> int:
-    """Estimate the tokens that one row of text costs."""
+
     return estimate_tokens(row) + 2  # its line break, and rounding
 
 
@@ -169,7 +167,7 @@ def _view_notebook(path: str, script: str, first: int, last: int | None, limit: 
         for index, row in shown_rows(masked_lines(script.replace("\r", "\n")))
         if first <= numbers[index] <= (last or len(lines))
     ]
-    rows = rows_that_fit([f"{number}\t{elide(row)}" for number, row in cells[:MAX_VIEW_LINES]], limit)
+    rows = rows_that_fit([f"{number}\t{elide(row)}" for number, row in cells[:_MAX_VIEW_LINES]], limit)
     more = [_CONTINUE_HINT.format(cells[len(rows)][0])] if len(rows) < len(cells) else []
     return "\n".join([f"{path}, a notebook of {count(len(lines) - 1, 'line')}, as its cells", *rows, *more])
 
@@ -179,10 +177,8 @@ def fold_bodies(lines: list[str], definitions: list[Definition], first: int, las
     rows, line = [], first
     for each in definitions:
         if _is_foldable(each) and line <= each.signature_end and each.last <= last:
-            rows += [
-                *numbered_lines(lines, line, each.signature_end),
-                f"\t[lines {each.signature_end + 1}-{each.last}]",
-            ]
+            rows += numbered_lines(lines, line, each.signature_end)
+            rows.append(f"\t[lines {each.signature_end + 1}-{each.last}]")
             line = each.last + 1
     return [row for row in rows + numbered_lines(lines, line, last) if row.partition("\t")[2].strip()]
 
@@ -192,15 +188,12 @@ def _is_foldable(definition: Definition) -> bool:
 
 
 def _fitting_lines(lines: list[str], first: int, last: int, limit: int) -> list[str]:
-    return rows_that_fit(numbered_lines(lines, first, min(last, first + MAX_VIEW_LINES - 1)), limit)
+    return rows_that_fit(numbered_lines(lines, first, min(last, first + _MAX_VIEW_LINES - 1)), limit)
 
 
 def _widen_to_definitions(definitions: list[Definition], first: int, last: int) -> tuple[int, int]:
-    short = [
-        each
-        for each in definitions
-        if each.kind not in CONTAINERS and each.last - each.first < _MAX_WIDENED_LINES
-    ]
+    leaves = (each for each in definitions if each.kind not in CONTAINERS)
+    short = [each for each in leaves if each.last - each.first < _MAX_WIDENED_LINES]
     return (
         min([first, *(each.first for each in short if each.first <= first <= each.last)]),
         max([last, *(each.last for each in short if each.first <= last <= each.last)]),
@@ -209,7 +202,7 @@ def _widen_to_definitions(definitions: list[Definition], first: int, last: int) 
 
 def _view_outline(path: str, lines: list[str], definitions: list[Definition], limit: int) -> str:
     rows = fold_bodies(lines, definitions, 1, len(lines))
-    if len(rows) > MAX_VIEW_LINES or len(rows_that_fit(rows, limit)) < len(rows):
+    if len(rows) > _MAX_VIEW_LINES or len(rows_that_fit(rows, limit)) < len(rows):
         rows = [
             f"{each.line}\t{lines[each.line - 1].rstrip()[:120]} [to {each.last}]"
             for each in definitions

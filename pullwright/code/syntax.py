@@ -39,10 +39,7 @@ def find_new_syntax_error(path: str, before: str, after: str) -> ErrorPosition |
 
 
 def _new_tree_error(language: Language, before: str, after: str) -> ErrorPosition | None:
-    """Return the first new error in the syntax tree.
-
-    Errors are compared by text, since an edit moves them.
-    """
+    """Return the first new error in the syntax tree. Errors are compared by text, since edits move them."""
     if not (new := list(_tree_errors(language, after))):
         return None
     old = Counter(text for text, _ in _tree_errors(language, before))
@@ -67,10 +64,8 @@ def _tree_errors(language: Language, text: str) -> Iterator[tuple[bytes, ErrorPo
         pending += reversed(inner)
         if node.has_error and not inner:
             row, column = node.start_point
-            yield (
-                lines[row].strip(),
-                ErrorPosition(row + 1, len(lines[row][:column].decode(errors="replace")) + 1),
-            )
+            characters_before = len(lines[row][:column].decode(errors="replace"))
+            yield lines[row].strip(), ErrorPosition(row + 1, characters_before + 1)
 
 
 def _python_error(text: str) -> SyntaxError | None:

@@ -12,17 +12,17 @@ from typing import ClassVar, NamedTuple
 from pydantic import BaseModel, Field
 
 from pullwright.code.codebase import Codebase
+from pullwright.code.extraction import Definition, enclosing_definition
 from pullwright.code.file_kinds import is_test
-from pullwright.code.index.extraction import Definition, enclosing_definition
-from pullwright.code.search.ranking import search
-from pullwright.code.snapshot import IndexSnapshot
+from pullwright.code.index import IndexSnapshot
+from pullwright.code.search import search
 from pullwright.code.snippets import fold_bodies, numbered_lines, rows_that_fit, signature_line, view_file
 from pullwright.errors import UsageError
 from pullwright.text import count
 
 _MAX_FILES = 8
 _MAX_ROWS = 60
-_MAX_FULL_DEFINITIONS = 3  # definitions; of more, only the first lines are shown
+_MAX_FULL_DEFINITIONS = 3  # if there are more, only their signatures are shown
 
 _MAX_USES_WITH_CONTEXT = 200  # uses whose surrounding definition is looked up
 _PACKAGE_ENTRY_FILE = re.compile(r"(?:^|/)(?:__init__\.py|index\.[cm]?[jt]sx?|(?:mod|lib)\.rs)$")
@@ -48,9 +48,7 @@ class CodeTool(BaseModel):
 
     @abstractmethod
     async def answer(self, code: Codebase, limit: int) -> str:
-        """Return the masked result, in about `limit` characters at most. A UsageError is shown to the model
-        too.
-        """
+        """Return the masked result, cut to about `limit` characters. The model sees a UsageError too."""
 
 
 class ReadFileTool(CodeTool):
@@ -121,10 +119,8 @@ class FindSymbolTool(CodeTool):
             body = numbered_lines(lines[path], each.first, each.last)
             if len(body) > 2 * _MAX_ROWS or len(rows_that_fit(body, room)) < len(body):
                 body = fold_bodies(lines[path], [one for one in others if one != each], each.first, each.last)
-            rows += [
-                f"{path} {_heading(each)}",
-                *_truncate_rows(body, len(body), room, "lines; use read_file"),
-            ]
+            rows.append(f"{path} {_heading(each)}")
+            rows += _truncate_rows(body, len(body), room, "lines; use read_file")
         more = "definitions; give the class's name too"
         rows = _truncate_rows(rows, len(found), limit, more) if len(found) > _MAX_FULL_DEFINITIONS else rows
         return "\n".join([count(len(found), "definition"), *rows])
@@ -139,10 +135,7 @@ class FindSymbolTool(CodeTool):
         return f"{self.name} is not defined in this repository.{hint}"
 
     def _find(self, index: IndexSnapshot) -> list[tuple[str, Definition, list[Definition]]]:
-        """Find the definitions.
-
-        A name may start with its module's, which is not part of a definition's name.
-        """
+        """Find the definitions. A name may start with its module's, which is no part of a definition's."""
         parts = _normalize_name(self.name).split(".")
         for start in range(len(parts)):
             found = index.find_definitions(".".join(parts[start:]))
@@ -170,10 +163,8 @@ class FindReferencesTool(CodeTool):
             )
             rows = [f"{path} is imported by {count(len(importers), 'file')}"]
             rows += _truncate_rows(importers, len(importers), limit // 2, "files")
-            rows += [
-                f"It imports {len(imported)}",
-                *_truncate_rows(imported, len(imported), limit // 2, "files"),
-            ]
+            rows.append(f"It imports {len(imported)}")
+            rows += _truncate_rows(imported, len(imported), limit // 2, "files")
             return "\n".join(rows)
         uses = await code.query(lambda index: find_uses(index, _normalize_name(self.name)))
         rows = await format_uses(code, uses[:_MAX_ROWS])
@@ -217,20 +208,15 @@ def find_uses(index: IndexSnapshot, name: str, defining_files: set[str] | None =
     `name` may be qualified. Pass `defining_files` if the index cannot tell which files define it.
     """
     *outer, identifier = name.split(".")
-    find_definitions = index.find_definitions(name)
-    defining_files = defining_files or {path for path, _ in find_definitions}
+    definitions = index.find_definitions(name)
+    defining_files = defining_files or {path for path, _ in definitions}
     using_class = set(index.files_mentioning("used", outer[-1])) if outer else set()
     found = index.find_references(identifier)
     # Callers in C include the header, not the file with the body.
     included = {path for home in defining_files for path in index.graph.imports(home)}
-    defining_files = defining_files | {
-        at for at, each in find_definitions if each.kind == "prototype" and at in included
-    }
-    linked = {
-        path
-        for path in found
-        if path in using_class or not defining_files.isdisjoint(_visible_files(index, path))
-    }
+    headers = {path for path, each in definitions if each.kind == "prototype" and path in included}
+    sources = defining_files | headers
+    linked = {path for path in found if path in using_class or sources & _visible_files(index, path)}
     uses: list[NameUse] = []
     for path in sorted(found, key=lambda path: (path not in linked, is_test(path), path)):
         for line in found[path]:

@@ -1,4 +1,1 @@
-"""Git repositories, diffs and patches.
-
-Nothing that a repository or the user's git config names is ever run.
-"""
+"""Git repositories, diffs and patches. No program that a repository or the user's git config names is run."""

@@ -34,8 +34,6 @@ _STATUSES: dict[bytes | None, FileStatus] = {b"A": "added", b"D": "removed", Non
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """One line of a hunk."""
-
     sign: Literal["+", "-", " "]
     text: str  # without its line ending or a byte order mark
     old: int | None  # its number before the change; None if added
@@ -79,13 +77,11 @@ class FileDiff:
         return [blob for blob in (self.old_blob, self.new_blob) if blob and self.kind != "submodule"]
 
     def versions(self, blobs: Mapping[str, bytes]) -> tuple[bytes, bytes]:
-        """Return the content before and after. It is empty where the file does not exist, or `blobs` lacks
-        it.
-        """
+        """Return the content before and after; empty where there is no file, or `blobs` lacks it."""
         return blobs.get(self.old_blob or "", b""), blobs.get(self.new_blob or "", b"")
 
     def added(self) -> Iterator[Line]:
-        """Yield the lines that the change adds."""
+
         return (line for hunk in self.hunks for line in hunk.lines if line.sign == "+")
 
 
@@ -148,9 +144,7 @@ class PatchCursor:
         return line
 
     def header(self, ahead: int = 0) -> bytes:
-        """Peek at a line that has file names in it, and reject a long one. Splitting it may take quadratic
-        time.
-        """
+        """Peek at a line with file names, and reject a long one: splitting it can take quadratic time."""
         if len(line := self.peek(ahead)) > MAX_HEADER_BYTES:
             self.index += ahead
             raise self.error(f"a file's header is longer than {MAX_HEADER_BYTES:,} bytes")

@@ -28,7 +28,7 @@ from pullwright.git.repository import (
     parse_branches,
 )
 
-_CONFIG_LOCATIONS = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
+_CONFIG_ENV = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 _USUAL_DEFAULTS = ("main", "master", "trunk", "develop")
 _ANCESTRY = re.compile(r"[~^]")
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -55,20 +55,15 @@ class LocalRepository:
         if not path.is_dir():
             raise UsageError(f"{path} is not a folder.")
         try:
-            root, git_dir, common_dir = [
-                (
-                    path
-                    / os.fsdecode(
-                        (await _query_with_user_config(path, "rev-parse", option)).removesuffix(b"\n")
-                    )
-                ).resolve()
-                for option in ("--show-toplevel", "--git-dir", "--git-common-dir")
-            ]
+            options = "--show-toplevel", "--git-dir", "--git-common-dir"
+            outputs = [await _query_with_user_config(path, "rev-parse", option) for option in options]
             listing = await _query_with_user_config(path, "config", "--list", "-z")
         except GitError as error:
             if "not a git repository" in str(error):
                 raise UsageError(f"{path.resolve()} is not a git repository, nor inside one.") from None
             raise UsageError(f"Cannot use the clone at {path.resolve()}: {error}") from None
+        folders = (os.fsdecode(output.removesuffix(b"\n")) for output in outputs)
+        root, git_dir, common_dir = ((path / folder).resolve() for folder in folders)
         records = (os.fsdecode(record).partition("\n") for record in split_records(listing))
         settings = {key: value if has_value else "true" for key, has_value, value in records}
         return cls(root, git_dir, common_dir, settings)
@@ -80,7 +75,8 @@ class LocalRepository:
     @property
     def remotes(self) -> list[str]:
         """The names of the remotes, with `origin` first."""
-        names = [key.split(".", 1)[1][:-4] for key in self.settings if _is_remote_url(key)]
+        url_keys = [key for key in self.settings if key.startswith("remote.") and key.endswith(".url")]
+        names = [key.removeprefix("remote.")[: -len(".url")] for key in url_keys]
         return sorted(names, key=lambda name: name != "origin")
 
     async def resolve(self, rev: str) -> str:
@@ -150,13 +146,12 @@ class LocalRepository:
         """Create a scratch repository that reads the clone's objects, but not its refs."""
         object_format = self.settings.get("extensions.objectformat", "sha1")
         repo = await Repository.create(git_dir, object_format, self.common_dir)
-        return replace(
-            repo, origin=LocalOrigin(self.root, (self.git_dir, self.common_dir), self._default_branch_tip)
-        )
+        origin = LocalOrigin(self.root, (self.git_dir, self.common_dir), self._default_branch_tip)
+        return replace(repo, origin=origin)
 
     async def working_tree(self, scratch: Repository) -> str:
         """Store the uncommitted changes and new files as a tree in `scratch`, and return its id."""
-        return await _store_working_tree(scratch, self.root, self.git_dir, self.common_dir, self.settings)
+        return await _store_working_tree(self, scratch)
 
     async def author(self) -> Author:
         """Return the user's git identity, or Pullwright's own where none is set."""
@@ -188,9 +183,7 @@ class LocalRepository:
             return None
 
     async def _refs(self) -> dict[str, str]:
-        """Return local and remote branches by full name. Each maps to itself, or to the one that it points
-        at.
-        """
+        """Map the full name of each local and remote branch to itself, or to the ref that it points at."""
         listing = await self._git(
             "for-each-ref", "--format=%(refname) %(symref)", "refs/heads", "refs/remotes"
         )
@@ -198,9 +191,8 @@ class LocalRepository:
         return {name: target or name for name, _, target in lines}
 
     async def _branches(self) -> dict[str, str]:
-        return parse_branches(
-            await self._git("for-each-ref", "--format=%(objectname)%09%(refname)", "refs/heads")
-        )
+        listing = await self._git("for-each-ref", "--format=%(objectname)%09%(refname)", "refs/heads")
+        return parse_branches(listing)
 
     async def _find(self, rev: str) -> str | None:
         if not is_revision(rev):
@@ -214,28 +206,18 @@ class LocalRepository:
         return rev
 
     async def _git(self, *arguments: str, stdin: bytes = b"", ok: Collection[int] = (0,)) -> bytes:
-        return await run_git(
-            *arguments, cwd=self.root, env={"GIT_DIR": str(self.git_dir)}, stdin=stdin, ok=ok
-        )
+        env = {"GIT_DIR": str(self.git_dir)}
+        return await run_git(*arguments, cwd=self.root, env=env, stdin=stdin, ok=ok)
 
 
 async def _query_with_user_config(path: Path, *arguments: str) -> bytes:
     """Run a query with the user's config, which alone knows their name, ignore file and safe.directory."""
-    env = inherited_env(_CONFIG_LOCATIONS) | {
-        "GIT_CONFIG_NOSYSTEM": os.environ.get("GIT_CONFIG_NOSYSTEM", "0")
-    }
+    env = {"GIT_CONFIG_NOSYSTEM": "0"} | inherited_env(_CONFIG_ENV)
     return await run_git(*arguments, cwd=path, env=env)
 
 
-def _is_remote_url(key: str) -> bool:
-    return key.startswith("remote.") and key.endswith(".url")
-
-
 def _only_other_branch(refs: Collection[str], current: str) -> str | None:
-    """Return the one branch that the current one can have started from.
-
-    Those that `solve` left do not count.
-    """
+    """Return the one branch that the current one can have started from, ignoring those that `solve` left."""
     for place in "refs/remotes/origin/", "refs/heads/":
         found = [ref for ref in refs if ref.startswith(place) and not ref.startswith(f"{place}agent/")]
         others = [ref for ref in found if ref != current]
@@ -247,18 +229,16 @@ def _only_other_branch(refs: Collection[str], current: str) -> str | None:
 # Uncommitted changes
 
 
-async def _store_working_tree(
-    scratch: Repository, root: Path, git_dir: Path, common_dir: Path, settings: Mapping[str, str]
-) -> str:
+async def _store_working_tree(local: LocalRepository, scratch: Repository) -> str:
     """Store a clone's files as `git add --all` would, but without its config, hooks and filters."""
     with scratch.temp_dir() as temp_git_dir:
-        await asyncio.to_thread(_make_stand_in_git_dir, temp_git_dir, scratch, git_dir, common_dir)
+        await asyncio.to_thread(_make_stand_in_git_dir, temp_git_dir, local, scratch.object_format)
         env = {
             "GIT_DIR": str(temp_git_dir),
-            "GIT_WORK_TREE": str(root),
+            "GIT_WORK_TREE": str(local.root),
             "GIT_OBJECT_DIRECTORY": str(scratch.git_dir / "objects"),
         }
-        git = partial(run_git, cwd=root, env=env, config=_worktree_config(settings))
+        git = partial(run_git, cwd=local.root, env=env, config=_worktree_config(local.settings))
 
         records = split_records(await git("diff-files", "-z", "--ignore-submodules=dirty"))
         facts = dict(zip(records[1::2], (record.decode().split() for record in records[::2]), strict=True))
@@ -266,15 +246,11 @@ async def _store_working_tree(
         touched = {name: blob for name, (_, _, blob, _, status) in facts.items() if status != "D"}
         await git("update-index", "--force-remove", "-z", "--stdin", stdin=join_records(removed))
 
-        filters = split_records(
-            await git("check-attr", "-z", "--stdin", "filter", stdin=join_records(touched))
-        )
-        in_lfs = {
-            name: touched[name]
-            for name, used in zip(filters[::3], filters[2::3], strict=True)
-            if used == b"lfs"
-        }
-        same = await _unchanged_lfs_files(scratch, root, in_lfs)
+        attributes = await git("check-attr", "-z", "--stdin", "filter", stdin=join_records(touched))
+        records = split_records(attributes)
+        filters = dict(zip(records[::3], records[2::3], strict=True))
+        in_lfs = {name: touched[name] for name in filters if filters[name] == b"lfs"}
+        same = await _unchanged_lfs_files(scratch, local.root, in_lfs)
 
         new = split_records(await git("ls-files", "-z", "--others", "--exclude-standard"))
         # A nested repository is listed with a trailing slash.
@@ -285,12 +261,12 @@ async def _store_working_tree(
         return (await git("write-tree", "--missing-ok")).decode().strip()
 
 
-def _make_stand_in_git_dir(temp_git_dir: Path, scratch: Repository, git_dir: Path, common_dir: Path) -> None:
+def _make_stand_in_git_dir(temp_git_dir: Path, local: LocalRepository, object_format: str) -> None:
     """Make a git directory with the clone's index and its lists of patterns, and nothing else of it."""
-    init_git_dir(temp_git_dir, scratch.object_format)
+    init_git_dir(temp_git_dir, object_format)
     (temp_git_dir / "info/attributes").unlink()
-    sources = {path.name: path for path in (git_dir / "index", *git_dir.glob("sharedindex.*"))}
-    sources |= {name: common_dir / name for name in ("info/exclude", "info/attributes")}
+    sources = {path.name: path for path in (local.git_dir / "index", *local.git_dir.glob("sharedindex.*"))}
+    sources |= {name: local.common_dir / name for name in ("info/exclude", "info/attributes")}
     for name, source in sources.items():
         if source.is_file():
             # `copy2` keeps the index's time, which git needs in order to know which entries to trust.
@@ -298,9 +274,8 @@ def _make_stand_in_git_dir(temp_git_dir: Path, scratch: Repository, git_dir: Pat
 
 
 def _worktree_config(settings: Mapping[str, str]) -> dict[str, str]:
-    config = {
-        f"core.{name}": settings[f"core.{name}"] for name in _WORKTREE_SETTINGS if f"core.{name}" in settings
-    }
+    keys = (f"core.{name}" for name in _WORKTREE_SETTINGS)
+    config = {key: settings[key] for key in keys if key in settings}
     home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     for key, usual in ("core.excludesfile", "ignore"), ("core.attributesfile", "attributes"):
         config[key] = os.path.expanduser(settings.get(key, f"{home}/git/{usual}"))  # noqa: PTH111 (never raises)
@@ -407,15 +382,10 @@ async def _lacks_branches(local: LocalRepository) -> bool:
     # Fetching a branch by name also records it, so the remote's branches need not be empty.
     fetched, current = await local.remote_branches(), await local.current_branch()
     named = await local.named_default_branch()
-    is_local_only = named == f"refs/heads/{current}" and not any(
-        ref.endswith(f"/{current}") for ref in fetched
-    )
-    has_only_head = not named and len(fetched) == 1 and await _is_head(local, fetched[0])
-    return is_local_only or has_only_head or not fetched
-
-
-async def _is_head(local: LocalRepository, ref: str) -> bool:
-    return await local.resolve(ref) == await local.resolve("HEAD")
+    if not named and len(fetched) == 1:
+        return await local.resolve(fetched[0]) == await local.resolve("HEAD")
+    is_on_remote = any(ref.endswith(f"/{current}") for ref in fetched)
+    return not fetched or (named == f"refs/heads/{current}" and not is_on_remote)
 
 
 async def _is_checked_out_branch(local: LocalRepository, branch: str, tip: str, *, is_guess: bool) -> bool:

@@ -220,13 +220,15 @@ def _read_git_file(cursor: PatchCursor) -> FileDiff:
     index = _INDEX.match(fields.get("index", b""))
     old_blob, new_blob, mode = index.groups() if index else (None, None, None)
     binary = cursor.peek().startswith((b"Binary files ", b"GIT binary patch"))
+    has_content = new_blob and not new_blob.startswith(_EMPTY_BLOBS)
+    at_next_file = cursor.peek().startswith(b"diff --git ")  # with whitespace ignored, there may be no hunks
     label = None
     hunks: tuple[Hunk, ...] = ()
     if binary:
         _skip_binary(cursor)
     elif _at_labels(cursor):
         label, hunks = _parse_label(cursor.header(1))[0], _read_body(cursor)
-    elif not fields or (new_blob and not new_blob.startswith(_EMPTY_BLOBS) and not _at_next_file(cursor)):
+    elif not fields or (has_content and not at_next_file):
         raise cursor.error("it is cut off or damaged: a file's header has no hunk after it")
     status = _git_status(fields)
     old_mode = None
@@ -279,11 +281,6 @@ def _read_body(cursor: PatchCursor) -> tuple[Hunk, ...]:
     raise cursor.error("it is cut off or damaged: a file's header has no hunk after it")
 
 
-def _at_next_file(cursor: PatchCursor) -> bool:
-    """Return whether another file starts here. With whitespace ignored, a header may have no hunks."""
-    return cursor.peek().startswith(b"diff --git ")
-
-
 def _skip_binary(cursor: PatchCursor) -> None:
     cursor.take()
     while cursor.peek().startswith((b"literal ", b"delta ")):
@@ -322,10 +319,7 @@ def _plain_name(old: bytes, new: bytes) -> bytes:
 
 
 def _own_name(old: bytes, new: bytes) -> bytes:
-    """Choose the name that is not a copy such as a.py.new, or a pipe.
-
-    Its suffix gives the file's language.
-    """
+    """Choose the name that is not that of a copy (a.py.new) or a pipe: its suffix gives the language."""
     old_file, new_file = posixpath.basename(old), posixpath.basename(new)
     is_copy = new_file.startswith(old_file + b".") or new_file == old_file + b"~"
     is_nameless = b"." in old_file and b"." not in new_file and not old_file.startswith(new_file)
@@ -434,10 +428,7 @@ def _combine(first: FileDiff, second: FileDiff) -> FileDiff | None:
 
 
 def _combine_hunks(first: FileDiff, second: FileDiff) -> tuple[Hunk, ...]:
-    """Compose two changes' hunks.
-
-    Those that do not build on each other are all kept, as they are numbered.
-    """
+    """Compose two changes' hunks. If they do not build on each other, all are kept as they are numbered."""
     if first.kind == "binary" or _blobs_differ(first.new_blob, second.old_blob):
         return first.hunks + second.hunks
     try:

@@ -38,8 +38,6 @@ _RetryHook = Callable[[GitError, bool], Awaitable[str]]
 
 @dataclass(frozen=True, slots=True)
 class Remote:
-    """A remote's URL and token."""
-
     url: str  # http, https, or a folder
     token: str | None = field(default=None, repr=False)
     timeout: float = 1800  # seconds for one command; one that stalls ends sooner
@@ -58,12 +56,12 @@ async def fetch(repo: Repository, remote: Remote, refspecs: Sequence[str], depth
     if refspecs:
         options = "--quiet", "--force", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"
         shallow = [f"--depth={depth}"] if depth else []
-        await _run_with_retries(repo, remote, "fetch", *options, *shallow, "--", remote.url, *refspecs)
+        await _run_retrying(repo, remote, "fetch", *options, *shallow, "--", remote.url, *refspecs)
 
 
 async def list_remote_branches(repo: Repository, remote: Remote) -> dict[str, str]:
     """Return the remote's commit ids by branch name."""
-    return parse_branches(await _run_with_retries(repo, remote, "ls-remote", "--heads", "--", remote.url))
+    return parse_branches(await _run_retrying(repo, remote, "ls-remote", "--heads", "--", remote.url))
 
 
 async def push_new_branch(repo: Repository, remote: Remote, sha: str, name: str) -> None:
@@ -73,11 +71,9 @@ async def push_new_branch(repo: Repository, remote: Remote, sha: str, name: str)
     ref = f"refs/heads/{name}"
     # An empty lease means "only if there is no such ref", which the server checks too. A plain push
     # would fast-forward someone else's branch.
-    only_if_new = f"--force-with-lease={ref}:"
+    lease = f"--force-with-lease={ref}:"
     try:
-        await _run_with_retries(
-            repo, remote, "push", "--quiet", only_if_new, "--", remote.url, f"{sha}:{ref}"
-        )
+        await _run_retrying(repo, remote, "push", "--quiet", lease, "--", remote.url, f"{sha}:{ref}")
     except RemoteUnauthorized:
         raise
     except GitError as error:
@@ -93,10 +89,10 @@ async def advance_branch(repo: Repository, remote: Remote, sha: str, name: str, 
     ref = f"refs/heads/{name}"
     # A plain push would bring back a branch that was deleted, or commits that were taken off it.
     lease = f"--force-with-lease={ref}:{parent}"
-    await _run_with_retries(repo, remote, "push", "--quiet", lease, "--", remote.url, f"{sha}:{ref}")
+    await _run_retrying(repo, remote, "push", "--quiet", lease, "--", remote.url, f"{sha}:{ref}")
 
 
-async def _run_with_retries(repo: Repository, remote: Remote, *arguments: str) -> bytes:
+async def _run_retrying(repo: Repository, remote: Remote, *arguments: str) -> bytes:
     """Run a git command against the remote, and retry for as long as `before_retry` allows.
 
     A push is idempotent too: the second one finds the branch up to date.

@@ -47,8 +47,6 @@ _CONFIG_BY_OBJECT_FORMAT = {
 
 @dataclass(frozen=True, slots=True)
 class Author:
-    """The name and email address on a commit."""
-
     name: str
     email: str
 
@@ -68,8 +66,6 @@ class GitEntry:
 
 @dataclass(frozen=True)
 class MergedTree:
-    """The result of a merge, and the paths that have conflicts."""
-
     tree: str  # with conflict markers
     conflicts: list[str]
 
@@ -86,8 +82,6 @@ class Submodule:
 
 @dataclass(frozen=True, slots=True)
 class LfsPointer:
-    """A pointer to a file in Git LFS."""
-
     oid: str
     size: int
 
@@ -102,13 +96,9 @@ class RepoOrigin(Protocol):
     @property
     def default_branch_tip(self) -> Callable[[], Awaitable[str | None]]:
         """A function that returns the default branch's last commit, and makes it readable."""
-        ...
 
     async def submodule(self, wanted: Submodule, folder: Path) -> "Repository":
-        """Return a repository in `folder` that has the submodule's commit, or raise a GitError that says why
-        not.
-        """
-        ...
+        """Return a repository in `folder` that has the submodule's commit. A GitError says why not."""
 
     async def lfs_objects(self, pointers: Collection[LfsPointer]) -> LfsObjects:
         """Find or download the content of these LFS files."""
@@ -124,9 +114,7 @@ class Repository:
 
     @classmethod
     async def create(cls, git_dir: Path, object_format: str = "sha1", alternate: Path | None = None) -> Self:
-        """Open the directory, creating it if need be. It can read the objects of the git directory
-        `alternate`.
-        """
+        """Open or create the directory. It can also read the objects of the git directory `alternate`."""
         init_git_dir(git_dir, object_format, alternate)
         return cls(git_dir.resolve(), object_format)
 
@@ -210,9 +198,8 @@ class Repository:
         wanted = "".join(f"{blob}\n" for blob in dict.fromkeys(ids))
         if not wanted:
             return {}
-        return await asyncio.to_thread(
-            _parse_blobs, await self.git("cat-file", "--batch", stdin=wanted.encode())
-        )
+        output = await self.git("cat-file", "--batch", stdin=wanted.encode())
+        return await asyncio.to_thread(_parse_blobs, output)
 
     async def sizes(self, ids: Iterable[str]) -> dict[str, int]:
         """Return the sizes of objects in bytes, by id. An id that is not here is left out."""
@@ -223,9 +210,8 @@ class Repository:
 
     async def entries(self, rev: str) -> list[GitEntry]:
         """Return every file, symlink and submodule in a revision."""
-        return await asyncio.to_thread(
-            _parse_entries, await self.git("ls-tree", "-r", "-l", "-z", self._rev(rev))
-        )
+        listing = await self.git("ls-tree", "-r", "-l", "-z", self._rev(rev))
+        return await asyncio.to_thread(_parse_entries, listing)
 
     async def find_entries(self, rev: str, pattern: str) -> list[GitEntry]:
         """Return the entries whose path contains a match for `pattern`, in any case.
@@ -268,10 +254,7 @@ class Repository:
         return await self.with_entries(rev, entries)
 
     async def with_entries(self, rev: str, entries: Mapping[str, tuple[str, str] | None]) -> str:
-        """Do what `with_files` does, for objects that are here already.
-
-        Each path maps to a mode and an id.
-        """
+        """Do what `with_files` does, for objects that are here already. Each path has a mode and an id."""
         if not entries:
             return await self.tree(rev)
         removal = "0", self._rev(EMPTY_TREE)  # git wants some id of the right length
@@ -288,10 +271,8 @@ class Repository:
     ) -> str:
         """Create a commit and return its id. No ref is moved."""
         date = f"{(when or datetime.now(UTC)).timestamp():.0f} +0000"
-        env: dict[str, str] = {}
-        for role in "AUTHOR", "COMMITTER":
-            env[f"GIT_{role}_DATE"] = date
-            env |= {f"GIT_{role}_NAME": author.name, f"GIT_{role}_EMAIL": author.email}
+        fields = {"DATE": date, "NAME": author.name, "EMAIL": author.email}
+        env = {f"GIT_{role}_{name}": fields[name] for role in ("AUTHOR", "COMMITTER") for name in fields}
         parents = ("-p", self._rev(parent)) if parent else ()
         text = (message.replace("\0", "").strip() + "\n").encode(errors="replace")
         return _output_line(await self.git("commit-tree", *parents, self._rev(tree), stdin=text, env=env))

@@ -10,30 +10,32 @@ import re
 import shutil
 import stat
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
-from pullwright.git import safe_fs
 from pullwright.git.diff import EXECUTABLE, FILE, SUBMODULE, SYMLINK
 from pullwright.git.errors import GitError
-from pullwright.git.lfs import find_lfs_pointers
+from pullwright.git.origins import find_lfs_pointers
 from pullwright.git.paths import decode_path, encode_path, is_inside, join_records, split_records
 from pullwright.git.process import run_git
 from pullwright.git.repository import GitEntry, LfsObjects, LfsPointer, Repository, Submodule
-from pullwright.git.safe_fs import SkipPath
 
 _BATCH_BYTES = 32 * 1024 * 1024
-
 _MAX_SUBMODULES = 100
 _MAX_LFS_BYTES = 2 * 1024**3
 _MAX_NAMED_PATHS = 5
 _NO_ORIGIN = "there is nowhere to fetch it from"
-
 _MAX_FILE_BYTES = 100 * 1024 * 1024  # GitHub refuses larger files
 # Git also refuses the spellings that mean .git on Windows.
 _DOT_GIT = re.compile(rb"(.*\\)?(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE | re.DOTALL)
 _GITMODULES = re.compile(rb"(^|[/\\])(\.gitmodules|gitmod~[1-4]|gi7eba~\d)[. ]*($|[:/])", re.IGNORECASE)
+
+SkipPath = Callable[[str], bool]
+_MAX_DEPTH = 200
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +69,11 @@ def _clear_for_checkout(folder: Path, entries: list[GitEntry], skip: SkipPath) -
         name = encode_path(entry.path)
         if not is_inside(name) or any(_DOT_GIT.fullmatch(part) for part in name.split(b"/")):
             raise GitError(f"The tree holds a path that is unsafe to check out: {entry.path}")
-        if not safe_fs.is_skipped_with_parents(skip, name, is_folder=entry.mode == SUBMODULE):
+        if not _is_entry_skipped(skip, name, entry.mode):
             wanted.append(entry)
-    with safe_fs.reporting_errors("make", bytes(folder)):
+    with _reporting_errors("make", bytes(folder)):
         folder.mkdir(parents=True, exist_ok=True)
-    safe_fs.clear(folder, skip)
+    _clear_folder(folder, skip)
     return wanted
 
 
@@ -90,7 +92,7 @@ def _batches(entries: list[GitEntry]) -> Iterator[list[GitEntry]]:
 def _write_entries(folder: Path, entries: list[GitEntry], blobs: dict[str, bytes]) -> None:
     for entry in entries:
         content = b"" if entry.mode == SUBMODULE else blobs[entry.id]
-        safe_fs.create(folder, encode_path(entry.path), entry.mode, content)
+        _create_entry(folder, encode_path(entry.path), entry.mode, content)
 
 
 @dataclass
@@ -113,8 +115,7 @@ class FullCheckout:
         """Check out a repository at `prefix` in `root`, and then each of its submodules in the same way."""
 
         def skipped(entry: GitEntry) -> bool:
-            name = encode_path(prefix + entry.path)
-            return safe_fs.is_skipped_with_parents(skip, name, is_folder=entry.mode == SUBMODULE)
+            return _is_entry_skipped(skip, encode_path(prefix + entry.path), entry.mode)
 
         entries = await checkout(repo, rev, root / prefix, lambda path: skip(prefix + path))
         pointers = await find_lfs_pointers(repo, entries)
@@ -126,10 +127,7 @@ class FullCheckout:
             try:
                 inner = await self._open_submodule(repo, submodule, declared)
                 # Fails on a symlink, which the checkout would follow if it were its root.
-                with (
-                    safe_fs.reporting_errors("enter", encode_path(path)),
-                    safe_fs.open_folder(root, encode_path(path)),
-                ):
+                with _reporting_errors("enter", encode_path(path)), _open_folder(root, encode_path(path)):
                     pass
                 await self.check_out(inner, submodule.id, root, skip, f"{path}/")
             except GitError as error:
@@ -192,18 +190,18 @@ async def _read_gitmodules(repo: Repository, entries: list[GitEntry]) -> dict[st
     records = (decode_path(record).partition("\n") for record in split_records(listing))
     settings = {key: value for key, _, value in records}
     sections = [key.removesuffix(".path") for key in settings if key.endswith(".path")]
-    submodules = {}
-    for section in sections:
-        if url := settings.get(f"{section}.url"):
-            submodules[settings[f"{section}.path"].rstrip("/")] = section.removeprefix("submodule."), url
-    return submodules
+    return {
+        settings[f"{section}.path"].rstrip("/"): (section.removeprefix("submodule."), url)
+        for section in sections
+        if (url := settings.get(f"{section}.url"))
+    }
 
 
 def _overwrite_pointer(root: Path, name: bytes, source: Path) -> None:
     folder, _, leaf = name.rpartition(b"/")
     with (
-        safe_fs.reporting_errors("write", name),
-        safe_fs.open_folder(root, folder) as parent,
+        _reporting_errors("write", name),
+        _open_folder(root, folder) as parent,
         source.open("rb") as content,
         os.fdopen(os.open(leaf, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW, dir_fd=parent), "wb") as file,
     ):
@@ -228,7 +226,7 @@ async def snapshot(
         while scan.undecided:
             await asyncio.to_thread(scan.decide, await _find_ignored(repo, scan))
         tree = await _write_tree(repo, base, scan, temp_dir)
-    return FolderSnapshot(tree, _sorted_paths(scan.nested), _sorted_paths(scan.oversized))
+    return FolderSnapshot(tree, sorted(scan.nested), sorted(scan.oversized))
 
 
 class _FolderScan:
@@ -245,13 +243,13 @@ class _FolderScan:
         self._temp_dir = temp_dir
         self._object_format = object_format
         self._unseen = {encode_path(entry.path): entry for entry in base}
-        self._tracked_folders = {folder for name in self._unseen for folder in safe_fs.parents(name)}
+        self._tracked_folders = {folder for name in self._unseen for folder in _parents(name)}
         self.skeleton = temp_dir / "skeleton"  # the folders and .gitignore files found so far
         self.skeleton.mkdir()
         self.undecided: dict[bytes, os.stat_result] = {}
         self.changed: list[tuple[bytes, str, str]] = []  # name, mode, and its copy's name in `temp_dir`
-        self.nested: list[bytes] = []
-        self.oversized: list[bytes] = []
+        self.nested: list[str] = []
+        self.oversized: list[str] = []
 
     def start(self) -> None:
         self._walk(b"", tracked=True)
@@ -266,10 +264,7 @@ class _FolderScan:
                 self._walk(name, tracked=False)
             else:
                 folder = name.rpartition(b"/")[0]
-                with (
-                    safe_fs.reporting_errors("read", name),
-                    safe_fs.open_folder(self._root, folder) as descriptor,
-                ):
+                with _reporting_errors("read", name), _open_folder(self._root, folder) as descriptor:
                     self._compare(descriptor, name, file_stat, None)
 
     def removed(self) -> list[str]:
@@ -277,19 +272,19 @@ class _FolderScan:
         return [
             entry.path
             for name, entry in self._unseen.items()
-            if not safe_fs.is_skipped_with_parents(self._skip, name, is_folder=entry.mode == SUBMODULE)
+            if not _is_entry_skipped(self._skip, name, entry.mode)
         ]
 
     def _walk(self, folder: bytes, *, tracked: bool) -> None:
-        with safe_fs.reporting_errors("read", folder), safe_fs.open_folder(self._root, folder) as descriptor:
-            listing = safe_fs.list_folder(descriptor)
+        with _reporting_errors("read", folder), _open_folder(self._root, folder) as descriptor:
+            listing = _list_folder(descriptor)
             if self._remove_dot_git(folder, listing) and not tracked:
                 return
             self._copy_ignore_file(descriptor, folder, listing)
             for leaf, file_stat in listing.items():
-                name = safe_fs.child(folder, leaf)
-                if not safe_fs.is_skipped(self._skip, name, is_folder=stat.S_ISDIR(file_stat.st_mode)):
-                    with safe_fs.reporting_errors("read", name):
+                name = _child(folder, leaf)
+                if not _is_skipped(self._skip, name, is_folder=stat.S_ISDIR(file_stat.st_mode)):
+                    with _reporting_errors("read", name):
                         self._visit(descriptor, name, file_stat)
 
     def _visit(self, descriptor: int, name: bytes, file_stat: os.stat_result) -> None:
@@ -300,7 +295,7 @@ class _FolderScan:
             elif entry and entry.mode == SUBMODULE:
                 self._visit_submodule(name)
             else:
-                safe_fs.create(self.skeleton, name, SUBMODULE, b"")  # for patterns that match only folders
+                _create_entry(self.skeleton, name, SUBMODULE, b"")  # for patterns that match only folders
                 self.undecided[name] = file_stat
         elif not _git_can_hold(name, file_stat):
             return
@@ -311,24 +306,24 @@ class _FolderScan:
 
     def _visit_submodule(self, name: bytes) -> None:
         del self._unseen[name]
-        with safe_fs.open_folder(self._root, name) as descriptor:
-            listing = safe_fs.list_folder(descriptor)
+        with _open_folder(self._root, name) as descriptor:
+            listing = _list_folder(descriptor)
         self._remove_dot_git(name, listing)
 
     def _remove_dot_git(self, folder: bytes, listing: dict[bytes, os.stat_result]) -> bool:
         """Move any .git from the listing to `nested`, and return whether there was one."""
         found = [leaf for leaf in listing if _DOT_GIT.fullmatch(leaf)]
-        names = {safe_fs.child(folder, leaf): stat.S_ISDIR(listing.pop(leaf).st_mode) for leaf in found}
-        nested = [name for name in names if not safe_fs.is_skipped(self._skip, name, is_folder=names[name])]
-        self.nested += nested
+        names = {_child(folder, leaf): stat.S_ISDIR(listing.pop(leaf).st_mode) for leaf in found}
+        nested = [name for name in names if not _is_skipped(self._skip, name, is_folder=names[name])]
+        self.nested += map(decode_path, nested)
         return bool(nested)
 
     def _copy_ignore_file(self, descriptor: int, folder: bytes, listing: dict[bytes, os.stat_result]) -> None:
         file_stat = listing.get(b".gitignore")
         if file_stat and stat.S_ISREG(file_stat.st_mode) and file_stat.st_size <= _MAX_FILE_BYTES:
-            with safe_fs.open_file(descriptor, b".gitignore") as file:
+            with _open_file(descriptor, b".gitignore") as file:
                 rules = file.read(file_stat.st_size)
-            safe_fs.create(self.skeleton, safe_fs.child(folder, b".gitignore"), FILE, rules)
+            _create_entry(self.skeleton, _child(folder, b".gitignore"), FILE, rules)
 
     def _compare(
         self, descriptor: int, name: bytes, file_stat: os.stat_result, entry: GitEntry | None
@@ -338,11 +333,11 @@ class _FolderScan:
         if stat.S_ISLNK(file_stat.st_mode):
             mode, content = SYMLINK, os.readlink(leaf, dir_fd=descriptor)
         elif file_stat.st_size > _MAX_FILE_BYTES and not (entry and entry.size == file_stat.st_size):
-            self.oversized.append(name)
+            self.oversized.append(decode_path(name))
             return
         else:
             mode = EXECUTABLE if file_stat.st_mode & stat.S_IXUSR else FILE
-            with safe_fs.open_file(descriptor, leaf) as file:
+            with _open_file(descriptor, leaf) as file:
                 content = file.read(file_stat.st_size)
         if not entry or (entry.mode, entry.id) != (mode, self._blob_id(content)):
             copy = str(len(self.changed))
@@ -379,5 +374,101 @@ async def _write_tree(repo: Repository, base: str, scan: _FolderScan, temp_dir: 
     return await repo.with_entries(base, entries)
 
 
-def _sorted_paths(names: list[bytes]) -> list[str]:
-    return sorted(map(decode_path, names))
+# File access in a folder that untrusted code writes to: no symlink is followed, and nothing blocks.
+# Names are relative to the root, whose own name is empty.
+
+
+def _child(folder: bytes, name: bytes) -> bytes:
+    return folder + b"/" + name if folder else name
+
+
+def _parents(name: bytes) -> Iterator[bytes]:
+    while name := name.rpartition(b"/")[0]:
+        yield name
+
+
+def _is_skipped(skip: SkipPath, name: bytes, *, is_folder: bool) -> bool:
+    return skip(decode_path(name) + ("/" if is_folder else ""))
+
+
+def _is_entry_skipped(skip: SkipPath, name: bytes, mode: str) -> bool:
+    """Return whether an entry of a tree is skipped, or any folder above it is."""
+    if _is_skipped(skip, name, is_folder=mode == SUBMODULE):
+        return True
+    return any(_is_skipped(skip, parent, is_folder=True) for parent in _parents(name))
+
+
+@contextmanager
+def _reporting_errors(action: str, name: bytes) -> Iterator[None]:
+    """Turn a failure to `action` the entry `name` into a GitError that says so."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise GitError(f"Cannot {action} {decode_path(name) or 'the work tree'}: {cause}") from error
+
+
+@contextmanager
+def _open_folder(root: Path, name: bytes, *, create: bool = False) -> Iterator[int]:
+    """Open a folder one level at a time, following no symlink, and yield its descriptor."""
+    parts = name.split(b"/") if name else []
+    if len(parts) > _MAX_DEPTH:
+        raise GitError(f"Folders in {decode_path(parts[0])} are nested more than {_MAX_DEPTH} deep.")
+    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for part in parts:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=descriptor)
+            outer, descriptor = descriptor, os.open(part, _FOLDER, dir_fd=descriptor)
+            os.close(outer)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _list_folder(descriptor: int) -> dict[bytes, os.stat_result]:
+    return {os.fsencode(name): os.lstat(name, dir_fd=descriptor) for name in os.listdir(descriptor)}
+
+
+@contextmanager
+def _open_file(descriptor: int, name: bytes) -> Iterator[BinaryIO]:
+    """Open a regular file for reading, in the folder that `descriptor` refers to."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with os.fdopen(os.open(name, flags, dir_fd=descriptor), "rb") as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise ValueError("it is no longer a regular file")
+        yield file
+
+
+def _create_entry(root: Path, name: bytes, mode: str, content: bytes) -> None:
+    """Create a new entry, and the folders above it. It never writes to, or through, what is already there."""
+    folder, _, leaf = name.rpartition(b"/")
+    with _reporting_errors("write", name), _open_folder(root, folder, create=True) as descriptor:
+        if mode == SUBMODULE:
+            with suppress(FileExistsError):
+                os.mkdir(leaf, dir_fd=descriptor)
+        elif mode == SYMLINK:
+            os.symlink(content, leaf, dir_fd=descriptor)
+        else:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            permissions = 0o777 if mode == EXECUTABLE else 0o666
+            with os.fdopen(os.open(leaf, flags, permissions, dir_fd=descriptor), "wb") as file:
+                file.write(content)
+
+
+def _clear_folder(root: Path, skip: SkipPath, folder: bytes = b"") -> bool:
+    """Remove everything in `folder` that is not skipped, and return whether it is empty now."""
+    empty = True
+    with _reporting_errors("clear", folder), _open_folder(root, folder) as descriptor:
+        with suppress(PermissionError):  # tools such as Go leave read-only folders
+            os.fchmod(descriptor, os.fstat(descriptor).st_mode | stat.S_IRWXU)
+        for leaf, file_stat in _list_folder(descriptor).items():
+            name, is_folder = _child(folder, leaf), stat.S_ISDIR(file_stat.st_mode)
+            if _is_skipped(skip, name, is_folder=is_folder) or (
+                is_folder and not _clear_folder(root, skip, name)
+            ):
+                empty = False
+            else:
+                (os.rmdir if is_folder else os.unlink)(leaf, dir_fd=descriptor)
+    return empty

@@ -1,5 +1,1 @@
-"""The client for any OpenAI-compatible model server.
-
-Callers use `client.Model`. A call goes on through `negotiation`, which adapts it to the server, then `retry`,
-and last `connection`, which sends it.
-"""
+"""The client for any OpenAI-compatible model server. Callers start at `client.Model`."""

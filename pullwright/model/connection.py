@@ -13,9 +13,9 @@ import httpx2
 import openai
 
 from pullwright.errors import UsageError
-from pullwright.model.address import ModelAddress
 from pullwright.model.errors import ApiError, ModelUnavailable, ModelUnreachable, is_error_body
-from pullwright.model.parsing import decode_json
+from pullwright.model.settings import ModelAddress
+from pullwright.model.structured import decode_json
 from pullwright.model.wire_formats import Json
 from pullwright.network.outbound import create_tls_context, proxy_for
 
@@ -35,9 +35,8 @@ class ModelConnection:
         }
         tls, proxy = create_tls_context(), proxy_for(address.url)
         try:
-            via = None
-            if proxy:
-                via = httpx2.Proxy(proxy, ssl_context=tls if proxy.startswith("https:") else None)
+            proxy_tls = tls if proxy and proxy.startswith("https:") else None
+            via = httpx2.Proxy(proxy, ssl_context=proxy_tls) if proxy else None
             self._client = openai.AsyncOpenAI(
                 base_url=address.url,
                 api_key="unused",

@@ -1,20 +1,20 @@
-"""The ways in which a model call fails.
+"""The ways in which a model call fails, and the retries with backoff for those that are transient.
 
 Callers see a `ModelError`, whose message holds no secret and is safe to post. Inside this package, a server's
 error response is an `ApiError` until `to_model_error` converts it.
 """
 
+import random
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from pullwright.errors import PullwrightError
 
 # A number that stands alone, and is not part of a model's name or a date.
 _NUMBER = re.compile(r"(?<![\w.-])\d{1,9}(?![\w-]|\.\d)")
-_MAX_MESSAGE_CHARACTERS = 4000
-_ERROR_STATUSES = range(400, 600)
+_MAX_TEXT_LENGTH = 4000
 # How servers word each kind of failure.
 _OVERFLOW = (
     r"context_length_exceeded|maximum context length|exceeds the context window|prompt is too long"
@@ -30,6 +30,12 @@ _BAD_KEY = r"invalid_api_key|api_key_invalid|api key not valid|pass a valid api 
 _FILTERED = r"content_filter|ResponsibleAIPolicyViolation|content_policy_violation|\bflagged\b"
 _NO_TOOLS = r"does not support (tools|function)|enable-auto-tool-choice|--jinja|support tool use"
 _NO_MODEL = r"model_not_found|not a valid model|invalid model"
+
+Sleep = Callable[[float], Awaitable[object]]
+_Result = TypeVar("_Result")
+MAX_TOTAL_BACKOFF_SECONDS = 180  # for all the retries of one request
+_MAX_ATTEMPTS = 5
+_MAX_ATTEMPTS_WHEN_RATE_LIMITED = 9  # the backoff then outlasts a limit that is counted by the minute
 
 
 class ModelError(PullwrightError):
@@ -107,19 +113,17 @@ class ApiError(Exception):
 
     @classmethod
     def from_body(cls, status: int, body: Any, retry_after: float | None = None) -> "ApiError":
-        """Read an error from a response's status and JSON body."""
+
         error = _error_fields(body)
         message = error.pop("message", None) or error.pop("detail", None) or ""
         details = " ".join(f"{name}={value}" for name, value in error.items() if value is not None)
-        return cls(
-            status, str(message)[:_MAX_MESSAGE_CHARACTERS], details[:_MAX_MESSAGE_CHARACTERS], retry_after
-        )
+        return cls(status, str(message)[:_MAX_TEXT_LENGTH], details[:_MAX_TEXT_LENGTH], retry_after)
 
     @classmethod
     def inside_success(cls, body: Any) -> "ApiError":
         """Read an error that came with status 200. A gateway may put the real status in its code."""
         code = _error_fields(body).get("code")
-        return cls.from_body(code if isinstance(code, int) and code in _ERROR_STATUSES else 502, body)
+        return cls.from_body(code if isinstance(code, int) and 400 <= code < 600 else 502, body)
 
     def find(self, pattern: str) -> re.Match[str] | None:
         """Search the message and the details for a pattern, in any case."""
@@ -168,10 +172,7 @@ def is_transient(error: ApiError) -> bool:
 
 
 def to_model_error(error: ApiError, quote: Callable[[str], str]) -> ModelError:
-    """Convert an error response into an error that names the cause and the remedy.
-
-    `quote` makes the server's words safe to show.
-    """
+    """Return an error that names the cause and the remedy. `quote` makes the server's words safe to show."""
     if error.status == 401 or error.find(_BAD_KEY):
         # Not quoted at all: the server's message repeats a part of the key.
         return ModelUnavailable(
@@ -221,3 +222,33 @@ def _diagnose_by_status(status: int) -> tuple[type[ModelError], str, str]:
         return ModelUnavailable, "The model server keeps failing", "Try again later."
     remedy = "Check PULLWRIGHT_MODEL and PULLWRIGHT_MODEL_API."
     return ModelError, "The model server rejected the request", remedy
+
+
+async def with_retries(send: Callable[[], Awaitable[_Result]], sleep: Sleep) -> _Result:
+    """Call `send` until it succeeds, its failure is not worth a retry, or the backoff grows too long."""
+    attempts, waited = 0, 0.0
+    while True:
+        try:
+            return await send()
+        except (ApiError, ModelUnreachable) as failure:
+            attempts += 1
+            backoff = _backoff_seconds(failure, attempts)
+            if attempts >= _max_attempts(failure) or waited + backoff > MAX_TOTAL_BACKOFF_SECONDS:
+                raise
+        waited += backoff
+        await sleep(backoff)
+
+
+def _max_attempts(failure: ApiError | ModelUnreachable) -> int:
+    if isinstance(failure, ModelUnreachable):
+        return failure.max_attempts
+    if not is_transient(failure):
+        return 1
+    return _MAX_ATTEMPTS_WHEN_RATE_LIMITED if failure.status == 429 else _MAX_ATTEMPTS
+
+
+def _backoff_seconds(failure: ApiError | ModelUnreachable, attempts: int) -> float:
+    """Return the wait that the server asked for, or else an exponential backoff with jitter."""
+    if isinstance(failure, ApiError) and failure.retry_after is not None:
+        return failure.retry_after
+    return 2.0**attempts * random.uniform(0.25, 0.35)

@@ -1,7 +1,7 @@
-"""The messages of a conversation, independent of any wire format. They can be saved as JSON."""
+"""The messages of a conversation, independent of any wire format, and the cache that keeps answers."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import BaseModel, Field
 
@@ -63,3 +63,18 @@ class Usage(BaseModel):
         self.calls += more.calls
         self.input_tokens += more.input_tokens
         self.output_tokens += more.output_tokens
+
+
+class CachedResponse(BaseModel):
+    answer: AssistantMessage
+    usage: Usage
+
+
+class ResponseCache(Protocol):
+    """Keeps a run's responses, so that a run that starts again after a crash does not pay for them twice."""
+
+    async def take(self, key: str) -> CachedResponse | None:
+        """Remove and return an earlier attempt's response. Asking twice thus still gets a second opinion."""
+
+    async def put(self, key: str, response: CachedResponse) -> None:
+        """Store a response for a later attempt."""

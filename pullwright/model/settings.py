@@ -1,16 +1,27 @@
-"""The settings of a model server. This module must stay cheap to import."""
+"""A model server's settings, and the URL and credentials that they give. Keep this cheap to import."""
 
+import re
+from base64 import b64encode
 from dataclasses import dataclass, field
 from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
+
+from pullwright.errors import UsageError
+from pullwright.masking.secrets import MASK, mask
 
 Api = Literal["responses", "chat"]
+
+# URLs, which may be private or signed; account ids; keys that the server has only half hidden.
+_PRIVATE = re.compile(r"\w{2,9}://\S+|\b(?:sk|org|proj)[-_][\w*.-]{6,}|[\w-]{0,99}\*{3,}[\w-]*")
+_ENDPOINT = re.compile(r"/(chat/completions|responses|embeddings)$")  # of a URL that was pasted whole
+_MAX_QUOTE_LENGTH = 300
+_MIN_SECRET_LENGTH = 4
+_AZURE_RESOURCE = re.compile(r"[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
+_DATED_API_PATH = re.compile(r"(.*)/deployments/[^/]+|(.*/openai)")
 
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """Which model to call, where, and within what limits."""
-
     name: str
     base_url: str | None = field(default=None, repr=False)  # None: OpenAI
     api_key: str | None = field(default=None, repr=False)
@@ -28,3 +39,60 @@ class ModelSettings:
     def at_openai(self) -> bool:
         """Whether the server is OpenAI's own, including its regional hosts."""
         return f".{urlsplit(self.url).hostname}".endswith(".api.openai.com")
+
+
+class ModelAddress:
+    """Where requests go, and their credentials. These are kept apart, so that no URL or error holds one."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        url = _to_azure_v1(urlsplit(settings.url))
+        key = (settings.api_key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise UsageError(
+                "OPENAI_API_KEY holds a line break or a character that no key has. Copy it again."
+            )
+
+        path = _ENDPOINT.sub("", url.path.rstrip("/"))
+        has_api_version = "api-version=" in url.query
+        self._deployment: str | None = None
+        if has_api_version and (dated := _DATED_API_PATH.fullmatch(path)):  # a gateway to Azure's dated API
+            path, self._deployment = dated[1] or dated[2] or "", settings.name
+        self.url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
+        self.query = dict(parse_qsl(url.query))  # such as Azure's api-version
+
+        user, password = unquote(url.username or ""), unquote(url.password or "")
+        login = b64encode(f"{user}:{password}".encode()).decode() if user or password else ""
+        # Azure's dated API and API Management expect the key as `api-key`, as Azure's own client sends it.
+        wants_key_header = has_api_version or (url.hostname or "").endswith(".azure-api.net")
+        self.headers = {"api-key": key} if key and wants_key_header else {}
+        if login:
+            self.headers["Authorization"] = f"Basic {login}"
+        elif key and not self.headers:
+            self.headers["Authorization"] = f"Bearer {key}"
+
+        signatures = [value for name, value in self.query.items() if name != "api-version"]
+        secrets = (key, login, password or user, url.password or "", *signatures)
+        long_enough = (secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH)
+        self._secrets = sorted(long_enough, key=len, reverse=True)
+
+    def path_of(self, endpoint: str) -> str:
+        """Return the request path for an endpoint such as `/chat/completions`."""
+        # Except for Responses, Azure's dated API ignores the body's `model`.
+        if self._deployment and endpoint != "/responses":
+            return f"/deployments/{quote(self._deployment, safe='')}{endpoint}"
+        return endpoint
+
+    def quote(self, text: str) -> str:
+        """Return a server's or a model's words as one short line that is safe to show."""
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        line = " ".join(_PRIVATE.sub(MASK, mask(text)).split()).rstrip(".")
+        return line if len(line) <= _MAX_QUOTE_LENGTH else f"{line[:_MAX_QUOTE_LENGTH]}..."
+
+
+def _to_azure_v1(url: SplitResult) -> SplitResult:
+    """Turn an Azure resource's address into that of its v1 API, which serves all deployments and formats."""
+    if not _AZURE_RESOURCE.fullmatch(url.hostname or ""):
+        return url
+    project = re.match(r"/api/projects/[^/]+", url.path)
+    return url._replace(path=f"{project[0] if project else ''}/openai/v1", query="")

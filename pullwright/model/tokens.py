@@ -1,14 +1,15 @@
-"""Estimates token counts for a model whose tokenizer is unknown, and tracks its context window."""
+"""Accounts for tokens: estimates without a tokenizer, the context window, and the meter that limits calls."""
 
 import re
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Protocol
 
 from pullwright.model.errors import ApiError, ContextWindowExceeded
 
 # Tokenizers split at changes of case and kind, and some give each digit a token.
 _PIECE = re.compile(r"[A-Z]?[a-z]{1,6}|[A-Z]{1,2}|[0-9]|\n| {2,8}|[!-/:-@\[-`{-~]{1,2}|[^ ]")
 _WORD = re.compile(r"[A-Za-z]+|[0-9]+")
-
 # What stands before the size in each server's message. A limit by the minute bounds a request as well.
 _BEFORE_SIZE = (
     r"maximum context length is ",
@@ -68,3 +69,31 @@ class ContextWindow:
         """Shrink the window to the size that an overflow error names, if it names one."""
         if named := error.find(_NAMED_SIZE):
             self.shrink(int(named[1]))
+
+
+@dataclass(frozen=True)
+class CallUsage:
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int  # a part of the input
+    cut_off: bool
+
+
+@dataclass
+class TokenGrant:
+    """A meter's permission for one call."""
+
+    max_output_tokens: int
+    spent: CallUsage | None = None  # set by the client once there is a reply
+
+
+class Meter(Protocol):
+    """Counts model calls, and enforces limits on them."""
+
+    def call(self, prompt_tokens: int, max_output_tokens: int) -> AbstractAsyncContextManager[TokenGrant]:
+        """Return a context for one call. It may wait, grant a shorter answer, or raise LimitReached."""
+
+
+class Unmetered:
+    def call(self, prompt_tokens: int, max_output_tokens: int) -> AbstractAsyncContextManager[TokenGrant]:
+        return nullcontext(TokenGrant(max_output_tokens))

@@ -12,8 +12,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from pullwright.model.errors import ApiError
 from pullwright.model.messages import AssistantMessage, Message, ToolCall, ToolResult, ToolSpec
-from pullwright.model.schema import schema_name, strict_schema
 from pullwright.model.settings import Api, ModelSettings
+from pullwright.model.structured import schema_name, strict_schema
 
 Feature = Literal[
     "max_tokens",
@@ -51,18 +51,14 @@ Json = dict[str, Any]
 FinishReason = Literal["complete", "cut off", "refused", "filtered"]
 
 CHAT_PATH = "/chat/completions"
-
 RESPONSES_PATH = "/responses"
-# These live in Assistant.text and Assistant.calls, where a caller may mask or shorten them.
+# These live in the `text` and `calls` of an AssistantMessage, where a caller may mask or shorten them.
 _NOT_ECHOED = {"message": ("content",), "function_call": ("call_id", "name", "arguments")}
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """The features that one server and model accept.
-
-    They are learnt from errors, not from the model's name.
-    """
+    """The features that one server and model accept, learnt from errors and not from the model's name."""
 
     api: Api
     output_limit_names: tuple[Feature, Feature]  # for Chat Completions, in the order to try them
@@ -81,9 +77,7 @@ class Dialect:
         return feature not in self.unsupported
 
     def role(self, role: str) -> str:
-        """Return the role to send. Without a system role, every message that is not the model's is the
-        user's.
-        """
+        """Return the role to send. A server with no system role gets system messages as the user's."""
         return role if self.supports("system role") else "user"
 
     @property
@@ -106,7 +100,7 @@ class Dialect:
         if lower and error.find(r"max_?(completion_|output_?)?tokens"):
             found.append(replace(self, max_output_tokens=max(lower)))
         if error.status != 402:
-            named = [feature for feature, sign in _FEATURE_PATTERNS.items() if error.find(sign)]
+            named = [feature for feature, pattern in _FEATURE_PATTERNS.items() if error.find(pattern)]
             found += [replace(self, unsupported=self.unsupported | {feature}) for feature in named]
         return found
 
@@ -143,8 +137,6 @@ class ModelRequest:
 
 @dataclass(frozen=True)
 class ModelReply:
-    """The model's answer, with the reason why it ended and the server's token counts."""
-
     answer: AssistantMessage
     end: FinishReason
     input_tokens: int | None
@@ -159,12 +151,9 @@ def message_text(message: Message) -> str:
     return "\n".join([message.text, *(f"{call.name} {call.arguments}" for call in calls)])
 
 
-def _tool_definition(function: ToolSpec, dialect: Dialect) -> Json:
-    definition = {
-        "name": function.name,
-        "description": function.description,
-        "parameters": strict_schema(function.parameters),
-    }
+def _tool_definition(tool: ToolSpec, dialect: Dialect) -> Json:
+    parameters = strict_schema(tool.parameters)
+    definition = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return definition | {"strict": True} if dialect.supports("strict functions") else definition
 
 
@@ -176,11 +165,8 @@ def _schema_definition(shape: type[BaseModel], dialect: Dialect) -> Json:
 def _token_counts(body: Json, read: str, written: str) -> tuple[int | None, int | None, int]:
     """Return the input, output and cached tokens. `read` and `written` are the keys of the first two."""
     usage = body.get("usage")
-    return (
-        _read_count(usage, read),
-        _read_count(usage, written),
-        _read_count(usage, f"{read}_details", "cached_tokens") or 0,
-    )
+    cached = _read_count(usage, f"{read}_details", "cached_tokens") or 0
+    return _read_count(usage, read), _read_count(usage, written), cached
 
 
 def _read_count(count: Any, *path: str) -> int | None:
@@ -196,10 +182,8 @@ def _read_count(count: Any, *path: str) -> int | None:
 def build_chat_request(request: ModelRequest, dialect: Dialect) -> Json:
     body: Json = {"messages": [_chat_message(message, dialect) for message in request.messages]}
     if request.tools:
-        body["tools"] = [
-            {"type": "function", "function": _tool_definition(function, dialect)}
-            for function in request.tools
-        ]
+        definitions = (_tool_definition(tool, dialect) for tool in request.tools)
+        body["tools"] = [{"type": "function", "function": definition} for definition in definitions]
     elif request.shape and dialect.supports("json_schema"):
         schema = _schema_definition(request.shape, dialect)
         body["response_format"] = {"type": "json_schema", "json_schema": schema}

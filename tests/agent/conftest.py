@@ -6,7 +6,7 @@ import pytest
 
 from pullwright.agent.run import Agent
 from pullwright.agent.state import AgentState, AgentTask
-from pullwright.code.index.records import build_record
+from pullwright.code.records import build_record
 from pullwright.code.settings import IndexSettings
 from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pullwright.code
-from pullwright.code.index.extraction import extract_facts
-from pullwright.code.index.records import build_record, parse_definitions, parse_facts, split_into_chunks
+from pullwright.code.extraction import extract_facts
 from pullwright.code.languages import LANGUAGES, language_of, parse_with_timeout
+from pullwright.code.records import build_record, parse_definitions, parse_facts, split_into_chunks
 from pullwright.code.syntax import find_new_syntax_error
 from tests.code.samples import SAMPLES
 

@@ -141,7 +141,7 @@ async def test_a_parser_crash_loses_only_the_definitions_of_one_file(codebase):
 
     def kill_parser(_what, done, _total):
         for child in psutil.Process().children() if done == 1 else []:
-            if "pullwright.code.index.parser" in child.cmdline():
+            if "pullwright.code.records" in " ".join(child.cmdline()):
                 child.kill()
 
     code.progress = kill_parser

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pullwright.code.search.query import StackFrame, parse_query
-from pullwright.code.search.ranking import search
+from pullwright.code.search import StackFrame, parse_query, search
 
 SAME = "def run(order):\n    return order.total\n"
 

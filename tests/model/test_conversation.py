@@ -5,9 +5,9 @@ import threading
 import pytest
 from pydantic import TypeAdapter
 
+from pullwright.model.client import CONCURRENT_REQUESTS
 from pullwright.model.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage, UserMessage
-from pullwright.model.negotiation import CONCURRENT_REQUESTS
-from pullwright.model.schema import strict_schema
+from pullwright.model.structured import strict_schema
 from tests.model.samples import PROMPT, Read, chat_with_tools, with_tool_results
 from tests.support.model_server import (
     HANG,

@@ -5,8 +5,13 @@ from email.utils import formatdate
 
 import pytest
 
-from pullwright.model.errors import ContentFiltered, ModelError, ModelUnavailable, ToolsUnsupported
-from pullwright.model.retry import MAX_TOTAL_BACKOFF_SECONDS
+from pullwright.model.errors import (
+    MAX_TOTAL_BACKOFF_SECONDS,
+    ContentFiltered,
+    ModelError,
+    ModelUnavailable,
+    ToolsUnsupported,
+)
 from tests.model.samples import GOOD, REPORT, ask, chat_with_tools
 from tests.support.model_server import DROP, HANG, RawResponse, fail, no_credit, raw, say
 

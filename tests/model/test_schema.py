@@ -4,7 +4,7 @@ from typing import Any, Literal
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from pullwright.model.schema import strict_schema
+from pullwright.model.structured import strict_schema
 from tests.model.samples import Bug
 from tests.support.model_server import InvalidRequest, check_schema
 

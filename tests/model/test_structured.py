@@ -4,7 +4,7 @@ import pytest
 
 from pullwright.model.errors import AnswerTruncated, InvalidAnswer, ModelRefused
 from pullwright.model.messages import Usage, UserMessage
-from pullwright.model.schema import strict_schema
+from pullwright.model.structured import strict_schema
 from tests.model.samples import GOOD, PROMPT, REPORT, Report, ask, chat_with_tools, long_prompt
 from tests.support.model_server import (
     Answer,

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from pullwright.model.errors import InvalidAnswer
 from pullwright.model.messages import ToolCall
-from pullwright.model.parsing import parse_arguments
+from pullwright.model.structured import parse_arguments
 
 
 class Edit(BaseModel):

@@ -11,7 +11,7 @@ import pytest
 
 from app.doctor import Part, run_checks
 from app.simulator.github import Simulator
-from pullwright.code.search.semantic import open_embedder
+from pullwright.code.embeddings import open_embedder
 from pullwright.errors import PullwrightError
 from pullwright.git.errors import GitError
 from pullwright.git.origins import RemoteOrigin

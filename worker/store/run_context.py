@@ -14,7 +14,7 @@ import structlog
 from pydantic import BaseModel, Field
 
 from pullwright.masking.secrets import mask
-from pullwright.model.metering import CachedResponse
+from pullwright.model.messages import CachedResponse
 from pullwright.text import clip, encodable
 from worker.base.clock import now
 from worker.base.interrupts import LeaseLost, RunStopped, interrupted_by

@@ -15,7 +15,7 @@ from pullwright.model.errors import (
     ModelRefused,
     ModelUnavailable,
 )
-from pullwright.model.schema import strict_schema
+from pullwright.model.structured import strict_schema
 from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_private_change
 from pullwright.prompts import render

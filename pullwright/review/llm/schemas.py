@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from pullwright.git.diff import Side
-from pullwright.model.parsing import Shape
+from pullwright.model.structured import Shape
 from pullwright.review.findings import Category
 from pullwright.severity import Severity
 

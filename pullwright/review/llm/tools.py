@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from pullwright.code.codebase import Codebase
 from pullwright.code.context import diff_context
-from pullwright.code.index.store import StaleIndex
+from pullwright.code.index import StaleIndex
 from pullwright.code.tools import CODE_TOOLS
 from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
@@ -25,8 +25,7 @@ from pullwright.model.messages import (
     Usage,
     UserMessage,
 )
-from pullwright.model.parsing import Shape, parse_answer, parse_arguments
-from pullwright.model.schema import schema_name
+from pullwright.model.structured import Shape, parse_answer, parse_arguments, schema_name
 from pullwright.privacy import exclude_moved_files
 from pullwright.prompts import render, untrusted
 from pullwright.review.inputs import Change, ReviewOptions

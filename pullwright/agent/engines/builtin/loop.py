@@ -21,8 +21,7 @@ from pullwright.agent.state import AgentResult, AgentState, Guidance, Phase
 from pullwright.masking.secrets import mask
 from pullwright.model.errors import AnswerTruncated, ContextWindowExceeded, InvalidAnswer
 from pullwright.model.messages import AssistantMessage, ToolCall, ToolResult, ToolSpec, UserMessage
-from pullwright.model.parsing import parse_arguments
-from pullwright.model.schema import strict_schema
+from pullwright.model.structured import parse_arguments, strict_schema
 from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_credential_file
 from pullwright.text import clip, encodable

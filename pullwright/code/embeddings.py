@@ -15,21 +15,16 @@ from operator import mul
 from typing import Protocol
 
 from pullwright.code.codebase import Codebase
-from pullwright.code.index.extraction import Chunk
-from pullwright.code.index.records import split_identifiers
-from pullwright.code.index.store import CacheDatabase, StaleIndex, today
+from pullwright.code.extraction import Chunk
+from pullwright.code.index import CacheDatabase, ChunkId, IndexSnapshot, StaleIndex, today
+from pullwright.code.records import split_identifiers
 from pullwright.code.settings import IndexSettings
-from pullwright.code.snapshot import ChunkId, IndexSnapshot
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.masking.secrets import mask
-from pullwright.model.address import ModelAddress
-from pullwright.model.errors import ApiError, ModelError
-from pullwright.model.retry import with_retries
-from pullwright.model.settings import ModelSettings
+from pullwright.model.errors import ApiError, ModelError, with_retries
+from pullwright.model.settings import ModelAddress, ModelSettings
 
-_MAX_SUMMARY_LENGTH = (
-    400  # characters: a name, a signature and the start of a doc comment say what code is for
-)
+_MAX_SUMMARY_LENGTH = 400  # characters: a name, a signature and a doc comment's start say what code is for
 _MAX_QUERY_LENGTH = 1000  # characters, which any embedding model takes
 _MIN_CHUNK_SIZE = 40  # a chunk with fewer characters says nothing
 _FILES_PER_BATCH = 200
@@ -75,8 +70,7 @@ async def score_similar_chunks(code: Codebase, text: str) -> dict[ChunkId, float
 async def _embed_missing_chunks(code: Codebase, embedder: Embedder, size: int) -> dict[ChunkId, bytes]:
     """Embed the chunks that are not cached, and return each chunk's cache key.
 
-    The vectors' `size` is part of the key, since some servers answer to any name with whatever model is
-    loaded.
+    The key includes the vectors' `size`, since some servers answer to any name with the model that is loaded.
     """
     summaries = await _chunk_summaries(code)
     hashes = {place: _cache_key(f"{embedder.name} {size}", summary) for place, summary in summaries.items()}
@@ -178,7 +172,7 @@ async def open_embedder(settings: IndexSettings) -> Embedder:
 
 def _load_local_model(name: str) -> Embedder:
     try:
-        from pullwright.code.search.onnx import load_model
+        from pullwright.code.onnx import load_model
     except ImportError:
         raise UsageError(
             "A local embedding model needs the `onnx` extra: run `pip install '.[onnx]'` in "

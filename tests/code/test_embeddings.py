@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pullwright.code.search.ranking import search
+from pullwright.code.search import search
 from pullwright.errors import PullwrightError
 from pullwright.model.settings import ModelSettings
 from tests.support.calculator import fake_token
@@ -127,7 +127,7 @@ async def test_a_failing_endpoint_is_reported_and_search_falls_back_to_words(
 
 async def test_a_missing_onnx_extra_says_to_install_it_from_the_checkout(codebase, monkeypatch):
     """We publish no package, so one of our name on an index would be a stranger's."""
-    monkeypatch.setitem(sys.modules, "pullwright.code.search.onnx", None)
+    monkeypatch.setitem(sys.modules, "pullwright.code.onnx", None)
     with pytest.raises(PullwrightError, match=r"pip install '\.\[onnx\]'"):
         await search(codebase(FILES, "local-model"), QUERY, strict=True)
 

@@ -1,34 +1,125 @@
-"""Parses the JSON that a model wrote: structured answers, and the arguments of tool calls.
+"""Structured output: the JSON schemas that a model is sent, and the parser for the JSON that it writes.
 
-Small mistakes are corrected where the meaning is clear. Any other raises InvalidAnswer, with a message that
-tells the model what to fix.
+The schemas suit every provider's strict mode. In answers and tool arguments, a small mistake is corrected
+where the meaning is clear. Any other raises InvalidAnswer, with a message that tells the model what to fix.
 """
 
 import json
 import re
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from pullwright.model.errors import InvalidAnswer
 from pullwright.model.messages import ToolCall
-from pullwright.model.schema import Schema, full_schema, union_members
 from pullwright.validation_errors import describe_validation_error
+
+_Schema = dict[str, Any]
+# Some providers refuse these keywords, so the model is told in words and pydantic enforces them.
+_BOUNDS = {
+    "minimum": "At least {}.",
+    "maximum": "At most {}.",
+    "exclusiveMinimum": "More than {}.",
+    "exclusiveMaximum": "Less than {}.",
+    "minItems": "Fewest items: {}.",
+    "maxItems": "Most items: {}.",
+    "minLength": "Fewest characters: {}.",
+    "maxLength": "Most characters: {}.",
+    "pattern": "Matches {}",
+}
 
 _THINKING = re.compile(r"\A\s*<(think|thinking|thought)>.*?(?:</\1>|\Z)\s*", re.DOTALL)
 # Some chat templates put the opening tag in the prompt. Inside a JSON string, neither of these can follow.
 _THINKING_END = re.compile(r'</think>(?=\r?\n| *\{"\w)')
 _OBJECT_START = re.compile(r'\{\s*"')
-
 Shape = TypeVar("Shape", bound=BaseModel)
 _JSON_TYPES = {dict: "object", list: "array", bool: "boolean", int: "integer", float: "number", str: "string"}
 _MEANT_AS_JSON = re.compile(r"""\s*\[\s*["'{]""")
 _MAX_REPORTED_ERRORS = 8
-
 # Models often leave real newlines inside strings.
 _DECODER = json.JSONDecoder(strict=False)
+
+
+@cache
+def _full_schema(shape: type[BaseModel]) -> _Schema:
+    """Return pydantic's schema with its references inlined, which rules out recursive shapes."""
+    schema = shape.model_json_schema()
+    return _inline_refs(schema, schema.pop("$defs", {}))
+
+
+@cache
+def strict_schema(shape: type[BaseModel]) -> _Schema:
+    """Return the schema to send. Every field is required; one that has a default may be null instead."""
+    return _strict_type(_full_schema(shape))
+
+
+def schema_name(shape: type[BaseModel]) -> str:
+    """Return the name under which a schema is sent: its configured title, or "answer"."""
+    return shape.model_config.get("title") or "answer"
+
+
+def _union_members(schema: _Schema) -> list[_Schema]:
+    """Return the members of a union, or the schema alone if it is not one."""
+    members: list[_Schema] = schema.get("anyOf", [schema])
+    return members
+
+
+def _inline_refs(schema: _Schema, definitions: dict[str, _Schema]) -> _Schema:
+    schema = dict(schema)
+    if reference := schema.pop("$ref", None):
+        name = reference.rpartition("/")[2]
+        if name not in definitions:
+            raise TypeError(f"{name} contains itself, which not every provider accepts")
+        others = {other: value for other, value in definitions.items() if other != name}
+        return _inline_refs(definitions[name], others) | schema
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    if "items" in schema:
+        schema["items"] = _inline_refs(schema["items"], definitions)
+    if "properties" in schema:
+        schema["properties"] = {
+            key: _inline_refs(part, definitions) for key, part in schema["properties"].items()
+        }
+    if members := schema.pop("oneOf", None) or schema.get("anyOf"):
+        schema["anyOf"] = [
+            one for member in members for one in _union_members(_inline_refs(member, definitions))
+        ]
+    return schema
+
+
+def _strict_field(schema: _Schema, *, optional: bool = False) -> _Schema:
+    members = [_strict_type(member) for member in _union_members(schema)]
+    if optional and {"type": "null"} not in members:
+        members.append({"type": "null"})
+    strict = members[0] if len(members) == 1 else {"anyOf": members}
+    description = _description(schema)
+    return strict | {"description": description} if description else strict
+
+
+def _strict_type(schema: _Schema) -> _Schema:
+    kind = schema.get("type")
+    if kind == "object" and "properties" in schema:
+        required = schema.get("required", [])
+        parts = schema["properties"].items()
+        fields = {key: _strict_field(part, optional=key not in required) for key, part in parts}
+        return {"type": kind, "properties": fields, "required": list(fields), "additionalProperties": False}
+    if kind == "array" and "items" in schema:
+        return {"type": kind, "items": _strict_field(schema["items"])}
+    if kind in (None, "object", "array"):
+        raise TypeError(f"A strict schema has no dictionaries, tuples or untyped values: {schema}")
+    return {key: schema[key] for key in ("type", "enum") if key in schema}
+
+
+def _description(schema: _Schema) -> str:
+    notes = [schema.get("description", "")]
+    for member in _union_members(schema):
+        notes += [words.format(member[bound]) for bound, words in _BOUNDS.items() if bound in member]
+    if schema.get("default") not in (None, "", []):
+        notes.append(f"Null means {json.dumps(schema['default'])}.")
+    return " ".join(filter(None, notes))
 
 
 def strip_thinking(text: str) -> str:
@@ -41,7 +132,7 @@ def parse_answer(text: str, shape: type[Shape]) -> Shape:
 
     When in doubt it fails, because a wrong guess could read as "nothing found".
     """
-    properties = full_schema(shape)["properties"]
+    properties = _full_schema(shape)["properties"]
     # A field that defaults to null is an extra, which a weak model may leave out.
     expected = [key for key, schema in properties.items() if schema.get("default", True) is not None]
     objects = [value for value in _find_json_values(text) if isinstance(value, dict)]
@@ -76,7 +167,7 @@ def _find_json_values(text: str) -> list[Any]:
 
 def parse_arguments(call: ToolCall, shape: type[Shape]) -> Shape:
     """Validate a tool call's arguments. Raises InvalidAnswer, which tells the model how to fix the call."""
-    parameters = list(full_schema(shape)["properties"])
+    parameters = list(_full_schema(shape)["properties"])
     try:
         arguments = decode_arguments(call.arguments)
         _check_spelling(arguments, parameters)
@@ -111,14 +202,15 @@ def _check_spelling(arguments: dict[str, Any], parameters: list[str]) -> None:
 
 def _validate(value: dict[str, Any], shape: type[Shape]) -> Shape:
     try:
-        return shape.model_validate(_coerce(value, full_schema(shape)))
+        return shape.model_validate(_coerce(value, _full_schema(shape)))
     except ValidationError as error:
         raise InvalidAnswer(describe_validation_error(error, _MAX_REPORTED_ERRORS)) from None
 
 
-def _coerce(value: Any, schema: Schema) -> Any:
+def _coerce(value: Any, schema: _Schema) -> Any:
     """Convert a value to the schema's type where that is unambiguous, such as one item to a list."""
-    kinds = [member.get("type") for member in union_members(schema)]
+    members = _union_members(schema)
+    kinds = [member.get("type") for member in members]
     if isinstance(value, str) and "string" not in kinds:
         value = _unquote(value, kinds)
     if isinstance(value, str | dict) and _JSON_TYPES[type(value)] not in kinds and "array" in kinds:
@@ -126,9 +218,7 @@ def _coerce(value: Any, schema: Schema) -> Any:
         is_broken_list = isinstance(value, str) and _MEANT_AS_JSON.match(value)
         if not is_broken_list:
             value = [value]
-    fitting = [
-        member for member in union_members(schema) if member.get("type") == _JSON_TYPES.get(type(value))
-    ]
+    fitting = [member for member in members if member.get("type") == _JSON_TYPES.get(type(value))]
     return _coerce_parts(value, fitting[0]) if len(fitting) == 1 else value
 
 
@@ -143,13 +233,13 @@ def _unquote(text: str, kinds: list[Any]) -> Any:
     return text
 
 
-def _coerce_parts(value: Any, schema: Schema) -> Any:
+def _coerce_parts(value: Any, schema: _Schema) -> Any:
     if isinstance(value, list):
         return [_coerce(item, schema.get("items", {})) for item in value]
     if isinstance(value, dict):
         fields, required = schema.get("properties", {}), schema.get("required", [])
         coerced = {key: _coerce(part, fields[key]) if key in fields else part for key, part in value.items()}
-        nullable = {key: None for key in required if {"type": "null"} in union_members(fields[key])}
+        nullable = {key: None for key in required if {"type": "null"} in _union_members(fields[key])}
         # A strict schema has no way to leave a field out, so null stands for its default.
         return nullable | {key: part for key, part in coerced.items() if part is not None or key in required}
     if isinstance(value, str) and value not in schema.get("enum", [value]):

@@ -74,10 +74,7 @@ class Chunk(NamedTuple):
 
 
 class FileFacts(NamedTuple):
-    """What is known of one file.
-
-    It follows from the content and the language alone, never from the folder.
-    """
+    """What is known of one file. It depends on the content and the language alone, never on the folder."""
 
     definitions: list[Definition]
     references: dict[str, list[int]]  # the lines of each identifier, other than where it is defined
@@ -139,7 +136,7 @@ def _query(language: Language, *, with_references: bool) -> Query:
 
 
 def _query_text(name: str) -> str:
-    text = (Path(__file__).parents[1] / "queries" / f"{name}.scm").read_text(encoding="utf-8")
+    text = (Path(__file__).parent / "queries" / f"{name}.scm").read_text(encoding="utf-8")
     inherited = re.match(r"; inherits: (\w+)", text)
     return _query_text(inherited[1]) + text if inherited else text
 
@@ -215,9 +212,8 @@ class _FactCollector:
             while around and around[-1][1] <= node.start_byte:
                 around.pop()
             if len(around) < _MAX_DEFINITION_DEPTH:
-                parent = next(
-                    (index for start, _, index in reversed(around) if start <= node.start_byte), None
-                )
+                parents = (index for start, _, index in reversed(around) if start <= node.start_byte)
+                parent = next(parents, None)
                 # In C++, `Lock lock(mutex);` in a function reads as a prototype.
                 is_local = parent is not None and definitions[parent].kind in CALLABLES
                 if is_local and capture == "definition.prototype":
@@ -256,10 +252,7 @@ class _FactCollector:
         )
 
     def _leading_comments(self, first: int) -> tuple[int, str]:
-        """Go up over the attributes and comments above a line.
-
-        Return the line reached and the comments' text.
-        """
+        """Go up over the attributes and comments above a line. Return the line reached, and the comments."""
         comments = []
         while first - 1 in self._above:
             node, is_comment = self._above[first - 1]
@@ -270,9 +263,8 @@ class _FactCollector:
 
     def _without_comments(self, start: int, end: int) -> str:
         end, pieces = min(end, start + 10 * _MAX_TEXT_LENGTH), []
-        for begin, stop in self._comments[
-            bisect_left(self._comments, (start,)) : bisect_left(self._comments, (end,))
-        ]:
+        first, last = bisect_left(self._comments, (start,)), bisect_left(self._comments, (end,))
+        for begin, stop in self._comments[first:last]:
             pieces += [self._source[start:begin], b"\n" * self._source.count(b"\n", begin, stop)]
             start = stop
         return b"".join([*pieces, self._source[start:end]]).decode(errors="replace")

@@ -1,13 +1,19 @@
 """Turns a file's bytes into the record that the index stores: its facts, and its chunks for search."""
 
+import gc
 import json
 import math
+import pickle
 import re
+import signal
+import sys
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from pullwright.code.index.extraction import (
+from tree_sitter import QueryError
+
+from pullwright.code.extraction import (
     CONTAINERS,
     VALUES,
     Chunk,
@@ -26,7 +32,6 @@ _MANIFESTS = {
     "package.json": r'"name"\s*:\s*"([^"]+)"',
     "Cargo.toml": r'(?m)^\[package\].*\n(?:(?!\[).*\n)*?name\s*=\s*"([^"]+)"',
 }
-
 MAX_CHUNKS = 1 << 16
 _MAX_CHUNK_LINES = 60
 
@@ -35,6 +40,8 @@ TOKENIZER = "porter unicode61"
 _CAMEL_CASE_BOUNDARY = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]))")
 # Chinese and Japanese have no spaces, so each character counts as a word.
 _CJK_CHARACTER = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
+
+_MAX_CPU_SECONDS = 20  # for one file; the signal's default action ends the process
 
 
 class IndexRecord(NamedTuple):
@@ -95,9 +102,10 @@ def build_record(path: str, data: bytes) -> IndexRecord:
         return IndexRecord("minified")
     facts = parse_facts(path, text)
     chunks = list(split_into_chunks(lines, facts.definitions))[:MAX_CHUNKS]
-    names = [
-        "" if chunk.definition is None else facts.definitions[chunk.definition].name for chunk, _ in chunks
-    ]
+    texts = []
+    for chunk, body in chunks:
+        name = "" if chunk.definition is None else facts.definitions[chunk.definition].name
+        texts.append((split_identifiers(name), split_identifiers(body)))
     return IndexRecord(
         definitions=_to_json(facts.definitions),
         references=_to_json(facts.references),
@@ -105,10 +113,7 @@ def build_record(path: str, data: bytes) -> IndexRecord:
         chunks=_to_json([chunk for chunk, _ in chunks]),
         defined=" ".join({each.short_name for each in facts.definitions}),
         used=" ".join(facts.references),
-        texts=tuple(
-            (split_identifiers(name), split_identifiers(body))
-            for name, (_, body) in zip(names, chunks, strict=True)
-        ),
+        texts=tuple(texts),
     )
 
 
@@ -121,10 +126,7 @@ def _to_json(value: object) -> str:
 
 
 def split_into_chunks(lines: list[str], definitions: list[Definition]) -> Iterator[tuple[Chunk, str]]:
-    """Yield the chunks that are searched, each with its text.
-
-    No line is in two, and blank ones are left out.
-    """
+    """Yield the chunks that are searched, with their text. No line is in two, and blank ones are left out."""
     owners: list[int | None] = [None] * len(lines)
     for index, each in enumerate(definitions):
         if _gets_own_chunk(each, definitions):
@@ -134,7 +136,7 @@ def split_into_chunks(lines: list[str], definitions: list[Definition]) -> Iterat
     for owner, run in groupby(owners):
         length = len(list(run))
         parts = math.ceil(length / _MAX_CHUNK_LINES)
-        step = math.ceil(length / parts)
+        step = math.ceil(length / parts)  # so that the parts are of equal length
         for start in range(done, done + length, step):
             end = min(start + step, done + length)
             text = "\n".join(lines[start:end])
@@ -144,10 +146,7 @@ def split_into_chunks(lines: list[str], definitions: list[Definition]) -> Iterat
 
 
 def _gets_own_chunk(definition: Definition, definitions: list[Definition]) -> bool:
-    """Return False for a short value, and for a helper inside a short function.
-
-    They join their neighbours.
-    """
+    """A short value stays with its neighbours, and a helper with the short function that holds it."""
     if definition.kind in VALUES and definition.last - definition.first < 5:
         return False
     outer = definitions[definition.parent] if definition.parent is not None else None
@@ -161,3 +160,22 @@ def split_identifiers(text: str) -> str:
     """
     text = text if text.isascii() else _CJK_CHARACTER.sub(r" \g<0> ", text)
     return _CAMEL_CASE_BOUNDARY.sub(lambda capital: f" {capital[0]}", text)
+
+
+def serve() -> None:
+    """Build records as the child process of `codebase._ParserProcess`, until standard input is closed.
+
+    A request is a path and bytes, and its answer is a record. Each is pickled, and follows its length.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
+    gc.set_threshold(500_000)  # a file makes very many objects, and no cycles
+    requests, answers = sys.stdin.buffer, sys.stdout.buffer
+    while length := int.from_bytes(requests.read(4)):
+        path, data = pickle.loads(requests.read(length))
+        signal.setitimer(signal.ITIMER_VIRTUAL, _MAX_CPU_SECONDS)
+        try:
+            answer = pickle.dumps(build_record(path, data))
+        except (QueryError, ImportError) as error:  # no fault of the file's
+            answer = pickle.dumps(str(error))
+        answers.write(len(answer).to_bytes(4) + answer)
+        answers.flush()

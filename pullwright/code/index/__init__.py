@@ -1,1 +1,0 @@
-"""Parses files into records and stores them in SQLite. A change to this package rebuilds every index."""

@@ -1,1 +1,0 @@
-"""Ranks files and symbols by how well they match a question or a whole issue."""
