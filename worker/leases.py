@@ -21,7 +21,10 @@ _held_leases: ContextVar[tuple[Renew, ...]] = ContextVar("leases", default=())
 
 @dataclass
 class LeaseTiming:
-    """The periods, in seconds, that follow from PULLWRIGHT_LEASE_SECONDS."""
+    """The periods, in seconds, that follow from PULLWRIGHT_LEASE_SECONDS.
+
+    A lease's holder sets when it expires, so workers with different values can work together.
+    """
 
     job_lock: int = DEFAULT_LEASE_SECONDS  # a dead worker's job is free after this long
 
@@ -35,6 +38,11 @@ class LeaseTiming:
         return self.job_lock / 5
 
     @property
+    def renewal_timeout(self) -> float:
+        """How long a renewal may take. Any longer, and the job could be running on another worker too."""
+        return min(self.job_lock - self.renewal_interval, REDIS_TIMEOUT_SECONDS)
+
+    @property
     def heartbeat_interval(self) -> float:
         return 0.3 * self.job_lock
 
@@ -46,7 +54,7 @@ class LeaseTiming:
     @property
     def sweep_interval(self) -> float:
         """How often maintenance looks for work that is due, and for what dead workers have left."""
-        return self.job_lock / 2
+        return min(self.job_lock, DEFAULT_LEASE_SECONDS) / 2
 
 
 LEASE_TIMING = LeaseTiming()  # one for the process; a worker sets `job_lock` when it starts
@@ -72,7 +80,7 @@ def renewing_lease(renew: Renew) -> AbstractAsyncContextManager[None]:
         with suppress(*REDIS_OUTAGE_ERRORS):
             while renewed:
                 await asyncio.sleep(LEASE_TIMING.renewal_interval)
-                async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):
+                async with asyncio.timeout(LEASE_TIMING.renewal_timeout):
                     renewed = await renew()
         return LeaseLost("a lease could not be renewed")
 

@@ -15,7 +15,7 @@ import structlog
 
 from pullwright.model.errors import LimitReached, ModelError, ModelUnavailable, ToolsUnsupported
 from pullwright.model.tokens import CallUsage, TokenGrant
-from pullwright.settings import ModelPurpose, Settings
+from pullwright.settings import ModelPurpose, Settings, env_name
 from pullwright.text import count
 from worker.base import metrics
 from worker.base.clock import now
@@ -35,17 +35,31 @@ from worker.store.limits import (
 )
 from worker.store.run_context import RunContext
 
+# Why a later attempt may get further: the model was unavailable, or a daily limit was reached.
+RetryCause = Literal["outage", "day"]
+
 # An agent's first prompt is about this long, so with less left a run would set up its sandbox for nothing.
-MIN_AGENT_TOKENS = 5000
+_MIN_AGENT_TOKENS = 5000
+_RESERVE_POLL_SECONDS = 0.1
+_TOKEN_RATE_POLL_SECONDS = 0.25
+_TOKEN_RATE_PRIORITY: dict[ModelPurpose, int] = {"review": 0, "ask": 1, "agent": 2}
+_NO_USAGE = CallUsage(0, 0, 0, cut_off=False)
+_MAX_RECHECK_SECONDS = 600
+_WAITING: tuple[SlotState, ...] = ("all", "installation")
+
+logger = structlog.get_logger()
+
+
+# A repository's runs and tokens in one UTC day
 
 
 async def daily_limit_refusal(redis: Redis, settings: Settings, repo_id: int) -> str | None:
     """Return why a new agent run would be refused now, or None if it would not. Nothing is reserved."""
     runs, tokens = await load_daily_usage(redis, repo_id)
     if settings.daily_runs and runs >= settings.daily_runs:
-        return describe_daily_limit("daily_runs", settings.daily_runs)
-    if settings.daily_tokens and tokens + MIN_AGENT_TOKENS > settings.daily_tokens:
-        return describe_daily_limit("daily_tokens", settings.daily_tokens)
+        return _describe_daily_limit("daily_runs", settings.daily_runs)
+    if settings.daily_tokens and tokens + _MIN_AGENT_TOKENS > settings.daily_tokens:
+        return _describe_daily_limit("daily_tokens", settings.daily_tokens)
     return None
 
 
@@ -56,37 +70,21 @@ def seconds_to_reset() -> int:
     return int((midnight - moment).total_seconds()) + 1
 
 
-def describe_daily_limit(setting: str, limit: int) -> str:
-    """Tell a user that the daily limit in the field `setting` has been reached."""
+def _describe_daily_limit(setting: str, limit: int) -> str:
+    name = env_name(setting)
     if setting == "daily_external_runs":
-        return _describe_external_limit(limit)
+        hint = "Someone with write access can still ask, with /agent review or /agent ask."
+        if not limit:
+            return f"This repository allows no runs for external contributors ({name}). {hint}"
+        amount = f"{count(limit, 'run')} a day for external contributors"
+        return f"This repository's limit of {amount} ({name}) is used up until 00:00 UTC. {hint}"
     unit = setting.removeprefix("daily_")
     amount = f"{limit:,} {unit.removesuffix('s') if limit == 1 else unit}"
     state = "is used up" if unit == "runs" else "has too few left for this run"
-    return (
-        f"This repository's limit of {amount} a day (PULLWRIGHT_{setting.upper()}) {state} until 00:00 UTC."
-    )
+    return f"This repository's limit of {amount} a day ({name}) {state} until 00:00 UTC."
 
 
-def _describe_external_limit(limit: int) -> str:
-    name = "PULLWRIGHT_DAILY_EXTERNAL_RUNS"
-    if limit:
-        cause = (
-            f"This repository's limit of {count(limit, 'run')} a day for external contributors ({name}) "
-            "is used up until 00:00 UTC."
-        )
-    else:
-        cause = f"This repository allows no runs for external contributors ({name})."
-    return f"{cause} Someone with write access can still ask, with /agent review or /agent ask."
-
-
-# Why a later attempt may get further: the model was unavailable, or a daily limit was reached.
-RetryCause = Literal["outage", "day"]
-_RESERVE_POLL_SECONDS = 0.1
-_TOKEN_RATE_POLL_SECONDS = 0.25
-_TOKEN_RATE_PRIORITY: dict[ModelPurpose, int] = {"review": 0, "ask": 1, "agent": 2}
-_NO_USAGE = CallUsage(0, 0, 0, cut_off=False)
-logger = structlog.get_logger()
+# The budget of one run
 
 
 class RunBudget:
@@ -121,7 +119,7 @@ class RunBudget:
         """Hold the run to the daily limit for external contributors too. Call this before the model."""
         self._max_external_runs = self._settings.daily_external_runs
 
-    async def admit(self, tokens: int = MIN_AGENT_TOKENS) -> None:
+    async def admit(self, tokens: int = _MIN_AGENT_TOKENS) -> None:
         """Count the run towards its day, or raise LimitReached. The first model call does this otherwise."""
         if limit := await self._account.admit(tokens, self._max_external_runs):
             raise await self._limit_reached(limit)
@@ -137,7 +135,7 @@ class RunBudget:
         reservation = await self._reserve(prompt_tokens, max_output_tokens)
         grant = TokenGrant(reservation.output_tokens)
         started = time.monotonic()
-        # Without an answer, a call is charged nothing, unless it was broken off after it had been sent.
+        # A call that is broken off is charged its prompt, which the provider has read. A failed one is free.
         usage_if_unanswered, result = _NO_USAGE, "cancelled"
         timeout = asyncio.timeout(self._deadline - started if self._deadline else None)
         try:
@@ -209,7 +207,7 @@ class RunBudget:
         is_daily = limit.startswith("daily_")
         setting = limit if is_daily else limit.replace("run_", self._setting_prefix)
         value = getattr(self._settings, setting)
-        message = describe_daily_limit(setting, value) if is_daily else _describe_run_limit(setting, value)
+        message = _describe_daily_limit(setting, value) if is_daily else _describe_run_limit(setting, value)
         if is_daily and value:  # under a limit of 0, the next day is no better
             self.retry_cause = "day"
         if self._count_limit_once(setting):
@@ -252,7 +250,7 @@ async def wait_for_token_rate(
 
 
 def _describe_run_limit(setting: str, limit: float) -> str:
-    name = f"PULLWRIGHT_{setting.upper()}"
+    name = env_name(setting)
     if setting.endswith("_seconds"):
         return f"The limit of {count(int(limit), 'second')} for one run ({name}) was reached."
     if setting.endswith("_tokens"):
@@ -262,8 +260,8 @@ def _describe_run_limit(setting: str, limit: float) -> str:
     return f"Continuing would exceed the limit of {amount} for one run ({name})."
 
 
-_MAX_RECHECK_SECONDS = 600
-_WAITING: tuple[SlotState, ...] = ("all", "installation")
+# Concurrency. A slot is a lease. A run that finds none free joins its installation's line and is deferred.
+# A slot that comes free goes to the first run in the line of the installation that holds the fewest.
 
 
 class _WaitingForSlot(Defer):
@@ -321,7 +319,7 @@ class ConcurrencySlot:
         noun = "review" if self._job.kind == "review" else "agent run"
         message = (
             f"{subject} is at its limit of {limit} {noun}{'' if limit == 1 else 's'} at a time "
-            f"(PULLWRIGHT_{setting.upper()}). This one will start automatically when it is its turn."
+            f"({env_name(setting)}). This one will start automatically when it is its turn."
         )
         metrics.LIMITS.add(setting)
         await self._run.add_step("waiting", message)

@@ -48,10 +48,12 @@ from worker.store.webhooks import (
 )
 
 _Task = Callable[[], Awaitable[None]]
+
 _REPACK_INTERVAL_SECONDS = 600
 _ORPHAN_INTERVAL_SECONDS = 60  # it walks all processes
 _TASK_TIMEOUT_SECONDS = 600
 _FAILURE_BACKOFF_SECONDS = 60
+
 logger = structlog.get_logger()
 
 
@@ -66,9 +68,9 @@ async def running_maintenance(settings: Settings, app: GitHubApp) -> AsyncIterat
             await task()
 
         data_tasks = [
-            partial(process_removals, redis, app),
+            partial(_process_removals, redis, app),
             partial(enqueue_due_reviews, redis),
-            partial(expire_runs_if_due, redis, settings.run_days),
+            partial(_expire_runs_if_due, redis, settings.run_days),
         ]
         disk = DiskCleaner(settings, redis)
         loops = [
@@ -106,9 +108,11 @@ async def _repeat(task: _Task, interval_seconds: float | None = None) -> None:
         await asyncio.sleep(interval_seconds or LEASE_TIMING.sweep_interval)
 
 
+# Webhooks that did not get through. GitHub never repeats one by itself.
+
 MAX_REDELIVERIES = 8
-_BACKOFF_FACTOR = 3
-_MAX_PAGES = 200
+_REDELIVERY_BACKOFF_FACTOR = 3
+_MAX_DELIVERY_PAGES = 200
 _GITHUB_RETENTION_SECONDS = 7 * 86400  # on GitHub Enterprise Server; github.com keeps deliveries for 3 days
 _OVERLAP_SECONDS = 300  # an attempt can be listed some time after it was made
 
@@ -180,7 +184,7 @@ class Redeliverer:
     async def _list_attempts(self, since: float) -> AsyncIterator[_DeliveryAttempt]:
         """Yield the attempts back to a Unix time, newest first."""
         url = "/app/hook/deliveries?per_page=100"
-        for _ in range(_MAX_PAGES):
+        for _ in range(_MAX_DELIVERY_PAGES):
             page = await self._app.response("GET", url)
             for attempt in map(_DeliveryAttempt.model_validate, page.json()):
                 if attempt.delivered_at.timestamp() < since:
@@ -189,13 +193,15 @@ class Redeliverer:
             url = page.links.get("next", {}).get("url", "")
             if not url:
                 return
-        logger.warning("older deliveries were not looked at", pages=_MAX_PAGES)
+        logger.warning("older deliveries were not looked at", pages=_MAX_DELIVERY_PAGES)
 
     def _is_due(self, failure: FailedDelivery, last_success: float) -> bool:
         """Back off exponentially, unless a delivery that got through shows that the receiver is back."""
         if failure.asks > MAX_REDELIVERIES:
             return False
-        factor: int = 1 if last_success > failure.asked_at else _BACKOFF_FACTOR ** max(failure.asks - 1, 0)
+        factor: int = (
+            1 if last_success > failure.asked_at else _REDELIVERY_BACKOFF_FACTOR ** max(failure.asks - 1, 0)
+        )
         return time.time() >= failure.asked_at + factor * self._interval_seconds
 
     async def _request_redelivery(self, guid: str, failure: FailedDelivery) -> None:
@@ -218,21 +224,15 @@ def _give_up(guid: str, failure: FailedDelivery, cause: str) -> None:
     logger.error("delivery given up", delivery=guid, cause=cause)
 
 
-_EXPIRY_INTERVAL_SECONDS = 600  # it walks all keys, so it is rare
-_WAIT_FOR_RUNS_SECONDS = 2
-_WAIT_FOR_GITHUB_SECONDS = 60
-_APP_REMOVED = "The App was removed from the repository."
-
-
 # Old runs
 
+_EXPIRY_INTERVAL_SECONDS = 600  # it walks all keys, so it is rare
 
-async def expire_runs_if_due(redis: Redis, days: float) -> None:
+
+async def _expire_runs_if_due(redis: Redis, days: float) -> None:
     """Expire old runs, unless some worker has done so lately."""
     interval_seconds = max(1, int(min(_EXPIRY_INTERVAL_SECONDS, days * 86400)))
-    if not await claim_expiry_pass(redis, interval_seconds):
-        return
-    if deleted := await expire_runs(redis, days):
+    if await claim_expiry_pass(redis, interval_seconds) and (deleted := await expire_runs(redis, days)):
         logger.info("runs expired", runs=deleted)
 
 
@@ -284,8 +284,12 @@ async def _compact_history(redis: Redis, closing_run: Run) -> None:
 
 # Repositories that the App was removed from
 
+_WAIT_FOR_RUNS_SECONDS = 2
+_WAIT_FOR_GITHUB_SECONDS = 60
+_APP_REMOVED = "The App was removed from the repository."
 
-async def process_removals(redis: Redis, app: GitHubApp) -> None:
+
+async def _process_removals(redis: Redis, app: GitHubApp) -> None:
     """Carry out the removals that are due, in one worker at a time."""
     if not await load_due_removals(redis):
         return
@@ -350,6 +354,9 @@ def _removal_notice(removal: RepoRemoval, runs: list[Run]) -> IgnoredEvent:
     if interrupted := sum(run.reason in (REPO_GONE, _APP_REMOVED) for run in runs):
         reason += f" That cut {count(interrupted, 'run')} short, perhaps without a message on GitHub."
     return IgnoredEvent(event=event, reason=reason)
+
+
+# The caches in one data folder, which several workers may share
 
 
 @dataclass(frozen=True)

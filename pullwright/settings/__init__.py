@@ -332,7 +332,7 @@ def _check_names(variables: Mapping[str, str | None], error_prefix: str = "") ->
     fields = Settings.model_fields
     known = [env_name(field) for field in fields]
     known += [f"{env_name(field)}_FILE" for field in fields if is_secret_type(fields[field].annotation)]
-    if errors := find_misspelt_names(variables, known):
+    if errors := _find_misspelt_names(variables, known):
         raise UsageError("\n".join(error_prefix + error for error in errors))
 
 
@@ -393,7 +393,7 @@ _SERVICE_VARIABLE = re.compile(
 )
 
 
-def find_misspelt_names(variables: Mapping[str, str | None], known: Collection[str]) -> list[str]:
+def _find_misspelt_names(variables: Mapping[str, str | None], known: Collection[str]) -> list[str]:
     """Return an error message for each variable whose name is a near miss of a `known` one."""
     errors = []
     for name, value in sorted(variables.items()):

@@ -1,9 +1,8 @@
 """The types of setting values: how each is parsed and validated, and which secrets it holds."""
 
 import base64
-import binascii
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -144,24 +143,14 @@ def _check_public_url(url: str) -> str:
     return url
 
 
-def _check_secret_web_url(url: SecretStr) -> SecretStr:
-    _check_web_url(url.get_secret_value())
-    return url
+def _parses_with(parse: Callable[[str], object]) -> AfterValidator:
+    """Make a validator that keeps a text or a secret as it is, unless `parse` raises ValueError."""
 
+    def check(value: str | SecretStr) -> str | SecretStr:
+        parse(value.get_secret_value() if isinstance(value, SecretStr) else value)
+        return value
 
-def _check_redis_url(url: SecretStr) -> SecretStr:
-    RedisAddress.parse(url.get_secret_value())
-    return url
-
-
-def _check_registry_credentials(text: SecretStr) -> SecretStr:
-    parse_registries(text.get_secret_value())
-    return text
-
-
-def _check_price(entry: str) -> str:
-    Price.parse(entry)
-    return entry
+    return AfterValidator(check)
 
 
 def _check_toolchain_image(entry: str) -> str:
@@ -189,7 +178,7 @@ def _normalize_pem(key: SecretStr) -> SecretStr:
     if "PRIVATE KEY" not in text:
         try:
             text = base64.b64decode(text).decode()
-        except (binascii.Error, ValueError):
+        except ValueError:
             text = ""
     if "PRIVATE KEY" not in text:
         raise ValueError("must hold the App's PEM key; for a path, use PULLWRIGHT_PRIVATE_KEY_FILE")
@@ -203,10 +192,10 @@ PositiveAmount = Annotated[float, Field(gt=0, le=10**5, allow_inf_nan=False)]
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 WebUrl = Annotated[str, AfterValidator(_check_web_url)]
 PublicUrl = Annotated[WebUrl, AfterValidator(_check_public_url)]
-SecretWebUrl = Annotated[SecretStr, AfterValidator(_check_secret_web_url)]
-RedisUrl = Annotated[SecretStr, AfterValidator(_check_redis_url)]
-RegistryCredentials = Annotated[SecretStr, AfterValidator(_check_registry_credentials)]
-PriceEntry = Annotated[str, AfterValidator(_check_price)]
+SecretWebUrl = Annotated[SecretStr, _parses_with(_check_web_url)]
+RedisUrl = Annotated[SecretStr, _parses_with(RedisAddress.parse)]
+RegistryCredentials = Annotated[SecretStr, _parses_with(parse_registries)]
+PriceEntry = Annotated[str, _parses_with(Price.parse)]
 ToolchainImage = Annotated[str, AfterValidator(_check_toolchain_image)]
 ImagePattern = Annotated[str, AfterValidator(_check_image_pattern)]
 RepositoryPattern = Annotated[str, AfterValidator(_check_repository_pattern)]

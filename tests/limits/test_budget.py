@@ -12,8 +12,7 @@ from pullwright.model.settings import ModelSettings
 from pullwright.settings import Settings
 from tests.queue.harness import eventually
 from tests.support.model_server import HANG, ModelServer, cut_off, no_credit, say
-from worker import limits as daily
-from worker.limits import RunBudget
+from worker.limits import RunBudget, daily_limit_refusal
 from worker.store import keys, limits
 from worker.store.run_context import RunContext
 from worker.store.runs import RunStore
@@ -65,8 +64,8 @@ async def test_daily_run_limit_holds_for_runs_that_start_together(ask, provider,
     provider.respond = greedy
     assert await count_successes(ask(f"run{number % 10}", daily_runs=3) for number in range(20)) == 6
     assert (daily_usage(server, "runs"), len(provider.requests)) == (3, 6)
-    assert "3 runs a day" in await daily.daily_limit_refusal(redis, Settings(daily_runs=3), REPO)
-    assert await daily.daily_limit_refusal(redis, Settings(daily_runs=4), REPO) is None
+    assert "3 runs a day" in await daily_limit_refusal(redis, Settings(daily_runs=3), REPO)
+    assert await daily_limit_refusal(redis, Settings(daily_runs=4), REPO) is None
     await ask("elsewhere", repo=8, daily_runs=3)
     assert 0 < server.client.ttl(keys.daily_usage_key(REPO)) <= limits.DAILY_USAGE_TTL_SECONDS
 
@@ -77,9 +76,7 @@ async def test_concurrent_calls_never_exceed_the_daily_token_limit(ask, provider
     billed = sum(300 + request["max_tokens"] for request in provider.requests)
     assert 9000 < billed <= 10_000
     assert daily_usage(server, "tokens") == billed
-    assert "10,000 tokens a day" in await daily.daily_limit_refusal(
-        redis, Settings(daily_tokens=10_000), REPO
-    )
+    assert "10,000 tokens a day" in await daily_limit_refusal(redis, Settings(daily_tokens=10_000), REPO)
 
 
 async def test_a_call_waits_for_reserved_tokens_instead_of_being_refused(ask, provider, server):

@@ -29,10 +29,10 @@ async def test_a_stop_signal_puts_the_job_back_on_its_queue(queue, number):
 
 async def test_a_job_stays_with_a_live_worker_and_leaves_a_killed_one(queue):
     lease_seconds = 3
-    short_lease = {"PULLWRIGHT_LEASE_SECONDS": str(lease_seconds)}
-    run_id, first = await queue.add("work"), queue.start_worker(**SLOW, **short_lease)
+    run_id = await queue.add("work")
+    first = queue.start_worker(**SLOW, PULLWRIGHT_LEASE_SECONDS=str(lease_seconds))
     await queue.steps(run_id, at_least=1)
-    second = queue.start_worker(**short_lease)
+    second = queue.start_worker(PULLWRIGHT_LEASE_SECONDS="300")  # only the holder's value counts
     redis, lock = queue.server.client, f"arq:in-progress:{run_id}"
     assert 0 < redis.ttl(lock) <= lease_seconds
     redis.expire(lock, 3600)

@@ -10,9 +10,11 @@ import pytest
 from pullwright.errors import PullwrightError
 from tests.queue.harness import eventually
 from worker.base.interrupts import Defer
-from worker.jobs.retry import MAX_CRASHES
+from worker.jobs.retry import INTERRUPTED_SECONDS, ISOLATE_AFTER_CRASHES, MAX_CRASHES
 from worker.jobs.runner import MAX_JOBS_PER_PROCESS, JobRunner
-from worker.queue.arq_worker import QueueWorker
+from worker.messages import ReviewJob
+from worker.queue.arq_worker import JobClaim, QueueWorker
+from worker.store.keys import job_starts_key
 from worker.store.runs import Outcome
 
 
@@ -75,6 +77,28 @@ async def test_a_job_is_stopped_at_the_time_limit(queue):
     task.cancel()
     await asyncio.wait([task])
     assert (run.status, run.reason) == ("failed", "Stopped at the time limit of 0.2 seconds.")
+
+
+async def test_a_job_that_keeps_crashing_waits_until_another_such_run_has_finished(queue):
+    claims, delays = [], []
+    for _ in range(2):
+        run = await queue.store.get(await queue.add())
+        await queue.store.put(run.model_copy(update={"crashes": ISOLATE_AFTER_CRASHES}))
+        await queue.redis.set(job_starts_key(run.id), 1)
+        claims.append(JobClaim(queue.redis, run.id, 1))
+
+    async def attempt(claim):
+        job = ReviewJob(run_id=claim.run_id, installation_id=1, repo_id=2, repo="o/r", number=3)
+        delays.append(await runner.attempt(claim, job.model_dump()))
+
+    async def on_finished(run):
+        if run.id == claims[0].run_id:
+            await attempt(claims[1])
+
+    runner = JobRunner(queue.store, succeed, lambda job: asyncio.sleep(0), 60, on_finished)
+    await attempt(claims[0])
+    assert delays == [INTERRUPTED_SECONDS, None]
+    assert await queue.steps(claims[1].run_id) == []
 
 
 async def test_deferring_does_not_count_as_a_crash(queue):

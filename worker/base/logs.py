@@ -27,11 +27,8 @@ def configure_logging(settings: Settings) -> None:
         structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%SZ" if as_text else "iso"),
         structlog.processors.format_exc_info if level == logging.DEBUG else _drop_private_text,
     ]
-    text_renderer = structlog.dev.ConsoleRenderer(colors=False, pad_level=False)
-    output: list[Processor] = [
-        _mask_secrets,
-        text_renderer if as_text else structlog.processors.JSONRenderer(),
-    ]
+    console = structlog.dev.ConsoleRenderer(colors=False, pad_level=False)
+    output: list[Processor] = [_mask_secrets, console if as_text else structlog.processors.JSONRenderer()]
     structlog.configure(
         processors=enrichers + output,
         wrapper_class=structlog.make_filtering_bound_logger(level),

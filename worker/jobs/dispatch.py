@@ -80,7 +80,7 @@ class Dispatcher:
                     outcome = await self._dispatch(job, run, github, shadow)
                     if isinstance(job, ReviewJob) and not github.has_finished_a_check:
                         # An earlier attempt may have started one, under other settings.
-                        await end_own_check(job, github, run, outcome.reason or "The review ended early.")
+                        await _end_own_check(job, github, run, outcome.reason or "The review ended early.")
                 except ShadowMode:
                     await self._end_in_shadow_mode(job, run, outcome)
                 return outcome
@@ -126,7 +126,7 @@ class Dispatcher:
                 if (await load_policy(run.redis, job.repo_id)).shadow:
                     shadow.enabled = True  # the cause of the failure may keep the config from being read, too
                 try:
-                    await post_failure_report(job, self._client(job, shadow), run, cause)
+                    await _post_failure_report(job, self._client(job, shadow), run, cause)
                 except ShadowMode:
                     await run.add_step("shadow", NOTHING_POSTED)
                     await self._end_in_shadow_mode(job, run, Outcome("failed", cause))
@@ -135,7 +135,7 @@ class Dispatcher:
     async def _end_in_shadow_mode(self, job: Job, run: RunContext, outcome: Outcome) -> None:
         """Clean up after a job that shadow mode has kept from writing."""
         if job.kind == "agent":
-            await end_agent_run_silently(job, run, outcome)
+            await _end_agent_run_silently(job, run, outcome)
             return
         checkpoint = await ReviewCheckpoint.load(run)
         if checkpoint and checkpoint.tried:
@@ -165,7 +165,10 @@ async def _refuse_unserved(job: Job, github: RepoClient) -> Outcome:
     return Outcome("skipped", NOT_SERVED)
 
 
-async def post_failure_report(job: Job, github: RepoClient, run: RunContext, cause: str) -> None:
+# Failure reports. They do none of the job's work, and are idempotent. worker/jobs/retry.py says when to try.
+
+
+async def _post_failure_report(job: Job, github: RepoClient, run: RunContext, cause: str) -> None:
     """Post the cause where the job's result would have appeared, if anybody expects one."""
     if isinstance(job, ReviewJob):
         await _report_review(job, github, run, cause)
@@ -185,7 +188,7 @@ async def _report_command(job: CommandJob, github: RepoClient, run: RunContext, 
 
 
 async def _report_review(job: ReviewJob, github: RepoClient, run: RunContext, cause: str) -> None:
-    if await end_own_check(job, github, run, cause):
+    if await _end_own_check(job, github, run, cause):
         return
     if job.trigger == "feedback" or not job.number:
         return
@@ -212,7 +215,7 @@ def _is_outdated(check: CheckRun, pull: Pull, state: CheckState | None) -> bool:
     return check.conclusion in ("success", "neutral") and not state
 
 
-async def end_own_check(job: ReviewJob, github: RepoClient, run: RunContext, cause: str) -> bool:
+async def _end_own_check(job: ReviewJob, github: RepoClient, run: RunContext, cause: str) -> bool:
     """Complete the check that the run started. Return False if it never tried to start one."""
     checkpoint = await ReviewCheckpoint.load(run)
     if not (checkpoint and checkpoint.tried):
@@ -272,7 +275,7 @@ def _is_certainly_requested(job: AgentJob) -> bool:
     return job.trigger not in ("review", "ci")
 
 
-async def end_agent_run_silently(job: AgentJob, run: RunContext, outcome: Outcome) -> None:
+async def _end_agent_run_silently(job: AgentJob, run: RunContext, outcome: Outcome) -> None:
     """End an agent run without posting: give up its turn, and drop its unmasked state."""
     await IssueRunQueue(run.redis, job.repo_id, job.number).remove(run)
     record = await AgentRecord.load(run)

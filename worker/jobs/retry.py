@@ -12,10 +12,20 @@ attempt resumes from the run's checkpoints.
     The worker dies                        Another takes the job; a crash     MAX_CRASHES
     A newer release stored the data        Deferred, any number of times      delay_after_interruption
     A model outage or a daily limit        A new review is scheduled          next_review_retry
+    GitHub still gives a replaced head     Deferred 3 times                   STALE_HEAD_BACKOFF
+    Another run is in the way              Deferred, any number of times      LOCK_BUSY_SECONDS and below
     Anything else                          The run fails, and that is posted  attempt_failure_report
 
-Single requests are retried briefly before any of this applies, by the model's client (pullwright/model) and
-by GitHub's (worker/github). The operator's manual retry is in worker/queue/control.py.
+What is not a job is retried by the code that sends it, with its backoff beside it:
+
+    One request to GitHub                  3 times, within 8 s                worker/github/app_client.py
+    One request to the model               For up to 3 minutes of backoff     pullwright/model/errors.py
+    A notification                         5 times, within about 20 minutes   worker/notify.py
+    A webhook that did not arrive          8 times; the delay triples         worker/maintenance.py
+    A removal of a repository's data       Until it succeeds                  worker/maintenance.py
+
+A run that waits for a concurrency slot is deferred by worker/limits.py. The operator's manual retry is in
+worker/queue/control.py.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable

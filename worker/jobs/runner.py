@@ -101,7 +101,11 @@ class JobRunner:
                     run = await self._store.get(claim.run_id)
                     if run and not run.finished:
                         structlog.contextvars.bind_contextvars(delivery=run.delivery)
-                        await self._run(claim, run, JOB_ADAPTER.validate_python(message))
+                        job = JOB_ADAPTER.validate_python(message)
+                        await self._count_any_crash(claim, run)
+                        await self._admit(job)
+                        async with self._isolate_if_suspect(run):
+                            await self._run(claim, run, job)
                     if run and run.status == "failed" and self._report_failure:
                         job, context = JOB_ADAPTER.validate_python(message), self._store.context(run.id)
                         return await retry.attempt_failure_report(self._report_failure, job, context)
@@ -115,15 +119,12 @@ class JobRunner:
     async def _run(self, claim: JobClaim, run: Run, job: Job) -> None:
         """Call the handler and record its outcome, or raise to have the job put back."""
         context = self._store.context(run.id)
-        if run.status == "running":
-            await self._count_crash(claim, run)
-        await self._admit(job)
         if run.crashes >= retry.MAX_CRASHES:
             reason = f"Given up: its worker died or lost Redis {run.crashes} times while running it."
             await self._finish(claim, run, await _fail_unreported(context, reason))
             return
         started = now()
-        async with self._isolate_if_suspect(run), self._marked_as_running(claim, run):
+        async with self._marked_as_running(claim, run):
             try:
                 async with asyncio.timeout(self._time_limit) as timeout:
                     await save_job_copy(context, job)
@@ -137,15 +138,16 @@ class JobRunner:
         await self._finish(claim, run, outcome)
         metrics.RUN_SECONDS.observe(run.kind, seconds=(now() - started).total_seconds())
 
-    async def _count_crash(self, claim: JobClaim, run: Run) -> None:
-        run.status = "queued"
-        run.crashes += 1
-        await self._save(claim, run)
-        metrics.CRASHES.add(run.kind)
+    async def _count_any_crash(self, claim: JobClaim, run: Run) -> None:
+        if run.status == "running":  # so its last worker never put it back
+            run.status = "queued"
+            run.crashes += 1
+            await self._save(claim, run)
+            metrics.CRASHES.add(run.kind)
 
     def _isolate_if_suspect(self, run: Run) -> AbstractAsyncContextManager[None]:
         """Run jobs that keep crashing one at a time, or one that kills its worker would doom the others."""
-        if run.crashes < retry.ISOLATE_AFTER_CRASHES:
+        if not retry.ISOLATE_AFTER_CRASHES <= run.crashes < retry.MAX_CRASHES:
             return nullcontext()
         if self._isolation_lock.locked():
             raise Defer(retry.INTERRUPTED_SECONDS)

@@ -15,7 +15,15 @@ from worker.leases import LEASE_TIMING
 from worker.messages import LANES, Lane
 from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis, connect, describe_outage
 from worker.store import keys
-from worker.store.keys import FORMAT_KEY, PROBE_KEY
+
+_MAX_JOBS_INSPECTED = 1000  # running jobs stay at the head of their queue
+
+# This uses Redis's clock, since the workers' clocks may differ.
+_HEARTBEAT = """
+local now = tonumber(redis.call('TIME')[1])
+redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
+redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
+"""
 
 
 async def check_redis(url: str) -> None:
@@ -30,25 +38,16 @@ async def check_redis(url: str) -> None:
 
 async def check_format(redis: Redis) -> None:
     """Raise NewerFormat if a later release has stored the data. An empty Redis is given our version."""
-    stored = await redis.get(FORMAT_KEY)
+    stored = await redis.get(keys.FORMAT_KEY)
     if stored is None:
-        await redis.set(FORMAT_KEY, FORMAT_VERSION, nx=True)
-        stored = await redis.get(FORMAT_KEY) or b""
+        await redis.set(keys.FORMAT_KEY, FORMAT_VERSION, nx=True)
+        stored = await redis.get(keys.FORMAT_KEY) or b""
     require_known_format(stored.decode(errors="replace"), "The data in Redis")
 
 
 async def probe_write(redis: Redis) -> None:
     """Write a short-lived key. PING would not do: a full or read-only Redis still answers it."""
-    await redis.set(PROBE_KEY, 1, ex=1)
-
-
-_MAX_JOBS_INSPECTED = 1000  # running jobs stay at the head of their queue
-# This uses Redis's clock, since the workers' clocks may differ.
-_HEARTBEAT = """
-local now = tonumber(redis.call('TIME')[1])
-redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
-redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
-"""
+    await redis.set(keys.PROBE_KEY, 1, ex=1)
 
 
 @dataclass(frozen=True)

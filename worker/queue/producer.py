@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from arq.jobs import serialize_job
@@ -77,18 +78,10 @@ async def enqueue(
         keys.job_key(run.id),
         keys.queue_key(job.kind),
     ]
-    arguments: list[Any] = [
-        run.id,
-        run.model_dump_json(),
-        _arq_message(fields, due_ms),
-        due_ms,
-        _DEDUP_SECONDS,
-    ]
-    run_id: bytes
-    if batcher:
-        run_id = await batcher.run(_ENQUEUE, script_keys, arguments)
-    else:
-        run_id = await redis.register_script(_ENQUEUE)(script_keys, arguments)
+    message = _arq_message(fields, due_ms)
+    arguments: list[Any] = [run.id, run.model_dump_json(), message, due_ms, _DEDUP_SECONDS]
+    script = partial(batcher.run, _ENQUEUE) if batcher else redis.register_script(_ENQUEUE)
+    run_id: bytes = await script(script_keys, arguments)
     return run_id.decode()
 
 

@@ -22,7 +22,6 @@ from worker.leases import LEASE_TIMING, confirm_leases, holding_lease
 from worker.redis import REDIS_OUTAGE_ERRORS, Redis
 from worker.store import keys
 from worker.store.codec import ModelT, decode, encode
-from worker.store.keys import lock_key, start_lock_key
 
 _STOP_TTL_SECONDS = 8 * 86400
 _STOP_POLL_SECONDS = 0.5
@@ -30,6 +29,7 @@ _MAX_STEP_CHARACTERS = 20_000
 _MAX_DETAIL_CHARACTERS = 200_000  # of each text in a detail
 _MAX_LOGGED_CHARACTERS = 200
 _REVISION_FIELD = "revision"
+
 logger = structlog.get_logger()
 
 
@@ -76,17 +76,16 @@ class RunContext:
 
     async def lock_holder(self, name: str) -> "RunContext | None":
         """Return the run that holds the named lock now."""
-        run_id = await get_lock_holder(self.redis, name)
-        return RunContext(self.redis, run_id) if run_id else None
+        run_id = await self.redis.get(keys.lock_key(name))
+        return RunContext(self.redis, run_id.decode()) if run_id else None
 
     async def stop(self, reason: str) -> None:
         """Ask this run to stop, whichever worker has it.
 
         It stops within a second if it is in a `stoppable` block, and otherwise when it reaches one.
         """
-        await self.redis.set(
-            keys.stop_key(self.id), sanitize_text(reason) or "Stopped.", ex=_STOP_TTL_SECONDS
-        )
+        reason = sanitize_text(reason) or "Stopped."
+        await self.redis.set(keys.stop_key(self.id), reason, ex=_STOP_TTL_SECONDS)
 
     async def stop_reason(self) -> str | None:
         """Return why the run has been asked to stop, or None if it has not."""
@@ -175,6 +174,9 @@ def _sanitize_json(value: object) -> object:
     return value
 
 
+# The model's responses
+
+
 class _CacheEntry(BaseModel):
     question: str  # the digest of the request
     paid: CachedResponse
@@ -217,6 +219,8 @@ def _group_by_request(stored: list[bytes]) -> dict[str, list[CachedResponse]]:
     return responses
 
 
+# Locks, which hold across all processes and expire if their holder dies
+
 _ACQUIRE = """
 local holder = redis.call('GET', KEYS[1])
 if holder and holder ~= ARGV[1] then return 0 end
@@ -240,7 +244,7 @@ async def try_lock(redis: Redis, name: str, holder: str | None = None) -> AsyncI
 
     async def run_script(script: str) -> bool:
         arguments: list[str | int] = [holder, LEASE_TIMING.resource_lock]
-        return bool(await redis.register_script(script)([lock_key(name)], arguments))
+        return bool(await redis.register_script(script)([keys.lock_key(name)], arguments))
 
     if not await run_script(_ACQUIRE):
         yield False
@@ -257,13 +261,6 @@ async def try_lock(redis: Redis, name: str, holder: str | None = None) -> AsyncI
             await run_script(_RELEASE)
 
 
-async def get_lock_holder(redis: Redis, name: str) -> str | None:
-    holder = await redis.get(lock_key(name))
-    return holder.decode() if holder else None
-
-
-@asynccontextmanager
-async def start_lock(redis: Redis, repo_id: int, number: int) -> AsyncIterator[None]:
+def start_lock(redis: Redis, repo_id: int, number: int) -> AbstractAsyncContextManager[object]:
     """Wait for the right to start a run on an issue, so that a second request sees the first one's run."""
-    async with redis.lock(start_lock_key(repo_id, number), timeout=10, sleep=0.02):
-        yield
+    return redis.lock(keys.start_lock_key(repo_id, number), timeout=10, sleep=0.02)

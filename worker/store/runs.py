@@ -27,12 +27,15 @@ from worker.store.run_context import RunContext, RunStep, save_details
 # A run that is `waiting` has no job, until a person's command puts it back on its queue.
 OutcomeStatus = Literal["succeeded", "failed", "skipped", "cancelled", "waiting"]
 RUN_STATUSES = ("queued", "running", "waiting", "succeeded", "failed", "skipped", "cancelled")
+
 CANCELLED_REASON = "The operator cancelled it."
 QUEUED_BEHIND_REASON = "An earlier run on it has not ended."  # the run waits, but not for a person
+
 _LIST_BATCH_SIZE = 250
 _MAX_RUNS_SCANNED = 10_000  # for one page, so that a filter that matches little cannot hold up the receiver
 _EXPIRY_BATCH_SIZE = 500
 _CURSOR = re.compile(r"(\d{1,15}(?:\.\d{1,20})?)-(\w{1,64})", re.ASCII)
+
 _Position = tuple[float, str]  # in the list of all runs: the creation time in milliseconds, and the id
 
 
@@ -292,9 +295,12 @@ async def delete_matching_keys(redis: Redis, pattern: re.Pattern[str], ids: Coll
             await redis.unlink(*selected)
 
 
+# The agent's runs on one issue or pull request. worker/jobs/agent/run_queue.py has the rules for turns.
+
 # When work was requested, by GitHub's clock, and when the request arrived. The second breaks ties, since
 # GitHub's times are whole seconds.
 RequestTime = tuple[datetime, datetime]
+
 _STOP_REQUESTS_READ = 5
 
 

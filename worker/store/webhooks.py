@@ -66,10 +66,8 @@ def _id_field(parent: object, name: str) -> int:
 
 
 async def record_ignored_event(redis: Redis, event: IgnoredEvent) -> None:
-    await redis.register_script(_RECORD_IGNORED)(
-        [keys.IGNORED_EVENTS_KEY],
-        [event.model_dump_json(), time.time(), _MAX_IGNORED_EVENTS, _IGNORED_TTL_SECONDS],
-    )
+    arguments: list[Any] = [event.model_dump_json(), time.time(), _MAX_IGNORED_EVENTS, _IGNORED_TTL_SECONDS]
+    await redis.register_script(_RECORD_IGNORED)([keys.IGNORED_EVENTS_KEY], arguments)
 
 
 async def load_ignored_events(redis: Redis) -> list[tuple[datetime, IgnoredEvent]]:

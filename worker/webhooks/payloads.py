@@ -64,9 +64,11 @@ class RepoPayload(BaseModel):
     installation: _WithId
     repository: _Repository
 
-    def job_fields(self) -> dict[str, Any]:
-        """Return the fields that point a job at this repository."""
+    def target(self, run_id: str, number: int) -> dict[str, Any]:
+        """Return the fields that every job has, for that issue or pull request of this repository."""
         return {
+            "run_id": run_id,
+            "number": number,
             "installation_id": self.installation.id,
             "repo_id": self.repository.id,
             "repo": self.repository.full_name,

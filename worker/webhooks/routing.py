@@ -126,7 +126,7 @@ def _on_push(payload: Payload, run_id: str) -> Job | Ignored:
     event = payloads.PullRequestPayload.model_validate(payload)
     pull = event.pull_request
     head = pull.head.sha if pull.head else None
-    return ReviewJob(run_id=run_id, number=pull.number, head=head, before=event.before, **event.job_fields())
+    return ReviewJob(head=head, before=event.before, **event.target(run_id, pull.number))
 
 
 def _on_feedback(payload: Payload, run_id: str) -> Job | Ignored:
@@ -137,7 +137,7 @@ def _on_feedback(payload: Payload, run_id: str) -> Job | Ignored:
             return Ignored("The review or thread is a person's, not the App's.")
     event = payloads.PullRequestPayload.model_validate(payload)
     number = event.pull_request.number
-    return ReviewJob(run_id=run_id, number=number, trigger="feedback", **event.job_fields())
+    return ReviewJob(trigger="feedback", **event.target(run_id, number))
 
 
 def _on_rerun(payload: Payload, run_id: str) -> Job:
@@ -146,12 +146,7 @@ def _on_rerun(payload: Payload, run_id: str) -> Job:
     listed_number = check.pull_requests[0].number if check.pull_requests else 0
     number = pull_number_of_check(check.external_id or "") or listed_number
     return ReviewJob(
-        run_id=run_id,
-        number=number,
-        trigger="rerun",
-        head=check.head_sha,
-        sender=event.sender.login,
-        **event.job_fields(),
+        trigger="rerun", head=check.head_sha, sender=event.sender.login, **event.target(run_id, number)
     )
 
 
@@ -161,7 +156,7 @@ def _on_merge_group(payload: Payload, run_id: str) -> Job | Ignored:
     number = pull_number_of_queue_branch(group.head_ref)
     if not number:
         return Ignored("The merge group's branch names no pull request.")
-    return ReviewJob(run_id=run_id, number=number, trigger="group", head=group.head_sha, **event.job_fields())
+    return ReviewJob(trigger="group", head=group.head_sha, **event.target(run_id, number))
 
 
 # Comments
@@ -170,23 +165,18 @@ def _on_merge_group(payload: Payload, run_id: str) -> Job | Ignored:
 def _on_issue_comment(payload: Payload, run_id: str) -> Job | Ignored:
     event = payloads.IssueCommentPayload.model_validate(payload)
     issue = event.issue
+    target = event.target(run_id, issue.number)
     if issue.pull_request is not None:
-        return _command_job(event, run_id=run_id, number=issue.number, on_pull=True)
-    return _command_job(
-        event,
-        # The agent works only on an issue with a label, and any comment there may answer its question.
-        may_be_answer=bool(issue.labels),
-        run_id=run_id,
-        number=issue.number,
-        on_pull=False,
-        issue=IssueSnapshot(title=issue.title, body=issue.body or ""),
-    )
+        return _command_job(event, on_pull=True, **target)
+    snapshot = IssueSnapshot(title=issue.title, body=issue.body or "")
+    # The agent works only on an issue with a label, and any comment there may answer its question.
+    return _command_job(event, may_be_answer=bool(issue.labels), on_pull=False, issue=snapshot, **target)
 
 
 def _on_review_comment(payload: Payload, run_id: str) -> Job | Ignored:
     event = payloads.ReviewCommentPayload.model_validate(payload)
     thread = event.comment.in_reply_to_id or event.comment.id
-    return _command_job(event, run_id=run_id, number=event.pull_request.number, on_pull=True, thread=thread)
+    return _command_job(event, on_pull=True, thread=thread, **event.target(run_id, event.pull_request.number))
 
 
 def _command_job(
@@ -197,12 +187,7 @@ def _command_job(
     if not (may_be_answer or comment.in_reply_to_id or COMMAND_LINE.search(body)):
         return Ignored("The comment holds no command.")
     return CommandJob(
-        comment_id=comment.id,
-        sender=event.sender.login,
-        body=body,
-        sent_at=comment.created_at,
-        **fields,
-        **event.job_fields(),
+        comment_id=comment.id, sender=event.sender.login, body=body, sent_at=comment.created_at, **fields
     )
 
 
@@ -212,25 +197,21 @@ def _command_job(
 def _on_label(payload: Payload, run_id: str) -> Job:
     event = payloads.LabelPayload.model_validate(payload)
     return IssueJob(
-        run_id=run_id,
-        number=event.issue.number,
         label=event.label.name,
         labeller=event.sender.login,
         labelled_at=event.issue.updated_at,
         title=event.issue.title,
         body=event.issue.body or "",
-        **event.job_fields(),
+        **event.target(run_id, event.issue.number),
     )
 
 
 def _on_withdrawal(payload: Payload, run_id: str) -> Job:
     event = payloads.WithdrawalPayload.model_validate(payload)
     return WithdrawalJob(
-        run_id=run_id,
-        number=event.subject.number,
         label=event.label.name if event.label else None,
         at=event.subject.updated_at,
-        **event.job_fields(),
+        **event.target(run_id, event.subject.number),
     )
 
 
@@ -240,14 +221,12 @@ def _on_review_submitted(payload: Payload, run_id: str) -> Job | Ignored:
     if review.state.lower() != "changes_requested" or not pull.may_be_agents(event.repository.id):
         return Ignored("It is not a request for changes on one of the agent's pull requests.")
     return FollowUpJob(
-        run_id=run_id,
-        number=pull.number,
         trigger="review",
         source_id=review.id,
         sender=event.sender.login,
         text=review.body or "",
         ordered_at=review.submitted_at,
-        **event.job_fields(),
+        **event.target(run_id, pull.number),
     )
 
 
@@ -272,13 +251,11 @@ def _ci_job(
     if not number:
         return Ignored(_NOT_FAILED_CI)
     return FollowUpJob(
-        run_id=run_id,
-        number=number,
         trigger="ci",
         head=result.head_sha,
         ordered_at=completed_at,
         source_id=result.id,
-        **event.job_fields(),
+        **event.target(run_id, number),
     )
 
 
@@ -292,13 +269,7 @@ def _on_status(payload: Payload, run_id: str) -> Job | Ignored:
     if event.state not in payloads.FAILED_STATES or not branches:
         return Ignored(_NOT_FAILED_CI)
     return StatusJob(
-        run_id=run_id,
-        number=0,
-        status_id=event.id,
-        head=event.sha,
-        branches=branches,
-        at=event.updated_at,
-        **event.job_fields(),
+        status_id=event.id, head=event.sha, branches=branches, at=event.updated_at, **event.target(run_id, 0)
     )
 
 
