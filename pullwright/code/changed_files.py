@@ -23,7 +23,7 @@ class LineBlock:
 
     @cached_property
     def secrets(self) -> list[Secret]:
-        """Found once, for both the rules and masking. A carriage return ends a line of a notebook's cell."""
+        """The secrets, cached for the rules and masking. In a notebook, a carriage return ends a line."""
         return find_secrets(self.text.replace("\r", "\n"))
 
     @property

@@ -1,7 +1,6 @@
 """A tree of files with its index, the sources that its files come from, and the processes that parse them."""
 
 import asyncio
-import hashlib
 import os
 import pickle
 import sys
@@ -30,7 +29,7 @@ from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.diff import SUBMODULE, SYMLINK
 from pullwright.git.paths import decode_path, encode_path
-from pullwright.git.repository import Repository
+from pullwright.git.repository import Repository, batches_by_size, blob_id
 from pullwright.gitignore import UNREADABLE, walk_files
 from pullwright.input_limits import MAX_INDEXED_BYTES
 from pullwright.privacy import is_private
@@ -173,9 +172,9 @@ class Codebase:
             self.parsed += 1
             self.progress("Indexing", done, len(missing))
 
-        async with _ParserPool(sum(self._source.files[path].size for path in missing)) as parsers:
+        async with _ParserPool(sum(map(self._size, missing))) as parsers:
             parsed: dict[str, IndexRecord] = {}
-            for batch in self._batches(missing):
+            for batch in batches_by_size(missing, lambda path: self._size(path) + 200, _BATCH_BYTES):
                 # The last batch is stored while this one is parsed.
                 storing = asyncio.create_task(asyncio.to_thread(self._store, parsed))
                 try:
@@ -197,17 +196,8 @@ class Codebase:
             with self._database.open(write=True) as connection:
                 add_records(connection, records)
 
-    def _batches(self, paths: list[str]) -> Iterator[list[str]]:
-        batch: list[str] = []
-        size = 0
-        for path in paths:
-            batch.append(path)
-            size += self._source.files[path].size + 200
-            if size >= _BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
+    def _size(self, path: str) -> int:
+        return self._source.files[path].size
 
     def _key(self, path: str) -> str:
         return record_key(path, self._source.files[path].blob)
@@ -268,13 +258,13 @@ class FolderSource:
             elif len(data) > _max_bytes(path):
                 skipped[path] = _too_large_reason(path)
             else:
-                self.files[path] = _file_info(data)
+                self.files[path] = _FileInfo(blob_id(data), len(data))
         return skipped
 
     def _read_again(self, path: str) -> bytes:
         """Read a file and update its hash, since it may have changed or gone after the scan."""
         data = _read_file(self._prefix + os.fsdecode(encode_path(path))) or b""
-        self.files[path] = _file_info(data)
+        self.files[path] = _FileInfo(blob_id(data), len(data))
         return data
 
 
@@ -292,11 +282,6 @@ def _read_file(file: str) -> bytes | None:
             return stream.read(min(os.fstat(stream.fileno()).st_size, _max_bytes(file)) + 1)
     except OSError:
         return None
-
-
-def _file_info(data: bytes) -> _FileInfo:
-    blob = hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
-    return _FileInfo(blob, len(data))
 
 
 class _ParserPool:
@@ -317,7 +302,7 @@ class _ParserPool:
         await asyncio.gather(*(parser.stop() for parser in self._parsers))
 
     async def records(self, files: dict[str, bytes], on_each: Callable[[], None]) -> dict[str, IndexRecord]:
-        """Parse files into records, calling `on_each` after every one."""
+
         records = {}
 
         async def work(parser: _ParserProcess, paths: Iterator[str]) -> None:

@@ -37,8 +37,6 @@ _REMEDY = "Check PULLWRIGHT_EMBEDDING_URL, PULLWRIGHT_EMBEDDING_MODEL and PULLWR
 
 
 class Embedder(Protocol):
-    """Turns texts into vectors."""
-
     name: str  # vectors are comparable only under one name
 
     async def embed(self, texts: list[str]) -> list[list[float]]: ...

@@ -141,17 +141,12 @@ def linguist_marks(path: str, attributes: Mapping[str, str]) -> dict[str, bool]:
             if "linguist-" not in line:
                 continue
             pattern, *words = line.split()
-            if _attribute_pattern_matches(pattern, PurePosixPath(path).relative_to(folder)):
-                marks |= _parse_linguist_marks(words)
-    return marks
-
-
-def _parse_linguist_marks(words: list[str]) -> dict[str, bool]:
-    marks = {}
-    for word in words:
-        name, _, value = word.lstrip("-!").partition("=")
-        if name in _LINGUIST_ATTRIBUTES:
-            marks[_LINGUIST_ATTRIBUTES[name]] = word[0] not in "-!" and value != "false"
+            if not _attribute_pattern_matches(pattern, PurePosixPath(path).relative_to(folder)):
+                continue
+            for word in words:
+                name, _, value = word.lstrip("-!").partition("=")
+                if name in _LINGUIST_ATTRIBUTES:
+                    marks[_LINGUIST_ATTRIBUTES[name]] = word[0] not in "-!" and value != "false"
     return marks
 
 

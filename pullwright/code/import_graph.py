@@ -42,7 +42,7 @@ class ImportGraph:
     def __init__(self, snapshot: IndexedFiles) -> None:
         self._snapshot = snapshot
         self._files = snapshot.paths
-        resolvers: dict[str, Callable[[str, str], list[str]]] = {
+        self._resolvers: dict[str, Callable[[str, str], list[str]]] = {
             "dotted": self._resolve_python,
             "paths": self._resolve_javascript,
             "includes": self._resolve_include,
@@ -50,24 +50,24 @@ class ImportGraph:
             "modules": self._resolve_rust,
             "namespaces": self._resolve_namespace,
         }
-        self._resolvers = {language: resolvers[language.imports] for language in LANGUAGES}
         self._resolved: dict[str, list[str]] = {}
         self._endings: dict[str, list[str]] = {}
         self._definers: dict[tuple[str, ...], dict[str, list[str]]] = {}
 
     def imports(self, path: str) -> list[str]:
-        """Return the files that this one imports."""
+
         if path not in self._resolved:
             found = []
             links = self._snapshot.links_of(path)
             if language := _BY_NAME.get(links.language):
-                found = [each for name in links.imports for each in self._resolvers[language](path, name)]
+                resolve = self._resolvers[language.imports]
+                found = [each for name in links.imports for each in resolve(path, name)]
                 found += self._implicit_imports(path, language)
             self._resolved[path] = sorted(set(found) - {path})
         return self._resolved[path]
 
     def importers(self, path: str) -> list[str]:
-        """Return the files that import this one."""
+
         return self._importers.get(path, [])
 
     @cached_property

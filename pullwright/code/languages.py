@@ -20,8 +20,6 @@ _READ_CHUNK_BYTES = 512
 
 @dataclass(frozen=True)
 class Language:
-    """A language's file suffixes, tree-sitter grammar and conventions."""
-
     name: str
     suffixes: str
     grammar: str  # `module` or `module:function`

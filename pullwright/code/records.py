@@ -45,8 +45,6 @@ _MAX_CPU_SECONDS = 20  # for one file; the signal's default action ends the proc
 
 
 class IndexRecord(NamedTuple):
-    """What the index stores for one file."""
-
     left_out: str | None = None  # why the file is not indexed
     # As JSON:
     definitions: str = "[]"

@@ -56,6 +56,7 @@ WEIGHTS = {
 _MAX_LEADERS = 5  # files that pass some of their score along their imports
 _MAX_SYMBOLS = 3
 _TEST_WORDS = ("test", "tests", "spec")
+
 _Key = TypeVar("_Key")
 _K1, _B = 1.2, 0.75  # BM25's customary values
 _TITLE_WEIGHT = 3  # a title's word counts as this many
@@ -66,6 +67,7 @@ _STOP_WORDS = """
     into is it its me my of on or our should so that the their them then there these they this those to too
     us was we were what when where which while who why will with would you your
 """
+
 _MAX_NAMES = 300
 _MAX_PHRASES = 400
 _PHRASE_WORDS = 5
@@ -87,14 +89,6 @@ class QueryName(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SearchHit:
-    path: str
-    score: float  # 1 for the best
-    symbols: list[Definition]  # best first
-    line: int  # where its best chunk starts
-
-
-@dataclass(frozen=True)
 class SearchQuery:
     """A parsed query. Its first line is the title."""
 
@@ -103,6 +97,14 @@ class SearchQuery:
     paths: list[str]
     frames: list[StackFrame]
     names: list[QueryName]
+
+
+@dataclass(frozen=True)
+class SearchHit:
+    path: str
+    score: float  # 1 for the best
+    symbols: list[Definition]  # best first
+    line: int  # where its best chunk starts
 
 
 async def search(
@@ -194,7 +196,7 @@ class Ranking:
         }
 
     def best(self, top: int, under: str = "", weights: Mapping[str, float] = WEIGHTS) -> list[SearchHit]:
-        """Combine the signals, and return the `top` best files in the folder `under`."""
+
         priors = {
             path: _prior(path, wants_tests=self._wants_tests)
             for path in self._index.paths
@@ -236,17 +238,33 @@ def _spread_along_imports(index: IndexSnapshot, scores: Mapping[str, float]) -> 
     return _normalize(shares)
 
 
-def _best_chunks(chunks: Mapping[ChunkId, float]) -> dict[str, float]:
+def _best_per_path(scores: Iterable[tuple[str, float]]) -> dict[str, float]:
     best: dict[str, float] = {}
-    for (path, _), score in chunks.items():
+    for path, score in scores:
         if score > best.get(path, 0):
             best[path] = score
     return best
 
 
+def _best_chunks(chunks: Mapping[ChunkId, float]) -> dict[str, float]:
+    return _best_per_path((path, score) for (path, _), score in chunks.items())
+
+
 def _normalize(scores: Mapping[_Key, float]) -> dict[_Key, float]:
     highest = max(scores.values(), default=0) or 1
     return {key: score / highest for key, score in scores.items()}
+
+
+def _term_weights(index: IndexSnapshot, query: SearchQuery) -> dict[str, float]:
+    """Weigh the query's words. One that a log repeats a hundred times is not a hundred times as telling."""
+    texts = [split_identifiers(query.title), split_identifiers(query.body), _STOP_WORDS]
+    title, body, stop_words = index.terms(texts)
+    counts = Counter(title + body)
+    keywords = [term for term in counts if len(term.encode()) > 1 and term not in stop_words] or list(counts)
+    return {
+        term: math.log(counts[term]) + (_TITLE_WEIGHT if term in title else 1)
+        for term in keywords[:_MAX_TERMS]
+    }
 
 
 def _score_content(
@@ -265,18 +283,6 @@ def _score_content(
         files.add(in_files, weight)
         chunks.add(in_chunks, weight)
     return files.scores, chunks.scores
-
-
-def _term_weights(index: IndexSnapshot, query: SearchQuery) -> dict[str, float]:
-    """Weigh the query's words. One that a log repeats a hundred times is not a hundred times as telling."""
-    texts = [split_identifiers(query.title), split_identifiers(query.body), _STOP_WORDS]
-    title, body, stop_words = index.terms(texts)
-    counts = Counter(title + body)
-    keywords = [term for term in counts if len(term.encode()) > 1 and term not in stop_words] or list(counts)
-    return {
-        term: math.log(counts[term]) + (_TITLE_WEIGHT if term in title else 1)
-        for term in keywords[:_MAX_TERMS]
-    }
 
 
 def _score_paths(index: IndexSnapshot, weights: dict[str, float]) -> dict[str, float]:
@@ -351,7 +357,7 @@ class _Mentions:
         for name in self._query.names:
             found = self._modules(name.text) if "." in name.text else []
             evidence += [(path, _name_strength(name) / len(found)) for path in found]
-        return _noisy_or(_strongest_per_path(evidence))
+        return _best_per_path(evidence)
 
     def frames(self) -> dict[str, float]:
         """Score files by the query's tracebacks, with the innermost frame highest."""
@@ -364,7 +370,7 @@ class _Mentions:
                 for each in self._index.definitions(path):
                     if each.short_name == frame.function:
                         self.definitions[path, each] = max(self.definitions[path, each], strength)
-        return dict(_strongest_per_path(evidence))
+        return _best_per_path(evidence)
 
     def phrases(self) -> dict[str, float]:
         """Score files by quoted messages and lines, in runs of words, since a message has values in it."""
@@ -427,10 +433,6 @@ def _module_path(path: str) -> str:
 def _shared_ending(one: str, other: str) -> int:
     pairs = zip(reversed(one.split("/")), reversed(other.split("/")), strict=False)
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-
-
-def _strongest_per_path(evidence: Iterable[tuple[str, float]]) -> Iterable[tuple[str, float]]:
-    return dict(sorted(evidence, key=lambda entry: entry[1])).items()
 
 
 def _noisy_or(evidence: Iterable[tuple[str, float]]) -> dict[str, float]:

@@ -8,8 +8,6 @@ from pullwright.model.settings import ModelSettings
 
 @dataclass(frozen=True)
 class IndexSettings:
-    """Where a repository's index is kept, and how its code is embedded."""
-
     folder: Path  # where the index is kept; each repository has its own
     # An endpoint, or the name or folder of a local ONNX model. None: search is by words alone.
     embeddings: ModelSettings | str | None = None

@@ -29,8 +29,6 @@ _PACKAGE_ENTRY_FILE = re.compile(r"(?:^|/)(?:__init__\.py|index\.[cm]?[jt]sx?|(?
 
 
 class NameUse(NamedTuple):
-    """A line that uses a name."""
-
     path: str
     line: int
     inside: str  # the definition around it, if any
@@ -177,7 +175,7 @@ CODE_TOOLS: tuple[type[CodeTool], ...] = (ReadFileTool, SearchCodeTool, FindSymb
 
 
 def no_such_file_message(path: str, paths: list[str]) -> str:
-    """Say that a file does not exist, and suggest similar paths."""
+
     name = path.rpartition("/")[2]
     same_name = [each for each in paths if each.rpartition("/")[2] == name]
     near = same_name[:3] or get_close_matches(path, paths, cutoff=0.8)

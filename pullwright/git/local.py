@@ -51,7 +51,7 @@ class LocalRepository:
 
     @classmethod
     async def open(cls, path: Path) -> Self:
-        """Open the clone that `path` is in."""
+
         if not path.is_dir():
             raise UsageError(f"{path} is not a folder.")
         try:

@@ -119,7 +119,7 @@ class _PatchReader:
         return [*shown, *omitted.values()]
 
     def _read_file(self) -> FileDiff | None:
-        """Read one file's diff, or return None if none starts here."""
+
         cursor = self._cursor
         if cursor.peek().startswith(b"diff --git "):
             return _read_git_file(cursor)
@@ -204,7 +204,7 @@ def _skip_mail_message(cursor: PatchCursor) -> None:
 
 
 def _at_labels(cursor: PatchCursor) -> bool:
-    """Return whether the cursor is at a file's "---" and "+++" lines."""
+
     return cursor.peek().startswith(b"--- ") and cursor.peek(1).startswith(b"+++ ")
 
 

@@ -35,7 +35,7 @@ _CONFIG = {
 
 
 def inherited_env(names: Collection[str]) -> dict[str, str]:
-    """Return those of these environment variables that are set."""
+
     return {name: os.environ[name] for name in names if name in os.environ}
 
 

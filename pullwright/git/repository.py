@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
 from pullwright.errors import UsageError
 from pullwright.git.diff import (
@@ -29,6 +29,7 @@ from pullwright.git.paths import decode_path, encode_path, is_inside, join_recor
 from pullwright.git.process import run_git
 from pullwright.input_limits import MAX_DIFF_BYTES, check_diff_size
 
+_T = TypeVar("_T")
 LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\noid sha256:([0-9a-f]{64})\r?\nsize (\d{1,15})\s")
 
 # A revision with no files. Every Repository accepts it, whatever its object format.
@@ -131,7 +132,7 @@ class Repository:
         config: Mapping[str, str] | None = None,
         max_bytes: int | None = None,
     ) -> bytes:
-        """Run a git command in this repository, as `run_git` does."""
+
         env = {"GIT_DIR": str(self.git_dir), **(env or {})}
         return await run_git(
             *arguments, cwd=self.git_dir, env=env, config=config, stdin=stdin, ok=ok, max_bytes=max_bytes
@@ -145,7 +146,7 @@ class Repository:
         return _output_line(found) or None
 
     async def tree(self, rev: str) -> str:
-        """Return the id of a revision's tree."""
+
         return _output_line(await self.git("rev-parse", "--verify", f"{self._rev(rev)}^{{tree}}"))
 
     async def merge_base(self, a: str, b: str) -> str:
@@ -247,10 +248,8 @@ class Repository:
         for path, content in files.items():
             if not is_inside(encode_path(path)):
                 raise UsageError(f"{path!r} is not a path inside the repository.")
-            if content is None:
-                entries[path] = None
-            else:
-                entries[path] = modes.get(path, FILE), await self.write_blob(content)
+            blob = None if content is None else await self.write_blob(content)
+            entries[path] = (modes.get(path, FILE), blob) if blob else None
         return await self.with_entries(rev, entries)
 
     async def with_entries(self, rev: str, entries: Mapping[str, tuple[str, str] | None]) -> str:
@@ -311,6 +310,26 @@ class Repository:
 def is_revision(rev: str) -> bool:
     """Return whether `rev` is safe to pass to git, which would not read it as an option or an exclusion."""
     return bool(rev) and not rev.startswith(("-", "^")) and "\0" not in rev
+
+
+def blob_id(content: bytes, object_format: str = "sha1") -> str:
+    """Return the id that git gives this content."""
+    digest = hashlib.new(object_format, b"blob %d\0" % len(content), usedforsecurity=False)
+    digest.update(content)
+    return digest.hexdigest()
+
+
+def batches_by_size(files: Iterable[_T], size_of: Callable[[_T], int], max_bytes: int) -> Iterator[list[_T]]:
+    """Split files into batches of about `max_bytes`, so that their blobs are not all in memory at once."""
+    batch, size = [], 0
+    for file in files:
+        batch.append(file)
+        size += size_of(file)
+        if size >= max_bytes:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _output_line(output: bytes) -> str:
@@ -395,7 +414,7 @@ async def add_parent(repo: Repository, commit: str, parent: str) -> str:
     """Return a copy of the commit with one more parent."""
     before, _, after = (await repo.git("cat-file", "commit", commit)).partition(b"\nauthor ")
     content = before + f"\nparent {parent}\nauthor ".encode() + after
-    return (await repo.git("hash-object", "-w", "-t", "commit", "--stdin", stdin=content)).decode().strip()
+    return _output_line(await repo.git("hash-object", "-w", "-t", "commit", "--stdin", stdin=content))
 
 
 async def default_branch_tip(repo: Repository) -> str | None:

@@ -21,7 +21,15 @@ from pullwright.git.errors import GitError
 from pullwright.git.origins import find_lfs_pointers
 from pullwright.git.paths import decode_path, encode_path, is_inside, join_records, split_records
 from pullwright.git.process import run_git
-from pullwright.git.repository import GitEntry, LfsObjects, LfsPointer, Repository, Submodule
+from pullwright.git.repository import (
+    GitEntry,
+    LfsObjects,
+    LfsPointer,
+    Repository,
+    Submodule,
+    batches_by_size,
+    blob_id,
+)
 
 _BATCH_BYTES = 32 * 1024 * 1024
 _MAX_SUBMODULES = 100
@@ -56,7 +64,8 @@ async def checkout(
 ) -> list[GitEntry]:
     """Make the folder hold `rev` and nothing else. Skipped paths are neither written nor removed."""
     entries = await repo.entries(rev)
-    for batch in _batches(await asyncio.to_thread(_clear_for_checkout, folder, entries, skip)):
+    wanted = await asyncio.to_thread(_clear_for_checkout, folder, entries, skip)
+    for batch in batches_by_size(wanted, lambda entry: entry.size, _BATCH_BYTES):
         blobs = await repo.read_blobs(entry.id for entry in batch if entry.mode != SUBMODULE)
         await asyncio.to_thread(_write_entries, folder, batch, blobs)
     return entries
@@ -75,18 +84,6 @@ def _clear_for_checkout(folder: Path, entries: list[GitEntry], skip: SkipPath) -
         folder.mkdir(parents=True, exist_ok=True)
     _clear_folder(folder, skip)
     return wanted
-
-
-def _batches(entries: list[GitEntry]) -> Iterator[list[GitEntry]]:
-    batch: list[GitEntry] = []
-    size = 0
-    for entry in entries:
-        batch.append(entry)
-        size += entry.size
-        if size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
 
 
 def _write_entries(folder: Path, entries: list[GitEntry], blobs: dict[str, bytes]) -> None:
@@ -222,7 +219,7 @@ async def snapshot(
     entries = await repo.entries(base)
     with repo.temp_dir() as temp_dir:
         scan = await asyncio.to_thread(_FolderScan, folder, entries, skip, temp_dir, repo.object_format)
-        await asyncio.to_thread(scan.start)
+        await asyncio.to_thread(scan.walk, b"", tracked=True)
         while scan.undecided:
             await asyncio.to_thread(scan.decide, await _find_ignored(repo, scan))
         tree = await _write_tree(repo, base, scan, temp_dir)
@@ -251,9 +248,6 @@ class _FolderScan:
         self.nested: list[str] = []
         self.oversized: list[str] = []
 
-    def start(self) -> None:
-        self._walk(b"", tracked=True)
-
     def decide(self, ignored: set[bytes]) -> None:
         """Go on with the undecided names that are not ignored."""
         undecided, self.undecided = self.undecided, {}
@@ -261,7 +255,7 @@ class _FolderScan:
             if name in ignored:
                 continue
             if stat.S_ISDIR(file_stat.st_mode):
-                self._walk(name, tracked=False)
+                self.walk(name, tracked=False)
             else:
                 folder = name.rpartition(b"/")[0]
                 with _reporting_errors("read", name), _open_folder(self._root, folder) as descriptor:
@@ -275,7 +269,7 @@ class _FolderScan:
             if not _is_entry_skipped(self._skip, name, entry.mode)
         ]
 
-    def _walk(self, folder: bytes, *, tracked: bool) -> None:
+    def walk(self, folder: bytes, *, tracked: bool) -> None:
         with _reporting_errors("read", folder), _open_folder(self._root, folder) as descriptor:
             listing = _list_folder(descriptor)
             if self._remove_dot_git(folder, listing) and not tracked:
@@ -291,7 +285,7 @@ class _FolderScan:
         entry = self._unseen.get(name)
         if stat.S_ISDIR(file_stat.st_mode):
             if name in self._tracked_folders:
-                self._walk(name, tracked=True)
+                self.walk(name, tracked=True)
             elif entry and entry.mode == SUBMODULE:
                 self._visit_submodule(name)
             else:
@@ -339,15 +333,10 @@ class _FolderScan:
             mode = EXECUTABLE if file_stat.st_mode & stat.S_IXUSR else FILE
             with _open_file(descriptor, leaf) as file:
                 content = file.read(file_stat.st_size)
-        if not entry or (entry.mode, entry.id) != (mode, self._blob_id(content)):
+        if not entry or (entry.mode, entry.id) != (mode, blob_id(content, self._object_format)):
             copy = str(len(self.changed))
             (self._temp_dir / copy).write_bytes(content)
             self.changed.append((name, mode, copy))
-
-    def _blob_id(self, content: bytes) -> str:
-        digest = hashlib.new(self._object_format, b"blob %d\0" % len(content))
-        digest.update(content)
-        return digest.hexdigest()
 
 
 def _git_can_hold(name: bytes, file_stat: os.stat_result) -> bool:
@@ -433,7 +422,7 @@ def _list_folder(descriptor: int) -> dict[bytes, os.stat_result]:
 
 @contextmanager
 def _open_file(descriptor: int, name: bytes) -> Iterator[BinaryIO]:
-    """Open a regular file for reading, in the folder that `descriptor` refers to."""
+
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with os.fdopen(os.open(name, flags, dir_fd=descriptor), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):

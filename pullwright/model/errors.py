@@ -126,7 +126,7 @@ class ApiError(Exception):
         return cls.from_body(code if isinstance(code, int) and 400 <= code < 600 else 502, body)
 
     def find(self, pattern: str) -> re.Match[str] | None:
-        """Search the message and the details for a pattern, in any case."""
+
         return re.search(pattern, f"{self.message} {self.details}", re.IGNORECASE | re.DOTALL)
 
     def numbers(self) -> list[int]:

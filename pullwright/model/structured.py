@@ -248,7 +248,7 @@ def _coerce_parts(value: Any, schema: _Schema) -> Any:
 
 
 def decode_json(text: str) -> Any:
-    """Decode text that is one JSON value. Raises ValueError."""
+
     text = text.strip()
     value, end = _decode_json_at(text, 0)
     if end < len(text):
