@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from tests.scenarios.harness import Project, running_app
-from tests.support import calculator
+from tests.scenarios.helpers import FAST_FILES
 from worker.store.keys import SCHEDULED_REVIEWS_KEY
 
 
@@ -47,8 +47,8 @@ def app(module_app):
 
 @pytest.fixture
 def project(app, tmp_path):
-    """A function that makes the test's repository."""
-    return lambda files=calculator.FILES, branch="main": Project(app, tmp_path / "clone", files, branch)
+    """A function that makes the test's repository. Pass `calculator.FILES` to have real unit tests."""
+    return lambda files=FAST_FILES, branch="main": Project(app, tmp_path / "clone", files, branch)
 
 
 @pytest.fixture

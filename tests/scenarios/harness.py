@@ -16,7 +16,7 @@ from app.installation import load_manifest
 from app.serve.stack import running_stack
 from app.simulator.github import Simulator
 from pullwright.settings import Settings
-from tests.support import calculator
+from tests.scenarios.helpers import FAST_FILES
 from tests.support.cli import PULLWRIGHT
 from tests.support.model_server import ModelServer
 from tests.support.polling import until
@@ -147,7 +147,7 @@ class App:
 class Project:
     """A repository on the simulator, and the clone that its contributors work in. Alice has write access."""
 
-    def __init__(self, app, folder, files=calculator.FILES, branch="main", name="acme/project"):
+    def __init__(self, app, folder, files=FAST_FILES, branch="main", name="acme/project"):
         self.app = app
         self.clone = make_repo(folder, files, branch)
         self.repo = app.github.create_repo(f"{name}-{next(_project_numbers)}", self.clone, branch)

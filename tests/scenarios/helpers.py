@@ -10,6 +10,11 @@ from tests.support.polling import until
 BRANCH = "agent/1-adding-is-wrong"  # the agent's branch for the issue that `Project.label_issue` opens
 CONFIG = ".github/pullwright.yml"
 EVAL = {"run.py": "def run(text):\n    return eval(text)\n"}  # a change that the security rules report
+# The calculator with one grep as its test, which is cheaper for scenarios that are not about tests.
+FAST_FILES = {
+    CONFIG: "review:\n  reproduce: false\nagent:\n  test: grep -q + calc.py\n",
+    "calc.py": FILES["calc.py"],
+}
 
 
 def prepare_for_agent(app):
@@ -19,9 +24,9 @@ def prepare_for_agent(app):
     app.model.handlers["review"] = lambda _: reviewed()
 
 
-def with_agent_config(*lines):
-    """Return the calculator's files, with these lines added to the config's `agent` section."""
-    return FILES | {CONFIG: FILES[CONFIG] + "".join(f"  {line}\n" for line in lines)}
+def with_agent_config(*lines, files=FAST_FILES):
+    """Return `files`, with these lines added to the config's `agent` section."""
+    return files | {CONFIG: files[CONFIG] + "".join(f"  {line}\n" for line in lines)}
 
 
 def agent_requests(app):

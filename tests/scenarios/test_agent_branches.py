@@ -7,6 +7,7 @@ import pytest
 from tests.scenarios.helpers import (
     BRANCH,
     CONFIG,
+    FAST_FILES,
     agent_requests,
     bot_comments,
     git_pushes,
@@ -42,7 +43,9 @@ def push(shop, branch, files):
 
 
 def test_a_required_signature_gives_one_signed_commit_of_the_verified_tree_despite_a_crash(app, project):
-    shop = project(FILES | {"old.txt": "x\n", "run.sh": "true\n", "notes": "A file.\n", "dos.txt": "a\r\n"})
+    shop = project(
+        FAST_FILES | {"old.txt": "x\n", "run.sh": "true\n", "notes": "A file.\n", "dos.txt": "a\r\n"}
+    )
     (shop.clone / "link").symlink_to("calc.py")
     main = shop.repo.push(shop.clone, commit(shop.clone, {"more.txt": "x\n"}), "main")
     shop.repo.signing.require("main")
@@ -123,7 +126,7 @@ def test_ci_failures_shared_with_the_base_are_not_fixed_and_commit_statuses_coun
 
 
 def test_update_merges_the_base_without_the_model_and_never_pushes_a_broken_merge(app, project):
-    shop = project()
+    shop = project(FILES)
     pull = agent_pull(app, shop)
     first = pull.head_sha
     shop.comment(pull, "/agent help")
@@ -163,7 +166,7 @@ def unit_test(expression, value):
 
 @pytest.mark.thorough  # signing and merging each have a test of their own
 def test_the_model_resolves_conflicts_and_the_merge_is_signed_if_an_unsigned_push_is_refused(app, project):
-    shop = project()
+    shop = project(FILES)
     shop.repo.signing.require("agent/*", "protection")  # which cannot be read before the branch exists
     pull = agent_pull(app, shop)
     git(shop.clone, "checkout", "--quiet", "main")

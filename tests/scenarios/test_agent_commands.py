@@ -16,7 +16,7 @@ from tests.scenarios.helpers import (
     wait_for_agent_requests,
     with_agent_config,
 )
-from tests.support.calculator import FIX, FIXED, GIVE_UP, PLAN, finish
+from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, finish
 from tests.support.model_server import HANG, call, calls, text_of
 from tests.support.polling import until
 
@@ -97,7 +97,7 @@ def test_a_maintainers_answer_resumes_the_run_and_an_external_comment_makes_the_
 
 def test_an_external_contributors_task_is_pushed_only_once_its_diff_is_approved(app, project):
     app.model.script(SOLVE)
-    shop = project(with_agent_config("approval: never"))
+    shop = project(with_agent_config("approval: never", files=FILES))
     issue = shop.label_issue(author="bob")
     for part in "without write access", "+    return a + b", "**Proven:**":
         assert part in bot_comments(issue)[-1]
@@ -146,7 +146,7 @@ def test_the_step_limit_asks_for_approval_once_even_if_the_worker_crashes(app, p
 
 def test_an_issue_that_is_already_solved_succeeds_without_a_push(app, project):
     app.model.script(call("already_done", reason="calc.py adds.", tests=["test_add"]))
-    shop = project(with_agent_config() | {"calc.py": FIXED})
+    shop = project(FILES | {"calc.py": FIXED})
     (said,) = bot_comments(shop.label_issue())
     assert "looks done already" in said and "1 passed" in said
     assert (shop.runs("agent")[0].status, git_pushes(app)) == ("succeeded", [])

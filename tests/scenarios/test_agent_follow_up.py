@@ -3,7 +3,7 @@
 import pytest
 
 from tests.scenarios.helpers import BRANCH, agent_requests, bot_comments, git_pushes, prepare_for_agent
-from tests.support.calculator import FIX, FIXED, GIVE_UP, PLAN, fake_token, finish
+from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, fake_token, finish
 from tests.support.model_server import call, calls, text_of
 from tests.support.repos import commit, git
 
@@ -17,7 +17,7 @@ def _prepare(app):
 def agent_pull(app, project):
     """A project, and the pull request that the agent has opened in it."""
     app.model.script(calls(PLAN, FIX, finish()))
-    shop = project()
+    shop = project(FILES)
     shop.label_issue()
     prepare_for_agent(app)
     return shop, shop.repo.pulls[0]

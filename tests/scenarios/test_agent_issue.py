@@ -7,11 +7,13 @@ import pytest
 from tests.scenarios.helpers import (
     BRANCH,
     CONFIG,
+    FAST_FILES,
     agent_requests,
     bot_comments,
     git_pushes,
     kill_worker,
     prepare_for_agent,
+    with_agent_config,
 )
 from tests.support.calculator import FILES, FIX, FIXED, GIVE_UP, PLAN, fake_token, finish
 from tests.support.model_server import HANG, call, no_credit, results_of, text_of
@@ -41,7 +43,7 @@ def test_an_edit_that_fails_the_tests_is_fixed_and_published_as_a_draft_pull_req
         call("replace_text", path="calc.py", old="a * b", new="a + b"),
         finish(breaking="add no longer subtracts.", not_done="CI is protected."),
     )
-    shop = project(branch="release/next")
+    shop = project(FILES, branch="release/next")
     base = shop.repo.branches()["release/next"]
     issue = shop.label_issue()
 
@@ -92,7 +94,7 @@ def test_the_product_not_the_model_decides_that_the_tests_pass(app, project):
     wrong = call("replace_text", path="calc.py", old="a - b", new="a * b")
     right = call("replace_text", path="calc.py", old="a * b", new="a + b")
     app.model.script(PLAN, wrong, finish(why="All tests pass."), right, finish())
-    shop = project()
+    shop = project(FILES)
     shop.label_issue()
     assert "Not accepted. Nothing shows that the change works" in results_of(agent_requests(app)[3])[-1]
     assert shop.git("show", f"{BRANCH}:calc.py") == FIXED.strip()
@@ -113,7 +115,7 @@ def test_a_change_that_a_guardrail_refuses_is_kept_and_not_pushed(app, project):
         "run_command", command="mkdir -p .github/workflows && echo 'on: push' > .github/workflows/x.yml"
     )
     app.model.script(PLAN, FIX, workflow, finish(), finish())
-    shop = project(FILES | {CONFIG: FILES[CONFIG] + "  max_steps: 5\n"})
+    shop = project(with_agent_config("max_steps: 5"))
     issue = shop.label_issue()
 
     assert (shop.repo.pulls, list(shop.repo.branches())) == ([], ["main"])
@@ -131,7 +133,7 @@ def test_a_secret_in_the_task_or_the_change_is_never_repeated(app, project):
     token = fake_token()
     leak = call("run_command", command="cp old.cfg new.cfg; cat new.cfg")
     app.model.script(PLAN, FIX, leak, finish(), GIVE_UP)
-    shop = project(FILES | {"old.cfg": f"token = {token}\n"})
+    shop = project(FAST_FILES | {"old.cfg": f"token = {token}\n"})
     issue = shop.label_issue(body=f"It fails with {token}")
     assert "new.cfg, line 1, holds what looks like a secret" in status(issue).body
     sent = repr([request.request for request in app.github.requests])
@@ -173,7 +175,7 @@ def test_a_taken_branch_name_gets_a_suffix_and_that_branch_stays(app, project):
 
 def test_the_label_and_the_base_come_from_the_config(app, project):
     app.model.script(PLAN, FIX, finish())
-    shop = project(FILES | {CONFIG: FILES[CONFIG] + "  label: robot\n  base: develop\n"})
+    shop = project(with_agent_config("label: robot", "base: develop"))
     develop = shop.repo.push(shop.clone, commit(shop.clone, {"later.txt": "x\n"}), "develop")
     assert shop.label_issue(label="agent").comments == []
     shop.label_issue(label="Robot")

@@ -4,6 +4,7 @@ import pytest
 
 from tests.scenarios.helpers import (
     BRANCH,
+    FAST_FILES,
     agent_requests,
     bot_comments,
     git_pushes,
@@ -29,7 +30,7 @@ def test_a_malformed_call_and_refused_edits_leave_no_trace_in_the_pull_request(a
         calls(PLAN, call("edit_files", edits=half), call("replace_text", path="calc.py", old="- b", new="+")),
         calls(FIX, finish()),
     )
-    shop = project()
+    shop = project(FILES)
     shop.label_issue()
 
     malformed, _, missed, broken = results_of(agent_requests(app)[-1])
@@ -82,14 +83,14 @@ def test_a_new_lint_error_is_reported_and_all_edits_can_be_undone(app, project):
 def test_a_run_that_gives_up_shows_the_hypotheses_that_it_tried(app, project):
     wrong = call("replace_text", path="calc.py", old="a - b", new="a * b")
     app.model.script(calls(PLAN, wrong, call("run_tests", hypothesis="It should multiply")), GIVE_UP)
-    issue = project().label_issue()
+    issue = project(FILES).label_issue()
 
     assert "It should multiply" in bot_comments(issue)[-1]
     assert git_pushes(app) == []
 
 
 def test_a_long_run_is_compacted_and_keeps_its_task_and_plan(app, project):
-    files = FILES | {"long.txt": "some words on a line that goes on for a good while\n" * 400}
+    files = FAST_FILES | {"long.txt": "some words on a line that goes on for a good while\n" * 400}
     reads = [call("read_file", path="long.txt", start_line=number) for number in range(1, 35)]
     app.model.script(calls(PLAN, FIX), *reads, finish())
     shop = project(files)

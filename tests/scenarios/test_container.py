@@ -3,7 +3,7 @@
 import pytest
 
 from tests.scenarios.harness import Project, running_app
-from tests.support.calculator import FIX, PLAN, finish, reviewed
+from tests.support.calculator import FILES, FIX, PLAN, finish, reviewed
 from tests.support.container_engine import IMAGE, running_engine
 from tests.support.model_server import call, calls
 
@@ -32,7 +32,7 @@ def test_a_label_leads_to_a_pull_request_that_was_proven_in_the_image(engine, tm
     with running_app(tmp_path, **settings) as app:
         app.model.handlers["review"] = lambda _: reviewed()
         app.model.script(calls(PLAN, call("create_file", path="test_sum.py", content=TEST), FIX, finish()))
-        shop = Project(app, tmp_path / "clone")
+        shop = Project(app, tmp_path / "clone", FILES)
         shop.label_issue()
         (pull,) = shop.repo.pulls
     assert "| `test_sum.T.test_it` (new) | fails | passes | proof |" in pull.body

@@ -6,7 +6,7 @@ from app.demo import simulator_settings
 from app.serve.stack import running_stack
 from pullwright.settings import Settings
 from tests.scenarios.helpers import bot_comments, prepare_for_agent
-from tests.support.calculator import FIX, GIVE_UP, PLAN, fake_token, finding, finish, reviewed
+from tests.support.calculator import FILES, FIX, GIVE_UP, PLAN, fake_token, finding, finish, reviewed
 from tests.support.model_server import HANG, call, say
 from tests.support.openapi import validate
 from tests.support.polling import until
@@ -32,7 +32,7 @@ def act(app, operator, run_id, action):
 
 def test_an_issue_from_the_api_is_cancelled_retried_solved_and_merged(app, project, operator):
     prepare_for_agent(app)
-    shop, secret = project(), fake_token()
+    shop, secret = project(FILES), fake_token()
     issue = shop.repo.open_issue("Adding is wrong", f"My key is {secret}", "alice")
     app.model.script(call("ask", question="Plus?"))
     answer = start(operator, shop.repo, 1)

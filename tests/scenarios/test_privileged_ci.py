@@ -2,8 +2,15 @@
 
 import pytest
 
-from tests.scenarios.helpers import BRANCH, bot_comments, git_pushes, prepare_for_agent, with_agent_config
-from tests.support.calculator import FILES, FIX, FIXED, PLAN, finish
+from tests.scenarios.helpers import (
+    BRANCH,
+    FAST_FILES,
+    bot_comments,
+    git_pushes,
+    prepare_for_agent,
+    with_agent_config,
+)
+from tests.support.calculator import FIX, FIXED, PLAN, finish
 from tests.support.model_server import call, calls
 from tests.support.openapi import validate
 
@@ -66,7 +73,7 @@ def test_every_diff_needs_approval_and_names_the_reason_despite_auto_approve(app
 
 
 def test_ci_without_secrets_needs_no_approval_until_an_update_would_add_one(app, project):
-    shop = project(FILES | {WORKFLOW: PLAIN})
+    shop = project(FAST_FILES | {WORKFLOW: PLAIN})
     app.model.script(fixing())
     shop.label_issue()
     (pull,) = shop.repo.pulls
@@ -91,7 +98,7 @@ def test_ci_without_secrets_needs_no_approval_until_an_update_would_add_one(app,
 
 def test_an_external_contributors_diff_also_names_the_ci_risk_and_needs_only_one_approval(app, project):
     hostile = WITH_SECRET + '  "a` @everyone <img src=x>\\n# b":\n    runs-on: self-hosted\n'
-    shop = project(FILES | {WORKFLOW: hostile})
+    shop = project(FAST_FILES | {WORKFLOW: hostile})
     app.model.script(fixing())
     issue = shop.label_issue(author="mallory")
     request = bot_comments(issue)[-1]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.scenarios.helpers import CONFIG, EVAL
 from tests.support.awkward import make_awkward
-from tests.support.calculator import fake_token, finding, reviewed
+from tests.support.calculator import FILES, fake_token, finding, reviewed
 from tests.support.model_server import no_credit, refuse, say, text_of
 from tests.support.openapi import validate
 from tests.support.repos import commit, git
@@ -324,7 +324,7 @@ def test_code_that_cannot_be_fetched_is_not_reviewed_and_says_why(app, project):
 def test_a_secret_is_reported_and_never_repeated(app, project):
     token = fake_token()
     app.model.script(reviewed(finding("a.py", 2, body=f"It sends {token}.", suggestion=f"send('{token}')")))
-    pull = project().review({"a.py": f"KEY = '{token}'\nsend(KEY)\n"}, body=f"Uses {token}")
+    pull = project(FILES).review({"a.py": f"KEY = '{token}'\nsend(KEY)\n"}, body=f"Uses {token}")
     assert [comment.line for comment in pull.reviews[0].comments] == [1, 2]
     sent = repr([request.request for request in app.github.requests])
     assert token not in sent + repr(app.model.requests) + app.log() + app.redis_dump()

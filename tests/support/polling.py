@@ -9,5 +9,5 @@ def until(condition, seconds=90):
     while not (value := condition()):
         waited = time.monotonic() - started
         assert waited < seconds, "the condition never came true"
-        time.sleep(min(0.02 + waited / 20, 0.2))  # back off: waiting tests share the cores with working ones
+        time.sleep(min(0.02 + waited / 10, 0.2))  # back off: waiting tests share the cores with working ones
     return value
