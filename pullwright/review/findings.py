@@ -1,17 +1,16 @@
-"""Findings, and the result of a review. `Review` as JSON is what `pullwright review --format json` prints.
+"""Findings and their deduplication, and `Review`: the result, which `pullwright review --format json` prints.
 
 A finding passes through these types:
 
 1. `RawFinding` (llm/schemas.py) is what the model wrote. Its path and line may not exist.
 2. Validation turns it into a `Finding`. The security rules produce a `Finding` directly.
 3. A finding that a pass discards is wrapped in a `DroppedFinding`, with the reason.
-4. A finding that is reported is wrapped in a `TrackedFinding` (history/state.py), which gives it an id and
-   a state, and follows its lines from one revision to the next.
-5. The next review gets each tracked finding as a `PriorFinding` (inputs.py), so that the model can say
-   whether it sees the finding again or sees it fixed.
+4. A reported one becomes a `TrackedFinding` (history/state.py), which is followed from revision to revision.
+5. The next review gets it as a `PriorFinding` (inputs.py), and says whether it is repeated or fixed.
 """
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
@@ -24,6 +23,7 @@ Category = Literal["security", "bug", "performance", "maintainability", "testing
 ReproductionOutcome = Literal["reproduced", "not reproduced", "inconclusive"]
 ReviewStatus = Literal["complete", "partial", "failed"]
 ReviewVerdict = Literal["clean", "has findings", "needs changes", "partly reviewed", "not reviewed"]
+PassName = Literal["context", "refutation", "reproduction"]
 DropCause = Literal["refuted", "low confidence", "unknown file", "already reviewed"]
 
 _DROP_CAUSE_LABELS: dict[DropCause, str] = {
@@ -32,6 +32,15 @@ _DROP_CAUSE_LABELS: dict[DropCause, str] = {
     "unknown file": "in a file that was not found",
     "already reviewed": "below high severity in code that was reviewed before",
 }
+
+# How many lines apart a rule and the model may report one problem: one may point at where a query is built,
+# and the other at where it is run.
+_MAX_GAP = 3
+_WORD = re.compile(r"[a-z][a-z0-9]{2,}")
+_STOP_WORDS = re.compile(
+    r"the|and|for|with(?:out)?|from|that|this|not|are|can|may|into|use[drs]?|using|when|values?|input|code"
+    r"|call|possible|potential|unsafe|insecure|risk|vulnerability|built|python"
+)
 
 
 class Evidence(BaseModel):
@@ -91,6 +100,9 @@ class Finding(BaseModel):
         That does not disprove a security finding, since one harmless input rules out no vulnerability.
         """
         return self.reproduction == "not reproduced" and self.category != "security"
+
+    def describe_lines(self) -> str:
+        return f"lines {self.start_line}-{self.line}" if self.start_line else f"line {self.line}"
 
     def moved_to(self, first: int, last: int, **changes: str | None) -> "Finding":
         """Return a copy that covers these lines, with `changes` made to its other fields."""
@@ -169,9 +181,16 @@ class ChangedFileCounts(BaseModel):
 class PassReport(BaseModel):
     """Whether one of the review's optional passes ran."""
 
-    name: Literal["context", "refutation", "reproduction"]
+    name: PassName
     state: Literal["ran", "partly ran", "did not run"]
     note: str  # a sentence for users
+
+    @classmethod
+    def from_notes(cls, name: PassName, done: str, not_done: str) -> "PassReport":
+        """Report on a pass, given a sentence on what it did and one on what it did not. One may be empty."""
+        if done and not_done:
+            return cls(name=name, state="partly ran", note=f"{done} {not_done}")
+        return cls(name=name, state="ran" if done else "did not run", note=done or not_done)
 
 
 class Review(BaseModel):
@@ -228,3 +247,72 @@ class Review(BaseModel):
 def worst_first(finding: Finding) -> tuple[int, float, str, int]:
     """Return the sort key that puts the most severe and most certain findings first."""
     return finding.severity.rank, -finding.confidence, finding.path, finding.line
+
+
+def deduplicate(findings: list[Finding]) -> list[Finding]:
+    """Return copies of the findings without duplicates, worst first.
+
+    If the model and a rule report the same problem, the model's finding is merged into the rule's.
+    Findings that repeat those of an earlier review are matched in history/update.py.
+    """
+    distinct: dict[tuple[object, ...], Finding] = {}
+    for finding in sorted(findings, key=worst_first):
+        key = (finding.path, finding.side, finding.line, finding.rule or finding.title.casefold())
+        distinct.setdefault(key, finding.model_copy())
+
+    rule_findings: dict[str, list[Finding]] = defaultdict(list)
+    for finding in distinct.values():
+        if finding.rule:
+            rule_findings[finding.path].append(finding)
+
+    kept = []
+    for finding in distinct.values():
+        candidates = rule_findings[finding.path] if finding.source == "model" else []
+        duplicates = [by_rule for by_rule in candidates if _is_same_problem(by_rule, finding)]
+        if duplicates:
+            nearest = min(duplicates, key=lambda by_rule: _gap(by_rule, finding))
+            _merge_into(nearest, finding)
+        else:
+            kept.append(finding)
+    return sorted(kept, key=worst_first)
+
+
+def keywords(text: str) -> set[str]:
+    """Return the words of a title or body that can tell one problem from another."""
+    return {word for word in _WORD.findall(text.lower()) if not _STOP_WORDS.fullmatch(word)}
+
+
+def _is_same_problem(by_rule: Finding, by_model: Finding) -> bool:
+    gap = _gap(by_rule, by_model)
+    if by_model.file_level or by_rule.side != by_model.side or gap > _MAX_GAP:
+        return False
+    both_security = by_rule.category == by_model.category == "security"
+    if both_security and by_model.line in _matched_lines(by_rule):
+        return True
+    shared = keywords(f"{by_rule.rule} {by_rule.title}") & keywords(by_model.title)
+    if gap == 0:
+        return len(shared) >= 1
+    return both_security and len(shared) >= 2
+
+
+def _gap(one: Finding, other: Finding) -> int:
+    """Return how many lines apart two findings are, or 0 if they overlap."""
+    first, second = _matched_lines(one), _matched_lines(other)
+    return max(first[0] - second[-1], second[0] - first[-1], 0)
+
+
+def _matched_lines(finding: Finding) -> range:
+    return range(finding.extent[0], finding.extent[1] + 1) if finding.extent else finding.lines
+
+
+def _merge_into(by_rule: Finding, by_model: Finding) -> None:
+    """Add the model's finding to the rule's. Its text is kept, in case they are different problems."""
+    by_rule.body += f"\n\nThe model adds: {by_model.title.rstrip('.')}. {by_model.body}".rstrip()
+    if by_model.severity.at_least(by_rule.severity):
+        by_rule.severity = by_model.severity
+    # The rule's last line must stay, since it identifies the finding across pushes.
+    if by_rule.suggestion is None and by_model.suggestion is not None and by_model.line == by_rule.line:
+        by_rule.start_line, by_rule.suggestion = by_model.start_line, by_model.suggestion
+    if by_rule.evidence is None and by_model.reproduction:
+        by_rule.evidence, by_rule.reproduction = by_model.evidence, by_model.reproduction
+    by_rule.repeats = by_rule.repeats or by_model.repeats

@@ -261,7 +261,11 @@ def _keep_text(file: FileDiff, contents: Mapping[str, bytes]) -> tuple[FileDiff,
     """Return the file with the blobs worth keeping: none for an image, and scripts for a notebook."""
     texts = {blob: contents[blob] for blob in file.blobs if blob in contents}
     if is_notebook(file.path):
-        file, texts = _notebook_as_script(file, texts)
+        # An invalid notebook gives no script, and stays as it is.
+        scripts = {blob: code.encode() for blob, data in texts.items() if (code := as_script(decode(data)))}
+        ids = {blob: blob + _SCRIPT_SUFFIX if blob in scripts else blob for blob in texts}
+        texts = {ids[blob]: scripts.get(blob, data) for blob, data in texts.items()}
+        file = replace(file, old_blob=ids.get(file.old_blob or ""), new_blob=ids.get(file.new_blob or ""))
         if any(len(data) > MAX_FILE_BYTES for data in texts.values()):
             return _mark_oversized(file), {}
     is_blob_text = {blob: is_text(file.path, data) for blob, data in texts.items()}
@@ -270,14 +274,3 @@ def _keep_text(file: FileDiff, contents: Mapping[str, bytes]) -> tuple[FileDiff,
     # The rules scan a source file even if a model cannot read it.
     is_worth_keeping = may_be_text(file.path) or any(is_blob_text.values())
     return file, texts if is_worth_keeping else {}
-
-
-def _notebook_as_script(file: FileDiff, contents: Mapping[str, bytes]) -> tuple[FileDiff, dict[str, bytes]]:
-    """Convert each version of a notebook to a script. An invalid notebook stays as it is."""
-    new_ids, texts = {}, {}
-    for blob, data in contents.items():
-        script = as_script(decode(data))
-        new_ids[blob] = blob + _SCRIPT_SUFFIX if script else blob
-        texts[new_ids[blob]] = script.encode() if script else data
-    old_blob, new_blob = new_ids.get(file.old_blob or ""), new_ids.get(file.new_blob or "")
-    return replace(file, old_blob=old_blob, new_blob=new_blob), texts

@@ -1,4 +1,4 @@
-"""Anchors findings to lines of the diff, and sorts out those that cannot be posted as inline comments.
+"""Anchors findings to lines of the diff, and sets apart those that cannot be posted as inline comments.
 
 An anchor is the side and the line range that an inline comment is attached to. It must lie within one hunk:
 a single invalid anchor makes GitHub reject the whole review.
@@ -7,7 +7,7 @@ a single invalid anchor makes GitHub reject the whole review.
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import product
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from pullwright.code.changed_files import hunk_lines
 from pullwright.config.models import ReviewConfig
@@ -22,6 +22,8 @@ _MAX_DIFF_BYTES = 500_000
 _LINE_OVERHEAD_BYTES = 3
 _HUNK_HEADER_BYTES = 120
 
+_HunkSpan = tuple[Hunk, range]  # a hunk, and a range of line numbers on one of its sides
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -31,13 +33,6 @@ class Placement:
     outside: list[Finding] = field(default_factory=list)  # not in the diff, or at file level
     overflow: list[Finding] = field(default_factory=list)  # past `max_comments`
     minor: list[Finding] = field(default_factory=list)  # below `min_severity`
-
-
-class _HunkSpan(NamedTuple):
-    """A range of line numbers on one side of a hunk."""
-
-    hunk: Hunk
-    numbers: range
 
 
 def anchor_findings(findings: list[Finding], files: list[FileDiff], config: ReviewConfig) -> Placement:
@@ -77,7 +72,7 @@ def _hunk_spans(files: list[FileDiff]) -> dict[tuple[str, Side], list[_HunkSpan]
     for file in files:
         for hunk, side in product(file.hunks, get_args(Side)):
             if numbers := hunk_lines(hunk, side):
-                spans[file.path, side].append(_HunkSpan(hunk, range(min(numbers), max(numbers) + 1)))
+                spans[file.path, side].append((hunk, range(min(numbers), max(numbers) + 1)))
     return spans
 
 
@@ -88,7 +83,7 @@ def _find_overlap(finding: Finding, spans: list[_HunkSpan]) -> _HunkSpan | None:
     first = min(finding.lines.start, finding.line)
     for hunk, numbers in reversed(spans):
         if first <= numbers[-1] and numbers[0] <= finding.line:
-            return _HunkSpan(hunk, range(max(first, numbers[0]), min(finding.line, numbers[-1]) + 1))
+            return hunk, range(max(first, numbers[0]), min(finding.line, numbers[-1]) + 1)
     return None
 
 

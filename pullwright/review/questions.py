@@ -14,10 +14,9 @@ from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_private_change
 from pullwright.prompts import render
 from pullwright.review.inputs import Change, PriorFinding, ReviewOptions
-from pullwright.review.llm.context import ReviewContext
+from pullwright.review.llm.context import Prompt, ReviewContext, ToolLoop, is_prose_reply
 from pullwright.review.llm.excerpts import file_heading, make_excerpt, pack_batches
 from pullwright.review.llm.schemas import QuestionResponse, ThreadResponse
-from pullwright.review.llm.tools import Prompt, ToolLoop, is_prose_reply
 from pullwright.review.triage import why_skipped
 from pullwright.text import clip, shorten, visible
 

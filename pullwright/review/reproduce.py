@@ -7,28 +7,32 @@ suggested fix or on the base. If the test passes on the head, the finding is dis
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from pullwright.code.file_kinds import is_test
 from pullwright.code.languages import language_of
-from pullwright.config.models import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
-from pullwright.git.repository import Repository
 from pullwright.git.worktree import checkout
 from pullwright.masking.secrets import MASK
 from pullwright.model.errors import InvalidAnswer, ModelError, ModelUnavailable
 from pullwright.privacy import exclude_moved_files, is_excluded_from_sandbox
 from pullwright.prompts import render
-from pullwright.review.findings import Evidence, Finding, PassReport, ReproductionAttempt, ReproductionOutcome
-from pullwright.review.llm.context import ReviewContext
+from pullwright.review.findings import (
+    Evidence,
+    Finding,
+    PassReport,
+    ReproductionAttempt,
+    ReproductionOutcome,
+    Review,
+)
+from pullwright.review.llm.context import Prompt, ReviewContext
 from pullwright.review.llm.schemas import ConfirmationResponse, ReproductionResponse
-from pullwright.review.llm.suggestions import apply_suggestion, clean_code, fit_suggestion, strip_code_fence
-from pullwright.review.llm.tools import Prompt
-from pullwright.sandbox.base import Sandbox, describe_services
+from pullwright.review.llm.validate import apply_suggestion, clean_code, fit_suggestion, strip_code_fence
+from pullwright.sandbox.base import describe_services
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.languages.runner import configures_tests
 from pullwright.sandbox.project_discovery import discover_projects, single_project
@@ -50,7 +54,7 @@ _EXAMPLE_LINES = 30
 
 # For a project that has no tests yet: the test runners that come with the language.
 _BUILT_IN_RUNNERS = {".py": "python -m unittest", **dict.fromkeys((".js", ".mjs", ".cjs"), "node --test")}
-# A test that fails in one of these ways is most likely broken itself.
+# A test that fails in one of these ways is most likely broken itself, unless the finding is about imports.
 _BROKEN_TEST_ERROR = re.compile(
     r"ImportError|ModuleNotFoundError|MODULE_NOT_FOUND|Cannot find module|fixture '.*' not found"
 )
@@ -65,20 +69,8 @@ _DEFINITION = re.compile(
 _GENERIC_PATH_PARTS = {"src", "lib", "main", "test", "tests", "index"}
 
 
-@dataclass
-class ReproductionResult:
-    """The findings after the pass, marked with what their tests showed."""
-
-    kept: list[Finding]
-    disproved: list[Finding] = field(default_factory=list)
-    attempts: list[ReproductionAttempt] = field(default_factory=list)
-    report: PassReport | None = None  # None if the pass had nothing to do
-
-
 @dataclass(frozen=True)
 class _WrittenTest:
-    """A test file that the model wrote."""
-
     path: str
     code: str
     name: str  # of its one test
@@ -99,42 +91,39 @@ class _UnusableTest(Exception):
         self.reason, self.code, self.output = reason, code, output
 
 
-async def reproduce(context: ReviewContext, findings: list[Finding]) -> ReproductionResult:
-    """Try to reproduce the most serious of the model's findings, which must be worst first.
+async def reproduce(context: ReviewContext, review: Review) -> None:
+    """Try to reproduce the most serious findings, which must be worst first, and mark what the tests show.
 
-    If anything fails here, the findings stay as they were, and the report says why.
+    If anything fails here, the findings stay as they were, and the pass's report says why.
     """
     change, options = context.change, context.options
-    result = ReproductionResult(list(findings))
-    serious = [finding for finding in findings if _needs_test(finding, context)]
+    serious = [finding for finding in review.findings if _needs_test(finding, context)]
     if not (serious and options.reproduce and context.config.review.reproduce):
-        return result
+        return
     if not (options.sandbox and change.repo and change.base and change.head):
-        result.report = _report([], len(serious), "running this change's code was not asked for")
-        return result
+        review.passes.append(_report([], len(serious), "running this change's code was not asked for"))
+        return
 
     why_not_all = f"at most {_MAX_FINDINGS} are tried in a review"
-    config = exclude_moved_files(change.files, context.config)
     try:
         async with scratch_folder(options.scratch) as folder:
-            harness = _Harness(
-                change.repo, change.base, change.head, config, options.sandbox, folder, options.cache
-            )
-            with closing(harness):
+            with closing(_Harness(context, folder)) as harness:
                 async with asyncio.timeout(options.reproduction_seconds):
                     for finding in serious[:_MAX_FINDINGS]:
                         await harness.select_project(finding.path)
-                        reproducer = _Reproducer(context, harness, finding)
-                        attempt = await reproducer.attempt()
-                        _record_attempt(result, finding, attempt, reproducer.suggestion)
+                        review.attempts.append(await _Reproducer(context, harness, finding).attempt())
     except TimeoutError:
         why_not_all = f"the time limit ({options.reproduction_seconds:g} s) ran out"
     except SetupFailed as failure:
         why_not_all = f"the project's setup failed ({failure.result.describe()})"
     except (PullwrightError, OSError) as error:
         why_not_all = context.one_line(getattr(error, "strerror", None) or error).rstrip(".")
-    result.report = _report(result.attempts, len(serious), why_not_all)
-    return result
+
+    for finding in serious[: len(review.attempts)]:
+        if finding.is_disproved:
+            review.findings.remove(finding)
+            review.not_reproduced.append(finding)
+    review.passes.append(_report(review.attempts, len(serious), why_not_all))
 
 
 def _needs_test(finding: Finding, context: ReviewContext) -> bool:
@@ -148,31 +137,13 @@ def _needs_test(finding: Finding, context: ReviewContext) -> bool:
     )
 
 
-def _record_attempt(
-    result: ReproductionResult, finding: Finding, attempt: ReproductionAttempt, suggestion: str | None
-) -> None:
-    result.attempts.append(attempt)
-    marked = finding.model_copy(update={"reproduction": attempt.outcome})
-    if attempt.outcome == "reproduced":
-        marked.evidence, marked.suggestion = attempt.evidence, suggestion
-    index = result.kept.index(finding)
-    if marked.is_disproved:
-        result.disproved.append(marked)
-        del result.kept[index]
-    else:
-        result.kept[index] = marked
-
-
 def _report(attempts: list[ReproductionAttempt], total: int, why_not_all: str) -> PassReport:
+    tried, left = len(attempts), total - len(attempts)
     outcomes = Counter(attempt.outcome for attempt in attempts)
     counts = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())
-    done = f"Tried to reproduce {count(len(attempts), 'serious finding')} with a test: {counts}."
-    if len(attempts) == total:
-        return PassReport(name="reproduction", state="ran", note=done)
-    not_done = f"{count(total - len(attempts), 'serious finding')} had no test: {why_not_all}."
-    if attempts:
-        return PassReport(name="reproduction", state="partly ran", note=f"{done} {not_done}")
-    return PassReport(name="reproduction", state="did not run", note=not_done)
+    done = f"Tried to reproduce {count(tried, 'serious finding')} with a test: {counts}." if tried else ""
+    not_done = f"{count(left, 'serious finding')} had no test: {why_not_all}." if left else ""
+    return PassReport.from_notes("reproduction", done, not_done)
 
 
 class _Reproducer:
@@ -180,14 +151,14 @@ class _Reproducer:
 
     def __init__(self, context: ReviewContext, harness: "_Harness", finding: Finding) -> None:
         # The runs may replace the finding's suggestion with a fix that passes, or drop it if it fails.
-        self.suggestion = finding.suggestion
+        self._suggestion = finding.suggestion
         self._context = context
         self._harness = harness
         self._finding = finding
         self._evidence: Evidence | None = None
 
     async def attempt(self) -> ReproductionAttempt:
-        """Return the outcome. Errors that would stop every finding, such as a failed setup, are raised."""
+        """Mark the finding with the outcome. An error that stops every finding, as setup can, is raised."""
         last_try = None
         for _ in range(_MAX_TRIES):
             try:
@@ -218,9 +189,8 @@ class _Reproducer:
         code = context.redactor.mask(strip_code_fence(response.test, path)).rstrip() + "\n"
         self._check_is_new_test_file(path, code)
         fix = clean_code(response.fix, finding.path, context.redactor) if finding.side == "RIGHT" else None
-        return _WrittenTest(
-            path, code, (response.name or "").strip(), (response.fails_with or "").strip(), fix
-        )
+        name, fails_with = (response.name or "").strip(), (response.fails_with or "").strip()
+        return _WrittenTest(path, code, name, fails_with, fix)
 
     async def _build_user_prompt(self, last_try: _UnusableTest | None) -> str:
         context, harness, finding = self._context, self._harness, self._finding
@@ -245,13 +215,13 @@ class _Reproducer:
         )
 
     def _check_is_new_test_file(self, path: str, code: str) -> None:
-        """Raise _UnusableTest unless the model wrote a new test file and nothing else."""
+
         is_plain = path.isprintable() and len(path) < 200 and not path.startswith("-")
         if not is_plain or {"", ".", "..", ".git"}.intersection(path.lower().split("/")):
             raise _UnusableTest("The test's path is not a plain path inside the repository.")
         if not is_test(path) or configures_tests(path, "", code) or self._context.snippets.is_private(path):
             raise _UnusableTest("The test's path is not that of a test file.")
-        if not self._harness.is_in_project(path):
+        if not is_under(path, self._harness.project.path):
             raise _UnusableTest("The test's path is outside the folder in which the tests run.")
         if self._harness.is_path_taken(path):
             raise _UnusableTest("The test's path is taken: it must be a new file.")
@@ -276,7 +246,8 @@ class _Reproducer:
             if not _uses_file(test, finding.path, decode(source)):
                 raise _UnusableTest("The test does not use the code in question.", test.code)
             return self._conclude("not reproduced", "The test passes on the head.")
-        if _is_broken_test(on_head.detail, finding):
+        is_about_imports = _ABOUT_IMPORTS.search(f"{finding.title} {finding.body}")
+        if _BROKEN_TEST_ERROR.search(on_head.detail) and not is_about_imports:
             raise _UnusableTest("The test failed before it reached the code.", test.code, output)
 
         passes_on = await self._run_without_bug(test, source)
@@ -285,28 +256,27 @@ class _Reproducer:
             reason = "The test failed, but not as predicted, and no fix or base made it pass."
             raise _UnusableTest(reason, test.code, output)
         if not passes_on:
-            return self._conclude(
-                "inconclusive", "The test fails on the head, but no fix or base made it pass."
-            )
+            reason = "The test fails on the head, but no fix or base made it pass."
+            return self._conclude("inconclusive", reason)
         if not was_predicted and not await self._model_confirms_failure(evidence):
             return self._conclude("inconclusive", "The test fails, but not for the stated reason.")
 
         evidence.passes_on = passes_on
         if passes_on == "base":
             return self._conclude("reproduced", "The test fails on the head and passes on the base.")
-        evidence.fix = self.suggestion
+        evidence.fix = self._suggestion
         return self._conclude("reproduced", "The test fails on the head and passes with the suggested fix.")
 
     async def _run_without_bug(self, test: _WrittenTest, source: bytes) -> Literal["fix", "base"] | None:
         """Run the test with each fix that is on offer, and then on the base. Return where it first passes."""
         finding, harness = self._finding, self._harness
-        own_fix = await fit_suggestion(test.fix, finding, self._context.snippets) if test.fix else None
+        own_fix = await fit_suggestion(test.fix, finding, self._context.snippets)
         suggestion_fails = False
         for fix in dict.fromkeys(filter(None, (finding.suggestion, own_fix))):
             fixed_file = {finding.path: apply_suggestion(fix, finding.lines, source)}
             with_fix = _result_of(test, await harness.run(test, harness.head, fixed_file))
             if with_fix.state == "passed":
-                self.suggestion = fix
+                self._suggestion = fix
                 return "fix"
             if with_fix.state == "failed" and fix == finding.suggestion:
                 suggestion_fails = True
@@ -314,7 +284,7 @@ class _Reproducer:
         if on_base.state != "passed":
             return None
         if suggestion_fails:  # the test is sound, so the suggestion does not fix the bug
-            self.suggestion = None
+            self._suggestion = None
         return "base"
 
     async def _model_confirms_failure(self, evidence: Evidence) -> bool:
@@ -326,15 +296,11 @@ class _Reproducer:
         return response.as_stated
 
     def _conclude(self, outcome: ReproductionOutcome, reason: str) -> ReproductionAttempt:
-        finding = self._finding
-        return ReproductionAttempt(
-            path=finding.path,
-            line=finding.line,
-            title=finding.title,
-            outcome=outcome,
-            reason=reason,
-            evidence=self._evidence,
-        )
+        self._finding.reproduction = outcome
+        if outcome == "reproduced":
+            self._finding.evidence, self._finding.suggestion = self._evidence, self._suggestion
+        identity = self._finding.model_dump(include={"path", "line", "title"})
+        return ReproductionAttempt(**identity, outcome=outcome, reason=reason, evidence=self._evidence)
 
 
 def _nearest_test_file(path: str, paths: list[str]) -> str | None:
@@ -376,12 +342,6 @@ def _result_of(test: _WrittenTest, run: TestRun) -> _TestResult:
     return _TestResult("did not run", "the runner did not find it")
 
 
-def _is_broken_test(failure_message: str, finding: Finding) -> bool:
-    """Return whether the test failed on its own imports or fixtures, unless the finding is about that."""
-    is_about_imports = _ABOUT_IMPORTS.search(f"{finding.title} {finding.body}")
-    return bool(_BROKEN_TEST_ERROR.search(failure_message)) and not is_about_imports
-
-
 def _failed_as_predicted(test: _WrittenTest, failure_message: str) -> bool:
     """Return whether the failure says what the model predicted, and that is more than any failure says."""
     predicted = " ".join(test.fails_with.split())
@@ -402,59 +362,42 @@ def _uses_file(test: _WrittenTest, path: str, source: str) -> bool:
 class _Harness:
     """Runs written tests in the sandbox, each in a fresh tree. Nothing is set up until one has to run."""
 
-    def __init__(
-        self,
-        repo: Repository,
-        base: str,
-        head: str,
-        config: RepoConfig,
-        open_sandbox: Callable[[], Awaitable[Sandbox]],
-        folder: Path,
-        cache: Path | None,
-    ) -> None:
-        self.base, self.head = base, head
+    def __init__(self, context: ReviewContext, folder: Path) -> None:
+        change, options = context.change, context.options
+        assert change.repo and change.base and change.head and options.sandbox
+        self.base, self.head = change.base, change.head
         self.head_paths: list[str] = []
+        self.project = WHOLE_REPO
         self.how_tests_run = ""  # in the selected project, for the model to read
-        self._repo = repo
-        self._config = config
-        self._open_sandbox = open_sandbox
-        self._folder = folder
-        self._base_tree = folder / "base"
-        self._cache = cache
+        self._repo = change.repo
+        self._config = exclude_moved_files(change.files, context.config)
+        self._open_sandbox, self._cache = options.sandbox, options.cache
+        self._folder, self._base_tree = folder, folder / "base"
         self._existing_paths: set[str] = set()  # in the base or the head
         self._projects: list[Subproject] = []
-        self._project = WHOLE_REPO
         self._build_envs: BuildEnvs | None = None
 
     async def select_project(self, path: str) -> None:
         """Choose the project whose tests can reach this file. This reads the base, and runs no code."""
         if not self._projects:
             await self._discover_projects()
-        agent_config = self._config.agent
+        tree, config = self._base_tree, self._config.agent
         candidates = [*owning_projects(self._projects, path), *affected_projects(self._projects, [path])]
         if self._projects == [WHOLE_REPO]:
-            whole = await asyncio.to_thread(
-                single_project, self._base_tree, WHOLE_REPO.build_env, agent_config
-            )
-            candidates = [whole]
-        project = next(
-            (project for project in candidates if project.commands and project.commands.test), None
-        )
+            candidates = [await asyncio.to_thread(single_project, tree, WHOLE_REPO.build_env, config)]
+        project = next((each for each in candidates if each.commands and each.commands.test), None)
         built_in_runner = _BUILT_IN_RUNNERS.get(PurePosixPath(path).suffix)
         if not project and candidates and built_in_runner:
             build_env = candidates[0].build_env
             build_env = replace(build_env, settings=(*build_env.settings, ("test", built_in_runner)))
-            project = await asyncio.to_thread(single_project, self._base_tree, build_env, agent_config)
+            project = await asyncio.to_thread(single_project, tree, build_env, config)
         if not (project and project.commands and project.commands.test):
             raise PullwrightError("no test command was found; set agent.test in .github/pullwright.yml")
 
-        self._project = project
+        self.project = project
         command = display_command(project.path, project.commands.test)
-        services = describe_services(agent_config.services)
+        services = describe_services(config.services)
         self.how_tests_run = f"Tests run with `{command}`. {project.test_advice} {services}"
-
-    def is_in_project(self, path: str) -> bool:
-        return is_under(path, self._project.path)
 
     def is_path_taken(self, path: str) -> bool:
         """Return whether the path is a file or a folder in the base or the head, or lies below a file.
@@ -477,7 +420,7 @@ class _Harness:
             self._build_envs = BuildEnvs(
                 self._repo, self.base, self._config, [], sandbox, folder, self._cache
             )
-        async with self._build_envs.fresh_copy(self._project, tree) as copy:
+        async with self._build_envs.fresh_copy(self.project, tree) as copy:
             copy.pin_commands()
             if build_command := copy.environment.commands.build:
                 build = await copy.run(build_command)
@@ -493,12 +436,9 @@ class _Harness:
             self._build_envs.close()
 
     async def _discover_projects(self) -> None:
-        config = self._config
-        self._repo = await self._repo.borrow(self._folder / "git")
-        self.head_paths = [entry.path for entry in await self._repo.entries(self.head)]
-        base_paths = [entry.path for entry in await self._repo.entries(self.base)]
-        self._existing_paths = {*self.head_paths, *base_paths}
-        await checkout(
-            self._repo, self.base, self._base_tree, lambda path: is_excluded_from_sandbox(path, config)
-        )
-        self._projects = await asyncio.to_thread(discover_projects, self._base_tree, config.agent)
+        tree, config = self._base_tree, self._config
+        self._repo = repo = await self._repo.borrow(self._folder / "git")
+        self.head_paths = [entry.path for entry in await repo.entries(self.head)]
+        self._existing_paths = {*self.head_paths, *(entry.path for entry in await repo.entries(self.base))}
+        await checkout(repo, self.base, tree, lambda path: is_excluded_from_sandbox(path, config))
+        self._projects = await asyncio.to_thread(discover_projects, tree, config.agent)

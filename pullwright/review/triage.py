@@ -1,10 +1,12 @@
-"""The first step of a review: decides which files the model reads, and why the others are skipped.
+"""Decides which files the model reads, and keeps track of the coverage: what was and was not reviewed.
 
 A change must not be able to hide code by making it look generated, vendored or binary. So a file is skipped
 only if it could also be skipped before the change. If the model cannot read it, the review is partial.
 """
 
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from pullwright.code.changed_files import (
     ChangedFile,
@@ -21,10 +23,12 @@ from pullwright.gitignore import matches
 from pullwright.input_limits import MAX_FILE_BYTES, MB
 from pullwright.patterns import compile_re2, to_ascii_bytes
 from pullwright.privacy import is_credential_file, is_private, is_private_change
-from pullwright.review.coverage import Coverage
-from pullwright.review.findings import ChangedFileCounts
+from pullwright.review.findings import ChangedFileCounts, Review, SkippedFile
 from pullwright.review.inputs import Change, ReviewOptions, is_text, may_be_text
-from pullwright.text import elide
+from pullwright.text import count, elide
+
+_MAX_CAUSES = 10
+_MAX_PATHS_PER_CAUSE = 3
 
 # Long added lines are wrapped to this width for the model.
 WRAP_WIDTH = 2000
@@ -32,19 +36,7 @@ WRAP_WIDTH = 2000
 MAX_WRAPPED_CHARS = 200_000
 
 _SETTINGS_SUFFIXES = (".yml", ".yaml", ".toml")
-_DATA_SUFFIXES = (
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".geojson",
-    ".har",
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".xml",
-    ".svg",
-    ".map",
-)
+_DATA_SUFFIX = re.compile(r"\.(?:json|jsonl|ndjson|geojson|har|csv|tsv|txt|xml|svg|map)\Z")
 _HEADER_LINES = 10
 _GENERATED_HEADER = compile_re2(
     r"(?i)^\s*(?:#|//|/\*|\*|--|<!--|;|\"\"\"|''')\W*(?:.*@generated\b"
@@ -52,6 +44,82 @@ _GENERATED_HEADER = compile_re2(
     r"|.*generated.*do not (?:edit|modify)|.*do not (?:edit|modify).*generated"
     r"|this (?:file|code) (?:is|was) (?:auto(?:matically)?[- ]?)?generated)"
 )
+
+
+@dataclass
+class Coverage:
+    """What a review has read so far. A skipped file leaves it complete; a missed file makes it partial."""
+
+    read: set[str] = field(default_factory=set)  # the paths that were read, in whole or in part
+    model_failed: bool = False
+    limit_reached: bool = False  # the model failed only because the operator allows no more calls
+    _reason_by_path: dict[str, str] = field(default_factory=dict)
+    _missed_by_cause: dict[str, list[str]] = field(default_factory=dict)
+
+    def skip(self, path: str, reason: str) -> None:
+        """Record a file that needs no review."""
+        self._reason_by_path[path] = reason
+
+    def miss(self, path: str, reason: str, cause: str) -> None:
+        """Record a file that needed a review and did not get a full one.
+
+        `reason` is a few words to show beside the path. `cause` is a sentence that several files can share.
+        """
+        self._reason_by_path[path] = reason
+        self._missed_by_cause.setdefault(cause, []).append(path)
+
+    def mark_finding_lost(self, paths: Iterable[str], cause: str) -> None:
+        """Count files as missed because a finding in them was lost, so the next review reads them again."""
+        self.model_failed = True
+        for path in paths:
+            self.miss(path, "partly reviewed: the model failed", cause)
+
+    @property
+    def failure_reason(self) -> str:
+        return "a limit was reached" if self.limit_reached else "the model failed"
+
+    def report_in(self, review: Review) -> None:
+        """Set the review's status, summary and lists of files. Its findings must be final."""
+        by_cause = self._missed_by_cause
+        missed = {path for paths in by_cause.values() for path in paths}
+        review.status = "partial" if missed else "complete"
+        if self.model_failed and not self.read:
+            review.status = "failed"
+        review.interrupted = self.model_failed
+        review.reviewed = len(self.read - self._reason_by_path.keys())
+        review.unread = sorted(missed)
+        # Missed files come before skipped ones, since readers may see only the first few.
+        paths = sorted(self._reason_by_path, key=lambda path: (path not in missed, path))
+        review.skipped = [SkippedFile(path=path, reason=self._reason_by_path[path]) for path in paths]
+        review.causes = [
+            f"{cause.rstrip('.')} ({list_paths(sorted(set(by_cause[cause])), _MAX_PATHS_PER_CAUSE)})."
+            for cause in sorted(by_cause, key=lambda cause: (-len(by_cause[cause]), cause))[:_MAX_CAUSES]
+        ]
+        review.summary = self._summary(review)
+
+    def _summary(self, review: Review) -> str:
+        findings = count(len(review.findings), "finding")
+        found = findings if review.findings else "nothing"
+        if review.status == "failed":
+            return f"Not reviewed: {self.failure_reason}. Only the rules ran, and they found {found}."
+        if review.model is None:
+            text = f"Only the rules ran, with no model. They found {found}."
+            return text if review.status == "complete" else f"Partly reviewed. {text}"
+        if review.status == "partial":
+            text = f"Partly reviewed: the review of {count(len(review.unread), 'file')} is incomplete."
+            return f"{text} What was read gave {found}." if review.findings else text
+        if not self.read:
+            return f"No file needed the model's review. The rules found {found}."
+        what_changed = review.what_changed
+        if what_changed and what_changed[-1] not in ".!?…。":
+            what_changed += "."
+        return f"{what_changed} Reviewed {count(review.reviewed, 'file')}: {findings}.".strip()
+
+
+def list_paths(paths: list[str], limit: int) -> str:
+    """Name the first `limit` paths and count the rest, as in "a.py, b.py and 3 more"."""
+    listed = ", ".join(paths[:limit])
+    return f"{listed} and {len(paths) - limit} more" if len(paths) > limit else listed
 
 
 @dataclass(frozen=True)
@@ -124,7 +192,7 @@ def why_skipped(changed: ChangedFile, change: Change, config: RepoConfig) -> Ski
 
 
 def _select_hunks(files: list[ChangedFile], options: ReviewOptions) -> list[ChangedFile]:
-    """Narrow the files to `options.hunks_to_read`."""
+
     if options.hunks_to_read is None:
         return files
     selected = []
@@ -161,13 +229,11 @@ def _is_listed_in_config(path: str, config: RepoConfig) -> bool:
 def _skip_by_path(file: FileDiff, change: Change, config: RepoConfig) -> Skip | None:
     reason = _reason_for_path(file.path, change, config)
     if not file.old_path:
-        if not reason:
-            return None
         # Anyone can name a script `.env.js`, whereas `exclude` is the maintainers' choice.
         is_settings_file = file.path.lower().endswith(_SETTINGS_SUFFIXES)
         is_expected = is_settings_file or _is_listed_in_config(file.path, config)
         is_disguised = file.status == "added" and is_credential_file(file.path) and not is_expected
-        return Skip(reason, hides_code=is_disguised)
+        return Skip(reason, hides_code=is_disguised) if reason else None
 
     if reason and _reason_for_path(file.old_path, change, config):
         return Skip(reason)
@@ -189,10 +255,8 @@ def _reason_for_path(path: str, change: Change, config: RepoConfig) -> str | Non
         return "ignored by the config"
     # .gitattributes can mark a path as generated or vendored, and can also unmark one that looks so.
     marks = linguist_marks(path, change.attributes)
-    for reason in [*marks, skip_reason(path)]:
-        if reason and marks.get(reason, True):
-            return reason
-    return None
+    reasons = [*marks, skip_reason(path)]
+    return next((reason for reason in reasons if reason and marks.get(reason, True)), None)
 
 
 def _skip_by_content(changed: ChangedFile, change: Change) -> Skip | None:
@@ -235,7 +299,7 @@ def _has_generated_header(blocks: list[LineBlock]) -> bool:
 
 def _is_new_minified_data(file: FileDiff) -> bool:
     """Return whether this is a new data file whose long lines are more than the model would be shown."""
-    is_data = file.path.lower().endswith(_DATA_SUFFIXES) and not is_source(file.path)
+    is_data = _DATA_SUFFIX.search(file.path.lower()) and not is_source(file.path)
     if file.status != "added" or not is_data:
         return False
     long_lines = (elide(line.text) for line in file.added() if len(line.text) > WRAP_WIDTH)

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from app.cli.review.target import ReviewTarget, open_inputs
+from app.cli.review.reviewer import ReviewTarget, open_inputs
 from pullwright.errors import UsageError
 from tests.support.repos import commit, git, make_repo, write
 

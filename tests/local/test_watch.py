@@ -6,6 +6,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -131,6 +132,59 @@ def test_a_model_finding_stays_open_until_its_line_is_edited(tmp_path, server):
         watcher.save("a.py", f"import os\n{numbered(20)}".replace("value_10 = 10", "value_10 = 11"))
         assert watcher.locations() == []
         assert "Off by one" not in watcher.notes_until("a.py:19: high Never used")
+
+
+CODE = "def f(items):\n    for item in items:\n        total = item\n        return total\n    close()\n"
+
+
+@pytest.mark.parametrize(
+    ("start_line", "fixed_code"),
+    [
+        pytest.param(None, CODE.replace("        return total\n", ""), id="deleted"),
+        pytest.param(2, CODE.replace("return total", "yield total"), id="end of a range rewritten"),
+        pytest.param(None, CODE.replace("        return", "    return"), id="reindented"),
+        pytest.param(None, CODE.replace("        return total\n", "") + "    return total\n", id="moved"),
+    ],
+)
+def test_a_save_that_changes_the_line_of_a_finding_fixes_it(tmp_path, server, start_line, fixed_code):
+    write(folder := tmp_path / "plain", {"a.py": CODE, "b.py": BAD})
+    server.script(answer(raw_finding("a.py", 4, start_line=start_line)))
+    with watching(folder, ".", env=server.env) as watcher:
+        assert sorted(watcher.locations()) == [("a.py", 4), ("b.py", 1)]
+        watcher.save("a.py", fixed_code)
+        assert watcher.locations() == []
+        watcher.save("c.py", "c = 1\n")
+        assert watcher.locations() == []
+        assert "Off by one" not in watcher.notes_until("Changed: c.py")
+
+
+def test_a_finding_about_a_removed_line_ends_with_the_next_save_of_its_file(tmp_path, server):
+    write(folder := tmp_path / "plain", {"a.py": CODE})
+    server.script(answer(), answer(raw_finding("a.py", 5, side="LEFT")))
+    with watching(folder, ".", env=server.env) as watcher:
+        assert watcher.locations() == []
+        watcher.save("a.py", CODE.replace("    close()\n", ""))
+        assert watcher.locations() == [("a.py", 5)]
+        watcher.save("b.py", "b = 1\n")
+        assert watcher.locations() == []
+        assert "  a.py:5 (old file): high" in watcher.notes_until("Off by one")
+        watcher.save("a.py", CODE)
+        assert watcher.locations() == []
+        watcher.save("c.py", "c = 1\n")
+        assert watcher.locations() == []
+        assert "Off by one" not in watcher.notes_until("Changed: c.py")
+
+
+def test_a_similar_finding_nearby_does_not_replace_an_open_one(tmp_path, server):
+    write(folder := tmp_path / "plain", {"a.py": numbered(9)})
+    server.script(answer(raw_finding("a.py", 6)), answer(raw_finding("a.py", 8)))
+    with watching(folder, ".", env=server.env) as watcher:
+        assert watcher.locations() == [("a.py", 6)]
+        watcher.save("a.py", numbered(10))
+        assert watcher.locations() == [("a.py", 8)]
+        watcher.save("b.py", "b = 1\n")
+        assert watcher.locations() == []
+        assert watcher.notes_until("a.py:8").count("a.py:6: high") == 2
 
 
 def test_watching_survives_a_file_that_is_gone_for_a_moment(tmp_path):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from app.cli.review.target import collect_files
+from app.cli.review.reviewer import collect_files
 from pullwright import input_limits
 from pullwright.code.languages import parse_with_timeout
 from pullwright.config.loader import parse_config

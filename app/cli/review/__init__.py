@@ -66,10 +66,8 @@ def command(
     """Review a change, a patch or whole files. By default, all that differs from the default branch."""
     import asyncio
 
-    from app.cli.review.output import SourceListings, print_review
-    from app.cli.review.reviewer import LocalReviewer, review_once
-    from app.cli.review.sarif import to_sarif
-    from app.cli.review.target import ReviewTarget
+    from app.cli.review.output import SourceListings, print_review, to_sarif
+    from app.cli.review.reviewer import LocalReviewer, ReviewTarget, review_once
     from pullwright.review.findings import Review
 
     def show(review: Review, listings: SourceListings) -> None:

@@ -1,6 +1,12 @@
-"""Prints a review for a person at a terminal, with the code that each finding points at."""
+"""Shows a review: as text for a terminal, or as a SARIF 2.1.0 log in the subset that code scanning reads."""
 
+import hashlib
+import re
+from collections import Counter
 from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
 
 from rich.console import Console
 from rich.text import Text
@@ -9,12 +15,13 @@ from app.terminal import escape_controls
 from pullwright.code.changed_files import ChangedFile, load_changed_file
 from pullwright.config.models import RepoConfig
 from pullwright.git.diff import FileDiff, Side
+from pullwright.git.paths import encode_path
 from pullwright.privacy import is_private
 from pullwright.review.findings import Evidence, Finding, Review
 from pullwright.review.inputs import Change
 from pullwright.review.redaction import Redactor
 from pullwright.severity import Severity
-from pullwright.text import count, visible
+from pullwright.text import count, encodable, visible
 
 _SEVERITY_STYLES = {
     Severity.CRITICAL: "bold white on red",
@@ -29,6 +36,29 @@ _MAX_MARKED_LINES = 10
 _MAX_LINE_CHARS = 200
 _MAX_TEST_OUTPUT_LINES = 20  # counted from the end
 _MAX_LIST_ROWS = 20
+
+_Json = dict[str, Any]
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+# For each severity: SARIF's level, and a security score in the band that GitHub shows under the same name.
+_LEVELS_AND_SCORES = {
+    Severity.CRITICAL: ("error", "9.5"),
+    Severity.HIGH: ("error", "8.0"),
+    Severity.MEDIUM: ("warning", "5.5"),
+    Severity.LOW: ("note", "2.0"),
+    Severity.INFO: ("note", "0.1"),
+}
+# The fields that SARIF has no place for, which go in `properties`.
+_REVIEW_PROPERTIES = {
+    "ignore_comments",
+    "status",
+    "verdict",
+    "summary",
+    "model",
+    "usage",
+    "judgement",
+    "not_reproduced",
+}
+_FINDING_PROPERTIES = {"severity", "category", "source", "confidence", "evidence", "reproduction"}
 
 
 class SourceListings:
@@ -103,9 +133,7 @@ def print_review(review: Review, listings: SourceListings) -> None:
             printer.prose(f"{label}: {'yes' if assessment.ok else 'no'}. {assessment.note}", hanging_indent=2)
         printer.line()
 
-    comments = [
-        f"{comment.path}:{comment.line}: {', '.join(comment.rules)}" for comment in review.ignore_comments
-    ]
+    comments = [f"{item.path}:{item.line}: {', '.join(item.rules)}" for item in review.ignore_comments]
     printer.titled_list(f"This change adds {count(len(comments), 'ignore comment')}:", comments)
     dropped = [
         f"{format_location(drop.finding)}: {drop.finding.title} ({drop.cause})" for drop in review.dropped
@@ -165,8 +193,7 @@ def _print_finding(printer: _Printer, finding: Finding, listings: SourceListings
         _print_code_frame(printer, finding, listings.lines(finding))
     printer.prose(finding.body, indent=2)
     if finding.suggestion is not None:
-        lines = f"lines {finding.start_line}-{finding.line}" if finding.start_line else f"line {finding.line}"
-        printer.line((f"  Replace {lines} with:", "dim"))
+        printer.line((f"  Replace {finding.describe_lines()} with:", "dim"))
         printer.code(finding.suggestion.split("\n"), "green")
     if finding.evidence:
         _print_evidence(printer, finding.evidence)
@@ -178,9 +205,7 @@ def _print_finding(printer: _Printer, finding: Finding, listings: SourceListings
 def _print_code_frame(printer: _Printer, finding: Finding, lines: dict[int, str]) -> None:
     """Print the finding's lines, marked, between their neighbours. The middle of a long range is left out."""
     first, last = finding.lines.start, finding.line
-    numbers = [
-        number for number in range(first - _CONTEXT_LINES, last + _CONTEXT_LINES + 1) if number in lines
-    ]
+    numbers = sorted(lines.keys() & range(first - _CONTEXT_LINES, last + _CONTEXT_LINES + 1))
     width = len(str(max(numbers, default=0)))
     hidden = range(first + _MAX_MARKED_LINES // 2, last - _MAX_MARKED_LINES // 2 + 1)
     for number in numbers:
@@ -199,9 +224,8 @@ def _print_code_frame(printer: _Printer, finding: Finding, lines: dict[int, str]
 
 def _print_evidence(printer: _Printer, evidence: Evidence) -> None:
     passes = {"fix": ", and passes with the suggested fix", "base": ", and passes on the base", None: ""}
-    printer.line(
-        ("  Reproduced.", "bold magenta"), (f" This test fails here{passes[evidence.passes_on]}:", "")
-    )
+    explanation = f" This test fails here{passes[evidence.passes_on]}:"
+    printer.line(("  Reproduced.", "bold magenta"), (explanation, ""))
     printer.code([evidence.path], "dim")
     printer.code(evidence.test.rstrip().splitlines())
     printer.line((f"  $ {evidence.command}", "dim"))
@@ -237,3 +261,111 @@ def _print_verdict(printer: _Printer, review: Review) -> None:
     if review.model and review.usage.calls:
         usage = review.usage
         printer.line((f"  {review.model}: {count(usage.calls, 'call')}, {usage.tokens:,} tokens", "dim"))
+
+
+def to_sarif(review: Review, listings: SourceListings) -> _Json:
+    """Return the review as a SARIF log with one run."""
+    rules: dict[str, _Json] = {}
+    occurrences: Counter[str] = Counter()
+    results = []
+    for finding in review.findings:
+        rule_id, fingerprint = _rule_id(finding), _fingerprint(finding, listings)
+        rules.setdefault(rule_id, _sarif_rule(finding))
+        occurrences[fingerprint] += 1
+        result = _sarif_result(finding, listings)
+        result["ruleIndex"] = list(rules).index(rule_id)
+        result["partialFingerprints"] = {"pullwright/v1": f"{fingerprint}:{occurrences[fingerprint]}"}
+        results.append(result)
+    driver = {"name": "Pullwright", "version": version("pullwright"), "rules": list(rules.values())}
+    notes = [(file.path, f"Skipped: {file.reason}") for file in review.skipped]
+    notes += [(path, "No code rule covers this file.") for path in review.without_code_rules]
+    notices: list[_Json] = [{"level": "error", "message": _message(cause)} for cause in review.causes]
+    for path, text in notes:
+        notices.append({"level": "note", "message": _message(text), "locations": [_location(path)]})
+    invocation = {"executionSuccessful": review.status == "complete", "toolExecutionNotifications": notices}
+    run = {
+        "tool": {"driver": driver},
+        "invocations": [invocation],
+        "results": results,
+        "properties": review.model_dump(mode="json", include=_REVIEW_PROPERTIES),
+    }
+    return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _rule_id(finding: Finding) -> str:
+    if finding.rule:
+        return finding.rule
+    if finding.category == "security":
+        # GitHub takes a security alert's severity from its rule, so each severity needs a rule of its own.
+        return f"model/security/{finding.severity}"
+    return f"model/{finding.category}"
+
+
+def _sarif_rule(finding: Finding) -> _Json:
+    title, text = finding.title, finding.body
+    if not finding.rule:
+        title = f"Model review: {finding.category}"
+        text = f"A language model read the change and reported this under {finding.category}."
+    level, score = _LEVELS_AND_SCORES[finding.severity]
+    cwe_tags = [f"external/cwe/cwe-{number}" for number in dict.fromkeys(re.findall(r"\bCWE-(\d+)", text))]
+    properties: _Json = {"tags": [finding.category, *cwe_tags]}
+    if finding.category == "security":
+        properties["security-severity"] = score
+    return {
+        "id": _rule_id(finding),
+        "shortDescription": _message(title[:500]),
+        "fullDescription": _message(text[:1000]),
+        "help": _message(text),
+        "defaultConfiguration": {"level": level},
+        "properties": properties,
+    }
+
+
+def _sarif_result(finding: Finding, listings: SourceListings) -> _Json:
+    paragraphs = [finding.title, finding.body]
+    region = {"startLine": finding.lines.start, "endLine": finding.line}
+    if finding.file_level:
+        paragraphs.append("This is about the file as a whole.")
+    elif finding.side == "LEFT":  # SARIF can only point into the file as it is now
+        region = {"startLine": listings.current_line(finding)}
+        paragraphs.append(f"This is about line {finding.line} of the file before the change.")
+    if finding.evidence:
+        paragraphs.append(f"Reproduced by a failing test, run with: {finding.evidence.command}")
+    level, _ = _LEVELS_AND_SCORES[finding.severity]
+    result = {
+        "ruleId": _rule_id(finding),
+        "level": level,
+        "message": _message("\n\n".join(paragraphs)),
+        "locations": [_location(finding.path, region=region)],
+        "properties": finding.model_dump(mode="json", include=_FINDING_PROPERTIES, exclude_none=True),
+    }
+    if finding.suggestion is not None and finding.side == "RIGHT":
+        text = encodable(finding.suggestion).replace("\n", listings.line_ending(finding.path))
+        replacement = {"deletedRegion": region, "insertedContent": {"text": text}}
+        change = {"artifactLocation": _artifact_location(finding.path), "replacements": [replacement]}
+        result["fixes"] = [{"description": _message("The suggested fix"), "artifactChanges": [change]}]
+    return result
+
+
+def _fingerprint(finding: Finding, listings: SourceListings) -> str:
+    """Return a hash that stays the same when the line moves or the model rewords the finding.
+
+    The line is masked first, so that no secret is hashed.
+    """
+    line = "".join(listings.lines(finding).get(finding.line, "").split())
+    key = "\0".join([finding.rule or finding.category, finding.path, line])
+    return hashlib.sha256(encodable(key).encode()).hexdigest()[:32]
+
+
+def _location(path: str, **fields: _Json) -> _Json:
+    return {"physicalLocation": {"artifactLocation": _artifact_location(path), **fields}}
+
+
+def _artifact_location(path: str) -> _Json:
+    uri = quote(encode_path(path))
+    return {"uri": f"file://{uri}"} if path.startswith("/") else {"uri": uri, "uriBaseId": "%SRCROOT%"}
+
+
+def _message(text: str) -> _Json:
+    """Escape a message. Even in plain text, SARIF reads {0} as a placeholder and [a](b) as a link."""
+    return {"text": encodable(text).replace("{", "{{").replace("}", "}}").replace("](", "] (")}

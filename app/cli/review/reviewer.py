@@ -1,20 +1,105 @@
-"""Runs the review pipeline locally, with the instruction files, index and sandbox that the App would use."""
+"""Reads the change that `pullwright review` was asked about, and runs the review pipeline on it.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+The change comes from the user's clone, from a patch, or from whole files. Nothing is written to the clone.
+The review has the instruction files, index and sandbox that the App would use.
+"""
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+from typing import Self
 
 from app.cli.review.output import SourceListings
-from app.cli.review.target import LocalReviewInputs, ReviewTarget, open_inputs
-from app.local_config import clone_sandbox_settings, with_work_tree_exclude
-from app.terminal import print_note
-from pullwright.git.local import LocalRepository
+from app.local_config import (
+    clone_sandbox_settings,
+    read_work_tree_config,
+    require_valid,
+    with_work_tree_exclude,
+)
+from app.terminal import print_note, read_input
+from pullwright.code.file_kinds import read_attributes
+from pullwright.code.notebooks import is_notebook, readable_text
+from pullwright.config.loader import load_config
+from pullwright.config.models import RepoConfig
+from pullwright.errors import UsageError
+from pullwright.git.local import LocalRepository, find_base
+from pullwright.git.paths import decode_path
+from pullwright.git.repository import DEFAULT_AUTHOR, EMPTY_TREE, Repository
+from pullwright.gitignore import UNREADABLE, walk_files
+from pullwright.input_limits import MAX_DIFF_BYTES, check_diff_size
 from pullwright.model.settings import ModelSettings
-from pullwright.review.findings import Review
-from pullwright.review.inputs import INSTRUCTION_TOKENS, Change, PriorFinding, ReviewOptions
+from pullwright.review.findings import Review, SkippedFile
+from pullwright.review.inputs import (
+    INSTRUCTION_TOKENS,
+    Change,
+    PriorFinding,
+    ReviewOptions,
+    is_text,
+    max_readable_bytes,
+    may_be_text,
+)
 from pullwright.review.pipeline import review
 from pullwright.sandbox.base import Sandbox
+from pullwright.sandbox.folders import scratch_folder
 from pullwright.settings import Settings
+from pullwright.text import decode
+
+_MAX_COMMIT_MESSAGES = 20
+_NO_BASE_NOTE = "Found no default branch, so only uncommitted changes are reviewed. Name one with --base."
+
+
+@dataclass(frozen=True)
+class ReviewTarget:
+    """What to review, as the user gave it on the command line."""
+
+    repo: Path
+    paths: list[Path]
+    base: str | None = None
+    head: str | None = None
+    diff: Path | None = None
+    staged: bool = False
+    watch: bool = False
+
+    @property
+    def is_whole_files(self) -> bool:
+        """Whether `paths` are to be reviewed in full, as opposed to narrowing a diff."""
+        names_a_diff = self.base is not None or self.head is not None or self.diff or self.staged
+        return bool(self.paths) and not names_a_diff
+
+
+@dataclass(frozen=True)
+class LocalReviewInputs:
+    """A target that has been located on disk. It can be read again after each save."""
+
+    target: ReviewTarget
+    root: Path  # of the clone, or else the folder that paths are shown relative to
+    paths: list[Path]  # absolute, with links resolved
+    clone: "CloneReader | None"
+    config: RepoConfig
+
+    async def read(self) -> tuple[Change, list[SkippedFile]]:
+        """Return the change as it is now, and the entries of folders that were skipped."""
+        target, clone = self.target, self.clone
+        skipped: list[SkippedFile] = []
+        if target.diff:
+            change = Change.from_patch(read_input(target.diff, MAX_DIFF_BYTES))
+        elif target.is_whole_files:
+            files = collect_files(self.paths, self.root)
+            change, skipped = Change.from_files(files.contents, sorted(files.oversized)), files.skipped
+        elif clone and target.staged:
+            change = await clone.staged()
+        else:
+            assert clone
+            change = await clone.between(target.base, target.head, allow_empty=target.watch)
+        if not change.base and clone and clone.default_commit:  # a patch or whole files
+            change = replace(change, attributes=await read_attributes(clone.scratch, clone.default_commit))
+        if self.paths and not target.is_whole_files:
+            change = _narrow_to_paths(change, self.paths, self.root)
+        return change, skipped
 
 
 @dataclass(frozen=True)
@@ -73,3 +158,224 @@ async def review_once(target: ReviewTarget, reviewer: LocalReviewer) -> tuple[Re
         result = await reviewer.review(inputs, change)
     result.skipped += skipped
     return result, SourceListings(change, inputs.config)
+
+
+@asynccontextmanager
+async def open_inputs(target: ReviewTarget) -> AsyncIterator[LocalReviewInputs]:
+    """Locate the target, and load the default branch's config, or failing that the one on disk."""
+    if not target.repo.is_dir():
+        raise UsageError(f"--repo: {target.repo} is not a folder.")
+    paths = [_resolve_path(path, target) for path in target.paths]
+    root = _find_root(target, paths)
+    async with scratch_folder() as folder:
+        needs_git = not (target.diff or target.is_whole_files)
+        clone = await CloneReader.open(root, folder / "git") if needs_git or _is_clone(root) else None
+        if clone and clone.default_commit:
+            config = require_valid(await load_config(clone.scratch, clone.default_commit))
+        else:
+            config = read_work_tree_config(root)
+        yield LocalReviewInputs(target, root, paths, clone, config)
+
+
+def _resolve_path(path: Path, target: ReviewTarget) -> Path:
+    """Make a path absolute. A relative one starts at --repo, or failing that at the current folder."""
+    existing = [candidate for candidate in (target.repo / path, path) if os.path.lexists(candidate)]
+    found = existing[0] if existing else target.repo / path
+    if target.is_whole_files and not found.exists():
+        raise UsageError(f"{path}: no such file or folder.")
+    return Path(os.path.realpath(found))
+
+
+def _find_root(target: ReviewTarget, paths: list[Path]) -> Path:
+    """Return the folder whose config applies. For whole files, that is the clone that they are in."""
+    clones = set(filter(None, map(_enclosing_clone, paths))) if target.is_whole_files else set()
+    if len(clones) > 1:
+        raise UsageError("These paths are in different repositories. Review them one repository at a time.")
+    folder = target.repo.resolve()
+    return clones.pop() if clones else _enclosing_clone(folder) or folder
+
+
+def _enclosing_clone(path: Path) -> Path | None:
+    return next(filter(_is_clone, (path, *path.parents)), None)
+
+
+def _is_clone(folder: Path) -> bool:
+    return os.path.lexists(folder / ".git")
+
+
+def _narrow_to_paths(change: Change, paths: list[Path], root: Path) -> Change:
+    """Keep the changed files whose old or new path is, or is inside, one of `paths`."""
+    chosen = set()
+    for path in paths:
+        if not path.is_relative_to(root):
+            raise UsageError(f"{path} is outside {root}.")
+        prefix = "" if path == root else f"{_display_path(path, root)}/"
+        matching = {
+            file.path
+            for file in change.files
+            if f"{file.path}/".startswith(prefix) or f"{file.old_path or ''}/".startswith(prefix)
+        }
+        # A mistyped path must not read as a clean review.
+        if not matching and not path.exists():
+            raise UsageError(f"{path} is neither in the change nor on disk.")
+        chosen |= matching
+    return replace(change, files=[file for file in change.files if file.path in chosen])
+
+
+def _display_path(path: Path, root: Path) -> str:
+    """Return the path as a review shows it: relative to the root if possible, and escaped if not UTF-8."""
+    return decode_path(os.fsencode(path.relative_to(root) if path.is_relative_to(root) else path))
+
+
+@dataclass
+class CloneReader:
+    """Reads changes from the user's clone. New git objects go to a separate scratch repository."""
+
+    local: LocalRepository
+    scratch: Repository
+    default_commit: str | None  # the tip of the default branch, if there is one
+    _has_warned: bool = False
+
+    @classmethod
+    async def open(cls, root: Path, scratch_git_dir: Path) -> Self:
+        local = await LocalRepository.open(root)
+        return cls(local, await local.borrow(scratch_git_dir), await _default_commit(local))
+
+    async def between(self, base: str | None, head: str | None, *, allow_empty: bool = False) -> Change:
+        """Return the change from `base`, or the default branch as it is now, to `head`, or the working tree.
+
+        `allow_empty` is for --watch, where it is normal that nothing has been changed yet.
+        """
+        tree = None
+        if head is None:
+            head_commit = await self._head_commit()
+            tree = await self.local.working_tree(self.scratch)
+            is_committed = head_commit is not None and tree == await self.scratch.tree(head_commit)
+        else:
+            head_commit = await self.local.resolve(head)
+            is_committed = True
+
+        base_commit = None
+        # Before a repository's first commit there is no base, and every file is new.
+        if head_commit or base is not None or await _default_commit(self.local):
+            needs_commits = is_committed and not allow_empty
+            base_commit = await find_base(
+                self.local, self.scratch, base, head or "HEAD", needs_commits=needs_commits
+            )
+        start = head_commit
+        if base_commit and head_commit:
+            start = await self.scratch.merge_base(base_commit, head_commit)
+        elif not self._has_warned:
+            print_note(_NO_BASE_NOTE)
+            self._has_warned = True
+
+        if start and head_commit and is_committed:
+            title, description = await self._describe_commits(start, head_commit)
+            return await Change.between(self.scratch, start, head_commit, title, description)
+        assert tree
+        return await Change.between(self.scratch, start or EMPTY_TREE, await self._commit(tree, head_commit))
+
+    async def staged(self) -> Change:
+        """Return what `git commit` would add to HEAD."""
+        head, git_dir = await self._head_commit(), self.local.git_dir
+        # `git commit -a` and `git commit FILE` give their hooks an index of their own.
+        index = Path(os.environ.get("GIT_INDEX_FILE") or git_dir / "index").resolve()
+        if not index.is_relative_to(git_dir):
+            index = git_dir / "index"
+        for shared_index in git_dir.glob("sharedindex.*"):
+            shutil.copy(shared_index, self.scratch.git_dir)
+        with self.scratch.temp_dir() as folder:
+            if index.is_file():
+                shutil.copy(index, folder / "index")
+            env = {"GIT_INDEX_FILE": str(folder / "index")}
+            if await self.scratch.git("ls-files", "--unmerged", env=env):
+                raise UsageError("Some files are unmerged. Resolve their conflicts and stage them first.")
+            tree = (await self.scratch.git("write-tree", "--missing-ok", env=env)).decode().strip()
+        return await Change.between(self.scratch, head or EMPTY_TREE, await self._commit(tree, head))
+
+    async def attach_working_tree(self, whole_files: Change) -> Change:
+        """Give whole files the working tree as their head, so that the model can search it.
+
+        If the tree has all of the files, it is also their base, so that tests can run on it.
+        """
+        head = await self._commit(await self.local.working_tree(self.scratch), await self._head_commit())
+        in_tree = {entry.path for entry in await self.scratch.entries(head)}
+        base = head if all(file.path in in_tree for file in whole_files.files) else None
+        return replace(whole_files, repo=self.scratch, head=head, base=base)
+
+    async def _describe_commits(self, base: str, head: str) -> tuple[str, str]:
+        """Return a title and a description made of the commit messages, in place of a pull request's."""
+        log = ("log", "--no-merges", "--reverse", f"-{_MAX_COMMIT_MESSAGES}", "-z", "--format=%B")
+        output = await self.scratch.git(*log, f"{base}..{head}", "--")
+        messages = [text for raw in output.split(b"\0") if (text := decode(raw).strip())]
+        if len(messages) != 1:
+            return "", "\n\n".join(messages)
+        title, _, body = messages[0].partition("\n")
+        return title, body.strip()
+
+    async def _commit(self, tree: str, parent: str | None) -> str:
+        """Commit a tree in the scratch repository, since a sandbox can only check out a commit."""
+        return await self.scratch.commit(tree, parent, "Uncommitted changes", DEFAULT_AUTHOR)
+
+    async def _head_commit(self) -> str | None:
+        try:
+            return await self.local.resolve("HEAD")
+        except UsageError:  # the branch has no commits yet
+            return None
+
+
+async def _default_commit(local: LocalRepository) -> str | None:
+    try:
+        branch = await local.default_branch()
+    except UsageError:  # there are no commits yet
+        return None
+    return None if branch == "HEAD" else await local.resolve(branch)
+
+
+@dataclass
+class FileCollection:
+    """Whole files that were read from disk, by the paths that the review shows."""
+
+    contents: dict[str, bytes] = field(default_factory=dict)
+    skipped: list[SkippedFile] = field(default_factory=list)
+    oversized: set[str] = field(default_factory=set)
+    _total_bytes: int = 0
+    _total_lines: int = 0
+
+    def add(self, name: str, path: Path) -> None:
+        """Read a file. Together the files have the same size limits as a diff that adds them."""
+        if name in self.contents:
+            return
+        limit = max_readable_bytes(name)
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            self.oversized.add(name)
+        elif not may_be_text(name) and not is_text(name, data):
+            self.contents[name] = b"\0"  # a review only needs to know that it is binary
+        else:
+            if is_notebook(name):
+                data = readable_text(name, data).encode()  # so that its images count against no limit
+            self.contents[name] = data
+            self._total_bytes += len(data)
+            self._total_lines += data.count(b"\n")
+        check_diff_size(self._total_bytes, self._total_lines, len(self.contents) + len(self.oversized))
+
+
+def collect_files(paths: Sequence[Path], root: Path) -> FileCollection:
+    """Read these files and folders. A file that .gitignore ignores is read only if it is named."""
+    collection = FileCollection()
+    for path in paths:
+        try:
+            entries = sorted(walk_files(path, root)) if path.is_dir() else [(str(path), None)]
+            for entry, skip_reason in entries:
+                if skip_reason == UNREADABLE:
+                    raise UsageError(f"Cannot read the folder {entry}.")
+                name = _display_path(Path(entry), root)
+                if skip_reason:
+                    collection.skipped.append(SkippedFile(path=name, reason=skip_reason))
+                else:
+                    collection.add(name, Path(entry))
+        except OSError as error:
+            raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    return collection

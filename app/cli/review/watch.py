@@ -4,6 +4,7 @@ Findings are carried from save to save by `pullwright.review.history`, as they a
 """
 
 import asyncio
+import itertools
 import os
 import signal
 from collections.abc import Callable, Iterator
@@ -16,17 +17,16 @@ from pathlib import Path
 from watchfiles import awatch
 
 from app.cli.review.output import SourceListings, format_location
-from app.cli.review.reviewer import LocalReviewer
-from app.cli.review.target import LocalReviewInputs, ReviewTarget, open_inputs
+from app.cli.review.reviewer import LocalReviewer, LocalReviewInputs, ReviewTarget, open_inputs
 from app.terminal import print_note
 from pullwright.errors import PullwrightError
-from pullwright.git.diff import Hunk, Line, text_lines
-from pullwright.review.dedup import deduplicate
-from pullwright.review.findings import Finding, Judgement, Review
+from pullwright.git.diff import FileDiff, Hunk, Line, Side, text_lines
+from pullwright.review.findings import Finding, Judgement, Review, worst_first
 from pullwright.review.history.rebase import HeadSnapshot, RebasedHistory
-from pullwright.review.history.state import ReviewHistory
-from pullwright.review.history.update import carry_over, update_history
+from pullwright.review.history.state import ReviewHistory, TrackedFinding
+from pullwright.review.history.update import carry_over, start_tracking
 from pullwright.review.inputs import Change
+from pullwright.review.triage import list_paths
 from pullwright.text import count
 
 ShowReview = Callable[[Review, SourceListings], None]
@@ -74,92 +74,99 @@ class _WatchSession:
         self._inputs = inputs
         self._reviewer = reviewer
         self._show = show
-        self._history = ReviewHistory()
+        self._history = ReviewHistory()  # holds only open findings
+        self._serials = itertools.count()
         self._last_saved = Change([])
         # This stays behind `_last_saved` when the model fails, so that the next review retries its part.
         self._last_reviewed = Change([])
 
     async def review_whole_change(self) -> None:
         change, skipped = await self._inputs.read()
-        self._last_saved = change = self._without_own_output(change)
-        review = await self._reviewer.review(self._inputs, change)
+        rebased = await self._advance_to(self._without_own_output(change), saved=[])
+        review = await self._reviewer.review(self._inputs, self._last_saved)
         review.skipped += skipped
-        self._show(review, SourceListings(change, self._inputs.config))
-        self._record(await self._rebase_onto(change), review, review.findings)
+        self._show(review, SourceListings(self._last_saved, self._inputs.config))
+        self._record(rebased, review)
 
     async def review_save(self) -> None:
         change, _ = await self._inputs.read()
         change = self._without_own_output(change)
-        has_new_lines = bool(diff_between_saves(self._last_saved, change).files)
+        saved, open_before = diff_between_saves(self._last_saved, change).files, self._history.findings
+        rebased = await self._advance_to(change, saved)
+        if not saved:
+            if gone := len(open_before) - len(rebased.findings):
+                _print_event(f"Gone with their files' changes: {count(gone, 'finding')}.")
+            return
+
+        unreviewed = diff_between_saves(self._last_reviewed, change)
+        _print_event(f"Changed: {list_paths([file.path for file in unreviewed.files], _MAX_LISTED_PATHS)}")
+        prior_findings = [tracked.as_prior() for tracked in rebased.findings]
+        review = await self._reviewer.review(self._inputs, unreviewed, prior_findings)
+        review.judgement = Judgement()  # one save is too little to call untested or undocumented
+        self._show(review, SourceListings(unreviewed, self._inputs.config))
+
+        had_rule_findings = {tracked.finding.path for tracked in open_before if tracked.finding.rule}
+        if paths := had_rule_findings.intersection(file.path for file in saved):
+            await self._rescan(rebased, paths)
+        self._record(rebased, review)
+
+    async def _advance_to(self, change: Change, saved: list[FileDiff]) -> RebasedHistory:
+        """Move the history onto a new save. A finding ends here if the save rewrote or deleted its line.
+
+        A pull request's finding survives a reindented or moved line. Here that may well be the fix, and
+        there is no thread to resolve by hand.
+        """
+        present = {file.path for file in change.files if file.status != "removed"}
+        diffs = {file.path: file for file in saved}
+        on_side: dict[Side, list[TrackedFinding]] = {"LEFT": [], "RIGHT": []}
+        for tracked in self._history.findings:
+            finding = tracked.finding
+            if finding.path in present and not _is_rewritten(finding, diffs.get(finding.path)):
+                on_side[finding.side].append(tracked)
+        history = self._history.model_copy(update={"findings": on_side["RIGHT"]})
+        rebased = await asyncio.to_thread(lambda: RebasedHistory(history, HeadSnapshot(change)))
+        # Removed lines are numbered as in an earlier save, so findings on the left cannot be moved.
+        rebased.findings = [tracked for tracked in rebased.findings if not tracked.edited] + on_side["LEFT"]
+        self._history = carry_over(history, rebased).history
         self._last_saved = change
         # A file that went back to the base is reviewed from scratch if it changes again.
         self._last_reviewed = _only_files(self._last_reviewed, {file.path for file in change.files})
-        rebased = await self._rebase_onto(change)
-        if not has_new_lines:
-            self._carry_over(rebased)
-            return
+        return rebased
 
-        save = diff_between_saves(self._last_reviewed, change)
-        _print_event(f"Changed: {_list_paths([file.path for file in save.files])}")
-        prior_findings = [tracked.as_prior() for tracked in rebased.findings if tracked.is_current]
-        review = await self._reviewer.review(self._inputs, save, prior_findings)
-        review.judgement = Judgement()  # one save is too little to call untested or undocumented
-        listings = SourceListings(save, self._inputs.config)
-        self._show(review, listings)
+    async def _rescan(self, rebased: RebasedHistory, paths: set[str]) -> None:
+        """Replace the rule findings in these files with those of a full scan.
 
-        shown = [_on_current_lines(finding, listings) for finding in review.findings]
-        older_rule_findings = await self._older_rule_findings(rebased, save)
-        self._record(rebased, review, deduplicate(shown + older_rule_findings))
-        self._print_still_open(shown)
-
-    async def _rebase_onto(self, change: Change) -> RebasedHistory:
-        return await asyncio.to_thread(lambda: RebasedHistory(self._history, HeadSnapshot(change)))
-
-    def _carry_over(self, rebased: RebasedHistory) -> None:
-        """Handle a save that changed nothing, or only took files back to the base."""
-        open_before = len(self._still_open())
-        self._history = carry_over(self._history, rebased).history
-        if gone := open_before - len(self._still_open()):
-            _print_event(f"Gone with their files' changes: {count(gone, 'finding')}.")
-
-    async def _older_rule_findings(self, rebased: RebasedHistory, save: Change) -> list[Finding]:
-        """Return the rule findings of earlier saves that still hold.
-
-        The history takes a rule finding as fixed unless it is reported again, but the review of a save
-        reports only what is new. So if the save touches a file that has one, its files are scanned again.
+        The review of a save does not report a line that was only moved or reindented, but its finding holds.
         """
-        by_rules = [
-            tracked for tracked in rebased.findings if tracked.state == "open" and tracked.finding.rule
-        ]
-        saved_paths = {file.path for file in save.files}
-        findings = [
-            tracked.finding
-            for tracked in by_rules
-            if not tracked.edited and tracked.finding.path not in saved_paths
-        ]
-        if any(tracked.finding.path in saved_paths for tracked in by_rules):
-            rules_only = replace(self._reviewer, model=None)
-            rescan = await rules_only.review(self._inputs, _only_files(self._last_saved, saved_paths))
-            findings += rescan.findings
-        return findings
+        rules_only = replace(self._reviewer, model=None)
+        scan = await rules_only.review(self._inputs, _only_files(self._last_saved, paths))
+        by_model = [tracked for tracked in rebased.findings if not tracked.finding.rule]
+        by_rules = [old for old in rebased.findings if old.finding.rule and old.finding.path not in paths]
+        by_rules += self._track(rebased, scan.findings)
+        rebased.findings = by_model + sorted(by_rules, key=lambda tracked: worst_first(tracked.finding))
 
-    def _record(self, rebased: RebasedHistory, review: Review, findings: list[Finding]) -> None:
-        review = review.model_copy(update={"findings": findings})
-        self._history = update_history(self._history, rebased, review, hunks_read=None).history
+    def _record(self, rebased: RebasedHistory, review: Review) -> None:
+        """Print the earlier findings that the review neither fixes nor repeats, and add its own to them."""
+        settled = {*review.fixed, *(finding.repeats for finding in review.findings)}
+        shown = set(map(_finding_key, review.findings))
+        still_open = [
+            tracked
+            for tracked in rebased.findings
+            if tracked.id not in settled and _finding_key(tracked.finding) not in shown
+        ]
+        if still_open:
+            print_note("Still open from earlier saves:")
+        for finding in (tracked.finding for tracked in still_open):
+            print_note(f"  {format_location(finding)}: {finding.severity} {finding.title}")
+        rebased.findings = still_open + self._track(rebased, review.findings)
+        self._history = carry_over(self._history, rebased).history
         if not review.interrupted:
             self._last_reviewed = self._last_saved
 
-    def _still_open(self) -> list[Finding]:
-        """Return the open findings whose lines have not changed since they were reported."""
-        return [tracked.finding for tracked in self._history.open_findings() if not tracked.edited]
-
-    def _print_still_open(self, just_shown: list[Finding]) -> None:
-        shown = {(finding.place, finding.rule) for finding in just_shown}
-        others = [finding for finding in self._still_open() if (finding.place, finding.rule) not in shown]
-        if others:
-            print_note("Still open from earlier saves:")
-        for finding in others:
-            print_note(f"  {format_location(finding)}: {finding.severity} {finding.title}")
+    def _track(self, rebased: RebasedHistory, findings: list[Finding]) -> list[TrackedFinding]:
+        """Track each finding by the one line that the list of open findings shows."""
+        at_one_line = (finding.moved_to(finding.line, finding.line) for finding in findings)
+        return [start_tracking(finding, rebased.snapshot, next(self._serials)) for finding in at_one_line]
 
     def _without_own_output(self, change: Change) -> Change:
         """Leave out a file that this command's output is redirected to, which would be reviewed forever."""
@@ -196,21 +203,23 @@ def _diff_lines(old: list[str], new: list[str]) -> Iterator[Hunk]:
         for operation, old_start, old_end, new_start, new_end in group:
             old_indexes, new_indexes = range(old_start, old_end), range(new_start, new_end)
             if operation == "equal":
-                lines += [
-                    Line(" ", old[i], i + 1, j + 1) for i, j in zip(old_indexes, new_indexes, strict=True)
-                ]
+                lines += [Line(" ", old[i], i + 1, i + 1 + new_start - old_start) for i in old_indexes]
             else:
                 lines += [Line("-", old[i], i + 1, None) for i in old_indexes]
                 lines += [Line("+", new[j], None, j + 1) for j in new_indexes]
         yield Hunk("", tuple(lines))
 
 
-def _on_current_lines(finding: Finding, listings: SourceListings) -> Finding:
-    """Move a finding off lines that the save removed, since the history knows only the base and the head."""
-    if finding.side == "RIGHT":
-        return finding
-    line = listings.current_line(finding)
-    return finding.moved_to(line, line, side="RIGHT")
+def _is_rewritten(finding: Finding, save: FileDiff | None) -> bool:
+    """Return whether a save of the file ends the finding. Any save ends one that is about removed lines."""
+    if not save:
+        return False
+    removed = {line.old for hunk in save.hunks for line in hunk.lines if line.sign == "-"}
+    return finding.side == "LEFT" or finding.line in removed
+
+
+def _finding_key(finding: Finding) -> tuple[str, int, str | None]:
+    return finding.path, finding.line, finding.rule
 
 
 def _only_files(change: Change, paths: set[str]) -> Change:
@@ -221,12 +230,6 @@ def _is_own_output(path: Path) -> bool:
     with suppress(OSError):
         return any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
     return False
-
-
-def _list_paths(paths: list[str]) -> str:
-    listed = ", ".join(paths[:_MAX_LISTED_PATHS])
-    remaining = len(paths) - _MAX_LISTED_PATHS
-    return f"{listed} and {remaining} more" if remaining > 0 else listed
 
 
 def _print_event(text: str) -> None:

@@ -64,7 +64,7 @@ class HeadSnapshot:
         return self._line_hashes[path, side]
 
     def hashes_at(self, finding: Finding) -> list[str]:
-        """Return the content hashes of the finding's lines."""
+
         return self._hashes(finding.path, finding.side)[finding.lines.start - 1 : finding.line]
 
     def code_fingerprint_at(self, finding: Finding) -> CodeFingerprint | None:
@@ -88,6 +88,9 @@ class HeadSnapshot:
         hunk_by_line = self._hunk_by_line[key]
         return {hunk_by_line[line] for line in finding.lines if line in hunk_by_line}
 
+    def is_in_diff(self, finding: Finding) -> bool:
+        return finding.path in self.files if finding.file_level else bool(self.hunks_at(finding))
+
     def search_for(self, tracked: TrackedFinding) -> list[int]:
         """Return the numbers of the nearest lines that have the finding's content, or none."""
         finding, size = tracked.finding, len(tracked.text)
@@ -109,9 +112,8 @@ class RebasedHistory:
 
     def __init__(self, history: ReviewHistory, snapshot: HeadSnapshot) -> None:
         self.snapshot = snapshot
-        base_renames = {}
-        if history.base != snapshot.change.base:
-            base_renames = renamed_by_base(history.patch, snapshot.patch)
+        has_new_base = history.base != snapshot.change.base
+        base_renames = renamed_by_base(history.patch, snapshot.patch) if has_new_base else {}
         # The patch that was last reviewed, under the paths that its files now have in the base.
         self.reviewed_patch = {base_renames.get(path, path): file for path, file in history.patch.items()}
         self.reformatted: set[str] = set()  # the ids of the findings whose lines changed only in layout
@@ -181,9 +183,7 @@ def _detect_renames(history: ReviewHistory, snapshot: HeadSnapshot) -> dict[str,
     for path in dict.fromkeys(tracked.finding.path for tracked in history.findings):
         if not candidates or any(snapshot.lines(path, side) for side in _SIDES):
             continue
-        old_lines = {
-            line for side in _SIDES for line in content_hashes(history.sketches.get((path, side), ""))
-        }
+        old_lines = set(content_hashes(" ".join(history.sketches.get((path, side), "") for side in _SIDES)))
         shared, best = max(
             (len(old_lines.intersection(content_hashes(snapshot.line_hashes(candidate, "RIGHT")))), candidate)
             for candidate in candidates
@@ -219,10 +219,7 @@ class RevertDetector:
 
     def has_reverts_outside(self, hunks: HunkIndexes) -> bool:
         """Return whether anything was reverted in a place that these hunks of the new diff do not show."""
-        return any(
-            self._has_hidden_revert(self._old.files[old_path], new_path, hunks)
-            for old_path, new_path in self._new_paths.items()
-        )
+        return any(self._has_hidden_revert(file, hunks) for file in self._old.files.values())
 
     def reverted_lines(self) -> Iterator[RevertedLines]:
         """Yield, for each file, the lines of the earlier diff that the head has since changed or reverted."""
@@ -243,7 +240,8 @@ class RevertDetector:
             if lines:
                 yield RevertedLines(load_changed_file(old_file, self._old.change.blobs), lines)
 
-    def _has_hidden_revert(self, old_file: FileDiff, new_path: str, hunks: HunkIndexes) -> bool:
+    def _has_hidden_revert(self, old_file: FileDiff, hunks: HunkIndexes) -> bool:
+        new_path = self._new_paths[old_file.path]
         old_lines, new_lines = self._old.lines(old_file.path, "RIGHT"), self._new.lines(new_path, "RIGHT")
         new_file = self._new.files.get(new_path)
         had_text_edits = bool(old_file.hunks and old_lines)
@@ -253,13 +251,9 @@ class RevertDetector:
         if not lost_edits:
             return False
 
-        shown: set[int] = set()
-        if new_file:
-            for index in hunks.get(new_path, ()):
-                shown.update(hunk_lines(new_file.hunks[index], "RIGHT"))
-        line_map = LineMap(
-            self._old.line_hashes(old_file.path, "RIGHT"), self._new.line_hashes(new_path, "RIGHT")
-        )
+        shown_hunks = [new_file.hunks[index] for index in hunks.get(new_path, ())] if new_file else []
+        shown = {number for hunk in shown_hunks for number in hunk_lines(hunk, "RIGHT")}
+        line_map = LineMap(hash_lines(old_lines), self._new.line_hashes(new_path, "RIGHT"))
         for edit in lost_edits:
             edited_lines = hunk_lines(edit, "RIGHT")
             numbers = [number for line in edited_lines for number in line_map.new_range(line)] or [1]

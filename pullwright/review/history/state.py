@@ -55,7 +55,7 @@ class TrackedFinding(BaseModel):
             self.dismissal = None
 
     def as_prior(self) -> PriorFinding:
-        """Return what the next review is told about this finding."""
+
         return PriorFinding(
             id=self.id,
             path=self.finding.path,

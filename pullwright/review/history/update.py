@@ -19,21 +19,7 @@ _MAX_DISTANCE = 3  # in lines
 _SIMILAR = 0.6
 _RELATED = 0.3
 _INTERCHANGEABLE_CATEGORIES = {"bug", "security"}  # models waver between these two
-_STOP_WORDS = {
-    "the",
-    "and",
-    "this",
-    "that",
-    "with",
-    "for",
-    "when",
-    "not",
-    "are",
-    "can",
-    "will",
-    "from",
-    "line",
-}
+_STOP_WORDS = re.compile(r"the|and|this|that|with|for|when|not|are|can|will|from|line")
 
 
 @dataclass
@@ -53,8 +39,8 @@ class HistoryUpdate:
 def carry_over(history: ReviewHistory, rebased: RebasedHistory) -> HistoryUpdate:
     """Move the history to a new head without a review, as when the patch has not changed."""
     snapshot = rebased.snapshot
-    patch = _mark_unread(snapshot, hunks_to_review(history.patch, snapshot.patch))
-    return HistoryUpdate(_history_at(history, snapshot, rebased.findings, patch))
+    unread = hunks_to_review(history.patch, snapshot.patch)
+    return HistoryUpdate(_history_at(history, snapshot, rebased.findings, unread))
 
 
 def update_history(
@@ -75,7 +61,7 @@ def update_history(
             # It was never posted, so it has no thread to reopen, and starts again as a new finding.
             rebased.findings.remove(tracked)
             matches = {other: match for other, match in matches.items() if match is not tracked}
-            update.new.append(_start_tracking(finding, snapshot, serial))
+            update.new.append(start_tracking(finding, snapshot, serial))
         elif tracked:
             update.repeats.append(finding)
             if tracked.id not in seen_again:
@@ -85,9 +71,9 @@ def update_history(
             reason = "In code that had been reviewed."
             update.suppressed.append(DroppedFinding(finding=finding, cause="already reviewed", reason=reason))
         elif finding.is_disproved:
-            update.not_reproduced.append(_start_tracking(finding, snapshot, serial))
+            update.not_reproduced.append(start_tracking(finding, snapshot, serial))
         else:
-            update.new.append(_start_tracking(finding, snapshot, serial))
+            update.new.append(start_tracking(finding, snapshot, serial))
 
     for tracked in rebased.findings:
         if tracked.state == "open" and tracked.id not in seen_again and _is_fixed(tracked, review):
@@ -95,15 +81,15 @@ def update_history(
             update.fixed.append(tracked)
 
     by_id = {tracked.id: tracked for tracked in (*rebased.findings, *update.new, *update.not_reproduced)}
-    patch = _mark_unread(snapshot, _still_unread(snapshot, review, hunks_read))
     previous = history.last if hunks_read is not None else None
-    update.history = _history_at(history, snapshot, list(by_id.values()), patch)
-    update.history.last = _for_whole_change(review, previous, patch)
+    unread = _still_unread(snapshot, review, hunks_read)
+    update.history = _history_at(history, snapshot, list(by_id.values()), unread)
+    update.history.last = _for_whole_change(review, previous, update.history.patch)
     update.history.last.dropped = [*review.dropped, *update.suppressed]
     return update
 
 
-def _start_tracking(finding: Finding, snapshot: HeadSnapshot, serial: int) -> TrackedFinding:
+def start_tracking(finding: Finding, snapshot: HeadSnapshot, serial: int) -> TrackedFinding:
     """Wrap a new finding. `serial` keeps the ids of otherwise identical findings apart."""
     text = snapshot.hashes_at(finding)
     return TrackedFinding(
@@ -113,14 +99,8 @@ def _start_tracking(finding: Finding, snapshot: HeadSnapshot, serial: int) -> Tr
         was_open=not finding.is_disproved,
         text=text,
         gist=snapshot.code_fingerprint_at(finding),
-        in_diff=_is_in_diff(finding, snapshot),
+        in_diff=snapshot.is_in_diff(finding),
     )
-
-
-def _is_in_diff(finding: Finding, snapshot: HeadSnapshot) -> bool:
-    if finding.file_level:
-        return finding.path in snapshot.files
-    return bool(snapshot.hunks_at(finding))
 
 
 def _is_revived(tracked: TrackedFinding, repeat: Finding) -> bool:
@@ -147,7 +127,7 @@ def _record_repeat(
     tracked.finding = old.model_copy(update={name: getattr(repeat, name) for name in copied})
     tracked.text = snapshot.hashes_at(tracked.finding)
     tracked.gist = snapshot.code_fingerprint_at(tracked.finding)
-    tracked.in_diff = _is_in_diff(tracked.finding, snapshot)
+    tracked.in_diff = snapshot.is_in_diff(tracked.finding)
     tracked.edited = False
 
     if tracked.state == "dismissed":
@@ -196,31 +176,19 @@ def _still_unread(snapshot: HeadSnapshot, review: Review, hunks_read: HunkIndexe
     return {path: hunks for path, hunks in hunks_read.items() if path in missed or not review.model}
 
 
-def _mark_unread(snapshot: HeadSnapshot, unread: HunkIndexes) -> dict[str, FileFingerprint]:
-    return {
+def _history_at(
+    history: ReviewHistory, snapshot: HeadSnapshot, findings: list[TrackedFinding], unread: HunkIndexes
+) -> ReviewHistory:
+    """Return a copy of the history at the new head, with the line hashes that the next review will need."""
+    patch = {
         path: file.model_copy(update={"unread": sorted(unread[path]) if path in unread else None})
         for path, file in snapshot.patch.items()
     }
-
-
-def _history_at(
-    history: ReviewHistory,
-    snapshot: HeadSnapshot,
-    findings: list[TrackedFinding],
-    patch: dict[str, FileFingerprint],
-) -> ReviewHistory:
-    """Return a copy of the history at the new head, with the line hashes that the next review will need."""
-    needed: set[tuple[str, Side]] = {(path, "RIGHT") for path, file in patch.items() if file.unread is None}
+    needed: set[tuple[str, Side]] = {(path, "RIGHT") for path in patch if path not in unread}
     needed |= {(tracked.finding.path, tracked.finding.side) for tracked in findings}
-    return history.model_copy(
-        update={
-            "head": snapshot.change.head,
-            "base": snapshot.change.base,
-            "patch": patch,
-            "sketches": {key: snapshot.line_hashes(*key) for key in needed},
-            "findings": findings,
-        }
-    )
+    sketches = {key: snapshot.line_hashes(*key) for key in needed}
+    commits = {"head": snapshot.change.head, "base": snapshot.change.base}
+    return history.model_copy(update={**commits, "patch": patch, "sketches": sketches, "findings": findings})
 
 
 def _for_whole_change(review: Review, previous: Review | None, patch: dict[str, FileFingerprint]) -> Review:
@@ -368,4 +336,4 @@ def _similarity(one: Finding, other: Finding) -> float:
 def _word_stems(text: str) -> frozenset[str]:
     """Return the words cut to five letters, which is enough stemming for this purpose."""
     words = re.findall(r"[^\W_]{3,}|\d+", text.lower())
-    return frozenset(word[:5] for word in words if word not in _STOP_WORDS)
+    return frozenset(word[:5] for word in words if not _STOP_WORDS.fullmatch(word))

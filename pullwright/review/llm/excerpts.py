@@ -74,9 +74,7 @@ class Excerpt:
         size = len(self.rows)
         if size < 3:
             return [self]
-        hunk_starts = [
-            index for index in range(size // 3, size * 2 // 3) if self.rows[index].startswith("@@")
-        ]
+        hunk_starts = [row for row in range(size // 3, size * 2 // 3) if self.rows[row].startswith("@@")]
         middle = min(hunk_starts, key=lambda index: abs(index - size // 2), default=size // 2)
         overlap = 0 if hunk_starts or size < 10 * _SPLIT_OVERLAP else _SPLIT_OVERLAP
         return [replace(self, rows=self.rows[:middle]), replace(self, rows=self.rows[middle - overlap :])]
@@ -157,7 +155,7 @@ def _masked_hunks(changed: ChangedFile, redactor: Redactor) -> Iterator[tuple[Hu
     """Yield each hunk with its masked rows. Each side of the file is masked as a whole."""
     groups = [(changed.diff.hunks, changed.old, changed.new)]
     # The hunks of a patch with several commits can overlap, and then each must be masked on its own.
-    if _has_overlap(changed.old) or _has_overlap(changed.new):
+    if any(later.start <= block.end for block, later in (*pairwise(changed.old), *pairwise(changed.new))):
         groups = [
             ((hunk,), hunk_blocks([hunk], "LEFT"), hunk_blocks([hunk], "RIGHT"))
             for hunk in changed.diff.hunks
@@ -169,10 +167,6 @@ def _masked_hunks(changed: ChangedFile, redactor: Redactor) -> Iterator[tuple[Hu
             yield hunk, [_masked_row(line, old, new) for line in hunk.lines]
 
 
-def _has_overlap(blocks: list[LineBlock]) -> bool:
-    return any(later.start <= block.end for block, later in pairwise(blocks))
-
-
 def _masked_row(line: Line, old: dict[int, str], new: dict[int, str]) -> _Row:
     """An unchanged line may count as a secret on one side only, so use the side on which it was masked."""
     old_text, new_text = old.get(line.old or 0), new.get(line.new or 0)
@@ -182,7 +176,7 @@ def _masked_row(line: Line, old: dict[int, str], new: dict[int, str]) -> _Row:
 
 
 def _mask_blocks(path: str, blocks: list[LineBlock], redactor: Redactor) -> dict[int, str]:
-    """Return a file's masked lines, by number."""
+
     if not is_notebook(path):
         return redactor.mask_file(path, blocks)
     masked = {}
@@ -307,9 +301,8 @@ class SnippetReader:
     async def _masked_lines(self, path: str, side: Side) -> dict[int, str]:
         if (path, side) not in self._masked_cache:
             blocks = await self._blocks(path, side)
-            self._masked_cache[path, side] = await asyncio.to_thread(
-                _mask_blocks, path, blocks, self._redactor
-            )
+            masked = await asyncio.to_thread(_mask_blocks, path, blocks, self._redactor)
+            self._masked_cache[path, side] = masked
         return self._masked_cache[path, side]
 
     async def _blocks(self, path: str, side: Side) -> list[LineBlock]:

@@ -1,10 +1,11 @@
-"""The first pass: the model reads the diff in batches, reports findings and says what the change does."""
+"""The first pass: the model reads the diff in batches, reports findings and says what the change does.
+
+It is told what earlier reviews found, so that it can say which findings are repeated and which are fixed.
+"""
 
 import asyncio
 import json
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from pullwright.model.errors import (
     AnswerTruncated,
@@ -19,16 +20,23 @@ from pullwright.model.structured import strict_schema
 from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_private_change
 from pullwright.prompts import render
-from pullwright.review.coverage import Coverage
-from pullwright.review.findings import Assessment, Judgement
-from pullwright.review.llm.context import ReviewContext
+from pullwright.review.findings import Assessment, Finding, Judgement, keywords
+from pullwright.review.inputs import PriorFinding
+from pullwright.review.llm.context import Prompt, ReviewContext
 from pullwright.review.llm.excerpts import Batch, file_heading, make_excerpt, pack_batches
-from pullwright.review.llm.prior_findings import PriorFindingList
-from pullwright.review.llm.schemas import FollowUpReviewResponse, ReviewResponse, SummaryResponse
-from pullwright.review.llm.tools import Prompt, ToolLoop
+from pullwright.review.llm.schemas import (
+    FollowUpReviewResponse,
+    ReviewResponse,
+    SummaryResponse,
+)
 from pullwright.review.redaction import Redactor
 from pullwright.review.triage import MAX_WRAPPED_CHARS, Triage
 from pullwright.text import count, shorten, visible
+
+_MAX_REPEAT_DISTANCE = 15  # in lines
+_MAX_PRIOR_LIST_CHARS = 5000
+_MAX_PRIOR_TITLE_CHARS = 120
+_MAX_PRIOR_BODY_CHARS = 200
 
 # Models miss more as a diff grows, long before their context window is full.
 _MAX_BATCH_TOKENS = 16_000
@@ -52,30 +60,86 @@ _MAX_ASSESSMENT_CHARS = 240
 _MAX_BATCH_REPORT_CHARS = 1500
 _MAX_FILES_PER_BATCH_REPORT = 15
 
-
-@dataclass
-class ReadResult:
-    """The model's response to each batch, and the error for each batch that it could not read."""
-
-    asked_to_judge: bool  # the model was given the whole change, and asked to judge it as a whole
-    responses: list[tuple[Batch, ReviewResponse]] = field(default_factory=list)
-    failures: list[tuple[Batch, ModelError]] = field(default_factory=list)
+BatchResponses = list[tuple[Batch, ReviewResponse]]
 
 
-async def read_diff(
-    context: ReviewContext, triage: Triage, prior: PriorFindingList, on_prompts_ready: Callable[[], None]
-) -> ReadResult:
-    """Have the model read the diff, and record what it did and did not read in `triage.coverage`.
+class PriorFindingList:
+    """The prior findings as the model sees them: labelled E1, E2 and so on, and none in a private file."""
 
-    `on_prompts_ready` is called when the CPU-bound work is done, and the rest is mostly waiting.
-    """
-    result = ReadResult(asked_to_judge=triage.reads_everything and not context.change.whole_files)
-    prompts = await asyncio.to_thread(_PromptBuilder, context, prior, judge=result.asked_to_judge)
-    batches = await asyncio.to_thread(_make_batches, context, triage, prompts)
-    on_prompts_ready()
-    await _BatchReader(context.tool_loop, prompts, result).read_all(batches)
-    _record_coverage(context, result, triage.coverage)
-    return result
+    def __init__(self, context: ReviewContext) -> None:
+        self._context = context
+        self._by_label = {
+            f"E{number}": prior
+            for number, prior in enumerate(context.options.prior_findings, 1)
+            if not context.snippets.is_private(prior.path)
+        }
+        self._max_chars = min(_MAX_PRIOR_LIST_CHARS, context.tool_loop.prompt_budget // 4)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_label)
+
+    def render(self, paths: set[str]) -> str:
+        """Render the list for the prompt of a batch with these files."""
+        return "\n".join(self._rows(paths).values())
+
+    def resolve_repeat(self, finding: Finding) -> Finding:
+        """Replace the label in `repeats` with the prior finding's id.
+
+        An implausible claim is cleared instead, because a repeat is never posted.
+        """
+        prior = self._by_label.get((finding.repeats or "").strip().upper())
+        repeats = prior.id if prior and _may_repeat(finding, prior) else None
+        return finding.model_copy(update={"repeats": repeats})
+
+    def claimed_fixed(self, responses: BatchResponses, findings: list[Finding]) -> dict[PriorFinding, Batch]:
+        """Return the prior findings that the model says are fixed, each with the batch in which it said so.
+
+        A claim counts only if the finding is open, was listed for that batch, and is not among `findings`.
+        """
+        repeated = {finding.repeats for finding in findings}
+        claimed = {}
+        for batch, response in responses:
+            if not isinstance(response, FollowUpReviewResponse) or not response.fixed:
+                continue
+            labels = {label.strip().upper() for label in response.fixed}
+            for label in self._rows({excerpt.path for excerpt in batch}):
+                prior = self._by_label[label]
+                if label in labels and prior.state == "open" and prior.id not in repeated:
+                    claimed[prior] = batch
+        return claimed
+
+    def _rows(self, paths: set[str]) -> dict[str, str]:
+        """Return the rows that fit, by label, starting with the findings in these files."""
+        rows, chars_left = {}, self._max_chars
+        for label, prior in sorted(self._by_label.items(), key=lambda pair: pair[1].path not in paths):
+            is_in_batch = prior.path in paths
+            # A finding in another file matters if this batch may fix it, or its code may have moved here.
+            if is_in_batch or prior.state == "open" or prior.line is None:
+                row = f"{label} ({prior.state}) {self._describe(prior, with_body=is_in_batch)}"
+                chars_left -= len(row) + 1
+                if chars_left < 0:
+                    break
+                rows[label] = row
+        return rows
+
+    def _describe(self, prior: PriorFinding, *, with_body: bool) -> str:
+        one_line = self._context.one_line
+        path = visible(one_line(prior.path))
+        location = f"{path}:{prior.line}" if prior.line else path
+        title = one_line(prior.title, _MAX_PRIOR_TITLE_CHARS).rstrip(".")
+        body = one_line(prior.body, _MAX_PRIOR_BODY_CHARS) if with_body else ""
+        return f"{location} {title}. {body}".rstrip()
+
+
+def _may_repeat(finding: Finding, prior: PriorFinding) -> bool:
+    if prior.line is None:
+        return True  # its lines are gone, and may have moved anywhere
+    if finding.path != prior.path:
+        return False
+    if abs(finding.line - prior.line) <= _MAX_REPEAT_DISTANCE:
+        return True
+    shared = keywords(f"{finding.title} {finding.body}") & keywords(f"{prior.title} {prior.body}")
+    return len(shared) >= 2
 
 
 class _PromptBuilder:
@@ -92,9 +156,8 @@ class _PromptBuilder:
         self._surroundings_limit = min(_MAX_SURROUNDINGS_TOKENS, budget // 10) if context.code_tools else 0
         self._reverted = _describe_reverted(context, min(_MAX_REVERTED_CHARS, budget // 4))
         public_files = [file for file in change.files if not is_private_change(file, context.config)]
-        self._headings: dict[str, str] = {}
-        if not change.whole_files:
-            self._headings = {file.path: file_heading(file, context.redactor) for file in public_files}
+        listed_files = [] if change.whole_files else public_files
+        self._headings = {file.path: file_heading(file, context.redactor) for file in listed_files}
 
         overhead = self._system + json.dumps(strict_schema(self.response_type))
         overhead += self._render_user({file.path for file in public_files}, "", "", self._reverted)
@@ -135,11 +198,8 @@ class _PromptBuilder:
 
 def _describe_reverted(context: ReviewContext, max_chars: int) -> str:
     """List the lines that an earlier push changed and the head no longer does."""
-    reverts = [
-        revert
-        for revert in context.options.reverted
-        if not is_private_change(revert.file.diff, context.config)
-    ]
+    config, all_reverts = context.config, context.options.reverted
+    reverts = [revert for revert in all_reverts if not is_private_change(revert.file.diff, config)]
     # A push often reverts a secret, and the current change's redactor then knows nothing about it.
     old_redactor = Redactor(block for revert in reverts for block in revert.file.new + revert.file.old)
     shown = reverts[:_MAX_REVERTED_FILES]
@@ -156,146 +216,137 @@ def _describe_reverted(context: ReviewContext, max_chars: int) -> str:
     return "\n".join(parts)
 
 
-def _make_batches(context: ReviewContext, triage: Triage, prompts: _PromptBuilder) -> list[Batch]:
-    excerpts = [make_excerpt(file, context.redactor, prompts.line_width) for file in triage.to_read]
-    cause = (
-        f"A file's long lines hold over {MAX_WRAPPED_CHARS:,} characters, so they were cut for the model. "
-        "If it needs no review, list it in `review.ignore`"
-    )
-    for excerpt in excerpts:
-        if excerpt.is_cut:
-            triage.coverage.miss(excerpt.path, "partly reviewed: a long line was cut", cause)
-    return pack_batches(excerpts, prompts.batch_tokens)
+class DiffReader:
+    """Sends the diff to the model in concurrent batches. A failed one is split and retried if that can help.
 
+    Creating it does the CPU-bound work. After that, it mostly waits.
+    """
 
-class _BatchReader:
-    """Sends batches to the model concurrently. A failed batch is split and retried if that can help."""
-
-    def __init__(self, tool_loop: ToolLoop, prompts: _PromptBuilder, result: ReadResult) -> None:
-        self._tool_loop = tool_loop
-        self._prompts = prompts
-        self._result = result
+    def __init__(self, context: ReviewContext, triage: Triage, prior: PriorFindingList) -> None:
+        self._context = context
+        self._coverage = triage.coverage
+        # Only a model that is given all of the change can judge it as a whole.
+        self._judge = triage.reads_everything and not context.change.whole_files
+        self._prompts = _PromptBuilder(context, prior, judge=self._judge)
+        self._responses: BatchResponses = []
+        self._failures: list[tuple[Batch, ModelError]] = []
         self._consecutive_failures = 0
         self._fatal_error: ModelError | None = None  # once set, no further request is made
 
-    async def read_all(self, batches: list[Batch]) -> None:
+        excerpts = [make_excerpt(file, context.redactor, self._prompts.line_width) for file in triage.to_read]
+        cause = (
+            f"A file's long lines hold over {MAX_WRAPPED_CHARS:,} characters, so they were cut for the "
+            "model. If it needs no review, list it in `review.ignore`"
+        )
+        for excerpt in excerpts:
+            if excerpt.is_cut:
+                self._coverage.miss(excerpt.path, "partly reviewed: a long line was cut", cause)
+        self._batches = pack_batches(excerpts, self._prompts.batch_tokens)
+
+    async def read(self) -> BatchResponses:
+        """Return the model's responses, and record what it did and did not read in the coverage."""
         slots = asyncio.Semaphore(_MAX_CONCURRENT_BATCHES)
 
         async def read_in_slot(batch: Batch) -> None:
             async with slots:
-                await self._read(batch, _MAX_SPLITS)
+                await self._read_batch(batch, _MAX_SPLITS)
 
         async with asyncio.TaskGroup() as group:
-            for batch in batches:
+            for batch in self._batches:
                 group.create_task(read_in_slot(batch))
+        self._record_coverage()
+        return self._responses
 
-    async def _read(self, batch: Batch, splits_left: int) -> None:
+    async def summarize(self) -> tuple[str, Judgement]:
+        """Return the model's description of the change, and its judgement if it read all of the change."""
+        context = self._context
+        largest_first = sorted(self._responses, key=lambda pair: -sum(len(part.rows) for part in pair[0]))
+        responses = [response for _, response in largest_first]
+        summary = next((response.summary for response in responses if response.summary.strip()), "")
+        raw_assessments = None
+        if self._judge and not self._failures:
+            if len(responses) == 1:
+                raw_assessments = responses[0].judgement
+            elif any(response.judgement for response in responses):
+                # No single batch saw enough to judge, so the model is asked to combine their reports.
+                with suppress(ModelError):
+                    combined = await _combine_reports(context, largest_first)
+                    summary, raw_assessments = combined.summary.strip() or summary, combined.judgement
+
+        assessments = {
+            raw.on: Assessment(ok=raw.ok, note=context.one_line(raw.note, _MAX_ASSESSMENT_CHARS))
+            for raw in raw_assessments or []
+            if raw.on != "as_described" or context.description or context.issue
+        }
+        return context.one_line(summary.strip(), _MAX_SUMMARY_CHARS), Judgement(**assessments)
+
+    async def _read_batch(self, batch: Batch, splits_left: int) -> None:
         if self._fatal_error:
-            self._result.failures.append((batch, self._fatal_error))
+            self._failures.append((batch, self._fatal_error))
             return
         try:
             response = await self._ask(batch)
         except ModelError as error:
             await self._split_and_retry(batch, splits_left, error)
         else:
-            self._result.responses.append((batch, response))
+            self._responses.append((batch, response))
             self._consecutive_failures = 0
 
     async def _ask(self, batch: Batch) -> ReviewResponse:
         prompt = await self._prompts.build(batch)
         try:
-            return await self._tool_loop.ask(prompt, self._prompts.response_type)
+            return await self._context.tool_loop.ask(prompt, self._prompts.response_type)
         except ContentFiltered:
             # The filter may object to another file's code, which came as context or from a tool call.
             minimal = self._prompts.build_without_other_code(batch)
             had_other_code = minimal.user != prompt.user or bool(prompt.tool_results)
             if len(batch) > 1 or not had_other_code:
                 raise
-        return await self._tool_loop.ask(minimal, self._prompts.response_type)
+        return await self._context.tool_loop.ask(minimal, self._prompts.response_type)
 
     async def _split_and_retry(self, batch: Batch, splits_left: int, error: ModelError) -> None:
         is_too_large = isinstance(error, ContextWindowExceeded | AnswerTruncated)
         if len(batch) > 1 and (is_too_large or isinstance(error, ModelRefused)):
-            middle = len(batch) // 2
-            await self._read(batch[:middle], splits_left)
-            await self._read(batch[middle:], splits_left)
-            return
-        halves = batch[0].split()
-        if is_too_large and splits_left and len(halves) > 1:
+            await self._read_batch(batch[: len(batch) // 2], splits_left)
+            await self._read_batch(batch[len(batch) // 2 :], splits_left)
+        elif is_too_large and splits_left and len(halves := batch[0].split()) > 1:
             for half in halves:
-                await self._read([half], splits_left - 1)
+                await self._read_batch([half], splits_left - 1)
         else:
-            self._give_up(batch, error)
+            self._failures.append((batch, error))
+            if not isinstance(error, ModelRefused):  # a refusal is about one file, not about the next
+                self._consecutive_failures += 1
+            if isinstance(error, ModelUnavailable) or self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
+                self._fatal_error = error
 
-    def _give_up(self, batch: Batch, error: ModelError) -> None:
-        self._result.failures.append((batch, error))
-        if not isinstance(error, ModelRefused):  # a refusal is about one file, and says nothing of the next
-            self._consecutive_failures += 1
-        if isinstance(error, ModelUnavailable) or self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
-            self._fatal_error = error
-
-
-def _record_coverage(context: ReviewContext, result: ReadResult, coverage: Coverage) -> None:
-    coverage.model_failed = bool(result.failures)
-    for batch, response in result.responses:
-        paths = [excerpt.path for excerpt in batch]
-        coverage.read.update(paths)
-        if response.malformed_count:
-            cause = f"The model reported {count(response.malformed_count, 'finding')} that could not be read"
-            coverage.mark_finding_lost(paths, cause)
-    for batch, error in result.failures:
-        coverage.limit_reached = isinstance(error, LimitReached)
-        reason = coverage.failure_reason
-        if isinstance(error, ContentFiltered):
-            reason = "blocked by a content filter"
-        cause = context.one_line(error)
-        for excerpt in batch:
-            extent = "partly reviewed" if excerpt.path in coverage.read else "not reviewed"
-            coverage.miss(excerpt.path, f"{extent}: {reason}", cause)
+    def _record_coverage(self) -> None:
+        coverage = self._coverage
+        coverage.model_failed = bool(self._failures)
+        for batch, response in self._responses:
+            paths = [excerpt.path for excerpt in batch]
+            coverage.read.update(paths)
+            if response.malformed_count:
+                lost = count(response.malformed_count, "finding")
+                coverage.mark_finding_lost(paths, f"The model reported {lost} that could not be read")
+        for batch, error in self._failures:
+            coverage.limit_reached = isinstance(error, LimitReached)
+            is_filtered = isinstance(error, ContentFiltered)
+            reason = "blocked by a content filter" if is_filtered else coverage.failure_reason
+            cause = self._context.one_line(error)
+            for excerpt in batch:
+                extent = "partly reviewed" if excerpt.path in coverage.read else "not reviewed"
+                coverage.miss(excerpt.path, f"{extent}: {reason}", cause)
 
 
-async def summarize(context: ReviewContext, result: ReadResult) -> tuple[str, Judgement]:
-    """Return the model's description of the change, and its judgement if it read all of the change."""
-    largest_first = sorted(result.responses, key=lambda pair: -sum(len(excerpt.rows) for excerpt in pair[0]))
-    responses = [response for _, response in largest_first]
-    summary = next((response.summary for response in responses if response.summary.strip()), "")
-    raw_assessments = None
-    if result.asked_to_judge and not result.failures:
-        if len(responses) == 1:
-            raw_assessments = responses[0].judgement
-        elif any(response.judgement for response in responses):
-            # No single batch saw enough to judge, so the model is asked to combine their reports.
-            with suppress(ModelError):
-                combined = await _combine_reports(context, largest_first)
-                summary, raw_assessments = combined.summary.strip() or summary, combined.judgement
-
-    has_description = bool(context.description or context.issue)
-    assessments = {
-        raw.on: Assessment(ok=raw.ok, note=context.one_line(raw.note, _MAX_ASSESSMENT_CHARS))
-        for raw in raw_assessments or []
-        if has_description or raw.on != "as_described"
-    }
-    return context.one_line(summary.strip(), _MAX_SUMMARY_CHARS), Judgement(**assessments)
-
-
-async def _combine_reports(
-    context: ReviewContext, responses: list[tuple[Batch, ReviewResponse]]
-) -> SummaryResponse:
-    reports = [
-        shorten(context.redactor.mask(_batch_report(batch, response)), _MAX_BATCH_REPORT_CHARS)
-        for batch, response in responses
-    ]
+async def _combine_reports(context: ReviewContext, responses: BatchResponses) -> SummaryResponse:
+    parts = []
+    for batch, response in responses:
+        notes = (f"{raw.on}: {'yes' if raw.ok else 'no'}. {raw.note}" for raw in response.judgement or [])
+        headings = list(dict.fromkeys(excerpt.heading for excerpt in batch))
+        files = f"{len(headings)} files: {', '.join(headings[:_MAX_FILES_PER_BATCH_REPORT])}"
+        report = "\n".join([response.summary, *notes, files])
+        parts.append(shorten(context.redactor.mask(report), _MAX_BATCH_REPORT_CHARS))
+    reports = shorten("\n\n".join(parts), context.tool_loop.prompt_budget)
     system = render("review/prompts/summary_system.md")
-    user = render(
-        "review/prompts/summary_user.md",
-        background=context.background(set()),
-        reports=shorten("\n\n".join(reports), context.tool_loop.prompt_budget),
-    )
+    user = render("review/prompts/summary_user.md", background=context.background(set()), reports=reports)
     return await context.tool_loop.ask_without_tools(system, user, SummaryResponse)
-
-
-def _batch_report(batch: Batch, response: ReviewResponse) -> str:
-    assessments = (f"{raw.on}: {'yes' if raw.ok else 'no'}. {raw.note}" for raw in response.judgement or [])
-    headings = list(dict.fromkeys(excerpt.heading for excerpt in batch))
-    files = f"{len(headings)} files: {', '.join(headings[:_MAX_FILES_PER_BATCH_REPORT])}"
-    return "\n".join([response.summary, *assessments, files])
