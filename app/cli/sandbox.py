@@ -124,7 +124,6 @@ def _exit_status(result: CommandResult) -> int:
 
 
 def _describe_environment(environment: Environment, warnings: list[str]) -> str:
-    """Describe the detected toolchains, commands and services as a table."""
     commands, project = environment.commands, environment.project
     rows: list[tuple[str, str | None]] = []
     if project != WHOLE_REPO:

@@ -103,10 +103,6 @@ class SimPull(SimIssue):
     def from_fork(self) -> bool:
         return self.head_repo is not self.repo
 
-    @property
-    def head_label(self) -> str:
-        return f"{self.head_repo.owner}:{self.head}"
-
     def push(self, source: Path, rev: str, by: str | None = None) -> str:
         """Move the head to `rev` of a local clone, by force if need be. Return the commit's id."""
         if not self.from_fork:

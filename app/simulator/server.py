@@ -37,7 +37,6 @@ _LEVEL_OF_SERVICE = {"git-upload-pack": "read", _PUSH: "write"}
 
 
 def free_listener() -> socket.socket:
-    """Return a socket that listens on a free loopback port."""
     # asyncio turns off Nagle's delay, 40 ms a request, only on sockets that name their protocol.
     listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     listener.bind(("127.0.0.1", 0))

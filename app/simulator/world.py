@@ -181,9 +181,8 @@ class SimRepo(BaseRepo):
             raise invalid_field("PullRequest", "base")
         for pull in self.pulls:
             if (pull.state, pull.head_repo, pull.head, pull.base) == ("open", head_repo, head, base):
-                raise validation_failed(
-                    "PullRequest", f"A pull request already exists for {pull.head_label}."
-                )
+                label = f"{head_repo.owner}:{head}"
+                raise validation_failed("PullRequest", f"A pull request already exists for {label}.")
         merge_base = self.git.merge_base(base_sha, sha)
         if merge_base is None:
             raise validation_failed("PullRequest", f"The {head} branch has no history in common with {base}")

@@ -68,6 +68,10 @@ _STEP_ID = re.compile(r"\d{1,18}-\d{1,18}", re.ASCII)
 _POLL_MILLISECONDS = 500  # a step is sent at once; any other change within this time
 
 
+class RunNotFound(RequestRefused):
+    """The path names no stored run. The dashboard shows a page in place of the JSON error."""
+
+
 class OperatorApi:
     """The routes under /api."""
 
@@ -107,28 +111,23 @@ class OperatorApi:
         return JSONResponse({"runs": await _serialize_runs(self._redis, runs), "next": next_cursor})
 
     async def _show_run(self, request: Request) -> Response:
-        run = await self._find_run(request)
+        run = await find_run(request, self._redis)
         (body,) = await _serialize_runs(self._redis, [run])
         steps = await RunStore(self._redis).steps_after(run.id)
         body["steps"] = [_serialize_step(step_id, step) for step_id, step in steps.items()]
         return JSONResponse(await load_details(self._redis, run.id) | body)
 
     async def _follow_run(self, request: Request) -> Response:
-        return event_stream(request, self._redis, (await self._find_run(request)).id)
+        return event_stream(request, self._redis, (await find_run(request, self._redis)).id)
 
     async def _retry(self, request: Request) -> Response:
-        run = await self._find_run(request)
+        run = await find_run(request, self._redis)
         return _accepted(await retry_run(self._redis, run, force=query_flag(request, "force")))
 
     async def _cancel(self, request: Request) -> Response:
-        await cancel_run(self._redis, await self._find_run(request))
-        run = await self._find_run(request)  # again, for its new status
+        await cancel_run(self._redis, await find_run(request, self._redis))
+        run = await find_run(request, self._redis)  # again, for its new status
         return _accepted(run.id, run.status)
-
-    async def _find_run(self, request: Request) -> Run:
-        if not (run := await find_run(request, self._redis)):
-            raise RequestRefused(404, "There is no such run.")
-        return run
 
     def _protect(self, endpoint: Endpoint, timeout: float = REDIS_TIMEOUT_SECONDS) -> Endpoint:
         """Require the admin token, apply a timeout, and turn errors into JSON responses."""
@@ -299,10 +298,12 @@ def _histogram_family(histogram: metrics.Histogram, totals: _MetricTotals) -> Me
     return family
 
 
-async def find_run(request: Request, redis: Redis) -> Run | None:
-    """Return the run that the path names, if there is one."""
+async def find_run(request: Request, redis: Redis) -> Run:
+    """Return the run that the path names, or raise RunNotFound."""
     run_id = request.path_params["id"]
-    return await RunStore(redis).get(run_id) if run_id.isalnum() else None
+    if run_id.isalnum() and (run := await RunStore(redis).get(run_id)):
+        return run
+    raise RunNotFound(404, "There is no such run.")
 
 
 def run_filter(request: Request) -> RunFilter:

@@ -10,7 +10,15 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from app.web.api import event_stream, find_run, last_event_id, query_flag, query_number, run_filter
+from app.web.api import (
+    RunNotFound,
+    event_stream,
+    find_run,
+    last_event_id,
+    query_flag,
+    query_number,
+    run_filter,
+)
 from app.web.auth import Authenticator, Endpoint
 from app.web.pages import compact, duration, error_page, money, render_page
 from app.web.webhook import WebhookHandler
@@ -39,10 +47,6 @@ from worker.store.webhooks import load_ignored_events
 
 _PAGE_SIZE = 50
 _RECENT_RUNS = 8
-
-
-class _RunNotFound(Exception):
-    pass
 
 
 class Dashboard:
@@ -94,7 +98,7 @@ class Dashboard:
 
     async def _show_run(self, request: Request) -> Response:
         """Show one run. The page's script reloads it with `after`, to get only the steps that it lacks."""
-        redis, run = self._redis, await self._find_run(request)
+        redis, run = self._redis, await find_run(request, self._redis)
         store = RunStore(redis)
         [(_, title, usage)] = await self._rows([run])
         is_queued = run.status == "queued"
@@ -110,10 +114,10 @@ class Dashboard:
         return await self._render(request, "run.html", run=run, title=title, usage=usage, **values)
 
     async def _follow_run(self, request: Request) -> Response:
-        return event_stream(request, self._redis, (await self._find_run(request)).id)
+        return event_stream(request, self._redis, (await find_run(request, self._redis)).id)
 
     async def _retry(self, request: Request) -> Response:
-        run = await self._find_run(request)
+        run = await find_run(request, self._redis)
         try:
             new_run_id = await retry_run(self._redis, run, force=query_flag(request, "force"))
             return RedirectResponse(f"/runs/{new_run_id}", 303)
@@ -124,7 +128,7 @@ class Dashboard:
             return render_page(request, "run_not_retried.html", values, 409)
 
     async def _cancel(self, request: Request) -> Response:
-        run = await self._find_run(request)
+        run = await find_run(request, self._redis)
         await cancel_run(self._redis, run)
         return RedirectResponse(f"/runs/{run.id}", 303)
 
@@ -155,11 +159,6 @@ class Dashboard:
         await NoteStore(self._redis).remove(request.path_params["id"])
         return RedirectResponse("/notes", 303)
 
-    async def _find_run(self, request: Request) -> Run:
-        if not (run := await find_run(request, self._redis)):
-            raise _RunNotFound
-        return run
-
     async def _rows(self, runs: Sequence[Run]) -> list[tuple[Run, str | None, RunUsage]]:
         """Pair each run with its title and its use of the model."""
         summaries = await load_titles_and_usage(self._redis, [run.id for run in runs])
@@ -187,7 +186,7 @@ class Dashboard:
         async def wrapper(request: Request) -> Response:
             try:
                 return await endpoint(request)
-            except _RunNotFound:
+            except RunNotFound:
                 advice = f"Runs are kept for {self._settings.run_days:g} days."
                 return error_page(request, 404, "There is no such run", advice)
             except RunConflict as conflict:

@@ -87,8 +87,6 @@ logger = structlog.get_logger()
 
 @dataclass
 class SetupForm:
-    """The values of one form, and the errors found in them."""
-
     values: dict[str, str]
     fixed: dict[str, str]  # for each field that the environment sets, the variable that overrules it
     errors: dict[str, str] = field(default_factory=dict)

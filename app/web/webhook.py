@@ -192,7 +192,6 @@ async def _store(write: Awaitable[T], delivery: str) -> T:
 
 
 def _respond(code: int, delivery: str, **body: str) -> JSONResponse:
-    """Count and log the delivery, and build its response."""
     metrics.DELIVERIES.add(body["status"], str(code))
     log = logger.info if code < 400 else logger.warning
     event = f"delivery {body['status']}"

@@ -35,6 +35,23 @@ _API_VERSIONS = ("2022-11-28", "2026-03-10")
 _RATE_WINDOW_SECONDS = 3600
 
 
+@dataclass
+class _RateWindow:
+    limit: int
+    reset: int
+    used: int = 0
+
+    def headers(self) -> dict[str, str]:
+        used = min(self.used, self.limit)
+        return {
+            "X-RateLimit-Limit": str(self.limit),
+            "X-RateLimit-Remaining": str(self.limit - used),
+            "X-RateLimit-Used": str(used),
+            "X-RateLimit-Reset": str(self.reset),
+            "X-RateLimit-Resource": "core",
+        }
+
+
 class ApiGateway:
     """Checks each API request as GitHub would, calls its route's handler and records the result."""
 
@@ -119,7 +136,7 @@ class ApiGateway:
             raise ErrorResponse(401, "Bad credentials")
         return f"installation ID {call.token.grants.installation_id}"
 
-    def _count_request(self, caller: str) -> "_RateWindow":
+    def _count_request(self, caller: str) -> _RateWindow:
         now = self._world.clock.seconds()
         if caller not in self._windows or self._windows[caller].reset <= now:
             self._windows[caller] = _RateWindow(self._rate_limit, now + _RATE_WINDOW_SECONDS)
@@ -185,20 +202,3 @@ def _json_or_text(content: bytes) -> Any:
         return json.loads(content or b"null")
     except ValueError:
         return content.decode(errors="replace")
-
-
-@dataclass
-class _RateWindow:
-    limit: int
-    reset: int
-    used: int = 0
-
-    def headers(self) -> dict[str, str]:
-        used = min(self.used, self.limit)
-        return {
-            "X-RateLimit-Limit": str(self.limit),
-            "X-RateLimit-Remaining": str(self.limit - used),
-            "X-RateLimit-Used": str(used),
-            "X-RateLimit-Reset": str(self.reset),
-            "X-RateLimit-Resource": "core",
-        }
