@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from app.terminal import read_input
+from pullwright.config import RepoConfig
 from pullwright.config.loader import CONFIG_PATHS, MAX_CONFIG_BYTES, LoadedConfig, parse_config
-from pullwright.config.models import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.settings import SandboxSettings

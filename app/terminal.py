@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pullwright.errors import UsageError
 from pullwright.input_limits import MAX_TEXT_CHARACTERS
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.text import decode, encodable, visible
 
 

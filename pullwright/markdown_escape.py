@@ -14,7 +14,7 @@ from typing import Literal
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 
 # GitHub finds mentions and references after rendering, so a backslash does not stop them. This does.
 _ZERO_WIDTH_SPACE = "\u200b"
@@ -73,9 +73,8 @@ def code(text: str) -> str:
 
 def code_block(text: str, language: str = "") -> str:
     """Return the text as a fenced code block."""
-    return fence(
-        _break_commands(_clean_and_mask(text)).removesuffix("\n"), language if language in _LANGUAGES else ""
-    )
+    text = _break_commands(_clean_and_mask(text)).removesuffix("\n")
+    return fence(text, language if language in _LANGUAGES else "")
 
 
 def is_harmless(text: str) -> bool:
@@ -115,10 +114,8 @@ def _render_block(node: SyntaxTreeNode) -> str:
         case "bullet_list":
             return "\n".join(_render_list_item("- ", item) for item in node.children)
         case "ordered_list":
-            first = int(node.attrs.get("start", 1))
-            return "\n".join(
-                _render_list_item(f"{number}. ", item) for number, item in enumerate(node.children, first)
-            )
+            items = enumerate(node.children, int(node.attrs.get("start", 1)))
+            return "\n".join(_render_list_item(f"{number}. ", item) for number, item in items)
     return _render_paragraph(node)
 
 
@@ -177,6 +174,5 @@ def _render_run(kind: str, text: str) -> str:
         return code(text)
     if kind == "mark":
         return text
-    return _SPECIAL.sub(
-        r"\\\g<0>", _MENTION_OR_REFERENCE.sub(_ZERO_WIDTH_SPACE, _break_commands(mask(text)))
-    ).translate(_ENTITIES)
+    text = _MENTION_OR_REFERENCE.sub(_ZERO_WIDTH_SPACE, _break_commands(mask(text)))
+    return _SPECIAL.sub(r"\\\g<0>", text).translate(_ENTITIES)

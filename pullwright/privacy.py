@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from fnmatch import translate
 
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.diff import FileDiff
 from pullwright.gitignore import matches
 
@@ -58,8 +58,6 @@ def sandbox_exclusion_rules(config: RepoConfig) -> list[str]:
 
 def exclude_moved_files(changes: Iterable[FileDiff], config: RepoConfig) -> RepoConfig:
     """Return the config, also excluding each file that these changes move out of a private path."""
-    moved = [
-        file.path for file in changes if file.old_path and is_excluded_from_sandbox(file.old_path, config)
-    ]
-    globs = ["/" + re.sub(r"[^\w/.-]", "?", path) for path in moved]
+    moved = (file for file in changes if file.old_path and is_excluded_from_sandbox(file.old_path, config))
+    globs = ["/" + re.sub(r"[^\w/.-]", "?", file.path) for file in moved]
     return config.model_copy(update={"exclude": [*config.exclude, *globs]})

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.settings import Queue
 
 # A lane is one list of jobs in Redis. Commands have their own, which the workers of the review queue also

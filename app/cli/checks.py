@@ -15,7 +15,7 @@ from app.doctor import Part, run_checks
 from app.terminal import escape_controls, print_note, read_input
 from pullwright.config.loader import CONFIG_PATHS, MAX_CONFIG_BYTES, LoadedConfig, parse_config
 from pullwright.errors import UsageError
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.text import count
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def check_config_command(
 ) -> None:
     """Check a repository's config."""
     if schema:
-        from pullwright.config.json_schema import config_schema
+        from pullwright.config import config_schema
 
         print(json.dumps(config_schema(), indent=2))
         return

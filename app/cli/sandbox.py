@@ -14,7 +14,7 @@ from app.local_config import clone_sandbox_settings, require_valid
 from app.terminal import escape_controls, print_note
 from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.privacy import KEY_FILES_NOTICE
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandResult, Echo

@@ -24,7 +24,7 @@ from pullwright.git.errors import GitError, RemoteUnauthorized
 from pullwright.git.remote import Remote, list_remote_branches
 from pullwright.git.repository import Repository
 from pullwright.model.settings import ModelAddress, ModelSettings
-from pullwright.network.outbound import create_tls_context, has_proxy, private_ca, proxy_for, without_login
+from pullwright.network import create_tls_context, has_proxy, private_ca, proxy_for, without_login
 from pullwright.network.transport import OutboundTransport
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, ResourceLimits, Sandbox, SandboxError

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from app.terminal import print_note, read_input
 from pullwright.code.file_kinds import is_example, is_source, skip_reason
-from pullwright.errors import UsageError
+from pullwright.errors import UsageError, describe_validation_error
 from pullwright.git.errors import GitError
 from pullwright.git.local import LocalRepository
 from pullwright.git.origins import LocalOrigin
@@ -23,7 +23,6 @@ from pullwright.git.repository import Repository
 from pullwright.input_limits import MAX_TEXT_CHARACTERS, MB, TooLarge
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.text import count, decode
-from pullwright.validation_errors import describe_validation_error
 from pullwright.verify.changes import belongs_to_tests, is_code
 
 _MAX_SOURCE_FILES = 5

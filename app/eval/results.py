@@ -15,12 +15,11 @@ from pydantic import BaseModel, ValidationError
 
 from app.eval.cases import EvalCase
 from app.terminal import read_input
-from pullwright.errors import UsageError
+from pullwright.errors import UsageError, describe_validation_error
 from pullwright.input_limits import MB
 from pullwright.model.messages import Usage
 from pullwright.severity import Severity
 from pullwright.text import count, decode
-from pullwright.validation_errors import describe_validation_error
 
 _FORMAT_VERSION = 1
 _MAX_FILE_BYTES = 500 * MB

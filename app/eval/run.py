@@ -33,7 +33,7 @@ from pullwright.agent.state import AgentState, AgentTask
 from pullwright.agent.task_text import visible_text
 from pullwright.agent.workspace import Workspace
 from pullwright.code.context import read_instruction_files
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.diff import FileDiff
 from pullwright.git.repository import DEFAULT_AUTHOR, Repository

@@ -17,7 +17,7 @@ from app.installation import make_data_folder, missing_for_workers
 from app.serve.builtin_redis import BuiltinRedis
 from app.serve.supervisor import ChildProcess, Supervisor
 from pullwright.errors import UsageError
-from pullwright.network.outbound import create_tls_context, proxy_for
+from pullwright.network import create_tls_context, proxy_for
 from pullwright.settings import Settings
 from worker.queue.health import check_redis, is_taking_jobs
 from worker.redis import REDIS_OUTAGE_ERRORS, connect

@@ -26,7 +26,7 @@ from starlette.routing import Route
 from app.web.auth import Authenticator, Endpoint
 from app.web.pages import PRIVATE_HEADERS, RequestRefused
 from pullwright.errors import PullwrightError, UsageError
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.settings import Queue, Settings
 from worker.base import metrics
 from worker.base.clock import now

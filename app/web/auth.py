@@ -23,7 +23,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.web.pages import PRIVATE_HEADERS, RequestRefused, error_page, render_page
-from pullwright.masking.secrets import register_secret
+from pullwright.masking import register_secret
 from pullwright.settings import Settings
 from pullwright.text import count, decode
 from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis

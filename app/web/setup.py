@@ -49,12 +49,11 @@ from app.web.auth import (
     refuse_if_forged,
 )
 from app.web.pages import PRIVATE_HEADERS, error_page, render_page
-from pullwright.errors import PullwrightError, UsageError
-from pullwright.masking.secrets import mask
+from pullwright.errors import PullwrightError, UsageError, validation_message
+from pullwright.masking import mask
 from pullwright.processes import start_process
 from pullwright.settings import Settings, env_name
 from pullwright.settings.values import PrivateKey, WebUrl
-from pullwright.validation_errors import validation_message
 from worker.github.models import VERSION_HEADER
 from worker.redis import REDIS_OUTAGE_ERRORS, REDIS_TIMEOUT_SECONDS, Redis
 from worker.store.runs import RunStore

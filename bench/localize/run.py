@@ -16,7 +16,7 @@ from pathlib import Path
 from pullwright.code.codebase import Codebase, FolderSource
 from pullwright.code.search import WEIGHTS, Ranking, parse_query, search
 from pullwright.code.settings import IndexSettings
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 
 DATA = Path(__file__).parents[3] / "shared/data/localize"
 CUTS = (1, 5, 10)

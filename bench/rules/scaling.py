@@ -7,7 +7,7 @@ import sys
 from time import process_time
 
 from pullwright.code.changed_files import load_changed_file
-from pullwright.config.models import ReviewConfig
+from pullwright.config import ReviewConfig
 from pullwright.review.inputs import Change
 from pullwright.review.rule_findings import scan_file
 

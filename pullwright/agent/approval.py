@@ -17,11 +17,11 @@ from pullwright.agent.state import (
     Wait,
     WaitKind,
 )
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from pullwright.errors import UsageError
 from pullwright.git.patch import parse_patch
 from pullwright.gitignore import matches
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.prompts import render
 from pullwright.text import clip, count, encodable, visible
 

@@ -15,10 +15,10 @@ from markdown_it import MarkdownIt
 from pydantic import BaseModel, Field, field_validator
 
 from pullwright import markdown_escape
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.git.repository import Repository
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.privacy import is_private
 from pullwright.text import decode
 

@@ -25,9 +25,9 @@ from pullwright.agent.merge import describe_merge
 from pullwright.agent.risk import rate_diff
 from pullwright.agent.state import AgentResult, Merge, Phase, RiskReason, SelfReview, Verification
 from pullwright.code.changed_files import load_changed_file
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import UsageError
-from pullwright.masking.secrets import secret_rules
+from pullwright.masking import secret_rules
 from pullwright.prompts import render
 from pullwright.review.findings import Finding
 from pullwright.review.inputs import Change, ReviewOptions

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterator
 
 from pullwright.agent.workspace import Workspace
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from pullwright.git.diff import SUBMODULE, SYMLINK, FileDiff
 from pullwright.gitignore import matches
-from pullwright.masking.secrets import MASK, find_secrets, may_be_label
+from pullwright.masking import MASK, find_secrets, may_be_label
 from pullwright.privacy import is_credential_file
 from pullwright.text import decode
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from pullwright.agent.state import AgentState
 from pullwright.agent.workspace import Workspace
 from pullwright.git.diff import FileDiff
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.sandbox.base import WORKSPACE, CommandResult, Echo
 from pullwright.sandbox.projects import Subproject
 from pullwright.sandbox.setup.environment import Environment

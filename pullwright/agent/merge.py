@@ -10,7 +10,7 @@ from pullwright.agent.description import Description
 from pullwright.agent.guardrails import is_protected
 from pullwright.agent.state import Merge
 from pullwright.code.file_kinds import skip_reason
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.diff import EXECUTABLE, FILE
 from pullwright.git.repository import DEFAULT_AUTHOR, Repository, add_parent, merge_commits, take_paths_from
 from pullwright.privacy import exclude_moved_files, is_private

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from pullwright.agent.state import AgentState, FixAttempt, Plan, Risk, Verification, Wait
 from pullwright.git.patch import parse_patch
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.model.messages import Usage
 from pullwright.privacy import is_credential_file
 from pullwright.sandbox.base import CommandResult

@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from pullwright.code.file_kinds import is_test
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.diff import SUBMODULE, SYMLINK
 from pullwright.git.repository import GitEntry, Repository
-from pullwright.masking.literals import reads_as_words
-from pullwright.masking.secrets import (
+from pullwright.masking import (
     MAX_REPEATED_VALUES,
     find_repeats,
     find_secrets,
@@ -21,6 +20,7 @@ from pullwright.masking.secrets import (
     mask_spans,
     secret_values,
 )
+from pullwright.masking.syntax import reads_as_words
 from pullwright.privacy import is_credential_file, is_private
 from pullwright.text import decode, encodable
 

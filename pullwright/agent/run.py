@@ -17,7 +17,7 @@ from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentResult, AgentState
 from pullwright.agent.workspace import Workspace
 from pullwright.code.context import read_instruction_files
 from pullwright.code.settings import IndexSettings
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError, TransientError
 from pullwright.git.repository import Author, Repository, add_parent
 from pullwright.model.client import Model

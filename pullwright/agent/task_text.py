@@ -6,7 +6,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 
 # Tag characters and variation selectors can spell whole sentences unseen; the others reorder or split text.
 _INVISIBLE = re.compile("[\u200b\u2060-\u2064\ufeff\u202a-\u202e\u2066-\u2069\U000e0000-\U000e01ef]")

@@ -10,7 +10,7 @@ from fnmatch import translate
 from pathlib import Path, PurePosixPath
 
 from pullwright.agent.repository_secrets import RepositorySecrets
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.diff import FileDiff
 from pullwright.git.errors import GitError

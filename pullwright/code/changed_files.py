@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pullwright.code.notebooks import as_script, is_notebook, part_as_script
 from pullwright.git.diff import FileDiff, Hunk, Line, Side, text_lines
-from pullwright.masking.secrets import Secret, find_secrets
+from pullwright.masking import Secret, find_secrets
 from pullwright.text import elide, is_minified
 
 

@@ -25,7 +25,7 @@ from pullwright.code.notebooks import is_notebook, readable_text
 from pullwright.code.records import IndexRecord, record_key
 from pullwright.code.settings import IndexSettings
 from pullwright.code.snippets import masked_lines
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.diff import SUBMODULE, SYMLINK
 from pullwright.git.paths import decode_path, encode_path

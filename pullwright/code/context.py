@@ -25,7 +25,7 @@ from pullwright.code.snippets import (
     signature_line,
 )
 from pullwright.code.tools import NameUse, find_uses, format_uses
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.diff import SUBMODULE, SYMLINK, FileDiff
 from pullwright.git.paths import folders_of
 from pullwright.git.repository import GitEntry, Repository

@@ -20,7 +20,7 @@ from pullwright.code.index import CacheDatabase, ChunkId, IndexSnapshot, StaleIn
 from pullwright.code.records import split_identifiers
 from pullwright.code.settings import IndexSettings
 from pullwright.errors import PullwrightError, UsageError
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.model.errors import ApiError, ModelError, with_retries
 from pullwright.model.settings import ModelAddress, ModelSettings
 

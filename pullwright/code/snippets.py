@@ -11,7 +11,7 @@ from pullwright.errors import UsageError
 from pullwright.git.diff import Hunk
 from pullwright.git.paths import folders_of
 from pullwright.input_limits import MAX_INDEXED_BYTES
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.model.tokens import estimate_tokens
 from pullwright.text import count, elide
 

@@ -10,11 +10,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.config.path_patterns import PATTERN_KEYS, count_patterns, scalar_as_written
+from pullwright.errors import validation_message
 from pullwright.git.repository import Repository
 from pullwright.text import decode
-from pullwright.validation_errors import validation_message
 
 CONFIG_PATHS = (".github/pullwright.yml", ".github/pullwright.yaml")
 MAX_CONFIG_BYTES = 100_000
@@ -64,9 +64,8 @@ def _parse(data: bytes, name: str) -> LoadedConfig:
         root, values = _parse_yaml(data)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        return LoadedConfig(
-            errors=[f"{name}, line {line}: not valid YAML: {error.problem}{_quoting_hint(data, line)}"]
-        )
+        hint = _quoting_hint(data, line)
+        return LoadedConfig(errors=[f"{name}, line {line}: not valid YAML: {error.problem}{hint}"])
     except (yaml.YAMLError, ValueError) as error:
         return LoadedConfig(errors=[f"{name}: {str(error).splitlines()[0]}"])
     except (AttributeError, LookupError):  # how the library fails on `!!bool maybe`

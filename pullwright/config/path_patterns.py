@@ -75,7 +75,7 @@ def scalar_as_written(node: yaml.ScalarNode, source: str, *, in_list: bool) -> s
         remaining = iter(words)
         text = "".join(" ".join(next(remaining) for _ in range(count)) + "\n" for count in counts)
     if node.style == ">" or not (node.style or in_list):
-        for pattern in (each for line in _pattern_lines(text) for each in _split_patterns(line)):
+        for pattern in _patterns_in(text):
             if re.search(r"(?<!\\)\s", re.sub(r"\{.*\}|^!\s*", "", pattern)) and pattern[0] not in _QUOTES:
                 raise ValueError(f"{_quote_for_message(pattern)} {_AMBIGUOUS_SPACES}")
     return text
@@ -84,9 +84,7 @@ def scalar_as_written(node: yaml.ScalarNode, source: str, *, in_list: bool) -> s
 def count_patterns(line: str) -> int:
     """Return how many patterns a line stands for once its braces are expanded."""
     try:
-        return sum(
-            len(_expand_braces(part)) for each in _pattern_lines(line) for part in _split_patterns(each)
-        )
+        return sum(len(_expand_braces(pattern)) for pattern in _patterns_in(line))
     except ValueError:  # `translate_patterns` reports it
         return _MAX_EXPANSIONS
 
@@ -109,6 +107,10 @@ def translate_patterns(text: str) -> list[str]:
     for pattern in patterns:
         check_pattern(pattern)
     return patterns
+
+
+def _patterns_in(text: str) -> Iterator[str]:
+    return (pattern for line in _pattern_lines(text) for pattern in _split_patterns(line))
 
 
 def _pattern_lines(text: str) -> Iterator[str]:

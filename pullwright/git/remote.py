@@ -11,8 +11,8 @@ from pullwright.errors import UsageError
 from pullwright.git.errors import GitError, MissingRef, RemoteNotFound, RemoteUnauthorized, RemoteUnreachable
 from pullwright.git.process import inherited_env, run_git
 from pullwright.git.repository import Repository, explain_branch_conflict, parse_branches
-from pullwright.masking.secrets import MASK
-from pullwright.network.outbound import proxy_for
+from pullwright.masking import MASK
+from pullwright.network import proxy_for
 
 # Git's curl ignores OpenSSL's variables on most systems.
 _CA_VARIABLES = {"SSL_CERT_FILE": "GIT_SSL_CAINFO", "SSL_CERT_DIR": "GIT_SSL_CAPATH"}

@@ -17,7 +17,7 @@ from pullwright.model.errors import ApiError, ModelUnavailable, ModelUnreachable
 from pullwright.model.settings import ModelAddress
 from pullwright.model.structured import decode_json
 from pullwright.model.wire_formats import Json
-from pullwright.network.outbound import create_tls_context, proxy_for
+from pullwright.network import create_tls_context, proxy_for
 
 _CONNECT_SECONDS = 15
 

@@ -7,7 +7,7 @@ from typing import Literal
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from pullwright.errors import UsageError
-from pullwright.masking.secrets import MASK, mask
+from pullwright.masking import MASK, mask
 
 Api = Literal["responses", "chat"]
 

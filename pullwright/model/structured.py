@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from pullwright.errors import describe_validation_error
 from pullwright.model.errors import InvalidAnswer
 from pullwright.model.messages import ToolCall
-from pullwright.validation_errors import describe_validation_error
 
 _Schema = dict[str, Any]
 # Some providers refuse these keywords, so the model is told in words and pydantic enforces them.

@@ -4,7 +4,7 @@ import ssl
 
 import httpx
 
-from pullwright.network.outbound import create_tls_context, proxy_for
+from pullwright.network import create_tls_context, proxy_for
 
 
 class OutboundTransport(httpx.AsyncBaseTransport):

@@ -11,7 +11,7 @@ from pullwright.code.changed_files import ChangedFile
 from pullwright.code.file_kinds import is_data, is_source, read_attributes
 from pullwright.code.notebooks import as_script, is_notebook
 from pullwright.code.settings import IndexSettings
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.diff import FileDiff, Line, all_added, looks_binary, text_lines
 from pullwright.git.patch import parse_patch
 from pullwright.git.repository import Repository

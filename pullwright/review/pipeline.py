@@ -14,7 +14,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.model.messages import Usage
 from pullwright.review.findings import (
     Review,

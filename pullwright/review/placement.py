@@ -10,7 +10,7 @@ from itertools import product
 from typing import get_args
 
 from pullwright.code.changed_files import hunk_lines
-from pullwright.config.models import ReviewConfig
+from pullwright.config import ReviewConfig
 from pullwright.git.diff import FileDiff, Hunk, Side
 from pullwright.git.paths import encode_path
 from pullwright.review.findings import Finding, worst_first

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from pullwright.code.changed_files import load_changed_file
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.model.errors import InvalidAnswer
 from pullwright.model.messages import Message, SystemMessage, Usage, UserMessage
 from pullwright.model.tokens import estimate_tokens

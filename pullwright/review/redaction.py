@@ -16,8 +16,7 @@ import tree_sitter
 
 from pullwright.code.changed_files import LineBlock
 from pullwright.code.languages import language_of, parse_with_timeout
-from pullwright.masking.literals import LiteralChecker, reads_as_words
-from pullwright.masking.secrets import (
+from pullwright.masking import (
     MAX_REPEATED_VALUES,
     Secret,
     Span,
@@ -27,6 +26,7 @@ from pullwright.masking.secrets import (
     secret_rules,
     secret_values,
 )
+from pullwright.masking.syntax import LiteralChecker, reads_as_words
 from pullwright.patterns import to_ascii_bytes
 from pullwright.text import encodable
 

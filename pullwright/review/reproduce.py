@@ -17,7 +17,7 @@ from pullwright.code.file_kinds import is_test
 from pullwright.code.languages import language_of
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.worktree import checkout
-from pullwright.masking.secrets import MASK
+from pullwright.masking import MASK
 from pullwright.model.errors import InvalidAnswer, ModelError, ModelUnavailable
 from pullwright.privacy import exclude_moved_files, is_excluded_from_sandbox
 from pullwright.prompts import render

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from pullwright.code.changed_files import ChangedFile
-from pullwright.config.models import CustomRule, RepoConfig, ReviewConfig
+from pullwright.config import CustomRule, RepoConfig, ReviewConfig
 from pullwright.review.findings import Finding, IgnoreComment
 from pullwright.review.inputs import Change
 from pullwright.rules.scanner import RuleViolation, scan_revisions, scan_single_file
@@ -21,11 +21,7 @@ class RuleFindings:
 async def scan_change(
     change: Change, files: list[ChangedFile], config: RepoConfig, *, trusted: bool, strict: bool = False
 ) -> RuleFindings:
-    """Run the rules over a change. A rule gives at most one finding on a line, and none quotes the file.
-
-    `trusted` says whether the author has write access; if not, ignore comments that the change adds are void.
-    `strict` is for code that a model wrote, and adds the `strict-` rules.
-    """
+    """Run the rules as `scan_revisions` does. Each gives at most one finding a line, and none quotes it."""
     result = await scan_revisions(
         files,
         config.review,

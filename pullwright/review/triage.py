@@ -17,7 +17,7 @@ from pullwright.code.changed_files import (
 )
 from pullwright.code.file_kinds import is_example, is_prose, is_source, is_test, linguist_marks, skip_reason
 from pullwright.code.notebooks import is_notebook, is_output, shown_rows
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.diff import FileDiff
 from pullwright.gitignore import matches
 from pullwright.input_limits import MAX_FILE_BYTES, MB

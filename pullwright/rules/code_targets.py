@@ -15,7 +15,7 @@ from pullwright.code.changed_files import LineBlock
 from pullwright.code.languages import parse_with_timeout
 from pullwright.rules import nodes
 from pullwright.rules.evaluation import APPENDERS, FORMATTERS, Evaluator, NameResolver
-from pullwright.rules.outline import NodeContext, Outline, VariableScope, has_target
+from pullwright.rules.outline import NodeContext, Outline, Scope, has_target
 from pullwright.rules.rulebook import Rulebook
 from pullwright.rules.targets import MatchTarget, Span, TargetArgument, TargetForm
 
@@ -33,6 +33,8 @@ _NAME_BEFORE = re.compile(rb"[\w.$:>-]*")
 _RUST_TEST_ATTRIBUTE = re.compile(
     rb"#\[(?:cfg\((?:test\)|all\(test,[^\]\n]{0,200})|(?:\w+::)?test(?:\([^\]\n]{0,200})?)\]"
 )
+
+_Given = list[Node] | None  # a target's values. None for a call, whose arguments are read only if a rule asks
 
 
 def find_code_targets(
@@ -114,25 +116,15 @@ class _TargetReader:
         if key.type == "expression_list" and key.named_child_count and value.named_child_count:
             key, value = key.named_children[0], value.named_children[0]
         key = nodes.unwrap(key)
-        is_path = key.type in nodes.MEMBERS or key.type in nodes.SUBSCRIPTS or key.type in nodes.CALLS
+        is_path = key.type in nodes.ACCESSES or key.type in nodes.CALLS
         name = self._names.of(key, context.scope).removesuffix("()") if is_path else self._key(key)
-        if node.type not in nodes.ASSIGNMENTS and node.type not in nodes.DECLARATIONS:
+        if node.type not in nodes.SETTERS:
             name = f"{self._names.called(context.call, context.scope) if context.call else ''}({name}"
         return self._target("setting", name, node, key.byte_range, [value], context)
 
     def _target(
-        self,
-        form: TargetForm,
-        name: str,
-        node: Node,
-        head: Span,
-        given: list[Node] | None,
-        context: NodeContext,
+        self, form: TargetForm, name: str, node: Node, head: Span, given: _Given, context: NodeContext
     ) -> MatchTarget:
-        """Build a target.
-
-        `given` is None for a call, whose arguments are read only if a rule asks for them.
-        """
         arguments = partial(self._arguments, node, given, context.scope)
         conditions = " ".join(map(self._outline.text, context.conditions)).encode()
         code, block = self._outline.code, context.scope.span
@@ -142,7 +134,7 @@ class _TargetReader:
             header=context.scope.header, stored_in=stored_in,
         )  # fmt: skip
 
-    def _stored_in(self, span: Span, scope: VariableScope) -> bytes:
+    def _stored_in(self, span: Span, scope: Scope) -> bytes:
         """List the names that a result is kept under, directly or through variables, in snake case."""
         scopes = [scope]
         while scopes[-1].is_expression and scopes[-1].outer and len(scopes) < 4:
@@ -154,16 +146,13 @@ class _TargetReader:
         for (start, end), name, where in stores[max(at - _MAX_NEARBY_STORES, 0) : at + _MAX_NEARBY_STORES]:
             if where not in scopes or end < span[1]:
                 continue
-            if start <= span[0] or variables & set(
-                _WORD.findall(self._outline.code, start, min(end, start + 200))
-            ):
+            words = _WORD.findall(self._outline.code, start, min(end, start + 200)) if variables else ()
+            if start <= span[0] or variables.intersection(words):
                 names.append(_CAPITAL.sub("_", name).lower().rstrip("\"']:"))
                 variables.add(name.partition("[")[0].lstrip("$@").encode())
         return "\n".join(names).encode()
 
-    def _arguments(
-        self, target: Node, given: list[Node] | None, scope: VariableScope
-    ) -> list[TargetArgument]:
+    def _arguments(self, target: Node, given: _Given, scope: Scope) -> list[TargetArgument]:
         """List a target's arguments. The entries of an options object count as keyword arguments."""
         is_call = given is None
         receiver = nodes.callee(target)[0] if is_call else None
@@ -196,9 +185,8 @@ class _TargetReader:
         return kind in nodes.STRINGS or kind in nodes.JOINS
 
     def _is_part_of_longer_text(self, node: Node, parent: Node) -> bool:
-        """Return whether the parent builds text from this node. A tagged template counts: its tag decides."""
         if parent.type == "call_expression" and node.type == "template_string":
-            return True
+            return True  # the tag of a tagged template decides what becomes of its values
         return parent.type not in nodes.CALLS and self._builds_text(parent)
 
 
@@ -244,10 +232,7 @@ def _line_around(data: bytes, offset: int, floor: int) -> Span:
 
 
 def inline_test_lines(path: str, block: LineBlock) -> Callable[[int], bool]:
-    """Return a function that tells whether a line holds only test code, as Rust keeps in source files.
-
-    The file is parsed on the first call.
-    """
+    """Return a test of whether a line holds only Rust's inline test code. Its first call parses the file."""
     spans = cache(lambda: _rust_test_ranges(block) if path.endswith(".rs") else [])
 
     def holds(line: int) -> bool:

@@ -13,7 +13,7 @@ from itertools import islice
 from tree_sitter import Node
 
 from pullwright.rules import nodes
-from pullwright.rules.outline import Outline, VariableAssignment, VariableScope
+from pullwright.rules.outline import Assignment, Outline, Scope
 from pullwright.rules.rulebook import Rulebook
 from pullwright.rules.targets import (
     HARMLESS,
@@ -36,7 +36,8 @@ _MAX_DEPTH = 60
 _MAX_ASSIGNMENTS = 30
 _MAX_NAME_LENGTH = 300
 _SEPARATOR = re.compile(r"::|\\|->")
-_NAMED_KINDS = nodes.CALLS | nodes.MEMBERS | nodes.VARIABLES | nodes.SUBSCRIPTS
+_NAMED_KINDS = nodes.CALLS | nodes.ACCESSES | nodes.VARIABLES
+_ARRAY_TYPE_KINDS = ("type_identifier", "dimensions", "array_type")
 # Branches whose first child is the condition or the subject, and whose others each give a result.
 _BRANCH_HEADS = ("case", "match_expression", "switch_expression", "if", "unless", "elsif", "if_expression")
 
@@ -52,8 +53,8 @@ _MARKS = str.maketrans(dict.fromkeys("\x01\x02\x03\x1e\x1f", " "))
 class _Binding:
     """What a variable may hold where it is used."""
 
-    scope: VariableScope
-    assignments: list[VariableAssignment]  # those that may reach the use, in order
+    scope: Scope
+    assignments: list[Assignment]  # those that may reach the use, in order
     complete: bool  # it has no other value
 
 
@@ -66,20 +67,16 @@ class NameResolver:
         self._cache: dict[int, str] = {}
         self.imported = {local: full for node in outline.imports for local, full in self._imports(node)}
 
-    def of(self, node: Node, scope: VariableScope, depth: int = 0) -> str:
-        """Return a node's dotted name, such as `requests.Session().get` for `s.get` after `s =
-        requests.Session()`.
-        """
+    def of(self, node: Node, scope: Scope, depth: int = 0) -> str:
+        """Return the dotted name. After `s = requests.Session()`, `s.get` is `requests.Session().get`."""
         if depth > _MAX_DEPTH:
             return "?"
         if node.id not in self._cache:
             self._cache[node.id] = self._name(nodes.unwrap(node), scope, depth + 1)[-_MAX_NAME_LENGTH:]
         return self._cache[node.id]
 
-    def called(self, call: Node, scope: VariableScope, depth: int = 0) -> str:
-        """Return the dotted name of the function that a call calls. The file's own functions start with
-        `local.`.
-        """
+    def called(self, call: Node, scope: Scope, depth: int = 0) -> str:
+        """Return the dotted name of what a call calls. The file's own functions start with `local.`."""
         if call.type in nodes.KEYWORD_CALLS:
             return nodes.KEYWORD_CALLS[call.type]
         target, function = nodes.callee(call)
@@ -93,9 +90,9 @@ class NameResolver:
             return f"local.{name}"
         return self.of(function, scope, depth)
 
-    def binding(self, name: str, offset: int, used_in: VariableScope) -> _Binding | None:
+    def binding(self, name: str, offset: int, used_in: Scope) -> _Binding | None:
         """Return what a variable may hold at `offset`, or None if no enclosing scope defines it."""
-        scope: VariableScope | None = used_in
+        scope: Scope | None = used_in
         for _ in range(_MAX_DEPTH):
             if not scope:
                 break
@@ -104,7 +101,7 @@ class NameResolver:
             scope = scope.outer
         return None
 
-    def _reaching(self, name: str, offset: int, scope: VariableScope, *, is_local: bool) -> _Binding:
+    def _reaching(self, name: str, offset: int, scope: Scope, *, is_local: bool) -> _Binding:
         """Find the assignments in `scope` that may reach a use. `is_local` is False in an inner function."""
         assignments = scope.assignments.get(name, [])
         # An inner function may run at any time.
@@ -124,7 +121,7 @@ class NameResolver:
             complete = not any(other is not scope and start <= other.span[0] < end for other in changers)
         return _Binding(scope, reaching[::-1], complete)
 
-    def _name(self, node: Node, scope: VariableScope, depth: int) -> str:
+    def _name(self, node: Node, scope: Scope, depth: int) -> str:
         kind = node.type
         if kind in nodes.CALLS:
             name, arguments = self.called(node, scope, depth), nodes.arguments(node)
@@ -133,7 +130,7 @@ class NameResolver:
             if name.endswith("promisify") and arguments:
                 return self.of(arguments[0], scope, depth)
             return f"{name}()"
-        parts = nodes.children(node) if kind in nodes.MEMBERS or kind in nodes.SUBSCRIPTS else []
+        parts = nodes.children(node) if kind in nodes.ACCESSES else []
         if len(parts) > 1:
             last = "[]" if kind in nodes.SUBSCRIPTS else "." + self._source_name(parts[-1])
             if kind in nodes.SUBSCRIPTS and parts[-1].type in nodes.STRINGS:
@@ -143,7 +140,7 @@ class NameResolver:
             return self._variable(node, scope, depth)
         return self._source_name(node) if node.named_child_count < 2 and kind not in nodes.STRINGS else "?"
 
-    def _variable(self, node: Node, scope: VariableScope, depth: int) -> str:
+    def _variable(self, node: Node, scope: Scope, depth: int) -> str:
         """Return the name of what a variable was last assigned, or of its import or parameter type."""
         name = self._source_name(node)
         binding = self.binding(name, node.start_byte, scope)
@@ -155,8 +152,7 @@ class NameResolver:
         declaration, types = binding.scope.parameters.get(name), self._book.parameter_types
         if declaration and types and (typed := types.search(declaration)):
             usual_name: bytes = next(group for group, text in typed.groupdict().items() if text)
-            sigil = "$" if name.startswith("$") else ""
-            return sigil + usual_name.decode()
+            return ("$" if name.startswith("$") else "") + usual_name.decode()
         return self.imported.get(name, name)
 
     def _source_name(self, node: Node) -> str:
@@ -204,7 +200,7 @@ class Evaluator:
         self._outline, self._names, self._book = outline, names, book
         self._cache: dict[int, Value] = {}
 
-    def value(self, node: Node, scope: VariableScope, depth: int = 0) -> Value:
+    def value(self, node: Node, scope: Scope, depth: int = 0) -> Value:
         """Return what is known of an expression's value."""
         if depth > _MAX_DEPTH:
             return unknown_value("")
@@ -213,10 +209,10 @@ class Evaluator:
             self._cache[node.id] = self._value(node, scope, depth + 1)
         return self._cache[node.id]
 
-    def _values(self, listed: list[Node], scope: VariableScope, depth: int) -> list[Value]:
+    def _values(self, listed: list[Node], scope: Scope, depth: int) -> list[Value]:
         return [self.value(node, scope, depth) for node in listed]
 
-    def _value(self, node: Node, scope: VariableScope, depth: int) -> Value:
+    def _value(self, node: Node, scope: Scope, depth: int) -> Value:
         if _NUMBER_CAST.match(self._outline.text(node, 12)):
             return (HARMLESS,)
         node = nodes.unwrap(node)
@@ -231,26 +227,24 @@ class Evaluator:
             return self._operation(node, scope, depth)
         if kind in nodes.CALLS:
             return self._call(node, scope, depth)
-        if kind in nodes.MEMBERS or kind in nodes.SUBSCRIPTS:
+        if kind in nodes.ACCESSES:
             parts = nodes.children(node)
             key = self._outline.field_name(node)
             whole = self._object_value(parts[0], key, scope, depth) if parts else unknown_value("")
             return self._part_of(whole, self._names.of(node, scope))
         return self._other(node, scope, depth)
 
-    def _object_value(self, node: Node, key: str | None, scope: VariableScope, depth: int) -> Value:
+    def _object_value(self, node: Node, key: str | None, scope: Scope, depth: int) -> Value:
         """Evaluate an object, without what was assigned to fields other than `key`."""
         if key is None or node.type not in nodes.VARIABLES:
             return self.value(node, scope, depth)
         return self._variable(self._outline.text(node), node.start_byte, scope, depth, key)
 
-    def _other(self, node: Node, scope: VariableScope, depth: int) -> Value:
+    def _other(self, node: Node, scope: Scope, depth: int) -> Value:
         """Evaluate a list, a choice, a branch or any other node that `_value` has no case for."""
         kind, parts = node.type, nodes.children(node)
         if kind in nodes.LISTS:
-            listed = [
-                part for part in parts if part.type not in ("type_identifier", "dimensions", "array_type")
-            ]
+            listed = [part for part in parts if part.type not in _ARRAY_TYPE_KINDS]
             # The last mark tells a map of one entry from that entry's value.
             end: list[Value] = [()] if listed and kind in ("dictionary", "object", "hash") else []
             return concatenate([*self._values(listed, scope, depth), *end], NEXT)
@@ -276,16 +270,14 @@ class Evaluator:
             return self.value(bodies[at], scope, depth) if at < len(bodies) else unknown_value("")
         return (HARMLESS,) if kind in nodes.FUNCTIONS else unknown_value(self._outline.text(node))
 
-    def _branches(self, node: Node, parts: list[Node], scope: VariableScope, depth: int) -> Value:
+    def _branches(self, node: Node, parts: list[Node], scope: Scope, depth: int) -> Value:
         """Evaluate an `if`, `switch` or `match` that is used as an expression."""
-        if node.type in _BRANCH_HEADS:
-            if not parts:
-                return unknown_value("")
+        if node.type not in _BRANCH_HEADS:
+            results = parts if node.type in ("match_block", "switch_block") else parts[-1:]
+        elif parts:
             results = parts if parts[0].type == "when" else parts[1:]  # Ruby's `case` may have no subject
-        elif node.type in ("match_block", "switch_block"):
-            results = parts
         else:
-            results = parts[-1:]
+            return unknown_value("")
         return one_of(self._values(results, scope, depth))
 
     def _literal(self, node: Node) -> str:
@@ -294,12 +286,12 @@ class Evaluator:
             return " " if text in ("\\n", "\\t", "\\r") else text[1:]
         return text.lower() if text in ("True", "False", "TRUE", "FALSE") else text
 
-    def _string(self, node: Node, scope: VariableScope, depth: int) -> Value:
+    def _string(self, node: Node, scope: Scope, depth: int) -> Value:
         if not node.named_child_count:
             return (self._literal(node).lstrip("@")[1:-1],)
         return mark_joined(concatenate(self._values(nodes.children(node), scope, depth)), node.start_byte)
 
-    def _operation(self, node: Node, scope: VariableScope, depth: int) -> Value:
+    def _operation(self, node: Node, scope: Scope, depth: int) -> Value:
         """Evaluate a binary operation: concatenation, `%` formatting, or a choice such as `or`."""
         sign = self.sign(node)
         operands: list[Node] = []
@@ -311,9 +303,10 @@ class Evaluator:
             operands.append(right)
             node = left
         if sign == "%":
-            return mark_joined(
-                self._percent_format(node, nodes.unwrap(operands[-1]), scope, depth), node.start_byte
-            )
+            given = nodes.unwrap(operands[-1])
+            listed = nodes.children(given) if given.type in nodes.LISTS else [given]
+            filled = fill_template(self.value(node, scope, depth), *self._arguments(listed, scope, depth))
+            return mark_joined(filled, node.start_byte)
         values = self._values([node, *reversed(operands)], scope, depth)
         if sign == "<<" and node.type in nodes.VARIABLES:  # what it held was judged where that was added
             values[0] = ()
@@ -330,25 +323,17 @@ class Evaluator:
         operator = nodes.field(operation, "operator")
         return operator.type if operator else ""
 
-    def _percent_format(self, template: Node, arguments: Node, scope: VariableScope, depth: int) -> Value:
-        listed = nodes.children(arguments) if arguments.type in nodes.LISTS else [arguments]
-        return fill_template(self.value(template, scope, depth), *self._split_arguments(listed, scope, depth))
-
-    def _split_arguments(
-        self, listed: list[Node], scope: VariableScope, depth: int
-    ) -> tuple[list[Value], dict[str, Value]]:
+    def _arguments(self, given: list[Node], scope: Scope, depth: int) -> tuple[list[Value], dict[str, Value]]:
         positional, named = [], {}
-        for node in listed:
+        for node in given:
             if sides := nodes.pair(node):
                 named[self._outline.text(sides[0]).strip("\"'")] = self.value(sides[1], scope, depth)
             else:
                 positional.append(self.value(node, scope, depth))
         return positional, named
 
-    def _call(self, call: Node, scope: VariableScope, depth: int) -> Value:
-        """Evaluate a call, by what the rulebook says of the function: whether it keeps, joins or drops its
-        input.
-        """
+    def _call(self, call: Node, scope: Scope, depth: int) -> Value:
+        """Evaluate a call, by whether the rulebook says that the function keeps, joins or drops its input."""
         name, (target, _) = self._names.called(call, scope), nodes.callee(call)
         last, arguments = name.rpartition(".")[2], nodes.arguments(call)
         written = self._outline.text(call).encode()
@@ -356,7 +341,7 @@ class Evaluator:
             return concatenate(self._values(arguments, scope, depth), NEXT)
         if self._book.numbers.search(f"{name}()".encode()) or self._book.harmless_calls.search(written):
             return (HARMLESS,)
-        positional, named = self._split_arguments(arguments, scope, depth)
+        positional, named = self._arguments(arguments, scope, depth)
         key = self._outline.key(arguments[0]) if arguments else None
         receiver = self._receiver_value(target, last, key, scope, depth) if target else ()
         from_request = next(filter(has_input, positional), None)
@@ -365,9 +350,8 @@ class Evaluator:
         if from_request and self._book.converters.search(name.encode()):
             return pass_through(from_request, name)
         if last in FORMATTERS:
-            return mark_joined(
-                self._format(call, [receiver, *positional], named, scope, depth), call.start_byte
-            )
+            formatted = self._format(call, [receiver, *positional], named, scope, depth)
+            return mark_joined(formatted, call.start_byte)
         if self._book.wrappers.search(name.encode()):
             between = "" if last in APPENDERS else NEXT
             return mark_joined(concatenate(filter(None, positional), between), call.start_byte)
@@ -376,9 +360,8 @@ class Evaluator:
                 return mark_joined(concatenate([receiver, *positional]), call.start_byte)
             added = [value for value in positional if unknown_parts(value)]
             receiver = flatten_list(receiver) if last == "join" and has_input(receiver) else receiver
-            return concatenate(
-                [*added, receiver] if last == "join" and not unknown_parts(receiver) else [receiver, *added]
-            )
+            is_separator = last == "join" and not unknown_parts(receiver)
+            return concatenate([*added, receiver] if is_separator else [receiver, *added])
         if has_input(receiver) and not self._is_server_controlled(f"{name}()"):
             return pass_through(receiver, name)
         trails = [each.trail for value in (receiver, *positional) for each in unknown_parts(value)[:3]]
@@ -387,9 +370,7 @@ class Evaluator:
             return (HARMLESS,)
         return unknown_value(f"{name}( {' '.join(trails)}", is_input=self._is_input(f"{name}({key or ''})"))
 
-    def _receiver_value(
-        self, target: Node, method: str, key: str | None, scope: VariableScope, depth: int
-    ) -> Value:
+    def _receiver_value(self, target: Node, method: str, key: str | None, scope: Scope, depth: int) -> Value:
         """Evaluate the part of an object that a method's result can come from."""
         if method in ("get", "fetch", "getOrDefault", "pop"):
             return self._object_value(target, key, scope, depth)
@@ -397,12 +378,9 @@ class Evaluator:
         return self._object_value(target, None if reads_all else method, scope, depth)
 
     def _format(
-        self, call: Node, values: list[Value], named: dict[str, Value], scope: VariableScope, depth: int
+        self, call: Node, values: list[Value], named: dict[str, Value], scope: Scope, depth: int
     ) -> Value:
-        """Evaluate a formatting call.
-
-        The template is the receiver or an argument: the first that has text.
-        """
+        """Evaluate a formatting call. Its template is the first of `values` that has text."""
         texts = (n for n, value in enumerate(values) if any(isinstance(p, str) and p > " " for p in value))
         at = next(texts, None)
         if at is None or values[at] == (HARMLESS,):
@@ -412,9 +390,7 @@ class Evaluator:
             named = {name: self._variable(name, call.start_byte, scope, depth) for name in names}
         return fill_template(values[at], values[at + 1 :], named)
 
-    def _variable(
-        self, name: str, offset: int, scope: VariableScope, depth: int, key: str | None = None
-    ) -> Value:
+    def _variable(self, name: str, offset: int, scope: Scope, depth: int, key: str | None = None) -> Value:
         """Evaluate a variable from the assignments that reach it. With `key`, other fields' are ignored."""
         binding = self._names.binding(name, offset, scope)
         if not binding:
@@ -484,9 +460,7 @@ class Evaluator:
             return (name,)
         # An empty collection is not harmless: it is there to be filled.
         is_made_of_literals = whole and not unknown_parts(whole)
-        if is_number or is_made_of_literals:
-            return (HARMLESS,)
-        return unknown_value(name)
+        return (HARMLESS,) if is_number or is_made_of_literals else unknown_value(name)
 
     def _value_of_name(self, name: str) -> Value:
         """Return what a name alone says of a value that the file does not assign."""

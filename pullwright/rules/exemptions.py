@@ -106,10 +106,8 @@ class RevisionFiles:
         """Return at least those files that have one of these words, in any case."""
         if not self._repo:
             return self._texts.keys()
-        pattern = "|".join(sorted(words))
-        found = await self._repo.git(
-            "grep", "-lzIiwE", "-f-", self._rev, "--", stdin=pattern.encode(), ok=(0, 1)
-        )
+        pattern = "|".join(sorted(words)).encode()
+        found = await self._repo.git("grep", "-lzIiwE", "-f-", self._rev, "--", stdin=pattern, ok=(0, 1))
         return {decode_path(record.partition(b":")[2]) for record in split_records(found)}
 
     async def read(self, paths: Collection[str]) -> dict[str, str]:
@@ -123,9 +121,8 @@ class RevisionFiles:
 
 async def find_shipping(tree: RevisionFiles, files: Iterable[ChangedFile]) -> set[str]:
     """Return the paths of those of `files` that ship although they look exempt."""
-    suspects = {
-        each.path: language_family(each.path, each.first_line) for each in files if looks_exempt(each.path)
-    }
+    exempt = (file for file in files if looks_exempt(file.path))
+    suspects = {file.path: language_family(file.path, file.first_line) for file in exempt}
     shipping = set(filter(_is_loaded_by_location, suspects))
     undecided = {
         path: family
@@ -154,15 +151,12 @@ async def find_newly_imported(tree: RevisionFiles, files: Collection[ChangedFile
     exempt = await asyncio.to_thread(
         lambda: {path for path in paths if looks_exempt(path) and language_family(path) in families}
     )
-    index = await asyncio.to_thread(
-        _ExemptFileIndex, exempt, paths, await _declared_packages(tree, paths, families)
-    )
+    packages = await _declared_packages(tree, paths, families)
+    index = await asyncio.to_thread(_ExemptFileIndex, exempt, paths, packages)
     reached = await _follow_imports(tree, index, {each.path for each in importers}, exempt)
     texts = await tree.read(sorted(reached - {each.path for each in files}))
-    versions = {path: [LineBlock(1, text.replace("\r\n", "\n").split("\n"))] for path, text in texts.items()}
-    return [
-        ChangedFile(FileDiff(path, "modified"), both, both, frozenset()) for path, both in versions.items()
-    ]
+    blocks = {path: [LineBlock(1, text.replace("\r\n", "\n").split("\n"))] for path, text in texts.items()}
+    return [ChangedFile(FileDiff(path, "modified"), both, both, frozenset()) for path, both in blocks.items()]
 
 
 def _adds_exempt_import(changed: ChangedFile) -> bool:
@@ -196,14 +190,14 @@ async def _find_imported(
         lambda: {path for path in paths if path in suspects or language_family(path) in families}
     )
     exempt = await asyncio.to_thread(set, filter(looks_exempt, related))
-    index = await asyncio.to_thread(
-        _ExemptFileIndex, exempt, paths, await _declared_packages(tree, paths, families)
-    )
+    packages = await _declared_packages(tree, paths, families)
+    index = await asyncio.to_thread(_ExemptFileIndex, exempt, paths, packages)
 
     # A first step from the application has to spell a folder such as `docs`, or the file's own name.
-    words = {word for path in exempt for word in _exempt_folders(path)}
+    folders = {name for path in exempt for name in path.split("/")[:-1]}
+    words = {_longest_word(name) for name in folders if looks_exempt(f"{name}/x")}
     words |= {_longest_word(path) for path in suspects if looks_exempt(posixpath.basename(path))}
-    words |= {_longest_word(name) for name, folder in index.packages.items() if looks_exempt(f"{folder}/x")}
+    words |= {_longest_word(name) for name, folder in packages.items() if looks_exempt(f"{folder}/x")}
     mentioning = await tree.mentioning(words) if words else ()
     importers = {
         path for path in mentioning if (path in related or is_launcher(path)) and _is_application(path)
@@ -222,10 +216,6 @@ def _is_loaded_by_location(path: str) -> bool:
     return bool(found and _is_application(f"{found[1]}x") and not _NEVER_LOADED.search(path))
 
 
-def _exempt_folders(path: str) -> Iterator[str]:
-    return (_longest_word(name) for name in path.split("/")[:-1] if looks_exempt(f"{name}/x"))
-
-
 def _longest_word(path: str) -> str:
     name = posixpath.splitext(posixpath.basename(path))[0]
     return max(re.findall(r"\w+", name, re.ASCII), key=len, default="test").lower()
@@ -236,9 +226,8 @@ async def _declared_packages(
 ) -> dict[str, str]:
     """Return the folder of each package that the repository declares, by the name that imports use."""
     patterns = dict(manifest for family, manifest in _PACKAGE_NAMES.items() if family in families)
-    manifests = await tree.read(
-        [path for path in paths if posixpath.basename(path) in patterns and not skip_reason(path)]
-    )
+    named = [path for path in paths if posixpath.basename(path) in patterns and not skip_reason(path)]
+    manifests = await tree.read(named)
     packages = {}
     # A test's fixture may have the name of a real package or of a dependency, so fixtures are left out.
     for path in sorted(manifests, key=looks_exempt, reverse=True):
@@ -274,7 +263,7 @@ class _ExemptFileIndex:
     """The files that look exempt, by each name that a reference can give them."""
 
     def __init__(self, exempt: Iterable[str], paths: Collection[str], packages: Mapping[str, str]) -> None:
-        self.packages, self._paths = packages, paths
+        self._packages, self._paths = packages, paths
         # For each end of a path: the folders that come before it, and the file.
         self._named: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
         for path in exempt:
@@ -305,7 +294,7 @@ class _ExemptFileIndex:
         is_inline_test = inline_test_lines(importer, LineBlock(1, text.split("\n")))
         family = language_family(importer, text[:200].partition("\n")[0])
         seen: set[str] = set()
-        for reference in find_references(importer, text, self.packages):
+        for reference in find_references(importer, text, self._packages):
             if not (targets := set(self._resolve(importer, family, reference)) - seen):
                 continue
             in_comment = any(start <= reference.offset < end for start, end in comments())
@@ -323,10 +312,7 @@ class _ExemptFileIndex:
                 yield path
 
     def _is_search_root(self, folder: str, importer: str) -> bool:
-        """Return whether imports may start at this folder.
-
-        `import utils` in the application means neither tests/utils.py nor a module inside a package.
-        """
+        """Return whether imports may start here. `import utils` is not tests/utils.py, nor in a package."""
         if f"{folder}__init__.py" in self._paths:
             return False
         return importer.startswith(folder) or not looks_exempt(f"{folder}x")

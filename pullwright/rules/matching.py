@@ -9,8 +9,8 @@ from itertools import accumulate
 from typing import Any
 
 from pullwright.code.changed_files import ChangedFile, LineBlock
-from pullwright.config.models import CustomRule
-from pullwright.masking.secrets import Secret, may_be_label, secret_rules
+from pullwright.config import CustomRule
+from pullwright.masking import Secret, may_be_label, secret_rules
 from pullwright.patterns import compile_re2, to_ascii_bytes
 from pullwright.rules.regions import SourceRegion, comment_spans, split_into_regions
 from pullwright.rules.rulebook import Pattern, Rule, RuleCheck
@@ -147,9 +147,8 @@ def _region_hits(
                 if counts[rule, line] == _MAX_HITS_PER_LINE:  # it stands for the rest of the line
                     newline = target.code.find(b"\n", span[1])
                     span = (span[0], newline if newline >= 0 else len(target.code))
-                yield RuleHit(
-                    rule.data, line, first, last, target.code, span, *_count_values(rule, target, causes)
-                )
+                unknown, from_request = _count_values(rule, target, causes)
+                yield RuleHit(rule.data, line, first, last, target.code, span, unknown, from_request)
 
 
 def _count_values(rule: Rule, target: MatchTarget, causes: list[Span]) -> tuple[int, int]:
@@ -159,11 +158,8 @@ def _count_values(rule: Rule, target: MatchTarget, causes: list[Span]) -> tuple[
         for argument in target.arguments()
         if any(start <= argument.span[0] and argument.span[1] <= end for start, end in causes[1:])
     )
-    values = {
-        (unknown.trail, unknown.is_input)
-        for each in arguments
-        for unknown in unsanitized_parts(each.value(), rule.safe)
-    }
+    parts = (part for argument in arguments for part in unsanitized_parts(argument.value(), rule.safe))
+    values = {(part.trail, part.is_input) for part in parts}
     return len(values), sum(is_input for _, is_input in values)
 
 
@@ -183,9 +179,8 @@ class _Matcher:
             found = _match_arguments(check, target, rule.safe)
             if found is None:
                 continue
-            if rule.data.get("once") and not self._is_first_report(
-                rule, offset, [value for _, value in found]
-            ):
+            values = [value for _, value in found]
+            if rule.data.get("once") and not self._is_first_report(rule, offset, values):
                 return []
             written = _has_spans(check, target)
             if rule.data.get("each"):
@@ -204,9 +199,8 @@ class _Matcher:
         """Return whether the target meets all of the check's conditions other than those on its arguments."""
         start, end = target.span
         own = _own_code(target) if check.has or check.lacks else b""
-        around = target.code[
-            max(target.block[0], start - _NEAR_BYTES) : min(target.block[1], start + _NEAR_BYTES)
-        ]
+        block_start, block_end = target.block
+        around = target.code[max(block_start, start - _NEAR_BYTES) : min(block_end, start + _NEAR_BYTES)]
         names = target.stored_in() if check.stored_in or check.not_stored_in else b""
         wanted = (
             (check.has, own),
@@ -236,21 +230,16 @@ class _Matcher:
         return self._in_file[key]
 
     def _is_first_report(self, rule: Rule, offset: int, values: list[Value]) -> bool:
-        """Return whether these values are new. A query is reported where it is built, not wherever it then
-        goes.
-        """
-        keys = {
-            (rule, offset, unknown.joined_at)
-            for value in values
-            for unknown in unsanitized_parts(value, rule.safe)
-        }
+        """Return whether these values are new. A query is reported where it is built, not where it goes."""
+        parts = (part for value in values for part in unsanitized_parts(value, rule.safe))
+        keys = {(rule, offset, part.joined_at) for part in parts}
         is_new = not keys or not keys <= self._reported
         self._reported |= {key for key in keys if key[2] is not None}
         return is_new
 
 
 def _own_code(target: MatchTarget) -> bytes:
-    """Return a target's code. Of a call only the start is read, since calls can nest without end."""
+    """Return a target's code. Calls can nest without end, so of a call only the start is read."""
     start, end = target.span
     return target.code[start : end if target.is_flat else min(end, start + _NEAR_BYTES)]
 
@@ -268,28 +257,23 @@ def _match_arguments(
     found = []
     given = target.arguments() if check.args or check.not_args else ()
     for keys, pattern in check.args.items():
-        if not (fitting := _first_matching_argument(given, keys, pattern, safe)):
+        if not (fitting := _matching_argument(given, keys, pattern, safe)):
             return None
         found.append(fitting)
-    refused = any(
-        _first_matching_argument(given, keys, pattern, safe) for keys, pattern in check.not_args.items()
-    )
+    refused = any(_matching_argument(given, keys, pattern, safe) for keys, pattern in check.not_args.items())
     return None if refused else found
 
 
-def _first_matching_argument(
+def _matching_argument(
     arguments: Sequence[TargetArgument], keys: str, pattern: Pattern, safe: Sanitizers
 ) -> tuple[Span, Value] | None:
     """Return the first argument under one of `keys`, such as `0|url`, whose value matches the pattern.
 
     The key `all` stands for the positional arguments together.
     """
-    positional = [each for each in arguments if each.key.isdigit()] if keys == "all" else []
-    if positional:
-        span = (positional[0].span[0], positional[-1].span[1])
-        arguments = [
-            TargetArgument(keys, span, lambda: concatenate((each.value() for each in positional), NEXT))
-        ]
+    if keys == "all" and (listed := [each for each in arguments if each.key.isdigit()]):
+        span = (listed[0].span[0], listed[-1].span[1])
+        arguments = [TargetArgument(keys, span, lambda: concatenate((each.value() for each in listed), NEXT))]
     for argument in arguments:
         if argument.key in keys.split("|"):
             value = argument.value()

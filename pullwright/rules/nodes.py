@@ -48,6 +48,7 @@ MEMBERS = _kinds("""
 SUBSCRIPTS = _kinds("""
     subscript subscript_expression index_expression element_reference element_access_expression array_access
 """)
+ACCESSES = MEMBERS | SUBSCRIPTS
 VARIABLES = _kinds("""
     identifier variable_name constant shorthand_property_identifier shorthand_property_identifier_pattern
     instance_variable special_variable_name
@@ -60,11 +61,13 @@ DECLARATIONS = _kinds("""
     variable_declarator short_var_declaration var_spec const_spec let_declaration const_item static_item
     init_declarator resource let_condition
 """)
+SETTERS = ASSIGNMENTS | DECLARATIONS
 LOOPS = _kinds("""
     for_statement for_in_clause for_in_statement range_clause enhanced_for_statement foreach_statement
     for_expression for
 """)
 PAIRS = _kinds("keyword_argument pair keyed_element field_initializer jsx_attribute")
+ENTRIES = PAIRS | {"argument", "array_element_initializer"}  # the last two only may have a key
 MAPS = _kinds("dictionary object hash literal_value initializer_expression array_creation_expression")
 LISTS = MAPS | _kinds("""
     list tuple set array array_expression array_initializer expression_list argument_list string_array
@@ -116,10 +119,7 @@ def children(node: Node) -> list[Node]:
 
 def field(node: Node, *names: str) -> Node | None:
     """Return the first of these fields that the node has."""
-    for name in names:
-        if child := node.child_by_field_name(name):
-            return child
-    return None
+    return next(filter(None, map(node.child_by_field_name, names)), None)
 
 
 def unwrap(node: Node) -> Node:
@@ -147,12 +147,12 @@ def callee(call: Node) -> tuple[Node | None, Node | None]:
 def pair(node: Node) -> tuple[Node, Node] | None:
     """Return the two sides of a keyword argument, an entry or an assignment, or None for any other node."""
     kind = node.type
-    if kind in ASSIGNMENTS or kind in DECLARATIONS:
+    if kind in SETTERS:
         left, right = field(node, "left", "name", "pattern", "declarator"), field(node, "right", "value")
         if not right and kind == "variable_declarator" and node.child_count == 3:  # C# names no field
             right = node.child(2)
         return (left, right) if left and right else None
-    if (kind in PAIRS or kind in ("argument", "array_element_initializer")) and node.named_child_count > 1:
+    if kind in ENTRIES and node.named_child_count > 1:
         parts = children(node)
         return (parts[0], parts[-1]) if len(parts) > 1 else None
     return None
@@ -167,7 +167,6 @@ def loop(node: Node) -> tuple[Node, Node] | None:
 
 
 def arguments(call: Node) -> list[Node]:
-    """Return a call's arguments."""
     if call.type in ("shell_command_expression", "subshell"):
         return [call]
     if call.type in KEYWORD_CALLS:

@@ -14,21 +14,13 @@ from tree_sitter import Node
 from pullwright.rules import nodes
 from pullwright.rules.targets import BLANKING_TABLE, Span
 
-# Calls that add to their object, and calls that write into their first argument.
+# Calls that add to their object.
 _TEXT_ADDERS = {"append", "appendline", "appendformat", "write", "writestring", "push_str"}
 _ITEM_ADDERS = {"push", "extend", "add", "addall", "addrange", "insert", "unshift", "update", "put"}
 _ADDERS = _TEXT_ADDERS | _ITEM_ADDERS
-_WRITERS = {
-    "sprintf": False,
-    "snprintf": False,
-    "strcpy": False,
-    "strcat": True,
-    "strncat": True,
-    "fgets": True,
-    "strncpy": False,
-    "strlcpy": False,
-    "array_push": True,
-}
+# Calls that write into their first argument. Some keep what it held.
+_APPENDING_WRITERS = {"strcat", "strncat", "fgets", "array_push"}
+_WRITERS = _APPENDING_WRITERS | {"sprintf", "snprintf", "strcpy", "strncpy", "strlcpy"}
 # Go's calls that fill their last argument, as in `decoder.Decode(&body)`.
 _DECODER = re.compile(r"(?:should|must)?bind\w*|decode|unmarshal|(?:body|query)parser")
 # Methods that pass each item of their object to a callback.
@@ -42,32 +34,17 @@ _DESTRUCTURING_PATTERNS = {
 # Functions that return their last expression.
 _IMPLICIT_RETURN = {"method", "singleton_method", "function_item"}
 _MAX_HEADER_BYTES = 1000
-_TARGET_KINDS = {
-    *nodes.CALLS, *nodes.KEYWORD_CALLS, *nodes.MEMBERS, *nodes.STRINGS, *nodes.JOINS, *nodes.OPERATIONS,
-    *nodes.ASSIGNMENTS, *nodes.DECLARATIONS, *nodes.PAIRS, "argument", "array_element_initializer",
-}  # fmt: skip
-
+_EXPRESSION_KINDS = nodes.CALLS | nodes.MEMBERS | nodes.STRINGS | nodes.JOINS | nodes.OPERATIONS
+_TARGET_KINDS = {*_EXPRESSION_KINDS, *nodes.KEYWORD_CALLS, *nodes.SETTERS, *nodes.ENTRIES}
 _IMPORTS = {"import_statement", "import_from_statement", "import_spec", "import_declaration"}
 # The kinds that `_record` and `_context_inside` act on. Most nodes are of neither.
-_RECORDED_KINDS = {
-    *nodes.ASSIGNMENTS,
-    *nodes.DECLARATIONS,
-    *nodes.LOOPS,
-    *nodes.CALLS,
-    *nodes.STRINGS,
-    *_IMPORTS,
-    *nodes.PAIRS,
-    "as_pattern",
-    "array_element_initializer",
-    "return_statement",
-    "return",
-    "binary",
-    "match_expression",
-}
+_RECORDED_KINDS = nodes.SETTERS | nodes.LOOPS | nodes.CALLS | nodes.STRINGS | nodes.PAIRS | _IMPORTS | {
+    "as_pattern", "array_element_initializer", "return_statement", "return", "binary", "match_expression"
+}  # fmt: skip
 _CONTEXT_KINDS = nodes.FUNCTIONS | nodes.CALLS | nodes.CONDITIONALS | nodes.BLOCKS
 
 
-class VariableAssignment(NamedTuple):
+class Assignment(NamedTuple):
     """A place where a variable gets a value."""
 
     end: int
@@ -80,17 +57,17 @@ class VariableAssignment(NamedTuple):
 
 
 @dataclass(eq=False)
-class VariableScope:
+class Scope:
     """A function, or the whole file, with its parameters and assignments."""
 
     span: Span
-    outer: "VariableScope | None" = None
+    outer: "Scope | None" = None
     header: bytes = b""  # its function's decorators and signature
     name: str = ""  # of its function, or of the variable that the function is assigned to
     is_expression: bool = False  # its function is a lambda of one expression
     collection: Node | None = None  # its function is called with each item of this
     parameters: dict[str, bytes] = field(default_factory=dict)  # each with its type and annotations
-    assignments: dict[str, list[VariableAssignment]] = field(default_factory=lambda: defaultdict(list))
+    assignments: dict[str, list[Assignment]] = field(default_factory=lambda: defaultdict(list))
 
 
 class StoredValue(NamedTuple):
@@ -98,13 +75,13 @@ class StoredValue(NamedTuple):
 
     span: Span
     name: str
-    scope: VariableScope
+    scope: Scope
 
 
 class NodeContext(NamedTuple):
     """What surrounds a node: its scope, block, call and conditions."""
 
-    scope: VariableScope
+    scope: Scope
     block: Span
     call: Node | None = None  # the nearest one around it
     conditions: tuple[Node, ...] = ()
@@ -135,7 +112,7 @@ class Outline:
         self.found: list[tuple[Node, Node, NodeContext]] = []  # each with its parent
         self.imports: list[Node] = []
         self.functions: set[str] = set()  # those that the file defines, outside of classes
-        self.changed_in: dict[str, set[VariableScope]] = defaultdict(set)
+        self.changed_in: dict[str, set[Scope]] = defaultdict(set)
         self.stores: list[StoredValue] = []  # in order
         self.heredocs: list[Node] = []
         self.comments: list[Span] = []  # comments and docstrings, in order
@@ -167,7 +144,7 @@ class Outline:
         """Visit every named node in order. This uses no recursion, since a tree can be thousands deep."""
         whole = (0, len(self.data))
         # For each level: the nodes that are left, their parent, and whether it holds a candidate.
-        levels = [(iter([root]), root, NodeContext(VariableScope(whole), whole), True)]
+        levels = [(iter([root]), root, NodeContext(Scope(whole), whole), True)]
         while levels:
             rest, parent, context, may_hold = levels[-1]
             for node in rest:
@@ -209,23 +186,18 @@ class Outline:
         block = node.byte_range if kind in nodes.BLOCKS else context.block
         return NodeContext(context.scope, block, context.call, conditions)
 
-    def _scope(self, function: Node, parent: Node, context: NodeContext) -> VariableScope:
+    def _scope(self, function: Node, parent: Node, context: NodeContext) -> Scope:
         """Create a function's scope, with its name, header and parameters."""
         body, name = nodes.field(function, "body"), nodes.field(function, "name")
-        scope = VariableScope(
-            function.byte_range, context.scope, self._header(function, parent, body, context.call)
-        )
-        known_as = name
-        if not known_as:
-            assignment = nodes.pair(parent)
-            known_as = assignment[0] if assignment else nodes.field(function, "declarator")
-        if known_as:
+        header = self._header(function, parent, body, context.call)
+        scope = Scope(function.byte_range, context.scope, header)
+        declarator, assignment = nodes.field(function, "declarator"), nodes.pair(parent)
+        if known_as := name or (assignment[0] if assignment else declarator):
             scope.name = self.text(known_as).partition("(")[0]
         scope.is_expression = not name and body is not None and body.type not in nodes.BLOCKS
         if function.type in _IMPLICIT_RETURN and body:
-            self.stores += [
-                StoredValue(last.byte_range, scope.name, scope) for last in nodes.children(body)[-1:]
-            ]
+            for last in nodes.children(body)[-1:]:
+                self._store(last, scope.name, scope)
         if context.call:
             target, method = nodes.callee(context.call)
             is_argument = target and target.end_byte <= function.start_byte
@@ -233,7 +205,7 @@ class Outline:
                 scope.collection = target
         if name and (function.type == "function_declaration" or parent.type in ("module", "program")):
             self.functions.add(self.text(name))
-        listed = nodes.field(nodes.field(function, "declarator") or function, "parameters", "parameter")
+        listed = nodes.field(declarator or function, "parameters", "parameter")
         if not listed:
             return scope
         for parameter in nodes.children(listed) or [listed]:
@@ -267,12 +239,12 @@ class Outline:
 
     def _record(self, node: Node, kind: str, context: NodeContext) -> None:
         """Record the assignments, stored values and imports that a node makes."""
-        if kind in nodes.ASSIGNMENTS or kind in nodes.DECLARATIONS:
+        if kind in nodes.SETTERS:
             if sides := nodes.pair(node):
                 sign = self.data[sides[0].end_byte : sides[1].start_byte].strip()
                 adds = sign in (b"+=", b".=", b"||=", b"??=", b"%=")
                 self._assign(*sides, context, node.end_byte, adds=adds, declares=kind in nodes.DECLARATIONS)
-                self._store(*sides, context)
+                self._store_pair(*sides, context)
         elif kind in nodes.LOOPS:
             if sides := nodes.loop(node):
                 # A comprehension names its variable after using it.
@@ -284,9 +256,9 @@ class Outline:
     def _record_other(self, node: Node, kind: str, context: NodeContext) -> None:
         if kind in nodes.PAIRS or kind == "array_element_initializer":
             if sides := nodes.pair(node):
-                self._store(*sides, context)
+                self._store_pair(*sides, context)
         elif kind in ("return_statement", "return"):
-            self.stores.append(StoredValue(node.byte_range, context.scope.name, context.scope))
+            self._store(node, context.scope.name, context.scope)
         elif kind == "binary":
             self._record_shift(node, context)
         elif kind == "match_expression":
@@ -310,24 +282,20 @@ class Outline:
             self._record_addition(call, target, name, context)
         elif not target and name in _WRITERS and (arguments := nodes.arguments(call)):
             copies = name.endswith(("cpy", "cat", "push")) and arguments[1:]
-            self._assign(
-                arguments[0], arguments[1] if copies else call, context, call.end_byte, adds=_WRITERS[name]
-            )
+            written = arguments[1] if copies else call
+            self._assign(arguments[0], written, context, call.end_byte, adds=name in _APPENDING_WRITERS)
         elif target and _DECODER.fullmatch(name):
             for last in nodes.arguments(call)[-1:]:
                 if self.text(last, 1) == "&" and (filled := nodes.field(last, "operand")):
                     self._assign(filled, call, context, call.end_byte)
         elif name == "nextbytes":  # it fills its argument
-            self.stores += [
-                StoredValue(call.byte_range, self.text(each), context.scope) for each in nodes.arguments(call)
-            ]
+            for filled in nodes.arguments(call):
+                self._store(call, self.text(filled), context.scope)
         elif function and (name.startswith("set") or name == "cookie"):
             arguments = nodes.arguments(call)
             key = self.key(arguments[0]) if arguments[1:] else None
-            self.stores += [
-                StoredValue(each.byte_range, key or self.text(function), context.scope)
-                for each in arguments[:2]
-            ]
+            for value in arguments[:2]:
+                self._store(value, key or self.text(function), context.scope)
 
     def _record_addition(self, call: Node, target: Node, method: str, context: NodeContext) -> None:
         # Each call of `text.append(a).append(b)` adds to `text`.
@@ -344,18 +312,16 @@ class Outline:
         # Python's `append` adds to a list, and that of other languages to a string.
         is_item = method in _ITEM_ADDERS or (method == "append" and call.type == "call")
         for value in arguments:
-            added = VariableAssignment(
-                call.end_byte, value, context.block, adds=True, key=key, is_item=is_item
-            )
+            added = Assignment(call.end_byte, value, context.block, adds=True, key=key, is_item=is_item)
             self._reassign(target, added, context.scope)
-            self.stores.append(StoredValue(value.byte_range, key or self.text(target), context.scope))
+            self._store(value, key or self.text(target), context.scope)
 
     def _record_shift(self, operation: Node, context: NodeContext) -> None:
         """Record Ruby's `text << value`."""
         left, sign, right = (nodes.field(operation, name) for name in ("left", "operator", "right"))
         if left and right and sign and sign.type == "<<":
             self._assign(left, right, context, operation.end_byte, adds=True)
-            self._store(left, right, context)
+            self._store_pair(left, right, context)
 
     def _record_match(self, match: Node, context: NodeContext) -> None:
         """Record the variables that the arms of Rust's `match` bind."""
@@ -368,14 +334,15 @@ class Outline:
                     if part.type == "tuple_struct_pattern":
                         self._unpack(part, value, context._replace(block=arm.byte_range), part.end_byte)
 
-    def _store(self, target: Node, value: Node, context: NodeContext) -> None:
-        self.stores.append(
-            StoredValue(value.byte_range, self.text(target, 100).partition(",")[0], context.scope)
-        )
+    def _store_pair(self, target: Node, value: Node, context: NodeContext) -> None:
+        self._store(value, self.text(target, 100).partition(",")[0], context.scope)
+
+    def _store(self, value: Node, name: str, scope: Scope) -> None:
+        self.stores.append(StoredValue(value.byte_range, name, scope))
 
     def _unpack(self, pattern: Node, whole: Node, context: NodeContext, end: int) -> None:
         for variable in self._variables_in(pattern):
-            self._add(variable, VariableAssignment(end, whole, context.block, member="[]"), context.scope)
+            self._add(variable, Assignment(end, whole, context.block, member="[]"), context.scope)
 
     def _assign(
         self,
@@ -403,11 +370,11 @@ class Outline:
         elif left.type == "object_pattern":
             entries = ((nodes.children(entry) or [entry]) for entry in nodes.children(left))
             targets = [(_bound_variable(parts), right, "." + self.text(parts[0])) for parts in entries]
-        elif left.type in nodes.SUBSCRIPTS or left.type in nodes.MEMBERS:
+        elif left.type in nodes.ACCESSES:
             targets, adds = [(part, right, "") for part in nodes.children(left)[:1]], True
             key = self.field_name(left)
         for target, value, member in targets:
-            assignment = VariableAssignment(end, value, context.block, adds, member, key)
+            assignment = Assignment(end, value, context.block, adds, member, key)
             if target.type == "object_pattern":
                 for variable in self._variables_in(target):
                     self._add(variable, assignment._replace(member=f"{member}.{variable}"), context.scope)
@@ -416,11 +383,11 @@ class Outline:
             elif target.type in nodes.VARIABLES:
                 self._reassign(target, assignment, context.scope)
 
-    def _reassign(self, variable: Node, assignment: VariableAssignment, scope: VariableScope) -> None:
+    def _reassign(self, variable: Node, assignment: Assignment, scope: Scope) -> None:
         self._add(self.text(variable), assignment, scope)
         self.changed_in[self.text(variable)].add(scope)
 
-    def _add(self, name: str, assignment: VariableAssignment, scope: VariableScope) -> None:
+    def _add(self, name: str, assignment: Assignment, scope: Scope) -> None:
         insort(scope.assignments[name], assignment, key=lambda each: each.end)
 
 

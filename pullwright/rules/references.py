@@ -120,9 +120,8 @@ def _python_references(file: _SourceFile) -> Iterator[FileReference]:
         for parts in (name.split(".") for name in names):
             for count in range(1, len(parts) + 1):  # importing a module runs the packages above it
                 name = "/".join(parts[:count])
-                yield FileReference(
-                    at, file.beside("../" * (dots - 1) + name) if dots else name, exact=dots > 0
-                )
+                path = file.beside("../" * (dots - 1) + name) if dots else name
+                yield FileReference(at, path, exact=dots > 0)
 
     def listed(names: str) -> list[str]:
         return re.findall(r"(?:^|[(,])[\s\\]*+([\w.]+)", re.sub(r"#.*", "", names))
@@ -190,9 +189,7 @@ def _rust_references(file: _SourceFile) -> Iterator[FileReference]:
 
 
 def _class_references(file: _SourceFile) -> Iterator[FileReference]:
-    """Yield references in Java, C# and PHP, which name a file after its class and a folder after its
-    namespace.
-    """
+    """Yield references in Java, C# and PHP, where files are named by class and folders by namespace."""
     for found in file.find(r"^[ \t]*+(?:global +)?(?:import|using) +(?:static +)?([\w.]+?)(?:\.\*)? *;"):
         for name in *_without_root(found[1].split(".")), found[1].partition(".")[2].replace(".", "/"):
             yield FileReference(found.start(1), name, names="folder")
@@ -218,12 +215,10 @@ def _php_references(file: _SourceFile) -> Iterator[FileReference]:
             names = _without_root((found[1] + member).split("\\"))
             yield from (FileReference(found.start(), name) for name in names)
     for found in file.find(rf"""\b(?:require|include)(?:_once)?\b[^;"'\n]{{0,100}}{_QUOTED}"""):
-        yield from _include_references(file, found.start(), found[1])
+        yield from _included(file, found.start(), found[1])
 
 
-def _include_references(
-    file: _SourceFile, at: int, name: str, *, runs: bool = False
-) -> Iterator[FileReference]:
+def _included(file: _SourceFile, at: int, name: str, *, runs: bool = False) -> Iterator[FileReference]:
     """Yield both places where an included file may be: beside the including file, or on a search path."""
     name = re.sub(r"^.*[$#][{(]?\w*[^/]*", "", name).lstrip("/")  # what follows a variable
     yield FileReference(at, file.beside(name), exact=True, runs=runs)
@@ -233,12 +228,12 @@ def _include_references(
 def _c_references(file: _SourceFile) -> Iterator[FileReference]:
     # The header's suffix is dropped, since the source file of the same name is linked in with it.
     for found in file.find(r'^[ \t]*+#[ \t]*+include[ \t]*+["<]([^">\n]+)[">]'):
-        yield from _include_references(file, found.start(1), posixpath.splitext(found[1])[0])
+        yield from _included(file, found.start(1), posixpath.splitext(found[1])[0])
 
 
 def _ruby_references(file: _SourceFile) -> Iterator[FileReference]:
     for found in file.find(rf"""\b(?:require(?:_relative)?|autoload|load)\b[^"'\n]{{0,100}}{_QUOTED}"""):
-        yield from _include_references(file, found.start(), found[1])
+        yield from _included(file, found.start(), found[1])
     for found in file.find(r"\b[A-Z]\w*+(?>::[A-Z]\w*+)++"):  # an autoloader finds a file by its constant
         yield FileReference(found.start(), re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", found[0]).replace("::", "/"))
 
@@ -246,7 +241,7 @@ def _ruby_references(file: _SourceFile) -> Iterator[FileReference]:
 def _shell_references(file: _SourceFile) -> Iterator[FileReference]:
     for line in file.find(r"^[ \t]*+(source |\. )?[^#\n].*"):
         for name in re.findall(r"(?<![\w./-])[\w.-]*+(?>/[\w.-]++)++|(?<![\w./-])[\w-]++\.sh\b", line[0]):
-            yield from _include_references(file, line.start(), name, runs=not line[1])
+            yield from _included(file, line.start(), name, runs=not line[1])
 
 
 def _terraform_references(file: _SourceFile) -> Iterator[FileReference]:

@@ -89,14 +89,9 @@ def split_into_regions(path: str, first_line: str, data: bytes, *, strict: bool)
         yield parsed("shell", _BASH, 0, data)
     elif language and (name := _SHARED_RULES.get(language.name, language.name)) in RULEBOOKS:
         yield parsed(name, _grammar(language, data), 0, data)
-    elif kind in _SETTINGS_PARSERS:
-        settings = _SETTINGS_PARSERS[kind](data)
-        yield SourceRegion(
-            load_rulebook(kind, strict=strict),
-            0,
-            data,
-            lambda _: ((0, target) for target in settings.targets()),
-        )
+    elif kind in _PARSERS:
+        settings = _PARSERS[kind](data)
+        yield SourceRegion(load_rulebook(kind, strict=strict), 0, data, lambda _: settings.targets())
         for start, end in settings.scripts:
             script = _EXPRESSION.sub(lambda found: b"x" * len(found[0]), settings.code[start:end])
             yield parsed("shell", _BASH, start, script)
@@ -182,11 +177,11 @@ class _ParsedSettings:
         self.entries.append(_Setting(path, key, *value, outer, indent))
         return self.entries[-1]
 
-    def targets(self) -> Iterator[MatchTarget]:
+    def targets(self) -> Iterator[tuple[int, MatchTarget]]:
         code = bytes(self.code)
         for entry in self.entries:
             block = (entry.outer.key[0], entry.outer.end) if entry.outer else (0, len(code))
-            yield text_target("setting", entry.path, entry.key, (entry.start, entry.end), code, block)
+            yield 0, text_target("setting", entry.path, entry.key, (entry.start, entry.end), code, block)
 
 
 def _parse_workflow(data: bytes) -> _ParsedSettings:
@@ -208,15 +203,12 @@ def _parse_workflow(data: bytes) -> _ParsedSettings:
             while open_entries and open_entries[-1].indent >= key.end(1):
                 open_entries.pop()
             if key[2] and len(open_entries) < _MAX_DEPTH:
-                name, value = (
-                    (line.start() + key.start(2), line.start() + key.end(2)),
-                    line.start() + key.end(),
-                )
+                name = line.start() + key.start(2), line.start() + key.end(2)
+                value = line.start() + key.end()
                 outer = open_entries[-1] if open_entries else None
-                open_entries.append(
-                    settings.add(key[2].decode(), name, (value, line.end()), outer, key.end(1))
-                )
-                script = open_entries[-1] if data[value : value + 1] in (b"|", b">") else None
+                opened = settings.add(key[2].decode(), name, (value, line.end()), outer, key.end(1))
+                open_entries.append(opened)
+                script = opened if data[value : value + 1] in (b"|", b">") else None
         for entry in open_entries:
             entry.end = line.end()
     for entry in (entry for entry in settings.entries if entry.path.rpartition(".")[2] == "run"):
@@ -272,9 +264,8 @@ def _parse_terraform(data: bytes) -> _ParsedSettings:
         if token and token.lastindex:
             settings.blank(start, position)
         elif sign == b"<":
-            closer = re.compile(rb"\n[ \t]*+" + data[start:position].strip(b"<-\n") + rb"\b").search(
-                data, start
-            )
+            delimiter = data[start:position].strip(b"<-\n")
+            closer = re.compile(rb"\n[ \t]*+" + delimiter + rb"\b").search(data, start)
             position = closer.end() if closer else len(data)
         starts = sign in (b"\n", b"{", b",")
         if current:
@@ -291,8 +282,4 @@ def _parse_terraform(data: bytes) -> _ParsedSettings:
     return settings
 
 
-_SETTINGS_PARSERS = {
-    "workflow": _parse_workflow,
-    "dockerfile": _parse_dockerfile,
-    "terraform": _parse_terraform,
-}
+_PARSERS = {"workflow": _parse_workflow, "dockerfile": _parse_dockerfile, "terraform": _parse_terraform}

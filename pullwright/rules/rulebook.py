@@ -51,10 +51,7 @@ class Rule:
     checks: list[RuleCheck]
 
     def candidates(self, data: bytes, renamed: dict[bytes, bytes]) -> list[int]:
-        """Return the offsets at which the rule may match.
-
-        `renamed` maps aliases to the functions' own names.
-        """
+        """Return the offsets at which the rule may match. `renamed` maps aliases to their functions."""
         offsets = [match.start() for match in self.find.finditer(data)]
         if names := [new for new, old in renamed.items() if self.find.search(old + b"(")]:
             calls = compile_re2(rf"\b(?:{b'|'.join(names).decode()})\(")
@@ -104,9 +101,8 @@ def load_rulebook(name: str, *, strict: bool = False) -> Rulebook:
     described = [common["kinds"].get(rule.get("kind"), {}) | rule for rule in own["rules"]]
     rules = [_compile_rule(rule, parts) for rule in described if strict or not rule.get("strict")]
     flow = common["flow"] | own.get("flow", {})
-    return Rulebook(
-        name, rules, **{key: source and compile_pattern(source, parts) for key, source in flow.items()}
-    )
+    patterns = {key: source and compile_pattern(source, parts) for key, source in flow.items()}
+    return Rulebook(name, rules, **patterns)
 
 
 @cache

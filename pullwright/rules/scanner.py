@@ -1,22 +1,25 @@
 """Runs the rules over a change and decides which hits to report. See docs/rules.md.
 
-The head version of each file is scanned first. The base version is then scanned for only those rules that
-had a hit, and `baseline` pairs the two sides, so that only what the change introduces is reported.
+The head version of each file is scanned first. The base version is then scanned for only those rules that had
+a hit, and the two sides' hits are paired, so that only what the change introduces is reported.
 """
 
 import asyncio
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
+from operator import ge
+from typing import NamedTuple
 
 from pullwright.code.changed_files import ChangedFile
 from pullwright.code.file_kinds import is_program, is_prose, skip_reason
-from pullwright.config.models import ReviewConfig
+from pullwright.config import ReviewConfig
 from pullwright.git.repository import Repository
 from pullwright.gitignore import matches
-from pullwright.rules.baseline import Exposure, Occurrence, new_occurrences, unchanged_position
 from pullwright.rules.code_targets import inline_test_lines
 from pullwright.rules.exemptions import (
     RevisionFiles,
@@ -32,6 +35,18 @@ from pullwright.severity import Severity
 
 _IGNORE_COMMENT = re.compile(r"(?i)pullwright: {0,3}ignore {0,3}\[([^\[\]]{1,500})\]")
 _COMMENT_LINE = re.compile(r"\s*+(?:#|//|\{?/\*|\*|<!--|--|;)")
+
+_MAX_CODE_BYTES = 10_000  # calls nest without end, so reading each one whole would take quadratic time
+_CONTEXT_BYTES = 300
+_MAX_COMPARISONS = 200_000  # in one pass; a hit that finds no partner within its share is reported
+# What formatters add, drop and swap.
+_WHITESPACE = b" \t\n\r\f"
+_LAYOUT = _WHITESPACE + b"\\\"',;("
+# A line break ends a statement unless a list of arguments is open.
+_STATEMENT_END = re.compile(rb"[;{}]|(?<![(\[,\s])[ \t]*+\n")
+
+_Attributes = Mapping[str, str]  # the text of each .gitattributes file, by folder
+_PairingKey = Callable[["_Occurrence"], Hashable]
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,45 @@ class ScanResult:
     without_code_rules: list[str] = field(default_factory=list)  # source files that no code rule covers
 
 
+class _Exposure(NamedTuple):
+    """How dangerous a hit is where it stands. If a change raises any of these, the hit is new."""
+
+    ships: bool
+    severity: int  # more is worse
+    not_ignored: bool
+    unknown_values: int
+    request_values: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Occurrence:
+    """A hit in the base's or the head's version of a changed file."""
+
+    hit: RuleHit
+    file: str  # the path in the head, for both versions
+    position: int | None  # see `_unchanged_position`
+    exposure: _Exposure
+
+    @cached_property
+    def code(self) -> tuple[str, bytes, int]:
+        """The rule and the matched code, without its layout."""
+        start, end = self.hit.span
+        code = self.hit.code[start : min(end, start + _MAX_CODE_BYTES)]
+        # Which rule finds a secret depends on how it is written, such as with or without quotes.
+        is_secret = self.hit.rule.get("secret")
+        rule = "secret" if is_secret else self.hit.rule["id"]
+        layout = _WHITESPACE if is_secret else _LAYOUT + b")"
+        return rule, code.translate(None, layout), max(end - start - _MAX_CODE_BYTES, 0)
+
+    @cached_property
+    def context(self) -> tuple[bytes, bytes]:
+        """The rest of its statement, before and after it, without the layout."""
+        code, (start, end) = self.hit.code, self.hit.span
+        before = _STATEMENT_END.split(code[max(start - _CONTEXT_BYTES, 0) : start])[-1]
+        after = _STATEMENT_END.split(code[end : end + _CONTEXT_BYTES], maxsplit=1)[0]
+        return before.translate(None, _LAYOUT + b")"), after.translate(None, _LAYOUT)
+
+
 async def scan_revisions(
     files: Sequence[ChangedFile],
     config: ReviewConfig,
@@ -61,13 +115,12 @@ async def scan_revisions(
     repo: Repository | None,
     base: str | None,
     head: str | None,
-    attributes: Mapping[str, str],
+    attributes: _Attributes,
     trusted: bool,
     strict: bool,
 ) -> ScanResult:
     """Run the rules over the files that changed from `base` to `head`. A patch has no repository.
 
-    `attributes` has the text of each .gitattributes file, by folder.
     `trusted` says whether the author has write access; if not, ignore comments that the change adds are void.
     `strict` is for code that a model wrote, and adds the `strict-` rules.
     """
@@ -93,14 +146,10 @@ def scan_single_file(file: ChangedFile, config: ReviewConfig, *, strict: bool) -
 class _FileVersion:
     """The base or head version of a changed file, with its hits. Its text is the `new` side of `file`."""
 
-    def __init__(
-        self, file: ChangedFile, attributes: Mapping[str, str], previous: "_FileVersion | None"
-    ) -> None:
-        self.file = file
+    def __init__(self, file: ChangedFile, attributes: _Attributes, previous: "_FileVersion | None") -> None:
+        self.file, self._attributes, self._previous = file, attributes, previous
         self.hits: list[RuleHit] = []
         self.inline_test_hits: set[RuleHit] = set()
-        self._attributes = attributes
-        self._previous = previous
 
     def scan(self, config: ReviewConfig, *, strict: bool, only: Collection[str] | None = None) -> None:
         """Collect the hits of all rules, or of those whose ids are in `only`."""
@@ -181,8 +230,7 @@ class _FileVersion:
         return minified_lines(self.file)
 
 
-@dataclass(frozen=True)
-class _VersionPair:
+class _VersionPair(NamedTuple):
     base: _FileVersion
     head: _FileVersion
 
@@ -191,15 +239,9 @@ class _Scanner:
     """The steps of a scan that need no git, and so can run in a thread."""
 
     def __init__(
-        self,
-        files: Sequence[ChangedFile],
-        config: ReviewConfig,
-        attributes: Mapping[str, str],
-        *,
-        strict: bool,
+        self, files: Sequence[ChangedFile], config: ReviewConfig, attributes: _Attributes, *, strict: bool
     ) -> None:
-        self._config = config
-        self._strict = strict
+        self._config, self._strict = config, strict
         self.pairs: list[_VersionPair] = []
         for file in files:
             if file.diff.kind == "submodule":
@@ -250,11 +292,11 @@ class _Scanner:
         in_base = [
             each for pair in self.pairs for each in self._occurrences(pair, pair.base, self.shipping_in_base)
         ]
-        new = set(new_occurrences(in_head, in_base))
+        new = set(_new_occurrences(in_head, in_base))
         # Old code is not reported, but an ignore comment that is put on it is still listed.
         ignored_in_head = [each for each in in_head if not each.exposure.not_ignored]
         ignored_in_base = [each for each in in_base if not each.exposure.not_ignored]
-        newly_ignored = set(new_occurrences(ignored_in_head, ignored_in_base))
+        newly_ignored = set(_new_occurrences(ignored_in_head, ignored_in_base))
         by_path = defaultdict(list)
         for occurrence in in_head:
             by_path[occurrence.file].append(occurrence)
@@ -267,10 +309,8 @@ class _Scanner:
                 each for each in occurrences if each in new and (each.exposure.not_ignored or not trusted)
             ]
             for hit in _deduplicate(reported, file):
-                severity = self._severity(hit, pair.head)
-                result.violations.append(
-                    RuleViolation(file.path, hit, severity, is_on_added_line=hit.line in file.added)
-                )
+                severity, is_added = self._severity(hit, pair.head), hit.line in file.added
+                result.violations.append(RuleViolation(file.path, hit, severity, is_added))
             for line, rules in _new_ignore_comments(pair, occurrences, new | newly_ignored).items():
                 result.ignored_rules[file.path, line] = rules
             if _lacks_code_rules(file):
@@ -278,14 +318,14 @@ class _Scanner:
         return result
 
     @cached_property
-    def _head_occurrences(self) -> list[Occurrence]:
+    def _head_occurrences(self) -> list[_Occurrence]:
         return [
             each for pair in self.pairs for each in self._occurrences(pair, pair.head, self.shipping_in_head)
         ]
 
     def _occurrences(
         self, pair: _VersionPair, version: _FileVersion, shipping: Collection[str]
-    ) -> Iterator[Occurrence]:
+    ) -> Iterator[_Occurrence]:
         """Yield the hits that count in this version of the file, whether they are new or not."""
         for hit in version.hits:
             rule = hit.rule
@@ -295,15 +335,15 @@ class _Scanner:
             counts_if_shipped = is_own_code or rule.get("backdoor") or rule.get("secret")
             counts_anywhere = rule.get("real") or rule.get("strict") or rule.get("custom")
             if counts_anywhere or (ships and counts_if_shipped):
-                exposure = Exposure(
+                exposure = _Exposure(
                     ships=ships,
                     severity=-self._severity(hit, version).rank,
                     not_ignored=not version.ignore_comments_on(hit),
                     unknown_values=hit.unknown_values,
                     request_values=hit.request_values,
                 )
-                position = unchanged_position(hit.line, version.changed_lines)
-                yield Occurrence(hit, pair.head.file.path, position, exposure)
+                position = _unchanged_position(hit.line, version.changed_lines)
+                yield _Occurrence(hit, pair.head.file.path, position, exposure)
 
     def _severity(self, hit: RuleHit, version: _FileVersion) -> Severity:
         rule = hit.rule
@@ -332,7 +372,7 @@ def _reverse(changed: ChangedFile) -> ChangedFile:
     return replace(changed, diff=at_old_path, old=changed.new, new=changed.old, added=frozenset(removed))
 
 
-def _deduplicate(occurrences: list[Occurrence], file: ChangedFile) -> list[RuleHit]:
+def _deduplicate(occurrences: list[_Occurrence], file: ChangedFile) -> list[RuleHit]:
     """Keep one hit for each fault in a file."""
     hits = list({(each.hit.line, each.hit.rule["id"]): each.hit for each in occurrences}.values())
     last_of_rule = {hit.rule["id"]: hit for hit in sorted(hits, key=lambda hit: hit.line in file.added)}
@@ -343,7 +383,7 @@ def _deduplicate(occurrences: list[Occurrence], file: ChangedFile) -> list[RuleH
 
 
 def _new_ignore_comments(
-    pair: _VersionPair, occurrences: list[Occurrence], new: Collection[Occurrence]
+    pair: _VersionPair, occurrences: list[_Occurrence], new: Collection[_Occurrence]
 ) -> dict[int, list[str]]:
     """Return the rules that the change newly ignores, by the line of the comment."""
     base, head = pair.base, pair.head
@@ -369,12 +409,65 @@ def _lacks_code_rules(changed: ChangedFile) -> bool:
     """Return whether this is changed, hand-written code in a language that has no rules."""
     is_code = is_program(changed.path) or changed.first_line.startswith("#!")
     is_edited = changed.diff.status != "removed" and (changed.diff.hunks or changed.added)
-    if not (is_code and is_edited) or skip_reason(changed.path):
-        return False
-    return not _code_rulebooks(changed)
+    return bool(is_code and is_edited) and not skip_reason(changed.path) and not _code_rulebooks(changed)
 
 
 def _code_rulebooks(file: ChangedFile) -> set[str]:
     """Return the names of the file's rulebooks, other than the one for plain text, which every file gets."""
     regions = split_into_regions(file.path, file.first_line, b"", strict=False)
     return {region.book.name for region in regions} - {"text"}
+
+
+def _unchanged_position(line: int, changed: Sequence[int]) -> int | None:
+    """Number a line among the unchanged ones, which gives it one number in both versions.
+
+    `changed` is sorted. None for a line that is in it.
+    """
+    earlier = bisect_left(changed, line)
+    return None if earlier < len(changed) and changed[earlier] == line else line - earlier
+
+
+def _new_occurrences(head: Sequence[_Occurrence], base: Sequence[_Occurrence]) -> list[_Occurrence]:
+    """Pair the hits one to one, and return the head's that are left. A second copy of old code is new."""
+    # The surest pairs come first, so that of two copies the one that was added is left over.
+    passes: list[tuple[_PairingKey, bool]] = [
+        (lambda each: each.position is not None and (each.file, each.position, each.hit.rule["id"]), False),
+        (lambda each: (each.file, each.code, each.context, each.exposure), True),
+        (lambda each: (each.code, each.context, each.exposure), True),
+        (lambda each: (each.file, each.code), True),
+        (lambda each: each.code, True),
+    ]
+    head = sorted(head, key=lambda each: each.position is None)
+    for key, compare_context in passes:
+        if head and base:
+            head, base = _remove_pairs(head, base, key, compare_context=compare_context)
+    return list(head)
+
+
+def _remove_pairs(
+    head: Sequence[_Occurrence], base: Sequence[_Occurrence], key: _PairingKey, *, compare_context: bool
+) -> tuple[list[_Occurrence], list[_Occurrence]]:
+    """Pair hits that have the same key, and return what is left of each side. A false key pairs with none."""
+    groups: dict[Hashable, deque[_Occurrence]] = defaultdict(deque)
+    for old in base:
+        groups[key(old)].append(old)
+    paired = set()
+    for new in head:
+        if not (new_key := key(new)):
+            continue
+        group = groups[new_key]
+        for index, old in enumerate(islice(group, _MAX_COMPARISONS // len(head) + 1)):
+            is_no_worse = all(map(ge, old.exposure, new.exposure))
+            if is_no_worse and (not compare_context or _same_statement(old, new)):
+                paired |= {old, new}
+                del group[index]
+                break
+    return [each for each in head if each not in paired], [each for each in base if each not in paired]
+
+
+def _same_statement(one: _Occurrence, other: _Occurrence) -> bool:
+    """Return whether two hits' statements agree where both are seen, which depends on line wrapping."""
+    (before, after), (other_before, other_after) = one.context, other.context
+    same_start = before.endswith(other_before) or other_before.endswith(before)
+    same_end = after.startswith(other_after) or other_after.startswith(after)
+    return same_start and same_end

@@ -32,6 +32,10 @@ class UnknownValue:
     is_input: bool = False  # it comes from a request
     joined_at: int | None = None  # where it was first built into text
 
+    @property
+    def mark(self) -> str:
+        return INPUT if self.is_input else UNKNOWN
+
 
 Value = tuple[str | UnknownValue, ...]
 
@@ -75,7 +79,9 @@ class MatchTarget:
     code: bytes  # the file, with its comments blank
     block: Span  # the function or block around it
     conditions: bytes = b""  # of the `if` statements around it
-    is_flat: bool = False  # it is nested only a few levels deep
+    is_flat: bool = (
+        False  # it is nested only a few levels deep, as a script or policy is, so it is read whole
+    )
     header: bytes = b""  # the decorators and signature of the function around it
     stored_in: Callable[[], bytes] = bytes  # the names that its result is kept under, one a line
 
@@ -85,9 +91,8 @@ def text_target(
 ) -> MatchTarget:
     """Build a target for a format whose values are all plain text."""
     argument = TargetArgument("0", value, lambda: (code[slice(*value)].decode(errors="replace"),))
-    return MatchTarget(
-        form, name, (min(head[0], value[0]), value[1]), head, lambda: [argument], code, block, is_flat=True
-    )
+    span = min(head[0], value[0]), value[1]
+    return MatchTarget(form, name, span, head, lambda: [argument], code, block, is_flat=True)
 
 
 def unknown_parts(value: Value) -> list[UnknownValue]:
@@ -105,10 +110,7 @@ def without_input(value: Value) -> Value:
 
 
 def pass_through(value: Value, function: str) -> Value:
-    """Return what a function makes of a value from a request.
-
-    Its text stays, and a list becomes one unknown.
-    """
+    """Return what a function makes of a request's value: its text stays, and a list becomes one unknown."""
     if any(isinstance(piece, str) and NEXT in piece for piece in value):
         value = tuple(each for each in unknown_parts(value) if each.is_input)[:1]
     return tuple(
@@ -142,10 +144,7 @@ def concatenate(values: Iterable[Value], between: str = "") -> Value:
 
 
 def one_of(values: Iterable[Value]) -> Value:
-    """Return a value that may be any of these.
-
-    Those with unknown parts come first, next to the text before.
-    """
+    """Return a value that may be any of these. Unknown ones come first, next to the text before them."""
     return concatenate(sorted(values, key=lambda value: not unknown_parts(value)), OR)
 
 
@@ -176,7 +175,8 @@ def fill_template(template: Value, positional: Sequence[Value], named: dict[str,
                 value = named.get(key) or unknown_value(key)
             else:
                 value = waiting.pop(next(iter(waiting))) if waiting else unknown_value("")
-            pieces += [(field.string[done : field.start()],), (HARMLESS,) if _is_number(field[2]) else value]
+            is_number = field[2] and field[2] in "diufx"
+            pieces += [(field.string[done : field.start()],), (HARMLESS,) if is_number else value]
             done = field.end()
         pieces.append((piece[done:] if isinstance(piece, str) else piece,))
     return concatenate([*pieces, *waiting.values()])
@@ -195,13 +195,8 @@ def unsanitized_parts(value: Value, safe: Sanitizers) -> list[UnknownValue]:
 
 def encode_for_patterns(value: Value, safe: Sanitizers) -> bytes:
     """Return the value as the rules' patterns see it, with a mark in place of each unknown part."""
-    texts = []
-    for piece in _apply_sanitizers(value, safe):
-        if isinstance(piece, str):
-            texts.append(piece)
-        else:
-            texts.append(INPUT if piece.is_input else UNKNOWN)
-    return "".join(texts).encode()
+    pieces = _apply_sanitizers(value, safe)
+    return "".join(piece if isinstance(piece, str) else piece.mark for piece in pieces).encode()
 
 
 def _apply_sanitizers(value: Value, safe: Sanitizers) -> Iterator[str | UnknownValue]:
@@ -214,10 +209,6 @@ def _apply_sanitizers(value: Value, safe: Sanitizers) -> Iterator[str | UnknownV
         else:
             is_quoted = single % 2 == 1 or double % 2 == 1
             yield HARMLESS if safe.covers(piece, is_quoted=is_quoted) else piece
-
-
-def _is_number(conversion: str | None) -> bool:
-    return conversion is not None and conversion in "diufx"
 
 
 def _shorten(text: str) -> str:

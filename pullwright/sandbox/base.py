@@ -9,9 +9,9 @@ from typing import Literal, Protocol
 
 from pydantic import BaseModel, Field
 
-from pullwright.config.models import Service
+from pullwright.config import Service
 from pullwright.errors import PullwrightError
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 
 # Every tree is mounted here, so an editable install runs the code of whichever tree is mounted.
 WORKSPACE = "/workspace"

@@ -12,7 +12,7 @@ from pathlib import Path
 from posixpath import basename, dirname, normpath, relpath
 
 from pullwright.code.file_kinds import is_test
-from pullwright.config.models import AgentConfig, ProjectConfig, RepoConfig
+from pullwright.config import AgentConfig, ProjectConfig, RepoConfig
 from pullwright.errors import UsageError
 from pullwright.git.repository import Repository
 from pullwright.git.worktree import checkout

@@ -7,7 +7,7 @@ from functools import partial
 from posixpath import dirname, normpath
 
 from pullwright.code.file_kinds import is_documentation
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages.base import Commands

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.sandbox.base import CommandResult
 
 # Ends the name of a step that stands for whatever a program may have skipped.

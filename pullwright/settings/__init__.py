@@ -23,10 +23,10 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
 from pullwright.agent.budget import AgentBudget
 from pullwright.code.settings import IndexSettings
 from pullwright.data_format import require_known_format
-from pullwright.errors import UsageError
-from pullwright.masking.secrets import register_secret
+from pullwright.errors import UsageError, validation_message
+from pullwright.masking import register_secret
 from pullwright.model.settings import Api, ModelSettings
-from pullwright.network.outbound import PROXY_VARIABLES, proxy_passwords
+from pullwright.network import PROXY_VARIABLES, proxy_passwords
 from pullwright.sandbox.settings import (
     BackendKind,
     ContainerClient,
@@ -57,7 +57,6 @@ from pullwright.settings.values import (
     matches_repository,
 )
 from pullwright.text import decode
-from pullwright.validation_errors import validation_message
 
 NO_MODEL = "No model is configured. Set PULLWRIGHT_MODEL, and OPENAI_API_KEY or OPENAI_BASE_URL."
 DEFAULT_LEASE_SECONDS = 10

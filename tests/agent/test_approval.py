@@ -8,7 +8,7 @@ from pullwright.agent import approval
 from pullwright.agent.report import AgentReport, build_report
 from pullwright.agent.risk import rate_plan
 from pullwright.agent.state import AgentResult, AgentState, AgentTask, Plan, Wait
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from tests.agent.helpers import BUDGET, CALC_ONLY, RecordedRun
 from tests.support.calculator import FIX, FIXED, PLAN, finish
 from tests.support.model_server import call, calls, text_of

@@ -8,7 +8,7 @@ import pytest
 from pullwright.agent.description import Description, branch_names, find_template
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Plan, Risk, RiskReason, SelfReview, Verification
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.base import CommandResult
 from pullwright.verify.proof import Proof, ProofRow

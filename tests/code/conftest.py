@@ -2,7 +2,7 @@ import pytest
 
 from pullwright.code.codebase import Codebase, FolderSource
 from pullwright.code.settings import IndexSettings
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from tests.support.repos import write
 
 

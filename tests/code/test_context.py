@@ -3,7 +3,7 @@ import pytest
 from pullwright.code.codebase import Codebase
 from pullwright.code.context import diff_context, read_instruction_files, task_context
 from pullwright.code.settings import IndexSettings
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.repository import Repository
 from pullwright.model.tokens import estimate_tokens
 from pullwright.review.inputs import Change

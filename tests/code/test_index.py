@@ -8,7 +8,7 @@ import pytest
 
 from pullwright.code.codebase import Codebase
 from pullwright.code.settings import IndexSettings
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError
 from pullwright.git.repository import Repository
 from tests.support.repos import commit, git, make_repo

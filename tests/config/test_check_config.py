@@ -7,7 +7,7 @@ from jsonschema import Draft7Validator
 from typer.testing import CliRunner
 
 from app.cli import _build
-from pullwright.config.json_schema import config_schema
+from pullwright.config import config_schema
 from pullwright.config.loader import parse_config
 from tests.support.cli import pullwright
 from tests.support.needs import ROOT

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from pullwright.config import RepoConfig
 from pullwright.config.loader import load_config, parse_config
-from pullwright.config.models import RepoConfig
 from pullwright.git.local import LocalRepository
 from tests.support.needs import ROOT
 from tests.support.repos import make_repo

@@ -5,8 +5,8 @@ import unicodedata
 
 import pytest
 
+from pullwright.config import RepoConfig
 from pullwright.config.loader import parse_config
-from pullwright.config.models import RepoConfig
 from pullwright.gitignore import matches
 
 PRIVATE = ["data/people.csv", "data/old/people.json", "keys/a.txt"]

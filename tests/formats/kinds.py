@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter, create_model
 
 from pullwright.agent.state import AgentTask
-from pullwright.config.models import ReviewConfig
+from pullwright.config import ReviewConfig
 from pullwright.review.findings import Review
 from pullwright.review.history.state import ReviewHistory
 from pullwright.review.questions import QuestionReply

@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 
-from pullwright.masking.secrets import register_secret
+from pullwright.masking import register_secret
 from pullwright.settings import load_settings
 from worker.base.logs import configure_logging
 from worker.jobs.runner import consume

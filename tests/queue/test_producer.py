@@ -7,7 +7,7 @@ from arq import constants
 from redis.exceptions import ResponseError
 
 from pullwright.agent.task_text import visible_text
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from tests.support.calculator import fake_token
 from worker.messages import mask_user_text
 from worker.queue.producer import ScriptBatcher

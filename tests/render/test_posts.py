@@ -5,8 +5,8 @@ import pytest
 from pullwright.agent.description import Description
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Plan, Verification
+from pullwright.config import RepoConfig
 from pullwright.config.loader import LoadedConfig
-from pullwright.config.models import RepoConfig
 from pullwright.model.messages import Usage
 from pullwright.review.findings import (
     Assessment,

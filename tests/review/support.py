@@ -1,6 +1,6 @@
 """Helpers that build changes, run reviews and script the model's answers."""
 
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.model.client import Model
 from pullwright.model.settings import ModelSettings

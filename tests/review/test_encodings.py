@@ -8,7 +8,7 @@ from pullwright.agent.engines.builtin.document import TextDocument
 from pullwright.code.codebase import Codebase
 from pullwright.code.settings import IndexSettings
 from pullwright.code.tools import ReadFileTool
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.review.inputs import Change
 from pullwright.review.placement import anchor_findings

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pullwright.config.models import RepoConfig, ReviewConfig
+from pullwright.config import RepoConfig, ReviewConfig
 from pullwright.git.local import LocalRepository
 from pullwright.review.findings import Finding, Judgement
 from pullwright.review.history.fingerprints import LineMap, hash_lines, hunks_to_review, is_same_patch

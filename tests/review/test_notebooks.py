@@ -10,7 +10,7 @@ from pullwright.code.codebase import Codebase
 from pullwright.code.settings import IndexSettings
 from pullwright.code.syntax import find_new_syntax_error
 from pullwright.code.tools import FindSymbolTool, ReadFileTool
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.review.inputs import Change
 from tests.review.support import (
     answer,

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from app.simulator.git import GitDir, PullDiff
-from pullwright.config.models import ReviewConfig
+from pullwright.config import ReviewConfig
 from pullwright.git.patch import parse_patch
 from pullwright.review.findings import Finding
 from pullwright.review.placement import anchor_findings

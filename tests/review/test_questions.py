@@ -3,7 +3,7 @@
 import pytest
 
 from pullwright.code.settings import IndexSettings
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.model.client import Model
 from pullwright.model.errors import ModelError
 from pullwright.model.settings import ModelSettings

@@ -6,7 +6,7 @@ import string
 import pytest
 
 from pullwright.code.changed_files import LineBlock
-from pullwright.masking.secrets import MASK, find_secrets, mask
+from pullwright.masking import MASK, find_secrets, mask
 from pullwright.review.inputs import Change
 from pullwright.review.redaction import Redactor
 from tests.review.support import change_of, prompts, run_review, whole_files

@@ -3,7 +3,7 @@
 import pytest
 
 from pullwright.code.changed_files import load_changed_file
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.review.rule_findings import scan_change
 from tests.review.support import change_of, whole_files
 from tests.rules.secret_examples import made_up

@@ -4,8 +4,8 @@ import urllib.request
 
 import pytest
 
-from pullwright.masking import secrets
-from pullwright.masking.secrets import MASK, find_secrets, mask, register_secret, secret_rules
+from pullwright import masking
+from pullwright.masking import MASK, find_secrets, mask, register_secret, secret_rules
 from pullwright.patterns import to_ascii_bytes
 from tests.rules.secret_examples import MATCHES, PASSES, django_key, github_token, key_lines, made_up, pem
 
@@ -37,11 +37,11 @@ def test_the_prefilter_lets_through_every_pattern_that_matches():
     for text in texts:
         for spelled in text, text.upper(), text.lower(), text.swapcase(), text.title():
             data = to_ascii_bytes(spelled)
-            forms = {form for form in secrets._secret_patterns() if form.pattern.search(data)}
-            assert forms <= set(secrets._candidate_patterns(data)), spelled
+            forms = {form for form in masking._secret_patterns() if form.pattern.search(data)}
+            assert forms <= set(masking._candidate_patterns(data)), spelled
             matched |= forms
-    assert matched == set(secrets._secret_patterns())
-    assert len(secrets._candidate_patterns(b"return total + 1")) < len(matched) / 4
+    assert matched == set(masking._secret_patterns())
+    assert len(masking._candidate_patterns(b"return total + 1")) < len(matched) / 4
 
 
 @pytest.mark.parametrize(("rule", "text"), cases(PASSES))

@@ -4,8 +4,8 @@ import pytest
 
 from pullwright.code.changed_files import load_changed_file
 from pullwright.code.languages import Language
-from pullwright.config.models import ReviewConfig
-from pullwright.masking.secrets import secret_rules
+from pullwright.config import ReviewConfig
+from pullwright.masking import secret_rules
 from pullwright.review.rule_findings import scan_file
 from pullwright.rules.rulebook import RULEBOOKS, load_rulebook
 from pullwright.severity import Severity

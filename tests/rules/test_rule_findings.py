@@ -1,6 +1,6 @@
 import pytest
 
-from pullwright.masking.secrets import MASK, mask
+from pullwright.masking import MASK, mask
 from pullwright.review.inputs import Change
 from tests.review.support import change_of, locations, numbered, run_review, whole_files
 from tests.rules.secret_examples import github_token, key_lines, made_up, pem

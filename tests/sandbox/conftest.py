@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, ResourceLimits
 from pullwright.sandbox.folders import scratch_folder

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pullwright.agent.workspace import Workspace
-from pullwright.config.models import AgentConfig, RepoConfig
+from pullwright.config import AgentConfig, RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.base import ResourceLimits
 from pullwright.sandbox.languages.detection import detect, resolve_toolchains

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from pullwright.config import AgentConfig
 from pullwright.config.loader import parse_config
-from pullwright.config.models import AgentConfig
 from pullwright.errors import UsageError
 from pullwright.sandbox.project_discovery import discover_projects
 from pullwright.sandbox.projects import (

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from pullwright.masking.secrets import register_secret
+from pullwright.masking import register_secret
 from tests.queue.harness import eventually
 from worker.base.interrupts import LeaseLost
 from worker.leases import LEASE_TIMING

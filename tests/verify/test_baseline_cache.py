@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from pullwright.config.models import AgentConfig, RepoConfig
+from pullwright.config import AgentConfig, RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.projects import WHOLE_REPO

@@ -13,7 +13,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.settings import Settings
 
 

@@ -12,7 +12,7 @@ from typing import Literal
 from pullwright.agent.approval import CommandNotApplicable
 from pullwright.agent.state import Wait
 from pullwright.agent.task_text import visible_text
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.review.history.state import TrackedFinding
 from pullwright.review.questions import QuestionReply, ask
 from pullwright.text import clip

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pydantic import BaseModel
 
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from pullwright.settings import Settings
 from worker.base.interrupts import Defer
 from worker.github.app_client import GitHubApp, TokenScope

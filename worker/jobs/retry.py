@@ -37,8 +37,7 @@ import structlog
 from pydantic import BaseModel, ValidationError
 
 from pullwright.data_format import NewerFormat
-from pullwright.errors import PullwrightError
-from pullwright.validation_errors import describe_validation_error
+from pullwright.errors import PullwrightError, describe_validation_error
 from worker.base.clock import now
 from worker.base.disk import DISK_FULL, CacheDamaged, DiskFull, is_disk_full
 from worker.base.interrupts import Defer, LeaseLost, RunStopped

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from pullwright.config import ReviewConfig
 from pullwright.config.loader import LoadedConfig
-from pullwright.config.models import ReviewConfig
 from pullwright.markdown_escape import code
 from pullwright.review.findings import Review
 from pullwright.review.history.state import ReviewHistory, TrackedFinding

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from textwrap import indent
 
 from pullwright import markdown_escape
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.text import clip
 
 

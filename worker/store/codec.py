@@ -13,8 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from pullwright.data_format import FORMAT_VERSION, require_known_format
-from pullwright.errors import PullwrightError
-from pullwright.validation_errors import describe_validation_error
+from pullwright.errors import PullwrightError, describe_validation_error
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 

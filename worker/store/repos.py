@@ -6,8 +6,8 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
+from pullwright.config import ReviewConfig
 from pullwright.config.loader import LoadedConfig
-from pullwright.config.models import ReviewConfig
 from worker.base.clock import now
 from worker.redis import Redis
 from worker.store import keys

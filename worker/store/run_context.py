@@ -13,7 +13,7 @@ from typing import Any, Literal
 import structlog
 from pydantic import BaseModel, Field
 
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.model.messages import CachedResponse
 from pullwright.text import clip, encodable
 from worker.base.clock import now

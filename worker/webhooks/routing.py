@@ -10,10 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pullwright.config.models import AgentConfig
-from pullwright.errors import UsageError
+from pullwright.config import AgentConfig
+from pullwright.errors import UsageError, describe_validation_error
 from pullwright.settings import Settings
-from pullwright.validation_errors import describe_validation_error
 from worker.command_syntax import COMMAND_LINE
 from worker.github.markers import is_review_check, pull_number_of_check, pull_number_of_queue_branch
 from worker.messages import (

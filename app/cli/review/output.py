@@ -13,7 +13,7 @@ from rich.text import Text
 
 from app.terminal import escape_controls
 from pullwright.code.changed_files import ChangedFile, load_changed_file
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.diff import FileDiff, Side
 from pullwright.git.paths import encode_path
 from pullwright.privacy import is_private

@@ -23,8 +23,8 @@ from app.local_config import (
 from app.terminal import print_note, read_input
 from pullwright.code.file_kinds import read_attributes
 from pullwright.code.notebooks import is_notebook, readable_text
+from pullwright.config import RepoConfig
 from pullwright.config.loader import load_config
-from pullwright.config.models import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository, find_base
 from pullwright.git.paths import decode_path

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pullwright.config.models import ReviewConfig
+from pullwright.config import ReviewConfig
 from pullwright.git.diff import Side
 from pullwright.review.findings import Finding, Review, worst_first
 from pullwright.review.history.fingerprints import CodeFingerprint, FileFingerprint

@@ -16,7 +16,7 @@ from pullwright.code.context import diff_context
 from pullwright.code.file_kinds import is_test
 from pullwright.code.index import StaleIndex
 from pullwright.code.tools import CODE_TOOLS
-from pullwright.config.models import Instruction, RepoConfig
+from pullwright.config import Instruction, RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.diff import FileDiff
 from pullwright.gitignore import matches

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from pullwright.code.changed_files import ChangedFile, LineBlock, hunk_blocks
 from pullwright.code.notebooks import is_notebook, is_output, readable_text, shown_rows
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.diff import FileDiff, Hunk, Line, Side, text_lines
 from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_private, is_private_change

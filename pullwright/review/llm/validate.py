@@ -18,7 +18,7 @@ from typing import get_args
 from pullwright.code.changed_files import ChangedFile, LineBlock
 from pullwright.code.syntax import find_new_syntax_error
 from pullwright.git.diff import FileDiff, Side, text_lines
-from pullwright.masking.secrets import MASK
+from pullwright.masking import MASK
 from pullwright.prompts import escape_untrusted_tags
 from pullwright.review.findings import DroppedFinding, Finding
 from pullwright.review.llm.context import ReviewContext

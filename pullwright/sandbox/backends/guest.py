@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from pullwright.config.models import Service
+from pullwright.config import Service
 from pullwright.errors import UsageError
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.sandbox.base import (
     WORKSPACE,
     CommandRequest,

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pullwright.config.models import AgentConfig, ProjectConfig
+from pullwright.config import AgentConfig, ProjectConfig
 from pullwright.sandbox.base import CommandRequest, Mount, Sandbox, ToolchainVersions
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.host import query_host

@@ -24,9 +24,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from pullwright.errors import UsageError
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
+from pullwright.network import create_tls_context
 from pullwright.network.addresses import Endpoint
-from pullwright.network.outbound import create_tls_context
 from pullwright.network.transport import OutboundTransport
 from pullwright.sandbox.base import MB
 from pullwright.sandbox.settings import PrivateRegistry

@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from pullwright.errors import UsageError
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.network.addresses import Endpoint
 from pullwright.network.transport import OutboundTransport
 from pullwright.sandbox.base import CommandRequest, CommandResult, Mount, RunCommand, read_inside_script

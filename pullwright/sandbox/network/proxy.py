@@ -14,8 +14,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import psutil
 
 from pullwright.errors import UsageError
+from pullwright.network import create_tls_context, proxy_for
 from pullwright.network.addresses import Endpoint, is_public, unmapped_address
-from pullwright.network.outbound import create_tls_context, proxy_for
 from pullwright.sandbox.network.credentials import CredentialInjector
 
 _CONNECT_TIMEOUT_SECONDS = 30

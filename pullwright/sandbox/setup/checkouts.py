@@ -11,7 +11,7 @@ from pathlib import Path
 from posixpath import basename
 from urllib.parse import urlsplit
 
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError
 from pullwright.git.diff import SUBMODULE
 from pullwright.git.repository import Repository, branch_has_held_tree, default_branch_tip

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from pullwright.errors import UsageError
 from pullwright.git.paths import decode_path, encode_path
 from pullwright.sandbox.base import (

@@ -1,7 +1,7 @@
 """The tools that read and search, and what they must never show."""
 
 from pullwright.code.snippets import list_paths
-from pullwright.masking.secrets import MASK
+from pullwright.masking import MASK
 from tests.agent.helpers import CONFIG, shell
 from tests.rules.secret_examples import made_up, manifest
 from tests.support.calculator import FILES, PLAN, fake_token

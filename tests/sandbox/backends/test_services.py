@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, ResourceLimits, ServiceFailed
 from tests.support.needs import need_program

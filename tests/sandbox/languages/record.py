@@ -18,7 +18,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.languages.runner import REPORTS

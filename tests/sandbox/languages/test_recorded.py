@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.languages.detection import detect
 from pullwright.sandbox.languages.runner import Selection

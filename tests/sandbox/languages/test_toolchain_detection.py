@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from pullwright.config.models import AgentConfig
+from pullwright.config import AgentConfig
 from pullwright.sandbox.languages.base import VersionRequirement
 from pullwright.sandbox.languages.detection import detect
 from tests.support.repos import write

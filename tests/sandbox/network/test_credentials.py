@@ -6,7 +6,7 @@ import secrets
 import pytest
 
 from pullwright.errors import UsageError
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest
 from pullwright.sandbox.settings import SandboxSettings, parse_registries

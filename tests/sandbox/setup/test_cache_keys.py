@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.repository import GitEntry
 from pullwright.privacy import sandbox_exclusion_rules
 from pullwright.sandbox.base import ResourceLimits

@@ -13,9 +13,9 @@ from pullwright.agent import approval
 from pullwright.agent.ci.privileges import PlannedPush, find_privileged_ci
 from pullwright.agent.state import AgentState
 from pullwright.agent.task_text import visible_text
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.git.repository import Repository
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.text import clip
 from worker.github.errors import RequestRejected, ignore_rejection
 from worker.github.markers import is_review_check

@@ -8,8 +8,8 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from pullwright.config import ReviewConfig
 from pullwright.config.loader import load_config
-from pullwright.config.models import ReviewConfig
 from pullwright.git.remote import list_remote_branches
 from worker.base.clock import now
 from worker.base.interrupts import Defer

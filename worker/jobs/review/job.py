@@ -9,8 +9,8 @@ safe to repeat.
 from contextlib import suppress
 from dataclasses import replace
 
+from pullwright.config import RepoConfig, ReviewConfig
 from pullwright.config.loader import LoadedConfig, load_config
-from pullwright.config.models import RepoConfig, ReviewConfig
 from pullwright.git.errors import GitError
 from worker.base.interrupts import Defer, RunStopped
 from worker.github.errors import NOTHING_POSTED, RequestRejected, ShadowMode

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from pullwright.config.models import ReviewConfig
+from pullwright.config import ReviewConfig
 from pullwright.review.findings import Review
 from pullwright.review.history.state import (
     DismissalKind,

@@ -11,7 +11,7 @@ from pullwright.code.codebase import Codebase
 from pullwright.code.context import task_context
 from pullwright.code.snippets import list_paths, masked_hunk_lines
 from pullwright.errors import PullwrightError
-from pullwright.masking.secrets import MASK, mask
+from pullwright.masking import MASK, mask
 from pullwright.model.messages import AssistantMessage, Message, SystemMessage, UserMessage
 from pullwright.model.tokens import estimate_tokens
 from pullwright.privacy import is_private_change

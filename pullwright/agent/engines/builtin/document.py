@@ -14,7 +14,7 @@ from itertools import accumulate, islice, pairwise
 
 from pullwright.code.snippets import masked_lines, numbered_lines
 from pullwright.errors import UsageError
-from pullwright.masking.secrets import MASK
+from pullwright.masking import MASK
 from pullwright.text import ELIDED, count, decode, encoding_of, indent_of
 
 _BYTE_ORDER_MARK = "\ufeff"

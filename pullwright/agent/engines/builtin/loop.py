@@ -18,7 +18,7 @@ from pullwright.agent.engines.builtin.tools.execute import RunCommand, RunTests
 from pullwright.agent.engines.builtin.tools.lifecycle import AlreadyDone, Ask, Finish, GiveUp, MakePlan
 from pullwright.agent.engines.builtin.tools.read import READ_TOOLS
 from pullwright.agent.state import AgentResult, AgentState, Guidance, Phase
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.model.errors import AnswerTruncated, ContextWindowExceeded, InvalidAnswer
 from pullwright.model.messages import AssistantMessage, ToolCall, ToolResult, ToolSpec, UserMessage
 from pullwright.model.structured import parse_arguments, strict_schema

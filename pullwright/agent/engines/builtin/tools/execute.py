@@ -10,7 +10,7 @@ from pullwright.agent.debugging import check_repeated_failure, failure_output
 from pullwright.agent.engines.builtin.tools.base import Tool, ToolError
 from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentState, FixAttempt, Phase
 from pullwright.agent.workspace import Workspace
-from pullwright.masking.secrets import mask
+from pullwright.masking import mask
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.projects import (
     WHOLE_REPO,

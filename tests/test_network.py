@@ -4,7 +4,7 @@ import ssl
 import pytest
 
 from pullwright.errors import UsageError
-from pullwright.network.outbound import PROXY_VARIABLES, create_tls_context, proxy_for
+from pullwright.network import PROXY_VARIABLES, create_tls_context, proxy_for
 from pullwright.settings import load_settings
 from tests.support.corporate_proxy import CertificateAuthority
 

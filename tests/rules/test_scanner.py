@@ -6,7 +6,7 @@ from difflib import unified_diff
 import pytest
 
 from pullwright.code.changed_files import load_changed_file
-from pullwright.config.models import RepoConfig
+from pullwright.config import RepoConfig
 from pullwright.review.inputs import Change
 from pullwright.review.rule_findings import scan_change
 from tests.review.support import change_of, numbered, whole_files
