@@ -405,9 +405,8 @@ class _Harness:
         Such a file could be a symbolic link, which would lead somewhere else.
         """
         parents = map(str, PurePosixPath(path).parents)
-        if not self._existing_paths.isdisjoint([path, *parents]):
-            return True
-        return any(existing.startswith(f"{path}/") for existing in self._existing_paths)
+        is_folder = any(existing.startswith(f"{path}/") for existing in self._existing_paths)
+        return is_folder or not self._existing_paths.isdisjoint([path, *parents])
 
     async def run(self, test: _WrittenTest, rev: str, replaced: Mapping[str, bytes] | None = None) -> TestRun:
         """Run the test on `rev`, with the `replaced` files changed. Raises SetupFailed.

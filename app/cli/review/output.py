@@ -293,12 +293,9 @@ def to_sarif(review: Review, listings: SourceListings) -> _Json:
 
 
 def _rule_id(finding: Finding) -> str:
-    if finding.rule:
-        return finding.rule
-    if finding.category == "security":
-        # GitHub takes a security alert's severity from its rule, so each severity needs a rule of its own.
-        return f"model/security/{finding.severity}"
-    return f"model/{finding.category}"
+    # GitHub takes a security alert's severity from its rule, so each severity needs a rule of its own.
+    suffix = f"/{finding.severity}" if finding.category == "security" else ""
+    return finding.rule or f"model/{finding.category}{suffix}"
 
 
 def _sarif_rule(finding: Finding) -> _Json:

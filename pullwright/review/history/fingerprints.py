@@ -79,11 +79,8 @@ def hunks_to_review(before: PatchFingerprint, now: PatchFingerprint) -> dict[str
     pending = {}
     for path, file in now.items():
         old = before.get(path)
-        if not old:
-            pending[path] = set(range(len(file.hunks)))
-            continue
-        hunks = _changed_hunks(old, file)
-        if hunks or old.header != file.header or old.unread is not None:
+        hunks = _changed_hunks(old, file) if old else set(range(len(file.hunks)))
+        if hunks or not old or old.header != file.header or old.unread is not None:
             pending[path] = hunks
     return pending
 

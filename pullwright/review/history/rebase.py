@@ -26,6 +26,7 @@ from pullwright.review.inputs import Change, RevertedLines
 
 HunkIndexes = Mapping[str, Collection[int]]  # indexes into `FileDiff.hunks`, by path
 
+_DIRECTIONS = {"+": 1, "-": -1}
 _SIDES: tuple[Side, ...] = ("LEFT", "RIGHT")
 
 
@@ -235,7 +236,7 @@ class RevertDetector:
                 line
                 for line in _changed_lines(old_file)
                 if line.text.strip()
-                and all(_direction(line) * delta[line.text] < 0 for delta in (patch_delta, head_delta))
+                and all(_DIRECTIONS[line.sign] * delta[line.text] < 0 for delta in (patch_delta, head_delta))
             ]
             if lines:
                 yield RevertedLines(load_changed_file(old_file, self._old.change.blobs), lines)
@@ -283,9 +284,5 @@ def _net_added_lines(file: FileDiff) -> Counter[str]:
     """Count how many more times the diff adds each line than it removes it."""
     net: Counter[str] = Counter()
     for line in _changed_lines(file):
-        net[line.text] += _direction(line)
+        net[line.text] += _DIRECTIONS[line.sign]
     return net
-
-
-def _direction(line: Line) -> int:
-    return 1 if line.sign == "+" else -1

@@ -123,6 +123,4 @@ def choose_review_event(
     review = history.current_review()
     model_read_everything = review.status == "complete" and review.model is not None and review.reviewed > 0
     has_objections = review.fails_at(config.min_severity) or review.contradicts_description
-    if author_can_write and model_read_everything and not has_objections:
-        return "APPROVE"
-    return "COMMENT"
+    return "APPROVE" if author_can_write and model_read_everything and not has_objections else "COMMENT"

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import (
     BaseModel,
-    ConfigDict,
     ModelWrapValidatorHandler,
     PrivateAttr,
     ValidationError,
@@ -103,8 +102,7 @@ class RawAssessment(BaseModel):
 
 
 # The review of one batch of the diff.
-class ReviewResponse(BaseModel):
-    model_config = ConfigDict(title="review")
+class ReviewResponse(BaseModel, title="review"):
     _finding_type: ClassVar[type[RawFinding]] = RawFinding
 
     findings: Sequence[RawFinding]
@@ -150,9 +148,7 @@ class FollowUpReviewResponse(ReviewResponse):
 
 
 # The summary of a change that was read in several batches.
-class SummaryResponse(BaseModel):
-    model_config = ConfigDict(title="overview")
-
+class SummaryResponse(BaseModel, title="overview"):
     summary: str
     judgement: list[RawAssessment] | None = None
 
@@ -170,9 +166,7 @@ class Ruling(BaseModel):
     quote: str | None = None
 
 
-class RefutationResponse(BaseModel):
-    model_config = ConfigDict(title="refutation")
-
+class RefutationResponse(BaseModel, title="refutation"):
     rulings: list[Ruling]
 
     @field_validator("rulings", mode="before")
@@ -189,16 +183,12 @@ class FixCheck(BaseModel):
     quote: str | None = None
 
 
-class FixCheckResponse(BaseModel):
-    model_config = ConfigDict(title="mending")
-
+class FixCheckResponse(BaseModel, title="mending"):
     checks: list[FixCheck]
 
 
 # A test that should reproduce a finding.
-class ReproductionResponse(BaseModel):
-    model_config = ConfigDict(title="reproduction")
-
+class ReproductionResponse(BaseModel, title="reproduction"):
     test: str | None
     path: str | None = None
     name: str | None = None
@@ -207,17 +197,13 @@ class ReproductionResponse(BaseModel):
 
 
 # Whether such a test failed for the reason that the finding gives.
-class ConfirmationResponse(BaseModel):
-    model_config = ConfigDict(title="confirmation")
-
+class ConfirmationResponse(BaseModel, title="confirmation"):
     reason: str = ""
     as_stated: bool
 
 
 # The answer to a person's question.
-class QuestionResponse(BaseModel):
-    model_config = ConfigDict(title="reply")
-
+class QuestionResponse(BaseModel, title="reply"):
     answer: str
 
     @field_validator("answer")
@@ -244,10 +230,8 @@ def _parse_line_numbers(value: object) -> list[int]:
 
 def _valid_items(items: Any, shape: type[Shape]) -> list[Shape]:
     """Parse the items of a list, and leave out those that do not have the shape."""
-    if not isinstance(items, list):
-        return []
     valid = []
-    for item in items:
+    for item in items if isinstance(items, list) else []:
         with suppress(ValidationError):
             valid.append(shape.model_validate(item))
     return valid

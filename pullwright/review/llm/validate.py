@@ -312,7 +312,7 @@ def _drop_leading(lines: list[str], count: int) -> list[str]:
     """Remove the first `count` lines that are not blank, and the blank lines among and after them."""
     if not count:
         return lines
-    non_blank_indexes = [index for index, line in enumerate(lines) if not _is_blank(line)]
+    non_blank_indexes = [index for index, line in enumerate(lines) if line.strip()]
     return lines[non_blank_indexes[count] :] if count < len(non_blank_indexes) else []
 
 
@@ -340,8 +340,7 @@ def _indentations(
     if wanted and not given and rest and _lost_only_first_indent(first, rest, reference):
         index = new.index(first)
         yield [*new[:index], wanted + first, *new[index + 1 :]]
-    can_shift_every_line = all(len(given) - len(indent_of(line)) <= len(wanted) for line in _non_blank(new))
-    if can_shift_every_line:
+    if all(len(given) - len(indent_of(line)) <= len(wanted) for line in _non_blank(new)):  # there is room
         yield [_shift(line, given, wanted) for line in new]
 
 
