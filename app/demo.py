@@ -31,7 +31,7 @@ from pullwright.git.worktree import snapshot
 from pullwright.settings import Settings
 from pullwright.text import count
 from worker.redis import connect
-from worker.store.agent_record import AgentRecord
+from worker.store.agent import AgentRecord
 from worker.store.runs import Run, RunStore
 
 _AUTHOR = Author("Demo", "demo@example.invalid")

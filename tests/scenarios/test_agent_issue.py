@@ -20,7 +20,7 @@ from tests.support.model_server import HANG, call, no_credit, results_of, text_o
 from tests.support.openapi import validate
 from tests.support.polling import until
 from tests.support.repos import commit
-from worker.store.agent_record import AgentRecord
+from worker.store.agent import AgentRecord
 
 
 @pytest.fixture(autouse=True)

@@ -33,8 +33,7 @@ from worker.messages import CommandJob, FollowUpJob, IssueJob, Job, ReviewJob, d
 from worker.queue.producer import enqueue
 from worker.render import commands as render
 from worker.render.agent import SUPERSEDED
-from worker.store.agent import InboxMessage, add_to_inbox, read_inbox
-from worker.store.agent_record import AgentRecord
+from worker.store.agent import AgentRecord, InboxMessage, add_to_inbox, read_inbox
 from worker.store.keys import pull_lock_name
 from worker.store.pulls import PullStore
 from worker.store.repos import NoteStore, RepoNote

@@ -44,7 +44,7 @@ from worker.messages import (
 )
 from worker.render import agent, commands
 from worker.render.checks import aborted_result, skipped_result
-from worker.store.agent_record import AgentRecord
+from worker.store.agent import AgentRecord
 from worker.store.keys import pull_lock_name
 from worker.store.pulls import CheckState, PullStore
 from worker.store.repos import load_policy, register_repo

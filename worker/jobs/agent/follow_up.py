@@ -28,8 +28,7 @@ from worker.jobs.agent.workflow import AgentWorkflow, Declined, DefaultBranch, P
 from worker.jobs.context import JobContext
 from worker.messages import FollowUpJob, digest
 from worker.render import agent as render
-from worker.store.agent import AgentBranch
-from worker.store.agent_record import AgentRecord
+from worker.store.agent import AgentBranch, AgentRecord
 
 _MAX_CI_FIXES = 2  # how many failing commits of one pull request the agent tries to fix unasked
 

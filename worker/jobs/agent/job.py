@@ -38,8 +38,7 @@ from worker.messages import AgentJob, IssueJob
 from worker.queue.control import find_opened_pull
 from worker.render import agent as render
 from worker.render.markdown import paragraphs
-from worker.store.agent import InboxMessage, read_inbox
-from worker.store.agent_record import AgentRecord
+from worker.store.agent import AgentRecord, InboxMessage, read_inbox
 from worker.store.run_context import RunContext, save_details
 from worker.store.runs import QUEUED_BEHIND_REASON, Outcome, QueuedRun, RunStore
 

@@ -8,7 +8,7 @@ from pullwright.agent.state import AgentTask
 from worker.base.interrupts import Defer
 from worker.jobs.retry import LOCK_BUSY_SECONDS
 from worker.queue.producer import requeue
-from worker.store.agent_record import AgentRecord
+from worker.store.agent import AgentRecord
 from worker.store.keys import agent_lock_name
 from worker.store.run_context import RunContext
 from worker.store.runs import IssueRunStore, QueuedRun, RequestTime, RunStore, StopRequest

@@ -17,8 +17,7 @@ from worker.jobs.agent.run_queue import IssueRunQueue
 from worker.jobs.context import JobContext
 from worker.messages import FollowUpJob, IssueJob
 from worker.render import agent as render
-from worker.store.agent import AgentBranch, AgentMemory
-from worker.store.agent_record import AgentRecord
+from worker.store.agent import AgentBranch, AgentMemory, AgentRecord
 from worker.store.stats import record_agent_pull
 
 J = TypeVar("J", IssueJob, FollowUpJob)
