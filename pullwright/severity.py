@@ -3,9 +3,8 @@
 from enum import StrEnum
 
 
+# How serious a finding is, from worst to mildest. A docstring would be sent to the model with the schema.
 class Severity(StrEnum):
-    """How serious a finding is. The members are ordered from worst to mildest."""
-
     CRITICAL = "critical"
     HIGH = "high"
     MEDIUM = "medium"

@@ -1,11 +1,14 @@
 """What the model is shown, and what it never is."""
 
+import json
 import re
 
 import pytest
 
+from pullwright.model.structured import strict_schema
 from pullwright.model.tokens import estimate_tokens
 from pullwright.review.inputs import Change
+from pullwright.review.llm.schemas import FollowUpReviewResponse
 from tests.review.support import (
     answer,
     change_of,
@@ -116,3 +119,7 @@ async def test_no_line_of_a_key_is_shown(tmp_path, server, changed, as_patch):
     await run_review(change, server)
     assert "[masked]" in prompts(server)
     assert not [line for line in old + new if line[:12] in prompts(server)]
+
+
+def test_no_docstring_is_sent_with_the_schema_of_a_review():
+    assert '"description"' not in json.dumps(strict_schema(FollowUpReviewResponse))
