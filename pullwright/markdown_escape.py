@@ -72,7 +72,7 @@ def code(text: str) -> str:
 
 
 def code_block(text: str, language: str = "") -> str:
-
+    """Return the text as a fenced code block."""
     text = _break_commands(_clean_and_mask(text)).removesuffix("\n")
     return fence(text, language if language in _LANGUAGES else "")
 

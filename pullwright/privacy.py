@@ -40,13 +40,19 @@ def is_private_change(file: FileDiff, config: RepoConfig) -> bool:
 
 
 def is_excluded_from_sandbox(path: str, config: RepoConfig) -> bool:
-    """Return whether a file stays out of sandboxes. `agent.test_keys` never overrides `exclude`."""
+    """Return whether a file is kept out of every sandbox.
+
+    `agent.test_keys` lets a key file in, but never one that `exclude` lists.
+    """
     is_key = is_credential_file(path) and not matches(path, config.agent.test_keys)
     return is_key or matches(path, config.exclude)
 
 
 def sandbox_exclusion_rules(config: RepoConfig) -> list[str]:
-    """List the exclusion rules, for cache keys: what was built under others may hold a private file."""
+    """List the rules behind `is_excluded_from_sandbox`, for use in cache keys.
+
+    Whatever was built under other rules may hold a private file.
+    """
     return [*_CREDENTIAL_NAMES, *(f"allow {glob}" for glob in config.agent.test_keys), *config.exclude]
 
 

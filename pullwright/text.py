@@ -100,7 +100,10 @@ def visible(text: str) -> str:
 
 
 def elide(line: str) -> str:
-    """Replace long runs of data, such as base64, with a note, so that a model reads the code around them."""
+    """Replace long runs of data in a line with a short note, so that a model reads the code around them.
+
+    Data means base64, hexadecimal, SVG paths, lists of numbers and padding. Code is never touched.
+    """
     return _DATA_RUN.sub(_elide_run, line) if len(line) >= _MIN_DATA_RUN else line
 
 

@@ -51,7 +51,10 @@ async def load_config(repo: Repository, rev: str) -> LoadedConfig:
 
 
 def parse_config(data: bytes, name: str) -> LoadedConfig:
-    """Parse a config file. With errors, only its `exclude` holds; if that is in doubt, all is excluded."""
+    """Parse a config file.
+
+    A file with errors gives the defaults and its own `exclude`. If that is in doubt too, all is excluded.
+    """
     loaded = _parse(data, name)
     return replace(loaded, config=_recover_exclude(data)) if loaded.errors else loaded
 

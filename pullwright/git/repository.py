@@ -37,6 +37,8 @@ EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 # The search for renames with edits is quadratic, hence its limit. Plain renames are always found.
 _DIFF_TREE = ("diff-tree", "-r", "--patch", "--find-renames", "-l1000", "--ignore-submodules=none")
 _MAX_ARGUMENT_BYTES = 20_000
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_MAX_CACHED_LISTINGS = 3  # a run keeps coming back to its base, its change and a mix of the two
 
 # info/attributes outranks every .gitattributes, so no branch can change how its files are read.
 _ATTRIBUTES = b"* !diff -text !eol -ident -filter !working-tree-encoding\n"
@@ -112,6 +114,7 @@ class Repository:
     git_dir: Path
     object_format: str = "sha1"
     origin: RepoOrigin | None = field(default=None, compare=False, repr=False)
+    _listings: dict[str, list[GitEntry]] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @classmethod
     async def create(cls, git_dir: Path, object_format: str = "sha1", alternate: Path | None = None) -> Self:
@@ -211,8 +214,15 @@ class Repository:
 
     async def entries(self, rev: str) -> list[GitEntry]:
         """Return every file, symlink and submodule in a revision."""
-        listing = await self.git("ls-tree", "-r", "-l", "-z", self._rev(rev))
-        return await asyncio.to_thread(_parse_entries, listing)
+        entries = self._listings.pop(rev, None)
+        if entries is None:
+            listing = await self.git("ls-tree", "-r", "-l", "-z", self._rev(rev))
+            entries = await asyncio.to_thread(_parse_entries, listing)
+        if _OBJECT_ID.fullmatch(rev):  # what an id names never changes, unlike a ref
+            self._listings[rev] = entries
+            if len(self._listings) > _MAX_CACHED_LISTINGS:
+                del self._listings[next(iter(self._listings))]  # the least recently used
+        return list(entries)
 
     async def find_entries(self, rev: str, pattern: str) -> list[GitEntry]:
         """Return the entries whose path contains a match for `pattern`, in any case.

@@ -118,7 +118,7 @@ def find_repeats(text: str, values: Iterable[str]) -> list[Span]:
 
 @cache
 def secret_rules() -> dict[str, Any]:
-
+    """Return the contents of secrets.yml."""
     import yaml
 
     source = files("pullwright.masking").joinpath("secrets.yml").read_bytes()
@@ -149,7 +149,10 @@ def _secret_patterns() -> list[_SecretPattern]:
 
 @cache
 def _prefilter() -> Any:
-    """Build an RE2 filter that looks in one pass for each pattern's words, and last for the probe."""
+    """Build an RE2 filter that looks in one pass for the words that each pattern needs.
+
+    The last entry is the probe, which `_candidate_patterns` appends to every text.
+    """
     import re2
 
     prefilter = re2.Filter()

@@ -85,7 +85,7 @@ class _Occurrence:
 
     hit: RuleHit
     file: str  # the path in the head, for both versions
-    position: int | None  # its number among the unchanged lines, which is the same in both versions
+    position: int | None  # see `_unchanged_position`
     exposure: _Exposure
 
     @cached_property
@@ -194,7 +194,7 @@ class _FileVersion:
         return comments
 
     def ignore_comments_on(self, hit: RuleHit) -> set[tuple[int, str]]:
-
+        """Return the ignore comments that cover a hit."""
         rule = hit.rule["id"]
         return {
             (comment_line, rule)
@@ -204,9 +204,9 @@ class _FileVersion:
         }
 
     def is_in_library(self, hit: RuleHit) -> bool:
-        """Return whether a hit is in copied or minified code. The previous version must be such too.
+        """Return whether a hit is in a copied library or in minified code.
 
-        Otherwise a change could hide its faults by making the project's own file look like a library.
+        A change cannot turn the project's own file into a library: the previous version has to be one too.
         """
         previous = self._previous
         if previous and not (previous._is_library or previous._minified_lines):
@@ -419,7 +419,10 @@ def _code_rulebooks(file: ChangedFile) -> set[str]:
 
 
 def _unchanged_position(line: int, changed: Sequence[int]) -> int | None:
-    """Return a line's number among the unchanged lines, or None if it is in the sorted `changed`."""
+    """Number a line among the unchanged ones, which gives it one number in both versions.
+
+    `changed` is sorted. None for a line that is in it.
+    """
     earlier = bisect_left(changed, line)
     return None if earlier < len(changed) and changed[earlier] == line else line - earlier
 

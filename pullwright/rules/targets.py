@@ -127,7 +127,7 @@ def flatten_list(items: Value) -> Value:
 
 
 def unknown_value(trail: str, *, is_input: bool = False) -> Value:
-
+    """Return a value that is wholly unknown."""
     return (UnknownValue(trail[:_MAX_TRAIL_LENGTH], is_input),)
 
 

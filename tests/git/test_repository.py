@@ -212,3 +212,14 @@ async def test_missing_git_is_named(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(GitError, match="git is not on PATH"):
         await repo.resolve("HEAD")
+
+
+async def test_a_listing_is_cached_by_object_id_but_a_ref_is_read_afresh(repo, awkward):
+    await repo.set_ref("refs/moving", awkward.base)
+    before = await repo.entries("refs/moving")
+    await repo.set_ref("refs/moving", awkward.head)
+    assert await repo.entries("refs/moving") == await repo.entries(awkward.head) != before
+
+    (await repo.entries(awkward.base)).clear()  # a caller may change its own list
+    (repo.git_dir / "objects/info/alternates").unlink()  # from here on, git itself finds no object
+    assert await repo.entries(awkward.base) == before

@@ -122,6 +122,7 @@ class RepoClient:
     # Recognising the App's own posts
 
     async def login(self) -> str:
+
         return await self._app.login()
 
     async def is_own(self, post: Post) -> bool:
@@ -317,6 +318,7 @@ async def read_feedback(session: RepoSession, number: int) -> ReviewFeedback:
 
 
 async def set_resolved(session: RepoSession, thread: FindingThread, *, resolved: bool) -> None:
+
     # GitHub requires a token that can write code for this. That token is used for nothing else.
     writer = session.with_permissions(contents="write", pull_requests="write")
     await writer.graphql(_RESOLVE if resolved else _UNRESOLVE, id=thread.id)
