@@ -12,7 +12,7 @@ from pullwright.sandbox.base import SandboxError
 from pullwright.sandbox.folders import FolderCache, remove_abandoned, scratch_folder
 
 HOLDER = """
-from pullwright.sandbox.scratch import scratch_folder
+from pullwright.sandbox.folders import scratch_folder
 with scratch_folder() as folder:
     (folder / "file").touch()
     print(folder, flush=True)
@@ -114,7 +114,7 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
 
 CHURN = """
 import itertools, pathlib, sys
-from pullwright.sandbox.setup.folder_cache import FolderCache
+from pullwright.sandbox.folders import FolderCache
 cache = FolderCache(pathlib.Path(sys.argv[1]), max_entries=2)
 for turn in itertools.count():
     key = str(turn * int(sys.argv[2]) % 5)
