@@ -13,8 +13,7 @@ from app.local_config import clone_sandbox_settings, require_valid, with_work_tr
 from app.terminal import TerminalObserver, escape_controls, print_note
 from pullwright.agent import approval
 from pullwright.agent.description import branch_names, check_branch_prefix_is_free
-from pullwright.agent.memory import updated_facts
-from pullwright.agent.report import AgentReport, build_report
+from pullwright.agent.report import AgentReport, build_report, updated_facts
 from pullwright.agent.run import Agent, commit_change
 from pullwright.agent.state import AgentResult, AgentState, AgentTask
 from pullwright.agent.task_text import visible_text

@@ -20,7 +20,6 @@ from pullwright.verify.prover import Prover
 RECOVERABLE_ERRORS = (UsageError, OSError, ValueError, ChangeReverted, ServiceFailed)
 
 _UNDO_DEPTH = 10
-_MAX_RESULT_CHARACTERS = 20_000
 
 
 class Observer(Protocol):
@@ -51,12 +50,8 @@ class AgentContext:
     prover: Prover
     index: IndexSettings
     instructions: str  # from the default branch's instruction files, such as AGENTS.md
+    result_limit: int  # the most characters in one tool result
     linter: Linter = field(default_factory=Linter)
-
-    @property
-    def result_limit(self) -> int:
-        """The most characters in one tool result: at four to a token, an eighth of the context window."""
-        return min(_MAX_RESULT_CHARACTERS, self.model.input_budget // 2)
 
     @property
     def caveats(self) -> list[str]:

@@ -82,11 +82,8 @@ class Description(BaseModel):
 
     def title(self) -> str:
         """Return the Conventional Commits title, for both the commit and the pull request."""
-        prefix: str = self.type
-        if scope := _slugify(self.scope or "", 20):
-            prefix += f"({scope})"
-        if self.breaking:
-            prefix += "!"
+        scope = _slugify(self.scope or "", 20)
+        prefix = self.type + (f"({scope})" if scope else "") + ("!" if self.breaking else "")
         subject = " ".join(markdown_escape.plain(self.subject).split())
         subject = _COMMIT_TYPE_PREFIX.sub("", subject).rstrip(".")
         title = f"{prefix}: {subject}"
@@ -179,9 +176,7 @@ def fill_template(template: str, description: Description) -> list[TemplateSecti
         if part and not (section.boxes and part in ("changes", "why")):  # a checklist is no place for prose
             section.parts.append(part)
             unassigned.remove(part)
-    general = next(
-        (section for section in sections if _GENERAL_HEADING.search(section.heading.lower())), None
-    )
+    general = next((each for each in sections if _GENERAL_HEADING.search(each.heading.lower())), None)
     if general:
         general.parts[:0] = [part for part in unassigned if part in ("why", "changes")]
     return [section for section in sections if section.heading or section.boxes]

@@ -36,8 +36,6 @@ _RUSTFMT = (
 
 @dataclass(frozen=True)
 class _KnownFormatter:
-    """A formatter that can be detected from a repository's files."""
-
     name: str
     toolchain: str
     suffixes: str
@@ -193,7 +191,7 @@ class _FormatJob:
         return {path: await repo.read(after, path) or text for path, text in files.items()}
 
     async def try_run(self, files: Mapping[str, bytes]) -> dict[str, bytes]:
-        """Like `run`, but return no files if the formatter fails."""
+
         try:
             return await self.run(files)
         except _FormatterFailed:
@@ -264,9 +262,8 @@ class _FormatterDetector:
                     continue
                 text = decode(await self.repo.read(self.rev, prefix + name) or b"")
                 if found := re.search(pattern, text, re.MULTILINE):
-                    return Formatter(
-                        known.name, known.script.format(*found.groups()), folder, known.toolchain
-                    )
+                    script = known.script.format(*found.groups())
+                    return Formatter(known.name, script, folder, known.toolchain)
         return None
 
 
@@ -286,18 +283,15 @@ def format_changed_lines(old: bytes, old_formatted: bytes | None, new: bytes, ne
         touched = span or range(max(span.start - 1, 0), min(span.start + 1, len(new_lines)))
         touches_change = any(row not in unchanged for row in touched)
         reformats_old_code = any(unchanged[row] not in already_formatted for row in span if row in unchanged)
-        result += (
-            replacement if touches_change and not reformats_old_code else new_lines[span.start : span.stop]
-        )
+        is_wanted = touches_change and not reformats_old_code
+        result += replacement if is_wanted else new_lines[span.start : span.stop]
     return b"".join(result)
 
 
 def _matching_lines(left: Sequence[bytes], right: Sequence[bytes]) -> dict[int, int]:
     """Map the index of each line of `left` that `right` also has to its index there."""
     blocks = SequenceMatcher(None, left, right).get_matching_blocks()
-    return {
-        in_left + offset: in_right + offset for in_left, in_right, size in blocks for offset in range(size)
-    }
+    return {here + offset: there + offset for here, there, size in blocks for offset in range(size)}
 
 
 def _formatter_edits(

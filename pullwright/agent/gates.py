@@ -16,13 +16,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from pullwright.agent import debugging
-from pullwright.agent.approval import wait_for_diff_approval
+from pullwright.agent.approval import rate_diff, wait_for_diff_approval
 from pullwright.agent.context import RECOVERABLE_ERRORS, AgentContext, Submission, describe_error
 from pullwright.agent.description import Description
 from pullwright.agent.formatter import ChangeFormatter
 from pullwright.agent.guardrails import find_violations
-from pullwright.agent.merge import describe_merge
-from pullwright.agent.risk import rate_diff
 from pullwright.agent.state import AgentResult, Merge, Phase, RiskReason, SelfReview, Verification
 from pullwright.code.changed_files import load_changed_file
 from pullwright.config import RepoConfig
@@ -45,6 +43,9 @@ _MAX_PROBLEMS_SHOWN = 12
 _MAX_REVIEW_ROUNDS = 2  # a reviewing model can always find one more thing
 _TYPES_THAT_NEED_PROOF = ("fix", "feat")
 _ASKED_FOR_PROOF = "proof"  # a key in `AgentState.queried`
+_PROOF_REQUEST = (
+    "No test fails without your change and passes with it. Add one, in a test file that the runner finds."
+)
 _NO_PROOF_HINT = "If no test can show this change, call finish again and say why in `no_proof`."
 _WHY_NOT_PROOF: dict[Meaning, str] = {
     "passes either way": "passes without your change too, so it proves nothing.",
@@ -92,7 +93,7 @@ class Gates:
         """Verify a merge that has no conflicts. It holds no edits, so the other gates do not apply."""
         state = self._state
         assert state.merge
-        state.description = describe_merge(state.merge)
+        state.description = _describe_merge(state.merge)
         state.verification = verification = await self._verify_merge(state.merge)
         verification.caveats = self._context.caveats
         if verification.problems:
@@ -110,19 +111,22 @@ class Gates:
         return f"\nThe repository's formatter changed {', '.join(paths)}."
 
     async def _check_guardrails(self, submission: Submission) -> _Rejection | None:
-        if not (violations := await find_violations(self._workspace)):
+        workspace, config = self._workspace, self._workspace.config.agent
+        violations = [f"{path} is a git repository inside the repository." for path in workspace.nested_repos]
+        violations += await find_violations(workspace.repo, workspace.changes, config, workspace.mask)
+        if not violations:
             return None
         self._record_submission(submission)
-        self._state.verification = Verification(tree=self._workspace.tree, problems=violations)
+        self._state.verification = Verification(tree=workspace.tree, problems=violations)
         return self._reject(self._state.verification)
 
     async def _check_oversights(self, _: Submission) -> _Rejection | None:
         """Point out what is usually a mistake. Submitting the same change again gets past this gate."""
         state = self._state
-        questions = self._question_files()
-        paths = sorted(path for path in questions if f"file {path}" not in state.queried)
+        remarks = self._find_unplanned_files()
+        paths = sorted(path for path in remarks if f"file {path}" not in state.queried)
         state.queried += [f"file {path}" for path in paths]
-        lines = [questions[path] for path in paths]
+        lines = [remarks[path] for path in paths]
         if lint_errors := await self._context.linter.report(self._workspace, state):
             lines.append(lint_errors)
         if not lines:
@@ -133,10 +137,7 @@ class Gates:
     async def _verify(self, submission: Submission) -> _Rejection | None:
         state, previous = self._state, self._state.verification
         description = self._record_submission(submission)
-        if state.merge:
-            verification = await self._verify_merge(state.merge)
-        else:
-            verification = await self._prove(description)
+        verification = await (self._verify_merge(state.merge) if state.merge else self._prove(description))
         state.verification = verification
         if verification.problems:
             return self._reject(verification)
@@ -180,16 +181,16 @@ class Gates:
 
     def _record_submission(self, submission: Submission) -> Description:
         state, description = self._state, submission.description
-        state.description = describe_merge(state.merge, description) if state.merge else description
+        state.description = _describe_merge(state.merge, description) if state.merge else description
         state.learned = submission.learned
         return state.description
 
-    def _question_files(self) -> dict[str, str]:
+    def _find_unplanned_files(self) -> dict[str, str]:
         """Return, by path, a remark on each file that is committed or left out against the plan."""
         workspace = self._workspace
         planned = set(self._state.plan.paths if self._state.plan else ())
         added = {file.path for file in workspace.changes if file.status == "added"}
-        questions = {
+        remarks = {
             path: f"{path} is new but not in your plan. Delete it if it is a scratch file."
             for path in added - planned
             if not belongs_to_tests(path) and not is_manifest(path)
@@ -197,10 +198,9 @@ class Gates:
         for path in planned - workspace.files.keys():
             with suppress(UsageError, OSError):
                 if workspace.resolve(path).is_file():
-                    questions[path] = (
-                        f"{path} is in your plan, but git ignores it, so it would not be committed."
-                    )
-        return questions
+                    remark = "is in your plan, but git ignores it, so it would not be committed."
+                    remarks[path] = f"{path} {remark}"
+        return remarks
 
     async def _prove(self, description: Description) -> Verification:
         state, workspace, tree = self._state, self._workspace, self._workspace.tree
@@ -237,9 +237,8 @@ class Gates:
         workspace, tree, parents = self._workspace, self._workspace.tree, (merge.head, merge.tip)
         paths = [*merge.conflicts, *(file.path for file in workspace.changes)]
         if marked := await find_conflict_markers(workspace.repo, tree, parents, paths):
-            return Verification(
-                tree=tree, problems=[f"{path} still has conflict markers." for path in marked]
-            )
+            problems = [f"{path} still has conflict markers." for path in marked]
+            return Verification(tree=tree, problems=problems)
         removed_tests = self._state.plan.removed_tests if self._state.plan else []
         try:
             verdict = await verify_merge(workspace.build_envs, tree, parents, removed_tests)
@@ -254,7 +253,7 @@ class Gates:
         )
 
     def _reject(self, verification: Verification) -> _Rejection:
-        """Turn a verification's problems into feedback, with the output of the command that failed."""
+
         problems, proof, failure = verification.problems, verification.proof, verification.failure
         lines = [f"Not accepted. {problems[0]}", *problems[1:_MAX_PROBLEMS_SHOWN]]
         if len(problems) > _MAX_PROBLEMS_SHOWN:
@@ -291,19 +290,14 @@ def _ask_for_proof(verification: Verification, proof: Proof, description: Descri
     ]
     if description.no_proof and not problems:
         return []
-    request = (
-        "No test fails without your change and passes with it. Add one, in a test file that the runner finds."
-    )
-    return [*problems, request, _NO_PROOF_HINT]
+    return [*problems, _PROOF_REQUEST, _NO_PROOF_HINT]
 
 
 async def _review_own_diff(context: AgentContext) -> SelfReview:
     """Review the change as a pull request would be reviewed, and keep the serious findings."""
-    state, workspace, description = context.state, context.workspace, context.state.description
-    assert description
-    change = await Change.between(
-        workspace.repo, state.base, workspace.tree, description.title(), description.why
-    )
+    state, workspace, about = context.state, context.workspace, context.state.description
+    assert about
+    change = await Change.between(workspace.repo, state.base, workspace.tree, about.title(), about.why)
     issue = "\n\n".join([state.task.title, state.task.body, *(guidance.text for guidance in state.guidance)])
     options = ReviewOptions(
         index=context.index, instructions=context.instructions, issue=issue.strip(), reproduce=False
@@ -313,9 +307,8 @@ async def _review_own_diff(context: AgentContext) -> SelfReview:
     state.usage.add(result.usage)
     findings += [finding for finding in result.findings if finding.source == "model"]
     serious = [finding for finding in findings if finding.severity.at_least(Severity.HIGH)]
-    if result.status == "complete":
-        return SelfReview(findings=serious)
-    return SelfReview(findings=serious, note=" ".join(result.causes) or "It did not finish.")
+    note = " ".join(result.causes) or "It did not finish."
+    return SelfReview(findings=serious, note=None if result.status == "complete" else note)
 
 
 async def _scan_with_strict_rules(change: Change, config: RepoConfig) -> list[Finding]:
@@ -331,10 +324,18 @@ def _finding_key(finding: Finding) -> str:
 
 
 def _risks_of_findings(findings: list[Finding]) -> list[RiskReason]:
-    """Return a reason for each distinct finding that the engine left in the change."""
+
     reasons: dict[str, RiskReason] = {}
     for finding in findings:
         flagged_by = "rules flag" if finding.rule else "review flags"
         text = f"It keeps code that the {flagged_by} in {finding.path}: {finding.title.rstrip('.')}."
         reasons[text] = RiskReason(level="high" if finding.rule else "medium", text=text)
     return list(reasons.values())
+
+
+def _describe_merge(merge: Merge, resolution: Description | None = None) -> Description:
+    """Return a merge commit's description: a fixed title, and the model's account of any conflicts."""
+    title = {"type": "chore", "scope": None, "subject": f"merge {merge.source} into {merge.target}"}
+    if resolution:
+        return resolution.model_copy(update=title)
+    return Description.model_validate({**title, "why": "There were no conflicts.", "changes": []})

@@ -106,7 +106,7 @@ class _ProjectLinter:
             return ""
 
         self._reported_tree = workspace.tree
-        messages = [] if result.ok else await self._find_new_messages(workspace, result, output)
+        messages = [] if result.ok else await self._new_errors(workspace, result, output)
         self.problems = [mask(str(message)) for message in messages]
         if not messages:
             return ""
@@ -115,7 +115,7 @@ class _ProjectLinter:
             lines.append(f"[and {len(messages) - _MAX_ERRORS_SHOWN} more]")
         return "\n".join(lines)
 
-    async def _find_new_messages(
+    async def _new_errors(
         self, workspace: Workspace, result: CommandResult, output: str
     ) -> list[LintMessage]:
         self._is_unusable = bool(result.limit) or result.not_found

@@ -1,17 +1,23 @@
-"""The report of a run that has ended or is waiting. People are shown it, and `solve` prints it as JSON."""
+"""What a run leaves behind: its report, which people are shown, and the facts that later runs remember."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from pullwright.agent.state import AgentState, FixAttempt, Plan, Risk, Verification, Wait
+from pullwright.agent.task_text import visible_text
 from pullwright.git.patch import parse_patch
 from pullwright.masking import mask
 from pullwright.model.messages import Usage
 from pullwright.privacy import is_credential_file
 from pullwright.sandbox.base import CommandResult
 from pullwright.text import decode_lines, encodable
+
+_MAX_FACTS = 20
+_MAX_FACTS_PER_RUN = 5
+_MAX_FACT_CHARACTERS = 240
 
 
 class AgentReport(BaseModel):
@@ -32,8 +38,7 @@ class AgentReport(BaseModel):
     files: list[str] = []
     actions: list[str] = []
     attempts: list[FixAttempt] = []
-    # The last command that failed, if the run failed or ran out of steps.
-    failure: CommandResult | None = None
+    failure: CommandResult | None = None  # the last failed command, if the run failed or ran out of steps
 
 
 def build_report(state: AgentState) -> AgentReport:
@@ -78,3 +83,20 @@ def _mask_strings(value: object) -> object:
         case list():
             return [_mask_strings(item) for item in value]
     return value
+
+
+def updated_facts(stored: Sequence[str], state: AgentState) -> list[str]:
+    """Return the stored facts plus those that a finished run learned, deduplicated, newest last.
+
+    Every later run reads these, so they come only from a maintainer's task on trusted code whose tests ran.
+    """
+    proof = state.verification.proof if state.verification else None
+    is_solved = state.ending and state.ending.status == "solved"
+    is_trusted = state.task.trusted and not state.task.follow_up
+    if not (is_solved and is_trusted and proof and not proof.unverified):
+        return list(stored)
+    flaky = [f"The test {name} was flaky." for name in proof.names_with("flaky")]
+    cleaned = (" ".join(visible_text(encodable(fact)).split()) for fact in [*state.learned, *flaky])
+    new = [fact for fact in cleaned if 0 < len(fact) <= _MAX_FACT_CHARACTERS][:_MAX_FACTS_PER_RUN]
+    newest_first = {fact.lower().rstrip("."): fact for fact in reversed([*stored, *new])}
+    return [*newest_first.values()][:_MAX_FACTS][::-1]

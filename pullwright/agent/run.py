@@ -1,10 +1,14 @@
-"""Runs the agent on one task: sets up a workspace, lets the engine edit it, and applies the gates."""
+"""Runs the agent on one task: sets up a workspace, lets the engine edit it, and applies the gates.
+
+The git work around a run is here too: preparing the base for a merge, and making the final commit.
+"""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pullwright.agent.budget import AgentBudget
@@ -12,22 +16,34 @@ from pullwright.agent.context import AgentContext, Observer, Submission
 from pullwright.agent.description import find_template
 from pullwright.agent.engines.builtin.loop import BuiltinEngine
 from pullwright.agent.gates import Gates
-from pullwright.agent.repository_secrets import mask_private_lines
-from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentResult, AgentState
+from pullwright.agent.guardrails import is_protected, mask_private_lines
+from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentResult, AgentState, Merge
 from pullwright.agent.workspace import Workspace
 from pullwright.code.context import read_instruction_files
+from pullwright.code.file_kinds import skip_reason
 from pullwright.code.settings import IndexSettings
 from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError, TransientError
-from pullwright.git.repository import Author, Repository, add_parent
+from pullwright.git.diff import EXECUTABLE, FILE
+from pullwright.git.repository import (
+    DEFAULT_AUTHOR,
+    Author,
+    Repository,
+    add_parent,
+    merge_commits,
+    take_paths_from,
+)
 from pullwright.model.client import Model
-from pullwright.privacy import KEY_FILES_NOTICE, exclude_moved_files
+from pullwright.privacy import KEY_FILES_NOTICE, exclude_moved_files, is_private
 from pullwright.sandbox.base import CommandResult, Sandbox
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.verify.prover import Prover
 from pullwright.verify.trials import Trial
 
 _MAX_INSTRUCTION_TOKENS = 3000
+_MAX_RESULT_CHARACTERS = 20_000
+# This is fixed so that every worker makes the same base for a merge. That commit is never pushed.
+_MERGE_BASE_DATE = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -65,9 +81,8 @@ class Agent:
         except TimeoutError:
             if not deadline.expired():
                 raise
-            result = AgentResult(
-                status="failed", reason=f"The time limit of {self.budget.seconds} s was reached."
-            )
+            reason = f"The time limit of {self.budget.seconds} s was reached."
+            result = AgentResult(status="failed", reason=reason)
         state.ending = result
         await self.observer.save(state)
         return result
@@ -96,21 +111,14 @@ class Agent:
     async def _open_workspace(self, state: AgentState) -> AsyncIterator[Workspace]:
         """Install the dependencies, and check out the base with the state's patch applied."""
         started = time.monotonic()
-        config, trusted_commit = self.config, None
+        config, trusted = self.config, None
         if pull := state.task.follow_up:
             # A pull request's head is itself a change, so its setup is held to the rules for one.
-            trusted_commit = pull.merge_base
-            config = exclude_moved_files(await self.repo.diff(trusted_commit, state.base), config)
+            trusted = pull.merge_base
+            config = exclude_moved_files(await self.repo.diff(trusted, state.base), config)
         try:
             workspace = await Workspace.open(
-                self.repo,
-                state.base,
-                config,
-                self.sandbox,
-                self.folder,
-                self.cache,
-                trusted_commit,
-                state.sandboxes,
+                self.repo, state.base, config, self.sandbox, self.folder, self.cache, trusted, state.sandboxes
             )
         except SetupFailed as error:
             raise _setup_error(state, error.result) from None
@@ -126,19 +134,19 @@ class Agent:
 
     async def _make_context(self, state: AgentState, workspace: Workspace) -> AgentContext:
         tokens = min(_MAX_INSTRUCTION_TOKENS, self.model.input_budget // 16)
-        instructions = await read_instruction_files(
-            self.repo, self._default_commit(state), self.config, tokens
-        )
+        default_commit = self._default_commit(state)
+        instructions = await read_instruction_files(self.repo, default_commit, self.config, tokens)
+        # At about four characters to a token, one result takes at most an eighth of the context window.
+        result_limit = min(_MAX_RESULT_CHARACTERS, self.model.input_budget // 2)
         prover = Prover(workspace.build_envs, workspace.base)
-        return AgentContext(state, workspace, self.model, prover, self.index, instructions)
+        return AgentContext(state, workspace, self.model, prover, self.index, instructions, result_limit)
 
     async def _test_base(self, context: AgentContext, *, plan_only: bool) -> Trial:
         """Run the tests before any change, where that is useful, and note which already fail."""
         state, projects = context.state, context.workspace.projects
         if len(projects) > 1:  # it is not yet known which of them the task is about
-            await self.observer.log(
-                state.phase, f"projects: {', '.join(project.name for project in projects)}"
-            )
+            names = ", ".join(project.name for project in projects)
+            await self.observer.log(state.phase, f"projects: {names}")
             return Trial()
         # A merge's base lacks the pull request's side of each conflict, so its tests say nothing.
         if plan_only or state.merge:
@@ -163,9 +171,8 @@ class Agent:
             pull.log = await mask_private_lines(pull.log, self.repo, commits, context.workspace.config)
 
     def _default_commit(self, state: AgentState) -> str:
-        if self.default_commit:
-            return self.default_commit
-        return state.task.follow_up.merge_base if state.task.follow_up else state.base
+        pull = state.task.follow_up
+        return self.default_commit or (pull.merge_base if pull else state.base)
 
 
 def _setup_error(state: AgentState, result: CommandResult, *, lacks_keys: bool = False) -> PullwrightError:
@@ -185,3 +192,41 @@ async def commit_change(repo: Repository, state: AgentState, author: Author) -> 
     message = state.description.commit_message(state.task.reference)
     commit = await repo.commit(tree, state.head, message, author, state.started)
     return await add_parent(repo, commit, state.merge.tip) if state.merge else commit
+
+
+async def prepare_merge(repo: Repository, head: str, tip: str) -> tuple[str, str, list[str]]:
+    """Return the base commit for merging `tip` into `head`, the tree with markers, and the conflicting files.
+
+    The base is git's own merge, with `tip`'s version of each file that conflicts. So the run's patch holds
+    only the resolutions, and only they go through the guardrails, the risk rating and the review.
+    """
+    result = await merge_commits(repo, head, tip)
+    tree = await take_paths_from(repo, result.tree, result.conflicts, tip)
+    commit = await repo.commit(tree, head, "Merge", DEFAULT_AUTHOR, _MERGE_BASE_DATE)
+    return await add_parent(repo, commit, tip), result.tree, result.conflicts
+
+
+async def find_unresolvable_conflicts(repo: Repository, merge: Merge, config: RepoConfig) -> dict[str, str]:
+    """Return the conflicting paths that the agent must leave to a person, each with the reason."""
+    if not merge.conflicts:
+        return {}
+    merge_base = await repo.merge_base(merge.head, merge.tip)
+    config = exclude_moved_files(await repo.diff(merge_base, merge.marked), config)
+    entries = [
+        entry
+        for rev in (merge.head, merge.tip, merge.marked)
+        for entry in await repo.entries(rev)
+        if entry.path in merge.conflicts
+    ]
+    blobs = await repo.read_blobs(entry.id for entry in entries)
+    reasons = {}
+    for entry in entries:
+        if is_private(entry.path, config) or is_protected(entry.path, config.agent):
+            reasons[entry.path] = "protected or private"
+        elif entry.mode not in (FILE, EXECUTABLE):
+            reasons[entry.path] = "a link or a submodule"
+        elif b"\0" in blobs[entry.id] or blobs[entry.id].startswith(b"version https://git-lfs"):
+            reasons[entry.path] = "binary"
+        elif skip_reason(entry.path) == "lock file":
+            reasons[entry.path] = "a lock file"
+    return reasons

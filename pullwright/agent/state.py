@@ -16,8 +16,7 @@ from pullwright.model.messages import AssistantMessage, Message, ToolCall, ToolR
 from pullwright.review.findings import Finding
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.results import TestRun
-from pullwright.verify.failure_history import FailureHistory
-from pullwright.verify.proof import Proof
+from pullwright.verify.proof import FailureHistory, Proof
 
 RiskLevel = Literal["low", "medium", "high"]
 EditAction = Literal["create", "modify", "delete"]
@@ -47,7 +46,7 @@ class Phase(StrEnum):
 
 
 class Merge(BaseModel):
-    """A merge of a base branch into a pull request. `agent.merge` explains what the run's base is then."""
+    """A merge of a base branch into a pull request. `prepare_merge` explains what the run's base is then."""
 
     head: str  # the pull request's commit
     tip: str  # the base branch's commit
@@ -254,7 +253,7 @@ class AgentState(BaseModel):
 
     template: str = ""  # the repository's pull request template
     description: Description | None = None
-    learned: list[str] = []  # facts for later runs; see `memory`
+    learned: list[str] = []  # facts for later runs; see `updated_facts`
     verification: Verification | None = None
 
     steps: int = 0  # replies from the model

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from fnmatch import translate
 from pathlib import Path, PurePosixPath
 
-from pullwright.agent.repository_secrets import RepositorySecrets
+from pullwright.agent.guardrails import RepositorySecrets
 from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError, UsageError
 from pullwright.git.diff import FileDiff
@@ -107,10 +107,8 @@ class Workspace:
         if base != origin and projects != [WHOLE_REPO]:
             with suppress(UsageError):  # the change has removed a folder that the config names
                 projects = extend_projects(projects, await find_projects(repo, base, config, folder))
-        build_envs = BuildEnvs(
-            repo, origin, config, projects, sandbox, folder, cache, {} if pins is None else pins
-        )
-        workspace = cls(build_envs, base, folder)
+        pins = {} if pins is None else pins
+        workspace = cls(BuildEnvs(repo, origin, config, projects, sandbox, folder, cache, pins), base, folder)
         await workspace._install(projects[0])
         workspace._base_files = files = {entry.path: entry for entry in await repo.entries(base)}
         workspace._base_paths = with_folders(files)
@@ -138,7 +136,7 @@ class Workspace:
 
     @property
     def affected(self) -> dict[Subproject, AffectedReason]:
-        """The projects that the change affects, each with the reason."""
+
         return affected_projects(self.projects, self.changed_paths)
 
     @property
@@ -201,9 +199,8 @@ class Workspace:
         """Reset the folder to the base plus this patch, and the installed dependencies."""
         await self._record(await self.repo.apply(self.base, patch))
         await asyncio.to_thread(remove_tree, self.root)
-        checkout = await self.checkouts.check_out(
-            self._environments, self.tree, self.root, self.changed_paths
-        )
+        changed = self.changed_paths
+        checkout = await self.checkouts.check_out(self._environments, self.tree, self.root, changed)
         self._lfs_stamps = {path: self._stamp(path) for path in checkout.lfs_files}
         self.nested_repos = []
 
@@ -213,13 +210,9 @@ class Workspace:
         Returns the setup's result if it ran again for the change. After a failure the old install stays.
         """
         results = []
-        by_build_env = {
-            project.build_env: project for project in (self.affected if projects is None else projects)
-        }
-        for build_env, project in by_build_env.items():
-            old_output = ProducedPaths.union(
-                environment.record.produced for environment in self._environments
-            )
+        wanted = self.affected if projects is None else projects
+        for build_env, project in {project.build_env: project for project in wanted}.items():
+            old_output = ProducedPaths.union(env.record.produced for env in self._environments)
             is_new = build_env not in self._installs
             install = await self._install(project) if is_new else self._installs[build_env]
             try:
@@ -318,7 +311,7 @@ class Workspace:
             )
 
     def _is_build_output(self, path: str) -> bool:
-        """Return whether the path is one of the toolchain's outputs, or a compiled file."""
+
         outputs = [pattern for environment in self._environments for pattern in environment.detection.outputs]
         # An output folder is entered only if the repository tracks it, and then its name means nothing.
         is_in_tracked_output = any(matches(folder, outputs) for folder in folders_of(path.rstrip("/")))
@@ -381,10 +374,7 @@ def is_build_artifact(path: str, tracked: Collection[str]) -> bool:
 
 
 def _is_compiled(file: Path) -> bool:
-    """Return whether the file is a program or a library.
-
-    If one were committed, it would look up to date and be tested in place of its source.
-    """
+    """Detect a program or library. If committed, it would look up to date and hide edits to its source."""
     if file.is_symlink() or not file.is_file():
         return False
     with file.open("rb") as data:

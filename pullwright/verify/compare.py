@@ -24,7 +24,7 @@ class TreeResults:
     known_flaky: Collection[str] = ()
 
     def with_runs(self, runs: Sequence[TestRun]) -> "TreeResults":
-        """Return a copy with these runs added."""
+
         return replace(self, runs=[*self.runs, *runs])
 
     @cached_property

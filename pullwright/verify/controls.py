@@ -226,11 +226,8 @@ def _edit_rust(root: Node, name: str) -> Iterator[list[_Insertion] | None]:
             # An early `?` would skip the control, but only in a test that fails anyway.
             result = _text(function.child_by_field_name("return_type")) or "()"
             check = "result.unwrap();" if "Result" in result else ""
-            control = f'; {check} panic!("MARKER") }}'
-            yield [
-                (body.start_byte, f"{{ #[allow(unused)] let result: {result} = "),
-                (body.end_byte, control),
-            ]
+            start = f"{{ #[allow(unused)] let result: {result} = "
+            yield [(body.start_byte, start), (body.end_byte, f'; {check} panic!("MARKER") }}')]
 
 
 def _throwing_editor(statement: str) -> _Editor:
@@ -238,12 +235,9 @@ def _throwing_editor(statement: str) -> _Editor:
 
     def edit(root: Node, name: str) -> Iterator[list[_Insertion] | None]:
         for method, body in _definitions(root, "method_declaration", name):
-            may_exit_early = any(_nodes_in_body(body, "return_statement")) or _EXPECTS_AN_ERROR.search(
-                _text(method)
-            )
-            yield (
-                None if may_exit_early or body.type != "block" else [(body.end_byte - 1, f"\n{statement}\n")]
-            )
+            returns = any(_nodes_in_body(body, "return_statement"))
+            is_editable = body.type == "block" and not (returns or _EXPECTS_AN_ERROR.search(_text(method)))
+            yield [(body.end_byte - 1, f"\n{statement}\n")] if is_editable else None
 
     return edit
 

@@ -36,10 +36,7 @@ class MergeVerdict:
 async def find_conflict_markers(
     repo: Repository, tree: str, parents: tuple[str, str], paths: Iterable[str]
 ) -> list[str]:
-    """Return the paths that still have conflict markers in the merged tree.
-
-    Lines that a side already had, such as a heading's underline, do not count.
-    """
+    """Return the paths that have conflict markers which neither side had, say as a heading's underline."""
 
     async def markers(rev: str, path: str) -> Counter[bytes]:
         return Counter(_CONFLICT_MARKER.findall(await repo.read(rev, path) or b""))
@@ -145,15 +142,12 @@ class _ProjectCheck:
         self._report_new_failures(results, excused)
         for name, file in lost.items():
             shown = qualify_test_name(self.project, name)
-            if not any(
-                given == shown or matches_test_name(name, file, given) for given in self.declared_removed
-            ):
+            is_declared = any(matches_test_name(name, file, given) for given in self.declared_removed)
+            if not is_declared and shown not in self.declared_removed:
                 self.problems.append(f"{shown} passed before the merge, and no longer runs.")
 
         totals = Counter(results.tests.values())
-        self.unverified = results.incomplete
-        if not self.unverified and not totals["passes"]:
-            self.unverified = "no test passed."
+        self.unverified = results.incomplete or (None if totals["passes"] else "no test passed.")
         counts = {
             "failed before the merge too": len(results.names_with(*FAILING_OUTCOMES)),
             "failed once and then passed": totals["flaky"],
@@ -219,8 +213,6 @@ def _summarize(checks: list[_ProjectCheck]) -> str:
     elif len(checks) == 1:
         verdict = f"Unverified: {reasons[0]}"
     else:
-        verdict = (
-            f"Unverified: the tests of {len(reasons)} of the {len(checks)} affected projects could not run "
-            "or were inconclusive."
-        )
+        share = f"{len(reasons)} of the {len(checks)} affected projects"
+        verdict = f"Unverified: the tests of {share} could not run or were inconclusive."
     return " ".join([verdict, *(note for check in checks for note in check.notes)])

@@ -22,14 +22,15 @@ from pullwright.sandbox.tree import is_under
 from pullwright.verify.changes import ChangeContents, belongs_to_tests
 from pullwright.verify.compare import WHOLE_COMMAND, Comparison, TreeResults, align_names, parent_name
 from pullwright.verify.controls import Controls, make_controls
-from pullwright.verify.failure_history import FailureHistory, code_digest
 from pullwright.verify.proof import (
     BROKEN_MEANINGS,
     FAILING_OUTCOMES,
     STEP_PREFIX,
     ControlOutcome,
+    FailureHistory,
     Proof,
     ProofRow,
+    code_digest,
 )
 from pullwright.verify.trials import BaselineCache, Trial, baseline_key, run_trial
 
@@ -101,16 +102,9 @@ class ProjectProver:
         """Prove the change that leads to `tree`, and add the failures that are seen to `history`."""
         if self._last_accepted and self._last_accepted[:2] == (tree, declared):
             return self._last_accepted[2]
+        baseline, digest = await self.baseline(), await asyncio.to_thread(code_digest, change.texts)
         attempt = _ProofAttempt(
-            build_envs=self._build_envs,
-            project=self._project,
-            base=self._base,
-            baseline=await self.baseline(),
-            tree=tree,
-            change=change,
-            digest=await asyncio.to_thread(code_digest, change.texts),
-            declared=declared,
-            history=history,
+            self._build_envs, self._project, self._base, baseline, tree, change, digest, declared, history
         )
         result = await attempt.run()
         # A cached baseline alone never rejects a change or excuses a failure.
@@ -325,9 +319,7 @@ class _ProofAttempt:
         outcome, controls, run = await self._run_controls(self.tree, first, proving, files)
         # A repository may have its own way of recording failed assertions, which is not the change's fault.
         if outcome == "not failed" and self.baseline.tests:
-            on_base, _, _ = await self._run_controls(
-                self.base, self.baseline.tests, [], comparison.base.files
-            )
+            on_base, *_ = await self._run_controls(self.base, self.baseline.tests, [], comparison.base.files)
             if on_base == "not failed":
                 outcome = "unavailable"
         if outcome != "failed" or not run:
@@ -376,14 +368,11 @@ class _ProofAttempt:
 
     def _record_failures(self, comparison: Comparison) -> None:
         project, after = self.project.name, comparison.after
-        failing_on_base = set(comparison.base.names_with(*FAILING_OUTCOMES))
+        on_base = set(comparison.base.names_with(*FAILING_OUTCOMES))
         # New failures go first, since the history keeps only so many names.
-        failed = sorted(
-            after.names_with(*FAILING_OUTCOMES, "flaky"), key=lambda name: name in failing_on_base
-        )
-        self.history.record(
-            project, self.tree, self.digest, failed=failed, intermittent=after.names_with("flaky")
-        )
+        failed = sorted(after.names_with(*FAILING_OUTCOMES, "flaky"), key=lambda name: name in on_base)
+        flaky = after.names_with("flaky")
+        self.history.record(project, self.tree, self.digest, failed=failed, intermittent=flaky)
         self.history.record_flaky_on_base(project, comparison.base.names_with("flaky"))
 
 
@@ -427,7 +416,9 @@ def _explain_missing_results(base: TestRun | None, after: TestRun) -> tuple[str,
 
 def _blocking_problem(row: ProofRow) -> str | None:
     """Return why this row blocks the change, if it does."""
-    name = _describe_row(row)
+    name = f"The step `{row.name.removeprefix(STEP_PREFIX)}`" if row.is_step else row.name
+    if row.name == WHOLE_COMMAND:
+        name = "The test command"
     if row.meaning == "undeclared change of behaviour":
         return (
             f"{name} passes only with your edits to the tests (the base's version of it: {row.original}). "
@@ -451,9 +442,3 @@ def _blocking_problem(row: ProofRow) -> str | None:
             "requires this, call plan again with it in `removed_tests`."
         )
     return f"{name} passed on the base and now {row.after}."
-
-
-def _describe_row(row: ProofRow) -> str:
-    if row.name == WHOLE_COMMAND:
-        return "The test command"
-    return f"The step `{row.name.removeprefix(STEP_PREFIX)}`" if row.is_step else row.name

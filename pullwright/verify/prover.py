@@ -14,9 +14,8 @@ from pullwright.sandbox.projects import (
 from pullwright.sandbox.setup.checkouts import BuildEnvs
 from pullwright.sandbox.tree import ROOT, is_under
 from pullwright.verify.changes import ChangeContents, is_manifest
-from pullwright.verify.failure_history import FailureHistory
 from pullwright.verify.project_prover import DeclaredTests, ProjectProver, ProofResult
-from pullwright.verify.proof import ControlOutcome, ProjectResult, Proof, ProofRow
+from pullwright.verify.proof import ControlOutcome, FailureHistory, ProjectResult, Proof, ProofRow
 from pullwright.verify.trials import Trial, combine_trials
 
 _CONTROLS_WORST_FIRST: tuple[ControlOutcome, ...] = ("not failed", "unavailable", "failed")
@@ -141,12 +140,11 @@ def _combine_proofs(proofs: dict[Subproject, Proof]) -> Proof:
     """Join the projects' tables. One test report that cannot be trusted makes the whole unverified."""
     rows = [_qualify_row(project, row) for project, proof in proofs.items() for row in proof.rows]
     controls = {proof.control for proof in proofs.values()}
+    forged = (proof.unverified for proof in proofs.values() if proof.control == "not failed")
     return Proof(
         rows=sorted(rows, key=lambda row: row.rank),
         unchanged=sum(proof.unchanged for proof in proofs.values()),
-        unverified=next(
-            (proof.unverified for proof in proofs.values() if proof.control == "not failed"), None
-        ),
+        unverified=next(forged, None),
         control=next((outcome for outcome in _CONTROLS_WORST_FIRST if outcome in controls), None),
     )
 

@@ -24,8 +24,6 @@ from pullwright.sandbox.tree import ROOT, is_under
 _MAX_TEST_NAMES = 50  # on one command line
 _CACHE_FORMAT = 2
 _CACHE_FILE = "trial.json"
-_MAX_CACHE_ENTRIES = 200
-_MAX_CACHE_SECONDS = 24 * 3600  # short, because tests can also depend on the date
 
 
 @dataclass(frozen=True)
@@ -52,26 +50,22 @@ class Trial:
 
 
 async def run_trial(
-    build_envs: BuildEnvs,
-    project: Subproject,
-    rev: str,
-    names: Sequence[str] = (),
-    seconds: float | None = None,
+    envs: BuildEnvs, project: Subproject, rev: str, names: Sequence[str] = (), seconds: float | None = None
 ) -> Trial:
     """Build and test one project at a commit or tree. The commands are always the base's.
 
     If `names` are given, other tests may be left out. Raises SetupFailed.
     """
-    commands = (await build_envs.checkouts_for(project)).base.for_project(project).commands
+    commands = (await envs.checkouts_for(project)).base.for_project(project).commands
     if not commands.build and not commands.test:
         return Trial()
     if project.path != ROOT:
-        entries = await build_envs.repo.entries(rev)
+        entries = await envs.repo.entries(rev)
         if not any(is_under(entry.path, project.path) for entry in entries):
             output = "Its folder no longer exists."
             result = CommandResult(command=commands.test or "", exit_code=0, output=output, seconds=0)
             return Trial(tests=TestRun(result=result, named=True))
-    async with build_envs.fresh_copy(project, rev) as copy:
+    async with envs.fresh_copy(project, rev) as copy:
         copy.pin_commands()
         build = (await copy.run(commands.build)).masked() if commands.build else None
         if not commands.test or (build and not build.ok):
@@ -82,14 +76,14 @@ async def run_trial(
         return Trial(build, (await copy.test(seconds=seconds)).masked())
 
 
-async def run_trials(build_envs: BuildEnvs, projects: Iterable[Subproject], rev: str) -> Trial:
+async def run_trials(envs: BuildEnvs, projects: Iterable[Subproject], rev: str) -> Trial:
     """Build and test several projects, skipping those whose setup fails on the base."""
-    usable = [project for project in projects if await build_envs.is_set_up(project)]
-    return combine_trials({project: await run_trial(build_envs, project, rev) for project in usable})
+    usable = [project for project in projects if await envs.is_set_up(project)]
+    return combine_trials({project: await run_trial(envs, project, rev) for project in usable})
 
 
 def combine_trials(trials: Mapping[Subproject, Trial]) -> Trial:
-    """Combine the trials of several projects into one."""
+
     builds = [trial.build for trial in trials.values() if trial.build]
     runs = {project: trial.tests for project, trial in trials.items() if trial.tests}
     return Trial(
@@ -123,9 +117,8 @@ class BaselineCache:
     _adapter = TypeAdapter(Trial)
 
     def __init__(self, cache: Path) -> None:
-        self._store = FolderCache(
-            cache / "results", max_entries=_MAX_CACHE_ENTRIES, max_age_seconds=_MAX_CACHE_SECONDS
-        )
+        # Entries expire after a day, because tests can also depend on the date.
+        self._store = FolderCache(cache / "results", max_entries=200, max_age_seconds=24 * 3600)
 
     def get(self, key: str) -> Trial | None:
         if not (entry := self._store.find(key)):

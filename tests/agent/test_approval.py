@@ -1,14 +1,15 @@
-"""Waiting for a person. Each wait is stored as JSON and resumed in a new workspace."""
+"""Rating risk, and waiting for a person. Each wait is stored as JSON and resumed in a new workspace."""
 
 from dataclasses import replace
 
 import pytest
 
 from pullwright.agent import approval
+from pullwright.agent.approval import rate_diff, rate_plan
 from pullwright.agent.report import AgentReport, build_report
-from pullwright.agent.risk import rate_plan
 from pullwright.agent.state import AgentResult, AgentState, AgentTask, Plan, Wait
 from pullwright.config import AgentConfig
+from pullwright.git.diff import added_file
 from tests.agent.helpers import BUDGET, CALC_ONLY, RecordedRun
 from tests.support.calculator import FIX, FIXED, PLAN, finish
 from tests.support.model_server import call, calls, text_of
@@ -170,3 +171,32 @@ def test_a_diff_that_is_too_long_says_how_much_is_unseen():
     *pages, request = approval_comments(f"+{'x' * 98}\n" * 2300)
     assert len(pages) == 10
     assert "its last 300 lines are not in the comments above" in request
+
+
+def deleting(number):
+    return [{"path": f"{each}.py", "action": "delete"} for each in range(number)]
+
+
+@pytest.mark.parametrize(
+    ("edits", "stated", "level"),
+    [
+        (["a.py", "tests/test_a.py", "docs/migrations/guide.md"], "low", "low"),
+        (["a.py"], "Critical", "high"),
+        (deleting(1), "low", "medium"),
+        (deleting(4), "low", "high"),
+        (["requirements-dev.txt"], "low", "high"),
+        (["package.json"], "low", "medium"),
+        (["pyproject.toml"], "low", "medium"),
+        (["shop/migrations/0002_price.py"], "low", "high"),
+        (["jest.config.js"], "low", "high"),
+        ([f"{each}.py" for each in range(9)], "low", "medium"),
+        ([f"{each}.py" for each in range(21)], "medium", "high"),
+    ],
+)
+def test_a_plans_risk_is_the_higher_of_the_models_and_the_computed(edits, stated, level):
+    assert rate_plan(Plan(goal="G", edits=edits, risk=stated)).level == level
+
+
+@pytest.mark.parametrize(("lines", "level"), [(300, "low"), (301, "medium"), (1001, "high")])
+def test_a_large_diff_is_riskier(lines, level):
+    assert rate_diff(Plan(goal="G", edits=["a.py"]), [added_file("a.py", b"x\n" * lines)], {}).level == level

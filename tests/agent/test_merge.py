@@ -2,7 +2,7 @@
 
 import pytest
 
-from pullwright.agent.merge import prepare_merge
+from pullwright.agent.run import prepare_merge
 from pullwright.agent.state import AgentState, AgentTask, FollowUp, Merge
 from pullwright.git.repository import Repository
 from tests.support.calculator import FILES, finish

@@ -12,8 +12,8 @@ from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.project_discovery import find_projects
 from pullwright.sandbox.settings import SandboxSettings
 from pullwright.sandbox.setup.checkouts import BuildEnvs
-from pullwright.verify.failure_history import FailureHistory
 from pullwright.verify.project_prover import DeclaredTests
+from pullwright.verify.proof import FailureHistory
 from pullwright.verify.prover import Prover
 from tests.support.needs import need_program
 from tests.support.repos import make_repo

@@ -10,8 +10,7 @@ from pydantic import BaseModel
 
 from pullwright.agent import approval
 from pullwright.agent.approval import is_held_for_ci
-from pullwright.agent.memory import updated_facts
-from pullwright.agent.report import AgentReport, build_report
+from pullwright.agent.report import AgentReport, build_report, updated_facts
 from pullwright.agent.state import AgentResult, AgentState
 from worker.messages import AgentJob
 from worker.redis import Redis

@@ -180,13 +180,9 @@ def _call_function(name: str, arguments: list[Values]) -> Values:
         case "contains", 2:
             return _apply_predicate(_contains, arguments)
         case "startswith", 2:
-            return _apply_predicate(
-                lambda text, start: _lowercase_text(text).startswith(_lowercase_text(start)), arguments
-            )
+            return _apply_predicate(lambda text, start: _lower(text).startswith(_lower(start)), arguments)
         case "endswith", 2:
-            return _apply_predicate(
-                lambda text, end: _lowercase_text(text).endswith(_lowercase_text(end)), arguments
-            )
+            return _apply_predicate(lambda text, end: _lower(text).endswith(_lower(end)), arguments)
         case "fromjson", 1:
             return _apply(lambda text: json.loads(_as_text(text)), arguments)
         case "format", count if count:
@@ -225,13 +221,13 @@ def _property(owner: Any, key: Any) -> Any:
     if not isinstance(owner, Mapping):
         return None
     missing = UNKNOWN if isinstance(owner, PartialObject) else None
-    return next((owner[name] for name in owner if str(name).lower() == _lowercase_text(key)), missing)
+    return next((owner[name] for name in owner if str(name).lower() == _lower(key)), missing)
 
 
 def _contains(whole: Any, part: Any) -> bool:
     if isinstance(whole, list):
         return any(_equal(item, part) for item in whole)
-    return _lowercase_text(part) in _lowercase_text(whole)
+    return _lower(part) in _lower(whole)
 
 
 def _format(template: Any, *values: Any) -> str:
@@ -267,7 +263,7 @@ def _as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _lowercase_text(value: Any) -> str:
+def _lower(value: Any) -> str:
     return _as_text(value).lower()
 
 

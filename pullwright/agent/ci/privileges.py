@@ -77,8 +77,7 @@ class _CommitCi:
     """The CI configuration in one commit."""
 
     workflows: dict[str, Workflow] = field(default_factory=dict)
-    # A sentence for each file that is assumed to be privileged.
-    assumed_privileged: list[str] = field(default_factory=list)
+    assumed: list[str] = field(default_factory=list)  # a sentence for each file assumed to be privileged
 
 
 async def find_privileged_ci(repo: Repository, push: PlannedPush) -> list[str]:
@@ -93,7 +92,7 @@ async def find_privileged_ci(repo: Repository, push: PlannedPush) -> list[str]:
     head, base, default = (configs[commit] for commit in commits)
     events = list(_resulting_events(push, pushed_paths, pull_paths, head, base, default))
     jobs = await asyncio.to_thread(_describe_privileged_jobs, _triggered_workflows(push, events, default))
-    assumed = [reason for config in configs.values() for reason in config.assumed_privileged]
+    assumed = [reason for config in configs.values() for reason in config.assumed]
     return list(dict.fromkeys([*jobs, *assumed]))
 
 
@@ -106,15 +105,11 @@ async def _read_ci(repo: Repository, commit: str) -> _CommitCi:
             data = blobs.get(entry.id, b"")
             config.workflows[entry.path] = await asyncio.to_thread(Workflow.parse, entry.path, data)
         except UnreadableWorkflow as error:
-            config.assumed_privileged.append(
-                f"`{entry.path}` cannot be read ({error}), so is assumed to have secrets."
-            )
+            config.assumed.append(f"`{entry.path}` cannot be read ({error}), so is assumed to have secrets.")
     others = [entry.path for entry in entries if entry not in workflows]
     for system, pattern in _OTHER_SYSTEMS.items():
         if path := next(filter(re.compile(pattern, re.IGNORECASE).fullmatch, others), None):
-            config.assumed_privileged.append(
-                f"`{path}` configures {system}, which is assumed to have secrets."
-            )
+            config.assumed.append(f"`{path}` configures {system}, which is assumed to have secrets.")
     return config
 
 
@@ -134,20 +129,15 @@ def _resulting_events(
     """Yield each event that the push leads to, with the commits from which GitHub takes its workflows."""
     on_branch = _on_branch(push.branch) | {"head_ref": "", "base_ref": ""}
     payload = {"ref": f"refs/heads/{push.branch}", "pull_request": None, "action": None, "deleted": False}
-    yield (
-        TriggerEvent(
-            "push", _event_context(push, "push", on_branch, payload), None, push.branch, pushed_paths
-        ),
-        [head],
-    )
+    context = _context(push, "push", on_branch, payload)
+    yield TriggerEvent("push", context, branch=push.branch, paths=pushed_paths), [head]
     if push.creates_branch:
         created = {"ref": push.branch, "ref_type": "branch", "pull_request": None}
-        yield TriggerEvent("create", _event_context(push, "create", on_branch, created)), [head, default]
+        yield TriggerEvent("create", _context(push, "create", on_branch, created)), [head, default]
 
     # `draft` stays unknown: where drafts are not supported, an ordinary pull request is opened.
-    repository = PartialObject(
-        full_name=push.repository, owner=PartialObject(login=push.repository.partition("/")[0])
-    )
+    owner = PartialObject(login=push.repository.partition("/")[0])
+    repository = PartialObject(full_name=push.repository, owner=owner)
     pull = PartialObject(
         head=PartialObject(ref=push.branch, repo=repository),
         base=PartialObject(ref=push.base_branch, repo=repository),
@@ -168,36 +158,32 @@ def _resulting_events(
         ("pull_request_target", refs | _on_branch(push.base_branch), [base]),
     ):
         for action in actions:
-            context = _event_context(
-                push, name, github, {"action": action, "pull_request": pull, "label": None}
-            )
+            context = _context(push, name, github, {"action": action, "pull_request": pull, "label": None})
             yield TriggerEvent(name, context, action, push.base_branch, pull_paths), configs
     if push.is_reviewed:
         for name, action in ("pull_request_review", "submitted"), ("pull_request_review_comment", "created"):
-            context = _event_context(push, name, on_merge, {"action": action, "pull_request": pull})
+            context = _context(push, name, on_merge, {"action": action, "pull_request": pull})
             yield TriggerEvent(name, context, action), [head, base]
 
     for name in _DEPLOYMENT_EVENTS:
-        yield TriggerEvent(name, _event_context(push, name, {"actor": UNKNOWN}, {"sender": UNKNOWN})), [head]
+        yield TriggerEvent(name, _context(push, name, {"actor": UNKNOWN}, {"sender": UNKNOWN})), [head]
     for name in _INDIRECT_EVENTS:
         others = _on_branch(push.default_branch) | {"actor": UNKNOWN}
-        yield TriggerEvent(name, _event_context(push, name, others, {"sender": UNKNOWN})), [default]
+        yield TriggerEvent(name, _context(push, name, others, {"sender": UNKNOWN})), [default]
 
 
 def _on_branch(branch: str) -> dict[str, str]:
     return {"ref": f"refs/heads/{branch}", "ref_name": branch, "ref_type": "branch"}
 
 
-def _event_context(
+def _context(
     push: PlannedPush, event: str, github: Mapping[str, object], payload: Mapping[str, object]
 ) -> PartialObject:
     """Return what is known of the contexts in which the event's expressions are evaluated."""
-    owner, _, name = push.repository.partition("/")
+    full_name = push.repository
+    owner, _, name = full_name.partition("/")
     repository = PartialObject(
-        full_name=push.repository,
-        name=name,
-        owner=PartialObject(login=owner),
-        default_branch=push.default_branch,
+        full_name=full_name, name=name, owner=PartialObject(login=owner), default_branch=push.default_branch
     )
     common = {"repository": repository, "sender": PartialObject(login=push.actor, type="Bot"), "inputs": None}
     known = {
@@ -231,7 +217,7 @@ def _workflow_run_event(push: PlannedPush, workflow: Workflow, cause: TriggerEve
     # Further down a chain, the run that is followed was itself on the default branch.
     branch = None if cause.name == "workflow_run" else push.branch
     run = PartialObject(name=workflow.name, event=cause.name, head_branch=branch or UNKNOWN)
-    context = _event_context(push, "workflow_run", _on_branch(push.default_branch), {"workflow_run": run})
+    context = _context(push, "workflow_run", _on_branch(push.default_branch), {"workflow_run": run})
     return TriggerEvent("workflow_run", context, branch=branch, workflow=workflow.name)
 
 

@@ -111,7 +111,7 @@ class Workflow:
         return triggers
 
     def starts_on(self, event: TriggerEvent) -> bool:
-        """Return whether the event may start this workflow."""
+
         if (filters := self.triggers.get(event.name)) is None:
             return False
         try:
@@ -262,16 +262,12 @@ class TriggeredWorkflow:
         defaults = {str(name).lower(): _as_dict(spec).get("default") for name, spec in declared.items()}
         given = {str(name).lower(): value for name, value in _as_dict(job.get("with")).items()}
         (inputs,) = interpolate(defaults | given, context)
-        return replace(
-            self, workflow=workflow, context=PartialObject(self.context, inputs=inputs), callers=callers
-        )
+        context = PartialObject(self.context, inputs=inputs)
+        return replace(self, workflow=workflow, context=context, callers=callers)
 
 
 def _secret_privileges(job: dict[str, Any], workflow_env: Any) -> Iterator[str]:
-    """Yield a phrase for the job's secrets.
-
-    The conditions of its steps are ignored, since the runner is sent every secret that the job names.
-    """
+    """Describe the job's secrets. Steps' conditions are ignored: the runner gets every secret it names."""
     texts = (item for item in _walk([workflow_env, job]) if isinstance(item, str))
     names = {name for text in texts for name in secret_names(text)}
     names.discard("GITHUB_TOKEN")  # `permissions` says what it can do
@@ -308,13 +304,12 @@ def _matrix_context(job: dict[str, Any], context: PartialObject) -> Any:
 
 def _possible_items(value: Any) -> Values:
     """Return every value that an item of an interpolated list may have."""
-    return [
-        choice for whole in alternatives(value) for item in _as_list(whole) for choice in alternatives(item)
-    ]
+    items = (item for whole in alternatives(value) for item in _as_list(whole))
+    return [choice for item in items for choice in alternatives(item)]
 
 
 def _runner_privileges(runs_on: Any, context: PartialObject) -> Iterator[str]:
-    """Yield a phrase for each way in which the job may run on a self-hosted runner."""
+
     labels, groups = [], []
     for choice in interpolate(runs_on, context):
         if isinstance(choice, dict):

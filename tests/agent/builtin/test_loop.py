@@ -1,4 +1,4 @@
-"""The built-in engine's loop: checkpoints, limits, malformed calls and compaction."""
+"""The built-in engine's loop: checkpoints, limits and malformed calls."""
 
 import json
 from dataclasses import replace
@@ -13,6 +13,7 @@ from tests.support.model_server import (
     call,
     calls,
     cut_off,
+    overflow,
     raw_call,
     refuse,
     say,
@@ -166,3 +167,10 @@ async def test_no_malformed_call_breaks_later_requests(solve, monkeypatch, api):
     assert run.state.ending.status == "solved"
     for state in run.saved:
         assert AgentState.model_validate_json(state.model_dump_json()).steps == state.steps
+
+
+async def test_the_limit_on_a_result_stays_the_same_when_the_window_shrinks(solve):
+    read = call("read_file", path="long.txt")
+    files = FILES | {"long.txt": ("some words " * 8 + "\n") * 400}
+    run = await solve(overflow(window=32_000), read, files=files, context=200_000)
+    assert 15_000 < len(run.results[0]) <= 20_000  # the smaller window would allow 12,000

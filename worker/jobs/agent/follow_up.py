@@ -9,8 +9,8 @@ import asyncio
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pullwright.agent.description import branch_names, check_branch_prefix_is_free
-from pullwright.agent.merge import find_unresolvable_conflicts, prepare_merge
 from pullwright.agent.report import AgentReport
+from pullwright.agent.run import find_unresolvable_conflicts, prepare_merge
 from pullwright.agent.state import AgentState, AgentTask, FollowUp, Guidance, Merge, Phase
 from pullwright.agent.task_text import visible_text
 from pullwright.config.loader import LoadedConfig

@@ -148,9 +148,8 @@ class TextDocument:
         for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
             data = self.data[offsets[start] : offsets[end]]
             if kind != "equal":
-                data = self._encode_edited_lines(
-                    data, "".join(old[start:end]), "".join(new[new_start:new_end])
-                )
+                was, now = "".join(old[start:end]), "".join(new[new_start:new_end])
+                data = self._encode_edited_lines(data, was, now)
             parts.append(data)
         return b"".join(parts)
 
@@ -193,10 +192,8 @@ def _exact_matches(lines: list[str], old: str, new: str) -> Iterator[_Match]:
         # A line with too little indentation still matches, but lines added after it would leave their block.
         lacks_indentation = column > 0 and old.startswith(("  ", "\t")) and lines[row].strip() == old.strip()
         if lacks_indentation and "\n" in new.rstrip():
-            reindented = (
-                other for other in _matches_ignoring_indentation(lines, old, new) if other.row == row
-            )
-            match = next(reindented, match)
+            others = _matches_ignoring_indentation(lines, old, new)
+            match = next((other for other in others if other.row == row), match)
         yield match
 
 

@@ -1,4 +1,8 @@
-"""The built-in engine's loop: ask the model, then run its tool calls, with a checkpoint after each step."""
+"""The built-in engine's loop: ask the model, then run its tool calls, with a checkpoint after each step.
+
+It also writes the opening messages of the conversation, and compacts the conversation to keep it inside the
+context window.
+"""
 
 import asyncio
 import json
@@ -7,23 +11,39 @@ import time
 from dataclasses import dataclass
 from inspect import cleandoc
 
-from pullwright.agent import debugging
 from pullwright.agent.approval import wait_for_more_steps
 from pullwright.agent.budget import AgentBudget
 from pullwright.agent.context import RECOVERABLE_ERRORS, AgentContext, Observer, Submission, describe_error
-from pullwright.agent.engines.builtin import conversation
-from pullwright.agent.engines.builtin.tools.base import Tool, ToolError
+from pullwright.agent.debugging import check_repeated_call
+from pullwright.agent.engines.builtin.tools import Tool, ToolError
 from pullwright.agent.engines.builtin.tools.edit import EDIT_TOOLS
 from pullwright.agent.engines.builtin.tools.execute import RunCommand, RunTests
 from pullwright.agent.engines.builtin.tools.lifecycle import AlreadyDone, Ask, Finish, GiveUp, MakePlan
 from pullwright.agent.engines.builtin.tools.read import READ_TOOLS
+from pullwright.agent.guardrails import describe_protected_paths
 from pullwright.agent.state import AgentResult, AgentState, Guidance, Phase
-from pullwright.masking import mask
+from pullwright.code.codebase import Codebase
+from pullwright.code.context import task_context
+from pullwright.code.snippets import list_paths, masked_hunk_lines
+from pullwright.errors import PullwrightError
+from pullwright.masking import MASK, mask
 from pullwright.model.errors import AnswerTruncated, ContextWindowExceeded, InvalidAnswer
-from pullwright.model.messages import AssistantMessage, ToolCall, ToolResult, ToolSpec, UserMessage
+from pullwright.model.messages import (
+    AssistantMessage,
+    Message,
+    SystemMessage,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
 from pullwright.model.structured import parse_arguments, strict_schema
 from pullwright.model.tokens import estimate_tokens
-from pullwright.privacy import is_credential_file
+from pullwright.privacy import is_credential_file, is_private_change
+from pullwright.prompts import render
+from pullwright.sandbox.base import WORKSPACE, describe_services
+from pullwright.sandbox.languages.base import Commands
+from pullwright.sandbox.projects import WHOLE_REPO, Subproject
 from pullwright.text import clip, encodable
 from pullwright.verify.trials import Trial
 
@@ -33,7 +53,6 @@ TOOLS: tuple[type[Tool], ...] = (
     *EDIT_TOOLS,
     *(RunCommand, RunTests, Finish, Ask, AlreadyDone, GiveUp),
 )
-
 _TOOLS_BY_NAME = {tool.function: tool for tool in TOOLS}
 _TOOL_SPECS = [ToolSpec(tool.function, cleandoc(tool.__doc__ or ""), tool) for tool in TOOLS]
 _TOOL_SPEC_TOKENS = sum(
@@ -42,6 +61,13 @@ _TOOL_SPEC_TOKENS = sum(
 _MAX_REPLIES_WITHOUT_CALL = 3
 _WARN_AT_STEPS_LEFT = 5
 _MAX_LOGGED_CHARACTERS = 4000  # of one argument or result
+
+_PROMPTS = "agent/engines/builtin/prompts"
+_OPENING_LENGTH = 2  # the system prompt and the task, which compaction always keeps
+_MAX_FAILING_TESTS_SHOWN = 20
+_MAX_BRIEFING_TOKENS = 6000
+# In JSON text: an escaped backslash, a whole surrogate pair, or half of one.
+_JSON_ESCAPE = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\w)")
 
 
 @dataclass
@@ -75,9 +101,7 @@ class BuiltinEngine:
 
     async def start(self, baseline: Trial) -> None:
         """Begin a new run's conversation. `baseline` has the test results before any change."""
-        self._state.messages = await conversation.opening_messages(
-            self._context, baseline, self._budget.steps
-        )
+        self._state.messages = await _opening_messages(self._context, baseline, self._budget.steps)
 
     async def run(self) -> Submission | AgentResult:
         """Take steps until the model submits a change, or the run ends or waits.
@@ -161,7 +185,7 @@ class BuiltinEngine:
         else:
             advice = "Call a tool to continue: finish if the change is complete, or give_up."
         state.steps += 1
-        state.messages.append(conversation.sanitize_reply(reply))
+        state.messages.append(_sanitize_reply(reply))
         state.edit_failed = False
         self._replies_without_call = 0 if reply.calls else self._replies_without_call + 1
         if not reply.calls:
@@ -173,18 +197,18 @@ class BuiltinEngine:
         state, model = self._state, self._context.model
         changed = [file.path for file in self._context.workspace.changes]
         available = model.input_budget - _TOOL_SPEC_TOKENS
-        if conversation.count_tokens(state.messages) > available:
+        if _count_tokens(state.messages) > available:
             # Go well under the limit, so that the prompt's start stays the same, and cached, for many steps.
-            conversation.compact(state, available * 2 // 3, changed)
+            _compact(state, available * 2 // 3, changed)
         while True:
             try:
                 return await model.chat(state.messages, _TOOL_SPECS, state.usage)
             except ContextWindowExceeded:
-                half = conversation.count_tokens(state.messages) // 2
-                if conversation.compact(state, half, changed):
+                half = _count_tokens(state.messages) // 2
+                if _compact(state, half, changed):
                     continue
                 # As a last resort, drop even the newest reply, which may be too large on its own.
-                if not conversation.compact(state, half, changed, keep_newest=False):
+                if not _compact(state, half, changed, keep_newest=False):
                     raise
 
     async def _run_tool(self, call: ToolCall) -> Submission | None:
@@ -218,9 +242,7 @@ class BuiltinEngine:
         await self._observer.log(active.phase, summary, details)
 
         without_notes = result.partition("\n[")[0]
-        result += debugging.check_repeated_call(
-            state, f"{call.name} {call.arguments}", active.tree, without_notes
-        )
+        result += check_repeated_call(state, f"{call.name} {call.arguments}", active.tree, without_notes)
         is_last_call = len(state.pending_calls()) == 1
         if is_last_call and self._steps_left() <= _WARN_AT_STEPS_LEFT:
             result += f"\n[Replies left: {self._steps_left()}. Call finish before they run out.]"
@@ -247,7 +269,7 @@ def _check_call_allowed(tool: Tool, state: AgentState) -> None:
 
 
 def _summarize_call(name: str, target: str, result: str) -> str:
-    """Return the one line that the run's log shows for a tool call."""
+
     name, target, result = map(_first_line, (name, target, result))
     if target in (word.rstrip(".,") for word in result.split()):
         target = ""  # the result already names it
@@ -271,3 +293,134 @@ def _describe_call(tool: Tool | None, result: str) -> str:
 
 def _first_line(text: str) -> str:
     return mask(encodable(text)).strip().partition("\n")[0][:200]
+
+
+async def _opening_messages(context: AgentContext, baseline: Trial, max_steps: int) -> list[Message]:
+    """Return the system prompt and the task. They never change afterwards, so a provider can cache them."""
+    workspace = context.workspace
+    system = render(
+        f"{_PROMPTS}/system.md",
+        workspace=WORKSPACE,
+        protected=describe_protected_paths(workspace.config.agent),
+        mask=MASK,
+        steps=max_steps,
+    )
+    earlier_diff, briefing = await _pull_request_diff(context), await _briefing(context)
+    task = await asyncio.to_thread(_render_task, context, baseline, earlier_diff, briefing)
+    return [SystemMessage(text=system), UserMessage(text=await workspace.mask(task))]
+
+
+def _render_task(context: AgentContext, baseline: Trial, earlier_diff: str, briefing: str) -> str:
+    state, workspace = context.state, context.workspace
+    task, pull = state.task, state.task.follow_up
+    limit = context.model.input_budget  # a number of tokens; as characters, about a quarter of the window
+    return render(
+        f"{_PROMPTS}/task.md",
+        task=clip(mask(f"{task.title}\n\n{task.body}".strip()), limit),
+        comments=clip(mask("\n\n".join(task.comments)), limit // 2),
+        follow_up=pull,
+        pull=clip(mask(f"{pull.title}\n\n{pull.body}".strip()), limit // 8) if pull else "",
+        log=clip(mask(pull.log), limit // 4) if pull else "",
+        earlier_diff=earlier_diff,
+        briefing=briefing,
+        instructions=context.instructions,
+        caveats=context.caveats,
+        facts=clip("\n".join(f"- {fact}" for fact in state.facts), limit // 8),
+        pull_template=clip(state.template, limit // 8),
+        services=describe_services(workspace.config.agent.services),
+        projects=clip(_describe_projects(workspace.projects), limit // 4),
+        is_monorepo=len(workspace.projects) > 1,
+        commands=workspace.environment.commands,
+        test_advice=workspace.projects[0].test_advice or workspace.environment.detection.test_advice,
+        baseline=baseline,
+        failing=clip("\n".join(state.known_failures[:_MAX_FAILING_TESTS_SHOWN]), limit // 8),
+    )
+
+
+def _describe_projects(projects: list[Subproject]) -> str:
+    if projects == [WHOLE_REPO]:
+        return ""
+    lines = []
+    for project in projects:
+        commands = (project.commands or Commands()).model_dump(exclude={"setup"}, exclude_none=True)
+        listed = "".join(f" {name.title()}: `{command}`." for name, command in commands.items())
+        advice = project.test_advice if "test" in commands else "No tests."
+        lines.append(f"- {project.name}:{listed} {advice}")
+    return "\n".join(lines)
+
+
+async def _briefing(context: AgentContext) -> str:
+    """Return the code that the task is most likely about or, if the index fails, a list of the files."""
+    task, workspace = context.state.task, context.workspace
+    code = Codebase.at(context.index, workspace.repo, workspace.base, workspace.config)
+    log_tail = task.follow_up.log[-4000:] if task.follow_up else ""
+    query = "\n\n".join([task.title, task.body, *task.comments, log_tail])
+    tokens = min(_MAX_BRIEFING_TOKENS, context.model.input_budget // 8)
+    try:
+        return await task_context(code, mask(query), tokens)
+    except PullwrightError as error:
+        files = await asyncio.to_thread(workspace.visible_files)
+        return f"The code index failed: {error}\n{list_paths(files, context.result_limit // 4)}"
+
+
+async def _pull_request_diff(context: AgentContext) -> str:
+    """Return what the pull request of a follow-up task has changed so far."""
+    workspace, pull = context.workspace, context.state.task.follow_up
+    if not pull:
+        return ""
+    merge = pull.merge
+    start = await workspace.repo.merge_base(merge.head, merge.tip) if merge else pull.merge_base
+    await workspace.secrets.collect(start)  # the removed lines come from there
+    lines = []
+    for file in await workspace.repo.diff(start, context.state.head):
+        if not is_private_change(file, workspace.config):
+            lines.append(f"{file.status}: {file.path}")
+            for hunk in file.hunks:
+                lines += ["@@", *masked_hunk_lines(hunk)]
+    return clip("\n".join(lines), context.result_limit // 2)
+
+
+def _count_tokens(messages: list[Message]) -> int:
+    """Estimate how many tokens the messages take."""
+    return sum(estimate_tokens(message.model_dump_json(exclude={"echo"})) for message in messages)
+
+
+def _compact(state: AgentState, tokens: int, changed: list[str], *, keep_newest: bool = True) -> bool:
+    """Replace the oldest replies with a recap until about `tokens` are left. Return False if none can go.
+
+    A reply is dropped together with its tool results, as servers reject one without the other.
+    """
+    messages = state.messages
+    replies = [index for index, message in enumerate(messages) if isinstance(message, AssistantMessage)]
+    cut_points = replies[1:]
+    if replies and not keep_newest:
+        cut_points.append(len(messages))
+    if not cut_points:
+        return False
+    tokens_left, first_kept = _count_tokens(messages), _OPENING_LENGTH
+    for cut in cut_points:
+        tokens_left -= _count_tokens(messages[first_kept:cut])
+        first_kept = cut
+        if tokens_left <= tokens:
+            break
+    kept = messages[first_kept:]
+    delivered = [guidance.text for guidance in state.guidance if guidance.heard]
+    recap = render(
+        f"{_PROMPTS}/recap.md",
+        guidance=[text for text in delivered if UserMessage(text=text) not in kept],
+        plan=state.plan,
+        replan=state.replan,
+        attempts=state.attempts,
+        changed=changed,
+    )
+    state.messages = [*messages[:_OPENING_LENGTH], UserMessage(text=mask(encodable(recap))), *kept]
+    return True
+
+
+def _sanitize_reply(reply: AssistantMessage) -> AssistantMessage:
+    """Replace each lone surrogate, raw or escaped, since it could be neither saved nor sent back."""
+    text = json.dumps(reply.model_dump(), ensure_ascii=False)
+    sanitized = AssistantMessage.model_validate(json.loads(encodable(text)))
+    for call in sanitized.calls:
+        call.arguments = _JSON_ESCAPE.sub(lambda found: "?" if found["half"] else found[0], call.arguments)
+    return sanitized

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from pullwright.agent.context import AgentContext
 from pullwright.agent.engines.builtin.document import TextDocument, excerpt
-from pullwright.agent.engines.builtin.tools.base import (
+from pullwright.agent.engines.builtin.tools import (
     Tool,
     ToolError,
     missing_file_error,

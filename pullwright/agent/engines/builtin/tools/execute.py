@@ -7,7 +7,7 @@ from pydantic import Field
 
 from pullwright.agent.context import AgentContext
 from pullwright.agent.debugging import check_repeated_failure, failure_output
-from pullwright.agent.engines.builtin.tools.base import Tool, ToolError
+from pullwright.agent.engines.builtin.tools import Tool, ToolError
 from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentState, FixAttempt, Phase
 from pullwright.agent.workspace import Workspace
 from pullwright.masking import mask
@@ -25,7 +25,7 @@ from pullwright.sandbox.setup.environment import Environment
 from pullwright.sandbox.tree import is_under
 from pullwright.text import clip
 from pullwright.verify.changes import ChangeContents, belongs_to_tests
-from pullwright.verify.failure_history import code_digest
+from pullwright.verify.proof import code_digest
 
 _MAX_TIMEOUT_SECONDS = 600
 _MAX_NAMES_SHOWN = 20
@@ -49,9 +49,8 @@ class RunCommand(Tool):
         if "\0" in self.command:
             raise ToolError("A command cannot contain a NUL character.")
         workspace, projects = context.workspace, context.workspace.projects
-        requested = None
-        if self.project and projects != [WHOLE_REPO]:
-            requested = project_named(projects, self.project)
+        is_monorepo = projects != [WHOLE_REPO]
+        requested = project_named(projects, self.project) if self.project and is_monorepo else None
         project = requested or guess_project(projects, self.command, [*workspace.affected])
         notes = await _refresh_dependencies(context, [project])
         # Unless the model asks for a project, this runs in the root, with the likeliest project's tools.
@@ -122,16 +121,11 @@ class RunTests(Tool):
                 known = dict.fromkeys([*baseline.tests.failed, *state.known_failures])
                 state.known_failures = [*known][:MAX_KNOWN_FAILURES]
         # Most projects have no test of a given name, which some runners report as a failure.
-        relevant = {
-            project: run for project, run in runs.items() if not self.name or run.passed or run.failed
-        }
+        relevant = {key: run for key, run in runs.items() if not self.name or run.passed or run.failed}
         return merge_test_runs(relevant or runs), notes
 
     def _select_projects(self, workspace: Workspace) -> dict[Subproject, list[str]]:
-        """Return the projects to test, each with its paths.
-
-        Without paths, these are the projects that the change affects or, before any change, all of them.
-        """
+        """Return the projects to test, with their paths. By default: the affected ones, or else all."""
         projects = workspace.projects
         if self.paths:
             selected = group_by_project(projects, self.paths)
@@ -204,7 +198,7 @@ def _has_only_known_failures(run: TestRun, state: AgentState) -> bool:
 
 
 def _summarize(run: TestRun, state: AgentState) -> str:
-    """Return the test counts, then the failed tests with the new failures first, then the failed steps."""
+
     known = set(state.known_failures)
     lines = [f"{run.tally()} ({run.result.describe()})"]
     for name in sorted(run.failed, key=lambda name: name in known)[:_MAX_NAMES_SHOWN]:

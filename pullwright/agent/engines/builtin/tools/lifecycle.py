@@ -2,11 +2,10 @@
 
 from pydantic import Field
 
-from pullwright.agent.approval import wait_for_answer, wait_for_plan_approval
+from pullwright.agent.approval import rate_plan, wait_for_answer, wait_for_plan_approval
 from pullwright.agent.context import AgentContext, Submission
 from pullwright.agent.description import Description
-from pullwright.agent.engines.builtin.tools.base import Tool, ToolError, missing_file_error, resolve_writable
-from pullwright.agent.risk import rate_plan
+from pullwright.agent.engines.builtin.tools import Tool, ToolError, missing_file_error, resolve_writable
 from pullwright.agent.state import AgentResult, Phase, Plan, PlannedEdit, Verification
 from pullwright.agent.workspace import Workspace
 from pullwright.errors import UsageError
@@ -142,9 +141,8 @@ def _normalize_edit(edit: PlannedEdit, workspace: Workspace) -> list[PlannedEdit
         return [edit.model_copy(update={"path": inner}) for inner in workspace.visible_files(path)]
     is_on_base = _is_on_base(workspace, path)
     if edit.action in ("modify", "delete") and not (is_on_base or file.exists()):
-        raise ToolError(
-            f"{missing_file_error(workspace, path)} If it is a new file, give the action `create`."
-        )
+        missing = missing_file_error(workspace, path)
+        raise ToolError(f"{missing} If it is a new file, give the action `create`.")
     action = edit.action
     if action != "delete":
         action = "modify" if is_on_base else "create"

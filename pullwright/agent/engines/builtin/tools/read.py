@@ -10,7 +10,7 @@ import re2
 from pydantic import Field
 
 from pullwright.agent.context import AgentContext
-from pullwright.agent.engines.builtin.tools.base import MAX_FILE_BYTES, Tool, ToolError, read_bytes
+from pullwright.agent.engines.builtin.tools import MAX_FILE_BYTES, Tool, ToolError, read_bytes
 from pullwright.agent.workspace import Workspace
 from pullwright.code import tools
 from pullwright.code.codebase import Codebase

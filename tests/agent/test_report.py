@@ -2,7 +2,7 @@
 
 import pytest
 
-from pullwright.agent.memory import updated_facts
+from pullwright.agent.report import updated_facts
 from pullwright.agent.state import AgentResult, AgentState, AgentTask, FollowUp, Verification
 from pullwright.verify.proof import Proof
 from tests.support.calculator import fake_token

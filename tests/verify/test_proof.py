@@ -2,7 +2,7 @@
 
 import pytest
 
-from pullwright.verify.failure_history import FailureHistory, code_digest
+from pullwright.verify.proof import FailureHistory, code_digest
 
 
 @pytest.mark.parametrize(
