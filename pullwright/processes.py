@@ -50,5 +50,6 @@ async def start_process(*argv: str | bytes | Path, **options: Any) -> Process:
             loop.call_later(_CANCEL_GRACE_SECONDS, repeat_cancellation)
             await asyncio.wait([starting])
         elif not (starting.cancelled() or starting.exception()):
-            await kill(starting.result())
+            # In a task of its own, so that a second cancellation does not leave the process unreaped.
+            await asyncio.wait([loop.create_task(kill(starting.result()))])
         raise

@@ -1,17 +1,18 @@
 import gc
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests marked heavy")
+    parser.addoption("--all", action="store_true", help="also run the tests marked heavy or slow")
     parser.addoption("--thorough", action="store_true", help="also run the variants that CI has no time for")
 
 
 def pytest_configure(config):
-    """No test falls back on the developer's container engine: tests/support/container_engine.py starts its own."""
+    """Keep tests away from the developer's container engine. Those that need one start their own."""
     nowhere = f"unix://{config.rootpath}/tests/no-engine.sock"
     os.environ.update(DOCKER_HOST=nowhere, CONTAINER_HOST=nowhere)
     for name in ("DOCKER_CONTEXT", "CONTAINER_CONNECTION"):
@@ -22,16 +23,23 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    for marker, option in [("heavy", "--all"), ("thorough", "--thorough")]:
-        if not config.getoption(option):
-            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
-            items[:] = [item for item in items if not item.get_closest_marker(marker)]
+    """Leave out the marked tests that were not asked for. Naming a file asks for its slow tests."""
+    named_files = {Path(argument.partition("::")[0]).resolve() for argument in config.args}
+
+    def is_left_out(item):
+        if item.get_closest_marker("thorough") and not config.getoption("--thorough"):
+            return True
+        is_slow = item.get_closest_marker("slow") and item.path not in named_files
+        return bool(is_slow or item.get_closest_marker("heavy")) and not config.getoption("--all")
+
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
     # Those with a longer time limit go first, or one of them would run alone at the end.
     items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
 def pytest_collection_finish():
-    """Keeps the garbage collector from walking the loaded modules and collected tests again and again."""
+    """Keep the garbage collector from walking the loaded modules and collected tests again and again."""
     gc.freeze()
 
 

@@ -60,7 +60,6 @@ def serve_command(
 
 
 def _report_missing_settings(settings: Settings, *, no_worker: bool, in_setup: bool) -> None:
-
     for_receiver, for_workers = missing_for_receiver(settings), missing_for_workers(settings)
     if in_setup:
         unset = f"There is no App yet ({', '.join(for_workers + for_receiver)})."

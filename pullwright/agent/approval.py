@@ -130,7 +130,6 @@ def approve(state: AgentState, wait_hash: str) -> None:
 
 
 def answer(state: AgentState, text: str) -> None:
-
     if not state.wait or state.wait.kind != "question":
         raise CommandNotApplicable("The run has not asked a question.")
     _add_guidance(state, text, question=state.wait.text)

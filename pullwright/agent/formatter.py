@@ -191,7 +191,6 @@ class _FormatJob:
         return {path: await repo.read(after, path) or text for path, text in files.items()}
 
     async def try_run(self, files: Mapping[str, bytes]) -> dict[str, bytes]:
-
         try:
             return await self.run(files)
         except _FormatterFailed:

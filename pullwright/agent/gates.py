@@ -253,7 +253,6 @@ class Gates:
         )
 
     def _reject(self, verification: Verification) -> _Rejection:
-
         problems, proof, failure = verification.problems, verification.proof, verification.failure
         lines = [f"Not accepted. {problems[0]}", *problems[1:_MAX_PROBLEMS_SHOWN]]
         if len(problems) > _MAX_PROBLEMS_SHOWN:
@@ -324,7 +323,6 @@ def _finding_key(finding: Finding) -> str:
 
 
 def _risks_of_findings(findings: list[Finding]) -> list[RiskReason]:
-
     reasons: dict[str, RiskReason] = {}
     for finding in findings:
         flagged_by = "rules flag" if finding.rule else "review flags"

@@ -53,7 +53,6 @@ async def find_violations(
 
 
 def is_protected(path: str, config: AgentConfig) -> bool:
-
     # Case is ignored, as it is on some of the machines that will check the branch out. The two lists are
     # matched separately, so that a `!` pattern in the repository's list cannot lift ours.
     is_built_in = matches(path.lower(), [pattern.lower() for pattern in _ALWAYS_PROTECTED])

@@ -136,7 +136,6 @@ class Workspace:
 
     @property
     def affected(self) -> dict[Subproject, AffectedReason]:
-
         return affected_projects(self.projects, self.changed_paths)
 
     @property
@@ -311,7 +310,6 @@ class Workspace:
             )
 
     def _is_build_output(self, path: str) -> bool:
-
         outputs = [pattern for environment in self._environments for pattern in environment.detection.outputs]
         # An output folder is entered only if the repository tracks it, and then its name means nothing.
         is_in_tracked_output = any(matches(folder, outputs) for folder in folders_of(path.rstrip("/")))

@@ -162,7 +162,6 @@ class Codebase:
             return answer
 
     async def _index_missing_files(self, paths: Collection[str]) -> None:
-
         missing = await asyncio.to_thread(self._find_missing, paths)
         done = 0
 
@@ -302,7 +301,6 @@ class _ParserPool:
         await asyncio.gather(*(parser.stop() for parser in self._parsers))
 
     async def records(self, files: dict[str, bytes], on_each: Callable[[], None]) -> dict[str, IndexRecord]:
-
         records = {}
 
         async def work(parser: _ParserProcess, paths: Iterator[str]) -> None:

@@ -55,7 +55,6 @@ class ImportGraph:
         self._definers: dict[tuple[str, ...], dict[str, list[str]]] = {}
 
     def imports(self, path: str) -> list[str]:
-
         if path not in self._resolved:
             found = []
             links = self._snapshot.links_of(path)
@@ -67,7 +66,6 @@ class ImportGraph:
         return self._resolved[path]
 
     def importers(self, path: str) -> list[str]:
-
         return self._importers.get(path, [])
 
     @cached_property

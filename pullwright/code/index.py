@@ -95,7 +95,6 @@ def today() -> int:
 
 
 def index_database(folder: Path) -> CacheDatabase:
-
     return CacheDatabase(folder / "index.sqlite", _SCHEMA, _index_version())
 
 

@@ -196,7 +196,6 @@ class Ranking:
         }
 
     def best(self, top: int, under: str = "", weights: Mapping[str, float] = WEIGHTS) -> list[SearchHit]:
-
         priors = {
             path: _prior(path, wants_tests=self._wants_tests)
             for path in self._index.paths

@@ -80,7 +80,6 @@ class RowBudget:
 
 
 def row_tokens(row: str) -> int:
-
     return estimate_tokens(row) + 2  # its line break, and rounding
 
 

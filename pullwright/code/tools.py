@@ -175,7 +175,6 @@ CODE_TOOLS: tuple[type[CodeTool], ...] = (ReadFileTool, SearchCodeTool, FindSymb
 
 
 def no_such_file_message(path: str, paths: list[str]) -> str:
-
     name = path.rpartition("/")[2]
     same_name = [each for each in paths if each.rpartition("/")[2] == name]
     near = same_name[:3] or get_close_matches(path, paths, cutoff=0.8)

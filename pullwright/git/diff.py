@@ -81,7 +81,6 @@ class FileDiff:
         return blobs.get(self.old_blob or "", b""), blobs.get(self.new_blob or "", b"")
 
     def added(self) -> Iterator[Line]:
-
         return (line for hunk in self.hunks for line in hunk.lines if line.sign == "+")
 
 

@@ -51,7 +51,6 @@ class LocalRepository:
 
     @classmethod
     async def open(cls, path: Path) -> Self:
-
         if not path.is_dir():
             raise UsageError(f"{path} is not a folder.")
         try:

@@ -119,7 +119,6 @@ class _PatchReader:
         return [*shown, *omitted.values()]
 
     def _read_file(self) -> FileDiff | None:
-
         cursor = self._cursor
         if cursor.peek().startswith(b"diff --git "):
             return _read_git_file(cursor)
@@ -204,7 +203,6 @@ def _skip_mail_message(cursor: PatchCursor) -> None:
 
 
 def _at_labels(cursor: PatchCursor) -> bool:
-
     return cursor.peek().startswith(b"--- ") and cursor.peek(1).startswith(b"+++ ")
 
 

@@ -11,7 +11,6 @@ _SPELLING = re.compile(rb"\\(x(?:[89a-f][0-9a-f]|5c))")
 
 
 def decode_path(name: bytes) -> str:
-
     return _SPELLING.sub(rb"\\x5c\1", name).decode(errors="backslashreplace")
 
 

@@ -35,7 +35,6 @@ _CONFIG = {
 
 
 def inherited_env(names: Collection[str]) -> dict[str, str]:
-
     return {name: os.environ[name] for name in names if name in os.environ}
 
 

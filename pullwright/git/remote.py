@@ -2,9 +2,10 @@
 
 import base64
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from pullwright.errors import UsageError
@@ -32,8 +33,10 @@ _UNREACHABLE = re.compile(
     r"|early EOF|unexpected disconnect|non-properly terminated|was stopped after"
 )
 
-# Called with a failure, and whether this was already a retry. Returns the token to retry with, or raises.
-_RetryHook = Callable[[GitError, bool], Awaitable[str]]
+
+class _RetryHook(Protocol):
+    async def __call__(self, error: GitError, *, has_retried: bool) -> str:
+        """Return the token to retry with, or raise."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +107,7 @@ async def _run_retrying(repo: Repository, remote: Remote, *arguments: str) -> by
         except (RemoteUnauthorized, RemoteUnreachable, RemoteNotFound) as error:
             if not remote.before_retry:
                 raise
-            remote = replace(remote, token=await remote.before_retry(error, has_retried))
+            remote = replace(remote, token=await remote.before_retry(error, has_retried=has_retried))
             has_retried = True
 
 

@@ -135,7 +135,6 @@ class Repository:
         config: Mapping[str, str] | None = None,
         max_bytes: int | None = None,
     ) -> bytes:
-
         env = {"GIT_DIR": str(self.git_dir), **(env or {})}
         return await run_git(
             *arguments, cwd=self.git_dir, env=env, config=config, stdin=stdin, ok=ok, max_bytes=max_bytes
@@ -149,7 +148,6 @@ class Repository:
         return _output_line(found) or None
 
     async def tree(self, rev: str) -> str:
-
         return _output_line(await self.git("rev-parse", "--verify", f"{self._rev(rev)}^{{tree}}"))
 
     async def merge_base(self, a: str, b: str) -> str:

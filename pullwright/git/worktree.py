@@ -422,7 +422,6 @@ def _list_folder(descriptor: int) -> dict[bytes, os.stat_result]:
 
 @contextmanager
 def _open_file(descriptor: int, name: bytes) -> Iterator[BinaryIO]:
-
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with os.fdopen(os.open(name, flags, dir_fd=descriptor), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):

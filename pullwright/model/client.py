@@ -135,7 +135,6 @@ class Model:
             ) from None
 
     async def _complete(self, request: ModelRequest, usage: Usage) -> AssistantMessage:
-
         if not self._cache:
             return await self._send(request, usage)
         key, used = await asyncio.to_thread(_cache_key, self.name, request), Usage()

@@ -113,7 +113,6 @@ class ApiError(Exception):
 
     @classmethod
     def from_body(cls, status: int, body: Any, retry_after: float | None = None) -> "ApiError":
-
         error = _error_fields(body)
         message = error.pop("message", None) or error.pop("detail", None) or ""
         details = " ".join(f"{name}={value}" for name, value in error.items() if value is not None)
@@ -126,7 +125,6 @@ class ApiError(Exception):
         return cls.from_body(code if isinstance(code, int) and 400 <= code < 600 else 502, body)
 
     def find(self, pattern: str) -> re.Match[str] | None:
-
         return re.search(pattern, f"{self.message} {self.details}", re.IGNORECASE | re.DOTALL)
 
     def numbers(self) -> list[int]:

@@ -76,7 +76,6 @@ class ModelAddress:
         self._secrets = sorted(long_enough, key=len, reverse=True)
 
     def path_of(self, endpoint: str) -> str:
-
         # Except for Responses, Azure's dated API ignores the body's `model`.
         if self._deployment and endpoint != "/responses":
             return f"/deployments/{quote(self._deployment, safe='')}{endpoint}"

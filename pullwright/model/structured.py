@@ -248,7 +248,6 @@ def _coerce_parts(value: Any, schema: _Schema) -> Any:
 
 
 def decode_json(text: str) -> Any:
-
     text = text.strip()
     value, end = _decode_json_at(text, 0)
     if end < len(text):

@@ -215,7 +215,6 @@ class _Reproducer:
         )
 
     def _check_is_new_test_file(self, path: str, code: str) -> None:
-
         is_plain = path.isprintable() and len(path) < 200 and not path.startswith("-")
         if not is_plain or {"", ".", "..", ".git"}.intersection(path.lower().split("/")):
             raise _UnusableTest("The test's path is not a plain path inside the repository.")

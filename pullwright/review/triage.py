@@ -192,7 +192,6 @@ def why_skipped(changed: ChangedFile, change: Change, config: RepoConfig) -> Ski
 
 
 def _select_hunks(files: list[ChangedFile], options: ReviewOptions) -> list[ChangedFile]:
-
     if options.hunks_to_read is None:
         return files
     selected = []

@@ -84,7 +84,6 @@ class CommandResult(BaseModel):
         return self.exit_code == 127
 
     def masked(self) -> "CommandResult":
-
         texts = {"command": self.command, "output": self.output, "refusal": self.refusal}
         return self.model_copy(update={field: mask(text) for field, text in texts.items()})
 

@@ -24,7 +24,6 @@ class BuildEnv:
     settings: tuple[tuple[str, str | None], ...] = ()  # in place of those under `agent`
 
     def apply_settings(self, config: RepoConfig) -> RepoConfig:
-
         return config.model_copy(update={"agent": config.agent.model_copy(update=dict(self.settings))})
 
 

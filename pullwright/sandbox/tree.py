@@ -75,7 +75,6 @@ class SourceTree:
         return re.sub(r"(?s)<!--.*?(?:-->|\Z)", "", self.text(path))
 
     def existing(self, *paths: str) -> list[str]:
-
         return list(filter(self.has, paths))
 
     def find(self, *patterns: str) -> list[str]:
@@ -95,7 +94,6 @@ class SourceTree:
         return not self.absent and all(is_folder(self.root / step) for step in reversed(steps))
 
     def names(self, folder: str = ".") -> list[str]:
-
         if not self.has_folder(folder):
             return []
         found = (path.name for path in (self.root / folder).iterdir() if not path.is_symlink())

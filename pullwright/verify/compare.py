@@ -24,7 +24,6 @@ class TreeResults:
     known_flaky: Collection[str] = ()
 
     def with_runs(self, runs: Sequence[TestRun]) -> "TreeResults":
-
         return replace(self, runs=[*self.runs, *runs])
 
     @cached_property

@@ -96,7 +96,6 @@ class Proof(BaseModel):
     control: ControlOutcome | None = None  # None if there was no proof to check
 
     def names_with(self, *meanings: Meaning) -> list[str]:
-
         return [row.name for row in self.rows if row.meaning in meanings]
 
     @computed_field  # type: ignore[prop-decorator]
@@ -176,7 +175,6 @@ class FailureHistory(BaseModel):
         intermittent: Iterable[str] = (),
         failed_in_workspace: Iterable[str] = (),
     ) -> None:
-
         known = (entry for entry in self.trees if (entry.project, entry.tree) == (project, tree))
         entry = next(known, None) or TreeFailures(project=project, tree=tree, code=code)
         entry.failed = _union(entry.failed, failed)

@@ -83,7 +83,6 @@ async def run_trials(envs: BuildEnvs, projects: Iterable[Subproject], rev: str) 
 
 
 def combine_trials(trials: Mapping[Subproject, Trial]) -> Trial:
-
     builds = [trial.build for trial in trials.values() if trial.build]
     runs = {project: trial.tests for project, trial in trials.items() if trial.tests}
     return Trial(

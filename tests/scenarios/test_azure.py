@@ -14,6 +14,8 @@ from tests.support.model_server import call, filtered, results_of, say, text_of,
 from tests.support.polling import until
 from worker.store.keys import token_rate_keys, worker_key
 
+pytestmark = pytest.mark.slow
+
 DATED = "/openai/deployments/from-the-portal/chat/completions?api-version=2024-10-21"
 STARTED_CALLS, WAITING_CALLS, _ = token_rate_keys("prod-eu")
 

@@ -17,7 +17,7 @@ from tests.support.polling import until
 
 SEED, EVENTS = 9, 24
 
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,8 @@ from tests.support.polling import until
 from worker.base.disk import DISK_FULL, MIN_FREE_BYTES
 from worker.git_cache import RepoCachePaths
 
+pytestmark = pytest.mark.slow
+
 JOBS = InterceptedRepo.open_pull, InterceptedRepo.ask_on_issue, InterceptedRepo.label
 
 

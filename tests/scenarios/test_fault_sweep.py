@@ -94,7 +94,7 @@ def learn_faults(app, clone, thorough):
     return faults, clean
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 @pytest.mark.timeout(1500)
 def test_the_result_on_github_is_the_same_whichever_request_fails(app, tmp_path, pytestconfig):
     answer_by_content(app)

@@ -26,6 +26,8 @@ from worker.git_cache import RepoCachePaths
 from worker.queue.health import live_workers
 from worker.store.keys import worker_key
 
+pytestmark = pytest.mark.slow
+
 LIMITS = {
     "repositories": "acme, other, leaving, !acme/secret-*",
     "review_concurrency_per_installation": 1,

@@ -17,6 +17,8 @@ from tests.support.polling import until
 from tests.support.repos import commit, git
 from worker.store.keys import queue_key
 
+pytestmark = pytest.mark.slow
+
 FETCH, PUSH = "GET /REPO.git/info/refs #1", "POST /REPO.git/git-receive-pack #1"
 AFTER_THE_MODEL = {
     InterceptedRepo.open_pull: "GET /repos/REPO/pulls/1 #2",

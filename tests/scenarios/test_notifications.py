@@ -15,6 +15,8 @@ from tests.support.model_server import call, calls, no_credit
 from tests.support.polling import until
 from tests.support.recording_server import RecordingServer
 
+pytestmark = pytest.mark.slow
+
 SECRET = secrets.token_hex(16)
 LOUD = "<!channel> @here <https://example.test|click> & *now*"
 

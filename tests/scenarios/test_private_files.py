@@ -15,6 +15,8 @@ from tests.support.model_server import call, calls, results_of, say, text_of
 from tests.support.recording_server import RecordingServer, embeddings
 from tests.support.repos import commit
 
+pytestmark = pytest.mark.slow
+
 PRIVATE = {
     ".env": "GREETING=planted_env\nOTHER='planted_quoted value'\n",
     "web/.env.production": "planted_nested\n",

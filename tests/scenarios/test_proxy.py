@@ -34,6 +34,8 @@ from tests.support.needs import need_program
 from tests.support.polling import until
 from tests.support.repos import commit, git, make_repo
 
+pytestmark = pytest.mark.slow
+
 GITHUB, MODEL = "https://github.test", "https://model.test/v1"
 LARGE = b"what LFS holds\n"
 PATHS = ["GitHub's API", "git", "Git LFS", "Model server", "Embeddings", "Set-up"]

@@ -23,6 +23,8 @@ from tests.support.polling import until
 from tests.support.recording_server import RecordingServer
 from tests.support.redis import RedisServer
 
+pytestmark = pytest.mark.slow
+
 # Masking would hide a leak into the sandbox, so what is found there comes back in rot13.
 DUMP = "(env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -rIs '' \"$HOME\" /tmp)"
 HIDDEN = "tr '\\0' '\\n' | sort -u | tr 'a-zA-Z:=' 'n-za-mN-ZA-M  '"

@@ -12,6 +12,8 @@ from tests.support.model_server import HANG, default_handlers, request_kind
 from tests.support.polling import until
 from worker.jobs.retry import MAX_CRASHES
 
+pytestmark = pytest.mark.slow
+
 
 class Fleet:
     """Runs one worker at a time, each as if on a new machine."""

@@ -122,7 +122,6 @@ class RepoClient:
     # Recognising the App's own posts
 
     async def login(self) -> str:
-
         return await self._app.login()
 
     async def is_own(self, post: Post) -> bool:
@@ -247,14 +246,14 @@ class RepoClient:
                 await confirm_leases()
             return token
 
-        async def on_git_error(error: GitError, is_last: bool) -> str:
+        async def on_git_error(error: GitError, *, has_retried: bool) -> str:
             """Return the token for git's next attempt, or raise if there is to be none."""
             if isinstance(error, RemoteUnreachable):
                 if error.throttled:
                     raise RateLimited from None  # git does not pass on the headers that say for how long
-                if is_last:
+                if has_retried:
                     raise GitHubUnavailable(str(error)) from None
-            elif is_last:
+            elif has_retried:
                 await session.raise_if_moved()
                 raise error
             elif isinstance(error, RemoteUnauthorized):
@@ -318,7 +317,6 @@ async def read_feedback(session: RepoSession, number: int) -> ReviewFeedback:
 
 
 async def set_resolved(session: RepoSession, thread: FindingThread, *, resolved: bool) -> None:
-
     # GitHub requires a token that can write code for this. That token is used for nothing else.
     writer = session.with_permissions(contents="write", pull_requests="write")
     await writer.graphql(_RESOLVE if resolved else _UNRESOLVE, id=thread.id)

@@ -326,13 +326,11 @@ async def _dismiss(context: CommandContext, tracked: TrackedFinding, note: str |
 
 
 async def _fix(context: CommandContext) -> Outcome:
-
     await context.queue_job(_follow_up_job(context, "command"))
     return _QUEUED
 
 
 async def _update(context: CommandContext) -> Outcome:
-
     await context.queue_job(_follow_up_job(context, "update"))
     return _QUEUED
 

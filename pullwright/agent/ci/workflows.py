@@ -111,7 +111,6 @@ class Workflow:
         return triggers
 
     def starts_on(self, event: TriggerEvent) -> bool:
-
         if (filters := self.triggers.get(event.name)) is None:
             return False
         try:
@@ -309,7 +308,6 @@ def _possible_items(value: Any) -> Values:
 
 
 def _runner_privileges(runs_on: Any, context: PartialObject) -> Iterator[str]:
-
     labels, groups = [], []
     for choice in interpolate(runs_on, context):
         if isinstance(choice, dict):

@@ -65,7 +65,6 @@ class HeadSnapshot:
         return self._line_hashes[path, side]
 
     def hashes_at(self, finding: Finding) -> list[str]:
-
         return self._hashes(finding.path, finding.side)[finding.lines.start - 1 : finding.line]
 
     def code_fingerprint_at(self, finding: Finding) -> CodeFingerprint | None:

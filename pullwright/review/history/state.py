@@ -55,7 +55,6 @@ class TrackedFinding(BaseModel):
             self.dismissal = None
 
     def as_prior(self) -> PriorFinding:
-
         return PriorFinding(
             id=self.id,
             path=self.finding.path,

@@ -176,7 +176,6 @@ def _masked_row(line: Line, old: dict[int, str], new: dict[int, str]) -> _Row:
 
 
 def _mask_blocks(path: str, blocks: list[LineBlock], redactor: Redactor) -> dict[int, str]:
-
     if not is_notebook(path):
         return redactor.mask_file(path, blocks)
     masked = {}

@@ -194,7 +194,6 @@ async def run_with_services(request: CommandRequest, run: RunCommand, *, on_host
 
 
 def _write_service_scripts(folder: Path, services: Sequence[Service]) -> Path:
-
     scripts = {"start": read_inside_script("services.sh")}
     for service in services:
         default_check = "" if service.command else _READY_CHECKS.get(service.name, "")

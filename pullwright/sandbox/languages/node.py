@@ -50,7 +50,6 @@ _RUNS_SCRIPTS = re.compile(r"\b(?:npm|pnpm|yarn|turbo|lerna|nx|run-[sp]|npm-run-
 
 
 def package_scripts(tree: SourceTree, path: str = MANIFEST) -> dict[str, str]:
-
     listed = get_table(tree.json(path), "scripts")
     return {name: script for name, script in listed.items() if isinstance(script, str) and script}
 
@@ -211,7 +210,6 @@ def _is_yarn_berry(tree: SourceTree) -> bool:
 
 
 def _install_manager_step(tree: SourceTree, manager: str) -> str:
-
     version = _manager_version(tree, manager)
     package = "@yarnpkg/cli-dist" if manager == "yarn" and _is_yarn_berry(tree) else manager
     step = f"npm install --global --force --loglevel=error --prefix {DEPENDENCIES} {package}@{version}"
@@ -287,7 +285,6 @@ def _required_version(tree: SourceTree) -> VersionRequirement | None:
 
 
 def _with_reached_scripts(tree: SourceTree, command: str) -> str:
-
     return "\n".join([command, *reached_scripts(tree, command).values()])
 
 

@@ -290,7 +290,6 @@ def _requirement_files(tree: SourceTree) -> list[str]:
 
 
 def _pip_arguments(tree: SourceTree, *, uses_pytest: bool) -> list[str]:
-
     pyproject = tree.toml("pyproject.toml")
     arguments = _requirement_arguments(tree, pyproject)
     chosen = _test_groups(_extra_names(tree, pyproject))

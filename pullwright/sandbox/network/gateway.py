@@ -141,7 +141,6 @@ class NetworkGateway:
 
 
 def _summarize_refusals(refused: Mapping[Endpoint, RefusalReason]) -> list[str]:
-
     by_reason = {reason: [host for host in refused if refused[host] is reason] for reason in RefusalReason}
     return [
         f"the network filter {reason.explain(hosts[:_MAX_NAMED_HOSTS])}"
@@ -151,7 +150,6 @@ def _summarize_refusals(refused: Mapping[Endpoint, RefusalReason]) -> list[str]:
 
 
 def _write_network_files(folder: Path, indexes: PackageIndexes) -> Path:
-
     contents = {
         "bridge.py": read_inside_script("bridge.py"),
         "bridge.pl": read_inside_script("bridge.pl"),

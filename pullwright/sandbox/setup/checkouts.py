@@ -134,7 +134,6 @@ class Checkouts:
 
     @property
     def base(self) -> Environment:
-
         return self.installed.environment
 
     def close(self) -> None:

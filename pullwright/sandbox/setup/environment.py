@@ -214,7 +214,6 @@ class Environment:
         return self.record.setup
 
     def for_project(self, project: Subproject) -> "Environment":
-
         return replace(self, project=project)
 
     def close(self) -> None:
@@ -306,7 +305,6 @@ class WorkingCopy:
 
 
 def _fingerprint_tree(tree: Path) -> dict[str, str]:
-
     return {path: _fingerprint(tree / path) for path in _walk(tree, lambda _: True)}
 
 

@@ -269,7 +269,6 @@ def _check_call_allowed(tool: Tool, state: AgentState) -> None:
 
 
 def _summarize_call(name: str, target: str, result: str) -> str:
-
     name, target, result = map(_first_line, (name, target, result))
     if target in (word.rstrip(".,") for word in result.split()):
         target = ""  # the result already names it

@@ -198,7 +198,6 @@ def _has_only_known_failures(run: TestRun, state: AgentState) -> bool:
 
 
 def _summarize(run: TestRun, state: AgentState) -> str:
-
     known = set(state.known_failures)
     lines = [f"{run.tally()} ({run.result.describe()})"]
     for name in sorted(run.failed, key=lambda name: name in known)[:_MAX_NAMES_SHOWN]:
