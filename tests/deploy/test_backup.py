@@ -3,10 +3,14 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.serve.conftest import serve, start  # noqa: F401
 from tests.support.needs import ROOT, need_program
 from tests.support.redis import RedisServer
 from tests.webhook.deliveries import deliver, pull_request
+
+pytestmark = pytest.mark.slow
 
 
 def script(name, folder, stdin=b""):

@@ -13,6 +13,8 @@ from tests.support.model_server import ModelServer, call, no_credit
 from tests.support.needs import ROOT, need_program
 from tests.support.repos import commit, git, make_repo
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server():

@@ -8,6 +8,8 @@ import pytest
 from tests.queue.harness import eventually
 from worker.jobs.retry import MAX_CRASHES
 
+pytestmark = pytest.mark.slow
+
 SLOW = {"SECONDS_A_JOB": "3600"}
 
 

@@ -18,6 +18,8 @@ from tests.support.polling import until
 from tests.support.repos import write
 from tests.webhook.deliveries import SECRET, deliver, pull_request
 
+pytestmark = pytest.mark.slow
+
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 import httpx
+import pytest
 
 from app.installation import load_manifest
 from pullwright.settings import load_settings
@@ -14,6 +15,8 @@ from tests.simulator.manifest_flow import convert
 from tests.support.cli import pullwright
 from tests.support.model_server import ModelServer, fail
 from tests.support.polling import until
+
+pytestmark = pytest.mark.slow
 
 
 def data_dir():
