@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -43,10 +44,16 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="session")
+def data_folders(tmp_path_factory):
+    return tmp_path_factory.mktemp("data")
+
+
 @pytest.fixture(autouse=True)
-def own_settings(monkeypatch, tmp_path_factory):
+def own_settings(monkeypatch, data_folders):
     """No test sees the developer's keys or data folder."""
     for name in list(os.environ):
         if name.startswith(("PULLWRIGHT_", "OPENAI_")):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("PULLWRIGHT_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+    # `mktemp` would list all earlier tests' folders to number this one.
+    monkeypatch.setenv("PULLWRIGHT_DATA_DIR", tempfile.mkdtemp(dir=data_folders))

@@ -8,19 +8,16 @@ from app.eval.cases import CaseQuery, open_cases
 from app.eval.grader import Grader, UnusableCase
 from app.local_config import read_work_tree_config
 from pullwright.agent.workspace import Workspace
-from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import scratch_folder
-from pullwright.sandbox.settings import SandboxSettings
 from tests.eval.conftest import source, suite
-from tests.support.needs import need_program
 from tests.support.repos import commit, write
+from tests.support.sandbox import default_sandbox
 
 
 @asynccontextmanager
 async def grader_of(clone, title):
-    need_program("bwrap", "bubblewrap")
     async with open_cases(CaseQuery(clone, 1, title, None)) as chosen, scratch_folder() as folder:
-        [case], sandbox = chosen.cases, await open_sandbox(SandboxSettings())
+        [case], sandbox = chosen.cases, await default_sandbox()
         with closing(
             await Workspace.open(chosen.repo, case.base, read_work_tree_config(clone), sandbox, folder)
         ) as workspace:

@@ -2,13 +2,12 @@
 
 import pytest
 
-from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import SandboxError
-from pullwright.sandbox.settings import SandboxSettings
 from tests.review.support import answer, change_of, raw_finding, reproduction_reply, run_review
 from tests.support.calculator import fake_token
 from tests.support.model_server import HANG, no_credit, say, text_of
 from tests.support.needs import need_program
+from tests.support.sandbox import default_sandbox
 
 OLD = "def total(prices):\n    return sum(prices)\n"
 NEW = "def total(prices):\n    return sum(prices[:-1])\n\n\ndef mean(prices):\n    return sum(prices) / 2\n"
@@ -26,11 +25,6 @@ SHOWS_IT = unittest_reply("self.assertEqual(shop.total([1, 2]), 3)", fails_with=
 PASSES = unittest_reply("self.assertEqual(shop.total([]), 0)")
 
 
-async def sandbox():
-    need_program("bwrap", "bubblewrap")
-    return await open_sandbox(SandboxSettings())
-
-
 @pytest.fixture
 def reproduce(tmp_path, server):
     async def reproduce(finding, *tests, base=BASE, head=None, config=None, **options):
@@ -40,7 +34,7 @@ def reproduce(tmp_path, server):
         change = await change_of(tmp_path, base, head or {"shop.py": NEW})
         scratch = tmp_path / "scratch"
         review = await run_review(
-            change, server, config, **{"sandbox": sandbox, "scratch": scratch} | options
+            change, server, config, **{"sandbox": default_sandbox, "scratch": scratch} | options
         )
         assert not list(scratch.glob("*"))
         assert review.status == "complete"

@@ -8,19 +8,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from pullwright.config import AgentConfig
-from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, ResourceLimits
 from pullwright.sandbox.folders import scratch_folder
-from pullwright.sandbox.settings import SandboxSettings
 from tests.sandbox.support import prepare_environment
-from tests.support.needs import need_program
 from tests.support.repos import write
+from tests.support.sandbox import default_sandbox
 
 
 @pytest.fixture(scope="session")
 def sandbox():
-    need_program("bwrap", "bubblewrap")
-    return asyncio.run(open_sandbox(SandboxSettings()))
+    return asyncio.run(default_sandbox())
 
 
 @pytest.fixture

@@ -116,6 +116,7 @@ def test_two_first_runs_at_once_make_one_environment_with_pip(machine):
     assert (folder, arguments[-3:], done.stderr) == (str(machine.root), ["--all", "-k", "a b"], "")
 
 
+@pytest.mark.heavy  # it builds an environment
 def test_a_wrong_hash_is_refused_and_the_next_run_recovers(machine):
     machine.lock(1, digest="0" * 64)
     done = machine.run("run")

@@ -7,22 +7,19 @@ import pytest
 
 from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository
-from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.project_discovery import find_projects
-from pullwright.sandbox.settings import SandboxSettings
 from pullwright.sandbox.setup.checkouts import BuildEnvs
 from pullwright.verify.project_prover import DeclaredTests
 from pullwright.verify.proof import FailureHistory
 from pullwright.verify.prover import Prover
-from tests.support.needs import need_program
 from tests.support.repos import make_repo
+from tests.support.sandbox import default_sandbox
 
 
 @pytest.fixture(scope="session")
 def real_sandbox():
-    need_program("bwrap", "bubblewrap")
-    return asyncio.run(open_sandbox(SandboxSettings()))
+    return asyncio.run(default_sandbox())
 
 
 @pytest.fixture(scope="session")
