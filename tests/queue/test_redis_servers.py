@@ -94,6 +94,7 @@ async def test_a_password_and_tls_are_both_checked(servers):
         assert PASSWORD[:8] not in str(error.value)
 
 
+@pytest.mark.slow
 async def test_the_receiver_and_a_worker_follow_sentinel_when_the_master_hangs(servers, tmp_path):
     master = servers.redis()
     replica = servers.redis(f"replicaof 127.0.0.1 {master}")

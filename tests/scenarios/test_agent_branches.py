@@ -42,6 +42,7 @@ def push(shop, branch, files):
     return shop.repo.push(shop.clone, commit(shop.clone, files), branch)
 
 
+@pytest.mark.slow
 def test_a_required_signature_gives_one_signed_commit_of_the_verified_tree_despite_a_crash(app, project):
     shop = project(
         FAST_FILES | {"old.txt": "x\n", "run.sh": "true\n", "notes": "A file.\n", "dos.txt": "a\r\n"}

@@ -32,6 +32,7 @@ def risky(goal):
     return call("plan", goal=goal, edits=["calc.py"], tests=["A sum."], risks=["Totals change."], risk="high")
 
 
+@pytest.mark.slow
 def test_a_risky_plan_waits_without_a_worker_and_a_stale_approval_is_refused(app, project):
     app.model.script(risky("Rewrite add."), risky("Change one sign."), calls(FIX, finish()))
     shop = project()
@@ -120,6 +121,7 @@ def sent_text(delivery):
     return comment["body"] if comment and comment["user"]["type"] == "User" else ""
 
 
+@pytest.mark.slow
 def test_the_step_limit_asks_for_approval_once_even_if_the_worker_crashes(app, project):
     app.model.script(PLAN)
     shop = project(with_agent_config("max_steps: 2"))

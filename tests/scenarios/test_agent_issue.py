@@ -313,6 +313,7 @@ def test_a_replay_under_another_delivery_id_starts_no_second_run(app, project):
     assert (len(shop.repo.pulls), len(issue.comments)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_the_run_resumes_from_its_checkpoint(app, project):
     app.model.script(PLAN, FIX, HANG, finish())
     shop = project()

@@ -272,6 +272,7 @@ def test_a_review_whose_response_was_lost_is_not_repeated_by_the_next_push(app, 
     assert [check.conclusion for check in shop.repo.check_runs] == ["cancelled", "neutral"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_in_a_later_review_loses_and_repeats_nothing(app, project):
     def kill_the_worker(_):
         app.model.respond = lambda _: reviewed(finding("new.py", 1))

@@ -1,5 +1,6 @@
 """The operator starts, watches, cancels and retries real runs."""
 
+import pytest
 from pydantic import SecretStr
 
 from app.demo import simulator_settings
@@ -89,6 +90,7 @@ def test_the_api_says_why_it_will_not_start_an_issue(app, project, operator):
     assert shop.runs("agent") == []
 
 
+@pytest.mark.slow
 def test_the_api_enforces_the_operators_limits(app, project, operator):
     shop = project()
     shop.repo.open_issue("Open", "", "alice")
