@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = ("app", "worker", "pullwright")
 REDIS_KEY = re.compile(r"""["'](?:pullwright|arq):[\w*{]""")
 LUA_CALL = re.compile(r"\bredis\.p?call\(")
+REDIS_COMMAND = re.compile(r"(?<!worker\.)redis\.[a-z_]+\(")
 
 
 def files_that_match(pattern):
@@ -34,6 +35,12 @@ def test_lua_scripts_are_only_in_the_store_and_the_queue():
         Path("worker/store"),
         Path("worker/queue"),
     }
+
+
+def test_only_the_store_and_the_queue_send_redis_commands():
+    layers = (Path("worker/store"), Path("worker/queue"))
+    elsewhere = {str(path) for path in files_that_match(REDIS_COMMAND) if path.parent not in layers}
+    assert elsewhere == {"app/serve/builtin_redis.py", "app/doctor/host.py"}  # they check the server itself
 
 
 def anchors(page):

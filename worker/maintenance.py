@@ -15,8 +15,8 @@ from pydantic import BaseModel
 from pullwright.data_format import NewerFormat
 from pullwright.git.errors import GitError
 from pullwright.sandbox.backends.bubblewrap import kill_orphaned_sandboxes
+from pullwright.sandbox.files import disk_usage
 from pullwright.sandbox.folders import remove_abandoned, remove_tree
-from pullwright.sandbox.host import disk_usage
 from pullwright.settings import Settings
 from pullwright.text import count
 from worker.base.clock import now
@@ -304,7 +304,7 @@ async def _remove_repos(redis: Redis, app: GitHubApp, removal: RepoRemoval) -> N
     try:
         repo_ids = await _repos_to_remove(redis, app, removal)
     except GitHubError as error:
-        logger.warning("removal put off", installation=removal.installation_id, cause=str(error))
+        logger.warning("removal deferred", installation=removal.installation_id, cause=str(error))
         await removal.schedule(redis, _WAIT_FOR_GITHUB_SECONDS)
         return
     runs = [run async for run in iter_runs(redis) if run.repo_id in repo_ids]

@@ -83,7 +83,7 @@ class Notifier:
                 return False
             failure = await self._post(message)
             if failure and failure.retryable and message.tries <= len(_BACKOFF_SECONDS):
-                logger.warning("notification put off", id=message.id, cause=failure.cause)
+                logger.warning("notification deferred", id=message.id, cause=failure.cause)
                 requested = min(failure.retry_after, _BACKOFF_SECONDS[-1])
                 await self._outbox.defer(message.id, max(_BACKOFF_SECONDS[message.tries - 1], requested))
                 return True

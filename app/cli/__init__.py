@@ -22,13 +22,13 @@ _COMMANDS = {
     "worker": ("serve", "worker_command"),
     "demo": ("serve", "demo_command"),
     "review": ("review", "command"),
-    "solve": ("agent", "solve_command"),
-    "sandbox": ("agent", "sandbox_command"),
+    "solve": ("solve", "solve_command"),
+    "sandbox": ("sandbox", "sandbox_command"),
     "index": ("search", "index_command"),
     "search": ("search", "search_command"),
     "eval": ("eval", "command"),
-    "doctor": ("checks", "doctor_command"),
-    "check-config": ("checks", "check_config_command"),
+    "doctor": ("doctor", "doctor_command"),
+    "check-config": ("check_config", "check_config_command"),
 }
 
 

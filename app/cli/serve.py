@@ -117,13 +117,13 @@ def _with_builtin_redis(settings: Settings) -> Settings:
     """Return the settings with the URL of the built-in Redis of a running `serve`."""
     from app.serve.builtin_redis import BuiltinRedis
 
-    redis = BuiltinRedis(settings.data_dir)
-    if not redis.is_running():
+    server = BuiltinRedis(settings.data_dir)
+    if not server.is_running():
         raise UsageError(
             f"No `pullwright serve` is running on {settings.data_dir}. "
             "Start one, or set PULLWRIGHT_REDIS_URL."
         )
-    return settings.model_copy(update={"redis_url": SecretStr(redis.url)})
+    return settings.model_copy(update={"redis_url": SecretStr(server.url)})
 
 
 def demo_command(

@@ -83,7 +83,7 @@ async def _check_tool_call(model: Model) -> Diagnostic:
     messages: list[Message] = [question]
     reply = await model.chat(messages, tools, Usage())
     if not reply.calls or reply.calls[0].name != "read_file":
-        remedy = "Turn function calls on at the server (docs/models.md), or use a model that has them."
+        remedy = "Turn tool calls on at the server (docs/models.md), or use a model that has them."
         return failed(_TOOL_CALL, "It did not call the function, so the agent cannot work.", remedy)
     parse_arguments(reply.calls[0], _File)
     messages += [reply, *(ToolResult(call_id=call.id, text=f"The code is {code}.") for call in reply.calls)]

@@ -19,7 +19,7 @@ from pullwright.data_format import FORMAT_VERSION, require_known_format
 from pullwright.settings import Settings, env_name
 
 _SETTINGS_HEADER = (
-    "# Saved by the set-up page. The environment and --env-file overrule it.\n"
+    "# Saved by the setup page. The environment and --env-file overrule it.\n"
     f"# Format version: {FORMAT_VERSION}\n"
 ).encode()
 

@@ -247,7 +247,7 @@ class SetupPages:
                 await self._save(values)
                 setup.checks, setup.drafts, setup.finished = checks, {}, True
                 setup.save(self._settings)
-                logger.info("set-up closed")
+                logger.info("setup closed")
         response = redirect_to_setup()
         with suppress(*REDIS_OUTAGE_ERRORS):  # the admin token still signs in
             async with asyncio.timeout(REDIS_TIMEOUT_SECONDS):

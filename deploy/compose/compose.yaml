@@ -49,7 +49,7 @@ services:
   receiver:
     <<: [*app, *settings]
     command: [pullwright, serve, --host, 0.0.0.0, --no-worker]
-    # The set-up page and the dashboard, for this machine and SSH tunnels alone.
+    # The setup page and the dashboard, for this machine and SSH tunnels alone.
     ports: ["127.0.0.1:${LOCAL_PORT:-8080}:8080"]
     depends_on:
       redis: {condition: service_healthy}

@@ -31,7 +31,7 @@ from pullwright.git.patch import parse_patch
 from pullwright.gitignore import matches
 from pullwright.masking import mask
 from pullwright.prompts import render
-from pullwright.sandbox.languages.runner import configures_tests
+from pullwright.sandbox.languages import configures_tests
 from pullwright.text import clip, count, encodable, visible
 from pullwright.verify.changes import FileTexts, changes_dependencies, is_manifest
 

@@ -9,6 +9,7 @@ sends feedback to the engine:
 4. Self-review: Pullwright's own reviewer reads the diff.
 
 A change that passes them all is accepted, or waits for approval if it is risky or its task is untrusted.
+The feedback names the tools `finish` and `give_up`, so another engine must offer those or reword it.
 """
 
 import asyncio

@@ -33,6 +33,7 @@ _CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
 _LOOKS_LIKE_CODE = re.compile(r"[_.$]|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]")
 _FILE = r"(?P<path>[^\s\"'(),:]{1,300}\.[A-Za-z]\w{0,5})"
 # Each with whether the innermost frame comes last.
+_MAX_FRAME_DISTANCE = 1500  # in characters; frames that are further apart belong to different tracebacks
 _FRAMES = (
     (re.compile(r'File "(?P<path>[^"\n]{1,300})",? (?:line \d+,? )?in (?P<name>[\w<>.]+)'), True),
     (re.compile(rf"(?m)^(?:File )?(?:[A-Z]:)?{_FILE}(?::\d+:?)? in (?P<name>[\w<>.]+)"), True),
@@ -148,10 +149,9 @@ def _parse_frames(text: str) -> list[StackFrame]:
     frames: dict[int, StackFrame] = {}
     for pattern, innermost_last in _FRAMES:
         found = [match for match in pattern.finditer(text) if match.end("path") not in frames]
-        # Frames that are far apart belong to different tracebacks.
         depth, previous = 0, None
         for match in reversed(found) if innermost_last else found:
-            is_near = previous is not None and abs(match.start() - previous) < 1500
+            is_near = previous is not None and abs(match.start() - previous) < _MAX_FRAME_DISTANCE
             depth = depth + 1 if is_near else 0
             previous = match.start()
             function = _NAME_SEPARATOR.split(match["name"] or "")[-1]

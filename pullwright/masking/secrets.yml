@@ -2,7 +2,7 @@
 #
 # The secret is the group that matched, or else the whole match. It does not count if `unless` matches it.
 # A pattern may bring its own `unless`, in place of the rule's.
-# Whatever a pattern says, only a literal counts: literals.py rejects code. A random value of a `real` rule or of a
+# Whatever a pattern says, only a literal counts: syntax.py rejects code. A random value of a `real` rule or of a
 # `distinctive` pattern is spared that check.
 # Examples are built in tests/rules/secret_examples.py, so that no file holds a credential.
 

@@ -76,6 +76,7 @@ def _proxy_url(name: str) -> str:
 
 
 def _matches_no_proxy(entry: str, target: SplitResult) -> bool:
+    """A name covers its subdomains, and may have a port. A range matches only a URL that has an address."""
     host = (target.hostname or "").rstrip(".")
     with suppress(ValueError):
         return ip_address(host) in ip_network(entry, strict=False)

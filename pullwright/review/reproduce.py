@@ -34,7 +34,7 @@ from pullwright.review.llm.schemas import ConfirmationResponse, ReproductionResp
 from pullwright.review.llm.validate import apply_suggestion, clean_code, fit_suggestion, strip_code_fence
 from pullwright.sandbox.base import describe_services
 from pullwright.sandbox.folders import scratch_folder
-from pullwright.sandbox.languages.runner import configures_tests
+from pullwright.sandbox.languages import configures_tests
 from pullwright.sandbox.project_discovery import discover_projects, single_project
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject, affected_projects, owning_projects
 from pullwright.sandbox.results import TestRun

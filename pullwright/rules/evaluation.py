@@ -107,15 +107,17 @@ class NameResolver:
         # An inner function may run at any time.
         count = bisect_right(assignments, offset, key=lambda each: each.end) if is_local else len(assignments)
         recent = assignments[max(count - _MAX_ASSIGNMENTS, 0) : count]
-        is_set = count > len(recent) or not all(each.adds for each in recent)
-        complete = is_set and name not in scope.parameters
+        was_assigned = count > len(recent) or not all(each.adds for each in recent)
+        complete = was_assigned and name not in scope.parameters
         reaching = []
         for each in reversed(recent):
             reaching.append(each)
-            if is_local and not each.adds and each.block[0] <= offset < each.block[1]:
+            block_start, block_end = each.block
+            always_runs_first = is_local and block_start <= offset < block_end
+            if always_runs_first and not each.adds:  # so it overwrites all earlier ones
                 complete = True
                 break
-        if complete and (self._has_closures or not is_local):
+        if complete and (self._has_closures or not is_local):  # an inner scope may change the name too
             changers = islice(self._outline.changed_in.get(name, ()), _MAX_DEPTH)
             start, end = scope.span
             complete = not any(other is not scope and start <= other.span[0] < end for other in changers)

@@ -13,7 +13,7 @@ from posixpath import join, normpath
 
 from pullwright.gitignore import matches
 from pullwright.sandbox.base import MB, WORKSPACE
-from pullwright.sandbox.host import is_folder, read_regular
+from pullwright.sandbox.files import is_folder, read_regular
 from pullwright.text import decode
 
 ROOT = "."  # the repository's root, as a folder

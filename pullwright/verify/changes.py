@@ -11,7 +11,7 @@ from pullwright.code.file_kinds import is_documentation, is_test
 from pullwright.git.diff import FileDiff
 from pullwright.git.repository import Repository
 from pullwright.gitignore import matches
-from pullwright.sandbox.languages.runner import configures_tests
+from pullwright.sandbox.languages import configures_tests
 from pullwright.text import decode
 from pullwright.verify.compare import short_name
 

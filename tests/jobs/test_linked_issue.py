@@ -2,7 +2,7 @@
 
 import pytest
 
-from worker.jobs.review.engine import linked_issue_number
+from worker.jobs.review.incremental import linked_issue_number
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ class IdempotentCreate(Generic[T]):
         try:
             return await self._deduplicate([created, *await self.find_existing()])
         except GitHubError as error:
-            logger.warning("could not look for a twin", cause=str(error))
+            logger.warning("could not look for a duplicate", cause=str(error))
             return created
 
     async def _deduplicate(self, found: list[T]) -> T:
@@ -88,9 +88,9 @@ class IdempotentCreate(Generic[T]):
         for duplicate in duplicates:
             try:
                 await self.remove_duplicate(duplicate, original)
-                logger.warning("twin removed", twin=duplicate.id, of=original.id)
+                logger.warning("duplicate removed", duplicate=duplicate.id, of=original.id)
             except GitHubError as error:  # for example, the other worker has already removed it
-                logger.warning("twin not removed", twin=duplicate.id, cause=str(error))
+                logger.warning("duplicate not removed", duplicate=duplicate.id, cause=str(error))
         return original
 
 

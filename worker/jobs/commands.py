@@ -28,7 +28,12 @@ from worker.jobs.agent.workflow import quote_comments
 from worker.jobs.context import JobContext
 from worker.jobs.retry import COMMENT_LOCK_BUSY_SECONDS, RETRYABLE_ERRORS, describe_failure
 from worker.jobs.review.check_run import CheckRunManager
-from worker.jobs.review.engine import PullInputs, fetch_issue_inputs, fetch_pull_inputs, load_model_options
+from worker.jobs.review.incremental import (
+    PullInputs,
+    fetch_issue_inputs,
+    fetch_pull_inputs,
+    load_model_options,
+)
 from worker.messages import CommandJob, FollowUpJob, IssueJob, Job, ReviewJob, digest
 from worker.queue.producer import enqueue
 from worker.render import commands as render

@@ -132,6 +132,7 @@ _GITHUB_OUTAGE_BACKOFF = Backoff("outages", (10, 60, 300, 900, 3600))
 _FULL_DISK_BACKOFF = Backoff("full disk", (10, 60, 300))
 _DAMAGED_CACHE_BACKOFF = Backoff("damage", (0, 0))  # twice, as the next worker's cache may be damaged too
 _MAX_RATE_LIMIT_SECONDS = 3600
+_LOCATION_CHECKPOINT = "place"  # a stored name
 
 REPO_GONE = "The App is no longer installed on the repository, or the repository was deleted."
 _STILL_DAMAGED = (
@@ -171,14 +172,14 @@ async def follow_repo_rename(job: Job, run: RunContext) -> AsyncIterator[Job]:
     If the repository is renamed or transferred meanwhile, its new location is saved and the block is left
     without an error, so that the loop starts the work again.
     """
-    location = await run.load("place", RepoLocation)
+    location = await run.load(_LOCATION_CHECKPOINT, RepoLocation)
     try:
         yield job.model_copy(update=location.model_dump()) if location else job
     except RepoMoved as moved:
         if not moved.location:
             logger.warning("repository out of reach", repo=job.repo, cause=REPO_GONE)
             raise RequestRejected(REPO_GONE, 404) from None
-        await run.save("place", moved.location)
+        await run.save(_LOCATION_CHECKPOINT, moved.location)
         await run.add_step("moved", f"The repository is now {moved.location.repo}.")
 
 
@@ -242,6 +243,7 @@ def next_review_retry(
 
 FailureReporter = Callable[[Job, RunContext, str], Awaitable[None]]  # posts the cause; must be idempotent
 
+_REPORT_CHECKPOINT = "owed"  # a stored name
 _MIN_REPORT_DELAY = timedelta(seconds=2)
 _MAX_REPORT_DELAY = timedelta(hours=1)
 _MAX_REPORT_AGE = timedelta(days=7)
@@ -254,18 +256,18 @@ class _PendingReport(BaseModel):
 
 
 async def schedule_failure_report(run: RunContext, cause: str) -> None:
-    await run.save("owed", _PendingReport(cause=sanitize_text(cause), since=now(), due=now()))
+    await run.save(_REPORT_CHECKPOINT, _PendingReport(cause=sanitize_text(cause), since=now(), due=now()))
 
 
 async def attempt_failure_report(reporter: FailureReporter, job: Job, run: RunContext) -> float | None:
     """Post the run's pending report if it is due. Return the seconds until the next try, or None if done."""
-    report = await run.load("owed", _PendingReport)
+    report = await run.load(_REPORT_CHECKPOINT, _PendingReport)
     if not report or now() - report.since > _MAX_REPORT_AGE:
         return None
     if report.due <= now():
         # The delay is the report's age, so it doubles. Saving it first keeps that so if this kills a worker.
         report.due = now() + min(max(now() - report.since, _MIN_REPORT_DELAY), _MAX_REPORT_DELAY)
-        await run.save("owed", report)
+        await run.save(_REPORT_CHECKPOINT, report)
         try:
             await reporter(job, run, report.cause)
         except RateLimited as limit:

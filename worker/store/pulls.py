@@ -16,6 +16,7 @@ from worker.store.codec import decode, encode
 from worker.store.stats import record_findings
 
 _PASSING_CONCLUSIONS = ("success", "neutral", "skipped")  # what GitHub accepts for a required check
+_STATE_FIELD = "standing"  # the stored name of a check's state, in its hash
 
 
 class PostedVerdict(BaseModel):
@@ -167,7 +168,7 @@ class CheckStore:
     async def load(self) -> CheckState | None:
         """Return the state with its override, or None if it is not for the current head and base."""
         stored, stored_override = await self._redis.execute_command(
-            "HMGET", self._key, "standing", "override"
+            "HMGET", self._key, _STATE_FIELD, "override"
         )
         state = CheckState.model_validate_json(stored) if stored else None
         if not state or not state.applies_to(self._pull):
@@ -178,7 +179,7 @@ class CheckStore:
 
     async def save(self, state: CheckState) -> None:
         stored = state.model_dump_json(exclude={"override"})
-        await self._redis.execute_command("HSET", self._key, "standing", stored)
+        await self._redis.execute_command("HSET", self._key, _STATE_FIELD, stored)
 
     async def save_override(self, by: str, reason: str, url: str) -> None:
         """Store that the user `by` lets the current head merge."""

@@ -30,14 +30,14 @@ from pullwright.sandbox.base import (
     ServiceFailed,
     read_inside_script,
 )
-from pullwright.sandbox.folders import scratch_folder
-from pullwright.sandbox.host import (
+from pullwright.sandbox.files import (
     change_owner,
     disk_usage,
     idle_disk_usage,
     read_regular,
     restore_owner_access,
 )
+from pullwright.sandbox.folders import scratch_folder
 
 NOBODY = 65534
 _HOME = "/home/sandbox"

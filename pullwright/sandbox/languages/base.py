@@ -138,6 +138,10 @@ class LanguageSupport:
     detect: Callable[[SourceTree, str], Toolchain]
     releases: Releases
     runners: Sequence[TestRunner] = ()
+    # A change to the runners' config counts as a change to the tests. These are patterns of whole files.
+    test_config_files: Sequence[str] = ()
+    # For manifests, by patterns of their names: a function that extracts the part on tests.
+    test_config_sections: Mapping[tuple[str, ...], Callable[[str], object]] = field(default_factory=dict)
     rank: int = 0  # where several languages have tests, the lowest rank leads
 
 

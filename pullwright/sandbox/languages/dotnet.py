@@ -27,6 +27,7 @@ from pullwright.sandbox.languages.runner import (
     Selection,
     TestRunner,
     files_under,
+    section_extractor,
     split_simple_command,
 )
 from pullwright.sandbox.tree import SourceTree, get_table
@@ -177,5 +178,11 @@ LANGUAGE = LanguageSupport(
         program="dotnet", series=("8.0", "9.0", "10.0"), mount_whole_prefix=True, home_variable="DOTNET_ROOT"
     ),
     runners=[_DOTNET_TEST_RUNNER],
+    test_config_files=["*.runsettings", "xunit.runner.json", "testconfig.json"],
+    test_config_sections={
+        ("*.??proj", "Directory.Build.*"): section_extractor(
+            r"<(?:IsTestProject|VSTest|RunSettings|Compile\s+Remove).*"
+        )
+    },
     rank=2,
 )

@@ -21,6 +21,7 @@ from pullwright.sandbox.languages.base import (
     pinned_versions,
 )
 from pullwright.sandbox.languages.runner import (
+    INDENTED_BLOCK,
     Invocation,
     Outcome,
     ReportedTest,
@@ -29,6 +30,7 @@ from pullwright.sandbox.languages.runner import (
     escape_regex,
     files_under,
     load_failure,
+    section_extractor,
     split_simple_command,
     without_targets,
 )
@@ -209,4 +211,5 @@ LANGUAGE = LanguageSupport(
         mount_whole_prefix=True,
     ),
     runners=[_GO_TEST_RUNNER],
+    test_config_sections={("*_test.go",): section_extractor(INDENTED_BLOCK.format(r"func TestMain\("))},
 )

@@ -19,6 +19,7 @@ from pullwright.sandbox.languages.base import (
     pinned_versions,
 )
 from pullwright.sandbox.languages.runner import (
+    INDENTED_BLOCK,
     REPORTS,
     Invocation,
     LoadErrorPattern,
@@ -28,6 +29,7 @@ from pullwright.sandbox.languages.runner import (
     files_under,
     junit_cases,
     junit_result,
+    section_extractor,
     split_simple_command,
 )
 from pullwright.sandbox.tree import SourceTree, first_match
@@ -284,4 +286,13 @@ LANGUAGE = LanguageSupport(
         home_variable="JAVA_HOME",
     ),
     runners=[_JUNIT_RUNNER],
+    test_config_files=["junit-platform.properties", "testng.xml", "**/.mvn/*.config", "/mvnw", "/gradlew"],
+    test_config_sections={
+        ("*.gradle", "*.gradle.kts"): section_extractor(
+            INDENTED_BLOCK.format(r".*\b(?:[tT]est|ignoreFailures)\b(?![.:-]\w+[:'\"])")
+        ),
+        ("pom.xml",): section_extractor(
+            r"maven-(?:surefire|failsafe)-plugin[\s\S]*?</plugin>|<(?:skipTests|maven\.test\.|test[A-Z>]).*"
+        ),
+    },
 )

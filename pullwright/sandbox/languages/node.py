@@ -26,6 +26,7 @@ from pullwright.sandbox.languages.base import (
     pinned_versions,
 )
 from pullwright.sandbox.languages.runner import (
+    INDENTED_BLOCK,
     Invocation,
     LoadErrorPattern,
     Outcome,
@@ -35,6 +36,7 @@ from pullwright.sandbox.languages.runner import (
     escape_regex,
     parse_case_list,
     repository_path,
+    section_extractor,
     split_simple_command,
     without_targets,
 )
@@ -44,7 +46,6 @@ from pullwright.sandbox.tree import SourceTree, first_match, get_strings, get_ta
 
 MANIFEST = "package.json"
 DEPENDENCY_KINDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
-
 _CHANGES_FOLDER = re.compile(r"""(?<![\w-])(?:cd|--prefix|--dir|--cwd|-C)[ =]+["']?([\w./@-]+)""")
 _RUNS_SCRIPTS = re.compile(r"\b(?:npm|pnpm|yarn|turbo|lerna|nx|run-[sp]|npm-run-all)\b")
 
@@ -353,7 +354,6 @@ _NODE_TEST_RUNNER = TestRunner(
     reports={"node-*.json": parse_case_list},
     direct_call=r"--test",
 )
-
 # Jest and Vitest
 
 _JEST_OR_VITEST = re.compile(r"\b(?:jest|vitest|react-scripts test)\b")
@@ -412,6 +412,13 @@ _TSC_RUNNER = TestRunner(
     ],
 )
 
+
+def _package_test_settings(text: str) -> object:
+    data = get_table(json.loads(text or "{}"))
+    scripts = {name: script for name, script in get_table(data, "scripts").items() if "test" in name}
+    return scripts, [data.get(key) for key in ("jest", "vitest", "mocha", "ava")]
+
+
 LANGUAGE = LanguageSupport(
     name="node",
     programs=r"node|npm|npx|pnpm|yarn|jest|vitest",
@@ -427,5 +434,27 @@ LANGUAGE = LanguageSupport(
         asdf_pattern="nodejs/*",
     ),
     runners=[_NODE_TEST_RUNNER, _JEST_RUNNER, _VITEST_RUNNER, _TSC_RUNNER],
+    test_config_files=[
+        *(
+            "jest.config.*",
+            "jest.setup.*",
+            "jest-preset.*",
+            "setupTests.*",
+            "vitest.config.*",
+            "vitest.setup.*",
+        ),
+        *(
+            "vitest.workspace.*",
+            "vitest.projects.*",
+            ".mocharc*",
+            "ava.config.*",
+            "node.config.json",
+            ".npmrc",
+        ),
+    ],
+    test_config_sections={
+        ("package.json",): _package_test_settings,
+        ("vite.config.*",): section_extractor(INDENTED_BLOCK.format(r".*\btest\b")),
+    },
     rank=1,  # a package.json often holds only the tools or the front end of a project in another language
 )

@@ -5,6 +5,7 @@ import json
 import posixpath
 import re
 import shlex
+import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -36,6 +37,7 @@ from pullwright.sandbox.languages.runner import (
     junit_cases,
     junit_result,
     parse_case_list,
+    section_extractor,
     split_simple_command,
     without_targets,
 )
@@ -44,7 +46,6 @@ from pullwright.sandbox.tree import SourceTree, first_match, get_strings, get_ta
 # Detection
 
 PYTEST = "python -m pytest"
-
 _VENV = f"{DEPENDENCIES}/venv"
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 _UNITTEST_DISCOVER = "python -m unittest discover"
@@ -429,7 +430,6 @@ _UNITTEST_RUNNER = TestRunner(
     reports={"unittest-*.json": parse_case_list},
     keeps_output_format=True,
 )
-
 # pytest
 
 # One broken file or test must not hide the results of the others.
@@ -535,6 +535,13 @@ _PYTEST_RUNNER = TestRunner(
     keeps_output_format=True,
 )
 
+
+def _pyproject_test_settings(text: str) -> object:
+    data = tomllib.loads(text)
+    plugins = get_table(data, "project", "entry-points", "pytest11")
+    return get_table(data, "tool", "pytest"), get_table(data, "tool", "tox"), plugins
+
+
 LANGUAGE = LanguageSupport(
     name="python",
     programs=r"python[\d.]*|pip3?|pytest|tox|nox|uv|poetry",
@@ -550,4 +557,20 @@ LANGUAGE = LanguageSupport(
         oldest=(3, 9),  # that the scripts in inside/ run on
     ),
     runners=[_PYTEST_RUNNER, _UNITTEST_RUNNER],
+    test_config_files=[
+        *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "tox.toml"),
+        *(
+            "noxfile.py",
+            "sitecustomize.py",
+            "usercustomize.py",
+            "*.pth",
+            "/pytest.py",
+            "/unittest.py",
+            "manage.py",
+        ),
+    ],
+    test_config_sections={
+        ("pyproject.toml",): _pyproject_test_settings,
+        ("setup.cfg",): section_extractor(r"^\[(?:tool:pytest|pytest|tox:tox)\].*(?:\n(?!\[).*)*"),
+    },
 )

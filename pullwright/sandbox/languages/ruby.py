@@ -226,4 +226,5 @@ LANGUAGE = LanguageSupport(
         ],
     ),
     runners=[_RSPEC_RUNNER, _MINITEST_RUNNER],
+    test_config_files=[".rspec", "spec_helper.rb", "rails_helper.rb", "test_helper.rb", "Rakefile"],
 )

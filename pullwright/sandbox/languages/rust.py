@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 from collections.abc import Iterator
 
 from pullwright.sandbox.languages.base import (
@@ -192,6 +193,14 @@ _CARGO_TEST_RUNNER = TestRunner(
     name="cargo test", instrument=_instrument, narrow=_narrow, parse_log=_parse_log
 )
 
+
+def _cargo_test_settings(text: str) -> object:
+    data = tomllib.loads(text)
+    switches = [get_table(data, "lib").get(key) for key in ("test", "doctest", "harness")]
+    members = [get_table(data, "workspace").get(key) for key in ("exclude", "default-members")]
+    return data.get("test"), get_table(data, "package").get("autotests"), switches, members
+
+
 LANGUAGE = LanguageSupport(
     name="rust",
     programs=r"cargo|rustc",
@@ -203,4 +212,6 @@ LANGUAGE = LanguageSupport(
         locations=[InstallLocation("~/.rustup", "toolchains/*", "RUSTUP_HOME")],
     ),
     runners=[_CARGO_TEST_RUNNER],
+    test_config_files=["**/.cargo/config", "**/.cargo/config.toml", "**/.config/nextest.toml"],
+    test_config_sections={("Cargo.toml",): _cargo_test_settings},
 )

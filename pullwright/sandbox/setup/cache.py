@@ -19,8 +19,8 @@ from typing import Literal
 from pullwright.code.file_kinds import is_test
 from pullwright.git.diff import SUBMODULE
 from pullwright.git.repository import GitEntry
+from pullwright.sandbox.files import disk_usage
 from pullwright.sandbox.folders import FolderCache
-from pullwright.sandbox.host import disk_usage
 from pullwright.sandbox.languages.detection import Detection
 from pullwright.sandbox.setup.environment import Environment, SetupContext, read_record
 from pullwright.sandbox.tree import SourceTree, folder_prefix, get_table

@@ -18,8 +18,8 @@ from pullwright.git.repository import Repository, branch_has_held_tree, default_
 from pullwright.git.worktree import FullCheckout, checkout_full
 from pullwright.privacy import is_credential_file, is_excluded_from_sandbox, sandbox_exclusion_rules
 from pullwright.sandbox.base import MB, CommandResult, ResourceLimits, Sandbox
+from pullwright.sandbox.files import read_regular
 from pullwright.sandbox.folders import FolderCache, scratch_folder
-from pullwright.sandbox.host import read_regular
 from pullwright.sandbox.languages.detection import Detection, detect, resolve_toolchains
 from pullwright.sandbox.network.allowlist import lock_file_hosts
 from pullwright.sandbox.projects import WHOLE_REPO, BuildEnv, Subproject

@@ -24,8 +24,8 @@ from pullwright.sandbox.base import (
     ResourceLimits,
     Sandbox,
 )
+from pullwright.sandbox.files import copy_path, is_folder, remove_path
 from pullwright.sandbox.folders import LockedFolder
-from pullwright.sandbox.host import copy_path, is_folder, remove_path
 from pullwright.sandbox.languages.base import DEPENDENCIES, Commands
 from pullwright.sandbox.languages.detection import Detection, ResolvedToolchains, resolve_toolchains
 from pullwright.sandbox.languages.runner import Selection

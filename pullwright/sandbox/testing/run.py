@@ -16,8 +16,8 @@ from typing import Literal
 from junitparser import JUnitXmlError
 
 from pullwright.sandbox.base import MB, CommandRequest, CommandResult, Mount, OutputBuffer, Sandbox
+from pullwright.sandbox.files import is_folder, read_regular
 from pullwright.sandbox.folders import scratch_folder
-from pullwright.sandbox.host import is_folder, read_regular
 from pullwright.sandbox.languages import RUNNERS
 from pullwright.sandbox.languages.node import reached_scripts
 from pullwright.sandbox.languages.runner import (

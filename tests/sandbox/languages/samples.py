@@ -13,7 +13,9 @@ class Sample:
     selection: tuple  # one test file, and the names that running it alone gives
     broken: dict  # a test file that does not import or compile
     load_failures: dict  # what that is reported as, and part of its message
-    config: dict = field(default_factory=dict)
+    config: dict = field(
+        default_factory=dict
+    )  # `agent` settings, such as a test command that is not detected
 
 
 def check_results(run, sample):

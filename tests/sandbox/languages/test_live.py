@@ -18,7 +18,7 @@ MARKS = {"node": [], **{name: [pytest.mark.heavy, pytest.mark.thorough] for name
 async def test_each_runner_names_its_results_and_runs_a_selection(prepare, tree, name):
     need_program(*PROGRAMS.get(name, ("npm",)))
     sample = LIVE[name]
-    environment = await prepare(sample.files)
+    environment = await prepare(sample.files, **sample.config)
     assert not environment.setup or environment.setup.ok, environment.setup.output
     assert not environment.toolchains.warnings
     for command in filter(None, [environment.commands.build, environment.commands.lint]):

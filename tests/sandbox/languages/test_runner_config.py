@@ -2,7 +2,7 @@
 
 import pytest
 
-from pullwright.sandbox.languages.runner import configures_tests
+from pullwright.sandbox.languages import configures_tests
 
 SUREFIRE = "<plugin><artifactId>maven-surefire-plugin</artifactId>{}</plugin><version>{}</version>"
 

@@ -145,7 +145,8 @@ class _AgentRun:
         if active := await self._run_queue.active():
             return f"Run {active[0].run_id} began while this retry was queued, and is left to finish."
         if opened := await find_opened_pull(redis, self._job, stored.created_at):
-            return f"Pull request #{opened[1]} was opened while this retry was queued."
+            _, pull_number = opened
+            return f"Pull request #{pull_number} was opened while this retry was queued."
         return None
 
     async def _join_queue(self, default: DefaultBranch) -> bool:

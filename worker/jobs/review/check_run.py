@@ -24,7 +24,7 @@ from worker.github.markers import (
 from worker.github.models import CheckRun, Pull
 from worker.jobs.context import JobContext
 from worker.jobs.retry import MERGE_GROUP_POLL_SECONDS, RETRYABLE_ERRORS, describe_failure
-from worker.jobs.review.engine import base_refs
+from worker.jobs.review.incremental import base_refs
 from worker.messages import ReviewJob
 from worker.render import checks as render
 from worker.render.checks import CheckResult

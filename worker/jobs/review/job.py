@@ -25,7 +25,7 @@ from worker.jobs.retry import (
     next_review_retry,
 )
 from worker.jobs.review.check_run import CheckRunManager, ReviewCheckpoint, check_merge_group
-from worker.jobs.review.engine import (
+from worker.jobs.review.incremental import (
     PullInputs,
     ReviewRequest,
     fetch_pull_inputs,

@@ -27,7 +27,7 @@ from worker.github.errors import RequestRejected
 from worker.github.markers import marker, with_markers
 from worker.github.models import CheckRun, Post, Pull
 from worker.jobs.context import JobContext
-from worker.jobs.review.engine import ReviewRequest, is_trusted
+from worker.jobs.review.incremental import ReviewRequest, is_trusted
 from worker.render.checks import had_nothing_to_read
 from worker.render.review import (
     DISMISSAL_MESSAGES,
