@@ -6,6 +6,9 @@ import subprocess
 GIT_ENV = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
+    # Thousands of repositories are made, so spare each its sample hooks and a process after each commit.
+    "GIT_TEMPLATE_DIR": "",
+    "GIT_CONFIG_PARAMETERS": "'maintenance.auto=false'",
     "GIT_AUTHOR_NAME": "Test",
     "GIT_AUTHOR_EMAIL": "test@example.invalid",
     "GIT_COMMITTER_NAME": "Test",
