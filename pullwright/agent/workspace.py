@@ -31,9 +31,11 @@ from pullwright.sandbox.projects import (
     extend_projects,
 )
 from pullwright.sandbox.results import join_results
+from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.setup.cache import Installation
-from pullwright.sandbox.setup.checkouts import BuildEnvs, Checkouts, SetupFailed, relock
+from pullwright.sandbox.setup.checkouts import Checkouts, SetupFailed
 from pullwright.sandbox.setup.environment import Environment, ProducedPaths
+from pullwright.sandbox.setup.lock_files import relock
 
 # The patch is part of every checkpoint, so it has to stay small.
 _MAX_PATCH_BYTES = 2_000_000

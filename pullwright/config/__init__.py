@@ -192,6 +192,9 @@ def _check_distinct_services(services: list[Service]) -> list[Service]:
     return services
 
 
+_Checks = Annotated[list[_Text], BeforeValidator(_as_list)]
+
+
 class ProjectConfig(_Section):
     """One project of a monorepo, with the commands that override detection."""
 
@@ -200,6 +203,8 @@ class ProjectConfig(_Section):
     build: _Text | None = None
     lint: _Text | None = None
     test: _Text | None = None
+    checks: _Checks | None = None
+    test_report: _Text | None = None
     image: str | None = None
     timeout: int | None = Field(None, ge=1, le=3600)
     depends_on: Annotated[list[_RepoPath], BeforeValidator(_as_list)] = []
@@ -228,6 +233,8 @@ class AgentConfig(_Section):
     build: _Text | None = None
     lint: _Text | None = None
     test: _Text | None = None
+    checks: _Checks | None = None
+    test_report: _Text | None = None
     format: _Text | None = None
     image: str | None = None
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], _Text] = {}
@@ -282,6 +289,8 @@ _DESCRIPTIONS = {
     "agent.build": "The command that builds. Detected unless given.",
     "agent.lint": "The command that lints. Detected unless given.",
     "agent.test": "The command that runs the tests. Detected unless given.",
+    "agent.checks": "Lint, format and type checks that must not get worse. Detected unless given.",
+    "agent.test_report": "A glob of the JUnit XML or TAP files that the test command writes.",
     "agent.format": "The command that formats the files given to it. Detected unless given.",
     "agent.image": "The image for the container sandbox.",
     "agent.env": "Variables for every command. Not for secrets.",

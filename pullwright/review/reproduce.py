@@ -38,7 +38,8 @@ from pullwright.sandbox.languages import configures_tests
 from pullwright.sandbox.project_discovery import discover_projects, single_project
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject, affected_projects, owning_projects
 from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.setup.checkouts import BuildEnvs, SetupFailed
+from pullwright.sandbox.setup.build_envs import BuildEnvs
+from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.sandbox.tree import display_command, is_under
 from pullwright.text import clip, count, decode, visible
 

@@ -11,6 +11,7 @@ from pullwright.config import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages.base import Commands
+from pullwright.sandbox.recipe import Check
 from pullwright.sandbox.results import TestRun, join_results
 from pullwright.sandbox.tree import ROOT, folder_prefix, is_under
 
@@ -40,6 +41,10 @@ class Subproject:
     has_tests: bool = True  # if not, its test command is for a change that adds the first test
     test_advice: str = ""  # where a new test must go
     timeout: float | None = None
+    checks: Sequence[Check] | None = field(
+        default=None, compare=False
+    )  # None: those of its build environment
+    test_report: str | None = None
 
 
 # A repository that is one project, at its root.

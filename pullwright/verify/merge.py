@@ -12,7 +12,8 @@ from pullwright.git.repository import Repository
 from pullwright.sandbox.base import ServiceFailed
 from pullwright.sandbox.project_discovery import find_projects
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject, affected_projects, qualify_test_name
-from pullwright.sandbox.setup.checkouts import BuildEnvs, SetupFailed
+from pullwright.sandbox.setup.build_envs import BuildEnvs
+from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.sandbox.tree import ROOT
 from pullwright.text import count
 from pullwright.verify.compare import WHOLE_COMMAND, TreeResults, matches_test_name

@@ -17,7 +17,8 @@ from pullwright.errors import PullwrightError
 from pullwright.sandbox.base import ResourceLimits, ServiceFailed
 from pullwright.sandbox.projects import Subproject
 from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.setup.checkouts import BuildEnvs, SetupFailed
+from pullwright.sandbox.setup.build_envs import BuildEnvs
+from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.sandbox.tree import is_under
 from pullwright.verify.changes import ChangeContents, belongs_to_tests
 from pullwright.verify.compare import WHOLE_COMMAND, Comparison, TreeResults, align_names, parent_name

@@ -11,7 +11,7 @@ from pullwright.sandbox.projects import (
     affected_projects,
     qualify_test_name,
 )
-from pullwright.sandbox.setup.checkouts import BuildEnvs
+from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.tree import ROOT, is_under
 from pullwright.verify.changes import ChangeContents, is_manifest
 from pullwright.verify.project_prover import DeclaredTests, ProjectProver, ProofResult

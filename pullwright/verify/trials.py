@@ -17,8 +17,8 @@ from pullwright.sandbox.base import CommandResult, SandboxError
 from pullwright.sandbox.folders import FolderCache
 from pullwright.sandbox.projects import Subproject, merge_test_runs
 from pullwright.sandbox.results import TestRun, join_results
+from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.setup.cache import Installation
-from pullwright.sandbox.setup.checkouts import BuildEnvs
 from pullwright.sandbox.tree import ROOT, is_under
 
 _MAX_TEST_NAMES = 50  # on one command line

@@ -9,9 +9,10 @@ from pullwright.agent.workspace import Workspace
 from pullwright.config import AgentConfig, RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.base import ResourceLimits
-from pullwright.sandbox.languages.detection import detect, resolve_toolchains
+from pullwright.sandbox.languages.detection import detect
 from pullwright.sandbox.setup.checkouts import Checkouts
 from pullwright.sandbox.setup.environment import Environment, SetupContext
+from pullwright.sandbox.toolchains.resolve import resolve_toolchains
 from tests.support.repos import write
 
 SHOW_PACKAGE = "cat node_modules/package /pullwright/dependencies/package"

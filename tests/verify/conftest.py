@@ -9,7 +9,7 @@ from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.project_discovery import find_projects
-from pullwright.sandbox.setup.checkouts import BuildEnvs
+from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.verify.project_prover import DeclaredTests
 from pullwright.verify.proof import FailureHistory
 from pullwright.verify.prover import Prover

@@ -22,7 +22,7 @@ from pullwright.sandbox.folders import remove_tree, scratch_folder
 from pullwright.sandbox.project_discovery import find_projects
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject, guess_project, merge_test_runs, project_named
 from pullwright.sandbox.results import TestRun
-from pullwright.sandbox.setup.checkouts import BuildEnvs
+from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.setup.environment import Environment, WorkingCopy
 from pullwright.sandbox.tree import display_command
 from pullwright.settings import Settings

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import psutil
 
+from pullwright import progress
 from pullwright.errors import UsageError
 from pullwright.sandbox.backends import guest
 from pullwright.sandbox.backends.host_view import HostView, find_host_view, parent_arguments
@@ -293,6 +294,7 @@ class BwrapProcess:
     async def _read_output(self, pipe: int, sink: Sink | None) -> None:
         while data := await _read_pipe(pipe):
             self._output.add(data)
+            progress.output(data)
             if self._output.size > self._request.limits.output_bytes:
                 self._stop("output")
             if sink:

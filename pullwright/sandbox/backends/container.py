@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+from pullwright import progress
 from pullwright.processes import start_process
 from pullwright.sandbox.backends import guest
 from pullwright.sandbox.backends.engine import (
@@ -316,6 +317,7 @@ class _ContainerProcess:
             if self._output_exceeded.is_set():
                 continue
             self._output.add(data)
+            progress.output(data)
             if self._output.size > self._request.limits.output_bytes:
                 self._output_exceeded.set()
             if sink:

@@ -1,32 +1,22 @@
-"""Detects a repository's toolchains and commands, and chooses releases in the versions that it asks for."""
+"""Detects a repository's toolchains and commands."""
 
-import asyncio
-import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pullwright.config import AgentConfig, ProjectConfig
-from pullwright.sandbox.base import CommandRequest, Mount, Sandbox, ToolchainVersions
-from pullwright.sandbox.folders import scratch_folder
-from pullwright.sandbox.host import query_host
+from pullwright.sandbox.base import ToolchainVersions
 from pullwright.sandbox.languages import LANGUAGES, node, python
 from pullwright.sandbox.languages.base import (
     Commands,
-    InstallLocation,
     LanguageSupport,
-    Releases,
     Toolchain,
-    parse_version,
-    version_in_output,
 )
+from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check, Recipe
 from pullwright.sandbox.tree import ROOT, SourceTree, command_in_folder, folder_prefix
 
 _MAKE_TEST_TARGET = re.compile(r"^(?:[\w.-]+ +)*test(?: +[\w.-]+)* *:(?!:?=)", re.MULTILINE)
-# Settings, and so credentials, sit beside these parts of a release: pip.conf, etc/npmrc.
-_PROGRAM_FOLDERS = ("bin", "lib", "lib64", "libexec", "include")
-_default_versions: dict[tuple[str, str], str] = {}  # a cache, by the sandbox's identity and the toolchain
 
 
 @dataclass(frozen=True)
@@ -40,6 +30,10 @@ class Detection:
     warnings: Sequence[str] = ()  # each says that a manifest could not be read
     image: str | None = None  # the repository's own choice
     folder: str = ROOT  # where the manifests lie, and setup runs
+    recipe: Recipe | None = None  # what it follows where the config is silent
+    sources: Mapping[str, str] = field(default_factory=dict)  # where each of the commands comes from
+    checks: Sequence[Check] = ()
+    test_report: str | None = None
 
     @property
     def files(self) -> list[str]:
@@ -83,7 +77,9 @@ class Detection:
         node.restore_scripts(SourceTree(tree).subtree(self.folder), self.scripts)
 
 
-def detect(root: Path, config: AgentConfig, folder: str = ROOT, only: str | None = None) -> Detection:
+def detect(
+    root: Path, config: AgentConfig, folder: str = ROOT, only: str | None = None, recipe: Recipe | None = None
+) -> Detection:
     """Detect the toolchains in a folder of the checkout at `root`, or `only` the one of that name.
 
     The first toolchain with tests leads, and supplies the commands. A configured command replaces the
@@ -103,7 +99,23 @@ def detect(root: Path, config: AgentConfig, folder: str = ROOT, only: str | None
         f"{folder_prefix(folder)}{path} could not be read, so detection left it out: {error}"
         for path, error in tree.parse_errors.items()
     ]
-    return Detection(commands, toolchains, scripts, relock, warnings, config.image, folder)
+    sources = {name: CONFIG_SOURCE if name in configured else CONVENTION_SOURCE for name in detected}
+    checks = [
+        Check(command=command, source=CONFIG_SOURCE) for command in config.checks or () if command.strip()
+    ]
+    return Detection(
+        commands,
+        toolchains,
+        scripts,
+        relock,
+        warnings,
+        config.image,
+        folder,
+        recipe,
+        sources,
+        checks,
+        config.test_report,
+    )
 
 
 def configured_commands(config: AgentConfig | ProjectConfig) -> dict[str, str]:
@@ -153,110 +165,3 @@ def _has_make_test_target(tree: SourceTree) -> bool:
 def _calls(command: str, language: str) -> bool:
     """Return whether a command calls one of a language's programs."""
     return bool(re.search(rf"(?<![\w.-])(?:{LANGUAGES[language].programs})(?![\w./-])", command))
-
-
-@dataclass(frozen=True)
-class ResolvedToolchains:
-    """What a command needs in order to find the chosen programs."""
-
-    variables: Mapping[str, str]
-    path: Sequence[str]
-    mounts: Sequence[Mount]
-    versions: Mapping[str, str]  # by toolchain, for those that the sandbox has
-    warnings: Sequence[str]  # detection's own, and those about a toolchain that is missing or does not fit
-
-
-async def resolve_toolchains(sandbox: Sandbox, detection: Detection) -> ResolvedToolchains:
-    """Choose a release of each toolchain: the sandbox's own, or else one on the host that fits."""
-    toolchains = detection.toolchains
-    variables = {name: value for toolchain in toolchains for name, value in toolchain.variables.items()}
-    path = list(dict.fromkeys(folder for toolchain in toolchains for folder in toolchain.path))
-    mounts: list[Mount] = []
-    versions: dict[str, str] = {}
-    warnings = [*detection.warnings]
-    for toolchain in toolchains:
-        releases = LANGUAGES[toolchain.name].releases
-        version = await _default_version(sandbox, toolchain.name)
-        needs_another = sandbox.on_host and not _fits(toolchain, version)
-        if needs_another and (installed := await _newest_fitting_release(toolchain, releases)):
-            prefix, version = installed
-            path.append(str((prefix / releases.program).parent))
-            mounts += [Mount(part, str(part)) for part in _parts_to_mount(prefix, releases)]
-            if releases.home_variable:
-                variables[releases.home_variable] = str(prefix)
-        if version:
-            versions[toolchain.name] = version
-        if not _fits(toolchain, version):
-            warnings.append(_describe_mismatch(toolchain, version, on_host=sandbox.on_host))
-    if detection.image and sandbox.on_host:
-        warnings.append("agent.image is ignored: this worker uses bubblewrap.")
-    return ResolvedToolchains(variables, path, mounts, versions, warnings)
-
-
-def _fits(toolchain: Toolchain, version: str | None) -> bool:
-    return bool(version and (toolchain.wanted is None or toolchain.wanted.fits(version)))
-
-
-async def _default_version(sandbox: Sandbox, name: str) -> str | None:
-    """Return the version on the sandbox's PATH. It is asked in an empty tree, so no repository has a say."""
-    key = (sandbox.identity, name)
-    if key not in _default_versions:
-        releases = LANGUAGES[name].releases
-        command = f"DOTNET_EnableWriteXorExecute=0 {Path(releases.program).name} {releases.version_argument}"
-        async with scratch_folder() as tree:
-            result = await sandbox.run(CommandRequest(tree, command))
-        version = version_in_output(result.output) if result.ok else None
-        if not version:
-            return None
-        _default_versions[key] = version
-    return _default_versions[key]
-
-
-async def _newest_fitting_release(toolchain: Toolchain, releases: Releases) -> tuple[Path, str] | None:
-    """Return the prefix and the version of the best release on the host. A stable one beats a nightly."""
-    fitting = []
-    for prefix in await asyncio.to_thread(_installed_prefixes, toolchain.name, releases):
-        output = await query_host(prefix / releases.program, releases.version_argument)
-        version = version_in_output(output) or _java_release(prefix)
-        if version and _fits(toolchain, version) and parse_version(version) >= releases.oldest:
-            fitting.append((prefix, version))
-    return max(fitting, key=lambda found: ("-" not in found[1], parse_version(found[1])), default=None)
-
-
-def _installed_prefixes(name: str, releases: Releases) -> list[Path]:
-    """Return where version managers and the distribution have installed a language on the host."""
-    asdf_pattern = releases.asdf_pattern or f"{name}/*"
-    locations = [
-        *releases.locations,
-        InstallLocation("~/.asdf", f"installs/{asdf_pattern}", "ASDF_DATA_DIR"),
-        InstallLocation("~/.local/share/mise", f"installs/{name}/*", "MISE_DATA_DIR"),
-    ]
-    found: set[Path] = set()
-    for location in locations:
-        folder = Path(os.environ.get(location.variable) or location.folder).expanduser()
-        found.update(prefix.resolve() for prefix in folder.glob(location.pattern))
-    # pyenv lists virtual environments among its versions.
-    real = (prefix for prefix in found if not os.path.lexists(prefix / "pyvenv.cfg"))
-    return sorted(prefix for prefix in real if os.access(prefix / releases.program, os.X_OK))
-
-
-def _parts_to_mount(prefix: Path, releases: Releases) -> list[Path]:
-    if prefix.is_relative_to("/usr"):
-        return []  # the sandbox sees it already
-    if releases.mount_whole_prefix:
-        return [prefix]
-    return [prefix / part for part in _PROGRAM_FOLDERS if (prefix / part).is_dir()]
-
-
-def _java_release(prefix: Path) -> str | None:
-    """Read a JDK's version from its files, since Java 8 prints it only on standard error."""
-    release = prefix / "release"
-    return version_in_output(release.read_text().partition("JAVA_VERSION=")[2]) if release.is_file() else None
-
-
-def _describe_mismatch(toolchain: Toolchain, version: str | None, *, on_host: bool) -> str:
-    if not (version and toolchain.wanted):
-        remedy = "Install it on the worker." if on_host else "Set agent.image to an image that has it."
-        return f"The sandbox has no {toolchain.name}. {remedy}"
-    wanted = toolchain.wanted
-    return f"{wanted.source} asks for {toolchain.name} {wanted.text}, but the sandbox has {version}."

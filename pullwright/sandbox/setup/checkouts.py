@@ -1,15 +1,10 @@
 """Provides any tree of a repository ready to run, with the setup and the lock files that are right for it."""
 
 import asyncio
-import json
-import re
-import tomllib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from posixpath import basename
-from urllib.parse import urlsplit
 
 from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError
@@ -17,14 +12,13 @@ from pullwright.git.diff import SUBMODULE
 from pullwright.git.repository import Repository, branch_has_held_tree, default_branch_tip
 from pullwright.git.worktree import FullCheckout, checkout_full
 from pullwright.privacy import is_credential_file, is_excluded_from_sandbox, sandbox_exclusion_rules
-from pullwright.sandbox.base import MB, CommandResult, ResourceLimits, Sandbox
-from pullwright.sandbox.files import read_regular
+from pullwright.sandbox.base import CommandResult, ResourceLimits, Sandbox
 from pullwright.sandbox.folders import FolderCache, scratch_folder
-from pullwright.sandbox.languages.detection import Detection, detect, resolve_toolchains
+from pullwright.sandbox.languages.detection import Detection, detect
 from pullwright.sandbox.network.allowlist import lock_file_hosts
 from pullwright.sandbox.projects import WHOLE_REPO, BuildEnv, Subproject
+from pullwright.sandbox.recipe import Recipe
 from pullwright.sandbox.setup.cache import (
-    LOCK_FILE,
     Installation,
     StagedTree,
     TreeFiles,
@@ -38,17 +32,9 @@ from pullwright.sandbox.setup.environment import (
     WorkingCopy,
     with_parents,
 )
-from pullwright.sandbox.tree import SourceTree, get_table, is_under
+from pullwright.sandbox.toolchains.resolve import resolve_toolchains
 
 _MAX_BUILD_ENVS = 8  # how many of a monorepo's build environments the cache makes room for
-_MANIFEST = re.compile(r"package\.json|pyproject\.toml|Cargo\.toml|go\.mod|Gemfile|.*\.(?:gemspec|..proj)")
-_MANIFEST_BY_TOOLCHAIN = {"python": "pyproject.toml", "node": "package.json"}
-_MAX_LOCK_BYTES = 20 * MB
-_ADDRESS = re.compile(rb"https?://[\w.-]+(?::\d+)?")
-# npm finds a registry's package without this line.
-_NPM_RESOLVED_LINE = re.compile(
-    rb'^ *"resolved": "(https?://[^/"]+)/[^"]*/-/[^"/]+\.tgz",\r?\n', re.MULTILINE
-)
 
 
 class SetupFailed(PullwrightError):
@@ -69,10 +55,17 @@ class Checkouts:
     installed: Installation  # the base's
 
     def __init__(
-        self, repo: Repository, config: RepoConfig, folder: Path, cache: Path | None, build_env: BuildEnv
+        self,
+        repo: Repository,
+        config: RepoConfig,
+        folder: Path,
+        cache: Path | None,
+        build_env: BuildEnv,
+        recipe: Recipe | None,
     ) -> None:
         self.repo = repo
         self.build_env = build_env
+        self._recipe = recipe
         self.warnings: list[str] = []  # what the checkouts or their setup had to do without
         self._config = config
         self._folder = folder
@@ -93,9 +86,10 @@ class Checkouts:
         folder: Path,
         cache: Path | None = None,
         build_env: BuildEnv = WHOLE_REPO.build_env,
+        recipe: Recipe | None = None,
     ) -> "Checkouts":
         """Set the base up, unless the cache has it. The caller checks `base.setup`, and removes `folder`."""
-        self = cls(repo, config, folder, cache, build_env)
+        self = cls(repo, config, folder, cache, build_env, recipe)
 
         async def make_context(detection: Detection) -> SetupContext:
             chosen = await sandbox.for_toolchains(detection.versions, config.agent.image)
@@ -227,7 +221,12 @@ class Checkouts:
             checkout = await checkout_full(self.repo, rev, tree, self._is_excluded)
             self._warn_of_missing(checkout)
             detection = await asyncio.to_thread(
-                detect, tree, self._config.agent, self.build_env.folder, self.build_env.toolchain
+                detect,
+                tree,
+                self._config.agent,
+                self.build_env.folder,
+                self.build_env.toolchain,
+                self._recipe,
             )
             left_out = [*checkout.missing, *sandbox_exclusion_rules(self._config)]
             yield StagedTree(await make_context(detection), tree, await self.files(rev), left_out)
@@ -237,143 +236,3 @@ class Checkouts:
 
     def _is_excluded(self, path: str) -> bool:
         return is_excluded_from_sandbox(path, self._config)
-
-
-@dataclass
-class BuildEnvs:
-    """The build environments of a repository's projects at one commit, each set up when it is first needed.
-
-    The caller closes this, and removes `folder`.
-    """
-
-    repo: Repository
-    base: str
-    config: RepoConfig
-    projects: list[Subproject]
-    sandbox: Sandbox
-    folder: Path
-    cache: Path | None = None
-    # The sandbox's identity for each project. It is filled in as they are set up, and binds a resumed run.
-    pins: dict[str, str] = field(default_factory=dict)
-    opened: dict[BuildEnv, Checkouts] = field(default_factory=dict)
-
-    async def checkouts_for(self, project: Subproject) -> Checkouts:
-        """Return the checkouts of a project's build environment, even if its setup failed."""
-        build_env = project.build_env
-        if build_env not in self.opened:
-            name = next(each.name for each in (*self.projects, project) if each.build_env == build_env)
-            folder = self.folder / f"env-{len(self.opened)}"
-            folder.mkdir(parents=True, exist_ok=True)
-            sandbox, config = self.sandbox.pin(self.pins.get(name)), build_env.apply_settings(self.config)
-            self.opened[build_env] = await Checkouts.open(
-                self.repo, self.base, config, sandbox, folder, self.cache, build_env
-            )
-            self.pins[name] = self.opened[build_env].base.context.sandbox.identity
-        return self.opened[build_env]
-
-    async def is_set_up(self, project: Subproject) -> bool:
-        """Set the project up if need be, and return whether that succeeded."""
-        setup = (await self.checkouts_for(project)).base.setup
-        return not setup or setup.ok
-
-    @asynccontextmanager
-    async def fresh_copy(self, project: Subproject, rev: str) -> AsyncIterator[WorkingCopy]:
-        """Provide a temporary checkout of `rev` for a project. Raises SetupFailed."""
-        checkouts = await self.checkouts_for(project)
-        async with checkouts.fresh_copy(rev, project) as copy:
-            yield copy
-
-    @property
-    def warnings(self) -> list[str]:
-        """What the build environments so far have had to do without."""
-        found = ([*each.warnings, *each.base.toolchains.warnings] for each in self.opened.values())
-        return list(dict.fromkeys(warning for warnings in found for warning in warnings))
-
-    def close(self) -> None:
-        for checkouts in self.opened.values():
-            checkouts.close()
-
-
-async def relock(checkouts: Checkouts, rev: str, before: TreeFiles) -> dict[str, bytes]:
-    """Return each lock file of `rev` that its edited manifests change. Raises SetupFailed.
-
-    The agent cannot do this, having no network. The lock files are taken to have been right for `before`.
-    """
-    repo, after = checkouts.repo, await checkouts.files(rev)
-    # go.mod is both a manifest and a lock file.
-    locks = [path for path in after if LOCK_FILE.match(basename(path)) or basename(path) == "go.mod"]
-    if not locks or not await _dependencies_changed(repo, checkouts.build_env, before, after):
-        return {}
-    async with checkouts.stage_change(rev) as staged, scratch_folder(staged.context.scratch) as folder:
-        if not staged.context.detection.relock:
-            return {}
-        result = await staged.context.run_setup(staged.tree, folder, relock=True)
-        if not result.ok:
-            raise SetupFailed(result)
-        present = filter(SourceTree(staged.tree).has, locks)
-        written = {lock: read_regular(staged.tree / lock, _MAX_LOCK_BYTES) for lock in present}
-    blobs = await repo.read_blobs(after[lock].id for lock in written)
-    changed = {}
-    for lock, new in written.items():
-        old = blobs[after[lock].id]
-        cleaned = old if new is None else without_mirror(lock, old, new, result)
-        if cleaned != old:
-            changed[lock] = cleaned
-    return changed
-
-
-async def _dependencies_changed(
-    repo: Repository, build_env: BuildEnv, before: TreeFiles, after: TreeFiles
-) -> bool:
-    """Return whether one of the build environment's manifests differs in a part that lock files follow."""
-    manifest_name = _MANIFEST_BY_TOOLCHAIN.get(build_env.toolchain or "", "")
-
-    def is_own_manifest(path: str) -> bool:
-        is_manifest = bool(_MANIFEST.fullmatch(basename(path))) and path.endswith(manifest_name)
-        return is_manifest and is_under(path, build_env.folder)
-
-    entries = [entry for entry in {*before.values()} ^ {*after.values()} if is_own_manifest(entry.path)]
-    blobs = await repo.read_blobs(entry.id for entry in entries)
-
-    def locked_parts(files: TreeFiles) -> dict[str, object]:
-        return {
-            entry.path: _locked_part(entry.path, blobs.get(entry.id, b""))
-            for entry in entries
-            if files.get(entry.path) == entry
-        }
-
-    return locked_parts(before) != locked_parts(after)
-
-
-def _locked_part(path: str, content: bytes) -> object:
-    """Return the part of a manifest that its lock file follows."""
-    try:
-        if path.endswith(".json"):
-            return get_table(json.loads(content)) | {"scripts": None}
-        if path.endswith("pyproject.toml"):
-            data = tomllib.loads(content.decode())
-            keys = ("project",), ("dependency-groups",), ("tool", "uv"), ("tool", "poetry")
-            return [get_table(data, *each) for each in keys]
-    except (ValueError, RecursionError):
-        pass
-    return content
-
-
-def without_mirror(lock: str, old: bytes, new: bytes, result: CommandResult) -> bytes:
-    """Keep the worker's package index out of an updated lock file, since others may be unable to reach it.
-
-    Raises SetupFailed for a kind of lock file from which the address cannot be dropped.
-    """
-    known = set(_ADDRESS.findall(old))
-    if lock.endswith(".json"):
-        return _NPM_RESOLVED_LINE.sub(lambda line: line[0] if line[1] in known else b"", new)
-    added_hosts = _host_names(set(_ADDRESS.findall(new)) - known) if known else set()
-    reached_hosts = _host_names([f"//{host}".encode() for host in result.hosts])
-    if added_hosts & reached_hosts:
-        problem = f"{lock} cannot be updated here: it would name the worker's own package index."
-        raise SetupFailed(result.model_copy(update={"exit_code": 1, "output": problem}))
-    return new
-
-
-def _host_names(addresses: Collection[bytes]) -> set[str | None]:
-    return {urlsplit(address.decode()).hostname for address in addresses}

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
+from pullwright import progress
 from pullwright.config import AgentConfig
 from pullwright.errors import UsageError
 from pullwright.git.paths import decode_path, encode_path
@@ -27,11 +28,13 @@ from pullwright.sandbox.base import (
 from pullwright.sandbox.files import copy_path, is_folder, remove_path
 from pullwright.sandbox.folders import LockedFolder
 from pullwright.sandbox.languages.base import DEPENDENCIES, Commands
-from pullwright.sandbox.languages.detection import Detection, ResolvedToolchains, resolve_toolchains
+from pullwright.sandbox.languages.detection import Detection
 from pullwright.sandbox.languages.runner import Selection
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject
+from pullwright.sandbox.recipe import Check
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.testing.run import run_tests
+from pullwright.sandbox.toolchains.resolve import ResolvedToolchains, resolve_toolchains
 from pullwright.sandbox.tree import command_in_folder, display_command
 
 _FOLDER_FINGERPRINT = "folder"
@@ -154,7 +157,9 @@ class SetupContext:
             extra_hosts=[*self.lock_hosts, *configured],
             only_hosts=None if self.only_hosts is None else [*self.only_hosts, *configured],
         )
-        result = await self.sandbox.run(request)
+        with progress.step("setup", command) as step:
+            result = await self.sandbox.run(request)
+            step.outcome = result.describe()
         return result.model_copy(update={"command": command or result.command})
 
     async def install(self, tree: Path, folder: Path) -> SetupRecord:
@@ -205,6 +210,11 @@ class Environment:
         return self.project.commands or self.detection.commands
 
     @property
+    def checks(self) -> Sequence[Check]:
+        """The checks that a change must not make worse. Each runs in the project's folder."""
+        return self.detection.checks if self.project.checks is None else self.project.checks
+
+    @property
     def toolchains(self) -> ResolvedToolchains:
         return self.context.toolchains
 
@@ -246,8 +256,11 @@ class Environment:
         request = self._request(tree, command_in_folder(self.project.path, command), seconds)
         if not services:
             request = replace(request, services=())
-        result = await self.context.sandbox.run(replace(request, echo=echo))
-        return result.model_copy(update={"command": display_command(self.project.path, command)})
+        shown = display_command(self.project.path, command)
+        with progress.step("run", shown) as step:
+            result = await self.context.sandbox.run(replace(request, echo=echo))
+            step.outcome = result.describe()
+        return result.model_copy(update={"command": shown})
 
     async def test(
         self,
@@ -262,7 +275,10 @@ class Environment:
             raise UsageError("No test command was found. Set agent.test in .github/pullwright.yml.")
         request = self._request(tree, self.commands.test, seconds)
         context, selection = self.context, Selection(paths, name, names)
-        return await run_tests(context.sandbox, request, selection, context.scratch, self.project.path)
+        report = self.project.test_report or self.detection.test_report
+        return await run_tests(
+            context.sandbox, request, selection, context.scratch, self.project.path, report
+        )
 
     def _request(self, tree: Path, command: str, seconds: float | None) -> CommandRequest:
         request = replace(

@@ -74,7 +74,12 @@ class ParsedReports:
 
 
 async def run_tests(
-    sandbox: Sandbox, request: CommandRequest, selection: Selection, scratch: Path, folder: str = ROOT
+    sandbox: Sandbox,
+    request: CommandRequest,
+    selection: Selection,
+    scratch: Path,
+    folder: str = ROOT,
+    test_report: str | None = None,
 ) -> TestRun:
     """Run the request's test command in `folder`. Raises UsageError if it cannot be narrowed."""
     repository = SourceTree(request.tree)

@@ -12,9 +12,10 @@ from pullwright.config import RepoConfig
 from pullwright.git.repository import GitEntry
 from pullwright.privacy import sandbox_exclusion_rules
 from pullwright.sandbox.base import ResourceLimits
-from pullwright.sandbox.languages.detection import ResolvedToolchains, detect
+from pullwright.sandbox.languages.detection import detect
 from pullwright.sandbox.setup.cache import StagedTree
 from pullwright.sandbox.setup.environment import SetupContext
+from pullwright.sandbox.toolchains.resolve import ResolvedToolchains
 from tests.support.repos import write
 
 NEEDS_A_PACKAGE = '{"dependencies": {"a": "1"}}'

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from pullwright.sandbox.base import CommandResult
-from pullwright.sandbox.setup.checkouts import SetupFailed, without_mirror
+from pullwright.sandbox.setup.checkouts import SetupFailed
+from pullwright.sandbox.setup.lock_files import without_mirror
 
 RESULT = CommandResult(command="relock", exit_code=0, output="", seconds=1, hosts=["mirror.test:443"])
 

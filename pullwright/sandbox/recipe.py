@@ -1,0 +1,37 @@
+"""A recipe: one account of how a project is set up, built, tested and checked."""
+
+from pydantic import BaseModel
+
+from pullwright.config import Service
+from pullwright.sandbox.tree import ROOT
+
+CONFIG_SOURCE = "the config"
+CONVENTION_SOURCE = "convention"
+
+
+class Check(BaseModel):
+    """A lint, format or type check that a change must not make worse."""
+
+    command: str  # runs in the project's folder, with no network
+    source: str  # where it comes from, such as ".github/workflows/lint.yml, job mypy"
+    setup: str | None = None  # installs its tools, after the project's setup. A failure here is tolerated
+
+
+class Recipe(BaseModel):
+    """The commands that one source gives for a project.
+
+    A command that is None is left to convention, and an empty one means that there is no such step.
+    """
+
+    source: str  # such as ".github/workflows/ci.yml, job test" or "tox.ini"
+    folder: str = ROOT  # where its commands run
+    setup: str | None = None  # the only command that has network access
+    build: str | None = None
+    test: str | None = None
+    test_report: str | None = None
+    checks: list[Check] = []
+    env: dict[str, str] = {}
+    services: list[Service] = []
+    versions: dict[str, str] = {}  # by toolchain, such as {"python": "3.12"}
+    files: list[str] = []  # the files that it was read from, by their paths in the repository
+    notes: list[str] = []  # sentences on what was left out of it, and why

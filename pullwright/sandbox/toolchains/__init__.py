@@ -1,0 +1,1 @@
+"""Provides each toolchain in the version that a repository asks for."""
