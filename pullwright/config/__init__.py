@@ -222,6 +222,26 @@ def _check_distinct_projects(projects: list[ProjectConfig]) -> list[ProjectConfi
     return projects
 
 
+TOOLCHAIN_NAMES = ("python", "node", "go", "rust", "java", "ruby", "dotnet")
+
+
+def _check_toolchain_names(versions: dict[str, str]) -> dict[str, str]:
+    if unknown := [name for name in versions if name not in TOOLCHAIN_NAMES]:
+        raise ValueError(f"{unknown[0]} is not one of {', '.join(TOOLCHAIN_NAMES)}")
+    return versions
+
+
+def _check_version(value: object) -> object:
+    if isinstance(value, float):
+        raise ValueError("should be in quotes, since YAML reads 3.10 as 3.1")
+    if not re.search(r"\d", str(value)):
+        raise ValueError("should be a version or a range, such as '3.12' or '>=20'")
+    return value
+
+
+_Version = Annotated[str, Field(max_length=100), BeforeValidator(_check_version)]
+
+
 class AgentConfig(_Section):
     """The `agent` section."""
 
@@ -236,6 +256,7 @@ class AgentConfig(_Section):
     checks: _Checks | None = None
     test_report: _Text | None = None
     format: _Text | None = None
+    toolchains: Annotated[dict[str, _Version], AfterValidator(_check_toolchain_names)] = {}
     image: str | None = None
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], _Text] = {}
     services: Annotated[
@@ -292,6 +313,7 @@ _DESCRIPTIONS = {
     "agent.checks": "Lint, format and type checks that must not get worse. Detected unless given.",
     "agent.test_report": "A glob of the JUnit XML or TAP files that the test command writes.",
     "agent.format": "The command that formats the files given to it. Detected unless given.",
+    "agent.toolchains": "The version of each toolchain, such as python or node. Detected unless given.",
     "agent.image": "The image for the container sandbox.",
     "agent.env": "Variables for every command. Not for secrets.",
     "agent.services": "Servers that the tests need, such as postgres or redis.",

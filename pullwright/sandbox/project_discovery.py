@@ -21,7 +21,7 @@ from pullwright.privacy import is_excluded_from_sandbox
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.languages import node, python
 from pullwright.sandbox.languages.base import Commands
-from pullwright.sandbox.languages.detection import configured_commands, detect
+from pullwright.sandbox.languages.detection import configured_checks, configured_commands, detect
 from pullwright.sandbox.languages.python import find_tests
 from pullwright.sandbox.projects import WHOLE_REPO, BuildEnv, Subproject
 from pullwright.sandbox.tree import ROOT, SourceTree, folder_prefix, get_strings, get_table, is_under
@@ -277,7 +277,14 @@ def _configured_project(
     else:
         project, _ = _project_at(root, BuildEnv(path, None, (*configured.items(), *image)))
     depends_on = _with_indirect_dependencies([*project.depends_on, *entry.depends_on], known)
-    return replace(project, name=path, depends_on=depends_on, timeout=entry.timeout)
+    return replace(
+        project,
+        name=path,
+        depends_on=depends_on,
+        timeout=entry.timeout,
+        checks=configured_checks(entry),
+        test_report=entry.test_report,
+    )
 
 
 def _with_indirect_dependencies(direct: list[str], known: list[Subproject]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from pullwright.sandbox.tree import ROOT
 
 CONFIG_SOURCE = "the config"
 CONVENTION_SOURCE = "convention"
+MODEL_SOURCE = "the model"
 
 
 class Check(BaseModel):
@@ -35,3 +36,8 @@ class Recipe(BaseModel):
     versions: dict[str, str] = {}  # by toolchain, such as {"python": "3.12"}
     files: list[str] = []  # the files that it was read from, by their paths in the repository
     notes: list[str] = []  # sentences on what was left out of it, and why
+
+    @property
+    def commands(self) -> dict[str, str]:
+        """The commands that it gives, by name."""
+        return self.model_dump(include={"setup", "build", "test"}, exclude_none=True)

@@ -12,6 +12,7 @@ from pullwright.sandbox.languages.base import (
     Commands,
     LanguageSupport,
     Toolchain,
+    first_requirement,
 )
 from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check, Recipe
 from pullwright.sandbox.tree import ROOT, SourceTree, command_in_folder, folder_prefix
@@ -26,13 +27,14 @@ class Detection:
     commands: Commands
     toolchains: Sequence[Toolchain]  # the one whose tests run comes first
     scripts: dict[str, dict[str, str]]  # those of each package.json, by its path
+    recipe: Recipe  # what it follows where the config is silent
     relock: str | None = None  # the setup command for a tree whose manifests are ahead of their lock files
     warnings: Sequence[str] = ()  # each says that a manifest could not be read
     image: str | None = None  # the repository's own choice
     folder: str = ROOT  # where the manifests lie, and setup runs
-    recipe: Recipe | None = None  # what it follows where the config is silent
     sources: Mapping[str, str] = field(default_factory=dict)  # where each of the commands comes from
     checks: Sequence[Check] = ()
+    check_setups: Sequence[str] = ()  # the commands that install the checks' tools
     test_report: str | None = None
 
     @property
@@ -61,10 +63,20 @@ class Detection:
             for each in self.toolchains
         }
 
+    @property
+    def full_setup(self) -> str | None:
+        """The setup command, followed by those for the checks' tools, whose failure does not end it."""
+        optional = [f"(\n{setup}\n) || true" for setup in self.check_setups]
+        return "\n".join(filter(None, [self.commands.setup, *optional])) or None
+
+    @property
+    def follows_convention(self) -> bool:
+        return self.recipe.source == CONVENTION_SOURCE
+
     def setup_script(self, *, relock: bool = False) -> str:
         """Return the script that fills the empty DEPENDENCIES. Only a setup command needs the network."""
         steps = [step for toolchain in self.toolchains for step in toolchain.offline_steps]
-        command = self.relock if relock and self.relock else self.commands.setup
+        command = self.relock if relock and self.relock else self.full_setup
         if not command:
             return command_in_folder(self.folder, "\n".join(f"{step} || exit" for step in steps) or "true")
         steps += [step for toolchain in self.toolchains for step in toolchain.before_setup]
@@ -82,40 +94,69 @@ def detect(
 ) -> Detection:
     """Detect the toolchains in a folder of the checkout at `root`, or `only` the one of that name.
 
-    The first toolchain with tests leads, and supplies the commands. A configured command replaces the
-    detected one, and an empty one turns it off.
+    Each command comes from the config, or else the recipe, or else the conventions of the leading toolchain,
+    which is the first with tests. An empty command turns its step off.
     """
-    tree = SourceTree(root).subtree(folder)
+    tree, recipe = SourceTree(root).subtree(folder), recipe or Recipe(source=CONVENTION_SOURCE)
     configured = configured_commands(config)
-    toolchains = _detect_toolchains(tree, configured, only)
+    given = recipe.commands | configured
+    checks = _checks(config, recipe)
+    check_setups = _check_setups(checks, config)
+    check_text = "\n".join([*check_setups, *(check.command for check in checks)])
+    toolchains = _detect_toolchains(tree, given | {"checks": check_text}, only)
+    toolchains = [_with_wanted_version(each, config, recipe) for each in toolchains]
+
     lead = toolchains[0]
-    detected = lead.commands.model_dump()
+    conventional = lead.commands.model_dump()
     if not lead.commands.test and not only and _has_make_test_target(tree):
-        detected["test"] = "make test"
-    commands = Commands(**detected | {name: text.strip() or None for name, text in configured.items()})
-    relock = None if "setup" in configured else lead.relock
-    scripts = node.all_scripts(tree, "\n".join(configured.values()))
-    warnings = [
-        f"{folder_prefix(folder)}{path} could not be read, so detection left it out: {error}"
-        for path, error in tree.parse_errors.items()
-    ]
-    sources = {name: CONFIG_SOURCE if name in configured else CONVENTION_SOURCE for name in detected}
-    checks = [
-        Check(command=command, source=CONFIG_SOURCE) for command in config.checks or () if command.strip()
-    ]
+        conventional["test"] = "make test"
+    commands = Commands(**conventional | {name: text.strip() or None for name, text in given.items()})
+    sources = dict.fromkeys(conventional, CONVENTION_SOURCE) | dict.fromkeys(recipe.commands, recipe.source)
+    # A setup command that does without the project's package manager may not want its lock file either.
+    can_relock = "setup" not in configured or lead.manager in re.findall(r"[\w.-]+", configured["setup"])
     return Detection(
-        commands,
-        toolchains,
-        scripts,
-        relock,
-        warnings,
-        config.image,
-        folder,
-        recipe,
-        sources,
-        checks,
-        config.test_report,
+        commands=commands,
+        toolchains=toolchains,
+        scripts=node.all_scripts(tree, "\n".join([*given.values(), check_text])),
+        recipe=recipe,
+        relock=lead.relock if can_relock else None,
+        warnings=[
+            f"{folder_prefix(folder)}{path} could not be read, so detection left it out: {error}"
+            for path, error in tree.parse_errors.items()
+        ],
+        image=config.image,
+        folder=folder,
+        sources=sources | dict.fromkeys(configured, CONFIG_SOURCE),
+        checks=checks,
+        check_setups=[setup for setup in check_setups if setup != commands.setup],
+        test_report=recipe.test_report if config.test_report is None else config.test_report or None,
     )
+
+
+def configured_checks(config: AgentConfig | ProjectConfig) -> list[Check] | None:
+    """Return the checks that the config lists, or None if it leaves them to detection."""
+    if config.checks is None:
+        return None
+    return [Check(command=text.strip(), source=CONFIG_SOURCE) for text in config.checks if text.strip()]
+
+
+def _checks(config: AgentConfig, recipe: Recipe) -> list[Check]:
+    configured = configured_checks(config)
+    return recipe.checks if configured is None else configured
+
+
+def _check_setups(checks: Sequence[Check], config: AgentConfig) -> list[str]:
+    if config.setup is not None and not config.setup.strip():  # nothing is to be installed
+        return []
+    return list(dict.fromkeys(check.setup for check in checks if check.setup))
+
+
+def _with_wanted_version(toolchain: Toolchain, config: AgentConfig, recipe: Recipe) -> Toolchain:
+    """Let a version in the config or the recipe override the one in the project's own files."""
+    name = toolchain.name
+    precision = LANGUAGES[name].releases.series[0].count(".") + 1
+    claims = ("agent.toolchains", config.toolchains.get(name)), (recipe.source, recipe.versions.get(name))
+    return replace(toolchain, wanted=first_requirement(*claims, precision=precision) or toolchain.wanted)
 
 
 def configured_commands(config: AgentConfig | ProjectConfig) -> dict[str, str]:

@@ -10,9 +10,8 @@ from pullwright.git.repository import Repository
 from pullwright.sandbox.base import Sandbox
 from pullwright.sandbox.projects import BuildEnv, Subproject
 from pullwright.sandbox.setup.checkouts import Checkouts
-from pullwright.sandbox.setup.environment import (
-    WorkingCopy,
-)
+from pullwright.sandbox.setup.environment import WorkingCopy
+from pullwright.sandbox.setup.recipe_choice import RecipeChooser, RecipeSearch, RecipeTrial
 
 
 @dataclass
@@ -32,20 +31,37 @@ class BuildEnvs:
     # The sandbox's identity for each project. It is filled in as they are set up, and binds a resumed run.
     pins: dict[str, str] = field(default_factory=dict)
     opened: dict[BuildEnv, Checkouts] = field(default_factory=dict)
+    default_commit: str | None = None  # the default branch's, from which workflows are read. None: the base
+    search: RecipeSearch | None = None  # looks for a recipe where the repository's own all fail
+    trial_seconds: float | None = None  # a time limit for trying a recipe, in place of the project's
+    reuse_choices: bool = True  # if not, recipes are tried again even if the cache says which one works
+    trials: dict[Subproject, RecipeTrial] = field(default_factory=dict)  # of the chosen recipes, if tried
 
     async def checkouts_for(self, project: Subproject) -> Checkouts:
         """Return the checkouts of a project's build environment, even if its setup failed."""
         build_env = project.build_env
         if build_env not in self.opened:
             name = next(each.name for each in (*self.projects, project) if each.build_env == build_env)
-            folder = self.folder / f"env-{len(self.opened)}"
-            folder.mkdir(parents=True, exist_ok=True)
-            sandbox, config = self.sandbox.pin(self.pins.get(name)), build_env.apply_settings(self.config)
-            self.opened[build_env] = await Checkouts.open(
-                self.repo, self.base, config, sandbox, folder, self.cache, build_env
+            chooser = RecipeChooser(
+                repo=self.repo,
+                base=self.base,
+                config=build_env.apply_settings(self.config),
+                project=project,
+                sandbox=self.sandbox.pin(self.pins.get(name)),
+                folder=self.folder / f"env-{len(self.opened)}",
+                cache=self.cache,
+                seconds=self.trial_seconds,
             )
-            self.pins[name] = self.opened[build_env].base.context.sandbox.identity
+            chosen = await chooser.choose(self.default_commit, self.search, use_cache=self.reuse_choices)
+            self.opened[build_env] = chosen.checkouts
+            self.pins[name] = chosen.checkouts.base.context.sandbox.identity
+            if chosen.build or chosen.tests:
+                self.trials[project] = chosen
         return self.opened[build_env]
+
+    def take_trial(self, project: Subproject, rev: str) -> RecipeTrial | None:
+        """Return the run of the base that chose a project's recipe, which saves the caller one. Only once."""
+        return self.trials.pop(project, None) if rev == self.base else None
 
     async def is_set_up(self, project: Subproject) -> bool:
         """Set the project up if need be, and return whether that succeeded."""

@@ -1,0 +1,289 @@
+"""Chooses a project's recipe: tries those that the repository offers on the base, until one finds tests.
+
+The order is the workflows' test jobs, the task runners, and convention. The config overrides each of them,
+key by key. If all fail, a `RecipeSearch` may look for another. The choice is cached.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from posixpath import basename
+
+from pullwright import progress
+from pullwright.code.file_kinds import is_test
+from pullwright.config import RepoConfig
+from pullwright.git.repository import Repository
+from pullwright.git.worktree import checkout
+from pullwright.privacy import is_excluded_from_sandbox
+from pullwright.sandbox.base import CommandResult, Sandbox, ServiceFailed
+from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.languages.detection import Detection, configured_commands, detect
+from pullwright.sandbox.projects import Subproject
+from pullwright.sandbox.recipe import CONVENTION_SOURCE, Recipe
+from pullwright.sandbox.recipes.tasks import task_recipes
+from pullwright.sandbox.recipes.workflows import workflow_checks, workflow_recipes
+from pullwright.sandbox.results import TestRun
+from pullwright.sandbox.setup.checkouts import Checkouts
+from pullwright.sandbox.setup.recipe_cache import RecipeCache
+from pullwright.sandbox.toolchains.resolve import available_versions
+from pullwright.sandbox.tree import SourceTree, is_under
+
+_WORKFLOWS = ".github/workflows/"
+
+
+@dataclass(frozen=True)
+class RecipeTrial:
+    """A recipe that was set up on the base, and what its build and tests gave, as far as they ran."""
+
+    recipe: Recipe
+    checkouts: Checkouts
+    build: CommandResult | None = None
+    tests: TestRun | None = None
+    service_error: str = ""
+
+    @property
+    def failed_step(self) -> CommandResult | None:
+        """The result of the setup or the build, if that failed."""
+        return next((each for each in (self.checkouts.base.setup, self.build) if each and not each.ok), None)
+
+    @property
+    def found_tests(self) -> bool:
+        """Whether a test ran by name. A file that does not load is reported too, but does not count."""
+        return bool(self.tests and (self.tests.passed or len(self.tests.failed) > self._load_failures))
+
+    @property
+    def is_convincing(self) -> bool:
+        """Whether no other recipe is worth trying. Missing dependencies show as failures, often at import."""
+        tests = self.tests
+        return bool(tests and len(tests.passed) > len(tests.failed) and not self._load_failures)
+
+    @property
+    def score(self) -> tuple[int, bool, bool, bool]:
+        """A value that is higher for a better trial."""
+        tests = self.tests
+        passed = len(tests.passed) if tests else 0
+        return passed, self.found_tests, bool(tests and tests.result.ok), not self.failed_step
+
+    @property
+    def _load_failures(self) -> int:
+        return sum(failure.at_load for failure in self.tests.failures.values()) if self.tests else 0
+
+    def describe(self) -> str:
+        """Say how far it got, as in "its setup failed (exit status 1)"."""
+        if failed := self.failed_step:
+            return f"its {'build' if failed is self.build else 'setup'} failed ({failed.describe()})"
+        if self.service_error:
+            return self.service_error.partition("\n")[0].rstrip(".:")
+        if not self.tests:
+            return "it has no test command"
+        if not self.tests.named:
+            return f"its test command named no tests ({self.tests.result.describe()})"
+        return f"its tests gave: {self.tests.tally()}"
+
+
+# Looks for a recipe with `try_recipe`, and returns the trial of one that works.
+RecipeSearch = Callable[["RecipeChooser"], Awaitable[RecipeTrial | None]]
+
+
+@dataclass
+class RecipeChooser:
+    """Chooses the recipe of one project's build environment, and sets it up."""
+
+    repo: Repository
+    base: str
+    config: RepoConfig  # with the build environment's own settings applied
+    project: Subproject
+    sandbox: Sandbox
+    folder: Path
+    cache: Path | None
+    seconds: float | None  # a time limit for a trial's build and tests
+    trials: list[RecipeTrial] = field(default_factory=list)
+    convention: Recipe = field(init=False)  # with the versions and the checks that CI has
+
+    async def choose(
+        self, default_commit: str | None, search: RecipeSearch | None, *, use_cache: bool
+    ) -> RecipeTrial:
+        """Return the best recipe, set up even if that failed. The caller closes its checkouts."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        chosen = None
+        try:
+            chosen = await self._choose(default_commit or self.base, search, use_cache=use_cache)
+            return chosen
+        finally:
+            for trial in self.trials:
+                if not chosen or trial.checkouts is not chosen.checkouts:
+                    trial.checkouts.close()
+
+    async def try_recipe(self, recipe: Recipe) -> RecipeTrial:
+        """Set a recipe up, and run its build and tests on a fresh copy of the base."""
+        with progress.stage(f"recipe from {recipe.source}"):
+            trial = await self._set_up(recipe)
+            self.trials.append(trial)
+            if not trial.failed_step:
+                self.trials[-1] = trial = await self._run(trial)
+        return trial
+
+    async def _choose(
+        self, default_commit: str, search: RecipeSearch | None, *, use_cache: bool
+    ) -> RecipeTrial:
+        candidates = await self._read_candidates(default_commit)
+        if self._is_workspace or {"setup", "test"} <= configured_commands(self.config.agent).keys():
+            return await self._set_up(candidates[0])
+
+        cache = await RecipeCache.open(self.cache, self.repo, self.base, self._cache_inputs(candidates))
+        if search and not await self._has_test_files():
+            search = None
+        if use_cache and (cached := await cache.get(must_have_searched=bool(search))):
+            return await self._set_up(cached)
+        earlier = await cache.last_found()
+        if len(candidates) == 1 and not earlier and use_cache and not search:
+            return await self._set_up(candidates[0])
+
+        best = await self._best_of(candidates)
+        if earlier and not best.found_tests:  # its files have changed, but it may well still work
+            best = max(best, await self.try_recipe(earlier), key=lambda trial: trial.score)
+        needs_search = not best.found_tests and (self.config.agent.test is None or best.failed_step)
+        if search and needs_search:
+            best = await search(self) or best
+        best = self._with_notes_on_others(best)
+        # A failed setup and a reached limit may be the network's or the machine's doing.
+        is_repeatable = not best.failed_step and not (best.tests and best.tests.result.limit)
+        if is_repeatable or (search and needs_search):
+            await cache.put(best.recipe, works=best.found_tests, searched=bool(search))
+        return best
+
+    async def _best_of(self, candidates: Sequence[Recipe]) -> RecipeTrial:
+        """Return the first convincing trial, or else the best. Of equal ones, the earlier wins."""
+        for number, recipe in enumerate(candidates, 1):
+            trial = await self.try_recipe(recipe)
+            if trial.is_convincing:
+                break
+            if number < len(candidates):
+                progress.note(f"Trying the next recipe after that from {recipe.source}: {trial.describe()}.")
+        return max(self.trials, key=lambda trial: trial.score)
+
+    def _with_notes_on_others(self, best: RecipeTrial) -> RecipeTrial:
+        """Record in the chosen recipe why those before it were passed over."""
+        before = self.trials[: next(at for at, trial in enumerate(self.trials) if trial is best)]
+        notes = [
+            f"The recipe from {trial.recipe.source} was not used: {trial.describe()}."
+            for trial in before
+            if trial.recipe.source != best.recipe.source
+        ]
+        # The list is extended in place, since the environment that was set up shows this very recipe.
+        best.recipe.notes.extend(note for note in notes if note not in best.recipe.notes)
+        return best
+
+    async def _set_up(self, recipe: Recipe) -> RecipeTrial:
+        agent = self.config.agent
+        settings = {"env": recipe.env | agent.env, "services": agent.services or recipe.services}
+        config = self.config.model_copy(update={"agent": agent.model_copy(update=settings)})
+        folder = self.folder / f"recipe-{len(self.trials)}"
+        folder.mkdir(exist_ok=True)
+        checkouts = await Checkouts.open(
+            self.repo, self.base, config, self.sandbox, folder, self.cache, self.project.build_env, recipe
+        )
+        return RecipeTrial(recipe, checkouts)
+
+    async def _run(self, trial: RecipeTrial) -> RecipeTrial:
+        commands = trial.checkouts.base.for_project(self.project).commands
+        if not commands.test:
+            return trial
+        try:
+            async with trial.checkouts.fresh_copy(self.base, self.project) as copy:
+                if commands.build:
+                    trial = replace(trial, build=await copy.run(commands.build, self.seconds))
+                if trial.failed_step:
+                    return trial
+                return replace(trial, tests=await copy.test(seconds=self.seconds))
+        except ServiceFailed as error:
+            return RecipeTrial(trial.recipe, trial.checkouts, service_error=str(error))
+
+    @property
+    def _is_workspace(self) -> bool:
+        """Whether the build environment serves a workspace's members, which have commands of their own."""
+        return self.project.build_env.toolchain is not None
+
+    async def _read_candidates(self, default_commit: str) -> list[Recipe]:
+        """Return the distinct recipes that the repository offers, in the order in which they are tried."""
+        self.convention = Recipe(source=CONVENTION_SOURCE)
+        has_workflows = any(
+            entry.path.startswith(_WORKFLOWS) for entry in await self.repo.entries(default_commit)
+        )
+        is_fully_configured = {"setup", "test"} <= configured_commands(self.config.agent).keys()
+        if is_fully_configured and not has_workflows:
+            return [self.convention]  # which saves a checkout
+
+        async with scratch_folder(self.folder) as folder:
+            root = definitions = folder / "base"
+            await checkout(self.repo, self.base, root, self._is_excluded)
+            if default_commit != self.base:
+                definitions = folder / "default"
+                await checkout(self.repo, default_commit, definitions, self._is_no_definition)
+            detection = await asyncio.to_thread(self._detect, root, self.convention)
+            available = await available_versions(self.sandbox, [each.name for each in detection.toolchains])
+            candidates = await asyncio.to_thread(self._read_recipes, SourceTree(definitions), root, available)
+            if is_fully_configured:
+                return [self.convention]
+            if self._is_workspace:
+                shared = {"env": candidates[0].env, "services": candidates[0].services}
+                return [self.convention.model_copy(update=shared)]
+            return await asyncio.to_thread(self._distinct, root, candidates)
+
+    def _read_recipes(self, definitions: SourceTree, root: Path, available: dict[str, str]) -> list[Recipe]:
+        tree = SourceTree(root).subtree(self.project.build_env.folder)
+        available = available | self.config.agent.toolchains
+        from_workflows = workflow_recipes(definitions, tree, available)
+        # CI's versions and checks hold even where its commands do not work here.
+        checks = workflow_checks(definitions, tree, available)
+        versions = from_workflows[0].versions if from_workflows else {}
+        self.convention = Recipe(source=CONVENTION_SOURCE, versions=versions, checks=checks)
+        from_tasks = task_recipes(tree, available | versions | self.config.agent.toolchains)
+        return [
+            recipe.model_copy(update={"checks": checks, "versions": recipe.versions or versions}, deep=True)
+            for recipe in (*from_workflows, *from_tasks, self.convention)
+        ]
+
+    def _distinct(self, root: Path, candidates: Sequence[Recipe]) -> list[Recipe]:
+        """Drop each recipe that comes to the same as an earlier one, once the config is applied."""
+        by_effect: dict[str, Recipe] = {}
+        for recipe in candidates:
+            commands = self._detect(root, recipe).commands
+            effect = [commands, recipe.env | self.config.agent.env, recipe.services, recipe.versions]
+            by_effect.setdefault(repr(effect), recipe)
+        return list(by_effect.values())
+
+    def _detect(self, root: Path, recipe: Recipe) -> Detection:
+        build_env = self.project.build_env
+        return detect(root, self.config.agent, build_env.folder, build_env.toolchain, recipe)
+
+    def _cache_inputs(self, candidates: Sequence[Recipe]) -> tuple[object, object]:
+        """Return what identifies the project, and all that the choice depends on besides files."""
+        keys = {
+            "setup",
+            "build",
+            "test",
+            "test_report",
+            "env",
+            "services",
+            "toolchains",
+            "image",
+            "setup_hosts",
+        }
+        settings = self.config.agent.model_dump(mode="json", include=keys)
+        network = [list(self.sandbox.hosts), list(self.sandbox.registries)]
+        recipes = [recipe.model_dump(mode="json") for recipe in candidates]
+        return self.project.build_env.folder, [settings, self.config.exclude, network, recipes]
+
+    async def _has_test_files(self) -> bool:
+        paths = (entry.path for entry in await self.repo.entries(self.base))
+        return any(is_under(path, self.project.path) and is_test(path) for path in paths)
+
+    def _is_excluded(self, path: str) -> bool:
+        return is_excluded_from_sandbox(path, self.config)
+
+    def _is_no_definition(self, path: str) -> bool:
+        """Return whether a file is neither a workflow nor a local action."""
+        is_wanted = path.endswith("/") or path.startswith(".github/") or basename(path).startswith("action.y")
+        return not is_wanted or self._is_excluded(path)
