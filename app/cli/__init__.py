@@ -22,6 +22,7 @@ _COMMANDS = {
     "worker": ("serve", "worker_command"),
     "demo": ("serve", "demo_command"),
     "review": ("review", "command"),
+    "verify": ("verify", "verify_command"),
     "solve": ("solve", "solve_command"),
     "sandbox": ("sandbox", "sandbox_command"),
     "index": ("search", "index_command"),

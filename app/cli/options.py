@@ -16,6 +16,8 @@ class OutputFormat(StrEnum):
 
 EnvFileOption = Annotated[Path | None, typer.Option("--env-file", help="Read settings from this file too.")]
 RepoOption = Annotated[Path, typer.Option("--repo", help="The repository.")]
+BaseOption = Annotated[str | None, typer.Option("--base", metavar="REV", help="Default: the default branch.")]
+HeadOption = Annotated[str | None, typer.Option("--head", metavar="REV", help="Default: the working tree.")]
 FormatOption = Annotated[
     OutputFormat, typer.Option("--format", help="With json, any other output goes to standard error.")
 ]

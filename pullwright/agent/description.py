@@ -6,7 +6,7 @@ This also finds the repository's pull request template, and assigns the descript
 import re
 import textwrap
 import unicodedata
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, pairwise
 from typing import Literal
@@ -23,6 +23,8 @@ from pullwright.privacy import is_private
 from pullwright.text import decode
 
 DescriptionPart = Literal["why", "changes", "tests", "breaking", "issue"]
+
+TRAILER = "Generated-by: Pullwright"
 
 _COMMIT_TYPE_PREFIX = re.compile(r"^(?:feat|fix|docs|test|refactor|perf|build|chore)(?:\([^)]*\))?!?:\s*")
 _WORDS_FOR_NOTHING = ("", "no", "none", "null", "n/a", "nothing", "false")
@@ -89,14 +91,15 @@ class Description(BaseModel):
         title = f"{prefix}: {subject}"
         return title if len(title) <= _MAX_TITLE_CHARACTERS else f"{title[: _MAX_TITLE_CHARACTERS - 1]}…"
 
-    def commit_message(self, reference: str | None) -> str:
+    def commit_message(self, reference: str | None, trailers: Sequence[str] = ()) -> str:
+        """Return the commit's message. Git reads trailers only from its last paragraph."""
         paragraphs = [
             self.title(),
             _wrap(self.why),
             "\n".join(_wrap(change, "- ", "  ") for change in self.changes),
             _wrap(self.not_done, "Not done: ") if self.not_done else "",
             _wrap(self.breaking, "BREAKING CHANGE: ") if self.breaking else "",
-            f"Refs: {reference}" if reference else "",
+            "\n".join([f"Refs: {reference}", *trailers] if reference else trailers),
         ]
         return "\n\n".join(filter(None, paragraphs)) + "\n"
 

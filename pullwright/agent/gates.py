@@ -5,7 +5,7 @@ sends feedback to the engine:
 
 1. Guardrails: it touches no protected path, and adds no secret.
 2. Oversights: unplanned files and new lint errors, each of which is pointed out once.
-3. Verification: the tests prove it, or it is a merge that breaks none.
+3. Verification: the tests prove it, or it is a merge that breaks none, and it makes no check worse.
 4. Self-review: Pullwright's own reviewer reads the diff.
 
 A change that passes them all is accepted, or waits for approval if it is risky or its task is untrusted.
@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pullwright.agent import debugging
 from pullwright.agent.approval import rate_diff, wait_for_diff_approval
 from pullwright.agent.context import RECOVERABLE_ERRORS, AgentContext, Submission, describe_error
-from pullwright.agent.description import Description
+from pullwright.agent.description import TRAILER, Description
 from pullwright.agent.formatter import ChangeFormatter
 from pullwright.agent.guardrails import find_violations
 from pullwright.agent.state import AgentResult, Merge, Phase, RiskReason, SelfReview, Verification
@@ -38,7 +38,7 @@ from pullwright.severity import Severity
 from pullwright.verify.changes import ChangeContents, belongs_to_tests, is_code, is_manifest
 from pullwright.verify.merge import find_conflict_markers, verify_merge
 from pullwright.verify.project_prover import DeclaredTests
-from pullwright.verify.proof import BROKEN_MEANINGS, Meaning, Proof
+from pullwright.verify.proof import BROKEN_MEANINGS, CheckResult, Meaning, Proof
 
 _MAX_PROBLEMS_SHOWN = 12
 _MAX_REVIEW_ROUNDS = 2  # a reviewing model can always find one more thing
@@ -94,7 +94,7 @@ class Gates:
         """Verify a merge that has no conflicts. It holds no edits, so the other gates do not apply."""
         state = self._state
         assert state.merge
-        state.description = _describe_merge(state.merge)
+        state.description, state.trailers = _describe_merge(state.merge), [TRAILER]
         state.verification = verification = await self._verify_merge(state.merge)
         verification.caveats = self._context.caveats
         if verification.problems:
@@ -128,12 +128,20 @@ class Gates:
         paths = sorted(path for path in remarks if f"file {path}" not in state.queried)
         state.queried += [f"file {path}" for path in paths]
         lines = [remarks[path] for path in paths]
-        if lint_errors := await self._context.linter.report(self._workspace, state):
+        if lint_errors := await self._context.linter.report(self._workspace, state, await self._run_checks()):
             lines.append(lint_errors)
         if not lines:
             return None
         feedback = "\n".join(["Not submitted yet. Check the following, then call finish again.", *lines])
         return _Rejection(feedback, Phase.IMPLEMENT)
+
+    async def _run_checks(self) -> list[CheckResult]:
+        """Run the checks ahead of verification, which reuses their results and reports any failure."""
+        if self._state.merge or not self._workspace.changes:
+            return []
+        with suppress(SetupFailed, ServiceFailed):
+            return await self._context.prover.run_checks(self._workspace.tree)
+        return []
 
     async def _verify(self, submission: Submission) -> _Rejection | None:
         state, previous = self._state, self._state.verification
@@ -183,7 +191,7 @@ class Gates:
     def _record_submission(self, submission: Submission) -> Description:
         state, description = self._state, submission.description
         state.description = _describe_merge(state.merge, description) if state.merge else description
-        state.learned = submission.learned
+        state.learned, state.trailers = submission.learned, [TRAILER]
         return state.description
 
     def _find_unplanned_files(self) -> dict[str, str]:
@@ -210,19 +218,19 @@ class Gates:
             problem = "Nothing was changed. If no change is needed, call already_done."
             return Verification(tree=tree, problems=[problem])
         declared = DeclaredTests(removed=state.plan.removed_tests, changed=state.plan.changed_tests)
-        try:
-            result = await self._context.prover.prove(tree, declared, state.failure_history)
-        except SetupFailed as error:
-            problem = f"With your change, the repository's setup fails: {error.result.describe()}."
-            return Verification(tree=tree, problems=[problem], setup=error.result.masked())
-        except ServiceFailed as error:  # its command may run code that the change has broken
-            return Verification(tree=tree, problems=[str(error)])
-
+        result = await self._context.prover.prove(tree, declared, state.failure_history)
         proof, trial = result.proof, result.trial
         if proof.verdict != "proven":
             proof = proof.model_copy(update={"explanation": description.no_proof})
         verification = Verification(
-            tree=tree, problems=list(result.problems), build=trial.build, tests=trial.tests, proof=proof
+            tree=tree,
+            problems=list(result.problems),
+            setup=result.setup,
+            build=trial.build,
+            tests=trial.tests,
+            proof=proof,
+            checks=list(result.checks),
+            commands=list(result.commands),
         )
         needs_proof = proof.verdict != "proven" and any(map(is_code, workspace.changed_paths))
         # An explanation lets an unproven change through, but never makes it proven. Some models fill in every
@@ -250,7 +258,13 @@ class Gates:
             return Verification(tree=tree, problems=[str(error)])
         trial = verdict.trial
         return Verification(
-            tree=tree, problems=verdict.problems, build=trial.build, tests=trial.tests, merged=verdict.summary
+            tree=tree,
+            problems=verdict.problems,
+            build=trial.build,
+            tests=trial.tests,
+            merged=verdict.summary,
+            checks=verdict.checks,
+            commands=verdict.commands,
         )
 
     def _reject(self, verification: Verification) -> _Rejection:

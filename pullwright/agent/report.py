@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -14,6 +14,8 @@ from pullwright.model.messages import Usage
 from pullwright.privacy import is_credential_file
 from pullwright.sandbox.base import CommandResult
 from pullwright.text import decode_lines, encodable
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 _MAX_FACTS = 20
 _MAX_FACTS_PER_RUN = 5
@@ -61,7 +63,12 @@ def build_report(state: AgentState) -> AgentReport:
         attempts=state.attempts,
         failure=state.last_failure if is_unfinished else None,
     )
-    return AgentReport.model_validate(_mask_strings(report.model_dump()))
+    return masked(report)
+
+
+def masked(result: _Model) -> _Model:
+    """Return a copy in which every string has its secrets masked."""
+    return result.model_validate(_mask_strings(result.model_dump()))
 
 
 def readable_patch(patch: bytes) -> str:

@@ -16,7 +16,7 @@ from pullwright.model.messages import AssistantMessage, Message, ToolCall, ToolR
 from pullwright.review.findings import Finding
 from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.results import TestRun
-from pullwright.verify.proof import FailureHistory, Proof
+from pullwright.verify.proof import CheckResult, CommandSource, FailureHistory, Proof
 
 RiskLevel = Literal["low", "medium", "high"]
 EditAction = Literal["create", "modify", "delete"]
@@ -160,6 +160,8 @@ class Verification(BaseModel):
     proof: Proof | None = None
     merged: str | None = None  # for a merge, which has no proof: the verdict, with no text from the model
     review: SelfReview | None = None
+    checks: list[CheckResult] = []
+    commands: list[CommandSource] = []
     lint: list[str] = []  # the lint errors that the change adds
     caveats: list[str] = []  # what the sandbox lacked, such as a submodule or the right toolchain
 
@@ -253,6 +255,7 @@ class AgentState(BaseModel):
 
     template: str = ""  # the repository's pull request template
     description: Description | None = None
+    trailers: list[str] = []  # of the commit. They are stored so that any release makes the same commit
     learned: list[str] = []  # facts for later runs; see `updated_facts`
     verification: Verification | None = None
 

@@ -129,6 +129,9 @@ class Comparison:
     with_dependencies: TreeResults | None = None  # `before`, plus the new dependencies and runner settings
     declared_removed: Sequence[str] = ()  # the tests that the change's author says it removes
     declared_changed: Sequence[str] = ()  # and those that pass only once they are edited
+    # A person's change has no plan that could declare those. Their edits speak for themselves.
+    has_plan: bool = True
+    changed_paths: Collection[str] = ()  # all that the change touches
     unstable_names: Collection[str] = field(default_factory=frozenset)  # differ between runs of the base
 
     def rows(self) -> list[ProofRow]:
@@ -234,7 +237,28 @@ class Comparison:
             return "removed as planned"
         if after == "gone" and name in self.renamed_cases:
             return None
-        return "removed while failing" if base == "fails" else "regression"
+        if base == "fails":
+            return "removed while failing"
+        if not self.has_plan and self._may_be_removed_on_purpose(name, after):
+            return "removed" if after == "gone" else "newly skipped"
+        return "regression"
+
+    def _may_be_removed_on_purpose(self, name: str, after: TestOutcome) -> bool:
+        """Return whether an edit explains why a test is gone or skipped, as far as the runs so far show."""
+        if after == "fails at import" or (after == "gone" and self.after.incomplete):
+            return False
+        original = self.original.outcome_of(name, self.base) if self.original else None
+        if after == "skipped":
+            # Skipping a test that the change breaks, or that the code makes skip, only hides the break.
+            return original == "passes" if self.original else bool(self.edited_paths)
+        # A doctest goes with its source file, and a generated case with the data that it is made from.
+        if self._file_of(name) in self.changed_paths or parent_name(name) in self._parents_with_change:
+            return True
+        return original is not None if self.original else bool(self.edited_paths)
+
+    @cached_property
+    def _parents_with_change(self) -> set[str]:
+        return set(map(parent_name, self.after.tests))
 
     def _correct_by_original(self, name: str, row: ProofRow | None) -> ProofRow | None:
         """Correct a test's row by how the base's version of the test does with the change."""
@@ -247,7 +271,8 @@ class Comparison:
         if original == "not run" and self.original.incomplete:
             return row
         if after != "passes" and name not in self.renamed_cases:
-            if row and row.meaning == "removed as planned" and original in FAILING_OUTCOMES:
+            is_dropped = row and row.after in ("gone", "skipped") and row.meaning != "removed while failing"
+            if row and is_dropped and original in FAILING_OUTCOMES:
                 row.original = original
             return row
         if base == "flaky":
@@ -259,7 +284,7 @@ class Comparison:
             kind="edited",
             before=row.before if row else (base or "not run"),
             after=after or "gone",
-            meaning=_behaviour_change(is_declared=self._is_declared_changed(name)),
+            meaning=_behaviour_change(is_declared=not self.has_plan or self._is_declared_changed(name)),
             original=original,
         )
 
@@ -268,7 +293,8 @@ class Comparison:
         original = self.original.steps.get(name) if self.original else None
         if after == "passes" and original in ("fails", "flaky") and base != "flaky":
             # A step has no test name to declare, so any declaration covers it.
-            change = _behaviour_change(is_declared=bool(self.declared_changed or self.declared_removed))
+            is_declared = not self.has_plan or bool(self.declared_changed or self.declared_removed)
+            change = _behaviour_change(is_declared=is_declared)
             return ProofRow(
                 name=name, kind="edited", before=base, after=after, meaning=change, original=original
             )
@@ -282,6 +308,8 @@ class Comparison:
         if after == "gone":
             if base != "passes":
                 return None
+            if not self.has_plan:
+                return "removed"
             command = name.removeprefix(STEP_PREFIX)
             is_declared = name in self.declared_removed or command in self.declared_removed
             return "removed as planned" if is_declared else "regression"

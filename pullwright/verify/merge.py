@@ -16,10 +16,12 @@ from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.sandbox.tree import ROOT
 from pullwright.text import count
+from pullwright.verify.checks import CheckRunner
 from pullwright.verify.compare import WHOLE_COMMAND, TreeResults, matches_test_name
+from pullwright.verify.problems import check_problem
 from pullwright.verify.project_prover import FLAKY_RERUNS
-from pullwright.verify.proof import FAILING_OUTCOMES
-from pullwright.verify.trials import Trial, combine_trials, run_trial
+from pullwright.verify.proof import FAILING_OUTCOMES, CheckResult, CommandSource
+from pullwright.verify.trials import Trial, combine_trials, command_sources, run_trial
 
 _CONFLICT_MARKER = re.compile(rb"(?m)^(?:<{7,}|>{7,})(?: .*)?\r?$|^={7}\r?$")
 _NOT_RUN = (None, "skipped")
@@ -32,6 +34,8 @@ class MergeVerdict:
     trial: Trial
     problems: list[str]
     summary: str | None
+    checks: list[CheckResult]
+    commands: list[CommandSource]
 
 
 async def find_conflict_markers(
@@ -53,15 +57,20 @@ async def find_conflict_markers(
 async def verify_merge(
     build_envs: BuildEnvs, tree: str, parents: tuple[str, str], declared_removed: Sequence[str] = ()
 ) -> MergeVerdict:
-    """Check that `tree`, the merge of two commits, breaks or loses no test except those declared removed.
+    """Check that `tree`, the merge of two commits, makes no check worse, and breaks or loses no test.
 
-    Raises SetupFailed or ServiceFailed if the merge breaks the setup or a service.
+    Tests that are declared removed may be lost. Raises SetupFailed or ServiceFailed if the merge breaks the
+    setup or a service.
     """
     projects = await _projects_affected_by_both(build_envs, tree, parents)
-    checks = [_ProjectCheck(build_envs, project, tree, parents, declared_removed) for project in projects]
-    trial = combine_trials({check.project: await check.run() for check in checks})
-    problems = [problem for check in checks for problem in check.problems]
-    return MergeVerdict(trial, problems, summary=None if problems else _summarize(checks))
+    merges = [_ProjectMerge(build_envs, project, tree, parents, declared_removed) for project in projects]
+    trial = combine_trials({merge.project: await merge.run() for merge in merges})
+    known = [project for project in projects if project in build_envs.projects]
+    checks = await CheckRunner(build_envs, parents).run(known, tree)
+    problems = list(filter(None, map(check_problem, checks)))
+    problems += [problem for merge in merges for problem in merge.problems]
+    summary = None if problems else _summarize(merges)
+    return MergeVerdict(trial, problems, summary, checks, await command_sources(build_envs, known))
 
 
 async def _projects_affected_by_both(
@@ -83,7 +92,7 @@ async def _projects_affected_by_both(
 
 
 @dataclass
-class _ProjectCheck:
+class _ProjectMerge:
     """Compares one project's tests on a merge with those on its two sides."""
 
     build_envs: BuildEnvs
@@ -205,15 +214,15 @@ def _failed_stage(trial: Trial) -> str | None:
     return "test command" if trial.tests and trial.tests.ended_early else None
 
 
-def _summarize(checks: list[_ProjectCheck]) -> str:
-    if not checks:
+def _summarize(merges: list[_ProjectMerge]) -> str:
+    if not merges:
         return "Nothing to verify: no project is affected by both sides, so no test ran."
-    reasons = [check.unverified for check in checks if check.unverified]
+    reasons = [merge.unverified for merge in merges if merge.unverified]
     if not reasons:
         verdict = "Verified: the merge breaks no test."
-    elif len(checks) == 1:
+    elif len(merges) == 1:
         verdict = f"Unverified: {reasons[0]}"
     else:
-        share = f"{len(reasons)} of the {len(checks)} affected projects"
+        share = f"{len(reasons)} of the {len(merges)} affected projects"
         verdict = f"Unverified: the tests of {share} could not run or were inconclusive."
-    return " ".join([verdict, *(note for check in checks for note in check.notes)])
+    return " ".join([verdict, *(note for merge in merges for note in merge.notes)])

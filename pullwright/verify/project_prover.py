@@ -10,11 +10,12 @@ The tests run on the base and on the change. As needed, they then also run:
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from pullwright import progress
 from pullwright.errors import PullwrightError
-from pullwright.sandbox.base import ResourceLimits, ServiceFailed
+from pullwright.sandbox.base import CommandResult, ResourceLimits, ServiceFailed
 from pullwright.sandbox.projects import Subproject
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.build_envs import BuildEnvs
@@ -23,10 +24,12 @@ from pullwright.sandbox.tree import is_under
 from pullwright.verify.changes import ChangeContents, belongs_to_tests
 from pullwright.verify.compare import WHOLE_COMMAND, Comparison, TreeResults, align_names, parent_name
 from pullwright.verify.controls import Controls, make_controls
+from pullwright.verify.problems import blocking_problem, explain_missing_results
 from pullwright.verify.proof import (
     BROKEN_MEANINGS,
     FAILING_OUTCOMES,
-    STEP_PREFIX,
+    CheckResult,
+    CommandSource,
     ControlOutcome,
     FailureHistory,
     Proof,
@@ -49,6 +52,10 @@ class DeclaredTests:
 
     removed: Sequence[str] = ()
     changed: Sequence[str] = ()
+    has_plan: bool = True  # if not, whatever the change does to the tests is listed instead of refused
+
+
+NO_PLAN = DeclaredTests(has_plan=False)
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,9 @@ class ProofResult:
     trial: Trial
     proof: Proof
     problems: Sequence[str] = ()
+    setup: CommandResult | None = None  # only if it failed
+    checks: Sequence[CheckResult] = ()
+    commands: Sequence[CommandSource] = ()
 
 
 class ProjectProver:
@@ -90,7 +100,8 @@ class ProjectProver:
             self._baseline = cached
             return cached
         try:
-            self._baseline = await run_trial(build_envs, self._project, self._base)
+            with progress.stage("on the base"):
+                self._baseline = await run_trial(build_envs, self._project, self._base)
         except ServiceFailed as error:  # no change is to blame, so this must not read as a problem with one
             raise PullwrightError(str(error)) from None
         if cache:
@@ -134,7 +145,7 @@ class _ProofAttempt:
     _mixed_tree_timeout: float = field(init=False, default=0)  # in seconds
 
     async def run(self) -> ProofResult:
-        trial = await self._run_trial(self.tree)
+        trial = await self._run_trial("with the change", self.tree)
         proof = Proof(
             on_base=self.baseline.tests.tally() if self.baseline.tests else None,
             edited_files=self.change.edited_test_files(),
@@ -163,12 +174,12 @@ class _ProofAttempt:
             problem = await self._prove_by_steps(comparison, tests, proof)
         else:
             problem = await self._prove_by_tests(comparison, proof)
-        problems = [problem, *map(_blocking_problem, proof.rows)]
+        problems = [problem, *self._blocking_problems(proof.rows)]
         return ProofResult(replace(trial, tests=tests), proof, list(filter(None, problems)))
 
     async def _prove_by_steps(self, comparison: Comparison, tests: TestRun, proof: Proof) -> str | None:
         """Fill in the proof for a command that reported no individual results, and return any problem."""
-        proof.unverified, problem = _explain_missing_results(self.baseline.tests, tests)
+        proof.unverified, problem = explain_missing_results(self.baseline.tests, tests)
         if tests.result.ok:
             comparison = await self._run_original_tests(comparison)
         proof.rows = comparison.step_rows()
@@ -206,6 +217,8 @@ class _ProofAttempt:
             edited_paths=self.change.paths_with_tests(),
             declared_removed=self.declared.removed,
             declared_changed=self.declared.changed,
+            has_plan=self.declared.has_plan,
+            changed_paths=self.change.texts.keys(),
         )
 
     async def _rerun_failures(self, comparison: Comparison) -> Comparison:
@@ -239,7 +252,7 @@ class _ProofAttempt:
 
     async def _find_unstable_names(self, comparison: Comparison) -> Comparison:
         """Rerun the base to find the tests that get a new name on each run, and so only seem to be gone."""
-        rerun = (await self._run_trial(self.base)).tests
+        rerun = (await self._run_trial("on the base again", self.base)).tests
         if not rerun or rerun.ended_early:
             return comparison
         unstable = comparison.base.tests.keys() - TreeResults([rerun]).tests.keys()
@@ -247,7 +260,8 @@ class _ProofAttempt:
 
     async def _rerun_change(self, comparison: Comparison) -> Comparison:
         """Rerun the whole suite on the change. A test that another test breaks would pass if run alone."""
-        return replace(comparison, after=comparison.after.with_runs((await self._run_trial(self.tree)).runs))
+        trial = await self._run_trial("with the change again", self.tree)
+        return replace(comparison, after=comparison.after.with_runs(trial.runs))
 
     async def _rerun_base(self, comparison: Comparison) -> Comparison:
         """Rerun the base until each test that is flaky with the change is shown to be flaky there too."""
@@ -255,7 +269,7 @@ class _ProofAttempt:
             regressions = {row.after for row in comparison.rows() if row.meaning == "regression"}
             if regressions != {"flaky"}:  # a consistent regression blocks the change whatever the base does
                 break
-            base = comparison.base.with_runs((await self._run_trial(self.base)).runs)
+            base = comparison.base.with_runs((await self._run_trial("on the base again", self.base)).runs)
             before = base if comparison.before is comparison.base else comparison.before
             comparison = replace(comparison, base=base, before=before)
         return comparison
@@ -272,10 +286,13 @@ class _ProofAttempt:
             return replace(comparison, original=comparison.base)
         # This tree has its own failure history, which a lucky retry must not erase either.
         project, digest = self.project.name, f"{self.digest} with the base's tests"
-        original = TreeResults(await self._run_mixed_tree(tree), self.history.failures(project, tree, digest))
+        stage = "the base's tests with the change"
+        original = TreeResults(
+            await self._run_mixed_tree(stage, tree), self.history.failures(project, tree, digest)
+        )
         rows = replace(comparison, original=original).rows()
-        if any(row.meaning == "undeclared change of behaviour" for row in rows):
-            original = original.with_runs(await self._run_mixed_tree(tree))
+        if self._blocking_problems(rows):
+            original = original.with_runs(await self._run_mixed_tree(f"{stage} again", tree))
         failed = original.names_with(*FAILING_OUTCOMES, "flaky")
         self.history.record(project, tree, digest, failed=failed, intermittent=original.names_with("flaky"))
         return await self._rerun_base(replace(comparison, original=original))
@@ -286,15 +303,16 @@ class _ProofAttempt:
         tree = await self.change.base_with_new_tests(repo, self.base)
         if tree == await repo.tree(self.tree):  # only tests changed, so only chance could make a difference
             return replace(comparison, before=comparison.after)
+        stage = "the new tests without the change"
         if tree != await repo.tree(self.base):
-            comparison = replace(comparison, before=TreeResults(await self._run_mixed_tree(tree)))
+            comparison = replace(comparison, before=TreeResults(await self._run_mixed_tree(stage, tree)))
         rows = comparison.rows()
         proving = [row.name for row in rows if row.meaning == "proof"]
-        if not proving or any(map(_blocking_problem, rows)):
+        if not proving or self._blocking_problems(rows):
             return comparison
 
         # A test or a build that fails at random would otherwise pass for proof one time in four.
-        before = comparison.before.with_runs(await self._run_mixed_tree(tree, proving))
+        before = comparison.before.with_runs(await self._run_mixed_tree(f"{stage} again", tree, proving))
         comparison = replace(comparison, before=before)
         proof.control, passed_again = await self._check_controls(comparison, proving)
         if proof.control == "not failed":
@@ -303,7 +321,7 @@ class _ProofAttempt:
             comparison = await self._rerun_base(await self._rerun_change(comparison))
         if paths := self.change.dependency_and_runner_files():
             tree = await self.change.base_with_new_tests(repo, self.base, also=paths)
-            results = TreeResults(await self._run_mixed_tree(tree, proving))
+            results = TreeResults(await self._run_mixed_tree("with only the new dependencies", tree, proving))
             comparison = replace(comparison, with_dependencies=results)
         return comparison
 
@@ -341,7 +359,7 @@ class _ProofAttempt:
         controls = await make_controls(repo, rev, self.project.path, [[*proving, *parents], *steps], files)
         if not controls.tests:
             return "unavailable", controls, None
-        runs = await self._run_mixed_tree(await repo.with_files(rev, controls.files))
+        runs = await self._run_mixed_tree("control", await repo.with_files(rev, controls.files))
         results = TreeResults(runs)
         outcomes = [results.tests.get(name) for name in controls.tests]
         if "passes" in outcomes:
@@ -352,16 +370,22 @@ class _ProofAttempt:
         did_not_run = not runs or runs[0].result.limit or set(results.import_failures) - set(first.failed)
         return "unavailable" if did_not_run else "not failed", controls, None
 
-    async def _run_trial(self, rev: str, names: Sequence[str] = (), seconds: float | None = None) -> Trial:
-        trial = await run_trial(self.build_envs, self.project, rev, names, seconds)
+    async def _run_trial(
+        self, stage: str, rev: str, names: Sequence[str] = (), seconds: float | None = None
+    ) -> Trial:
+        with progress.stage(stage):
+            trial = await run_trial(self.build_envs, self.project, rev, names, seconds)
         return replace(trial, tests=align_names(trial.tests, self.baseline.tests)) if trial.tests else trial
 
-    async def _run_mixed_tree(self, tree: str, names: Sequence[str] = ()) -> list[TestRun]:
+    async def _run_mixed_tree(self, stage: str, tree: str, names: Sequence[str] = ()) -> list[TestRun]:
         """Run the tests on a tree that the proof made, which is neither the base nor the change."""
         try:
-            return (await self._run_trial(tree, names, self._mixed_tree_timeout)).runs
+            return (await self._run_trial(stage, tree, names, self._mixed_tree_timeout)).runs
         except SetupFailed as error:  # no test failed, so none counts as proof
             return [TestRun(result=error.result)]
+
+    def _blocking_problems(self, rows: Iterable[ProofRow]) -> list[str]:
+        return [text for row in rows if (text := blocking_problem(row, has_plan=self.declared.has_plan))]
 
     def _has_tests(self) -> bool:
         own_paths = (path for path in self.change.texts if is_under(path, self.project.path))
@@ -394,52 +418,3 @@ def _outcomes(trial: Trial) -> object:
 
 def _ran_no_tests(run: TestRun) -> bool:
     return not (run.passed or run.failed or run.skipped or run.result.limit)
-
-
-def _explain_missing_results(base: TestRun | None, after: TestRun) -> tuple[str, str | None]:
-    """Return why a run without individual results shows nothing, and the problem if the base did better."""
-    base_had_passes = bool(base and base.passed)
-    if after.result.ok:
-        reason = (
-            "the test command succeeded, but reported no individual results, so it is not known what ran."
-        )
-        problem = (
-            "The test command reported individual results on the base branch, but none with this change."
-        )
-        return reason, problem if base_had_passes else None
-    failure = after.result.describe()
-    base_failed_too = not base or base.ended_early or not (base_had_passes or base.result.ok)
-    lost_a_pass = base and not after.result.limit and not set(base.passed).issubset(after.passed)
-    if base_failed_too and not lost_a_pass:
-        return f"the test command failed ({failure}), as it does on the base.", None
-    return f"the test command failed ({failure}).", f"The tests failed: {failure}."
-
-
-def _blocking_problem(row: ProofRow) -> str | None:
-    """Return why this row blocks the change, if it does."""
-    name = f"The step `{row.name.removeprefix(STEP_PREFIX)}`" if row.is_step else row.name
-    if row.name == WHOLE_COMMAND:
-        name = "The test command"
-    if row.meaning == "undeclared change of behaviour":
-        return (
-            f"{name} passes only with your edits to the tests (the base's version of it: {row.original}). "
-            "Keep the old behaviour; or, if the task changes it, call plan again with the test or its file "
-            "in `changed_tests`."
-        )
-    if row.meaning not in BROKEN_MEANINGS:
-        return None
-    if row.after == "flaky":
-        return (
-            f"{name} both failed and passed with your change, and was not shown to be flaky on the base. "
-            "Remove the cause: calling finish again does not clear a failure."
-        )
-    if row.after == "not run":
-        return f"{name} ran on the base, and does not run to completion with your change."
-    if row.meaning == "new failure":
-        return f"{name} {row.after} with your change."
-    if row.after in ("gone", "skipped"):
-        return (
-            f"{name} passed on the base and is now {row.after}. Restore it; or, if the task "
-            "requires this, call plan again with it in `removed_tests`."
-        )
-    return f"{name} passed on the base and now {row.after}."

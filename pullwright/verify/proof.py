@@ -5,7 +5,8 @@ seen so far, so that a lucky retry cannot erase them.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 from pydantic import BaseModel, computed_field
@@ -28,6 +29,8 @@ Meaning = Literal[
     "passes either way",
     "passes without the code",
     "removed as planned",
+    "removed",  # this and the next are only for a change that has no plan
+    "newly skipped",
     "removed while failing",
     "already failing",
 ]
@@ -35,10 +38,14 @@ TestKind = Literal["new", "edited", "existing"]
 ProofVerdict = Literal["proven", "unproven", "unverified"]
 # How the runner reported the control tests, which are made to fail. See `controls`.
 ControlOutcome = Literal["failed", "not failed", "unavailable"]
+CommandKind = Literal["setup", "build", "test"]
+CheckState = Literal["failed", "not run", "already failing", "passed"]
 STEP_PREFIX = "$ "  # starts the name of a row that is about a step of the test command, not a test
 FAILING_OUTCOMES: tuple[TestOutcome, ...] = ("fails", "fails at import")
 BROKEN_MEANINGS: tuple[Meaning, ...] = ("regression", "new failure")
 
+_MAX_ROWS_BY_MEANING: dict[Meaning, int] = {"proof": 10, "regression": 20, "new failure": 20}
+_MAX_MINOR_ROWS = 5  # of any other meaning
 _MAX_TREES = 20  # in the history
 _MAX_NAMES = 500  # in each of its lists
 
@@ -78,11 +85,31 @@ class ProjectResult(BaseModel):
     unverified: str | None = None  # why its tests show nothing; never text from the model
 
 
+class CheckResult(BaseModel):
+    """How one lint, format or type check did. It has "failed" only if the change made it worse."""
+
+    command: str
+    source: str
+    state: CheckState
+    reason: str | None = None  # for any state but "passed"; it has no text from the repository
+    new_errors: list[str] = []  # the first of them, or else the end of the output of a failed check
+    output: str = ""  # the end of it, if the check could not run or was already failing
+
+
+class CommandSource(BaseModel):
+    """A setup, build or test command, and where it came from."""
+
+    kind: CommandKind
+    command: str
+    source: str
+
+
 class Proof(BaseModel):
     """What the tests showed about a change.
 
-    The verdict is "proven" if a test fails without the change and passes with it, "unproven" if the tests
-    ran but none does that, and "unverified" if they could not run or their report cannot be relied on.
+    The verdict is "proven" if a test fails without the change and passes with it, and no test or check gets
+    worse. It is "unverified" if the tests could not run or their report cannot be relied on, and otherwise
+    "unproven".
     """
 
     rows: list[ProofRow] = []  # each test that is new, edited or not simply passing; most important first
@@ -94,6 +121,7 @@ class Proof(BaseModel):
     explanation: str | None = None  # the model's reason why no test can show the change
     projects: list[ProjectResult] = []  # empty if the repository is one project, at its root
     control: ControlOutcome | None = None  # None if there was no proof to check
+    failed_checks: int = 0  # how many checks the change makes worse
 
     def names_with(self, *meanings: Meaning) -> list[str]:
         return [row.name for row in self.rows if row.meaning in meanings]
@@ -110,13 +138,15 @@ class Proof(BaseModel):
         if self.unverified:
             return "unverified"
         blocking = self.names_with(*BROKEN_MEANINGS, "undeclared change of behaviour")
-        return "proven" if self.names_with("proof") and not blocking else "unproven"
+        return "proven" if self.names_with("proof") and not (blocking or self.failed_checks) else "unproven"
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
         """The verdict in words. It has no text from the model or the repository, so it needs no escaping."""
         text = self._describe_verdict()
+        if self.failed_checks and (self.unverified or self.names_with(*BROKEN_MEANINGS)):
+            text += f" The change fails {count(self.failed_checks, 'check')}."
         if changed := len(self.behaviour_changes):
             text += f" Behaviour changes: {count(changed, 'existing test')} would fail if left unedited."
         return text
@@ -126,6 +156,8 @@ class Proof(BaseModel):
             return f"Unverified: {self.unverified}"
         if broken := self.names_with(*BROKEN_MEANINGS):
             return f"Not proven: {count(len(broken), 'test')} did not pass with the change."
+        if self.failed_checks:
+            return f"Not proven: the change fails {count(self.failed_checks, 'check')}."
         if self.names_with("undeclared change of behaviour"):
             return "Not proven: the plan does not declare a change of behaviour."
         if self.names_with("proof"):
@@ -146,6 +178,22 @@ class Proof(BaseModel):
         if projects := [project for project in self.projects if project.state in ("unverified", "no tests")]:
             text += f" {count(len(projects), 'affected project')} could not be verified."
         return text
+
+
+def rows_to_show(rows: Sequence[ProofRow], limit: int) -> tuple[list[ProofRow], str]:
+    """Return at most `limit` rows for a table, and a count of the others, such as "3 proof, 90 flaky".
+
+    Each meaning gets a share, so that many proofs cannot push a regression out.
+    """
+    seen: Counter[Meaning] = Counter()
+    candidates = []
+    for index, row in enumerate(rows):
+        seen[row.meaning] += 1
+        if seen[row.meaning] <= _MAX_ROWS_BY_MEANING.get(row.meaning, _MAX_MINOR_ROWS):
+            candidates.append((seen[row.meaning], index))
+    shown = [rows[index] for index in sorted(index for _, index in sorted(candidates)[:limit])]
+    left_out = seen - Counter(row.meaning for row in shown)
+    return shown, ", ".join(f"{number} {meaning}" for meaning, number in left_out.items())
 
 
 class TreeFailures(BaseModel):

@@ -1,8 +1,10 @@
-"""Proves a change: runs the tests of each project that it affects, and combines them into one proof."""
+"""Proves a change: runs the tests and checks of each project that it affects, and combines the results."""
 
 from collections.abc import Collection
 from dataclasses import replace
 
+from pullwright import progress
+from pullwright.sandbox.base import ServiceFailed
 from pullwright.sandbox.project_discovery import find_projects
 from pullwright.sandbox.projects import (
     WHOLE_REPO,
@@ -12,11 +14,21 @@ from pullwright.sandbox.projects import (
     qualify_test_name,
 )
 from pullwright.sandbox.setup.build_envs import BuildEnvs
+from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.sandbox.tree import ROOT, is_under
 from pullwright.verify.changes import ChangeContents, is_manifest
+from pullwright.verify.checks import CheckRunner
+from pullwright.verify.problems import check_problem
 from pullwright.verify.project_prover import DeclaredTests, ProjectProver, ProofResult
-from pullwright.verify.proof import ControlOutcome, FailureHistory, ProjectResult, Proof, ProofRow
-from pullwright.verify.trials import Trial, combine_trials
+from pullwright.verify.proof import (
+    CheckResult,
+    ControlOutcome,
+    FailureHistory,
+    ProjectResult,
+    Proof,
+    ProofRow,
+)
+from pullwright.verify.trials import Trial, combine_trials, command_sources
 
 _CONTROLS_WORST_FIRST: tuple[ControlOutcome, ...] = ("not failed", "unavailable", "failed")
 
@@ -32,6 +44,7 @@ class Prover:
         self._build_envs = build_envs
         self._base = base
         self._provers = {project: ProjectProver(build_envs, base, project) for project in build_envs.projects}
+        self._checks = CheckRunner(build_envs, [base])
 
     async def baseline(self, projects: Collection[Subproject]) -> Trial:
         """Return the base's results for these projects, skipping those whose setup fails."""
@@ -39,15 +52,37 @@ class Prover:
         return combine_trials({project: await self._provers[project].baseline() for project in usable})
 
     async def prove(self, tree: str, declared: DeclaredTests, history: FailureHistory) -> ProofResult:
-        """Prove the change from the base to `tree`, and add the failures that are seen to `history`.
-
-        Raises SetupFailed or ServiceFailed if the change breaks the setup or a service.
-        """
+        """Prove the change from the base to `tree`, and add the failures that are seen to `history`."""
         repo = self._build_envs.repo
         change = await ChangeContents.read(repo, await repo.diff(self._base, tree))
-        if self._build_envs.projects == [WHOLE_REPO]:
-            return await self._provers[WHOLE_REPO].prove(tree, change, declared, history)
-        return await self._prove_monorepo(tree, change, declared, history)
+        try:
+            if self._build_envs.projects == [WHOLE_REPO]:
+                result = await self._prove_project(WHOLE_REPO, tree, change, declared, history)
+            else:
+                result = await self._prove_monorepo(tree, change, declared, history)
+            checks = await self.run_checks(tree)
+        except SetupFailed as error:
+            problem = f"With your change, the repository's setup fails: {error.result.describe()}."
+            proof = Proof(unverified="setup fails with the change, so no test ran.")
+            return ProofResult(Trial(), proof, [problem], setup=error.result.masked())
+        except ServiceFailed as error:  # its command may run code that the change has broken
+            return ProofResult(Trial(), Proof(unverified="a service fails with the change."), [str(error)])
+        failed = list(filter(None, map(check_problem, checks)))
+        return replace(
+            result,
+            proof=result.proof.model_copy(update={"failed_checks": len(failed)}),
+            problems=[*failed, *result.problems],
+            checks=checks,
+            commands=await command_sources(self._build_envs, await self._affected_projects(tree)),
+        )
+
+    async def run_checks(self, tree: str) -> list[CheckResult]:
+        """Run the checks of the projects that `tree` affects. Raises SetupFailed or ServiceFailed."""
+        return await self._checks.run(await self._affected_projects(tree), tree)
+
+    async def _affected_projects(self, tree: str) -> list[Subproject]:
+        paths = [path for file in await self._build_envs.repo.diff(self._base, tree) for path in file.paths]
+        return list(affected_projects(self._build_envs.projects, paths))
 
     async def _prove_monorepo(
         self, tree: str, change: ChangeContents, declared: DeclaredTests, history: FailureHistory
@@ -61,9 +96,10 @@ class Prover:
             self._provers[project] = ProjectProver(self._build_envs, self._base, project)
         change = replace(change, project_folders=[project.path for project in projects])
 
-        results = {
-            project: await self._prove_project(project, tree, change, declared, history) for project in causes
-        }
+        results = {}
+        for project in causes:
+            with progress.stage(project.name):
+                results[project] = await self._prove_project(project, tree, change, declared, history)
         summaries = {
             project: self._summarize(project, causes[project], results[project]) for project in causes
         }
@@ -108,10 +144,14 @@ class Prover:
     ) -> ProofResult:
         if all(known.build_env != project.build_env for known in self._build_envs.projects):
             return ProofResult(Trial(), Proof(unverified="it is new, and the base has no setup for it."))
-        if not await self._build_envs.is_set_up(project):
-            return ProofResult(Trial(), Proof(unverified="its setup fails on the base."))
+        setup = (await self._build_envs.checkouts_for(project)).base.setup
+        if setup and not setup.ok:
+            subject = "the repository's" if project == WHOLE_REPO else "its"
+            proof = Proof(unverified=f"{subject} setup fails on the base.")
+            return ProofResult(Trial(), proof, setup=setup.masked())
         prefix = f"{project.name}: "
-        declared = DeclaredTests(
+        declared = replace(
+            declared,
             removed=[name.removeprefix(prefix) for name in declared.removed],
             changed=[name.removeprefix(prefix) for name in declared.changed],
         )

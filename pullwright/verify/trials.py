@@ -13,13 +13,16 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from pullwright.errors import UsageError
+from pullwright.masking import mask
 from pullwright.sandbox.base import CommandResult, SandboxError
 from pullwright.sandbox.folders import FolderCache
 from pullwright.sandbox.projects import Subproject, merge_test_runs
+from pullwright.sandbox.recipe import CONVENTION_SOURCE
 from pullwright.sandbox.results import TestRun, join_results
 from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.setup.cache import Installation
-from pullwright.sandbox.tree import ROOT, is_under
+from pullwright.sandbox.tree import ROOT, display_command, is_under
+from pullwright.verify.proof import CommandKind, CommandSource
 
 _MAX_TEST_NAMES = 50  # on one command line
 _CACHE_FORMAT = 2
@@ -80,6 +83,27 @@ async def run_trials(envs: BuildEnvs, projects: Iterable[Subproject], rev: str) 
     """Build and test several projects, skipping those whose setup fails on the base."""
     usable = [project for project in projects if await envs.is_set_up(project)]
     return combine_trials({project: await run_trial(envs, project, rev) for project in usable})
+
+
+async def command_sources(envs: BuildEnvs, projects: Iterable[Subproject]) -> list[CommandSource]:
+    """Return the commands that set up, build and test these projects, and where each came from."""
+    found: list[CommandSource] = []
+    for project in projects:
+        environment = (await envs.checkouts_for(project)).base.for_project(project)
+        detection = environment.detection
+        commands: dict[CommandKind, tuple[str, str | None]] = {
+            "setup": (project.build_env.folder, detection.commands.setup),
+            "build": (project.path, environment.commands.build),
+            "test": (project.path, environment.commands.test),
+        }
+        for kind, (folder, command) in commands.items():
+            if not command:
+                continue
+            shown, source = display_command(folder, command), detection.sources.get(kind, CONVENTION_SOURCE)
+            entry = CommandSource(kind=kind, command=mask(shown), source=mask(source))
+            if entry not in found:  # the members of a workspace share one setup
+                found.append(entry)
+    return found
 
 
 def combine_trials(trials: Mapping[Subproject, Trial]) -> Trial:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pullwright.agent.linter import parse_lint_output
+from pullwright.verify.lint_output import parse_lint_output
 from tests.support.calculator import FILES, FIX, PLAN, finish
 from tests.support.model_server import call, calls
 

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli.options import EnvFileOption, RepoOption, load_cli_settings
+from app.cli.options import BaseOption, EnvFileOption, HeadOption, RepoOption, load_cli_settings
 from pullwright.errors import UsageError
 from pullwright.severity import Severity
 
@@ -31,8 +31,6 @@ _Paths = Annotated[
     list[Path] | None,
     typer.Argument(metavar="PATH", help="Whole files or folders. With a diff, only these parts of it."),
 ]
-_Base = Annotated[str | None, typer.Option(metavar="REV", help="Default: the default branch.")]
-_Head = Annotated[str | None, typer.Option(metavar="REV", help="Default: the working tree.")]
 _Diff = Annotated[Path | None, typer.Option(metavar="FILE", help="Review a patch; - is standard input.")]
 _Staged = Annotated[bool, typer.Option("--staged", help="Review what is staged for the next commit.")]
 _NoModel = Annotated[bool, typer.Option("--no-model", help="Run only the rules.")]
@@ -52,8 +50,8 @@ def command(
     paths: _Paths = None,
     *,
     repo: RepoOption = Path(),
-    base: _Base = None,
-    head: _Head = None,
+    base: BaseOption = None,
+    head: HeadOption = None,
     diff: _Diff = None,
     staged: _Staged = False,
     no_model: _NoModel = False,

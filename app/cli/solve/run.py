@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from app.cli.verification_text import describe_verification
 from app.local_config import clone_sandbox_settings, require_valid, with_work_tree_exclude
 from app.terminal import TerminalObserver, escape_controls, print_note
 from pullwright.agent import approval
@@ -24,8 +25,7 @@ from pullwright.model.client import Model
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.settings import NO_MODEL, Settings
-from pullwright.text import count, decode
-from pullwright.verify.proof import ProjectResult, Proof
+from pullwright.text import decode
 
 _FACTS_FILE = "facts.txt"
 _PROMPTS = {
@@ -34,7 +34,6 @@ _PROMPTS = {
     "diff": "Keep this change? y, n, or say what to change",
     "steps": "Go on? y, n, or say what to change",
 }
-_MAX_ROWS = 30
 _ADVICE_WITHOUT_TERMINAL = {
     "question": "Put the answer in the task and run again, or run at a terminal.",
     "plan": "Run again with --approve, or at a terminal.",
@@ -164,10 +163,8 @@ def _sections(report: AgentReport) -> Iterator[str]:
     yield report.patch if report.status in ("failed", "needs_input") else ""
     yield "\n".join(f"Tried: {each}" for each in report.attempts)
     yield f"$ {report.failure.command}\n{report.failure.output}" if report.failure else ""
-    if verification := report.verification:
-        if verification.proof:
-            yield "\n".join(_proof_table(verification.proof))
-        yield "\n".join(_verification_lines(report))
+    if report.verification:
+        yield describe_verification(report.verification)
 
 
 def _plan_lines(report: AgentReport) -> Iterator[str]:
@@ -179,52 +176,6 @@ def _plan_lines(report: AgentReport) -> Iterator[str]:
     if plan and report.risk:
         yield f"Risk: {report.risk.level}"
         yield from (f"  {text}" for text in [*(reason.text for reason in report.risk.reasons), *plan.risks])
-
-
-def _proof_table(proof: Proof) -> Iterator[str]:
-    if not proof.rows:
-        return
-    rows = [("Test", "", "Before", "After", "")]
-    rows += [(row.name, row.kind, row.before, row.after, row.meaning) for row in proof.rows[:_MAX_ROWS]]
-    widths = [min(max(map(len, column)), 70) for column in zip(*rows, strict=True)]
-    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    if len(proof.rows) > _MAX_ROWS:
-        yield f"and {count(len(proof.rows) - _MAX_ROWS, 'more row')}; --format json has them all"
-
-
-def _verification_lines(report: AgentReport) -> Iterator[str]:
-    assert report.verification
-    verification, proof = report.verification, report.verification.proof
-    if proof and proof.projects:
-        yield from map(_project_line, proof.projects)
-    elif tests := verification.tests:
-        yield f"{tests.result.command}: {tests.tally()}"
-        yield from (f"  {step.command}: {step.state}" for step in tests.steps)
-    if proof:
-        yield proof.summary
-        yield from (f"  No longer holds as written: {name}" for name in proof.behaviour_changes[:_MAX_ROWS])
-        if proof.explanation:
-            yield f"The agent says: {proof.explanation}"
-        yield from (f"Existing tests were edited in {path}." for path in proof.edited_files)
-        yield from (f"How the tests are run was changed in {path}." for path in proof.runner_config)
-        if proof.control == "unavailable":
-            yield "No control test could be run, so the test report was not checked for forgery."
-    if review := verification.review:
-        yield from (f"Left as it is: {each.path}:{each.line}: {each.title}" for each in review.findings)
-        if review.note:
-            yield f"The review of the diff is incomplete. {review.note}"
-    yield from (f"New lint error: {problem}" for problem in verification.lint)
-    yield from verification.caveats
-    yield from verification.problems
-
-
-def _project_line(project: ProjectResult) -> str:
-    name = project.name
-    if project.cause == "changed":
-        name += " (changed)"
-    elif project.cause:
-        name += f" ({project.cause} {project.subject})"
-    return ": ".join(filter(None, [name, project.state, project.unverified or project.result]))
 
 
 def _status_line(report: AgentReport) -> str:

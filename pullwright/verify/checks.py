@@ -1,0 +1,174 @@
+"""Runs a project's lint, format and type checks, and tells whether a change makes one worse.
+
+Each run has a fresh copy of its tree, so a check that rewrites files affects nothing else. The base is checked
+only where the change fails.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from pullwright import progress
+from pullwright.masking import mask
+from pullwright.sandbox.base import CommandResult, ServiceFailed
+from pullwright.sandbox.projects import Subproject
+from pullwright.sandbox.recipe import Check
+from pullwright.sandbox.setup.build_envs import BuildEnvs
+from pullwright.sandbox.setup.checkouts import SetupFailed
+from pullwright.sandbox.tree import display_command, is_under
+from pullwright.text import count
+from pullwright.verify.lint_output import LintMessage, new_messages, parse_lint_output, run_linter
+from pullwright.verify.proof import CheckResult
+
+_MAX_ERRORS = 100
+_MAX_OUTPUT_LINES = 15
+_MAX_LINE_CHARACTERS = 300
+_MISSING_TOOL = re.compile(
+    r"(?im): (?:command )?not found$|python[\d.]*: No module named|could not determine executable"
+    r"|Failed to spawn|Executable `.+` not found|Command \".+\" not found|no such command: "
+    r"|^g?make.*: No such file or directory$|is not installed for the toolchain"
+)
+_NO_NETWORK = re.compile(
+    r"(?i)could(?: not|n't) resolve (?:host|proxy)|failure in name resolution|name or service not known"
+    r"|network is unreachable|failed to lookup address|dial tcp|GOPROXY=off|UnknownHostException"
+    r"|\b(?:ENOTFOUND|EAI_AGAIN|ENETUNREACH|ENOTCACHED)\b|network (?:connectivity is|was) disabled"
+)
+
+
+@dataclass(frozen=True)
+class _CheckRun:
+    """One run of a check on one tree."""
+
+    rev: str
+    result: CommandResult
+    messages: list[LintMessage]  # none if it passed
+
+    @property
+    def names_files(self) -> bool:
+        return any(message.path for message in self.messages)
+
+    @property
+    def needs_network(self) -> bool:
+        return not self.names_files and bool(_NO_NETWORK.search(self.result.output))
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the check could not do its work, or None if it could."""
+        result = self.result
+        if result.ok:
+            return None
+        if result.limit:
+            return f"it was {result.describe()}"
+        if self.needs_network:
+            return "it needs the network"
+        if not self.names_files and (result.not_found or _MISSING_TOOL.search(result.output)):
+            return "its tool is not installed"
+        return None
+
+    @property
+    def last_lines(self) -> list[str]:
+        lines = [line for line in mask(self.result.output).splitlines() if line.strip()]
+        return [line[:_MAX_LINE_CHARACTERS] for line in lines[-_MAX_OUTPUT_LINES:]]
+
+
+class CheckRunner:
+    """Compares the checks on any tree with those on a base, or on the two sides of a merge.
+
+    The commands are always those of the build environments. No check runs twice on one tree.
+    """
+
+    def __init__(self, build_envs: BuildEnvs, bases: Sequence[str]) -> None:
+        self._build_envs = build_envs
+        self._bases = bases
+        self._runs: dict[tuple[Subproject, str, str, str], _CheckRun] = {}
+
+    async def run(self, projects: Iterable[Subproject], tree: str) -> list[CheckResult]:
+        """Run each check of these projects. Raises SetupFailed or ServiceFailed if `tree` breaks either."""
+        results = []
+        for project in projects:
+            environment = (await self._build_envs.checkouts_for(project)).base.for_project(project)
+            results += [await self._judge(project, check, tree) for check in environment.checks]
+        return results
+
+    async def _judge(self, project: Subproject, check: Check, tree: str) -> CheckResult:
+        command = display_command(project.path, check.command)
+        result = partial(CheckResult, command=mask(command), source=mask(check.source))
+        if not await self._build_envs.is_set_up(project):
+            return result(state="not run", reason="setup fails on the base")
+        if not await self._own_files(project, tree):
+            return result(state="not run", reason="its folder no longer exists")
+        run = await self._run(project, check, tree, "check with the change")
+        if run.result.ok:
+            return result(state="passed")
+        unchanged = partial(result, output="\n".join(run.last_lines))
+        if run.result.limit or run.needs_network:
+            return unchanged(state="not run", reason=run.obstacle)
+
+        before = await self._run_on_bases(project, check, "check on the base")
+        if len(before) == len(self._bases) and all(each.result.ok for each in before):
+            # A tool that only the change lacks is one that it has removed, and CI would fail too.
+            errors = _describe_errors(run.messages) if run.names_files else run.last_lines
+            reason = f"it passed without the change, and now ends with {run.result.describe()}"
+            return result(state="failed", reason=reason, new_errors=errors)
+        if run.obstacle:
+            return unchanged(state="not run", reason=run.obstacle)
+        if len(before) < len(self._bases) or any(each.obstacle for each in before):
+            return unchanged(state="not run", reason="it fails, but could not be compared with the base")
+
+        new = await self._new_messages(run, before)
+        if new and not run.names_files:
+            # Every line then counts as an error, so one that differs from run to run must not.
+            again = await self._run_on_bases(project, check, "check on the base again")
+            for each in again:
+                if len(await self._new_messages(each, before)) >= len(new):
+                    new = []
+        if not new:
+            return unchanged(state="already failing", reason="it fails on the base too, with no new error")
+        reason = f"it has {count(len(new), 'new error')} beside those of the base"
+        return result(state="failed", reason=reason, new_errors=_describe_errors(new))
+
+    async def _new_messages(self, run: _CheckRun, before: Sequence[_CheckRun]) -> list[LintMessage]:
+        """Return the messages that none of the earlier runs has."""
+        new = run.messages
+        for other in before:
+            changes = await self._build_envs.repo.diff(other.rev, run.rev)
+            added = set(await asyncio.to_thread(new_messages, run.messages, other.messages, changes))
+            new = [message for message in dict.fromkeys(new) if message in added]
+        return new
+
+    async def _run_on_bases(self, project: Subproject, check: Check, stage: str) -> list[_CheckRun]:
+        """Run a check on each base that can be set up."""
+        runs = []
+        for base in self._bases:
+            try:
+                runs.append(await self._run(project, check, base, stage))
+            except (SetupFailed, ServiceFailed):
+                continue
+        return runs
+
+    async def _run(self, project: Subproject, check: Check, rev: str, stage: str) -> _CheckRun:
+        key = project, check.command, rev, stage
+        if key not in self._runs:
+            with progress.stage(stage):
+                async with self._build_envs.fresh_copy(project, rev) as copy:
+                    copy.pin_commands()
+                    # A type check may need what the build makes. If that fails, the tests report it.
+                    if build := copy.environment.commands.build:
+                        await copy.run(build)
+                    environment = copy.environment
+                    result, output = await run_linter(environment, copy.root, check.command, services=True)
+            files = await self._own_files(project, rev)
+            messages = [] if result.ok else await asyncio.to_thread(parse_lint_output, output, files)
+            self._runs[key] = _CheckRun(rev, result, messages)
+        return self._runs[key]
+
+    async def _own_files(self, project: Subproject, rev: str) -> list[str]:
+        """Return the paths in this project, since another may have a file of the same name."""
+        entries = await self._build_envs.repo.entries(rev)
+        return [entry.path for entry in entries if is_under(entry.path, project.path)]
+
+
+def _describe_errors(messages: Sequence[LintMessage]) -> list[str]:
+    return [mask(str(message))[:_MAX_LINE_CHARACTERS] for message in messages[:_MAX_ERRORS]]

@@ -1,0 +1,103 @@
+"""Runs a linter, formatter or type checker, and finds the errors in its output that a change added.
+
+It works with any such tool, and however far the change has moved the old errors' lines.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pullwright.git.diff import FileDiff
+from pullwright.sandbox.base import WORKSPACE, CommandResult, Echo
+from pullwright.sandbox.setup.environment import Environment
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# a.py:3:1: text | a.ts(3,1): text | [WARN] A.java:[3,1] text | --> a.rs:3:1, with the text above it
+_LOCATION = re.compile(
+    r"\s*(?P<arrow>--> )?(?:\[\w+\] |\w+: )?(?P<path>[^\s:][^:]*?)"
+    r"(?::\[?|\()(?P<line>\d+)(?:[:,]\d+)?[\])]?:?(?P<text>\s.*|)"
+)
+_UNDER_HEADING = re.compile(r"\s+(?P<line>\d+):\d+\s+(?P<text>.+)")  # ESLint lists its errors below a path
+_QUOTED_CODE = re.compile(r"\s*>?\s*\d*\s*[|│]")
+_NUMBER = re.compile(r"\b\d+(?:\.\d+)?(?:m?s)?\b")
+
+
+@dataclass(frozen=True)
+class LintMessage:
+    """One error in a linter's output."""
+
+    path: str  # empty if it names no file
+    line: int  # 0 if it names no line
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.text}" if self.line else self.text
+
+
+async def run_linter(
+    environment: Environment,
+    tree: Path,
+    command: str,
+    timeout: float | None = None,
+    *,
+    services: bool = False,
+) -> tuple[CommandResult, str]:
+    """Return the result and the whole output, since a result leaves out the middle of long output."""
+    stdout, stderr = bytearray(), bytearray()
+    echo = Echo(stdout.extend, stderr.extend)
+    result = await environment.run(tree, command, timeout, echo, services=services)
+    return result, (stdout + b"\n" + stderr).decode(errors="replace")
+
+
+def parse_lint_output(output: str, files: Collection[str]) -> list[LintMessage]:
+    """Return the messages about `files`. If the output names none of them, each line is a message."""
+    lines = [line[:1000].rstrip() for line in _COLOUR.sub("", output).splitlines() if line.strip()]
+    lines = [line for line in lines if not _QUOTED_CODE.match(line)]
+    located = list(_parse_located_messages(lines, _index_by_suffix(files)))
+    return located or [LintMessage("", 0, line.strip()) for line in lines]
+
+
+def _parse_located_messages(lines: list[str], files: Mapping[str, str]) -> Iterator[LintMessage]:
+    def path_in(text: str) -> str:
+        return files.get(text.strip(" '\"`:").removeprefix(f"{WORKSPACE}/").removeprefix("./"), "")
+
+    heading = ""
+    for above, line, below in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
+        if (found := _LOCATION.fullmatch(line)) and (path := path_in(found["path"])):
+            text = above if found["arrow"] else (found["text"] or below)
+            yield LintMessage(path, int(found["line"]), " ".join(text.split()))
+        elif heading and (found := _UNDER_HEADING.fullmatch(line)):
+            yield LintMessage(heading, int(found["line"]), " ".join(found["text"].split()))
+        elif _UNDER_HEADING.fullmatch(below):
+            heading = path_in(line)
+        elif path := path_in(line) or path_in(line.split()[-1]):  # a formatter only names the file
+            yield LintMessage(path, 0, line.strip())
+
+
+def _index_by_suffix(files: Collection[str]) -> dict[str, str]:
+    """Map each path, and each tail of it, to the path. A linter in a subfolder gives paths from there."""
+    suffixes = {path[at + 1 :]: path for path in files for at, letter in enumerate(path) if letter == "/"}
+    return suffixes | {path: path for path in files}
+
+
+def new_messages(
+    current: Sequence[LintMessage], on_base: Sequence[LintMessage], changes: Sequence[FileDiff]
+) -> list[LintMessage]:
+    """Return the messages that the base lacks. Of several with one wording, those on added lines are new."""
+    renamed = {file.old_path: file.path for file in changes if file.old_path}
+    added_lines = {(file.path, line.new) for file in changes for line in file.added()}
+    groups = defaultdict(list)
+    for message in sorted(current, key=lambda message: (message.path, message.line) not in added_lines):
+        groups[message.path, _normalized_text(message)].append(message)
+    for message in on_base:
+        if group := groups[renamed.get(message.path, message.path), _normalized_text(message)]:
+            group.pop()
+    new = {message for group in groups.values() for message in group}
+    return [message for message in dict.fromkeys(current) if message in new]
+
+
+def _normalized_text(message: LintMessage) -> str:
+    """Return the text without its path and numbers, which change when code moves."""
+    return _NUMBER.sub("#", message.text.replace(message.path, ""))
