@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pullwright.agent.state import Verification
+from pullwright.sandbox.recipe import MODEL_SOURCE
 from pullwright.text import count, shorten
 from pullwright.verify.proof import ProjectResult, Proof, ProofRow, rows_to_show
 
@@ -28,7 +29,11 @@ def describe_verification(verification: Verification) -> str:
 
 def _command_lines(verification: Verification) -> Iterator[str]:
     for each in verification.commands:
-        yield f"{each.kind.capitalize():<6} {_on_one_line(each.command)}  (from {each.source})"
+        # Nobody has read what the model worked out, so none of that is left out.
+        command = each.command if each.source == MODEL_SOURCE else _on_one_line(each.command)
+        yield f"{each.kind.capitalize():<6} {command}  (from {each.source})"
+    if any(each.source == MODEL_SOURCE for each in verification.commands):
+        yield "To keep the model's commands, write them to the config with `pullwright init`."
 
 
 def _table(rows: Sequence[ProofRow]) -> Iterator[str]:

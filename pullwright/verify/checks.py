@@ -1,20 +1,19 @@
 """Runs a project's lint, format and type checks, and tells whether a change makes one worse.
 
-Each run has a fresh copy of its tree, so a check that rewrites files affects nothing else. The base is checked
-only where the change fails.
+Each run has a fresh copy of its tree, so a check that rewrites files affects nothing else. The base is
+checked only where the change fails.
 """
 
 import asyncio
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pullwright import progress
 from pullwright.masking import mask
 from pullwright.sandbox.base import CommandResult, ServiceFailed
-from pullwright.sandbox.projects import Subproject
-from pullwright.sandbox.recipe import Check
+from pullwright.sandbox.projects import BuildEnv, Subproject
 from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.sandbox.tree import display_command, is_under
@@ -35,6 +34,16 @@ _NO_NETWORK = re.compile(
     r"|network is unreachable|failed to lookup address|dial tcp|GOPROXY=off|UnknownHostException"
     r"|\b(?:ENOTFOUND|EAI_AGAIN|ENETUNREACH|ENOTCACHED)\b|network (?:connectivity is|was) disabled"
 )
+
+
+@dataclass(frozen=True)
+class _Target:
+    """A check, with the folder that it runs in and the affected projects that have it."""
+
+    command: str
+    source: str
+    folder: str
+    projects: tuple[Subproject, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -82,31 +91,36 @@ class CheckRunner:
     def __init__(self, build_envs: BuildEnvs, bases: Sequence[str]) -> None:
         self._build_envs = build_envs
         self._bases = bases
-        self._runs: dict[tuple[Subproject, str, str, str], _CheckRun] = {}
+        self._runs: dict[tuple[_Target, str, str], _CheckRun] = {}
 
     async def run(self, projects: Iterable[Subproject], tree: str) -> list[CheckResult]:
         """Run each check of these projects. Raises SetupFailed or ServiceFailed if `tree` breaks either."""
-        results = []
+        targets: dict[tuple[BuildEnv, str, str], _Target] = {}
         for project in projects:
             environment = (await self._build_envs.checkouts_for(project)).base.for_project(project)
-            results += [await self._judge(project, check, tree) for check in environment.checks]
-        return results
+            # The members of a workspace share its checks, which run once, at its root.
+            folder = project.build_env.folder if project.checks is None else project.path
+            for check in environment.checks:
+                key = project.build_env, folder, check.command
+                target = targets.get(key) or _Target(check.command, check.source, folder)
+                targets[key] = replace(target, projects=(*target.projects, project))
+        return [await self._judge(target, tree) for target in targets.values()]
 
-    async def _judge(self, project: Subproject, check: Check, tree: str) -> CheckResult:
-        command = display_command(project.path, check.command)
-        result = partial(CheckResult, command=mask(command), source=mask(check.source))
-        if not await self._build_envs.is_set_up(project):
+    async def _judge(self, target: _Target, tree: str) -> CheckResult:
+        command = display_command(target.folder, target.command)
+        result = partial(CheckResult, command=mask(command), source=mask(target.source))
+        if not await self._build_envs.is_set_up(target.projects[0]):
             return result(state="not run", reason="setup fails on the base")
-        if not await self._own_files(project, tree):
+        if not await self._files_under(target.folder, tree):
             return result(state="not run", reason="its folder no longer exists")
-        run = await self._run(project, check, tree, "check with the change")
+        run = await self._run(target, tree, "check with the change")
         if run.result.ok:
             return result(state="passed")
         unchanged = partial(result, output="\n".join(run.last_lines))
         if run.result.limit or run.needs_network:
             return unchanged(state="not run", reason=run.obstacle)
 
-        before = await self._run_on_bases(project, check, "check on the base")
+        before = await self._run_on_bases(target, "check on the base")
         if len(before) == len(self._bases) and all(each.result.ok for each in before):
             # A tool that only the change lacks is one that it has removed, and CI would fail too.
             errors = _describe_errors(run.messages) if run.names_files else run.last_lines
@@ -120,7 +134,7 @@ class CheckRunner:
         new = await self._new_messages(run, before)
         if new and not run.names_files:
             # Every line then counts as an error, so one that differs from run to run must not.
-            again = await self._run_on_bases(project, check, "check on the base again")
+            again = await self._run_on_bases(target, "check on the base again")
             for each in again:
                 if len(await self._new_messages(each, before)) >= len(new):
                     new = []
@@ -138,36 +152,42 @@ class CheckRunner:
             new = [message for message in dict.fromkeys(new) if message in added]
         return new
 
-    async def _run_on_bases(self, project: Subproject, check: Check, stage: str) -> list[_CheckRun]:
+    async def _run_on_bases(self, target: _Target, stage: str) -> list[_CheckRun]:
         """Run a check on each base that can be set up."""
         runs = []
         for base in self._bases:
             try:
-                runs.append(await self._run(project, check, base, stage))
+                runs.append(await self._run(target, base, stage))
             except (SetupFailed, ServiceFailed):
                 continue
         return runs
 
-    async def _run(self, project: Subproject, check: Check, rev: str, stage: str) -> _CheckRun:
-        key = project, check.command, rev, stage
+    async def _run(self, target: _Target, rev: str, stage: str) -> _CheckRun:
+        key = target, rev, stage
         if key not in self._runs:
             with progress.stage(stage):
-                async with self._build_envs.fresh_copy(project, rev) as copy:
-                    copy.pin_commands()
-                    # A type check may need what the build makes. If that fails, the tests report it.
-                    if build := copy.environment.commands.build:
-                        await copy.run(build)
-                    environment = copy.environment
-                    result, output = await run_linter(environment, copy.root, check.command, services=True)
-            files = await self._own_files(project, rev)
+                result, output = await self._run_in_fresh_copy(target, rev)
+            files = await self._files_under(target.folder, rev)
             messages = [] if result.ok else await asyncio.to_thread(parse_lint_output, output, files)
             self._runs[key] = _CheckRun(rev, result, messages)
         return self._runs[key]
 
-    async def _own_files(self, project: Subproject, rev: str) -> list[str]:
-        """Return the paths in this project, since another may have a file of the same name."""
-        entries = await self._build_envs.repo.entries(rev)
-        return [entry.path for entry in entries if is_under(entry.path, project.path)]
+    async def _run_in_fresh_copy(self, target: _Target, rev: str) -> tuple[CommandResult, str]:
+        first = target.projects[0]
+        async with self._build_envs.fresh_copy(first, rev) as copy:
+            copy.pin_commands()
+            # A type check may need what the build makes. If the build fails, the proof reports that.
+            for environment in map(copy.environment.for_project, target.projects):
+                if environment.commands.build:
+                    await environment.run(copy.root, environment.commands.build)
+            environment = copy.environment.for_project(replace(first, path=target.folder))
+            return await run_linter(environment, copy.root, target.command, services=True)
+
+    async def _files_under(self, folder: str, rev: str) -> list[str]:
+        """Return the paths in a folder, since a file of the same name in another is not meant."""
+        return [
+            entry.path for entry in await self._build_envs.repo.entries(rev) if is_under(entry.path, folder)
+        ]
 
 
 def _describe_errors(messages: Sequence[LintMessage]) -> list[str]:

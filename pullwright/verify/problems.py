@@ -44,7 +44,8 @@ def blocking_problem(row: ProofRow, *, has_plan: bool) -> str | None:
         return None
     if row.after == "flaky":
         advice = " Remove the cause: calling finish again does not clear a failure." if has_plan else ""
-        return f"{name} both failed and passed with your change, and was not shown to be flaky on the base.{advice}"
+        problem = "both failed and passed with your change, and was not shown to be flaky on the base."
+        return f"{name} {problem}{advice}"
     if row.after == "not run":
         return f"{name} ran on the base, and does not run to completion with your change."
     if row.meaning == "new failure":

@@ -45,7 +45,10 @@ async def verify_locally(path: Path, base: str | None, head: str | None, setting
         projects = await find_projects(repo, commits.base, config, folder)
         sandbox = await open_sandbox(clone_sandbox_settings(settings, clone.local))
         cache = settings.cache_dir_for(str(clone.local.root))
-        with closing(BuildEnvs(repo, commits.base, config, projects, sandbox, folder, cache)) as build_envs:
+        build_envs = BuildEnvs(
+            repo, commits.base, config, projects, sandbox, folder, cache, default_commit=clone.default_commit
+        )
+        with closing(build_envs):
             result = await Prover(build_envs, commits.base).prove(tree, NO_PLAN, FailureHistory())
             verification = Verification(
                 tree=tree,
