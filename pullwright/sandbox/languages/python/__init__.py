@@ -1,29 +1,8 @@
 """Python, installed with pip, uv or Poetry into a venv outside the tree, tested with pytest or unittest."""
 
-import configparser
-import json
-import posixpath
-import re
-import shlex
 import tomllib
-from collections.abc import Iterable
-from contextlib import suppress
-from fnmatch import fnmatch
-from pathlib import PurePosixPath
 
-from pullwright.sandbox.base import WORKSPACE, read_inside_script
-from pullwright.sandbox.languages.base import (
-    DEPENDENCIES,
-    INSTALLED_PROGRAMS,
-    Commands,
-    InstallLocation,
-    LanguageSupport,
-    Releases,
-    Toolchain,
-    VersionRequirement,
-    first_requirement,
-    pinned_versions,
-)
+from pullwright.sandbox.languages.base import InstallLocation, LanguageSupport, Releases
 from pullwright.sandbox.languages.python.detection import (
     PYTEST,
     describe_test_placement,
@@ -35,24 +14,8 @@ from pullwright.sandbox.languages.python.detection import (
 )
 from pullwright.sandbox.languages.python.install import has_manifest
 from pullwright.sandbox.languages.python.runners import PYTEST_RUNNER, UNITTEST_RUNNER
-from pullwright.sandbox.languages.runner import (
-    PYTHON_PLUGINS,
-    REPORTS,
-    Invocation,
-    JUnitCase,
-    LoadErrorPattern,
-    ReportedTest,
-    Selection,
-    TestRunner,
-    is_path,
-    junit_cases,
-    junit_result,
-    parse_case_list,
-    section_extractor,
-    split_simple_command,
-    without_targets,
-)
-from pullwright.sandbox.tree import SourceTree, first_match, get_strings, get_table
+from pullwright.sandbox.languages.runner import section_extractor
+from pullwright.sandbox.tree import get_table
 
 __all__ = [
     "LANGUAGE",

@@ -87,6 +87,8 @@ def steps_before_setup(tree: SourceTree, commands: str) -> list[str]:
     managers = [name for name in ("uv", "poetry") if re.search(rf"(?<![\w./-]){name} ", commands)]
     if managers or has_manifest(tree) or re.search(r"\bpip3?\b", commands):
         steps.append("python -m ensurepip --default-pip >/dev/null")
+    if "--group" in commands:
+        steps.append(f"{PIP_INSTALL} --quiet 'pip>=25.1'")
     steps += [step for name in managers for step in _install_manager_steps(name)]
     if _VERSION_FROM_GIT.search(manifest_text(tree)) and not tree.has("PKG-INFO"):
         git = "git -c user.name=sandbox -c user.email=sandbox@localhost"
