@@ -21,6 +21,11 @@ pw_begin() {
     *":$pw_reports/python:"*) ;;
     *) export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$pw_reports/python" ;;
     esac
+    case "${NODE_OPTIONS-}" in
+    *node_hook.cjs*) ;;
+    *) [ ! -e "$pw_reports/node_hook.cjs" ] ||
+        export NODE_OPTIONS="${NODE_OPTIONS:+$NODE_OPTIONS }--require=$pw_reports/node_hook.cjs" ;;
+    esac
     return "$pw_status"
 }
 

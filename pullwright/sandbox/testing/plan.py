@@ -252,16 +252,17 @@ class _StepFinder:
             script += ' "$@"'  # the package manager appends its arguments to the script's text
         if hooks:
             script = " && ".join(f"( {part}\n)" for part in (hooks.get(pre), script, hooks.get(post)) if part)
-        first_step, gains_option = len(self._plan.steps), False
+        first_step, is_changed = len(self._plan.steps), False
 
         def register(step: ShellStep) -> tuple[int, str]:
-            nonlocal gains_option
-            gains_option |= _with_keep_going(step.text) != step.text
-            return self.register(posixpath.dirname(path) or ROOT, step, nested=True)
+            nonlocal is_changed
+            number, text = self.register(posixpath.dirname(path) or ROOT, step, nested=True)
+            is_changed |= text != step.text
+            return number, text
 
         rewritten = rewrite_script(script, register)
         has_several_steps = len(self._plan.steps) > first_step + 1
-        if not rewritten or not (gains_option or has_several_steps):
+        if not rewritten or not (is_changed or has_several_steps):
             del self._plan.steps[first_step:]
             return
         file = f"script{first_step}.sh"

@@ -41,7 +41,7 @@ _MALFORMED = (SyntaxError, ValueError, LookupError, TypeError, AttributeError, R
 _MAX_SHOWN_CHARACTERS = 200  # of a step's command
 _NO_TEST_MATCHES = 5  # the exit status of pytest, and of our unittest runner
 # After these, a runner's name is that of a task, as in `tox -e pytest`.
-_TASK_RUNNER = re.compile(r"(?<![\w.-])(?:tox|nox|just|task|g?make)(?!\S)")
+_TASK_RUNNER = re.compile(r"(?<![\w.-])(?:tox|just|task|g?make)(?!\S)")
 # These run a script in each package, and may skip the other packages once one has failed.
 _WORKSPACE_RUNNER = re.compile(
     r"(?<![\w.-])(?:turbo|lerna|nx|yarn workspaces)(?!\S)"

@@ -67,7 +67,7 @@ class _Context:
 
 
 @dataclass(frozen=True)
-class _Operand:
+class Operand:
     """The text between two `&&` or `||` operators."""
 
     operator: str  # the operator before it
@@ -81,14 +81,7 @@ def rewrite_script(script: str, register: RegisterStep, masked: str | None = Non
 
     `masked` is parsed in its place: the same bytes, with what is not shell syntax blanked out.
     """
-    source = (masked or script).encode(errors="replace")
-    if len(source) > _MAX_BYTES or source.count(b"|") > _MAX_PIPES:
-        return None
-    root = parse_with_timeout("tree_sitter_bash", source)
-    separated = _with_separators(source, root) if root else source
-    if separated != source:
-        root = parse_with_timeout("tree_sitter_bash", separated)
-    if not root or root.has_error:
+    if not (root := parse_script((masked or script).encode(errors="replace"))):
         return None
     rewriter = _Rewriter(script.encode(errors="replace"), register)
     try:
@@ -99,6 +92,17 @@ def rewrite_script(script: str, register: RegisterStep, masked: str | None = Non
         return None
     expected = " ".join(map(str, rewriter.required))
     return f"pw_expect {expected}; {rewriter.text(0, root.start_byte)}{body}"
+
+
+def parse_script(source: bytes) -> Node | None:
+    """Return the syntax tree of a shell script, or None if the script is too large or does not parse."""
+    if len(source) > _MAX_BYTES or source.count(b"|") > _MAX_PIPES:
+        return None
+    root = parse_with_timeout("tree_sitter_bash", source)
+    separated = _with_separators(source, root) if root else source
+    if separated != source:
+        root = parse_with_timeout("tree_sitter_bash", separated)
+    return root if root and not root.has_error else None
 
 
 def _with_separators(source: bytes, root: Node) -> bytes:
@@ -174,7 +178,7 @@ class _Rewriter:
         conditional = replace(context, required=False)
         then = next(child for child in node.children if child.type == "then")
         conditions = [child for child in node.named_children if child.start_byte < then.start_byte]
-        operands = _split_operands(conditions[0]) if len(conditions) == 1 else []
+        operands = split_operands(conditions[0]) if len(conditions) == 1 else []
         if len(operands) != 1:
             return "", node.start_byte, conditional, conditional
         (operand,) = operands
@@ -208,7 +212,7 @@ class _Rewriter:
         return leaves or node.type == "variable_assignment"
 
     def _rewrite_statement(self, node: Node, context: _Context) -> str:
-        operands, original = _split_operands(node), self.text(node.start_byte, node.end_byte)
+        operands, original = split_operands(node), self.text(node.start_byte, node.end_byte)
         steps_before, jumps_before = self._step_count, self._jump_count
         text = self._rewrite_and_or(operands, replace(context, ends_at=operands[-1].end))
         first = operands[0].nodes[0]
@@ -222,7 +226,7 @@ class _Rewriter:
         # `&& :` keeps the status, and keeps `set -e` from ending the script.
         return f"{{ {text} || pw_errexit && :; }}"
 
-    def _rewrite_and_or(self, operands: list[_Operand], context: _Context) -> str:
+    def _rewrite_and_or(self, operands: list[Operand], context: _Context) -> str:
         """Rewrite an `&&` chain so that it goes on after a failed step, and still ends with that failure."""
         last = max((index for index, each in enumerate(operands) if each.operator == "||"), default=0)
         parts: list[tuple[str, bool]] = []  # each with whether it holds a step
@@ -254,7 +258,7 @@ class _Rewriter:
             texts.append(text)
         return f"{{ pw_chain {chain} && :; {' && '.join(texts)} && :; pw_result {chain} && :; }}"
 
-    def _rewrite_or(self, operands: list[_Operand], context: _Context) -> str:
+    def _rewrite_or(self, operands: list[Operand], context: _Context) -> str:
         """Rewrite `left || right`."""
         *left, right = operands
         handler, steps_before = right.nodes[0], self._step_count
@@ -269,7 +273,7 @@ class _Rewriter:
         context = replace(context, required=False, after_failure=after_failure)
         return f"{{ {first} || {self._rewrite_operand(right, context)}; }}"
 
-    def _rewrite_operand(self, operand: _Operand, context: _Context) -> str:
+    def _rewrite_operand(self, operand: Operand, context: _Context) -> str:
         """Rewrite one command or pipeline, and register it if it is a step."""
         first, text = operand.nodes[0], self.text(operand.start, operand.end)
         alone = len(operand.nodes) == 1 and first.start_byte == operand.start
@@ -311,13 +315,13 @@ class _Rewriter:
         self._folder = posixpath.normpath(f"{self._folder}/{arguments[0]}") if known else None
 
 
-def _split_operands(statement: Node) -> list[_Operand]:
+def split_operands(statement: Node) -> list[Operand]:
     """Split a statement at its operators by position, since the grammar binds pipes too loosely."""
     operands = []
     operator, start, end, nodes = "", statement.start_byte, statement.start_byte, list[Node]()
     for node in _flattened(statement):
         if node.type in ("&&", "||"):
-            operands.append(_Operand(operator, start, end, nodes))
+            operands.append(Operand(operator, start, end, nodes))
             operator, start, nodes = node.type, -1, []
         elif node.type != "comment":
             if start < 0:
@@ -326,7 +330,7 @@ def _split_operands(statement: Node) -> list[_Operand]:
             is_trailing_redirect = bool(nodes) and node.type.endswith("redirect")
             if node.is_named and not is_trailing_redirect:
                 nodes.append(node)
-    return [*operands, _Operand(operator, start, end, nodes)]
+    return [*operands, Operand(operator, start, end, nodes)]
 
 
 def _flattened(node: Node) -> Iterator[Node]:
