@@ -36,6 +36,7 @@ from pullwright.sandbox.setup.cache import Installation
 from pullwright.sandbox.setup.checkouts import Checkouts, SetupFailed
 from pullwright.sandbox.setup.environment import Environment, ProducedPaths
 from pullwright.sandbox.setup.lock_files import relock
+from pullwright.sandbox.setup.recipe_choice import RecipeSearch
 
 # The patch is part of every checkpoint, so it has to stay small.
 _MAX_PATCH_BYTES = 2_000_000
@@ -98,6 +99,8 @@ class Workspace:
         cache: Path | None = None,
         trusted: str | None = None,
         pins: dict[str, str] | None = None,
+        default_commit: str | None = None,
+        search: RecipeSearch | None = None,
     ) -> "Workspace":
         """Find the projects, and run the first one's setup. Call `restore` next, to check the files out.
 
@@ -110,7 +113,19 @@ class Workspace:
             with suppress(UsageError):  # the change has removed a folder that the config names
                 projects = extend_projects(projects, await find_projects(repo, base, config, folder))
         pins = {} if pins is None else pins
-        workspace = cls(BuildEnvs(repo, origin, config, projects, sandbox, folder, cache, pins), base, folder)
+        build_envs = BuildEnvs(
+            repo,
+            origin,
+            config,
+            projects,
+            sandbox,
+            folder,
+            cache,
+            pins,
+            default_commit=default_commit,
+            search=search,
+        )
+        workspace = cls(build_envs, base, folder)
         await workspace._install(projects[0])
         workspace._base_files = files = {entry.path: entry for entry in await repo.entries(base)}
         workspace._base_paths = with_folders(files)

@@ -87,7 +87,7 @@ class SetupInputs:
     ) -> "SetupInputs":
         """Work out the inputs from a checkout. `configured` is the repository's own setup command, if any."""
         manifests = {path: tree.text(path) for path in files if path.rpartition("/")[2] == "package.json"}
-        commands = [(folder_prefix(detection.folder), detection.commands.setup or "")]
+        commands = [(folder_prefix(detection.folder), detection.full_setup or "")]
         commands += [
             (path.removesuffix("package.json"), _install_hooks(text)) for path, text in manifests.items()
         ]
@@ -145,7 +145,7 @@ class StagedTree:
         # And an install that skipped an optional download must run again once its host is allowed.
         network = [context.sandbox.registries, context.sandbox.hosts, sorted(context.config.setup_hosts)]
         recipe = [_FORMAT_VERSION, programs, commands, network, list(self.left_out)]
-        configured = context.config.setup or ""
+        configured = context.config.setup or context.detection.recipe.setup or ""
         return SetupInputs.read(SourceTree(self.tree), self.files, context.detection, configured, recipe)
 
     def key(self, scope: Scope) -> str:

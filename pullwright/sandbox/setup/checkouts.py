@@ -107,7 +107,7 @@ class Checkouts:
     async def _install_base(self, base: str, staged: StagedTree) -> Installation:
         """Set the base up. Only an install from the default branch may be cached for other trees."""
         cache, tip = self._caches[0], None
-        if staged.context.detection.commands.setup:
+        if staged.context.detection.full_setup:
             hosts = await lock_file_hosts(self.repo, staged.files.values())
             staged = replace(staged, context=replace(staged.context, lock_hosts=hosts))
             if cache is not self._run_cache:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import posixpath
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -148,7 +149,7 @@ class SetupContext:
     async def run_setup(self, tree: Path, folder: Path, *, relock: bool = False) -> CommandResult:
         """Run the setup script in `tree`, installing into `folder`. `relock` also updates lock files."""
         (folder / "dependencies").mkdir()
-        command = self.detection.relock if relock else self.detection.commands.setup
+        command = self.detection.relock if relock else self.detection.full_setup
         request = self.request(tree, self.detection.setup_script(relock=relock), folder, writable=True)
         configured = self.config.setup_hosts
         request = replace(
@@ -157,14 +158,15 @@ class SetupContext:
             extra_hosts=[*self.lock_hosts, *configured],
             only_hosts=None if self.only_hosts is None else [*self.only_hosts, *configured],
         )
-        with progress.step("setup", command) as step:
+        shown = command if relock else self.detection.commands.setup or command
+        with progress.step("setup", shown) as step:
             result = await self.sandbox.run(request)
             step.outcome = result.describe()
-        return result.model_copy(update={"command": command or result.command})
+        return result.model_copy(update={"command": shown or result.command})
 
     async def install(self, tree: Path, folder: Path) -> SetupRecord:
         """Run setup in `tree`, and keep all that it made in `folder`."""
-        if not self.detection.commands.setup:
+        if not self.detection.full_setup:
             result = await self.run_setup(tree, folder)
             record = SetupRecord(setup=None if result.ok else result)
         else:
@@ -207,12 +209,22 @@ class Environment:
 
     @property
     def commands(self) -> Commands:
-        return self.project.commands or self.detection.commands
+        # A project's own commands are those of convention, which its build environment's recipe replaces.
+        if self.project.commands and self.detection.follows_convention:
+            return self.project.commands
+        return self.detection.commands
 
     @property
     def checks(self) -> Sequence[Check]:
         """The checks that a change must not make worse. Each runs in the project's folder."""
-        return self.detection.checks if self.project.checks is None else self.project.checks
+        if self.project.checks is not None:
+            return self.project.checks
+        # A workspace's checks are written for its root.
+        to_root = posixpath.relpath(f"/{self.detection.folder}", f"/{self.project.path}")
+        return [
+            check.model_copy(update={"command": display_command(to_root, check.command)})
+            for check in self.detection.checks
+        ]
 
     @property
     def toolchains(self) -> ResolvedToolchains:
