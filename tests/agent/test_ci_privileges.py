@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from pullwright.agent.ci.expressions import UNKNOWN, PartialObject, interpolate
 from pullwright.agent.ci.privileges import PlannedPush, find_privileged_ci
-from pullwright.agent.ci.workflows import TriggerEvent, Workflow
 from pullwright.git.repository import DEFAULT_AUTHOR, EMPTY_TREE, Repository
+from pullwright.workflows.expressions import UNKNOWN, PartialObject, interpolate
+from pullwright.workflows.files import TriggerEvent, Workflow
 
 CI = ".github/workflows/ci.yml"
 OTHER = ".github/workflows/other.yml"

@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pullwright.agent.ci.expressions import UNKNOWN, PartialObject
-from pullwright.agent.ci.workflows import (
+from pullwright.agent.ci.workflows import TriggeredWorkflow
+from pullwright.git.paths import decode_path, split_records
+from pullwright.git.repository import Repository
+from pullwright.workflows.expressions import UNKNOWN, PartialObject
+from pullwright.workflows.files import (
     WORKFLOW_PATH,
-    TriggeredWorkflow,
     TriggerEvent,
     UnreadableWorkflow,
     Workflow,
 )
-from pullwright.git.paths import decode_path, split_records
-from pullwright.git.repository import Repository
 
 # Their secrets and triggers are set outside the repository, so having the file is taken to mean both.
 _OTHER_SYSTEMS = {

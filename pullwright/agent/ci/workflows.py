@@ -1,14 +1,11 @@
-"""Reads GitHub Actions workflows: whether an event starts one, which jobs run, and with which privileges."""
+"""Tells which jobs of a started workflow run, and with which privileges."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-import yaml
-
-from pullwright.agent.ci.expressions import (
+from pullwright.workflows.expressions import (
     UNKNOWN,
     OneOf,
     PartialObject,
@@ -19,14 +16,8 @@ from pullwright.agent.ci.expressions import (
     may_be_true,
     secret_names,
 )
-from pullwright.text import decode
+from pullwright.workflows.files import Workflow, as_dict, as_list, walk
 
-WORKFLOW_PATH = r"^\.github/workflows/[^/]+\.ya?ml$"
-_MAX_BYTES = 1_000_000
-_MAX_VALUES = 200_000  # once aliases are expanded
-_PULL_REQUEST_TYPES = ["opened", "synchronize", "reopened"]  # those that apply if `types` is absent
-_PATTERN_PART = re.compile(r"(\\.|(?<![^/])\*\*/|\*\*|\[[^\]]+\]|.)([?+]?)", re.DOTALL)
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*"}
 # Any other label may belong to a self-hosted runner, which need not carry the label `self-hosted`.
 _HOSTED_LABEL = re.compile(
     r"ubuntu-(latest|slim|\d\d\.04)(-arm)?"
@@ -36,142 +27,6 @@ _HOSTED_LABEL = re.compile(
 )
 _FETCHES_CODE = re.compile(r"\bgh pr checkout\b|\bgit\b.*\b(checkout|clone|fetch|pull|switch)\b")
 _MAX_NAMES_SHOWN = 5
-
-
-class _WorkflowLoader(yaml.SafeLoader):
-    """Reads `on`, `yes` and `3.10` as strings. By PyYAML's YAML 1.1 rules they would be True and 3.1."""
-
-
-_WorkflowLoader.yaml_implicit_resolvers = {}
-for _tag, _pattern in {
-    "bool": "true|True|TRUE|false|False|FALSE",
-    "null": "~|null|Null|NULL|",
-    "int": "0|-?[1-9][0-9]{0,17}",
-    "merge": "<<",
-}.items():
-    _WorkflowLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
-
-
-class UnreadableWorkflow(ValueError):
-    """The file is not a workflow that can be understood. The message says why."""
-
-
-@dataclass(frozen=True)
-class TriggerEvent:
-    """Something that happens on GitHub and may start workflows."""
-
-    name: str
-    context: PartialObject
-    action: str | None = None  # None: any activity type
-    branch: str | None = None  # what `branches` filters are matched against. None: any
-    paths: Sequence[str] | None = None  # what `paths` filters are matched against. None: any
-    workflow: str | None = None  # for `workflow_run`, the name of the workflow that ran
-
-
-@dataclass(frozen=True)
-class Workflow:
-    """A parsed workflow file."""
-
-    path: str
-    document: dict[str, Any] = field(repr=False)
-
-    @classmethod
-    def parse(cls, path: str, data: bytes) -> "Workflow":
-        """Parse a file. Raises UnreadableWorkflow unless it has the outline of a workflow, or is empty."""
-        if len(data) > _MAX_BYTES:
-            raise UnreadableWorkflow("it is too large")
-        try:
-            document = yaml.load(decode(data), _WorkflowLoader) or {}
-        except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-            mark = getattr(error, "problem_mark", None)
-            where = f" on line {mark.line + 1}" if mark else ""
-            raise UnreadableWorkflow(f"invalid YAML{where}") from None
-        if sum(1 for _ in islice(_walk([document]), _MAX_VALUES + 1)) > _MAX_VALUES:
-            raise UnreadableWorkflow("its aliases expand to too many values")
-        jobs = (document.get("jobs") or {}) if isinstance(document, dict) else None
-        if not isinstance(jobs, dict) or not all(isinstance(job, dict) for job in jobs.values()):
-            raise UnreadableWorkflow("it does not have the form of a workflow")
-        return cls(path, document)
-
-    @property
-    def name(self) -> str:
-        return str(self.document.get("name") or self.path)
-
-    @property
-    def jobs(self) -> dict[str, dict[str, Any]]:
-        return {str(name): job for name, job in _as_dict(self.document.get("jobs")).items()}
-
-    @property
-    def triggers(self) -> dict[str, dict[str, Any]]:
-        """The filters of each event that the workflow listens to."""
-        triggers: dict[str, dict[str, Any]] = {}
-        for entry in _as_list(self.document.get("on")):
-            named = entry if isinstance(entry, dict) else {str(entry): None}
-            triggers |= {str(name).lower(): _as_dict(filters) for name, filters in named.items()}
-        return triggers
-
-    def starts_on(self, event: TriggerEvent) -> bool:
-        if (filters := self.triggers.get(event.name)) is None:
-            return False
-        try:
-            return all(
-                passes(filters, event) for passes in (_type_passes, _branch_passes, _paths_pass, _name_passes)
-            )
-        except re.error:  # a filter that is not understood rules nothing out
-            return True
-
-
-def _type_passes(filters: dict[str, Any], event: TriggerEvent) -> bool:
-    default = _PULL_REQUEST_TYPES if event.name in ("pull_request", "pull_request_target") else [event.action]
-    return event.action is None or event.action in (_as_list(filters.get("types")) or default)
-
-
-def _branch_passes(filters: dict[str, Any], event: TriggerEvent) -> bool:
-    if event.branch is None:
-        return True
-    has_branch_filter = "branches" in filters or "branches-ignore" in filters
-    if event.name == "push" and not has_branch_filter and (filters.get("tags") or filters.get("tags-ignore")):
-        return False
-    return _filter_passes(filters, "branches", event.branch)
-
-
-def _paths_pass(filters: dict[str, Any], event: TriggerEvent) -> bool:
-    return not event.paths or any(_filter_passes(filters, "paths", path) for path in event.paths)
-
-
-def _name_passes(filters: dict[str, Any], event: TriggerEvent) -> bool:
-    names = [str(name).lower() for name in _as_list(filters.get("workflows"))]
-    if event.workflow is None or not names:
-        return True
-    return event.workflow.lower() in names or _matches_patterns(names, event.workflow.lower())
-
-
-def _filter_passes(filters: dict[str, Any], key: str, name: str) -> bool:
-    wanted, ignored = _as_list(filters.get(key)), _as_list(filters.get(f"{key}-ignore"))
-    return _matches_patterns(wanted, name) if wanted else not _matches_patterns(ignored, name)
-
-
-def _matches_patterns(patterns: Sequence[Any], name: str) -> bool:
-    """Match GitHub's filter patterns. The last one that matches decides, and `!` negates it."""
-    texts = [str(pattern) for pattern in patterns]
-    matched = bool(texts) and texts[0].startswith("!")
-    for pattern in texts:
-        if re.fullmatch(_pattern_to_regex(pattern.removeprefix("!")), name, re.DOTALL):
-            matched = not pattern.startswith("!")
-    return matched
-
-
-def _pattern_to_regex(pattern: str) -> str:
-    """Translate a filter pattern. Unlike in a glob, `?` and `+` repeat the character before them."""
-    parts = []
-    for atom, repeat in _PATTERN_PART.findall(pattern):
-        if atom in _WILDCARDS:
-            parts.append(_WILDCARDS[atom])
-        elif atom.startswith("[") and len(atom) > 1:  # a character class
-            parts.append(atom + repeat)
-        else:
-            parts.append(re.escape(atom[-1]) + repeat)
-    return "".join(parts)
 
 
 @dataclass(frozen=True)
@@ -190,7 +45,7 @@ class TriggeredWorkflow:
         skipped = {name.lower() for name, job in jobs.items() if not may_be_true(job.get("if"), self.context)}
         # A job is skipped along with any job that it needs, unless its condition calls a status function.
         needs = {
-            name.lower(): {str(need).lower() for need in _as_list(job.get("needs"))}
+            name.lower(): {str(need).lower() for need in as_list(job.get("needs"))}
             for name, job in jobs.items()
             if not checks_status(job.get("if"))
         }
@@ -205,7 +60,7 @@ class TriggeredWorkflow:
             yield from _secret_privileges(job, self.workflow.document.get("env"))
         yield from self._token_privileges(job)
         if environment := job.get("environment"):
-            yield f"the environment `{_as_dict(environment).get('name', environment)}`"
+            yield f"the environment `{as_dict(environment).get('name', environment)}`"
         if "uses" in job:
             yield from self._called_privileges(job, context)
         else:
@@ -216,9 +71,9 @@ class TriggeredWorkflow:
         if "uses" in job:
             called = self._called_workflow(job, self.context)
             return not called or any(map(called.checks_out_other_code, called.jobs().values()))
-        for step in map(_as_dict, _as_list(job.get("steps"))):
+        for step in map(as_dict, as_list(job.get("steps"))):
             is_checkout = "checkout" in str(step.get("uses", "")).lower()
-            ref = _as_dict(step.get("with")).get("ref")
+            ref = as_dict(step.get("with")).get("ref")
             if (is_checkout and "${{" in str(ref)) or _FETCHES_CODE.search(str(step.get("run", ""))):
                 return True
         return False
@@ -257,9 +112,9 @@ class TriggeredWorkflow:
         workflow = self.siblings.get(str(job["uses"]).removeprefix("./"))
         if not workflow or workflow.path in callers:
             return None
-        declared = _as_dict(workflow.triggers.get("workflow_call", {}).get("inputs"))
-        defaults = {str(name).lower(): _as_dict(spec).get("default") for name, spec in declared.items()}
-        given = {str(name).lower(): value for name, value in _as_dict(job.get("with")).items()}
+        declared = as_dict(workflow.triggers.get("workflow_call", {}).get("inputs"))
+        defaults = {str(name).lower(): as_dict(spec).get("default") for name, spec in declared.items()}
+        given = {str(name).lower(): value for name, value in as_dict(job.get("with")).items()}
         (inputs,) = interpolate(defaults | given, context)
         context = PartialObject(self.context, inputs=inputs)
         return replace(self, workflow=workflow, context=context, callers=callers)
@@ -267,7 +122,7 @@ class TriggeredWorkflow:
 
 def _secret_privileges(job: dict[str, Any], workflow_env: Any) -> Iterator[str]:
     """Describe the job's secrets. Steps' conditions are ignored: the runner gets every secret it names."""
-    texts = (item for item in _walk([workflow_env, job]) if isinstance(item, str))
+    texts = (item for item in walk([workflow_env, job]) if isinstance(item, str))
     names = {name for text in texts for name in secret_names(text)}
     names.discard("GITHUB_TOKEN")  # `permissions` says what it can do
     if job.get("secrets") == "inherit":
@@ -283,7 +138,7 @@ def _matrix_context(job: dict[str, Any], context: PartialObject) -> Any:
     strategy = job.get("strategy")
     if isinstance(strategy, str):
         return UNKNOWN
-    matrices = interpolate(_as_dict(strategy).get("matrix") or {}, context)
+    matrices = interpolate(as_dict(strategy).get("matrix") or {}, context)
     if len(matrices) != 1 or not isinstance(matrix := matrices[0], dict):
         return UNKNOWN
     axes = {str(name).lower(): _possible_items(values) for name, values in matrix.items()}
@@ -303,7 +158,7 @@ def _matrix_context(job: dict[str, Any], context: PartialObject) -> Any:
 
 def _possible_items(value: Any) -> Values:
     """Return every value that an item of an interpolated list may have."""
-    items = (item for whole in alternatives(value) for item in _as_list(whole))
+    items = (item for whole in alternatives(value) for item in as_list(whole))
     return [choice for item in items for choice in alternatives(item)]
 
 
@@ -330,24 +185,3 @@ def _format_names(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - _MAX_NAMES_SHOWN} more" if len(distinct) > _MAX_NAMES_SHOWN else ""
     return ", ".join(f"`{name}`" for name in distinct[:_MAX_NAMES_SHOWN]) + more
-
-
-def _as_dict(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _as_list(value: Any) -> list[Any]:
-    """Return a list for a key that takes either one value or several."""
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
-
-
-def _walk(value: Any) -> Iterator[Any]:
-    """Yield a YAML value and everything in it, keys included, in the order of the file."""
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        yield item
-        if isinstance(item, dict | list | tuple):
-            pending += reversed(item.items() if isinstance(item, dict) else item)

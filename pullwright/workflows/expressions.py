@@ -1,7 +1,8 @@
 """Evaluates GitHub Actions expressions when only part of their context is known.
 
 An expression evaluates to the list of the values that it may have. Whatever cannot be worked out, including a
-syntax that is not understood, is `UNKNOWN`, so a caller never takes a guess for a fact.
+syntax that is not understood, is `UNKNOWN`, so a caller never takes a guess for a fact. A context may
+also define a function, under a key such as `success()`.
 """
 
 import json
@@ -9,7 +10,9 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, product
+from operator import ge, gt, le, lt
 from typing import Any
 
 UNKNOWN: Any = object()
@@ -21,6 +24,7 @@ _EMBEDDED = re.compile(rf"\$\{{\{{((?:{_STRING}|[^'])*?)\}}\}}")
 _TOKEN = re.compile(rf"{_STRING}|-?\d[\w.]*|[A-Za-z_][\w-]*|&&|\|\||[=!<>]=|\S")
 _LITERALS = {"true": True, "false": False, "null": None}
 _BINARY_OPERATORS = (("||",), ("&&",), ("==", "!="), ("<", "<=", ">", ">="))  # by rising precedence
+_ORDERINGS = {"<": lt, "<=": le, ">": gt, ">=": ge}
 _STATUS_FUNCTIONS = frozenset({"always", "cancelled", "failure", "success"})
 
 
@@ -48,6 +52,17 @@ def interpolate(value: Any, context: PartialObject) -> Values:
         return _evaluate(parts[1], context)
     pieces = [_evaluate(part, context) if index % 2 else [part] for index, part in enumerate(parts)]
     return _apply(lambda *texts: "".join(map(_as_text, texts)), pieces)
+
+
+def interpolate_text(value: Any, context: PartialObject, unknown: str) -> str:
+    """Return a YAML scalar as text, with `unknown` in place of each expression that has no single value."""
+    if not isinstance(value, str):
+        return unknown if isinstance(value, list | dict) else _as_text(value)
+    parts = _EMBEDDED.split(value)
+    for index in range(1, len(parts), 2):
+        texts = _apply(_as_text, [_evaluate(parts[index], context)])
+        parts[index] = texts[0] if len(texts) == 1 and texts[0] is not UNKNOWN else unknown
+    return "".join(parts)
 
 
 def may_be_true(condition: Any, context: PartialObject) -> bool:
@@ -158,6 +173,8 @@ class _Parser:
             if arguments:
                 self._expect(",")
             arguments.append(self._binary())
+        if callable(given := self._context.get(f"{token.lower()}()")):
+            return _apply(given, arguments)
         return _call_function(token.lower(), arguments)
 
 
@@ -172,7 +189,7 @@ def _apply_operator(operator: str, left: Values, right: Values) -> Values:
         return _distinct([*kept, *right])
     if operator in ("==", "!="):
         return _apply_predicate(lambda a, b: _equal(a, b) == (operator == "=="), [left, right])
-    return [True, False]
+    return _apply_predicate(partial(_compare, _ORDERINGS[operator]), [left, right])
 
 
 def _call_function(name: str, arguments: list[Values]) -> Values:
@@ -242,6 +259,12 @@ def _equal(left: Any, right: Any) -> bool:
     if isinstance(left, str) and isinstance(right, str):
         return left.lower() == right.lower()
     return _as_number(left) == _as_number(right)
+
+
+def _compare(ordering: Callable[[Any, Any], bool], left: Any, right: Any) -> bool:
+    if isinstance(left, str) and isinstance(right, str):
+        return ordering(left.lower(), right.lower())
+    return ordering(_as_number(left), _as_number(right))
 
 
 def _as_number(value: Any) -> float:

@@ -1,0 +1,1 @@
+"""Reads GitHub Actions workflows as data: their files, triggers and expressions."""
