@@ -1,4 +1,4 @@
-"""What the operator configures: the back end, its images, the hosts that setup may reach, and registries."""
+"""What the operator configures: the back end, its images and toolchains, and what setup may reach."""
 
 import base64
 import re
@@ -17,6 +17,11 @@ from pullwright.text import clip
 BackendKind = Literal["auto", "bubblewrap", "container"]
 ContainerClient = Literal["docker", "podman"]
 _REGISTRY_FORMAT = "must be URL=USER:PASSWORD or URL=TOKEN, with an http(s) URL that has no login or query"
+DEFAULT_CHANNEL = "conda-forge"
+_CHANNEL_FORMAT = (
+    f"must be {DEFAULT_CHANNEL}, none, or a mirror's URL that starts with https://, http:// or file:/// and has "
+    "no query or space. In a login, write / ? # as %2F %3F %23"
+)
 _MIN_SECRET_LENGTH = 8  # a shorter one turns up in packages by chance
 # By toolchain: the image, and the version for a repository that asks for none. Not the slim images,
 # since setup needs git and a compiler.
@@ -83,6 +88,27 @@ class PrivateRegistry:
 
 
 @dataclass(frozen=True)
+class ToolchainChannel:
+    """The conda channel from which missing toolchains are installed."""
+
+    address: str = field(repr=False)  # "conda-forge", or a mirror's URL without its login
+    authorization: str = field(default="", repr=False)  # the value of the Authorization header
+
+    @property
+    def label(self) -> str:
+        """The name to show. It leaves out a mirror's path, which may hold a token."""
+        if self.address == DEFAULT_CHANNEL:
+            return DEFAULT_CHANNEL
+        host = urlsplit(self.address).netloc
+        return f"the mirror at {host}" if host else "the local mirror"
+
+    @property
+    def secrets(self) -> list[str]:
+        """The token in the path, where conda's convention puts it."""
+        return re.findall(rf"/t/([^/]{{{_MIN_SECRET_LENGTH},}})/", self.address)
+
+
+@dataclass(frozen=True)
 class SandboxSettings:
     """All that `open_sandbox` needs."""
 
@@ -93,6 +119,9 @@ class SandboxSettings:
     registries: Sequence[PrivateRegistry] = ()  # setup's reads from these are authenticated
     # The registries whose credentials this run does not get, each with the reason.
     withheld: Mapping[Endpoint, str] = field(default_factory=dict)
+    # Missing toolchains are installed only if both of these are given.
+    toolchain_channel: ToolchainChannel | None = None
+    toolchain_folder: Path | None = None
 
     @property
     def needs_containers(self) -> bool:
@@ -106,6 +135,27 @@ def parse_listed_host(text: str) -> Endpoint:
         return Endpoint.parse(text)
     except ValueError:
         raise UsageError(f"PULLWRIGHT_SANDBOX_HOSTS: {text!r} is not a host, host:port or *.") from None
+
+
+def parse_channel(text: str) -> ToolchainChannel | None:
+    """Parse PULLWRIGHT_TOOLCHAIN_CHANNEL. Raises ValueError, whose message quotes none of the text."""
+    if text.lower() == "none":
+        return None
+    if text.lower() == DEFAULT_CHANNEL:
+        return ToolchainChannel(DEFAULT_CHANNEL)
+    try:
+        url = urlsplit(text)
+        is_web = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        raise ValueError(_CHANNEL_FORMAT) from None
+    is_folder = url.scheme == "file" and not url.netloc and url.path.startswith("/")
+    # An @ in the path means that a password holds a slash, and would be taken for the host and the path.
+    if not (is_web or is_folder) or re.search(r"[^!-~]|[?#]", text) or (is_web and "@" in url.path):
+        raise ValueError(_CHANNEL_FORMAT)
+    login, _, host = url.netloc.rpartition("@")
+    credential = unquote(login if ":" in login else f"{login}:").encode()
+    authorization = f"Basic {base64.b64encode(credential).decode()}" if login else ""
+    return ToolchainChannel(f"{url.scheme}://{host}{url.path.rstrip('/')}/", authorization)
 
 
 def parse_registries(text: str) -> list[PrivateRegistry]:

@@ -28,16 +28,19 @@ from pullwright.masking import register_secret
 from pullwright.model.settings import Api, ModelSettings
 from pullwright.network import PROXY_VARIABLES, proxy_passwords
 from pullwright.sandbox.settings import (
+    DEFAULT_CHANNEL,
     BackendKind,
     ContainerClient,
     ContainerSettings,
     PrivateRegistry,
     SandboxSettings,
+    parse_channel,
     parse_registries,
 )
 from pullwright.settings.values import (
     COMMA_SEPARATED,
     AbsolutePath,
+    ChannelAddress,
     ImagePattern,
     PositiveAmount,
     PositiveCount,
@@ -115,6 +118,7 @@ class Settings(BaseModel):
     sandbox_cpus: float = Field(ContainerSettings.cpus, ge=0.01, allow_inf_nan=False)
     sandbox_images: Annotated[list[ToolchainImage], COMMA_SEPARATED] = []
     sandbox_allowed_images: Annotated[list[ImagePattern], COMMA_SEPARATED] = []
+    toolchain_channel: ChannelAddress = DEFAULT_CHANNEL
     registry_credentials: RegistryCredentials | None = None
     registry_public_repositories: Annotated[list[RepositoryPattern], COMMA_SEPARATED] = []
 
@@ -239,7 +243,14 @@ class Settings(BaseModel):
         container = ContainerSettings(
             self.sandbox_engine, self.sandbox_runtime, self.sandbox_cpus, images, self.sandbox_allowed_images
         )
-        settings = SandboxSettings(self.sandbox, self.sandbox_hosts, [self.data_dir], container)
+        settings = SandboxSettings(
+            self.sandbox,
+            self.sandbox_hosts,
+            [self.data_dir],
+            container,
+            toolchain_channel=parse_channel(self.toolchain_channel),
+            toolchain_folder=self.data_dir / "toolchains",
+        )
         if fork:
             reason = "a fork's code gets no credentials for private registries"
         elif private or any(matches_repository(self.registry_public_repositories, name) for name in names):
@@ -263,6 +274,8 @@ class Settings(BaseModel):
             values += re.findall(r"[^/]{20,}", urlsplit(self.notify_url.get_secret_value()).path)
         values += proxy_passwords()
         values += [secret for registry in self.registries for secret in registry.secrets]
+        if channel := parse_channel(self.toolchain_channel):
+            values += channel.secrets
         if self.redis_url:
             values += RedisAddress.parse(self.redis_url.get_secret_value()).passwords
         return values

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 
-from pullwright.sandbox.settings import BUILT_IN_IMAGES, is_image_name, parse_registries
+from pullwright.sandbox.settings import BUILT_IN_IMAGES, is_image_name, parse_channel, parse_registries
 
 _DOLLARS = r"\s*\$?(\d{1,6}(?:\.\d*)?|\.\d+)\s*"
 _PRICE_ENTRY = re.compile(rf"(.*\S)\s*={_DOLLARS}/{_DOLLARS}(?:/{_DOLLARS})?", re.ASCII)
@@ -195,6 +195,7 @@ PublicUrl = Annotated[WebUrl, AfterValidator(_check_public_url)]
 SecretWebUrl = Annotated[SecretStr, _parses_with(_check_web_url)]
 RedisUrl = Annotated[SecretStr, _parses_with(RedisAddress.parse)]
 RegistryCredentials = Annotated[SecretStr, _parses_with(parse_registries)]
+ChannelAddress = Annotated[str, _parses_with(parse_channel)]
 PriceEntry = Annotated[str, _parses_with(Price.parse)]
 ToolchainImage = Annotated[str, AfterValidator(_check_toolchain_image)]
 ImagePattern = Annotated[str, AfterValidator(_check_image_pattern)]

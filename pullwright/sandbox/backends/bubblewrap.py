@@ -12,7 +12,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -36,6 +36,7 @@ from pullwright.sandbox.base import (
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.network.gateway import NetworkGateway
 from pullwright.sandbox.settings import SandboxSettings
+from pullwright.sandbox.toolchains.store import AddedToolchains
 
 # The first thing to run in the sandbox, whose standard input is the status socket. The line that it sends
 # tells a failed command from a failed sandbox. It then waits for the worker's reply, because
@@ -49,6 +50,7 @@ _ETC_FILES = guest.etc_files(1000, 1000)
 _LAUNCH = (
     f'echo 1000 2>/dev/null >/proc/self/oom_score_adj; cd {WORKSPACE} || exit; {HANDSHAKE}; exec env -i "$@"'
 )
+_IDENTITY_PREFIX = "host:"
 _IDENTITY_TOOLS = ("python3", "node", "go", "rustc", "java", "ruby", "dotnet", "cc", "ldd")
 _REMEDY = (
     "It needs bubblewrap 0.8 or later, and a host that lets this user create namespaces. "
@@ -69,6 +71,7 @@ class BubblewrapSandbox:
     gateway: NetworkGateway
     user: int | None  # whom a root worker's commands run as
     user_namespace: bool = True
+    added: AddedToolchains = field(default_factory=AddedToolchains)
 
     @classmethod
     async def open(cls, settings: SandboxSettings) -> "BubblewrapSandbox":
@@ -86,7 +89,7 @@ class BubblewrapSandbox:
             problem = await sandbox._self_test()
         if problem:
             raise SandboxError(f"{problem}\n{_REMEDY}")
-        return sandbox
+        return replace(sandbox, added=AddedToolchains.from_settings(settings))
 
     @property
     def identity(self) -> str:
@@ -96,7 +99,7 @@ class BubblewrapSandbox:
                 program = Path(found).resolve()
                 status = program.stat()
                 digest.update(os.fsencode(f"{program} {status.st_size} {status.st_mtime_ns}\n"))
-        return f"host:{digest.hexdigest()}"
+        return self.added.identity(f"{_IDENTITY_PREFIX}{digest.hexdigest()}")
 
     @property
     def on_host(self) -> bool:
@@ -111,6 +114,8 @@ class BubblewrapSandbox:
         return self.gateway.hosts
 
     def pin(self, identity: str | None) -> "BubblewrapSandbox":
+        if identity and identity.startswith(_IDENTITY_PREFIX):
+            return replace(self, added=AddedToolchains(self.added.store, pinned=identity))
         return self
 
     async def for_toolchains(
@@ -119,7 +124,11 @@ class BubblewrapSandbox:
         """Return this sandbox, since commands always get the host's toolchains."""
         return self
 
+    async def with_toolchains(self, added: AddedToolchains) -> "BubblewrapSandbox":
+        return replace(self, added=added)
+
     async def run(self, request: CommandRequest) -> CommandResult:
+        request = self.added.apply(replace(request, mounts=[*request.mounts, *self.added.mounts]))
         if request.network:
             return await self.gateway.run(request, self._run_isolated)
         if request.services:

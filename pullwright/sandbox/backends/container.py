@@ -9,7 +9,7 @@ import shlex
 import time
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +18,7 @@ from pullwright.processes import start_process
 from pullwright.sandbox.backends import guest
 from pullwright.sandbox.backends.engine import (
     IMAGE_IDENTITY_PREFIX,
+    NO_PROXY_OPTIONS,
     ContainerEngine,
     ContainerImage,
     find_pinned_image,
@@ -25,6 +26,7 @@ from pullwright.sandbox.backends.engine import (
     owner_labels,
     remove_orphans,
 )
+from pullwright.sandbox.backends.layers import ToolchainLayer, get_layer
 from pullwright.sandbox.base import (
     CommandRequest,
     CommandResult,
@@ -40,6 +42,7 @@ from pullwright.sandbox.base import (
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.network.gateway import NetworkGateway
 from pullwright.sandbox.settings import ContainerSettings, SandboxSettings, image_candidates
+from pullwright.sandbox.toolchains.store import AddedToolchains, split_identity
 
 _CONTROL_FOLDER = "/pullwright/control"
 _STATUS_FILE = "/pullwright/status"
@@ -64,9 +67,6 @@ _LIFECYCLE_OPTIONS = (
     "--workdir=/",
     "--entrypoint=/bin/sh",
 )
-# Both clients hand the host's proxies, logins and all, to a container that does not set its own.
-_PROXY_VARIABLES = [f"{kind}_proxy" for kind in ("http", "https", "ftp", "all", "no")]
-_NO_PROXY_OPTIONS = [f"--env={spelling}=" for name in _PROXY_VARIABLES for spelling in (name, name.upper())]
 _HEARTBEAT_SECONDS = 0.1
 _LAST_OUTPUT_SECONDS = 5
 _LIMITS_REPORTED_INSIDE: tuple[Limit, ...] = ("memory", "process", "CPU")
@@ -82,18 +82,24 @@ class ContainerSandbox:
     settings: ContainerSettings
     gateway: NetworkGateway
     image: ContainerImage | None = None  # None until `for_toolchains` has chosen one
-    pinned: str | None = None  # the identity of the image that a resumed run began with
+    added: AddedToolchains = field(default_factory=AddedToolchains)
+    layer: ToolchainLayer | None = None  # the image with the added toolchains on top
 
     @classmethod
     async def open(cls, settings: SandboxSettings) -> "ContainerSandbox":
         """Return a sandbox whose engine answers and holds no orphaned container. Raises SandboxError."""
         engine = await ContainerEngine.find(settings.container.client)
         await remove_orphans(engine)
-        return cls(engine, settings.container, NetworkGateway(settings))
+        return cls(
+            engine,
+            settings.container,
+            NetworkGateway(settings),
+            added=AddedToolchains.from_settings(settings),
+        )
 
     @property
     def identity(self) -> str:
-        return self.image.identity if self.image else "no image yet"
+        return self.added.identity(self.image.identity) if self.image else "no image yet"
 
     @property
     def on_host(self) -> bool:
@@ -110,7 +116,9 @@ class ContainerSandbox:
     def pin(self, identity: str | None) -> "ContainerSandbox":
         # A run that began under bubblewrap has no image to keep.
         if identity and identity.startswith(IMAGE_IDENTITY_PREFIX):
-            return replace(self, image=None, pinned=identity)
+            return replace(
+                self, image=None, layer=None, added=AddedToolchains(self.added.store, pinned=identity)
+            )
         return self
 
     async def for_toolchains(
@@ -119,12 +127,22 @@ class ContainerSandbox:
         wanted = image_candidates(self.settings, toolchains, image)  # checks even a pinned run's choice
         if self.image:
             return self
-        if self.pinned:
-            return replace(self, image=await find_pinned_image(self.engine, self.pinned))
+        if self.added.pinned:
+            identity, _ = split_identity(self.added.pinned)
+            return replace(self, image=await find_pinned_image(self.engine, identity))
         return replace(self, image=await first_available_image(self.engine, wanted))
 
+    async def with_toolchains(self, added: AddedToolchains) -> "ContainerSandbox":
+        if list(added.installed) == list(self.added.installed):
+            return replace(self, added=added)
+        assert self.image and added.store
+        layer = None
+        if added.installed:
+            layer = await get_layer(self.engine, self.image, added.installed, added.store.folder / "layers")
+        return replace(self, added=added, layer=layer)
+
     async def run(self, request: CommandRequest) -> CommandResult:
-        with_image = await self.for_toolchains({})
+        with_image, request = await self.for_toolchains({}), self.added.apply(request)
         if request.network:
             return await self.gateway.run(request, with_image._run_isolated)
         if request.services:
@@ -153,13 +171,13 @@ class ContainerSandbox:
         return [
             *_ISOLATION_OPTIONS,
             *_LIFECYCLE_OPTIONS,
-            *_NO_PROXY_OPTIONS,
+            *NO_PROXY_OPTIONS,
             f"--user={user}:{group}",
             *runtime,
             *(f"--label={name}={value}" for name, value in owner_labels(limits.seconds).items()),
             *self._limit_arguments(limits),
             *_mount_arguments(mounts, image, limits),
-            image.id,
+            self.layer.image_id if self.layer else image.id,
             f"{_CONTROL_FOLDER}/init.sh",
             f"{limits.cpu_seconds * 1e6:.0f}",
             str(limits.processes + _INIT_PROCESSES),
@@ -221,7 +239,7 @@ def _mount_arguments(mounts: Sequence[Mount], image: ContainerImage, limits: Res
         fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
         if not mount.writable:
             fields.append("readonly")
-        arguments.append("--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields))
+        arguments.append("--mount=" + ",".join('"' + each.replace('"', '""') + '"' for each in fields))
     return arguments
 
 

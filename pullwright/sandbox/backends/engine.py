@@ -19,6 +19,9 @@ from pullwright.text import clip
 IMAGE_IDENTITY_PREFIX = "image:"
 OWNER_LABEL = "pullwright.owner"
 DEADLINE_LABEL = "pullwright.deadline"
+# Both clients hand the host's proxies, logins and all, to a container that does not set its own.
+_PROXY_VARIABLES = [f"{kind}_proxy" for kind in ("http", "https", "ftp", "all", "no")]
+NO_PROXY_OPTIONS = [f"--env={spelling}=" for name in _PROXY_VARIABLES for spelling in (name, name.upper())]
 
 _CALL_TIMEOUT_SECONDS = 120
 _PULL_TIMEOUT_SECONDS = 1200
@@ -122,7 +125,7 @@ async def first_available_image(engine: ContainerEngine, names: Sequence[str]) -
     problems = []
     for name in names:
         try:
-            return await _local_image(engine, name) or await _pull(engine, name)
+            return await local_image(engine, name) or await _pull(engine, name)
         except SandboxError as error:
             problems.append(f"Cannot get the image {name}: {error}")
     raise SandboxError("\n".join(problems))
@@ -131,11 +134,11 @@ async def first_available_image(engine: ContainerEngine, names: Sequence[str]) -
 async def find_pinned_image(engine: ContainerEngine, identity: str) -> ContainerImage:
     """Return the image that a resumed run began with, pulling it by its digest if need be."""
     image_id, _, source = identity.removeprefix(IMAGE_IDENTITY_PREFIX).partition(" ")
-    image, reason = await _local_image(engine, image_id), ""
+    image, reason = await local_image(engine, image_id), ""
     if not image and source:
         try:
             await _pull(engine, source)
-            image = await _local_image(engine, image_id)
+            image = await local_image(engine, image_id)
         except SandboxError as error:
             reason = f"\n{error}"
     if not image:
@@ -147,12 +150,12 @@ async def find_pinned_image(engine: ContainerEngine, identity: str) -> Container
 
 async def _pull(engine: ContainerEngine, name: str) -> ContainerImage:
     await engine.check("pull", "--quiet", name, seconds=_PULL_TIMEOUT_SECONDS)
-    if image := await _local_image(engine, name):
+    if image := await local_image(engine, name):
         return image
     raise engine.failure("pull", "the image is not there afterwards")
 
 
-async def _local_image(engine: ContainerEngine, name: str) -> ContainerImage | None:
+async def local_image(engine: ContainerEngine, name: str) -> ContainerImage | None:
     for found in await engine.inspect("image", name):
         config = found.get("Config") or {}
         return ContainerImage(

@@ -117,7 +117,7 @@ class Releases:
     """How to tell a language's version, and find its other releases on the host."""
 
     program: str  # its path under a release's prefix, such as "bin/node"
-    # The series to choose an image from where a repository allows several, the best supported first.
+    # The series to choose from where a repository allows several, the best supported first.
     series: Sequence[str]
     version_argument: str = "--version"
     locations: Sequence[InstallLocation] = ()  # asdf's and mise's are always searched too
@@ -125,6 +125,7 @@ class Releases:
     oldest: tuple[int, ...] = ()  # an older release is never chosen
     mount_whole_prefix: bool = False  # otherwise only bin, lib and the like, which hold no settings
     home_variable: str = ""  # is set to the prefix of the chosen release
+    checks_exact_release: bool = False  # its tools refuse another release of the series than the one named
 
 
 @dataclass(frozen=True)

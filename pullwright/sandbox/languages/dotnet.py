@@ -175,7 +175,11 @@ LANGUAGE = LanguageSupport(
     ),
     detect=_detect_toolchain,
     releases=Releases(
-        program="dotnet", series=("8.0", "9.0", "10.0"), mount_whole_prefix=True, home_variable="DOTNET_ROOT"
+        program="dotnet",
+        series=("8.0", "9.0", "10.0"),
+        mount_whole_prefix=True,
+        home_variable="DOTNET_ROOT",
+        checks_exact_release=True,
     ),
     runners=[_DOTNET_TEST_RUNNER],
     test_config_files=["*.runsettings", "xunit.runner.json", "testconfig.json"],

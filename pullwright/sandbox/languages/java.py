@@ -282,6 +282,7 @@ LANGUAGE = LanguageSupport(
             InstallLocation("~/.sdkman", "candidates/java/*", "SDKMAN_DIR"),
             InstallLocation("/usr/lib/jvm", "*"),
         ],
+        oldest=(8,),
         mount_whole_prefix=True,
         home_variable="JAVA_HOME",
     ),

@@ -224,6 +224,7 @@ LANGUAGE = LanguageSupport(
             InstallLocation("~/.rbenv", "versions/*", "RBENV_ROOT"),
             InstallLocation("~/.rubies", "*"),
         ],
+        checks_exact_release=True,
     ),
     runners=[_RSPEC_RUNNER, _MINITEST_RUNNER],
     test_config_files=[".rspec", "spec_helper.rb", "rails_helper.rb", "test_helper.rb", "Rakefile"],

@@ -1,0 +1,54 @@
+"""The conda packages that make up each toolchain. Nothing but a version is ever added to these recipes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+# Each toolchain has a folder here, whatever the data folder's path, since its files name their own location.
+TOOLCHAINS = "/pullwright/toolchains"
+
+
+@dataclass(frozen=True)
+class PackageRecipe:
+    """How to install one toolchain, build tool or server from a conda channel."""
+
+    package: str  # the one whose version is the toolchain's
+    probe: str  # a shell command that succeeds where the program works
+    also: Sequence[str] = ()  # further packages
+    # Dependencies that are left out, with all that only they need. A pattern may hold a *.
+    without: Sequence[str] = ()
+    programs: str = "bin"  # the folder for the PATH
+    variables: Mapping[str, str] = field(default_factory=dict)  # {prefix} stands for the toolchain's folder
+    precision: int = 2  # how many numbers name a series
+    series: Sequence[str] = ()  # the preferred ones, for what is no language. Otherwise the newest is taken
+
+
+RECIPES = {
+    "python": PackageRecipe("python", "python3 -c 'import ssl, venv'"),
+    # node-gyp would download the headers, which are here already.
+    "node": PackageRecipe(
+        "nodejs", "node --version", variables={"npm_config_nodedir": "{prefix}"}, precision=1
+    ),
+    "go": PackageRecipe("go-nocgo", "go version"),
+    # The sandbox's own C compiler links, as it does for rustup's Rust.
+    "rust": PackageRecipe("rust", "cargo --version", without=["gcc_impl_*", "gcc_linux-*", "sysroot_*"]),
+    "java": PackageRecipe(
+        "openjdk", "javac -version", variables={"JAVA_HOME": "{prefix}/lib/jvm"}, precision=1
+    ),
+    "ruby": PackageRecipe("ruby", "ruby --version"),
+    "dotnet": PackageRecipe(
+        "dotnet-sdk",
+        "DOTNET_EnableWriteXorExecute=0 dotnet --list-sdks",
+        also=["dotnet-aspnetcore"],
+        programs="lib/dotnet",
+        variables={"DOTNET_ROOT": "{prefix}/lib/dotnet"},
+    ),
+    "maven": PackageRecipe("maven", "command -v mvn", without=["openjdk"], precision=1, series=["3"]),
+    "gradle": PackageRecipe("gradle", "command -v gradle", without=["openjdk"], precision=1, series=["8"]),
+    "postgres": PackageRecipe(
+        "postgresql",
+        # Distributions keep the server's programs off the PATH.
+        "command -v initdb || ls /usr/lib/postgresql/*/bin/initdb || ls /usr/pgsql-*/bin/initdb",
+        precision=1,
+    ),
+    "redis": PackageRecipe("redis-server", "command -v redis-server || command -v valkey-server"),
+}
