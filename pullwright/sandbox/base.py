@@ -128,6 +128,7 @@ class CommandRequest:
     only_hosts: Sequence[str] | None = None  # with network: it reaches only these and the operator's hosts
     services: Sequence[Service] = ()  # without network: started first, on the sandbox's own loopback
     extra_hosts: Sequence[str] = ()  # with network: public hosts that it reaches besides the default ones
+    on_output: Sink | None = None  # gets all output as it arrives, both streams in order. It must not block
 
 
 RunCommand = Callable[[CommandRequest], Awaitable[CommandResult]]

@@ -19,8 +19,8 @@ ContainerClient = Literal["docker", "podman"]
 _REGISTRY_FORMAT = "must be URL=USER:PASSWORD or URL=TOKEN, with an http(s) URL that has no login or query"
 DEFAULT_CHANNEL = "conda-forge"
 _CHANNEL_FORMAT = (
-    f"must be {DEFAULT_CHANNEL}, none, or a mirror's URL that starts with https://, http:// or file:/// and has "
-    "no query or space. In a login, write / ? # as %2F %3F %23"
+    f"must be {DEFAULT_CHANNEL}, none, or a mirror's URL that starts with https://, http:// or file:/// and "
+    "has no query or space. In a login, write / ? # as %2F %3F %23"
 )
 _MIN_SECRET_LENGTH = 8  # a shorter one turns up in packages by chance
 # By toolchain: the image, and the version for a repository that asks for none. Not the slim images,

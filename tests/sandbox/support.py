@@ -12,6 +12,7 @@ from pullwright.sandbox.base import ResourceLimits
 from pullwright.sandbox.languages.detection import detect
 from pullwright.sandbox.setup.checkouts import Checkouts
 from pullwright.sandbox.setup.environment import Environment, SetupContext
+from pullwright.sandbox.toolchains.provide import provide_toolchains
 from pullwright.sandbox.toolchains.resolve import resolve_toolchains
 from tests.support.repos import write
 
@@ -21,7 +22,7 @@ SHOW_PACKAGE = "cat node_modules/package /pullwright/dependencies/package"
 async def prepare_environment(sandbox, tree, scratch, config):
     """Run setup in a plain folder, with no repository and no cache. Its output goes under `scratch`."""
     detection = detect(tree, config)
-    sandbox = await sandbox.for_toolchains(detection.versions, config.image)
+    sandbox = await provide_toolchains(sandbox, detection, config)
     context = SetupContext(
         sandbox, detection, await resolve_toolchains(sandbox, detection), config, ResourceLimits(), scratch
     )

@@ -40,7 +40,7 @@ def running_app(folder, model_server=None, /, *, workers=True, env=None, **optio
         github = cleanup.enter_context(simulated_github(folder, env))
         model_server = model_server or cleanup.enter_context(ModelServer())
         defaults = {"openai_base_url": model_server.url, "model": "scripted", "lease_seconds": _LEASE_SECONDS}
-        chosen = Settings(**defaults | options)
+        chosen = Settings(**defaults | {"toolchain_channel": "none"} | options)
         settings = simulator_settings(github, chosen, folder / "data")
         settings = settings.model_copy(update={"redis_url": chosen.redis_url})
         yield cleanup.enter_context(app_processes(folder, github, model_server, settings, workers=workers))

@@ -304,6 +304,8 @@ class BwrapProcess:
         while data := await _read_pipe(pipe):
             self._output.add(data)
             progress.output(data)
+            if self._request.on_output:
+                self._request.on_output(data)
             if self._output.size > self._request.limits.output_bytes:
                 self._stop("output")
             if sink:

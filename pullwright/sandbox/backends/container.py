@@ -336,6 +336,8 @@ class _ContainerProcess:
                 continue
             self._output.add(data)
             progress.output(data)
+            if self._request.on_output:
+                self._request.on_output(data)
             if self._output.size > self._request.limits.output_bytes:
                 self._output_exceeded.set()
             if sink:

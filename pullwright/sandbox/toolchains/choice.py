@@ -23,7 +23,7 @@ class Need:
         return bool(version and (self.wanted is None or self.wanted.fits(version)))
 
     def is_exact(self, version: str | None) -> bool:
-        """Return whether a version fits, and is the very release that the repository names, if it names one."""
+        """Return whether a version fits, and is the very release if the repository names one."""
         named = self._named_release
         return self.fits(version) and parse_version(version or "")[: len(named)] == named
 

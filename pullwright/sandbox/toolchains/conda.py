@@ -125,9 +125,14 @@ def _needed_records(
     return [by_name[name] for name in names]
 
 
-def _finish_prefix(prefix: Path) -> None:
+def _finish_prefix(prefix: Path, recipe: PackageRecipe) -> None:
     """Make an installed prefix fit for a sandbox."""
     shutil.rmtree(prefix / "conda-meta")  # it holds the channel's address
+    for folder, source in recipe.links.items():
+        for entry in prefix.glob(f"{source}/*") if (prefix / folder).is_dir() else ():
+            link = prefix / folder / entry.name
+            if entry != link.parent and not os.path.lexists(link):
+                link.symlink_to(os.path.relpath(entry, link.parent))
     (prefix / "bin").mkdir(exist_ok=True)
     for vendor in ("conda", "conda_cos6", "conda_cos7"):
         for tool in _C_TOOLS:
@@ -145,7 +150,7 @@ async def _answer(request: dict[str, Any]) -> dict[str, object]:
     if not request["version"]:
         return {"versions": await channel.versions(RECIPES[request["name"]])}
     await channel.install(request["name"], request["version"], Path(request["prefix"]), scratch)
-    _finish_prefix(Path(request["prefix"]))
+    _finish_prefix(Path(request["prefix"]), RECIPES[request["name"]])
     return {}
 
 

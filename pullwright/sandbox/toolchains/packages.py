@@ -1,6 +1,6 @@
 """The conda packages that make up each toolchain. Nothing but a version is ever added to these recipes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 # Each toolchain has a folder here, whatever the data folder's path, since its files name their own location.
@@ -17,22 +17,34 @@ class PackageRecipe:
     # Dependencies that are left out, with all that only they need. A pattern may hold a *.
     without: Sequence[str] = ()
     programs: str = "bin"  # the folder for the PATH
-    variables: Mapping[str, str] = field(default_factory=dict)  # {prefix} stands for the toolchain's folder
+    variables: Callable[[str, str], Mapping[str, str]] = lambda prefix, version: {}
+    # Folders that get a link to each entry of another folder, unless they have one of that name.
+    links: Mapping[str, str] = field(default_factory=dict)
     precision: int = 2  # how many numbers name a series
     series: Sequence[str] = ()  # the preferred ones, for what is no language. Otherwise the newest is taken
 
 
+def _node_variables(prefix: str, version: str) -> Mapping[str, str]:
+    """Point node-gyp at the headers, which it would download. From Node 24 on, npm warns of the old name."""
+    is_new = int(version.partition(".")[0]) >= 24
+    return {"npm_package_config_node_gyp_nodedir" if is_new else "npm_config_nodedir": prefix}
+
+
 RECIPES = {
     "python": PackageRecipe("python", "python3 -c 'import ssl, venv'"),
-    # node-gyp would download the headers, which are here already.
     "node": PackageRecipe(
-        "nodejs", "node --version", variables={"npm_config_nodedir": "{prefix}"}, precision=1
+        "nodejs",
+        "node --version",
+        variables=_node_variables,
+        # Node's own releases keep the headers of libuv and OpenSSL among Node's, where add-ons look for them.
+        links={"include/node": "include"},
+        precision=1,
     ),
     "go": PackageRecipe("go-nocgo", "go version"),
     # The sandbox's own C compiler links, as it does for rustup's Rust.
     "rust": PackageRecipe("rust", "cargo --version", without=["gcc_impl_*", "gcc_linux-*", "sysroot_*"]),
     "java": PackageRecipe(
-        "openjdk", "javac -version", variables={"JAVA_HOME": "{prefix}/lib/jvm"}, precision=1
+        "openjdk", "javac -version", variables=lambda prefix, _: {"JAVA_HOME": f"{prefix}/lib/jvm"}, precision=1
     ),
     "ruby": PackageRecipe("ruby", "ruby --version"),
     "dotnet": PackageRecipe(
@@ -40,7 +52,7 @@ RECIPES = {
         "DOTNET_EnableWriteXorExecute=0 dotnet --list-sdks",
         also=["dotnet-aspnetcore"],
         programs="lib/dotnet",
-        variables={"DOTNET_ROOT": "{prefix}/lib/dotnet"},
+        variables=lambda prefix, _: {"DOTNET_ROOT": f"{prefix}/lib/dotnet"},
     ),
     "maven": PackageRecipe("maven", "command -v mvn", without=["openjdk"], precision=1, series=["3"]),
     "gradle": PackageRecipe("gradle", "command -v gradle", without=["openjdk"], precision=1, series=["8"]),

@@ -36,7 +36,7 @@ class ResolvedToolchains:
 
 
 async def resolve_toolchains(sandbox: Sandbox, detection: Detection) -> ResolvedToolchains:
-    """Choose a release of each toolchain: the sandbox's, or else one on the host that fits. None is installed."""
+    """Choose a release of each toolchain: the sandbox's, or else one on the host that fits."""
     toolchains = detection.toolchains
     added = sandbox.added if isinstance(sandbox, ExtensibleSandbox) else AddedToolchains()
     variables = {name: value for toolchain in toolchains for name, value in toolchain.variables.items()}

@@ -192,7 +192,7 @@ class ToolchainStore:
 
     def _key(self, name: str, version: str) -> str:
         recipe = RECIPES[name]
-        packages = [recipe.package, version, recipe.also, recipe.without]
+        packages = [recipe.package, version, recipe.also, recipe.without, recipe.links]
         parts = [_FORMAT_VERSION, self.channel.address, platform.machine(), packages]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
@@ -279,9 +279,9 @@ class AddedToolchains:
         """Return a request whose commands find these toolchains before the sandbox's own."""
         path = [f"{each.target}/{RECIPES[each.name].programs}" for each in self.installed]
         variables = {
-            name: value.format(prefix=each.target)
+            name: value
             for each in self.installed
-            for name, value in RECIPES[each.name].variables.items()
+            for name, value in RECIPES[each.name].variables(each.target, each.version).items()
         }
         return replace(request, path=[*request.path, *path], env={**variables, **request.env})
 
