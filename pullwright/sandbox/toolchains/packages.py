@@ -44,7 +44,10 @@ RECIPES = {
     # The sandbox's own C compiler links, as it does for rustup's Rust.
     "rust": PackageRecipe("rust", "cargo --version", without=["gcc_impl_*", "gcc_linux-*", "sysroot_*"]),
     "java": PackageRecipe(
-        "openjdk", "javac -version", variables=lambda prefix, _: {"JAVA_HOME": f"{prefix}/lib/jvm"}, precision=1
+        "openjdk",
+        "javac -version",
+        variables=lambda prefix, _: {"JAVA_HOME": f"{prefix}/lib/jvm"},
+        precision=1,
     ),
     "ruby": PackageRecipe("ruby", "ruby --version"),
     "dotnet": PackageRecipe(
