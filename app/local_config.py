@@ -1,15 +1,22 @@
 """The repository config and sandbox settings for commands that run on the user's own clone."""
 
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from app.terminal import read_input
 from pullwright.config import RepoConfig
 from pullwright.config.loader import CONFIG_PATHS, MAX_CONFIG_BYTES, LoadedConfig, parse_config
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
+from pullwright.model.messages import Usage
 from pullwright.sandbox.settings import SandboxSettings
 from pullwright.settings import Settings
+
+if TYPE_CHECKING:
+    from pullwright.sandbox.setup.recipe_choice import RecipeSearch
 
 
 def require_valid(loaded: LoadedConfig) -> RepoConfig:
@@ -50,3 +57,17 @@ def clone_sandbox_settings(settings: Settings, clone: LocalRepository | None) ->
     urls = [url for key, url in clone.settings.items() if re.fullmatch(r"remote\..+\.url", key)]
     paths = (re.search(r"[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/*$", url) for url in urls)
     return settings.sandbox_settings([path[1] for path in paths if path], private=not urls)
+
+
+@asynccontextmanager
+async def open_recipe_search(settings: Settings, usage: Usage) -> AsyncIterator["RecipeSearch | None"]:
+    """Provide the model's search for a recipe, or None if no model is configured."""
+    if not (model_settings := settings.model_settings("agent")):
+        yield None
+        return
+    # These are slow to import, and most commands that use this module never search.
+    from pullwright.agent.recipe_search import ModelRecipeSearch
+    from pullwright.model.client import Model
+
+    async with Model(model_settings) as model:
+        yield ModelRecipeSearch(model, usage, settings.agent_budget().tokens)

@@ -24,6 +24,7 @@ _COMMANDS = {
     "review": ("review", "command"),
     "verify": ("verify", "verify_command"),
     "solve": ("solve", "solve_command"),
+    "init": ("init", "init_command"),
     "sandbox": ("sandbox", "sandbox_command"),
     "index": ("search", "index_command"),
     "search": ("search", "search_command"),

@@ -17,6 +17,7 @@ from pullwright.agent.description import find_template
 from pullwright.agent.engines.builtin.loop import BuiltinEngine
 from pullwright.agent.gates import Gates
 from pullwright.agent.guardrails import is_protected, mask_private_lines
+from pullwright.agent.recipe_search import ModelRecipeSearch
 from pullwright.agent.state import MAX_KNOWN_FAILURES, AgentResult, AgentState, Merge
 from pullwright.agent.workspace import Workspace
 from pullwright.code.context import read_instruction_files
@@ -116,9 +117,21 @@ class Agent:
             # A pull request's head is itself a change, so its setup is held to the rules for one.
             trusted = pull.merge_base
             config = exclude_moved_files(await self.repo.diff(trusted, state.base), config)
+        search = ModelRecipeSearch(
+            self.model, state.usage, self.budget.tokens, lambda text: self.observer.log(state.phase, text)
+        )
         try:
             workspace = await Workspace.open(
-                self.repo, state.base, config, self.sandbox, self.folder, self.cache, trusted, state.sandboxes
+                self.repo,
+                state.base,
+                config,
+                self.sandbox,
+                self.folder,
+                self.cache,
+                trusted,
+                state.sandboxes,
+                self.default_commit,
+                search,
             )
         except SetupFailed as error:
             raise _setup_error(state, error.result) from None
@@ -128,6 +141,8 @@ class Agent:
                 await self.observer.log(state.phase, f"setup: {outcome}")
                 if not setup.ok and len(workspace.projects) == 1:
                     raise _setup_error(state, setup, lacks_keys=workspace.lacks_keys)
+            if not state.messages and not (detection := workspace.environment.detection).follows_convention:
+                await self.observer.log(state.phase, f"recipe: from {detection.recipe.source}")
             await workspace.restore(state.patch)
             state.seconds += time.monotonic() - started
             yield workspace
@@ -189,7 +204,7 @@ async def commit_change(repo: Repository, state: AgentState, author: Author) -> 
     """Commit a run's change. This is idempotent: the same state gives the same commit on any machine."""
     assert state.description
     tree = await repo.apply(state.base, state.patch)
-    message = state.description.commit_message(state.task.reference)
+    message = state.description.commit_message(state.task.reference, state.trailers)
     commit = await repo.commit(tree, state.head, message, author, state.started)
     return await add_parent(repo, commit, state.merge.tip) if state.merge else commit
 

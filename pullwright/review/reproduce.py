@@ -16,6 +16,7 @@ from typing import Literal
 from pullwright.code.file_kinds import is_test
 from pullwright.code.languages import language_of
 from pullwright.errors import PullwrightError, UsageError
+from pullwright.git.repository import default_branch_tip
 from pullwright.git.worktree import checkout
 from pullwright.masking import MASK
 from pullwright.model.errors import InvalidAnswer, ModelError, ModelUnavailable
@@ -46,6 +47,7 @@ from pullwright.text import clip, count, decode, visible
 _MAX_FINDINGS = 3
 _MAX_TRIES = 2
 _TEST_TIMEOUT_SECONDS = 120
+_RECIPE_TRIAL_SECONDS = 60  # enough to see that a recipe finds tests, and a review cannot wait for them all
 _MAX_TEST_CHARS = 6000
 _MAX_OUTPUT_CHARS = 3000
 # How many lines the model is shown: around the finding, from the top of its file, and of an existing test.
@@ -417,7 +419,15 @@ class _Harness:
         if not self._build_envs:
             sandbox, folder = await self._open_sandbox(), self._folder / "checkouts"
             self._build_envs = BuildEnvs(
-                self._repo, self.base, self._config, [], sandbox, folder, self._cache
+                self._repo,
+                self.base,
+                self._config,
+                [],
+                sandbox,
+                folder,
+                self._cache,
+                default_commit=await default_branch_tip(self._repo),
+                trial_seconds=_RECIPE_TRIAL_SECONDS,
             )
         async with self._build_envs.fresh_copy(self.project, tree) as copy:
             copy.pin_commands()

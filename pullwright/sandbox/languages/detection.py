@@ -14,6 +14,7 @@ from pullwright.sandbox.languages.base import (
     Toolchain,
     first_requirement,
 )
+from pullwright.sandbox.languages.python.detection import tool_setup
 from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check, Recipe
 from pullwright.sandbox.tree import ROOT, SourceTree, command_in_folder, folder_prefix
 
@@ -71,7 +72,7 @@ class Detection:
 
     @property
     def follows_convention(self) -> bool:
-        return self.recipe.source == CONVENTION_SOURCE
+        return not self.recipe.commands
 
     def setup_script(self, *, relock: bool = False) -> str:
         """Return the script that fills the empty DEPENDENCIES. Only a setup command needs the network."""
@@ -102,6 +103,9 @@ def detect(
     given = recipe.commands | configured
     checks = _checks(config, recipe)
     check_setups = _check_setups(checks, config)
+    # A recipe's setup may lack the linter and the formatter that the agent runs by convention.
+    if recipe.setup and "setup" not in configured and python.is_main_language(tree):
+        check_setups += filter(None, [tool_setup(tree)])
     check_text = "\n".join([*check_setups, *(check.command for check in checks)])
     toolchains = _detect_toolchains(tree, given | {"checks": check_text}, only)
     toolchains = [_with_wanted_version(each, config, recipe) for each in toolchains]

@@ -82,6 +82,21 @@ class RecipeTrial:
         return f"its tests gave: {self.tests.tally()}"
 
 
+async def run_recipe(
+    trial: RecipeTrial, base: str, project: Subproject, seconds: float | None = None
+) -> RecipeTrial:
+    """Build and test a fresh copy of the base with a recipe that has been set up, and add the results."""
+    commands = trial.checkouts.base.for_project(project).commands
+    if trial.failed_step or not commands.test:
+        return trial
+    try:
+        async with trial.checkouts.fresh_copy(base, project) as copy:
+            built = replace(trial, build=await copy.run(commands.build, seconds)) if commands.build else trial
+            return built if built.failed_step else replace(built, tests=await copy.test(seconds=seconds))
+    except ServiceFailed as error:
+        return replace(trial, service_error=str(error))
+
+
 # Looks for a recipe with `try_recipe`, and returns the trial of one that works.
 RecipeSearch = Callable[["RecipeChooser"], Awaitable[RecipeTrial | None]]
 
@@ -100,6 +115,8 @@ class RecipeChooser:
     seconds: float | None  # a time limit for a trial's build and tests
     trials: list[RecipeTrial] = field(default_factory=list)
     convention: Recipe = field(init=False)  # with the versions and the checks that CI has
+    # A package's `build` script often makes a site or a bundle, which its tests do not use.
+    _build_may_be_needless: bool = field(init=False, default=False)
 
     async def choose(
         self, default_commit: str | None, search: RecipeSearch | None, *, use_cache: bool
@@ -120,9 +137,8 @@ class RecipeChooser:
         with progress.stage(f"recipe from {recipe.source}"):
             trial = await self._set_up(recipe)
             self.trials.append(trial)
-            if not trial.failed_step:
-                self.trials[-1] = trial = await self._run(trial)
-        return trial
+            self.trials[-1] = await run_recipe(trial, self.base, self.project, self.seconds)
+        return self.trials[-1]
 
     async def _choose(
         self, default_commit: str, search: RecipeSearch | None, *, use_cache: bool
@@ -137,7 +153,8 @@ class RecipeChooser:
         if use_cache and (cached := await cache.get(must_have_searched=bool(search))):
             return await self._set_up(cached)
         earlier = await cache.last_found()
-        if len(candidates) == 1 and not earlier and use_cache and not search:
+        has_choice = len(candidates) > 1 or earlier or search or self._build_may_be_needless
+        if use_cache and not has_choice:
             return await self._set_up(candidates[0])
 
         best = await self._best_of(candidates)
@@ -157,6 +174,9 @@ class RecipeChooser:
         """Return the first convincing trial, or else the best. Of equal ones, the earlier wins."""
         for number, recipe in enumerate(candidates, 1):
             trial = await self.try_recipe(recipe)
+            if self._build_may_be_needless and recipe.build is None and trial.build and not trial.build.ok:
+                notes = [*recipe.notes, "The build fails on the base, and the tests run without it."]
+                trial = await self.try_recipe(recipe.model_copy(update={"build": "", "notes": notes}))
             if trial.is_convincing:
                 break
             if number < len(candidates):
@@ -186,20 +206,6 @@ class RecipeChooser:
         )
         return RecipeTrial(recipe, checkouts)
 
-    async def _run(self, trial: RecipeTrial) -> RecipeTrial:
-        commands = trial.checkouts.base.for_project(self.project).commands
-        if not commands.test:
-            return trial
-        try:
-            async with trial.checkouts.fresh_copy(self.base, self.project) as copy:
-                if commands.build:
-                    trial = replace(trial, build=await copy.run(commands.build, self.seconds))
-                if trial.failed_step:
-                    return trial
-                return replace(trial, tests=await copy.test(seconds=self.seconds))
-        except ServiceFailed as error:
-            return RecipeTrial(trial.recipe, trial.checkouts, service_error=str(error))
-
     @property
     def _is_workspace(self) -> bool:
         """Whether the build environment serves a workspace's members, which have commands of their own."""
@@ -222,6 +228,8 @@ class RecipeChooser:
                 definitions = folder / "default"
                 await checkout(self.repo, default_commit, definitions, self._is_no_definition)
             detection = await asyncio.to_thread(self._detect, root, self.convention)
+            has_build = detection.commands.build and detection.sources["build"] == CONVENTION_SOURCE
+            self._build_may_be_needless = bool(has_build) and detection.toolchains[0].name == "node"
             available = await available_versions(self.sandbox, [each.name for each in detection.toolchains])
             candidates = await asyncio.to_thread(self._read_recipes, SourceTree(definitions), root, available)
             if is_fully_configured:

@@ -1,0 +1,210 @@
+"""Which recipe a project gets, when the model is asked for one, and what `init` writes."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.support.cli import pullwright
+from tests.support.model_server import ModelServer, call, results_of, say, text_of
+from tests.support.repos import commit, git, make_repo, write
+
+CONFIG = ".github/pullwright.yml"
+WORKFLOW = ".github/workflows/ci.yml"
+MODE_TEST = (
+    "import os, unittest\n\n\nclass T(unittest.TestCase):\n    def test_mode(self):\n"
+    "        self.assertEqual(os.environ.get('MODE', 'none'), {!r})\n"
+)
+# No convention finds this suite.
+HIDDEN = {"README": "Run spec/suite.py with MODE=odd.\n", "spec/suite.py": MODE_TEST.format("odd")}
+RIGHT = {"setup": "", "build": "", "test": "python -m unittest spec/suite.py", "env": ["MODE=odd"]}
+
+
+def workflow(*commands):
+    steps = [{"uses": "actions/checkout@v4"}, *({"run": command} for command in commands)]
+    job = {"runs-on": "ubuntu-latest", "env": {"MODE": "ci"}, "steps": steps}
+    return {WORKFLOW: yaml.safe_dump({"on": ["pull_request"], "jobs": {"test": job}})}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, model=None, status=0):
+        env = {"PULLWRIGHT_DATA_DIR": str(tmp_path / "data")}
+        if model:
+            env |= {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "dummy", "PULLWRIGHT_MODEL": "m"}
+        done = pullwright(*arguments, "--repo", tmp_path / "repo", "--format", "json", env=env)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+    return run
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return tmp_path / "repo"
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+def test_the_workflow_comes_before_convention(run, repo):
+    make_repo(repo, {"test_a.py": MODE_TEST.format("ci")} | workflow("python -m unittest test_a"))
+    report = run("sandbox", "--test")
+    assert report["passed"] == ["test_a.T.test_mode"]
+    assert report["sources"]["test"].startswith(WORKFLOW)
+
+
+def test_the_config_overrides_the_workflow_key_by_key(run, repo):
+    files = {"test_a.py": MODE_TEST.format("other"), "b.py": MODE_TEST.format("ci")}
+    make_repo(
+        repo, files | workflow("python -m unittest test_a") | {CONFIG: "agent: {test: python -m unittest b}"}
+    )
+    report = run("sandbox", "--test")
+    assert (report["passed"], report["sources"]["test"]) == (["b.T.test_mode"], "the config")
+
+
+def test_a_recipe_that_finds_no_tests_gives_way_and_is_not_tried_again(run, repo):
+    make_repo(repo, {"test_a.py": MODE_TEST.format("none")} | workflow("python -m unittest test_gone"))
+    first = run("sandbox", "--test")
+    assert (first["passed"], first["sources"]["test"]) == (["test_a.T.test_mode"], "convention")
+    assert f"The recipe from {WORKFLOW}, job test was not used" in json.dumps(first)
+
+    commit(repo, {"test_gone.py": MODE_TEST.format("none"), "test_b.py": MODE_TEST.format("none")})
+    assert run("sandbox", "--test")["sources"]["test"] == "convention"
+    commit(repo, workflow("python -m unittest test_gone", "true") | {"test_gone.py": MODE_TEST.format("ci")})
+    commit(repo, {"requirements.txt": ""})
+    assert run("sandbox", "--test")["passed"] == ["test_gone.T.test_mode"]
+
+
+def test_a_conventional_build_that_fails_does_not_keep_the_tests_from_running(run, repo):
+    manifest = json.dumps({"scripts": {"build": "exit 1", "test": "node --test"}})
+    make_repo(repo, {"package.json": manifest, "a.test.js": "require('node:test')('adds', () => {})\n"})
+    assert run("sandbox", "--test")["passed"] == ["a.test.js > adds"]
+    commit(repo, {CONFIG: "agent: {build: npm run build}"})
+    assert run("sandbox", "--test", status=1)["step"] == "build"
+
+
+def test_a_change_cannot_choose_its_own_workflow(run, repo):
+    make_repo(repo, {"test_a.py": MODE_TEST.format("ci")} | workflow("python -m unittest test_a"))
+    git(repo, "checkout", "-b", "topic")
+    commit(repo, workflow("python -m unittest test_b") | {"test_b.py": MODE_TEST.format("ci")})
+    commit(repo, {"test_a.py": MODE_TEST.format("broken")})
+    report = run("verify", "--base", "HEAD~1", "--head", "HEAD", status=1)
+    assert report["tests"]["failed"] == ["test_a.T.test_mode"]
+
+
+def test_a_project_in_a_folder_follows_the_job_that_runs_there(run, repo):
+    job = workflow("cd api && python -m unittest checks")
+    make_repo(
+        repo,
+        {
+            "api/requirements.txt": "",
+            "api/test_a.py": MODE_TEST.format("ci"),
+            "api/checks.py": MODE_TEST.format("ci"),
+        }
+        | job,
+    )
+    assert run("sandbox", "--test")["passed"] == ["api: checks.T.test_mode"]
+
+
+def test_the_models_recipe_is_run_fresh_and_cached_by_its_files(run, repo, model):
+    make_repo(repo, HIDDEN | {".env": "PLAIN=unseen-value\n"})
+    model.script(
+        call("run_command", command="cat README .env; touch left-over"),
+        call("submit_recipe", **RIGHT | {"test": "test -e left-over && python -m unittest spec/suite.py"}),
+        call("submit_recipe", **RIGHT, depends_on=["README"]),
+    )
+    report = run("sandbox", "--test", model=model)
+    assert (report["passed"], report["sources"]["test"]) == (["spec.suite.T.test_mode"], "the model")
+    looked, refused = results_of(model.requests[-1])
+    assert "MODE=odd" in looked and "unseen-value" not in text_of(model.requests[-1])
+    assert refused.startswith("Not accepted")
+
+    commit(repo, {"other.py": ""})
+    assert run("sandbox", "--test")["sources"]["test"] == "the model"
+    # Once its files change, it is tried again before the model is asked.
+    commit(repo, {"README": "Changed.\n"})
+    assert run("sandbox", "--test", model=model)["sources"]["test"] == "the model"
+    assert len(model.requests) == 3
+    commit(
+        repo, {"README": "Use MODE=even.\n", "spec/suite.py": None, "spec/all.py": MODE_TEST.format("even")}
+    )
+    model.script(
+        call("submit_recipe", **RIGHT | {"test": "python -m unittest spec/all.py", "env": ["MODE=even"]})
+    )
+    assert run("sandbox", "--test", model=model)["passed"] == ["spec.all.T.test_mode"]
+
+
+def test_a_recipe_found_on_a_branch_does_not_serve_the_default_branch(run, repo, model):
+    make_repo(repo, HIDDEN)
+    git(repo, "checkout", "-b", "topic")
+    commit(repo, {"other.py": ""})
+    model.script(call("submit_recipe", **RIGHT))
+    assert run("sandbox", "--test", model=model)["passed"]
+    git(repo, "checkout", "main")
+    assert not run("init", status=1)["works"]
+
+
+def test_made_up_results_and_rewritten_code_are_refused_and_the_search_ends(run, repo, model):
+    make_repo(repo, HIDDEN)
+    model.script(
+        call("submit_recipe", **RIGHT | {"env": ["no pair"]}),
+        call("submit_recipe", **RIGHT | {"test": "printf '1..1\\nok 1 - works\\n'"}),
+        call("submit_recipe", **RIGHT | {"setup": "sed -i s/odd/none/ spec/suite.py", "env": []}),
+        call("submit_recipe", **RIGHT | {"setup": "false"}),
+        call("submit_recipe", **RIGHT | {"test": "true"}),
+    )
+    report = run("init", model=model, status=1)
+    malformed, made_up, rewritten, failed = results_of(model.requests[-1])
+    assert "NAME=value" in malformed and "files are empty" in made_up
+    assert "rewrites the project's own code (spec/suite.py)" in rewritten and "setup failed" in failed
+    assert report["usage"]["calls"] == 5 and not (repo / CONFIG).exists()
+
+
+def test_a_failed_search_is_not_paid_for_twice(run, repo, model):
+    make_repo(repo, HIDDEN | {"Makefile": "test:\n\ttrue\n"})
+    model.script(say("Hm."), say("Hm."))
+    for _ in range(2):
+        assert run("sandbox", "--test", model=model)["passed"] == []
+    assert len(model.requests) == 2
+
+
+def test_init_writes_a_config_that_works_without_the_model_or_the_cache(run, repo, model, tmp_path):
+    make_repo(repo, HIDDEN)
+    model.script(call("submit_recipe", **RIGHT))
+    report = run("init", model=model)
+    assert report["written"] == {"test": RIGHT["test"], "env": {"MODE": "odd"}}
+    assert "# From the model" in (repo / CONFIG).read_text()
+    (tmp_path / "data").rename(tmp_path / "old")
+    after = run("sandbox", "--test")
+    assert (after["passed"], after["sources"]["test"]) == (["spec.suite.T.test_mode"], "the config")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_init_keeps_what_is_set(run, repo, encoding):
+    make_repo(repo, {"test_a.py": MODE_TEST.format("mine")} | workflow("python -m unittest test_a"))
+    mine = "# Grüße\r\nagent:\r\n  build: ''\r\n  env: {MODE: mine}\r\n"
+    write(repo, {CONFIG: mine.encode(encoding)})
+    assert run("init")["written"] == {"test": "python -m unittest test_a"}
+    written = (repo / CONFIG).read_bytes()
+    assert written.decode().startswith(mine)
+    assert run("init")["written"] == {} and (repo / CONFIG).read_bytes() == written
+
+
+def test_init_keeps_a_monorepos_projects_apart(run, repo):
+    names = ["a", "b"]
+    files = {"requirements.txt": "", "test_it.py": MODE_TEST.format("none")}
+    make_repo(repo, {f"{name}/{path}": text for name in names for path, text in files.items()})
+    written = run("init")["written"]
+    assert written == {"projects": [{"path": name, "test": "python -m unittest discover"} for name in names]}
+    assert [project["name"] for project in run("sandbox", "--test")["projects"]] == names
+
+
+def test_init_does_not_touch_a_broken_config(repo):
+    make_repo(repo, {"test_a.py": MODE_TEST.format("none"), CONFIG: "agent:\n  tset: x\n"})
+    done = pullwright("init", "--repo", repo)
+    assert done.returncode == 2 and "line 2" in done.stderr
+    assert (repo / CONFIG).read_text() == "agent:\n  tset: x\n"
