@@ -98,8 +98,7 @@ class CheckRunner:
         targets: dict[tuple[BuildEnv, str, str], _Target] = {}
         for project in projects:
             environment = (await self._build_envs.checkouts_for(project)).base.for_project(project)
-            # The members of a workspace share its checks, which run once, at its root.
-            folder = project.build_env.folder if project.checks is None else project.path
+            folder = checks_folder(project)
             for check in environment.checks:
                 key = project.build_env, folder, check.command
                 target = targets.get(key) or _Target(check.command, check.source, folder)
@@ -188,6 +187,11 @@ class CheckRunner:
         return [
             entry.path for entry in await self._build_envs.repo.entries(rev) if is_under(entry.path, folder)
         ]
+
+
+def checks_folder(project: Subproject) -> str:
+    """Return where a project's checks run. The members of a workspace share those at its root."""
+    return project.build_env.folder if project.checks is None else project.path
 
 
 def _describe_errors(messages: Sequence[LintMessage]) -> list[str]:

@@ -1,15 +1,23 @@
 """Renders the description of the agent's pull requests, and the test evidence in it."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from pullwright.agent.description import Description, DescriptionPart, fill_template
 from pullwright.agent.report import AgentReport
 from pullwright.agent.state import Verification
 from pullwright.markdown_escape import code
-from pullwright.text import count
-from pullwright.verify.proof import ProjectResult, Proof, ProofRow
-from worker.render.markdown import bullets, collapsed, paragraphs, safe_line, safe_markdown, titled
+from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, MODEL_SOURCE
+from pullwright.text import count, shorten
+from pullwright.verify.proof import CheckResult, CommandSource, ProjectResult, Proof, ProofRow, rows_to_show
+from worker.render.markdown import (
+    bullets,
+    collapsed,
+    output_block,
+    paragraphs,
+    safe_line,
+    safe_markdown,
+    titled,
+)
 
 _MAX_ROWS = 25
 _MAX_TEMPLATE_SECTIONS = 20
@@ -73,11 +81,15 @@ def evidence_section(verification: Verification | None) -> str:
     proof = verification.proof
     projects = proof.projects if proof else []
     warnings = bullets(_warnings(verification), 5000)
+    checks = _checks(verification.checks)
     if not (verification.build or verification.tests or projects):
-        return paragraphs(_bold_verdict(verification.merged) if verification.merged else no_tests, warnings)
+        verdict = _bold_verdict(verification.merged) if verification.merged else no_tests
+        return paragraphs(verdict, checks, warnings)
     return paragraphs(
         _proof(proof) if proof else _bold_verdict(verification.merged or ""),
         _projects(projects) if projects else paragraphs(_COMMANDS_HEADING, bullets(_commands(verification))),
+        checks,
+        _command_sources(verification.commands),
         titled("**To check:**", warnings),
     )
 
@@ -102,9 +114,8 @@ def _test_table(rows: list[ProofRow]) -> str:
     if not rows:
         return ""
     header = ["| Test | Without the change | With it | |", "| --- | --- | --- | --- |"]
-    table = "\n".join([*header, *map(_test_row, rows[:_MAX_ROWS])])
-    left_out = Counter(row.meaning for row in rows[_MAX_ROWS:])
-    more = ", ".join(f"{number} {meaning}" for meaning, number in left_out.items())
+    shown, more = rows_to_show(rows, _MAX_ROWS)
+    table = "\n".join([*header, *map(_test_row, shown)])
     return paragraphs(table, f"Not listed: {more}." if more else "")
 
 
@@ -122,6 +133,39 @@ def _commands(verification: Verification) -> Iterator[str]:
         on_base = f" (on the base: {proof.on_base})" if proof and proof.on_base else ""
         yield f"{code(tests.result.command[:300])}: {tests.tally()}{on_base}"
         yield from (f"Step {code(step.command)}: {step.state}" for step in tests.steps[:_MAX_ROWS])
+
+
+def _checks(checks: list[CheckResult]) -> str:
+    # Those that did not pass come first, so that they stay when the list is truncated.
+    ordered = sorted(checks, key=lambda check: check.state == "passed")
+    return titled("**Checks:**", bullets(map(_check, ordered), 5000))
+
+
+def _check(check: CheckResult) -> str:
+    state = (
+        "passed" if check.state == "passed" else f"**{check.state}:** {safe_line(check.reason or '', 200)}"
+    )
+    return f"{code(shorten(check.command, 200))}, from {_source(check.source)}: {state}"
+
+
+def _command_sources(commands: list[CommandSource]) -> str:
+    """Say where each command came from. Nobody has read the model's, so they are shown unfolded."""
+    by_model = [each for each in commands if each.source == MODEL_SOURCE]
+    script = "\n".join(f"# {each.kind}\n{each.command}" for each in by_model)
+    heading = "**The model worked out these commands.** `pullwright init` writes them to the config."
+    lines = (
+        f"{each.kind.capitalize()}, from {_source(each.source)}: {code(shorten(each.command, 300))}"
+        for each in commands
+        if each not in by_model
+    )
+    return paragraphs(
+        titled(heading, output_block(script, 4000)),
+        collapsed("Where the commands came from", bullets(lines, 3000)),
+    )
+
+
+def _source(source: str) -> str:
+    return source if source in (CONFIG_SOURCE, CONVENTION_SOURCE, MODEL_SOURCE) else code(source[:150])
 
 
 def _projects(projects: list[ProjectResult]) -> str:

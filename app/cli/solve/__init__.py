@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -28,16 +29,21 @@ def solve_command(
     env_file: EnvFileOption = None,
 ) -> None:
     """Leave a verified change on a new local agent/ branch. The work tree is never touched."""
-    from app.cli.solve.run import describe_report, solve_locally
+    from app.cli.solve.output import describe_ending
+    from app.cli.solve.run import solve_locally
+    from app.progress import show_progress
 
     if (task is None) == (file is None):
         raise UsageError("Give the task either as an argument or with --file.")
     text = read_text(file, task or "", "task")
     settings = load_cli_settings(context, env_file)
-    report = asyncio.run(solve_locally(text, repo, settings, plan_only=plan_only, approve=approve))
+    with show_progress():
+        report, diffstat = asyncio.run(
+            solve_locally(text, repo, settings, plan_only=plan_only, approve=approve)
+        )
     if output is OutputFormat.JSON:
         print(json.dumps(report.model_dump(mode="json"), indent=2))
     else:
-        print(describe_report(report))
+        print(describe_ending(report, diffstat, repo, sys.argv[1:]))
     if report.status in ("failed", "needs_input"):
         raise typer.Exit(3 if report.cut_short else 1)

@@ -1,17 +1,16 @@
-"""Runs the agent on the user's clone, asks at the terminal whenever it waits, and describes the result."""
+"""Runs the agent on the user's clone, asks at the terminal whenever it waits, and adds its branch."""
 
 import asyncio
 import os
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from app.cli.verification_text import describe_verification
+from app.cli.solve.output import describe_progress
 from app.local_config import clone_sandbox_settings, require_valid, with_work_tree_exclude
-from app.terminal import TerminalObserver, escape_controls, print_note
+from app.terminal import TerminalObserver, print_note
 from pullwright.agent import approval
 from pullwright.agent.description import branch_names, check_branch_prefix_is_free
 from pullwright.agent.report import AgentReport, build_report, updated_facts
@@ -21,12 +20,15 @@ from pullwright.agent.task_text import visible_text
 from pullwright.config.loader import load_config
 from pullwright.errors import UsageError
 from pullwright.git.local import LocalRepository
+from pullwright.git.repository import Repository
+from pullwright.masking import mask
 from pullwright.model.client import Model
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.settings import NO_MODEL, Settings
 from pullwright.text import decode
 
+_MAX_FILES_IN_DIFFSTAT = 30
 _FACTS_FILE = "facts.txt"
 _PROMPTS = {
     "question": "Your answer (an empty line stops the run)",
@@ -34,18 +36,15 @@ _PROMPTS = {
     "diff": "Keep this change? y, n, or say what to change",
     "steps": "Go on? y, n, or say what to change",
 }
-_ADVICE_WITHOUT_TERMINAL = {
-    "question": "Put the answer in the task and run again, or run at a terminal.",
-    "plan": "Run again with --approve, or at a terminal.",
-    "diff": "Run again with --approve, or at a terminal.",
-    "steps": "Raise `agent.max_steps` and the operator's step limit, or run at a terminal.",
-}
 
 
 async def solve_locally(
     text: str, path: Path, settings: Settings, *, plan_only: bool, approve: bool
-) -> AgentReport:
-    """Run the agent on the task in `text`. If it solves it, add a branch to the clone at `path`."""
+) -> tuple[AgentReport, str]:
+    """Run the agent on the task in `text`, and return its report and the diffstat of its change.
+
+    If it solves the task, add a branch to the clone at `path`.
+    """
     title, _, body = visible_text(text).partition("\n")
     if not title:
         raise UsageError("The task is empty.")
@@ -87,7 +86,15 @@ async def solve_locally(
             report.branch = next(name for name in branch_names(title) if name not in taken)
             await clone.add_branch(repo, await commit_change(repo, state, author), report.branch)
             _save_facts(cache, state)
-    return report
+        return report, await _diffstat(repo, state)
+
+
+async def _diffstat(repo: Repository, state: AgentState) -> str:
+    if not state.patch:
+        return ""
+    tree = await repo.apply(state.base, state.patch)
+    options = "--stat=100", f"--stat-count={_MAX_FILES_IN_DIFFSTAT}", "--find-renames"
+    return mask(decode(await repo.git("diff-tree", "-r", *options, state.base, tree)))
 
 
 async def _resume(state: AgentState, *, approve: bool) -> bool:
@@ -100,7 +107,7 @@ async def _resume(state: AgentState, *, approve: bool) -> bool:
         return True
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    print_note(f"\n{_describe(build_report(state))}\n")
+    print_note(f"\n{describe_progress(build_report(state))}\n")
     print(f"{_PROMPTS[wait.kind]}: ", end="", file=sys.stderr, flush=True)
     reply = await _read_line()
     # In answer to a question, "yes" and "no" are ordinary text for the agent.
@@ -144,50 +151,3 @@ def _save_facts(cache: Path, state: AgentState) -> None:
         print_note(f"{'remembered':<10} in {cache / _FACTS_FILE}")
     except OSError as error:
         print_note(f"What the run learned could not be kept in {cache}: {error.strerror}.")
-
-
-def describe_report(report: AgentReport) -> str:
-    """Describe a run that has stopped. If it is still waiting, say how to continue."""
-    return _describe(report, _ADVICE_WITHOUT_TERMINAL[report.wait.kind] if report.wait else "")
-
-
-def _describe(report: AgentReport, advice: str = "") -> str:
-    parts = (*_sections(report), _status_line(report), advice)
-    return escape_controls("\n\n".join(filter(None, (part.strip("\n") for part in parts))))
-
-
-def _sections(report: AgentReport) -> Iterator[str]:
-    if report.wait and report.wait.kind == "question":
-        return
-    yield "\n".join(_plan_lines(report))
-    yield report.patch if report.status in ("failed", "needs_input") else ""
-    yield "\n".join(f"Tried: {each}" for each in report.attempts)
-    yield f"$ {report.failure.command}\n{report.failure.output}" if report.failure else ""
-    if report.verification:
-        yield describe_verification(report.verification)
-
-
-def _plan_lines(report: AgentReport) -> Iterator[str]:
-    if plan := report.plan:
-        yield f"Goal: {plan.goal}"
-        yield from (f"  {edit.action} {edit.path}: {edit.change}".removesuffix(": ") for edit in plan.edits)
-        yield from (f"  test: {test}" for test in plan.tests)
-        yield from (f"  changes what is expected by: {test}" for test in plan.changed_tests)
-    if plan and report.risk:
-        yield f"Risk: {report.risk.level}"
-        yield from (f"  {text}" for text in [*(reason.text for reason in report.risk.reasons), *plan.risks])
-
-
-def _status_line(report: AgentReport) -> str:
-    match report.status:
-        case "solved":
-            return f"The change is on the branch {report.branch}."
-        case "failed":
-            return f"Not solved. {report.reason}"
-        case "already_done":
-            return f"Already done, so nothing was changed. {report.reason}"
-        case "needs_input":
-            if report.wait and report.wait.kind == "question":
-                return f"The agent asks: {report.reason}"
-            return f"Waiting for you. {report.reason}"
-    return ""

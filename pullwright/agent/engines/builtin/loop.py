@@ -22,6 +22,7 @@ from pullwright.agent.engines.builtin.tools.lifecycle import AlreadyDone, Ask, F
 from pullwright.agent.engines.builtin.tools.read import READ_TOOLS
 from pullwright.agent.guardrails import describe_protected_paths
 from pullwright.agent.state import AgentResult, AgentState, Guidance, Phase
+from pullwright.agent.workspace import Workspace
 from pullwright.code.codebase import Codebase
 from pullwright.code.context import task_context
 from pullwright.code.snippets import list_paths, masked_hunk_lines
@@ -44,7 +45,9 @@ from pullwright.prompts import render
 from pullwright.sandbox.base import WORKSPACE, describe_services
 from pullwright.sandbox.languages.base import Commands
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject
+from pullwright.sandbox.tree import display_command
 from pullwright.text import clip, encodable
+from pullwright.verify.checks import checks_folder
 from pullwright.verify.trials import Trial
 
 TOOLS: tuple[type[Tool], ...] = (
@@ -330,10 +333,23 @@ def _render_task(context: AgentContext, baseline: Trial, earlier_diff: str, brie
         projects=clip(_describe_projects(workspace.projects), limit // 4),
         is_monorepo=len(workspace.projects) > 1,
         commands=workspace.environment.commands,
+        checks=clip(_describe_checks(workspace), limit // 8),
         test_advice=workspace.projects[0].test_advice or workspace.environment.detection.test_advice,
         baseline=baseline,
         failing=clip("\n".join(state.known_failures[:_MAX_FAILING_TESTS_SHOWN]), limit // 8),
     )
+
+
+def _describe_checks(workspace: Workspace) -> str:
+    """List the checks that are known so far. A project that is not yet set up may turn out to have more."""
+    lines = []
+    for project in workspace.projects:
+        if checkouts := workspace.build_envs.opened.get(project.build_env):
+            checks = checkouts.base.for_project(project).checks
+        else:
+            checks = project.checks or ()
+        lines += [f"- {display_command(checks_folder(project), check.command)}" for check in checks]
+    return "\n".join(dict.fromkeys(lines))
 
 
 def _describe_projects(projects: list[Subproject]) -> str:
