@@ -59,8 +59,13 @@ class _CheckRun:
         return any(message.path for message in self.messages)
 
     @property
+    def names_lines(self) -> bool:
+        """Whether a tool has clearly read the code. A file alone may be named by any kind of error."""
+        return any(message.line for message in self.messages)
+
+    @property
     def needs_network(self) -> bool:
-        return not self.names_files and bool(_NO_NETWORK.search(self.result.output))
+        return not self.names_lines and bool(_NO_NETWORK.search(self.result.output))
 
     @property
     def obstacle(self) -> str | None:
@@ -72,7 +77,7 @@ class _CheckRun:
             return f"it was {result.describe()}"
         if self.needs_network:
             return "it needs the network"
-        if not self.names_files and (result.not_found or _MISSING_TOOL.search(result.output)):
+        if not self.names_lines and (result.not_found or _MISSING_TOOL.search(result.output)):
             return "its tool is not installed"
         return None
 

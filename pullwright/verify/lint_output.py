@@ -7,19 +7,32 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pullwright.git.diff import FileDiff
-from pullwright.sandbox.base import WORKSPACE, CommandResult, Echo
+from pullwright.sandbox.base import MB, WORKSPACE, CommandResult, Echo
 from pullwright.sandbox.setup.environment import Environment
 
+_MAX_OUTPUT_BYTES = 16 * MB  # of each stream
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # a.py:3:1: text | a.ts(3,1): text | [WARN] A.java:[3,1] text | --> a.rs:3:1, with the text above it
 _LOCATION = re.compile(
-    r"\s*(?P<arrow>--> )?(?:\[\w+\] |\w+: )?(?P<path>[^\s:][^:]*?)"
-    r"(?::\[?|\()(?P<line>\d+)(?:[:,]\d+)?[\])]?:?(?P<text>\s.*|)"
+    r"\s*(?P<arrow>--> |[,╭][-─]\[)?(?:\[\w+\] |\w+: )?(?P<path>[^\s:][^:]*?)"
+    r"(?::\[?|\()(?P<line>\d+)(?:[:,]\d+)?[\])]?:?(?P<text>\s.*|(?<=:)\D.*|)"
 )
-_UNDER_HEADING = re.compile(r"\s+(?P<line>\d+):\d+\s+(?P<text>.+)")  # ESLint lists its errors below a path
+# The form in which GitHub Actions takes annotations.
+_ANNOTATION = re.compile(
+    r"::\w+ (?=.*?\bfile=(?P<path>[^,:]+))(?=.*?\bline=(?P<line>\d+)).*?::"
+    r"(?:\S+:\d+:\d+: )?(?P<text>.*?)(?:%0A.*)?"
+)
+_UNDER_HEADING = re.compile(
+    r"\s+(?:[✖⚠] +)?(?P<line>\d+):\d+\s+(?P<text>.+)"
+)  # ESLint lists errors below a path
+_POSITION = re.compile(r"(?::\d+)+:?$")
+# An echoed command, a line of a diff and a formatter's all-clear may name a file, but report no error in it.
+_NO_ERROR = re.compile(r"[>$+]|-(?!-- )|.*\(unchanged\)$")
+_FAILED_HOOK = re.compile(r".+\.{3}Failed")  # of pre-commit, which may say no more than that
 _QUOTED_CODE = re.compile(r"\s*>?\s*\d*\s*[|│]")
 _NUMBER = re.compile(r"\b\d+(?:\.\d+)?(?:m?s)?\b")
 
@@ -46,34 +59,46 @@ async def run_linter(
 ) -> tuple[CommandResult, str]:
     """Return the result and the whole output, since a result leaves out the middle of long output."""
     stdout, stderr = bytearray(), bytearray()
-    echo = Echo(stdout.extend, stderr.extend)
+
+    def collect(stream: bytearray, data: bytes) -> None:
+        stream.extend(data[: _MAX_OUTPUT_BYTES - len(stream)])
+
+    echo = Echo(partial(collect, stdout), partial(collect, stderr))
     result = await environment.run(tree, command, timeout, echo, services=services)
     return result, (stdout + b"\n" + stderr).decode(errors="replace")
 
 
 def parse_lint_output(output: str, files: Collection[str]) -> list[LintMessage]:
     """Return the messages about `files`. If the output names none of them, each line is a message."""
-    lines = [line[:1000].rstrip() for line in _COLOUR.sub("", output).splitlines() if line.strip()]
-    lines = [line for line in lines if not _QUOTED_CODE.match(line)]
+    lines = [line[:1000].rstrip().rstrip("━ ") for line in _COLOUR.sub("", output).splitlines()]
+    lines = [line for line in lines if line and not _QUOTED_CODE.match(line)]
     located = list(_parse_located_messages(lines, _index_by_suffix(files)))
-    return located or [LintMessage("", 0, line.strip()) for line in lines]
+    others = filter(_FAILED_HOOK.fullmatch, lines) if located else lines
+    return [*located, *(LintMessage("", 0, line.strip()) for line in others)]
 
 
 def _parse_located_messages(lines: list[str], files: Mapping[str, str]) -> Iterator[LintMessage]:
     def path_in(text: str) -> str:
-        return files.get(text.strip(" '\"`:").removeprefix(f"{WORKSPACE}/").removeprefix("./"), "")
+        path = _POSITION.sub("", text.strip(" '\"`:"))
+        return files.get(path.removeprefix(f"{WORKSPACE}/").removeprefix("./"), "")
 
     heading = ""
     for above, line, below in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
-        if (found := _LOCATION.fullmatch(line)) and (path := path_in(found["path"])):
-            text = above if found["arrow"] else (found["text"] or below)
-            yield LintMessage(path, int(found["line"]), " ".join(text.split()))
-        elif heading and (found := _UNDER_HEADING.fullmatch(line)):
-            yield LintMessage(heading, int(found["line"]), " ".join(found["text"].split()))
-        elif _UNDER_HEADING.fullmatch(below):
+        found = _ANNOTATION.fullmatch(line) or _LOCATION.fullmatch(line)
+        if _UNDER_HEADING.fullmatch(below) and path_in(line):
             heading = path_in(line)
-        elif path := path_in(line) or path_in(line.split()[-1]):  # a formatter only names the file
-            yield LintMessage(path, 0, line.strip())
+        elif found and (path := path_in(found["path"])):
+            text = above if found.groupdict().get("arrow") else (found["text"] or below)
+            yield LintMessage(path, int(found["line"]), " ".join(text.split()))
+        elif found := _UNDER_HEADING.fullmatch(line):
+            if heading:
+                yield LintMessage(heading, int(found["line"]), " ".join(found["text"].split()))
+        elif _UNDER_HEADING.fullmatch(below):
+            heading = ""  # a file that is not the repository's
+        elif not _NO_ERROR.match(line):  # a formatter only names the file
+            words = line.split()[-1:] if line[0].isspace() else line.split()
+            if path := next(filter(None, map(path_in, [line, *words])), ""):
+                yield LintMessage(path, 0, " ".join(line.split()))
 
 
 def _index_by_suffix(files: Collection[str]) -> dict[str, str]:

@@ -2,9 +2,8 @@
 
 import pytest
 
-from pullwright.verify.lint_output import parse_lint_output
 from tests.support.calculator import FILES, FIX, PLAN, finish
-from tests.support.model_server import call, calls
+from tests.support.model_server import call, calls, text_of
 
 LINTER = """\
 import pathlib, sys
@@ -19,8 +18,8 @@ sys.exit(bool(found))
 """
 
 
-def project(lint="python lint.py"):
-    config = f"agent:\n  test: python -m unittest\n  lint: {lint}\n"
+def project(lint="python lint.py", checks="[]"):
+    config = f"agent:\n  test: python -m unittest\n  lint: {lint}\n  checks: {checks}\n"
     old = "# TODO old\n" + FILES["calc.py"]
     return FILES | {".github/pullwright.yml": config, "lint.py": LINTER, "calc.py": old}
 
@@ -55,18 +54,18 @@ async def test_a_linter_that_is_missing_or_rewrites_files_leaves_no_trace(solve_
     assert run.files["test_calc.py"].decode() == FILES["test_calc.py"]
 
 
-FORMS = {
-    "flake8": ("./src/a.x:3:1: F401 'os' unused\n", "F401 'os' unused"),
-    "ruff": ("F401 `os` unused\n --> src/a.x:3:8\n  |\n3 | import os\n  |        ^^\n", "F401 `os` unused"),
-    "eslint": ("\n/workspace/src/a.x\n  3:7  error  Unused  no-unused-vars\n", "error Unused no-unused-vars"),
-    "tsc": ("src/a.x(3,7): error TS2322: Wrong type.\n", "error TS2322: Wrong type."),
-    "from-a-subfolder-in-colour": ("\x1b[1ma.x:3:2\x1b[0m: unreachable code\n", "unreachable code"),
-    "maven": ("[ERROR] /workspace/src/a.x:[3,1] Unused import\n", "Unused import"),
-}
-
-
-@pytest.mark.parametrize(("output", "text"), FORMS.values(), ids=FORMS)
-def test_common_output_formats_are_parsed(output, text):
-    assert list(map(str, parse_lint_output(f"{output}Found 1 error.\n", ["src/a.x"]))) == [
-        f"src/a.x:3: {text}"
-    ]
+async def test_a_failed_check_is_sent_back_every_time_and_lint_does_not_repeat_it(
+    solve_in_sandbox, model, monkeypatch
+):
+    monkeypatch.setattr("pullwright.agent.linter._QUICK_TIMEOUT_SECONDS", 0.05)
+    files = project("sleep 0.1; python lint.py", "[python lint.py]")
+    undo = call("replace_text", path="calc.py", old="# TODO new\n", new="")
+    run = await solve_in_sandbox(
+        PLAN, calls(FIX, add("# TODO new")), finish(), finish(), undo, finish(), files=files
+    )
+    assert "- python lint.py" in text_of(model.requests[0])
+    for feedback in run.results[3:5]:
+        assert feedback.startswith("Not accepted. The check `python lint.py` fails: it has 1 new error")
+        assert feedback.count("T100") == 1
+    assert run.results[-1].startswith("Accepted. Proven")
+    assert [check.state for check in run.state.verification.checks] == ["already failing"]

@@ -45,6 +45,8 @@ def test_solve_leaves_a_branch_and_never_touches_the_work_tree(server, clone):
     assert git(clone, "status", "--porcelain", "--branch") == before
     assert (clone / "calc.py").read_text() == "mine\n"
     assert "uncommitted changes" in done.stderr
+    trailers = git(clone, "log", "-1", "--format=%(trailers:only,unfold)", result["branch"])
+    assert trailers == "Generated-by: Pullwright"
 
 
 @pytest.mark.thorough  # decoding and plans are tested in-process
@@ -56,6 +58,7 @@ def test_plan_only_reads_a_task_file_that_was_saved_on_windows(server, clone, tm
     )
     assert done.returncode == 0
     assert "calc.py: Use a plus." in done.stdout
+    assert done.stdout.endswith(f"Next: pullwright solve --file {tmp_path}/task.txt --repo {clone}\n")
     assert "Addition échoue\n\nDetails" in text_of(server.requests[0])
     assert git(clone, "branch", "--list", "agent/*") == ""
 
@@ -121,6 +124,8 @@ def test_without_a_terminal_a_risky_plan_needs_input_unless_approved_beforehand(
     done = pullwright("solve", "Task", "--approve", cwd=clone, env=server.env)
     assert done.returncode == 0
     assert "test_calc.AddTest.test_add  existing  fails   passes  proof" in done.stdout
+    assert " calc.py | 2 +-\n 1 file changed, 1 insertion(+), 1 deletion(-)\n\nUsed " in done.stdout
+    assert done.stdout.endswith("\nNext: git show agent/task\n")
 
     server.script(call("already_done", reason="See calc.py."))
     done = pullwright("solve", "Task", cwd=clone, env=server.env)
