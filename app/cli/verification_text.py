@@ -1,8 +1,13 @@
-"""Describes a verification at the terminal, for `solve` and `verify`. The caller escapes the text."""
+"""Describes a verification, or the runs before an interrupt, for `solve` and `verify`."""
 
+import json
 from collections.abc import Iterator, Sequence
 
+from pydantic import BaseModel
+
 from pullwright.agent.state import Verification
+from pullwright.masking import mask
+from pullwright.progress import Step
 from pullwright.sandbox.recipe import MODEL_SOURCE
 from pullwright.text import count, shorten
 from pullwright.verify.proof import ProjectResult, Proof, ProofRow, rows_to_show
@@ -14,7 +19,7 @@ _MAX_COMMAND_CHARACTERS = 200
 
 
 def describe_verification(verification: Verification) -> str:
-    """Return the commands, the table of tests, the results and the verdict, in that order."""
+    """Return the commands, the table of tests, the results and the verdict. The caller escapes them."""
     proof = verification.proof
     sections = [
         _command_lines(verification),
@@ -25,6 +30,21 @@ def describe_verification(verification: Verification) -> str:
         _verdict_lines(proof) if proof else [],
     ]
     return "\n\n".join(filter(None, map("\n".join, sections)))
+
+
+def interrupted_json(result: BaseModel, steps: Sequence[Step]) -> str:
+    """Return a command's result so far as JSON, with the commands that had run when it was interrupted."""
+    runs = [
+        {
+            "stages": [*map(mask, step.stages)],
+            "command": mask(step.command or ""),
+            "finished": step.finished,
+            "outcome": mask(step.outcome),
+            "failed": [*map(mask, step.failures)],
+        }
+        for step in steps
+    ]
+    return json.dumps(result.model_dump(mode="json") | {"interrupted": True, "runs": runs}, indent=2)
 
 
 def _command_lines(verification: Verification) -> Iterator[str]:

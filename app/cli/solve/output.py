@@ -19,7 +19,7 @@ _ADVICE_WITHOUT_TERMINAL = {
 
 
 def describe_progress(report: AgentReport) -> str:
-    """Describe a run that is about to ask a question at the terminal."""
+    """Describe a run that is about to ask a question at the terminal, or was interrupted."""
     return _join(*_sections(report), _status_line(report))
 
 

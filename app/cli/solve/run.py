@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -39,11 +40,17 @@ _PROMPTS = {
 
 
 async def solve_locally(
-    text: str, path: Path, settings: Settings, *, plan_only: bool, approve: bool
+    text: str,
+    path: Path,
+    settings: Settings,
+    on_start: Callable[[AgentState], None],
+    *,
+    plan_only: bool,
+    approve: bool,
 ) -> tuple[AgentReport, str]:
     """Run the agent on the task in `text`, and return its report and the diffstat of its change.
 
-    If it solves the task, add a branch to the clone at `path`.
+    If it solves the task, add a branch to the clone at `path`. `on_start` gets the state that the run updates.
     """
     title, _, body = visible_text(text).partition("\n")
     if not title:
@@ -77,6 +84,7 @@ async def solve_locally(
         )
         task = AgentTask(title=title, body=body.strip())
         state = AgentState(task=task, base=base, facts=_load_facts(cache))
+        on_start(state)
         while not state.ending or await _resume(state, approve=approve):
             async with scratch_folder(folder) as attempt_folder:
                 await replace(agent, folder=attempt_folder).solve(state, plan_only=plan_only)
@@ -87,6 +95,13 @@ async def solve_locally(
             await clone.add_branch(repo, await commit_change(repo, state, author), report.branch)
             _save_facts(cache, state)
         return report, await _diffstat(repo, state)
+
+
+def interrupted_report(state: AgentState | None) -> AgentReport:
+    """Return the report of a run that was interrupted, which holds its work so far."""
+    ending = AgentResult(status="failed", reason="It was interrupted.", cut_short=True)
+    state = state or AgentState(task=AgentTask(title=""), base="")
+    return build_report(state.model_copy(update={"ending": ending}))
 
 
 async def _diffstat(repo: Repository, state: AgentState) -> str:

@@ -27,11 +27,11 @@ def verify_command(
     env_file: EnvFileOption = None,
 ) -> None:
     """Show whether your tests prove a change, and whether it breaks a test or a check. Needs no model."""
-    from app.cli.verify.run import describe_outcome, verify_locally
+    from app.cli.verify.run import describe_outcome, print_interrupted_json, verify_locally
     from app.progress import show_progress
 
     settings = load_cli_settings(context, env_file)
-    with show_progress():
+    with show_progress(print_interrupted_json if output is OutputFormat.JSON else None):
         verification = asyncio.run(verify_locally(repo, base, head, settings))
     if output is OutputFormat.JSON:
         print(json.dumps(verification.model_dump(mode="json"), indent=2))

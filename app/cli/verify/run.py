@@ -1,10 +1,11 @@
 """Proves a person's change in their own clone, and describes the result."""
 
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 from app.cli.clone_reader import CloneReader
-from app.cli.verification_text import describe_verification
+from app.cli.verification_text import describe_verification, interrupted_json
 from app.local_config import clone_sandbox_settings, read_work_tree_config
 from app.terminal import escape_controls, print_note
 from pullwright.agent.report import masked
@@ -12,6 +13,7 @@ from pullwright.agent.state import Verification
 from pullwright.config import RepoConfig
 from pullwright.errors import UsageError
 from pullwright.privacy import exclude_moved_files
+from pullwright.progress import Step
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.project_discovery import find_projects
@@ -70,9 +72,16 @@ def _note_unmerged_config(config: RepoConfig, root: Path) -> None:
             print_note("The default branch's config is used. Your changes to it apply once they are merged.")
 
 
+def print_interrupted_json(steps: Sequence[Step]) -> None:
+    unfinished = Verification(proof=Proof(unverified="it was interrupted."))
+    print(interrupted_json(unfinished, steps), flush=True)
+
+
 def describe_outcome(verification: Verification) -> str:
     """Describe a verification, after the output that explains its failures."""
     parts = [*_failure_details(verification), describe_verification(verification)]
+    if verification.setup and not verification.problems:  # it fails on the base
+        parts.append("Give the right command as `agent.setup` in the config, or run `pullwright init`.")
     return escape_controls("\n\n".join(parts))
 
 
