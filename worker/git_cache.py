@@ -16,8 +16,8 @@ from typing import Self, TextIO
 from urllib.parse import quote, urlsplit
 
 from pullwright.git.errors import MissingRef
-from pullwright.git.origins import RemoteOrigin
-from pullwright.git.remote import fetch
+from pullwright.git.origins import RemoteOrigin, show_tags
+from pullwright.git.remote import fetch, fetch_tags
 from pullwright.git.repository import Repository
 from pullwright.sandbox.folders import remove_tree
 from pullwright.settings import Settings
@@ -42,11 +42,14 @@ class CachedRepo:
     """One run's view of the cache. What it fetches is pinned under refs that no other run can move."""
 
     def __init__(self, repo: Repository, fetch_lock: Path, client: RepoClient, run_id: str) -> None:
-        origin = RemoteOrigin(client.remote, repo.git_dir / "lfs", self._fetch_default_branch)
+        origin = RemoteOrigin(
+            client.remote, repo.git_dir / "lfs", self._fetch_default_branch, self._fetch_tags
+        )
         self.repo = replace(repo, origin=origin)
         self.pins = f"refs/runs/{run_id}/"
         self._fetch_lock = fetch_lock
         self._client = client
+        self._tags: bytes | None = None
 
     async def fetch(self, sources: Mapping[str, str]) -> dict[str, str]:
         """Fetch the ref or commit id that is given for each name, and return each name's commit."""
@@ -71,6 +74,15 @@ class CachedRepo:
 
     async def _fetch_default_branch(self) -> str | None:
         return await self.fetch_one("mainline", "HEAD")
+
+    async def _fetch_tags(self) -> bytes:
+        """Fetch and list the tags, once, so that all of a run's sandboxes have the same ones."""
+        if self._tags is None:
+            async with _locked(self._fetch_lock):
+                with detect_disk_faults(self.repo.git_dir):
+                    await fetch_tags(self.repo, await self._client.remote())
+                self._tags = await show_tags(self.repo)
+        return self._tags
 
 
 def missing_branch_message(name: str) -> str:

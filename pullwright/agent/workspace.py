@@ -164,6 +164,10 @@ class Workspace:
     def _environments(self) -> list[Environment]:
         return [install.installed.environment for install in self._installs.values()]
 
+    @property
+    def _new_paths(self) -> set[str]:
+        return self.files.keys() - self.checkouts.history.files.keys() - self._withheld
+
     def environment_of(self, project: Subproject) -> Environment:
         """Return the environment of a project that `refresh` has set up. A later `refresh` may replace it."""
         return self._installs[project.build_env].installed.environment.for_project(project)
@@ -193,6 +197,8 @@ class Workspace:
             file = Path(os.path.realpath(unresolved.parent), unresolved.name)
         if not file.is_relative_to(self.root):
             raise UsageError(f"{path} leads outside the repository. Give a path relative to its root.")
+        if file.is_relative_to(self.root / ".git"):
+            raise UsageError(f"{path} is a protected path, which only git itself can use.")
         if is_private(self.relative(file), self.config):
             raise UsageError(f"{path} is private: it can be neither read nor changed.")
         return file
@@ -219,6 +225,8 @@ class Workspace:
         checkout = await self.checkouts.check_out(self._environments, self.tree, self.root, changed)
         self._lfs_stamps = {path: self._stamp(path) for path in checkout.lfs_files}
         self.nested_repos = []
+        if self._new_paths:
+            await self._show_new_files()
 
     async def refresh(self, projects: Iterable[Subproject] | None = None) -> CommandResult | None:
         """Bring the dependencies of these projects up to date; by default, of those that the change affects.
@@ -266,7 +274,7 @@ class Workspace:
         def is_left_out(path: str) -> bool:
             if path in self._lfs_stamps:  # git holds a pointer in its place, so only a deletion is recorded
                 return self._stamp(path) is not None
-            if path in self._withheld or matches(path, self.config.exclude):
+            if path in (".git", ".git/") or path in self._withheld or matches(path, self.config.exclude):
                 return True
             return path not in wanted and is_generated(path)
 
@@ -278,13 +286,18 @@ class Workspace:
                 raise ChangeReverted(_TOO_LARGE)
             if captured.tree != self.tree:
                 await self._check_private_files_kept(captured.tree)
+                known = self._new_paths
                 await self._record(captured.tree)
+                if self._new_paths != known:
+                    await self._show_new_files()
         except (ChangeReverted, GitError) as error:
             await self.restore(self.patch)
             raise ChangeReverted(f"{error} This step was undone.") from None
 
     async def _install(self, project: Subproject) -> "_Install":
         checkouts = await self.build_envs.checkouts_for(project)
+        if self.base != self.build_envs.base:
+            await checkouts.extend_history(self.base)
         install = self._installs[project.build_env] = _Install(checkouts, checkouts.installed)
         try:
             if self.base != self.build_envs.base:
@@ -293,6 +306,9 @@ class Workspace:
             if len(self.projects) == 1:  # otherwise the other projects can still be worked on
                 raise
         return install
+
+    async def _show_new_files(self) -> None:
+        await self.checkouts.history.show_new_files(self.root, self.files, self._lfs_stamps)
 
     async def _replace_setup_output(self, old_output: ProducedPaths) -> None:
         """Check the folder out again with the current installs, and keep its other untracked files."""

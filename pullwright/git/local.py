@@ -150,7 +150,10 @@ class LocalRepository:
 
     async def working_tree(self, scratch: Repository) -> str:
         """Store the uncommitted changes and new files as a tree in `scratch`, and return its id."""
-        return await _store_working_tree(self, scratch)
+        tree = await _store_working_tree(self, scratch)
+        if scratch.origin:
+            scratch.origin.snapshots[tree] = await self._find("HEAD")
+        return tree
 
     async def author(self) -> Author:
         """Return the user's git identity, or Pullwright's own where none is set."""

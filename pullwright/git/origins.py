@@ -7,7 +7,7 @@ import re
 import tempfile
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from posixpath import normpath
 from urllib.parse import urlsplit
@@ -39,6 +39,15 @@ async def _unknown_tip() -> str | None:
     return None
 
 
+async def _no_tags() -> bytes:
+    return b""
+
+
+async def show_tags(repo: Repository) -> bytes:
+    """List a repository's tags for `RepoOrigin.list_tags`."""
+    return await repo.git("show-ref", "--tags", "--dereference", ok=(0, 1))
+
+
 @dataclass(frozen=True)
 class RemoteOrigin:
     """Fetches submodules and LFS files from the repository's own server."""
@@ -46,6 +55,14 @@ class RemoteOrigin:
     remote: Callable[[], Awaitable[Remote]]
     store: Path  # the cache of LFS files. They are named by their checksum, so runs can share them
     default_branch_tip: Callable[[], Awaitable[str | None]] = _unknown_tip
+    fetch_tags: Callable[[], Awaitable[bytes]] = _no_tags
+
+    @property
+    def snapshots(self) -> dict[str, str | None]:
+        return {}
+
+    async def list_tags(self) -> bytes:
+        return await self.fetch_tags()
 
     async def submodule(self, wanted: Submodule, folder: Path) -> Repository:
         own = await self.remote()
@@ -119,8 +136,12 @@ class LocalOrigin:
     """Takes submodules and LFS files from the user's clone. What the user has not fetched is missing."""
 
     root: Path
-    git_dirs: Collection[Path]  # a linked worktree has two
+    git_dirs: Sequence[Path]  # a linked worktree has two
     default_branch_tip: Callable[[], Awaitable[str | None]] = _unknown_tip
+    snapshots: dict[str, str | None] = field(default_factory=dict)
+
+    async def list_tags(self) -> bytes:
+        return await show_tags(Repository(self.git_dirs[0]))
 
     async def submodule(self, wanted: Submodule, folder: Path) -> Repository:
         candidates = [_resolve_inside(git_dir / "modules", wanted.name) for git_dir in self.git_dirs]

@@ -23,6 +23,8 @@ _CONFIG = {
     "http.proxyAuthMethod": "basic",  # else it first asks with no login, and some proxies then hang up
     "http.followRedirects": "false",  # git would send the token on to the new address
 }
+_FETCH_OPTIONS = ("--quiet", "--force", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+_ALL_TAGS = "refs/tags/*:refs/tags/*"
 _UNAUTHORIZED = re.compile(r"could not read (Username|Password)|Authentication failed|(error:|HTTP) 40[13]\b")
 _MISSING_REF = re.compile(r"couldn't find remote ref|not our ref|unadvertised object|no such remote ref")
 _NOT_FOUND = re.compile(r"(error:|HTTP) (30[1278]|404)\b|repository '.*' not found")
@@ -57,9 +59,13 @@ class Remote:
 async def fetch(repo: Repository, remote: Remote, refspecs: Sequence[str], depth: int | None = None) -> None:
     """Fetch the refs, overwriting our copies of them."""
     if refspecs:
-        options = "--quiet", "--force", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head"
         shallow = [f"--depth={depth}"] if depth else []
-        await _run_retrying(repo, remote, "fetch", *options, *shallow, "--", remote.url, *refspecs)
+        await _run_retrying(repo, remote, "fetch", *_FETCH_OPTIONS, *shallow, "--", remote.url, *refspecs)
+
+
+async def fetch_tags(repo: Repository, remote: Remote) -> None:
+    """Make our tags the same as the remote's."""
+    await _run_retrying(repo, remote, "fetch", *_FETCH_OPTIONS, "--prune", "--", remote.url, _ALL_TAGS)
 
 
 async def list_remote_branches(repo: Repository, remote: Remote) -> dict[str, str]:

@@ -100,6 +100,13 @@ class RepoOrigin(Protocol):
     def default_branch_tip(self) -> Callable[[], Awaitable[str | None]]:
         """A function that returns the default branch's last commit, and makes it readable."""
 
+    @property
+    def snapshots(self) -> dict[str, str | None]:
+        """For each tree that was stored from a user's work tree, the commit that was checked out, if any."""
+
+    async def list_tags(self) -> bytes:
+        """Return the tags as `git show-ref --tags --dereference` does, and make their objects readable."""
+
     async def submodule(self, wanted: Submodule, folder: Path) -> "Repository":
         """Return a repository in `folder` that has the submodule's commit. A GitError says why not."""
 

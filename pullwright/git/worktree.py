@@ -19,7 +19,7 @@ from typing import BinaryIO
 from pullwright.git.diff import EXECUTABLE, FILE, SUBMODULE, SYMLINK
 from pullwright.git.errors import GitError
 from pullwright.git.origins import find_lfs_pointers
-from pullwright.git.paths import decode_path, encode_path, is_inside, join_records, split_records
+from pullwright.git.paths import decode_path, encode_path, folders_of, is_inside, join_records, split_records
 from pullwright.git.process import run_git
 from pullwright.git.repository import (
     GitEntry,
@@ -59,16 +59,29 @@ def _skip_nothing(path: str) -> bool:
     return False
 
 
+def is_entry_skipped(skip: SkipPath, path: str, mode: str) -> bool:
+    """Return whether an entry of a tree is skipped, or any folder above it is."""
+    return skip(f"{path}/" if mode == SUBMODULE else path) or any(map(skip, reversed(folders_of(path))))
+
+
 async def checkout(
     repo: Repository, rev: str, folder: Path, skip: SkipPath = _skip_nothing
 ) -> list[GitEntry]:
     """Make the folder hold `rev` and nothing else. Skipped paths are neither written nor removed."""
     entries = await repo.entries(rev)
+    await _check_out_entries(repo, entries, folder, skip)
+    return entries
+
+
+async def _check_out_entries(
+    repo: Repository, entries: list[GitEntry], folder: Path, skip: SkipPath
+) -> list[GitEntry]:
+    """Check out the entries that are not skipped, and return those."""
     wanted = await asyncio.to_thread(_clear_for_checkout, folder, entries, skip)
     for batch in batches_by_size(wanted, lambda entry: entry.size, _BATCH_BYTES):
         blobs = await repo.read_blobs(entry.id for entry in batch if entry.mode != SUBMODULE)
         await asyncio.to_thread(_write_entries, folder, batch, blobs)
-    return entries
+    return wanted
 
 
 def _clear_for_checkout(folder: Path, entries: list[GitEntry], skip: SkipPath) -> list[GitEntry]:
@@ -78,7 +91,7 @@ def _clear_for_checkout(folder: Path, entries: list[GitEntry], skip: SkipPath) -
         name = encode_path(entry.path)
         if not is_inside(name) or any(_DOT_GIT.fullmatch(part) for part in name.split(b"/")):
             raise GitError(f"The tree holds a path that is unsafe to check out: {entry.path}")
-        if not _is_entry_skipped(skip, name, entry.mode):
+        if not is_entry_skipped(skip, entry.path, entry.mode):
             wanted.append(entry)
     with _reporting_errors("make", bytes(folder)):
         folder.mkdir(parents=True, exist_ok=True)
@@ -96,6 +109,7 @@ def _write_entries(folder: Path, entries: list[GitEntry], blobs: dict[str, bytes
 class FullCheckout:
     """A checkout that includes submodules and LFS files, and records those that are missing."""
 
+    written: list[str] = field(default_factory=list)  # the paths that were not skipped
     lfs_files: list[str] = field(default_factory=list)  # the LFS files that now hold their content
     _missing: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
     _submodule_count: int = 0
@@ -112,9 +126,11 @@ class FullCheckout:
         """Check out a repository at `prefix` in `root`, and then each of its submodules in the same way."""
 
         def skipped(entry: GitEntry) -> bool:
-            return _is_entry_skipped(skip, encode_path(prefix + entry.path), entry.mode)
+            return is_entry_skipped(skip, prefix + entry.path, entry.mode)
 
-        entries = await checkout(repo, rev, root / prefix, lambda path: skip(prefix + path))
+        entries = await repo.entries(rev)
+        written = await _check_out_entries(repo, entries, root / prefix, lambda path: skip(prefix + path))
+        self.written += [prefix + entry.path for entry in written]
         pointers = await find_lfs_pointers(repo, entries)
         await self._fill_lfs_files(repo, {e: p for e, p in pointers.items() if not skipped(e)}, root, prefix)
         submodules = [entry for entry in entries if entry.mode == SUBMODULE and not skipped(entry)]
@@ -265,8 +281,8 @@ class _FolderScan:
         """Return the paths in the base that the walk did not find."""
         return [
             entry.path
-            for name, entry in self._unseen.items()
-            if not _is_entry_skipped(self._skip, name, entry.mode)
+            for entry in self._unseen.values()
+            if not is_entry_skipped(self._skip, entry.path, entry.mode)
         ]
 
     def walk(self, folder: bytes, *, tracked: bool) -> None:
@@ -378,13 +394,6 @@ def _parents(name: bytes) -> Iterator[bytes]:
 
 def _is_skipped(skip: SkipPath, name: bytes, *, is_folder: bool) -> bool:
     return skip(decode_path(name) + ("/" if is_folder else ""))
-
-
-def _is_entry_skipped(skip: SkipPath, name: bytes, mode: str) -> bool:
-    """Return whether an entry of a tree is skipped, or any folder above it is."""
-    if _is_skipped(skip, name, is_folder=mode == SUBMODULE):
-        return True
-    return any(_is_skipped(skip, parent, is_folder=True) for parent in _parents(name))
 
 
 @contextmanager

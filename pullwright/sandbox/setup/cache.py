@@ -9,9 +9,10 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import translate
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from posixpath import normpath
 from typing import Literal
@@ -72,12 +73,20 @@ _INSTALL_HOOKS = ("preinstall", "install", "postinstall", "prepare")
 # Some package managers copy such a dependency into node_modules, where a workspace is only linked.
 _COPIED_DEPENDENCY = re.compile(r':\s*"file:|"injected"\s*:\s*true')
 
+# Build plugins that derive a version from the commit, and the commands with which a script would.
+_VERSION_FROM_GIT = re.compile(
+    r"[-_.](?:scm|vcs)\b|[\"']scm[\"']|\bvcs[-_]|version(?:eer|ingit)|dunamai|dynamic[-_]versioning|\bpbr\b"
+    r"|miniver|\bminver\b|git[-_.]?(?:version|describe|rev|commit-id)|vergen|axion"
+    r"|\bgit\W{1,6}(?:describe|rev-parse (?!--show|--git|--is)|rev-parse\W{2}|rev-list|log|show|tag)",
+    re.IGNORECASE,
+)
+
 
 @dataclass(frozen=True)
 class SetupInputs:
     """All that the result of setup may depend on."""
 
-    recipe: str  # everything but the files: programs, commands and variables
+    recipe: str  # everything but the files: programs, commands, variables and git's history
     named: frozenset[str]  # the files that detection or the setup command names
     builds: bool  # setup is known to compile or copy the project's own code
 
@@ -135,6 +144,7 @@ class StagedTree:
     tree: Path
     files: TreeFiles
     left_out: Sequence[str]  # what could not be fetched, and what is excluded
+    is_dirty: bool = False  # whether git finds its tracked files changed
 
     @cached_property
     def inputs(self) -> SetupInputs:
@@ -146,7 +156,19 @@ class StagedTree:
         network = [context.sandbox.registries, context.sandbox.hosts, sorted(context.config.setup_hosts)]
         recipe = [_FORMAT_VERSION, programs, commands, network, list(self.left_out)]
         configured = context.config.setup or context.detection.recipe.setup or ""
-        return SetupInputs.read(SourceTree(self.tree), self.files, context.detection, configured, recipe)
+        inputs = SetupInputs.read(SourceTree(self.tree), self.files, context.detection, configured, recipe)
+        return replace(inputs, recipe=inputs.recipe + self._revision(inputs))
+
+    def _revision(self, inputs: SetupInputs) -> str:
+        """Return a digest of what setup may take from git: the tags, and the commit if it is known to."""
+        if not (history := self.context.history):
+            return ""
+        tree = SourceTree(self.tree)
+        paths = (path for path, entry in self.files.items() if inputs.declares(entry))
+        manifests = (path for path in paths if not LOCK_FILE.match(path.rpartition("/")[2]))
+        texts = chain([self.context.detection.full_setup or ""], map(tree.text, manifests))
+        exact = [history.record.head, self.is_dirty] if any(map(_VERSION_FROM_GIT.search, texts)) else []
+        return hashlib.sha256(json.dumps([history.tags, exact]).encode()).hexdigest()
 
     def key(self, scope: Scope) -> str:
         return self.inputs.key(self.files, scope)

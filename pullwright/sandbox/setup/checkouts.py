@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from pullwright.git.diff import SUBMODULE
 from pullwright.git.repository import Repository, branch_has_held_tree, default_branch_tip
 from pullwright.git.worktree import FullCheckout, checkout_full
 from pullwright.privacy import is_credential_file, is_excluded_from_sandbox, sandbox_exclusion_rules
-from pullwright.sandbox.base import CommandResult, ResourceLimits, Sandbox
+from pullwright.sandbox.base import GB, CommandResult, ResourceLimits, Sandbox
 from pullwright.sandbox.folders import FolderCache, scratch_folder
 from pullwright.sandbox.languages.detection import Detection, detect
 from pullwright.sandbox.network.allowlist import lock_file_hosts
@@ -32,9 +32,12 @@ from pullwright.sandbox.setup.environment import (
     WorkingCopy,
     with_parents,
 )
+from pullwright.sandbox.setup.history import ChangeState, SandboxHistory
 from pullwright.sandbox.toolchains.resolve import resolve_toolchains
 
 _MAX_BUILD_ENVS = 8  # how many of a monorepo's build environments the cache makes room for
+_MAX_HISTORIES = 4  # for each repository
+_MAX_HISTORY_BYTES = 4 * GB  # for all of them
 
 
 class SetupFailed(PullwrightError):
@@ -53,6 +56,8 @@ class Checkouts:
     """
 
     installed: Installation  # the base's
+    history: SandboxHistory  # the base's, which every checkout gets
+    _history_rev: str  # the commit or tree that it was opened for
 
     def __init__(
         self,
@@ -71,7 +76,9 @@ class Checkouts:
         self._folder = folder
         self._run_cache = FolderCache(folder / "installed", max_entries=3)
         self._caches = [self._run_cache]  # the shared one first, if there is one
+        self._histories = FolderCache(folder / "history")
         if cache:
+            self._histories = FolderCache(cache / "history", cache.parent, _MAX_HISTORIES, _MAX_HISTORY_BYTES)
             build_env_count = 1 if build_env == WHOLE_REPO.build_env else _MAX_BUILD_ENVS
             max_entries = FolderCache.max_entries * build_env_count
             self._caches.insert(0, FolderCache(cache / "dependencies", cache.parent, max_entries))
@@ -90,13 +97,16 @@ class Checkouts:
     ) -> "Checkouts":
         """Set the base up, unless the cache has it. The caller checks `base.setup`, and removes `folder`."""
         self = cls(repo, config, folder, cache, build_env, recipe)
+        self._history_rev = base
+        self.history = await SandboxHistory.open(repo, base, config, self._histories)
+        self.warnings += self.history.warnings
 
         async def make_context(detection: Detection) -> SetupContext:
             chosen = await sandbox.for_toolchains(detection.versions, config.agent.image)
             toolchains = await resolve_toolchains(chosen, detection)
             return SetupContext(chosen, detection, toolchains, config.agent, ResourceLimits(), folder)
 
-        async with self._stage(base, make_context) as staged:
+        async with self._stage(base, make_context, self.history, "unstaged") as staged:
             cached = await find_installation(staged, self._caches)
             self.installed = cached or await self._install_base(base, staged)
         record = self.base.record
@@ -117,14 +127,30 @@ class Checkouts:
         # Where the default branch declares the same, its setup serves this tree and the later ones too.
         inputs = staged.inputs
         if tip and not inputs.builds and not inputs.changed(await self.files(tip), staged.files, "declared"):
-            async with self._stage(tip, staged.context.for_detection) as staged_tip:
-                cached = await find_installation(staged_tip, [cache])
-                shared = cached or await create_installation(staged_tip, cache, trusted=True)
-            found = await find_installation(staged, [cache])
-            shared.environment.close()
+            found = await self._install_through(tip, staged, cache)
             if found:
                 return replace(found, environment=replace(found.environment, cached=False))
         return await create_installation(staged, cache, trusted=False)
+
+    async def _install_through(self, tip: str, staged: StagedTree, cache: FolderCache) -> Installation | None:
+        """Set up the default branch, and return that install if it suits the staged tree too."""
+        # It gets its own history, since no other branch may have a say in a shared install.
+        with closing(await SandboxHistory.open(self.repo, tip, self._config, self._histories)) as history:
+            async with self._stage(tip, staged.context.for_detection, history, "unstaged") as staged_tip:
+                if staged_tip.inputs.recipe != staged.inputs.recipe:
+                    return None
+                cached = await find_installation(staged_tip, [cache])
+                shared = cached or await create_installation(staged_tip, cache, trusted=True)
+        with closing(shared.environment):
+            return await find_installation(staged, [cache])
+
+    async def extend_history(self, commit: str) -> None:
+        """Give later checkouts the history of `commit`, such as a pull request's head, not the base's."""
+        history = await SandboxHistory.open(self.repo, commit, self._config, self._histories)
+        self.history.close()
+        self.history, self._history_rev = history, commit
+        environment = replace(self.base, context=replace(self.base.context, history=history))
+        self.installed = replace(self.installed, environment=environment)
 
     @property
     def base(self) -> Environment:
@@ -132,14 +158,21 @@ class Checkouts:
 
     def close(self) -> None:
         self.base.close()
+        self.history.close()
 
     @asynccontextmanager
-    async def fresh_copy(self, rev: str, project: Subproject = WHOLE_REPO) -> AsyncIterator[WorkingCopy]:
-        """Provide a temporary checkout of `rev` with setup's output, and nothing from earlier commands."""
+    async def fresh_copy(
+        self, rev: str, project: Subproject = WHOLE_REPO, *, committed: bool = False
+    ) -> AsyncIterator[WorkingCopy]:
+        """Provide a temporary checkout of `rev` with setup's output, and nothing from earlier commands.
+
+        To git, its difference from the base is staged, or with `committed`, one more commit.
+        """
+        state: ChangeState = "committed" if committed else self._state_of(rev)
         installed = await self.install(rev)
         try:
             async with scratch_folder(self._folder) as folder:
-                await self.check_out([installed.environment], rev, folder / "clean")
+                await self.check_out([installed.environment], rev, folder / "clean", state=state)
                 yield WorkingCopy(folder / "clean", installed.environment.for_project(project))
         finally:
             self.release(installed)
@@ -167,10 +200,15 @@ class Checkouts:
     def stage_change(self, rev: str) -> AbstractAsyncContextManager[StagedTree]:
         """Provide a throwaway checkout whose setup reaches only configured hosts and those the base used."""
         context = replace(self.base.context, base=self.base.detection, only_hosts=self.base.record.hosts)
-        return self._stage(rev, context.for_detection)
+        return self._stage(rev, context.for_detection, self.history, self._state_of(rev))
 
     async def check_out(
-        self, environments: Sequence[Environment], rev: str, root: Path, keep: Collection[str] = ()
+        self,
+        environments: Sequence[Environment],
+        rev: str,
+        root: Path,
+        keep: Collection[str] = (),
+        state: ChangeState = "unstaged",
     ) -> FullCheckout:
         """Create the folder `root` with the files of `rev`, and the output of these environments' setups.
 
@@ -198,6 +236,9 @@ class Checkouts:
             self.repo, rev, root, lambda path: self._is_excluded(path) or comes_from_setup(path)
         )
         self._warn_of_missing(checkout)
+        await self.history.attach(
+            root, files, checkout, state, [path for path in produced.paths if path not in tracked]
+        )
         return checkout
 
     async def files(self, rev: str) -> TreeFiles:
@@ -214,7 +255,11 @@ class Checkouts:
 
     @asynccontextmanager
     async def _stage(
-        self, rev: str, make_context: Callable[[Detection], Awaitable[SetupContext]]
+        self,
+        rev: str,
+        make_context: Callable[[Detection], Awaitable[SetupContext]],
+        history: SandboxHistory,
+        state: ChangeState,
     ) -> AsyncIterator[StagedTree]:
         async with scratch_folder(self._folder) as folder:
             tree = folder / "tree"
@@ -229,7 +274,14 @@ class Checkouts:
                 self._recipe,
             )
             left_out = [*checkout.missing, *sandbox_exclusion_rules(self._config)]
-            yield StagedTree(await make_context(detection), tree, await self.files(rev), left_out)
+            files = await self.files(rev)
+            await history.attach(tree, files, checkout, state)
+            context = replace(await make_context(detection), history=history)
+            yield StagedTree(context, tree, files, left_out, history.is_dirty(files, state))
+
+    def _state_of(self, rev: str) -> ChangeState:
+        # A user's untracked files stay untracked, since they do not change the version that git describes.
+        return "unstaged" if rev == self._history_rev else "staged"
 
     def _warn_of_missing(self, checkout: FullCheckout) -> None:
         self.warnings += [sentence for sentence in checkout.missing if sentence not in self.warnings]

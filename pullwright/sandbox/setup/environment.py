@@ -34,6 +34,7 @@ from pullwright.sandbox.languages.runner import Selection
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject
 from pullwright.sandbox.recipe import Check
 from pullwright.sandbox.results import TestRun
+from pullwright.sandbox.setup.history import SandboxHistory
 from pullwright.sandbox.testing.run import run_tests
 from pullwright.sandbox.toolchains.resolve import ResolvedToolchains, resolve_toolchains
 from pullwright.sandbox.tree import command_in_folder, display_command
@@ -131,6 +132,7 @@ class SetupContext:
     base: Detection | None = None
     only_hosts: Sequence[str] | None = None
     lock_hosts: Sequence[str] = ()  # those that the base's lock files name
+    history: SandboxHistory | None = None  # None where trees have no .git
 
     @property
     def variables(self) -> dict[str, str]:
@@ -144,6 +146,8 @@ class SetupContext:
     def request(self, tree: Path, command: str, folder: Path, *, writable: bool = False) -> CommandRequest:
         """Return the request for a command, with the dependencies that are installed in `folder` mounted."""
         mounts = [*self.toolchains.mounts, Mount(folder / "dependencies", DEPENDENCIES, writable=writable)]
+        if self.history:
+            mounts.append(self.history.mount)
         return CommandRequest(tree, command, self.limits, self.variables, self.toolchains.path, mounts)
 
     async def run_setup(self, tree: Path, folder: Path, *, relock: bool = False) -> CommandResult:
@@ -173,8 +177,6 @@ class SetupContext:
             before = await asyncio.to_thread(_fingerprint_tree, tree)
             result = await self.run_setup(tree, folder)
             record = SetupRecord(setup=result, hosts=result.hosts, refusal=result.refusal)
-            if ".git" not in before:
-                await remove_path(tree / ".git")
             if result.limit != "disk":
                 record.produced = await ProducedPaths.capture(tree, before, folder / "produced")
         (folder / _RECORD_FILE).write_text(record.model_dump_json(), encoding="utf-8")
@@ -361,10 +363,13 @@ def _make_parents(tree: Path, path: str) -> bool:
 
 
 def _walk(tree: Path, should_enter: Callable[[str], bool]) -> Iterator[str]:
+    """Yield the paths in a tree, except its .git, from which nothing is ever taken."""
     folders = [tree]
     while folders:
         for child in folders.pop().iterdir():
             path = str(child.relative_to(tree))
+            if path == ".git":
+                continue
             yield path
             if is_folder(child) and should_enter(path):
                 folders.append(child)
