@@ -33,6 +33,7 @@ from pullwright.sandbox.setup.environment import (
     with_parents,
 )
 from pullwright.sandbox.setup.history import ChangeState, SandboxHistory
+from pullwright.sandbox.toolchains.provide import provide_toolchains
 from pullwright.sandbox.toolchains.resolve import resolve_toolchains
 
 _MAX_BUILD_ENVS = 8  # how many of a monorepo's build environments the cache makes room for
@@ -102,7 +103,7 @@ class Checkouts:
         self.warnings += self.history.warnings
 
         async def make_context(detection: Detection) -> SetupContext:
-            chosen = await sandbox.for_toolchains(detection.versions, config.agent.image)
+            chosen = await provide_toolchains(sandbox, detection, config.agent)
             toolchains = await resolve_toolchains(chosen, detection)
             return SetupContext(chosen, detection, toolchains, config.agent, ResourceLimits(), folder)
 

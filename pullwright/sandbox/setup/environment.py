@@ -36,6 +36,7 @@ from pullwright.sandbox.recipe import Check
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.history import SandboxHistory
 from pullwright.sandbox.testing.run import run_tests
+from pullwright.sandbox.toolchains.provide import provide_toolchains
 from pullwright.sandbox.toolchains.resolve import ResolvedToolchains, resolve_toolchains
 from pullwright.sandbox.tree import command_in_folder, display_command
 
@@ -140,8 +141,9 @@ class SetupContext:
 
     async def for_detection(self, detection: Detection) -> "SetupContext":
         """Return the context for another tree of the same run, which keeps this sandbox."""
-        toolchains = await resolve_toolchains(self.sandbox, detection)
-        return replace(self, detection=detection, toolchains=toolchains)
+        sandbox = await provide_toolchains(self.sandbox, detection, self.config)
+        toolchains = await resolve_toolchains(sandbox, detection)
+        return replace(self, sandbox=sandbox, detection=detection, toolchains=toolchains)
 
     def request(self, tree: Path, command: str, folder: Path, *, writable: bool = False) -> CommandRequest:
         """Return the request for a command, with the dependencies that are installed in `folder` mounted."""
