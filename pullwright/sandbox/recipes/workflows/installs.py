@@ -1,0 +1,238 @@
+"""Adapts CI's install commands to the sandbox, which has one venv, and toolchains that are read-only."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pullwright.sandbox.languages.base import DEPENDENCIES, INSTALLED_PROGRAMS
+from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, split_options, unquote, without_options
+from pullwright.sandbox.tree import SourceTree, get_table
+
+Words = list[str]
+
+# The sandbox provides these, or does their work without them.
+_UNNEEDED_PACKAGE = re.compile(
+    r"(?:pip|pipx|uv|poetry|hatch|pre.commit|tox(?:-[\w-]+)?|nox(?:-[\w-]+)?|coveralls|codecov|twine|npm|pnpm|yarn|corepack"
+    r"|bundler)(?:[@=<>~!\[ ].*)?",
+    re.IGNORECASE,
+)
+_BUILT_PACKAGE = re.compile(r"(?![a-z+]+://).*?(?:\.whl|\.tar\.gz|\.tgz|(?<![\w-])(?:dist|wheelhouse)/\S*)")
+_PIP_FLAGS = ("--user", "--system", "--break-system-packages")
+_PIP_VALUE_OPTIONS = {
+    *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "--group", "--extra", "-f"),
+    *("--find-links", "--only-binary", "--no-binary", "--upgrade-strategy", "--resolution", "--progress-bar"),
+}
+_INTERPRETER_OPTIONS = ("--python", "-p", "--python-preference")
+_UV_FLAGS = ("--locked", "--frozen", "--exact", "--inexact", "--no-editable", "--managed-python", "--active")
+_UV_SELECTIONS = (
+    "--group",
+    "--only-group",
+    "--no-group",
+    "--extra",
+    "--no-extra",
+    "--package",
+    "--resolution",
+)
+_UV_SELECTING_FLAGS = (
+    *("--all-extras", "--all-groups", "--all-packages", "--dev", "--no-dev", "--only-dev"),
+    "--no-default-groups",
+)
+_UV_VALUE_OPTIONS = {
+    *_UV_SELECTIONS,
+    *_INTERPRETER_OPTIONS,
+    *(
+        "--with",
+        "-w",
+        "--with-requirements",
+        "--with-editable",
+        "--from",
+        "--spec",
+        "--project",
+        "--directory",
+    ),
+    *("--env-file", "--index", "--exclude-newer", "--prerelease", "-c", "--constraints", "--color"),
+}
+_PACKAGES_OF_PROGRAMS = {"tsc": "typescript", "biome": "@biomejs/biome", "run-s": "npm-run-all"}
+_NODE_LOCK_FILES = ("package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A command that a launcher such as `uv run` starts, with what the launcher would install first."""
+
+    words: Words
+    installs: Sequence[Words] = ()
+    folder: str = "."
+
+
+def adapt_install(words: Words, tree: SourceTree) -> list[Words]:
+    """Return the commands that do an install's work in the sandbox. There are none if it is not needed."""
+    if UNKNOWN_TEXT in words:
+        return [words]
+    if "pip" in words[:4] or words[0] == "pip3":
+        return _adapt_pip(words)
+    match words:
+        case ["uv", "sync", *options]:
+            return [_uv_sync(options, tree)]
+        case ["pipx", "install", *rest] | ["uv", "tool", "install", *rest]:
+            _, packages = split_options(rest, _UV_VALUE_OPTIONS)
+            needed = packages and not _UNNEEDED_PACKAGE.fullmatch(unquote(packages[0]))
+            return [install_tool(unquote(packages[0]))] if needed else []
+        case ["pnpm", "ci", *_]:  # only the newest pnpm has it
+            return [["pnpm", "install", "--frozen-lockfile"]]
+        case ["pipx", *_]:
+            return []
+        case ["poetry", "install" | "sync", *options]:
+            return [["poetry", "install", *without_options(options, ["--sync"])]]
+        case ["npm" | "pnpm" | "yarn" | "bun" | "gem", _, *rest] if words[0] == "gem" or {
+            "-g",
+            "--global",
+        } & {*rest}:
+            named = [word for word in rest if not word.startswith("-") and not re.match(r"\W*\d", word)]
+            packages = [word for word in named if not _UNNEEDED_PACKAGE.fullmatch(unquote(word))]
+            return [words if words[0] == "gem" else install_node_tool(*packages)] if packages else []
+    return [words]
+
+
+def install_tool(package: str, extras: Sequence[str] = ()) -> Words:
+    """Return the command that installs a Python program apart from the project's dependencies."""
+    places = [f"UV_TOOL_DIR={DEPENDENCIES}/tools", f"UV_TOOL_BIN_DIR={INSTALLED_PROGRAMS}"]
+    return [*places, "uv", "tool", "install", *map(shlex.quote, [package, *extras])]
+
+
+def install_node_tool(*packages: str) -> Words:
+    return ["npm", "install", "--global", "--prefix", DEPENDENCIES, *packages]
+
+
+def is_project_install(words: Sequence[str]) -> bool:
+    """Return whether a command installs just what the project declares, as every setup does."""
+    line = " ".join(word for word in words if not word.startswith("-"))
+    return bool(
+        re.fullmatch(
+            r"(?:npm|pnpm|yarn|bun) (?:ci|clean-install|install|i)|yarn|bundle(?: install)?|go mod download"
+            r"|cargo fetch|dotnet restore|(?:python |uv )?pip3? install (?:\.|requirements\.txt)",
+            line,
+        )
+    )
+
+
+def names_built_package(words: Sequence[str]) -> bool:
+    return any(_BUILT_PACKAGE.match(unquote(word)) for word in words)
+
+
+def _adapt_pip(words: Words) -> list[Words]:
+    words = without_options(words, _PIP_FLAGS, (*_INTERPRETER_OPTIONS, "--cache-dir"))
+    at = next((index for index, word in enumerate(words) if word in ("install", "sync")), None)
+    if at is None:
+        return [words]
+    program, arguments = [*words[:at], "install"], words[at + 1 :]
+    if words[at] == "sync":  # which would remove all else
+        arguments = [part for word in arguments if word[0] != "-" for part in ("-r", word)]
+    if "--no-index" in arguments:  # it installs what another job has built
+        return [[*program, "-e", "."]]
+    kept, has_package = list[str](), False
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        value = unquote(word)
+        if before in _PIP_VALUE_OPTIONS or word.startswith("-"):
+            has_package |= bool(re.match(r"-[re]|--(?:requirement|editable|group)", word))
+            kept.append(word)
+        elif _BUILT_PACKAGE.match(value) or re.fullmatch(r"\.(?:\[.*\])?", value):
+            extras = re.search(r"\[[\w, -]+\]$", value)
+            kept += ["-e", shlex.quote(f".{extras[0] if extras else ''}")]
+            has_package = True
+        elif not _UNNEEDED_PACKAGE.fullmatch(value):
+            kept.append(word)
+            has_package = True
+    return [[*program, *kept]] if has_package else []
+
+
+def _uv_sync(options: Words, tree: SourceTree) -> Words:
+    """Return a sync that removes nothing. `--locked` would reject a lock file because of a package mirror."""
+    kept = without_options(options, _UV_FLAGS, _INTERPRETER_OPTIONS)
+    resolves = any(word.startswith(("--resolution", "--upgrade", "-U")) for word in kept)
+    return ["uv", "sync", *kept, "--inexact", *(["--frozen"] if tree.has("uv.lock") and not resolves else [])]
+
+
+def read_launcher(words: Words, tree: SourceTree, root: SourceTree) -> Launch | None:
+    """Return what a launcher runs and installs, or None if the command starts with no launcher."""
+    match words:
+        case ["python", "-m", "uv" | "pipx" | "poetry" | "hatch" | "pdm", *_]:
+            return Launch(words[2:])
+        case ["uv", "run", *rest]:
+            return _uv_run(rest, tree)
+        case ["uvx", *rest] | ["uv", "tool", "run", *rest] | ["pipx", "run", *rest]:
+            return _tool_run(rest)
+        case ["poetry" | "pipenv", "run", *rest]:
+            return Launch(split_options(rest, ())[1])
+        case ["npx" | "bunx" | "pnpx", *rest] | ["pnpm" | "yarn", "dlx", *rest] | ["npm", "exec", *rest]:
+            return _npx(rest, tree, root)
+        case ["xvfb-run" | "time" | "nice" | "exec" | "command", *rest] if rest[:1] != ["-v"]:
+            return Launch(split_options(rest, ("-s", "-n"))[1])
+        case ["timeout", *rest]:
+            return Launch(split_options(rest, ("-s", "-k"))[1][1:])
+    return None
+
+
+def _uv_run(arguments: Words, tree: SourceTree) -> Launch:
+    options, words = split_options(arguments, _UV_VALUE_OPTIONS)
+    given = dict(options)
+    folder = given.get("--directory", ".")
+    installs = []
+    if not given.keys() & {"--no-sync", "--no-project"} and (folder != "." or tree.has("pyproject.toml")):
+        selecting = (*_UV_SELECTIONS, *_UV_SELECTING_FLAGS, "--project")
+        chosen = [word for option in options if option[0] in selecting for word in option if word]
+        installs.append(["uv", "sync", *map(shlex.quote, chosen)])
+    if extras := _extra_packages(options):
+        installs.append(["uv", "pip", "install", *map(shlex.quote, extras)])
+    if given.keys() & {"-m", "--module"}:
+        words = ["python", "-m", *words]
+    elif words and words[0].endswith(".py"):
+        words = ["python", *words]
+    return Launch(words, installs, folder)
+
+
+def _extra_packages(options: Sequence[tuple[str, str]]) -> Words:
+    prefixes = {"--with": [], "-w": [], "--with-requirements": ["-r"], "--with-editable": ["-e"]}
+    return [word for name, value in options if name in prefixes for word in (*prefixes[name], value)]
+
+
+def _tool_run(arguments: Words) -> Launch:
+    options, words = split_options(arguments, _UV_VALUE_OPTIONS)
+    if not words:
+        return Launch([])
+    given, named = dict(options), unquote(words[0])
+    package = (
+        (given.get("--from") or given.get("--spec") or named).removesuffix("@latest").replace("@", "==", 1)
+    )
+    program, extras = re.split(r"[@=<>~\[]", named)[0], _extra_packages(options)
+    if extras or program == "pytest":  # it must see the project, or other packages
+        install = ["uv", "pip", "install", *map(shlex.quote, [package, *extras])]
+    else:
+        install = ["pipx", "install", shlex.quote(package)]
+    return Launch([shlex.quote(program), *words[1:]], [install])
+
+
+def _npx(arguments: Words, tree: SourceTree, root: SourceTree) -> Launch | None:
+    """Return the call of a program that npx would download, or None if the project installs it."""
+    options, words = split_options(arguments, ("-p", "--package"))
+    named = re.fullmatch(r"((?:@[\w.-]+/)?([\w.-]+))(@.+)?", unquote(words[0])) if words else None
+    if not named:
+        return None
+    packages = [value for name, value in options if name in ("-p", "--package")]
+    package = _PACKAGES_OF_PROGRAMS.get(named[1], named[1])
+    listed = re.compile(rf"""(?m)(?:^\s*|["/])(?:{re.escape(package)}|{re.escape(named[1])})(?:":|@)""")
+    texts = (each.text(name) for each in (tree, root) for name in _NODE_LOCK_FILES[1:])
+    declared = (
+        get_table(each.json("package.json"), kind)
+        for each in (tree, root)
+        for kind in ("dependencies", "devDependencies")
+    )
+    if (
+        not packages
+        and not named[3]
+        and (any(package in each for each in declared) or any(map(listed.search, texts)))
+    ):
+        return None
+    install = ["npm", "install", "--global", *map(shlex.quote, packages or [package + (named[3] or "")])]
+    return Launch([named[2], *words[1:]], [install])
