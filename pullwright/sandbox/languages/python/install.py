@@ -12,6 +12,7 @@ from pullwright.sandbox.languages.base import (
     DEPENDENCIES,
     INSTALLED_PROGRAMS,
 )
+from pullwright.sandbox.languages.python.runners import LOAD_HOOKS
 from pullwright.sandbox.tree import SourceTree, get_strings, get_table
 
 VENV = f"{DEPENDENCIES}/venv"
@@ -74,11 +75,9 @@ def install_commands(
 
 def create_venv_step(tree: SourceTree) -> str:
     """Create the venv without pip, which takes no time. A project with nothing to install needs none."""
-    command = f"python3 -m venv --without-pip {VENV}"
-    if tree.has_folder("src"):
-        source = shlex.quote(tree.sandbox_path("src"))
-        command += f" && cd {VENV}/lib/python*/site-packages && echo {source} >workspace.pth"
-    return f"({command})"
+    lines = [shlex.quote(tree.sandbox_path("src"))] if tree.has_folder("src") else []
+    write_paths = f"printf '%s\\n' {' '.join([*lines, shlex.quote(LOAD_HOOKS)])} >workspace.pth"
+    return f"(python3 -m venv --without-pip {VENV} && cd {VENV}/lib/python*/site-packages && {write_paths})"
 
 
 def steps_before_setup(tree: SourceTree, commands: str) -> list[str]:

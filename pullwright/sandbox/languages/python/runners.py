@@ -1,4 +1,7 @@
-"""Runners."""
+"""Has pytest and unittest report their tests by name, and narrows the commands that run them.
+
+No command is rewritten for a report: `inside/python_testing` hooks into both, behind any wrapper.
+"""
 
 import json
 import posixpath
@@ -8,108 +11,81 @@ import shlex
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages.runner import (
     PYTHON_PLUGINS,
-    REPORTS,
     Invocation,
-    JUnitCase,
     LoadErrorPattern,
-    ReportedTest,
     Selection,
     TestRunner,
     is_path,
-    junit_cases,
-    junit_result,
     parse_case_list,
     split_simple_command,
     without_targets,
 )
 from pullwright.sandbox.tree import SourceTree
 
-_UNITTEST_CALL = re.compile(r"(?<=\s)-m\s*unittest(?=$|[\s;&|)])")
-_DJANGO_CALL = re.compile(r"\bpython[\d.]*(?:\s+-\w+)*\s+(?=[\w./-]*manage\.py\s+test\b)")
-
-
-def _instrument_unittest(tree: SourceTree, invocation: Invocation) -> None:
-    if _UNITTEST_CALL.search(invocation.command):
-        script = invocation.add_script("unittest_report.py")
-        invocation.command = _UNITTEST_CALL.sub(script, invocation.command)
-    if _DJANGO_CALL.search(invocation.command):
-        script = invocation.add_script("unittest_report.py")
-        invocation.command = _DJANGO_CALL.sub(rf"\g<0>{script} ", invocation.command)
-
-
-def _narrow_unittest(tree: SourceTree, command: str, selection: Selection) -> Invocation | None:
-    if not _calls_unittest(command):
-        return None
-    # inside/unittest_report.py reads the selection from this file.
-    chosen = {
-        "paths": [f"{tree.sandbox_path(path)}/" for path in selection.paths],
-        "name": selection.name,
-        "names": selection.names,
-    }
-    return Invocation(command, command, files={"selection.json": json.dumps(chosen)})
-
-
-def _calls_unittest(command: str) -> bool:
-    return bool(_UNITTEST_CALL.search(command) or _DJANGO_CALL.search(command))
-
-
-UNITTEST_RUNNER = TestRunner(
-    name="unittest",
-    instrument=_instrument_unittest,
-    narrow=_narrow_unittest,
-    reports={"unittest-*.json": parse_case_list},
-    keeps_output_format=True,
+# As a .pth file in a venv, this loads the hooks even where a command replaces or ignores PYTHONPATH.
+LOAD_HOOKS = (
+    f"import os, sys; folder = '{PYTHON_PLUGINS}'; os.path.isdir(folder) and "
+    "(folder in sys.path or sys.path.append(folder), __import__('pullwright_testing'))"
 )
-# pytest
-
-# One broken file or test must not hide the results of the others.
-_PYTEST_OPTIONS = (
-    f"--junitxml={REPORTS}/pytest.xml -o junit_family=xunit1 --tb=short "
-    "--continue-on-collection-errors --maxfail=0"
+_HOOK_MODULES = ("__init__.py", "report.py", "pytest_plugin.py", "unittest_hooks.py")
+# A path counts only if it leads into a venv. Any other is a script of the project's, which may do anything.
+_PYTEST_PROGRAM = r"(?:(?<!/)|(?<=[\w)}]/bin/)|(?<=[)}]/))py\.?test"
+_UNITTEST_PROGRAM = r"(?:-m)?unittest|django(?:-admin)?|nose2|green|(?:twisted\.)?trial|\w+\.py"
+_PYTHON_WRAPPER = re.compile(
+    rf"(?<![\w.-])(?:py\.?test|{_UNITTEST_PROGRAM}|nox|hatch|pdm|poe|coverage run|python[\d.]* -m)(?![\w./-])"
 )
-_PYTHONPATH = re.compile(r"""(?<!\S)PYTHONPATH=(?:[^\s'";&|()]|'[^']*'|"[^"]*")+(?=\s)""")
-# pytest finds the plugin by its entry point. Unlike `-p`, that does no harm where PYTHONPATH is replaced.
-_PLUGIN_METADATA = {
-    "python/pullwright_pytest-1.dist-info/METADATA": "Name: pullwright-pytest\nVersion: 1\n",
-    "python/pullwright_pytest-1.dist-info/entry_points.txt": "[pytest11]\npullwright = pullwright_pytest\n",
-}
 _LAUNCHERS = ("uv", "poetry", "pdm", "pipenv")
 _PYTEST_VALUE_OPTIONS = {
-    *("-c", "-k", "-m", "-o", "-p", "--basetemp", "--confcutdir", "--config-file", "--cov", "--cov-config"),
-    *("--deselect", "--ignore", "--junitxml", "--junit-xml", "--rootdir"),
+    *("-c", "-k", "-m", "-o", "-p", "-W", "--basetemp", "--confcutdir", "--config-file", "--rootdir"),
+    *("--cov", "--cov-config", "--deselect", "--doctest-glob", "--ignore", "--ignore-glob"),
+    *("--junitxml", "--junit-xml"),
 }
 
 
-def _instrument_pytest(tree: SourceTree, invocation: Invocation) -> None:
-    invocation.add_script("pytest_plugin.py", "python/pullwright_pytest.py")
-    invocation.files |= _PLUGIN_METADATA
-    invocation.command = _PYTHONPATH.sub(rf"\g<0>:{PYTHON_PLUGINS}", invocation.command)
-    if _pytest_arguments_start(split_simple_command(invocation.command)) is None:
-        # pytest may still be behind a script or a Makefile.
-        invocation.add_options("PYTEST_ADDOPTS", _PYTEST_OPTIONS)
-    else:
-        # Last on the command line, so that it wins over the project's own report.
-        invocation.command += f" {_PYTEST_OPTIONS}"
+def _add_hooks(tree: SourceTree, invocation: Invocation) -> None:
+    """Provide the hooks to every command, since any program may start Python."""
+    invocation.add_script("python_sitecustomize.py", "python/sitecustomize.py")
+    for module in _HOOK_MODULES:
+        invocation.add_script(f"python_testing/{module}", f"python/pullwright_testing/{module}")
+
+
+def _narrow_wrapper(tree: SourceTree, command: str, selection: Selection) -> Invocation | None:
+    """Leave one command as it is, and have the hooks pass over the tests that are not selected."""
+    if not _PYTHON_WRAPPER.search(command) or re.search(r"&&|\|\||;|(?<!\\)\n", _unquoted(command).strip()):
+        return None
+    return Invocation(command, command, files=_selection_file(tree, selection))
+
+
+def _unquoted(command: str) -> str:
+    return re.sub(r"""'[^']*'|"[^"]*\"""", "", command)
+
+
+def _selection_file(tree: SourceTree, selection: Selection) -> dict[str, str]:
+    paths = [f"{tree.sandbox_path(path)}/" for path in selection.paths]
+    return {"selection.json": json.dumps({"paths": paths, "name": selection.name, "names": selection.names})}
 
 
 def _narrow_pytest(tree: SourceTree, command: str, selection: Selection) -> Invocation | None:
+    """Name the selected tests on pytest's own command line."""
     words = split_simple_command(command)
     start = _pytest_arguments_start(words)
-    if start is None or _calls_unittest(command):
-        return None
-    if not all(".py" in each for each in selection.names):
-        return Invocation.of(command)
     # A test is named without its parameters, which may differ from one run to the next.
-    tests = dict.fromkeys(re.split(r"\[| [\[(]", each)[0] for each in selection.names)
+    tests = dict.fromkeys(re.split(r"[\[@]| [\[(]", each)[0] for each in selection.names)
+    # Names start at pytest's root, which need not be the folder that it runs in.
+    if start is None or not all(".py" in each and is_path(tree, each) for each in tests):
+        return None
     paths, name = [*selection.paths, *tests], selection.name
     if name and ".py::" in name:
         paths, name = [name], None
     if paths:
         arguments = without_targets(words[start:], _PYTEST_VALUE_OPTIONS, lambda word: is_path(tree, word))
-        words = [*words[:start], *arguments, *map(shlex.quote, paths)]
+        end = len(arguments) - (arguments[-1:] == ["--cov"])  # it would take a path for its value
+        words = [*words[:start], *arguments[:end], *map(shlex.quote, paths), *arguments[end:]]
     if name:
         words += ["-k", shlex.quote(name.replace("::", " and "))]
-    return Invocation.of(*words)
+    invocation = Invocation.of(*words)
+    invocation.files |= _selection_file(tree, Selection())  # only to tell the plugin that this is a part
+    return invocation
 
 
 def _pytest_arguments_start(words: list[str]) -> int | None:
@@ -120,40 +96,21 @@ def _pytest_arguments_start(words: list[str]) -> int | None:
 
 
 def _ends_with_pytest(words: list[str]) -> bool:
-    """Return whether the last word is pytest as a program, unlike in `make pytest` or `tox -e pytest`."""
+    """Return whether the last word is pytest as a program, unlike in `make pytest` or `uv run --with pytest`."""
     *before, last = [word for word in words if not re.match(r"\w+=", word)] or [""]
-    is_module = before[-1:] == ["-m"]
-    is_launched = before[1:2] == ["run"] and before[0] in _LAUNCHERS
-    return posixpath.basename(last) == "pytest" and (is_module or is_launched or not before)
-
-
-def _parse_pytest_report(data: bytes) -> list[ReportedTest]:
-    cases: dict[str, ReportedTest] = {}
-    for entry in junit_cases(data):
-        case = junit_result(entry, _pytest_name(entry))
-        case.file = entry.file or None
-        case.at_load = any(result.message == "collection failure" for result in entry.result)
-        # A test that also fails in its teardown is listed twice.
-        if case.name not in cases or cases[case.name].outcome != "failed":
-            cases[case.name] = case
-    return [*cases.values()]
-
-
-def _pytest_name(entry: JUnitCase) -> str:
-    """Return the name by which pytest's command line selects this test."""
-    if not entry.classname:
-        return str(entry.file or entry.name)
-    module = (entry.file or "").removesuffix(".py").replace("/", ".")
-    if f"{entry.classname}.".startswith(f"{module}."):
-        return f"{entry.file}{entry.classname.removeprefix(module).replace('.', '::')}::{entry.name}"
-    return f"{entry.classname}::{entry.name}"
+    if not re.search(rf"{_PYTEST_PROGRAM}$", last) or posixpath.basename(last) not in ("pytest", "py.test"):
+        return False
+    if any(word.endswith(".py") for word in before):
+        return False
+    is_launched = before[1:] == ["run"] and before[0] in _LAUNCHERS
+    return before[-1:] == ["-m"] or is_launched or not before
 
 
 PYTEST_RUNNER = TestRunner(
     name="pytest",
-    instrument=_instrument_pytest,
+    instrument=_add_hooks,
     narrow=_narrow_pytest,
-    reports={"pytest*.xml": _parse_pytest_report, "subtests-*.json": parse_case_list},
+    reports={"pytest-*.json": parse_case_list},
     load_errors=[
         LoadErrorPattern(
             r"while loading conftest",
@@ -161,6 +118,14 @@ PYTEST_RUNNER = TestRunner(
             only_if_no_test_ran=True,
         )
     ],
-    direct_call=r"py\.?test",
+    direct_call=f"{_PYTEST_PROGRAM}|nox",
+    keeps_output_format=True,
+)
+UNITTEST_RUNNER = TestRunner(
+    name="unittest",
+    instrument=_add_hooks,
+    narrow=_narrow_wrapper,
+    reports={"unittest-*.json": parse_case_list},
+    direct_call=f"{_UNITTEST_PROGRAM}|nox",
     keeps_output_format=True,
 )
