@@ -29,7 +29,7 @@ class FlakySandbox:
     Sandboxed commands share nothing, so this is how a test can pass in one run and fail in the next.
     """
 
-    def __init__(self, inner, outcomes, command="unittest_report"):
+    def __init__(self, inner, outcomes, command="-m unittest"):
         self.inner, self.identity, self.outcomes, self.command = (
             inner,
             inner.identity,

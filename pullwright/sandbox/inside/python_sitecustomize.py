@@ -1,4 +1,4 @@
-"""Loads `pullwright_testing` in a Python outside our venv, and then the `sitecustomize` that this one hides."""
+"""Loads `pullwright_testing` in a Python outside our venv, and then any `sitecustomize` that this hides."""
 
 import sys
 

@@ -196,9 +196,7 @@ def test_a_command_is_narrowed_to_the_selection(tree, command, paths, name, narr
     assert plan_tests(SourceTree(tree), command, Selection(paths, name)).invocation.shown == narrowed
 
 
-@pytest.mark.parametrize(
-    "command", ["just pytest", "tox -e pytest", "pytest | tee log", "npm test", "./check"]
-)
+@pytest.mark.parametrize("command", ["just test", "tox", "npm test", "./check"])
 def test_a_command_that_cannot_be_narrowed_is_left_alone(tree, command):
     assert plan_tests(SourceTree(tree), command, Selection([], None)).invocation.command == command
     with pytest.raises(UsageError, match="cannot be narrowed"):

@@ -163,7 +163,7 @@ async def test_pytest_keeps_each_report_behind_any_program_and_names_subtests(pr
     write(tree, {"twice.py": twice})
     environment = await prepare_pytest(files, "PYTHONPATH=/pullwright/vendor python twice.py")
     run = await environment.test(tree)
-    assert run.passed == ["b/test_b.py::test_b", "a/test_a.py::T::test_it (n=0)"]
+    assert run.passed == ["a/test_a.py::T::test_it (n=0)", "b/test_b.py::test_b"]
     assert run.failed == ["a/test_a.py::T::test_it", "a/test_a.py::T::test_it (n=1)"]
     assert [step.command for step in run.steps_not_run] == [f"{run.result.command} (after its failure)"]
 
@@ -179,6 +179,8 @@ async def test_pytest_keeps_each_report_behind_any_program_and_names_subtests(pr
         ("pnpm -r test", "jest", False),
         ("cargo test", "cargo test", False),
         ("just test", "pytest", True),
+        ("scripts/pytest", "pytest", True),
+        ("python run.py tests/pytest", "pytest", True),
         ("tox -e pytest", "pytest", True),
         ("python scripts/pytest.py", "pytest", True),
         ("npm run own", "jest", True),

@@ -1,4 +1,4 @@
-"""A pytest plugin that reports each test and subtest, runs only the selected ones, and goes on after a failure.
+"""A pytest plugin that reports each test, runs only the selected ones, and goes on after a failure.
 
 It is registered directly, so it works without autoloading, and adds no option that a test could inherit.
 """

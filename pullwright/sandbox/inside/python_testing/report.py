@@ -1,4 +1,4 @@
-"""Writes the results of a run, reads the selection of tests, and tells a suite from a run that a test starts."""
+"""Writes a run's results, reads the selection of tests, and tells a suite from a run that a test starts."""
 
 from __future__ import annotations
 
@@ -94,7 +94,8 @@ class Report:
 
     def add(self, name: str, outcome: str, message: str = "", **details: object) -> None:
         if len(message) > MAX_MESSAGE_CHARACTERS:
-            message = f"{message[: MAX_MESSAGE_CHARACTERS // 2]}\n...\n{message[-MAX_MESSAGE_CHARACTERS // 2 :]}"
+            half = MAX_MESSAGE_CHARACTERS // 2
+            message = f"{message[:half]}\n...\n{message[-half:]}"
         case = {"name": encodable(name), "outcome": outcome, "message": encodable(message), **details}
         self.cases.append(case)
         with contextlib.suppress(OSError, ValueError):  # a test closed the file

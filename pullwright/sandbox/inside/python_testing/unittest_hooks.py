@@ -172,7 +172,9 @@ class Recorder:
         if test is not None and (self.outcomes or self.subtests):
             seen = {outcome for outcome, _ in self.outcomes}
             outcome = next((each for each in ("failed", "skipped") if each in seen), "passed")
-            self.add(test, name_of(test), outcome, "\n".join(filter(None, (text for _, text in self.outcomes))))
+            self.add(
+                test, name_of(test), outcome, "\n".join(filter(None, (text for _, text in self.outcomes)))
+            )
             for label, outcome, message in self.subtests:
                 self.add(test, subtest_name(name_of(test), label), outcome, message)
         self.outcomes, self.subtests = [], []

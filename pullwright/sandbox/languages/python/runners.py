@@ -30,10 +30,11 @@ LOAD_HOOKS = (
 _HOOK_MODULES = ("__init__.py", "report.py", "pytest_plugin.py", "unittest_hooks.py")
 # A path counts only if it leads into a venv. Any other is a script of the project's, which may do anything.
 _PYTEST_PROGRAM = r"(?:(?<!/)|(?<=[\w)}]/bin/)|(?<=[)}]/))py\.?test"
-_UNITTEST_PROGRAM = r"(?:-m)?unittest|django(?:-admin)?|nose2|green|(?:twisted\.)?trial|\w+\.py"
+_UNITTEST_PROGRAM = r"(?:-m)?unittest|django(?:-admin)?|nose2|green|(?:twisted\.)?trial|[\w-]+\.py"
 _PYTHON_WRAPPER = re.compile(
     rf"(?<![\w.-])(?:py\.?test|{_UNITTEST_PROGRAM}|nox|hatch|pdm|poe|coverage run|python[\d.]* -m)(?![\w./-])"
 )
+_PYTHONPATH = re.compile(r"""(?<!\S)PYTHONPATH=(?:[^\s'";&|()]|'[^']*'|"[^"]*")+(?=\s)""")
 _LAUNCHERS = ("uv", "poetry", "pdm", "pipenv")
 _PYTEST_VALUE_OPTIONS = {
     *("-c", "-k", "-m", "-o", "-p", "-W", "--basetemp", "--confcutdir", "--config-file", "--rootdir"),
@@ -47,17 +48,18 @@ def _add_hooks(tree: SourceTree, invocation: Invocation) -> None:
     invocation.add_script("python_sitecustomize.py", "python/sitecustomize.py")
     for module in _HOOK_MODULES:
         invocation.add_script(f"python_testing/{module}", f"python/pullwright_testing/{module}")
+    # A Python outside our venvs finds them only on PYTHONPATH.
+    invocation.command = _PYTHONPATH.sub(rf"\g<0>:{PYTHON_PLUGINS}", invocation.command)
 
 
 def _narrow_wrapper(tree: SourceTree, command: str, selection: Selection) -> Invocation | None:
-    """Leave one command as it is, and have the hooks pass over the tests that are not selected."""
-    if not _PYTHON_WRAPPER.search(command) or re.search(r"&&|\|\||;|(?<!\\)\n", _unquoted(command).strip()):
+    """Leave the command as it is, and have the hooks pass over the tests that are not selected."""
+    steps = re.split(r"&&|\|\||;|(?<!\\)\n", re.sub(r"""'[^']*'|"[^"]*\"""", "", command))
+    programs = [step for step in steps if not re.match(r"\s*(?:cd |export |$)", step)]
+    # A command with steps of other kinds is narrowed step by step.
+    if not programs or not all(map(_PYTHON_WRAPPER.search, programs)):
         return None
     return Invocation(command, command, files=_selection_file(tree, selection))
-
-
-def _unquoted(command: str) -> str:
-    return re.sub(r"""'[^']*'|"[^"]*\"""", "", command)
 
 
 def _selection_file(tree: SourceTree, selection: Selection) -> dict[str, str]:
@@ -96,7 +98,7 @@ def _pytest_arguments_start(words: list[str]) -> int | None:
 
 
 def _ends_with_pytest(words: list[str]) -> bool:
-    """Return whether the last word is pytest as a program, unlike in `make pytest` or `uv run --with pytest`."""
+    """Return whether the last word is pytest as a program, unlike in `make pytest` or `--with pytest`."""
     *before, last = [word for word in words if not re.match(r"\w+=", word)] or [""]
     if not re.search(rf"{_PYTEST_PROGRAM}$", last) or posixpath.basename(last) not in ("pytest", "py.test"):
         return False
@@ -122,8 +124,7 @@ PYTEST_RUNNER = TestRunner(
     keeps_output_format=True,
 )
 UNITTEST_RUNNER = TestRunner(
-    name="unittest",
-    instrument=_add_hooks,
+    name="unittest",  # pytest's `instrument` serves both
     narrow=_narrow_wrapper,
     reports={"unittest-*.json": parse_case_list},
     direct_call=f"{_UNITTEST_PROGRAM}|nox",
