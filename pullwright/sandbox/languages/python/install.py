@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
 
-from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages.base import (
     DEPENDENCIES,
     INSTALLED_PROGRAMS,
@@ -29,9 +28,6 @@ _REQUIREMENTS_FILES = (
 )
 _NOT_PLAIN_MODULES = re.compile(
     r"install_requires|ext.modules|entry.points|package.dir|tool\.poetry|meson|maturin|scikit|\bpbr\b"
-)
-_VERSION_FROM_GIT = re.compile(
-    r"setuptools[-_]scm|hatch-vcs|dynamic-versioning|versioningit|pdm-backend|\bpbr\b"
 )
 
 
@@ -89,9 +85,6 @@ def steps_before_setup(tree: SourceTree, commands: str) -> list[str]:
     if "--group" in commands:
         steps.append(f"{PIP_INSTALL} --quiet 'pip>=25.1'")
     steps += [step for name in managers for step in _install_manager_steps(name)]
-    if _VERSION_FROM_GIT.search(manifest_text(tree)) and not tree.has("PKG-INFO"):
-        git = "git -c user.name=sandbox -c user.email=sandbox@localhost"
-        steps.append(f"(cd {WORKSPACE} && git init -q -b main && git add -A && {git} commit -q -m Base)")
     return steps
 
 
