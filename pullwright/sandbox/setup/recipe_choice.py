@@ -160,7 +160,7 @@ class RecipeChooser:
         best = await self._best_of(candidates)
         if earlier and not best.found_tests:  # its files have changed, but it may well still work
             best = max(best, await self.try_recipe(earlier), key=lambda trial: trial.score)
-        needs_search = not best.found_tests and (self.config.agent.test is None or best.failed_step)
+        needs_search = not best.found_tests and not self._is_config_to_blame(best)
         if search and needs_search:
             best = await search(self) or best
         best = self._with_notes_on_others(best)
@@ -182,6 +182,13 @@ class RecipeChooser:
             if number < len(candidates):
                 progress.note(f"Trying the next recipe after that from {recipe.source}: {trial.describe()}.")
         return max(self.trials, key=lambda trial: trial.score)
+
+    def _is_config_to_blame(self, trial: RecipeTrial) -> bool:
+        """Return whether a trial stopped at something that the config sets, and no recipe can replace."""
+        agent = self.config.agent
+        if trial.failed_step:
+            return (agent.build if trial.failed_step is trial.build else agent.setup) is not None
+        return bool(agent.services) if trial.service_error else agent.test is not None
 
     def _with_notes_on_others(self, best: RecipeTrial) -> RecipeTrial:
         """Record in the chosen recipe why those before it were passed over."""

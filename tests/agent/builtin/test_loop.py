@@ -59,7 +59,7 @@ async def test_a_reply_is_checkpointed_before_its_calls_run_and_a_run_resumes_fr
 
 async def test_the_step_limit_is_the_lower_of_the_operators_and_the_repositorys(solve, model):
     model.respond = lambda _: READ
-    files = FILES | {".github/pullwright.yml": "agent: {max_steps: 500}\n"}
+    files = FILES | {".github/pullwright.yml": "agent: {max_steps: 500, test: 'true'}\n"}
     run = await solve(files=files, budget=replace(BUDGET, steps=3))
     assert run.state.ending.reason == "The limit of 3 steps was reached."
     assert "Replies left: 1." in run.results[1]
