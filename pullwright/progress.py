@@ -62,6 +62,11 @@ def listening(listener: ProgressListener | None) -> Iterator[None]:
         yield
 
 
+def is_listened_to() -> bool:
+    """Return whether anyone listens. If not, work that is only for display can be spared."""
+    return _listener.get() is not None
+
+
 @contextmanager
 def stage(title: str) -> Iterator[None]:
     """Say what the steps inside are for, as in "on the base". Stages nest."""

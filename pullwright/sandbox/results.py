@@ -12,6 +12,10 @@ from pullwright.sandbox.base import CommandResult
 
 # Ends the name of a step that stands for whatever a program may have skipped.
 AFTER_A_FAILURE = " (after its failure)"
+NO_NAMES_WARNING = (
+    "The test command named no tests, so only its exit status is known, and no change can be proven. Make it "
+    "print TAP or write JUnit XML, and name the files in agent.test_report."
+)
 
 
 class FailureDetail(BaseModel):
@@ -46,6 +50,7 @@ class TestRun(BaseModel):
     files: dict[str, str] = {}  # a test's file, where the runner tells it
     runner: str | None = None
     steps: list[StepResult] = []  # none if the command is a single step
+    warnings: list[str] = []  # why names are missing, each with its remedy
 
     @property
     def problem(self) -> str | None:
@@ -89,12 +94,19 @@ class TestRun(BaseModel):
             for name, failure in run.failures.items()
         }
         steps = [step.model_copy(update={"command": mask(step.command)}) for step in run.steps]
-        return run.model_copy(update={"result": self.result.masked(), "failures": failures, "steps": steps})
+        texts = {"result": self.result.masked(), "warnings": [*map(mask, self.warnings)]}
+        return run.model_copy(update={"failures": failures, "steps": steps, **texts})
+
+    def counts(self) -> str:
+        """Count the named tests, as in "3 passed, 1 failed". The text is empty if there are none."""
+        groups = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped}
+        return ", ".join(f"{len(names)} {word}" for word, names in groups.items() if names)
 
     def tally(self) -> str:
         """Summarize the run as "3 passed, 1 failed", or just "passed" or "failed" if no test is named."""
-        groups = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped}
-        counts = ", ".join(f"{len(names)} {word}" for word, names in groups.items() if names)
+        counts = self.counts()
+        if counts and self.result.limit:
+            return f"incomplete: {counts}"
         if counts or self.named:
             return counts or "no tests ran"
         return "passed" if self.result.ok else "failed"

@@ -3,6 +3,19 @@
 pw_reports=/pullwright/reports
 pw_failed=
 
+# Lets every script reach the test command's own output, even from inside a pipe.
+pw_share_output() {
+    exec 8>&1
+    export PULLWRIGHT_OUTPUT="/proc/$$/fd/8"
+}
+
+# Says in the output which step prints what follows. The mark is a terminal code, so it is never shown.
+pw_mark_output() {
+    if [ -p "${PULLWRIGHT_OUTPUT-}" ]; then
+        { printf '\033[?7;%sz' "$PULLWRIGHT_STEP" >>"$PULLWRIGHT_OUTPUT"; } 2>/dev/null || :
+    fi
+}
+
 # Usage: pw_expect ID... Records the steps that this script must run.
 pw_expect() {
     echo "$@" >>"$pw_reports/steps/expected"
@@ -17,6 +30,7 @@ pw_begin() {
     done
     echo "$1 ${PULLWRIGHT_STEP:-0}" >"$pw_reports/steps/$pw_number/id"
     export PULLWRIGHT_STEP="$pw_number"
+    pw_mark_output
     case ":${PYTHONPATH-}:" in
     *":$pw_reports/python:"*) ;;
     *) export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$pw_reports/python" ;;
@@ -33,13 +47,17 @@ pw_end() {
     pw_status=$? pw_folder="$pw_reports/steps/$PULLWRIGHT_STEP"
     [ "$pw_status" = 0 ] && [ -e "$pw_folder/recipe-failed" ] && pw_status=2
     echo "$pw_status" >"$pw_folder/status"
+    # The host follows logs only in this folder, and may not have read all of this one.
+    [ ! -f "$pw_reports/output.log" ] ||
+        command -p ln "$pw_reports/output.log" "$pw_reports/output.log.$PULLWRIGHT_STEP" 2>/dev/null || :
     command -p find "$pw_reports" -maxdepth 1 -type f \
-        \( -name '*.xml' -o -name '*.trx' -o -name '*-*.json' -o -name rspec.json -o -name output.log \) \
-        -exec mv {} "$pw_folder" \;
+        \( -name '*.xml' -o -name '*.trx' -o -name '*-*.json' -o -name 'live-*.jsonl' -o -name rspec.json \
+        -o -name output.log \) -exec mv {} "$pw_folder" \;
     if [ "$pw_status" != 0 ]; then
         pw_tests_failed=$(command -p find "$pw_folder" -name '*.*')
     fi
     IFS=' ' read -r pw_id PULLWRIGHT_STEP <"$pw_folder/id"
+    pw_mark_output
     return "$pw_status"
 }
 

@@ -226,7 +226,8 @@ class _TapDocument:
     @property
     def is_tap(self) -> bool:
         """Whether this is TAP, and not just output in which a line starts with "ok"."""
-        return self._has_version or self._planned is not None or self._numbers[:1] == [1]
+        is_numbered = self._numbers[:2] == [1, 2] or (self._numbers[:1] == [1] and self._has_dash)
+        return self._has_version or self._planned is not None or is_numbered
 
     def successor(self, line: str) -> "_TapDocument | None":
         """Return a new document if this line starts one."""
@@ -272,6 +273,8 @@ class _TapDocument:
         else:
             if line.startswith("# ") and self._planned is None:
                 self._comment = offset, _title(line[2:])
+                if self._has_version and not self._has_dash:  # in tape's dialect it starts the next test
+                    self._failure = None
             if not self._plan_is_last and (indent or line.startswith("#")):
                 self._explain(text.removeprefix("#").removeprefix(" "))
 

@@ -8,22 +8,23 @@ import json
 import posixpath
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
-from pullwright.errors import UsageError
-from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages import RUNNERS
 from pullwright.sandbox.languages.node import reached_scripts
-from pullwright.sandbox.languages.runner import REPORTS, Invocation, Selection, workspace_path
-from pullwright.sandbox.results import strip_dedup_suffixes
+from pullwright.sandbox.languages.runner import REPORTS, Invocation, Selection
+from pullwright.sandbox.testing.checks import is_check, is_check_name
+from pullwright.sandbox.testing.narrow import Narrowing, narrow
 from pullwright.sandbox.testing.shell import ShellStep, rewrite_script
 from pullwright.sandbox.tree import ROOT, SourceTree, get_table
 
 PNPM_RECURSIVE = r"(?:-r|--recursive) (?:run|test)\b"
 
 _SOURCE_STEP_FUNCTIONS = f". {REPORTS}/steps.sh"
+_ARGUMENTS = ' "$@"'
 _SHEBANG = re.compile(r"#!.*\b(?:ba|da)?sh\b.*\n")
 # Programs that run several scripts or targets, and the option that keeps them going after a failure.
 _KEEP_GOING_OPTIONS = {
@@ -52,18 +53,24 @@ class TestPlan:
     invocation: Invocation
     steps: list[ShellStep] = field(default_factory=list)  # by id; none if the command is a single step
     overlays: dict[str, str] = field(default_factory=dict)  # texts to mount over the project's files, by path
+    skipped: set[int] = field(default_factory=set)  # the ids of the checks that a narrowed run leaves out
+    has_narrowed_step: bool = False  # one step of several was rewritten to run only the selected tests
 
 
-def plan_tests(tree: SourceTree, command: str, selection: Selection) -> TestPlan:
-    """Plan a run of the test command. Raises UsageError if it cannot be narrowed to the selection."""
+def plan_tests(tree: SourceTree, command: str, selection: Selection, *, skip_checks: bool = True) -> TestPlan:
+    """Plan a run of the test command. Raises UsageError if it cannot be narrowed to the selection.
+
+    A narrowed run leaves out the steps that are only checks, unless `skip_checks` is off.
+    """
+    narrowing = Narrowing(Invocation.of(command))
     if selection:
-        invocation = _narrow(tree, command, _validate_selection(selection, tree.folder))
-    else:
-        invocation = Invocation.of(command)
-    plan = TestPlan(invocation)
-    finder = _StepFinder(tree, plan)
-    rewritten = rewrite_script(invocation.command, partial(finder.register, ROOT, nested=False))
-    finder.rewrite_package_scripts()
+        survey = _StepFinder(tree, TestPlan(Invocation.of(command)), {}, skip_checks=False)
+        survey.rewrite_command()
+        narrowing = narrow(tree, command, survey.innermost, selection)
+    invocation = narrowing.invocation
+    plan = TestPlan(invocation, has_narrowed_step=bool(narrowing.replacements))
+    finder = _StepFinder(tree, plan, narrowing.replacements, skip_checks=skip_checks and bool(selection))
+    rewritten = finder.rewrite_command()
 
     # Environment variables are set once for all steps, so the runners are also shown all commands together.
     all_commands = "\n".join([invocation.command, *finder.called])
@@ -75,30 +82,8 @@ def plan_tests(tree: SourceTree, command: str, selection: Selection) -> TestPlan
         _instrument(tree, single)
         return TestPlan(replace(invocation, command=single.command))
     invocation.add_script("steps.sh")
-    invocation.command = _standalone_script(rewritten)
+    invocation.command = _standalone_script(f"pw_share_output; {rewritten}")
     return plan
-
-
-def _validate_selection(selection: Selection, folder: str) -> Selection:
-    """Check a selection, and make its paths and names relative to the folder in which the runner starts."""
-    for path in selection.paths:
-        if path.startswith("-") or not workspace_path(path).startswith(f"{WORKSPACE}/"):
-            raise UsageError(f"{path!r} is not a path in the repository.")
-    paths = [posixpath.relpath(workspace_path(path), workspace_path(folder)) for path in selection.paths]
-    names = dict.fromkeys(strip_dedup_suffixes(name).removeprefix(f"{folder}/") for name in selection.names)
-    for name in (*paths, *names, selection.name or ""):
-        if name.startswith("-") or "\0" in name:
-            raise UsageError(f"{name!r} is not the name of a test.")
-    return replace(selection, paths=paths, names=[*names])
-
-
-def _narrow(tree: SourceTree, command: str, selection: Selection) -> Invocation:
-    for runner in RUNNERS:
-        if runner.narrow and (invocation := runner.narrow(tree, command, selection)):
-            return invocation
-    raise UsageError(
-        f"The test command ({command}) cannot be narrowed. Run all tests, or call the runner itself."
-    )
 
 
 def _instrument(tree: SourceTree, invocation: Invocation, *, keep_output_format: bool = False) -> None:
@@ -111,20 +96,43 @@ def _instrument(tree: SourceTree, invocation: Invocation, *, keep_output_format:
 class _StepFinder:
     """Adds steps to a plan, and follows them into the scripts and make targets that they call."""
 
-    def __init__(self, tree: SourceTree, plan: TestPlan) -> None:
+    def __init__(
+        self,
+        tree: SourceTree,
+        plan: TestPlan,
+        replacements: Mapping[tuple[str | None, str], str],
+        *,
+        skip_checks: bool,
+    ) -> None:
+        self.innermost: list[ShellStep] = []  # the steps that call no script
+        self._replacements = replacements
+        self._skip_checks = skip_checks
         self.called: list[str] = []  # the steps in shell scripts and make recipes
         self._tree = tree
         self._plan = plan
         self._seen: set[tuple[str, str]] = set()  # files, each with a make target
 
-    def register(self, start: str | None, step: ShellStep, *, nested: bool) -> tuple[int, str]:
+    def rewrite_command(self) -> str | None:
+        """Find all steps. Return the rewritten test command, or None if it does not parse."""
+        rewritten = rewrite_script(self._plan.invocation.command, partial(self.register, ROOT, nested=False))
+        self._rewrite_package_scripts()
+        return rewritten
+
+    def register(
+        self, start: str | None, step: ShellStep, *, nested: bool, owner: str = ""
+    ) -> tuple[int, str]:
         """Add a step of a script that starts in the folder `start`. Return its id, and the text to run.
 
-        A `nested` step is in one of the repository's files, and not in the test command itself.
+        A `nested` step is in one of the repository's files, and not in the test command itself. `owner` is
+        the name of its package script or make target.
         """
         number = len(self._plan.steps)
         folder = posixpath.normpath(f"{start}/{step.folder}") if start and step.folder else None
-        self._plan.steps.append(replace(step, text=step.text.removesuffix(' "$@"'), folder=folder))
+        planned = replace(step, text=step.text.removesuffix(_ARGUMENTS), folder=folder)
+        self._plan.steps.append(planned)
+        if self._skip_checks and "<<" not in step.text and self._is_check(planned, owner):
+            self._plan.skipped.add(number)
+            return number, ":"
         if inline := _INLINE_SCRIPT.search(step.text):
             rewritten = rewrite_script(inline[1][1:-1], partial(self.register, folder, nested=nested))
             if rewritten and len(self._plan.steps) > number + 1:
@@ -133,10 +141,19 @@ class _StepFinder:
         words = step.words[len(launcher[0].split()) :] if launcher else []
         if folder and words:
             self._follow_call(folder, words)
-        invocation = Invocation(step.text, _with_keep_going(step.text), files=self._plan.invocation.files)
+        if len(self._plan.steps) == number + 1:
+            self.innermost.append(planned)
+        text = self._replacements.get((folder, planned.text), planned.text)
+        text += step.text.removeprefix(planned.text)
+        invocation = Invocation(step.text, _with_keep_going(text), files=self._plan.invocation.files)
         # A script may pipe a runner's output into a program that expects the usual format.
         _instrument(self._tree, invocation, keep_output_format=nested and not step.is_simple)
         return number, invocation.command
+
+    def _is_check(self, step: ShellStep, owner: str) -> bool:
+        is_inside = step.folder and not step.folder.startswith(("/", ".."))
+        tree = self._tree.subtree(step.folder) if step.folder and is_inside else self._tree
+        return is_check_name(owner) or is_check(tree, step.words)
 
     def _follow_call(self, folder: str, words: list[str]) -> None:
         program, *arguments = words
@@ -162,15 +179,17 @@ class _StepFinder:
         if not text or (needs_shebang and not shebang) or (path, "") in self._seen:
             return
         self._seen.add((path, ""))
+        if "not ok" in text:  # it prints TAP, so it is a test runner, and its commands are parts of tests
+            return
         if rewritten := rewrite_script(text.removeprefix(shebang), partial(self._register_called, folder)):
             self._plan.overlays[path] = shebang + _standalone_script(rewritten)
 
-    def _register_called(self, folder: str, step: ShellStep) -> tuple[int, str]:
+    def _register_called(self, folder: str, step: ShellStep, owner: str = "") -> tuple[int, str]:
         self.called.append(step.text)
         # Scripts mostly go to the project's root, by a path that only the shell can work out.
         if step.folder is None:
-            return self.register(ROOT, replace(step, folder=ROOT), nested=True)
-        return self.register(folder, step, nested=True)
+            return self.register(ROOT, replace(step, folder=ROOT), nested=True, owner=owner)
+        return self.register(folder, step, nested=True, owner=owner)
 
     def _rewrite_makefile(self, folder: str, arguments: list[str]) -> None:
         options = dict(pairwise(arguments))
@@ -203,12 +222,12 @@ class _StepFinder:
             may_continue = re.match(r" *(?:ifn?eq|ifn?def|else)\b", makefile[rule.end() :])
             if may_continue or _SOURCE_STEP_FUNCTIONS in old_recipe:
                 continue
-            if new_recipe := self._rewrite_recipe(folder, old_recipe, makefile):
+            if new_recipe := self._rewrite_recipe(folder, target, old_recipe, makefile):
                 current = f"{self._read_file('.', path)[1]}\n"
                 new_rule = rule[0].removesuffix(old_recipe) + new_recipe
                 self._plan.overlays[path] = current.replace(rule[0], new_rule, 1)
 
-    def _rewrite_recipe(self, folder: str, recipe: str, makefile: str) -> str | None:
+    def _rewrite_recipe(self, folder: str, target: str, recipe: str, makefile: str) -> str | None:
         """Join a recipe's lines into one, each in a subshell. Return None if make would misread that."""
         commands = []
         for flags, line in re.findall(r"(?m)^\t[ \t]*([@+-]*)[ \t]*((?:\\\n|[^\n])*)", recipe):
@@ -223,7 +242,10 @@ class _StepFinder:
             return None
 
         def register(step: ShellStep) -> tuple[int, str]:
-            number, text = self._register_called(folder, step)
+            number, text = self._register_called(folder, step, target)
+            if any(step.text == original for _, original in self._replacements):
+                # Make would expand the `$` in a pattern of test names.
+                text = re.sub(r"\$(?=['|)])", "$$", text)
             # A recipe's command must stay on one line.
             return number, step.text if text.count("\n") > step.text.count("\n") else text
 
@@ -232,7 +254,7 @@ class _StepFinder:
         rewritten = rewrite_script(script, register, masked)
         return f"\t@{_SOURCE_STEP_FUNCTIONS}; {rewritten}; pw_end_recipe\n" if rewritten else None
 
-    def rewrite_package_scripts(self) -> None:
+    def _rewrite_package_scripts(self) -> None:
         """Rewrite each script in a package.json that the command may reach, together with its hooks."""
         command = "\n".join([self._plan.invocation.command, *self.called])
         reached = reached_scripts(self._tree, command)
@@ -249,14 +271,14 @@ class _StepFinder:
         hook_names = () if is_berry else (pre, post)
         hooks = {hook: scripts[hook] for hook in hook_names if scripts.get(hook) and hook not in named}
         if not re.search(r"(?:[;&)}]|\b(?:done|fi|esac))\s*$", script):
-            script += ' "$@"'  # the package manager appends its arguments to the script's text
+            script += _ARGUMENTS  # the package manager appends its arguments to the script's text
         if hooks:
             script = " && ".join(f"( {part}\n)" for part in (hooks.get(pre), script, hooks.get(post)) if part)
         first_step, is_changed = len(self._plan.steps), False
 
         def register(step: ShellStep) -> tuple[int, str]:
             nonlocal is_changed
-            number, text = self.register(posixpath.dirname(path) or ROOT, step, nested=True)
+            number, text = self.register(posixpath.dirname(path) or ROOT, step, nested=True, owner=name)
             is_changed |= text != step.text
             return number, text
 

@@ -1,0 +1,65 @@
+"""Tells the steps that are only checks, such as a linter, which a narrowed test run can leave out."""
+
+import re
+from collections.abc import Sequence
+from posixpath import basename
+
+from pullwright.sandbox.tree import SourceTree, get_table
+
+_PROGRAMS = {
+    *("eslint", "standard", "semistandard", "ts-standard", "xo", "jshint", "tslint", "oxlint", "biome"),
+    *("prettier", "dprint", "stylelint", "markdownlint", "markdownlint-cli2", "cspell", "knip", "publint"),
+    *("tsd", "dtslint", "tstyche", "attw", "eclint", "editorconfig-checker", "size-limit", "depcheck"),
+    *("ruff", "flake8", "pylint", "pyflakes", "pycodestyle", "pydocstyle", "black", "isort", "bandit"),
+    *("mypy", "pyright", "basedpyright", "ty", "codespell", "pre-commit", "check-manifest", "yamllint"),
+    *("gofmt", "golangci-lint", "staticcheck", "golint", "rustfmt", "rubocop", "standardrb", "shellcheck"),
+}
+# Programs that are a check with one of these as their first argument. A coverage report is one too, since
+# it fails when only some tests have run.
+_SUBCOMMANDS = {
+    "go": {"vet"},
+    "cargo": {"clippy", "fmt"},
+    "dotnet": {"format"},
+    "flow": {"check"},
+    "coverage": {"report", "html", "xml", "json", "lcov"},
+    **{name: {"report", "check-coverage"} for name in ("nyc", "c8", "istanbul")},
+    **{name: {"audit"} for name in ("npm", "pnpm", "yarn")},
+}
+_LAUNCHER = re.compile(
+    r"(?:(?:env|time|cross-env|npx|uvx|(?:uv|poetry|pdm|pipenv|pipx) run|(?:bundle|npm|pnpm|yarn) exec"
+    r"|\S*python[\d.]* -m|\$[({]PYTHON[)}] -m|\w+=\S*|-\S*) )*"
+)
+_RUNS_BY_NAME = {"npm", "pnpm", "yarn", "make", "gmake", "$(MAKE)", "${MAKE}", "just", "run-s", "run-p"}
+_INTERPRETER = re.compile(r"(?:ba|da)?sh|node|python[\d.]*")
+_CHECK_NAME = re.compile(
+    r"(?:(?:test|tests|check|ci|run)[:_.-])?"
+    r"(?:\w*lint|format|fmt|prettier|style|types|typings|type-?checks?|tsd|mypy|flake8|ruff|vet|spell\w*)"
+    r"(?:[:_.-][\w:.*-]*)?"
+)
+_MAKES_FILES = re.compile(r"build|gen|compile|emit|bundle")
+
+
+def is_check_name(name: str) -> bool:
+    """Return whether a script or a make target of this name is a check."""
+    return bool(_CHECK_NAME.fullmatch(name)) and not _MAKES_FILES.search(name)
+
+
+def is_check(tree: SourceTree, words: Sequence[str]) -> bool:
+    """Return whether a command that runs in this folder only checks the code. In doubt, it does more."""
+    launcher = _LAUNCHER.match(" ".join(words))
+    program, *arguments = words[len(launcher[0].split()) if launcher else 0 :] or [""]
+    name = basename(program)
+    operands = [word for word in arguments if not word.startswith("-")]
+    if name in _PROGRAMS or not _SUBCOMMANDS.get(name, set()).isdisjoint(operands[:1]):
+        return True
+    if name in ("tsc", "vue-tsc"):
+        options = get_table(tree.json("tsconfig.json"), "compilerOptions")
+        return "--noEmit" in arguments or (not arguments and options.get("noEmit") is True)
+    if name in _RUNS_BY_NAME:
+        called = [word for word in operands if word not in ("run", "run-script")]
+        if name in ("npm", "pnpm", "yarn"):
+            return any(is_check_name(word) or word in _PROGRAMS for word in called[:1])
+        return bool(called) and all(map(is_check_name, called))
+    if _INTERPRETER.fullmatch(name) and arguments and not arguments[0].startswith("-"):
+        name = basename(arguments[0])
+    return is_check_name(name) and "test" not in name
