@@ -28,7 +28,8 @@ def sandbox_command(
     env_file: EnvFileOption = None,
 ) -> None:
     """Run a command, or the tests, as the agent would: in a sandbox, on a throwaway copy."""
-    from app.cli.sandbox.run import print_outcomes, run_command, run_tests
+    from app.cli.sandbox.run import run_command, run_tests
+    from app.progress import interrupt
 
     if test == bool(words):
         raise UsageError("Give either a command after --, or --test.")
@@ -38,9 +39,7 @@ def sandbox_command(
         raise UsageError("--timeout must be a number of seconds above 0.")
     settings = load_cli_settings(context, env_file)
     # Treat SIGTERM like Ctrl-C, so that the copy is removed.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, interrupt)
     if words:
         raise typer.Exit(asyncio.run(run_command(repo, settings, shlex.join(words), timeout, project)))
-    outcomes = asyncio.run(run_tests(repo, settings, timeout, project))
-    print_outcomes(outcomes, as_json=output is OutputFormat.JSON)
-    raise typer.Exit(1 if any(outcome.run.problem for outcome in outcomes) else 0)
+    raise typer.Exit(run_tests(repo, settings, timeout, project, as_json=output is OutputFormat.JSON))

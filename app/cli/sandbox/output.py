@@ -1,0 +1,199 @@
+"""Prints what `pullwright sandbox --test` is about to run, and its results as text or JSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from textwrap import indent
+
+from app.progress import is_live
+from app.terminal import escape_controls, print_note
+from pullwright.masking import mask
+from pullwright.sandbox.base import CommandResult
+from pullwright.sandbox.languages.detection import configured_commands
+from pullwright.sandbox.projects import WHOLE_REPO, Subproject, merge_test_runs
+from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE
+from pullwright.sandbox.results import TestRun
+from pullwright.sandbox.setup.environment import Environment
+from pullwright.sandbox.tree import display_command
+from pullwright.text import clip
+
+_TIMEOUT_EXIT_STATUS = 124
+_WHY_NO_TESTS_RAN = {"setup": "Setup failed, so no test ran", "build": "The build failed, so no test ran"}
+_LABEL_WIDTH = 11
+_MAX_EXPLAINED_FAILURES = 10
+_MAX_MESSAGE_CHARACTERS = 900
+_MAX_OUTPUT_LINES = 60
+
+
+@dataclass(frozen=True)
+class ProjectTestOutcome:
+    """How far one project's setup, build and tests got, and their result."""
+
+    project: Subproject
+    environment: Environment | None  # None if it was interrupted before a recipe was chosen and set up
+    step: str  # the last one that ran: "setup", "build" or "test"
+    run: TestRun
+    warnings: list[str] = field(default_factory=list)  # about the environment
+    interrupted: bool = False
+
+
+def exit_status(result: CommandResult) -> int:
+    return _TIMEOUT_EXIT_STATUS if result.limit == "time" else result.exit_code
+
+
+def describe_environment(environment: Environment, warnings: Sequence[str]) -> str:
+    """Return a table of the toolchains, the commands with their sources, and all that they run with."""
+    commands, project, config = environment.commands, environment.project, environment.context.config
+    sources = _sources(environment)
+
+    def command(name: str, text: str | None, *remarks: str) -> str:
+        notes = [*remarks, f"from {sources[name]}"] if name in sources else remarks
+        return f"{text.strip()}  ({'; '.join(notes)})" if text and notes else text or "none"
+
+    rows = [("Project", project.name)] if project != WHOLE_REPO else []
+    for position, toolchain in enumerate(environment.detection.toolchains):
+        version = environment.toolchains.versions.get(toolchain.name, "(missing)")
+        text = f"{toolchain.name} {version} with {toolchain.manager}"
+        if toolchain.wanted:
+            text += f"; {toolchain.wanted.source} asks for {toolchain.wanted.text}"
+        rows.append(("Also" if position else "Toolchain", text))
+    if project.depends_on:
+        rows.append(("Needs", ", ".join(project.depends_on)))
+    setup = display_command(project.build_env.folder, commands.setup) if commands.setup else None
+    rows += [
+        ("Setup", command("setup", setup, *(["cached"] if environment.cached else []))),
+        ("Build", command("build", commands.build)),
+        ("Lint", command("lint", commands.lint, "not run here")),
+        ("Test", command("test", commands.test)),
+        *(("Report", glob) for glob in filter(None, [_test_report(environment)])),
+        *(("Check", f"{each.command}  (not run here; from {each.source})") for each in environment.checks),
+        *(("Variable", f"{name}={value}") for name, value in config.env.items()),
+        *(("Service", f"{each.name} on port {each.port}") for each in config.services),
+        *(("Note", note) for note in environment.detection.recipe.notes),
+        *(("Warning", warning) for warning in warnings),
+    ]
+    margin = "\n" + " " * _LABEL_WIDTH
+    return "".join(f"{label:<{_LABEL_WIDTH}}{margin.join(text.splitlines())}\n" for label, text in rows)
+
+
+def _sources(environment: Environment) -> dict[str, str]:
+    """Return where each of the project's commands comes from, by its name."""
+    project, config = environment.project, environment.context.config
+    sources = dict(environment.detection.sources)
+    if project.commands:  # a workspace's member shares only the setup
+        entries = [entry for entry in config.projects or () if entry.path == project.path]
+        configured = [name for each in (config, *entries) for name in configured_commands(each)]
+        sources = {"setup": sources.get("setup", CONVENTION_SOURCE)} | dict.fromkeys(configured, CONFIG_SOURCE)
+    commands = environment.commands.model_dump()
+    return {name: sources.get(name, CONVENTION_SOURCE) for name, text in commands.items() if text}
+
+
+def _test_report(environment: Environment) -> str | None:
+    return environment.project.test_report or environment.detection.test_report
+
+
+def print_outcomes(
+    outcomes: Sequence[ProjectTestOutcome], *, as_json: bool, interrupted: bool = False
+) -> None:
+    """Print the results. After an interrupt, `outcomes` has only the projects that had been started."""
+    outcomes = [replace(each, run=each.run.masked(), warnings=[*map(mask, each.warnings)]) for each in outcomes]
+    text = "\n\n".join(map(_outcome_text, outcomes))
+    if len(outcomes) > 1:
+        text += "\n" + "".join(f"\n{each.project.name}: {_summary(each)}" for each in outcomes)
+    if not as_json:
+        print(escape_controls(text), flush=True)
+        return
+    print_note(text)
+    print(json.dumps(_overall_json(outcomes) | {"interrupted": interrupted}, indent=2), flush=True)
+
+
+def _summary(outcome: ProjectTestOutcome) -> str:
+    if not outcome.interrupted:
+        return _WHY_NO_TESTS_RAN.get(outcome.step) or outcome.run.tally()
+    if counts := outcome.run.counts():
+        return f"Interrupted, so incomplete: {counts}"
+    return "Interrupted before any test had reported its result"
+
+
+def _outcome_text(outcome: ProjectTestOutcome) -> str:
+    """Return the failures and the counts. The output is repeated only at a terminal, where it is gone."""
+    run, result = outcome.run, outcome.run.result
+    lines = [f"$ {result.command}"] if result.command else []
+    step_without_tests_failed = any(step.state == "failed" and not step.tests for step in run.steps)
+    is_unexplained = step_without_tests_failed or run.ended_early or (run.problem and not run.failed)
+    if is_live() and is_unexplained and result.output.strip() and not outcome.interrupted:
+        lines += [*result.output.rstrip().split("\n")[-_MAX_OUTPUT_LINES:], ""]
+    for number, (name, failure) in enumerate(run.failures.items()):
+        lines.append(f"Failed to import or compile: {name}" if failure.at_load else f"Failed: {name}")
+        if is_live() and failure.message and number < _MAX_EXPLAINED_FAILURES:
+            lines.append(indent(clip(failure.message, _MAX_MESSAGE_CHARACTERS), "    "))
+    lines += [f"Step {step.state}: {step.command}" for step in run.steps]
+    lines += [f"Warning: {warning}" for warning in run.warnings]
+    lines.append(_summary(outcome) if outcome.interrupted else f"{_summary(outcome)} ({result.describe()})")
+    if result.ok and run.problem:
+        lines.append(run.problem)
+    return "\n".join(lines)
+
+
+def _overall_json(outcomes: Sequence[ProjectTestOutcome]) -> dict[str, object]:
+    """Merge the test results of all projects. Other fields come from the first project that failed."""
+    if outcomes[0].project == WHOLE_REPO:
+        return _outcome_json(outcomes[0])
+    worst = max(outcomes, key=lambda each: (each.interrupted, bool(each.run.problem)))
+    run = merge_test_runs({each.project: each.run for each in outcomes})
+    projects = [{"name": each.project.name, **_outcome_json(each)} for each in outcomes]
+    warnings = dict.fromkeys(text for each in outcomes for text in (*each.warnings, *each.run.warnings))
+    merged = _outcome_json(replace(worst, run=run)) | {"warnings": [*warnings], "projects": projects}
+    return merged | ({"exit_code": worst.run.result.exit_code} if worst.interrupted else {})
+
+
+def _outcome_json(outcome: ProjectTestOutcome) -> dict[str, object]:
+    run = outcome.run
+    return {
+        "command": run.result.command,
+        "exit_code": exit_status(run.result),
+        "interrupted": outcome.interrupted,
+        "limit": run.result.limit,
+        "passed": run.passed,
+        "failed": run.failed,
+        "skipped": run.skipped,
+        "failures": {
+            name: {"message": failure.message, "at_load": failure.at_load, "file": run.files.get(name)}
+            for name, failure in run.failures.items()
+        },
+        "step": outcome.step,
+        "runner": run.runner,
+        "test_steps": [
+            step.model_dump(include={"command", "state", "exit_code", "tests"}) for step in run.steps
+        ],
+        **_environment_json(outcome.environment),
+        "warnings": [*outcome.warnings, *run.warnings],
+    }
+
+
+def _environment_json(environment: Environment | None) -> dict[str, object]:
+    if not environment:
+        empty: dict[str, object] = {key: [] for key in ("checks", "services", "notes", "toolchains")}
+        return empty | {"commands": {}, "sources": {}, "env": {}, "test_report": None, "cached": False}
+    config = environment.context.config
+    return {
+        "commands": environment.commands.model_dump(),
+        "sources": _sources(environment),
+        "test_report": _test_report(environment),
+        "checks": [check.model_dump(include={"command", "source"}) for check in environment.checks],
+        # With its name, since that may be what shows a value to be a secret.
+        "env": {name: mask(f"{name}={value}").partition("=")[2] for name, value in config.env.items()},
+        "services": [{"name": each.name, "port": each.port} for each in config.services],
+        "notes": [*map(mask, environment.detection.recipe.notes)],
+        "cached": environment.cached,
+        "toolchains": [
+            {
+                "name": each.name,
+                "manager": each.manager,
+                "version": environment.toolchains.versions.get(each.name),
+                "wanted": each.wanted.text if each.wanted else None,
+                "wanted_by": each.wanted.source if each.wanted else None,
+            }
+            for each in environment.detection.toolchains
+        ],
+    }
