@@ -83,7 +83,9 @@ def _sources(environment: Environment) -> dict[str, str]:
     if project.commands:  # a workspace's member shares only the setup
         entries = [entry for entry in config.projects or () if entry.path == project.path]
         configured = [name for each in (config, *entries) for name in configured_commands(each)]
-        sources = {"setup": sources.get("setup", CONVENTION_SOURCE)} | dict.fromkeys(configured, CONFIG_SOURCE)
+        sources = {"setup": sources.get("setup", CONVENTION_SOURCE)} | dict.fromkeys(
+            configured, CONFIG_SOURCE
+        )
     commands = environment.commands.model_dump()
     return {name: sources.get(name, CONVENTION_SOURCE) for name, text in commands.items() if text}
 
@@ -96,7 +98,9 @@ def print_outcomes(
     outcomes: Sequence[ProjectTestOutcome], *, as_json: bool, interrupted: bool = False
 ) -> None:
     """Print the results. After an interrupt, `outcomes` has only the projects that had been started."""
-    outcomes = [replace(each, run=each.run.masked(), warnings=[*map(mask, each.warnings)]) for each in outcomes]
+    outcomes = [
+        replace(each, run=each.run.masked(), warnings=[*map(mask, each.warnings)]) for each in outcomes
+    ]
     text = "\n\n".join(map(_outcome_text, outcomes))
     if len(outcomes) > 1:
         text += "\n" + "".join(f"\n{each.project.name}: {_summary(each)}" for each in outcomes)

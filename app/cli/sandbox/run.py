@@ -54,7 +54,9 @@ async def run_command(
     return exit_status(result)
 
 
-def run_tests(repo: Path, settings: Settings, timeout: float | None, project: str | None, *, as_json: bool) -> int:
+def run_tests(
+    repo: Path, settings: Settings, timeout: float | None, project: str | None, *, as_json: bool
+) -> int:
     """Run the tests of the named project, or of each that has tests. Print the results, and return a status."""
     session = _TestSession(timeout, as_json=as_json)
     with show_progress(session.print_partial_results):
@@ -109,7 +111,9 @@ class _TestSession:
             built = await copy.run(build, self.timeout)
         if built and not built.ok:
             return outcome("build", TestRun(result=built))
-        return outcome("test", trial.tests if trial and trial.tests else await copy.test(seconds=self.timeout))
+        return outcome(
+            "test", trial.tests if trial and trial.tests else await copy.test(seconds=self.timeout)
+        )
 
     def print_partial_results(self, steps: Sequence[Step]) -> None:
         self.was_interrupted = True
@@ -123,7 +127,9 @@ class _TestSession:
 
 
 @contextlib.asynccontextmanager
-async def _open_projects(path: Path, settings: Settings, timeout: float | None = None) -> AsyncIterator[BuildEnvs]:
+async def _open_projects(
+    path: Path, settings: Settings, timeout: float | None = None
+) -> AsyncIterator[BuildEnvs]:
     """Find the projects in the work tree as it is now, and yield their build environments."""
     clone = await LocalRepository.open(path)
     async with scratch_folder() as scratch:
@@ -133,7 +139,9 @@ async def _open_projects(path: Path, settings: Settings, timeout: float | None =
         projects = await find_projects(repository, snapshot, config, scratch)
         sandbox = await open_sandbox(clone_sandbox_settings(settings, clone))
         cache = settings.cache_dir_for(str(clone.root))
-        build_envs = BuildEnvs(repository, snapshot, config, projects, sandbox, scratch, cache, trial_seconds=timeout)
+        build_envs = BuildEnvs(
+            repository, snapshot, config, projects, sandbox, scratch, cache, trial_seconds=timeout
+        )
         with contextlib.closing(build_envs):
             yield build_envs
 

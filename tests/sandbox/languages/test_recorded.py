@@ -9,7 +9,7 @@ from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.languages.detection import detect
 from pullwright.sandbox.languages.runner import Selection
 from pullwright.sandbox.testing.plan import plan_tests
-from pullwright.sandbox.testing.run import build_test_run, read_reports
+from pullwright.sandbox.testing.reports import build_test_run, read_reports
 from pullwright.sandbox.tree import SourceTree
 from tests.sandbox.languages.record import FOLDER
 from tests.sandbox.languages.recorded_samples import RECORDED
