@@ -115,8 +115,9 @@ def interrupt(_: int, frame: FrameType | None) -> None:
 class _OutputLines:
     """Turns a step's output into lines that are safe to show. Only whole lines are, however they arrive."""
 
-    def __init__(self) -> None:
+    def __init__(self, hide: Callable[[str], str]) -> None:
         self.shown_at = time.monotonic()
+        self._hide = hide
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unfinished = ""
         self._recent: deque[str] = deque(maxlen=_CONTEXT_LINES + _TAIL_LINES)
@@ -127,7 +128,7 @@ class _OutputLines:
         """Take in some output, and return the lines that it completes, masked and escaped."""
         context = [*self._recent]
         lines = self.store(data)
-        return _safe_lines([*context, *lines])[len(context) :] if lines else []
+        return self._safe_lines([*context, *lines])[len(context) :] if lines else []
 
     def store(self, data: bytes) -> list[str]:
         """Take in some output, and return the lines that it completes, with only private keys masked."""
@@ -146,11 +147,15 @@ class _OutputLines:
     def tail(self) -> list[str]:
         """Return the last lines, masked and escaped."""
         if self._tail is None:
-            self._tail = _safe_lines([*self._recent]) if self._recent else []
+            self._tail = self._safe_lines([*self._recent]) if self._recent else []
             unfinished = _as_displayed(self._unfinished)[:_MAX_LINE_CHARACTERS]
             if _ROW_OF_DOTS.fullmatch(unfinished):
                 self._tail.append(unfinished)
         return self._tail[-_TAIL_LINES:]
+
+    def _safe_lines(self, lines: Sequence[str]) -> list[str]:
+        masked = mask(self._hide("\n".join(lines))).split("\n")
+        return [escape_controls(shorten(line, _MAX_LINE_CHARACTERS)) for line in masked]
 
     def _without_key(self, line: str) -> str:
         """Mask the lines of a private key as they come, since `mask` needs to see more of it."""
@@ -171,11 +176,6 @@ def _as_displayed(line: str) -> str:
     return _TERMINAL_CODE.sub("", line).rstrip("\r").rpartition("\r")[2]
 
 
-def _safe_lines(lines: Sequence[str]) -> list[str]:
-    masked = mask("\n".join(lines)).split("\n")
-    return [escape_controls(shorten(line, _MAX_LINE_CHARACTERS)) for line in masked]
-
-
 class _Display:
     """Listens to progress, and writes it to standard error."""
 
@@ -191,7 +191,7 @@ class _Display:
 
     def started(self, step: Step) -> None:
         with self._lock:
-            self._running[step] = _OutputLines()
+            self._running[step] = _OutputLines(step.hide)
             if self._is_live:
                 self._redraw()
             else:
@@ -288,7 +288,7 @@ class _Display:
 def _title(step: Step) -> str:
     """Name a step, as in "Tests, on the base: npm test"."""
     label = ", ".join([_LABELS.get(step.kind, step.kind.capitalize()), *step.stages])
-    return f"{_one_line(label)}: {_one_line(step.command or '')}"
+    return f"{_one_line(label)}: {_one_line(step.hide(step.command or ''))}"
 
 
 def _summary(step: Step) -> str:

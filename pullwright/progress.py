@@ -1,7 +1,7 @@
 """Reports what is running to whoever listens, such as a terminal. With no listener, nothing happens."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ class Step:
     stages: tuple[str, ...] = ()  # the outermost first
     failures: list[str] = field(default_factory=list)  # the names of the tests that failed in it
     result: object = None  # what the caller made of it, such as a test run, which may be partial
+    hide: Callable[[str], str] = str  # masks the repository's own secrets, in one line or in several
     finished: bool = False  # it ended by itself, and not by an error or a cancellation
     started_at: float = field(default_factory=time.monotonic)
     ended_at: float | None = None
@@ -43,6 +44,7 @@ class ProgressListener(Protocol):
 
 _listener: ContextVar[ProgressListener | None] = ContextVar("listener", default=None)
 _stages: ContextVar[tuple[str, ...]] = ContextVar("stages", default=())
+_hide: ContextVar[Callable[[str], str]] = ContextVar("hide", default=str)
 _step: ContextVar[Step | None] = ContextVar("step", default=None)
 
 
@@ -75,9 +77,16 @@ def stage(title: str) -> Iterator[None]:
 
 
 @contextmanager
+def masking(hide: Callable[[str], str]) -> Iterator[None]:
+    """Have this function mask all that is shown of the steps inside."""
+    with _set(_hide, hide):
+        yield
+
+
+@contextmanager
 def step(kind: str, command: str | None) -> Iterator[Step]:
     """Report that a command runs."""
-    running = Step(kind, command, stages=_stages.get())
+    running = Step(kind, command, stages=_stages.get(), hide=_hide.get())
     listener = _listener.get() if command else None
     if listener:
         listener.started(running)

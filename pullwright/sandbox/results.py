@@ -86,15 +86,16 @@ class TestRun(BaseModel):
         steps = [step.model_copy(update={"tests": [*map(rename, step.tests)]}) for step in self.steps]
         return self.model_copy(update={"failures": failures, "files": files, "steps": steps, **lists})
 
-    def masked(self) -> "TestRun":
+    def masked(self, hide: Callable[[str], str] = mask) -> "TestRun":
         """Return a copy with secrets masked, also in the tests' names, since parameters end up in them."""
-        run = self.renamed(cache(mask))
+        run = self.renamed(cache(hide))
         failures = {
-            name: failure.model_copy(update={"message": mask(failure.message)})
+            name: failure.model_copy(update={"message": hide(failure.message)})
             for name, failure in run.failures.items()
         }
-        steps = [step.model_copy(update={"command": mask(step.command)}) for step in run.steps]
-        texts = {"result": self.result.masked(), "warnings": [*map(mask, self.warnings)]}
+        steps = [step.model_copy(update={"command": hide(step.command)}) for step in run.steps]
+        shown = {field: hide(getattr(self.result, field)) for field in ("command", "output", "refusal")}
+        texts = {"result": self.result.model_copy(update=shown), "warnings": [*map(hide, self.warnings)]}
         return run.model_copy(update={"failures": failures, "steps": steps, **texts})
 
     def counts(self) -> str:

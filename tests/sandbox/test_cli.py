@@ -68,10 +68,14 @@ def test_it_shows_what_was_detected_and_what_did_not_import(repo):
     write(repo, {"test_b.py": "import absent\nimport unittest  # TestCase", ".python-version": "3.99\n"})
     done = pullwright("sandbox", "--test", cwd=repo)
     assert "with pip; .python-version asks for 3.99\nSetup      none\n" in done.stderr
-    assert "Passed: test_a.A.test_a\nFailed to import or compile: test_b\n" in done.stdout
-    # Not through the helper, which takes the test's traceback for ours.
-    argv = [*PULLWRIGHT, "sandbox", "--test", "--format", "json"]
-    summary = json.loads(subprocess.run(argv, cwd=repo, capture_output=True).stdout)
+    assert "Test       python -m unittest discover  (from convention)\n" in done.stderr
+    assert done.stdout.splitlines()[1:] == [
+        "Failed to import or compile: test_b",
+        "1 passed, 1 failed (exit status 1)",
+    ]
+    assert done.stderr.count("No module named 'absent'") == 1
+    summary = json.loads(pullwright("sandbox", "--test", "--format", "json", cwd=repo).stdout)
+    assert summary["sources"] == {"test": "convention"}
     [python] = summary["toolchains"]
     assert (python["name"], python["wanted"], python["wanted_by"]) == ("python", "3.99", ".python-version")
     assert summary["warnings"] == [

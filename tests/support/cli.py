@@ -24,7 +24,8 @@ def pullwright(*arguments, env=None, cwd=None, stdin=b"", program=None):
     else:
         done = _run_forked(arguments, os.environ | env, cwd or Path.cwd(), stdin)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
-    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    # A traceback in the output of a repository's tests is indented.
+    assert "\nTraceback (most recent call last)" not in f"\n{done.stderr}", done.stderr
     assert "pullwright: unexpected error" not in done.stderr, done.stderr
     return done
 

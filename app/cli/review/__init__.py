@@ -4,6 +4,7 @@
 """
 
 import json
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -66,6 +67,7 @@ def command(
 
     from app.cli.review.output import SourceListings, print_review, to_sarif
     from app.cli.review.reviewer import LocalReviewer, ReviewTarget, review_once
+    from app.progress import show_progress
     from pullwright.review.findings import Review
 
     def show(review: Review, listings: SourceListings) -> None:
@@ -90,7 +92,8 @@ def command(
         asyncio.run(watch_saves(target, reviewer, show))
         return
 
-    review, listings = asyncio.run(review_once(target, reviewer))
+    with show_progress() if model and reviewer.reproduce else nullcontext():
+        review, listings = asyncio.run(review_once(target, reviewer))
     show(review, listings)
     # A finding takes priority over an incomplete review, so that a script that tolerates outages sees it.
     if review.fails_at(fail_on):

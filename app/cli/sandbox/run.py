@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from app.cli.sandbox.output import ProjectTestOutcome, describe_environment, exit_status, print_outcomes
-from app.local_config import clone_sandbox_settings, require_valid
+from app.local_config import clone_sandbox_settings, open_recipe_search, require_valid
 from app.progress import is_live, show_progress
 from app.terminal import print_note
 from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository
+from pullwright.model.messages import Usage
 from pullwright.privacy import KEY_FILES_NOTICE
 from pullwright.progress import Step
 from pullwright.sandbox.backends import open_sandbox
@@ -57,7 +58,7 @@ async def run_command(
 def run_tests(
     repo: Path, settings: Settings, timeout: float | None, project: str | None, *, as_json: bool
 ) -> int:
-    """Run the tests of the named project, or of each that has tests. Print the results, and return a status."""
+    """Test the named project, or each that has tests. Print the results, and return the exit status."""
     session = _TestSession(timeout, as_json=as_json)
     with show_progress(session.print_partial_results):
         asyncio.run(session.run(repo, settings, project))
@@ -85,7 +86,8 @@ class _TestSession:
     _current_since: float = 0
 
     async def run(self, repo: Path, settings: Settings, project: str | None) -> None:
-        async with _open_projects(repo, settings, self.timeout) as envs:
+        async with open_recipe_search(settings, Usage()) as search, _open_projects(repo, settings) as envs:
+            envs.search, envs.trial_seconds = search, self.timeout
             tested = [each for each in envs.projects if each.has_tests] or envs.projects[:1]
             if not project and (untested := [each.name for each in envs.projects if each not in tested]):
                 print_note(f"Projects with no tests: {', '.join(untested)}\n")
@@ -127,9 +129,7 @@ class _TestSession:
 
 
 @contextlib.asynccontextmanager
-async def _open_projects(
-    path: Path, settings: Settings, timeout: float | None = None
-) -> AsyncIterator[BuildEnvs]:
+async def _open_projects(path: Path, settings: Settings) -> AsyncIterator[BuildEnvs]:
     """Find the projects in the work tree as it is now, and yield their build environments."""
     clone = await LocalRepository.open(path)
     async with scratch_folder() as scratch:
@@ -139,9 +139,7 @@ async def _open_projects(
         projects = await find_projects(repository, snapshot, config, scratch)
         sandbox = await open_sandbox(clone_sandbox_settings(settings, clone))
         cache = settings.cache_dir_for(str(clone.root))
-        build_envs = BuildEnvs(
-            repository, snapshot, config, projects, sandbox, scratch, cache, trial_seconds=timeout
-        )
+        build_envs = BuildEnvs(repository, snapshot, config, projects, sandbox, scratch, cache)
         with contextlib.closing(build_envs):
             yield build_envs
 

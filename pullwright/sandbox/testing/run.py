@@ -135,7 +135,9 @@ def _interrupted_result(command: str, output: bytes, seconds: float) -> CommandR
 
 
 def _record(step: progress.Step, run: TestRun, outcome: str) -> None:
-    step.outcome, step.failures, step.result = outcome, run.failed, run
+    if progress.is_listened_to():
+        masked = run.masked(step.hide)
+        step.outcome, step.failures, step.result = outcome, masked.failed, masked
 
 
 def _write_plan_files(plan: TestPlan, tree: SourceTree, reports: Path) -> list[Mount]:

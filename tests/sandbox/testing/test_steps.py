@@ -8,7 +8,9 @@ from pullwright.sandbox.base import CommandRequest
 from pullwright.sandbox.languages import LANGUAGES
 from pullwright.sandbox.languages.runner import ReportedTest, Selection
 from pullwright.sandbox.testing.plan import plan_tests
-from pullwright.sandbox.testing.run import ParsedReports, may_have_stopped, run_tests
+from pullwright.sandbox.testing.reports import ParsedReports
+from pullwright.sandbox.testing.run import run_tests
+from pullwright.sandbox.testing.steps import may_have_stopped
 from pullwright.sandbox.tree import SourceTree
 from tests.support.needs import need_program
 from tests.support.repos import write
