@@ -178,7 +178,9 @@ class CheckRunner:
 
     async def _run_in_fresh_copy(self, target: _Target, rev: str) -> tuple[CommandResult, str]:
         first = target.projects[0]
-        async with self._build_envs.fresh_copy(first, rev) as copy:
+        checkouts = await self._build_envs.checkouts_for(first)
+        # As in CI, the tree is committed, so that a check can ask git whether a formatter changed it.
+        async with checkouts.fresh_copy(rev, first, committed=True) as copy:
             copy.pin_commands()
             # A type check may need what the build makes. If the build fails, the proof reports that.
             for environment in map(copy.environment.for_project, target.projects):

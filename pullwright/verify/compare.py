@@ -131,19 +131,33 @@ class Comparison:
     declared_changed: Sequence[str] = ()  # and those that pass only once they are edited
     # A person's change has no plan that could declare those. Their edits speak for themselves.
     has_plan: bool = True
-    changed_paths: Collection[str] = ()  # all that the change touches
+    changed_code: Collection[str] = ()  # the other files that it touches
     unstable_names: Collection[str] = field(default_factory=frozenset)  # differ between runs of the base
 
     def rows(self) -> list[ProofRow]:
         """Return a row for each test and step that is worth showing, most important first."""
         names = dict.fromkeys([*self.after.tests, *self.base.tests])
         rows = [row for name in names if (row := self._correct_by_original(name, self._test_row(name)))]
-        # A new case of a test whose old cases now fail is really an edit of that test.
-        changed_parents = {parent_name(row.name) for row in rows if row.original}
-        for row in rows:
-            if row.meaning == "proof" and parent_name(row.name) in changed_parents:
-                row.meaning = "change of behaviour"
+        self._relabel_edited_cases(rows)
         return sorted([*rows, *self.step_rows()], key=lambda row: row.rank)
+
+    def _relabel_edited_cases(self, rows: Sequence[ProofRow]) -> None:
+        """Treat a new case of a test whose old cases now fail as an edit of that test, which is no proof.
+
+        Without a plan, each such old case explains one new case, and any further ones are real additions.
+        """
+        changed_parents = {parent_name(row.name) for row in rows if row.original}
+        # An old case that fails without the change has kept its name, so no new case replaces it.
+        replaced = Counter(
+            parent_name(row.name) for row in rows if row.original and row.before not in FAILING_OUTCOMES
+        )
+        for row in rows:
+            parent = parent_name(row.name)
+            if row.meaning != "proof" or parent not in changed_parents:
+                continue
+            if self.has_plan or replaced[parent] > 0 or row.kind != "new" or row.before != "fails":
+                row.meaning = "change of behaviour"
+                replaced[parent] -= 1
 
     def step_rows(self) -> list[ProofRow]:
         """Compare the steps of the test command by their exit status."""
@@ -249,16 +263,28 @@ class Comparison:
             return False
         original = self.original.outcome_of(name, self.base) if self.original else None
         if after == "skipped":
-            # Skipping a test that the change breaks, or that the code makes skip, only hides the break.
+            # A skip must not hide a test that the change breaks, nor come from the changed code.
             return original == "passes" if self.original else bool(self.edited_paths)
-        # A doctest goes with its source file, and a generated case with the data that it is made from.
-        if self._file_of(name) in self.changed_paths or parent_name(name) in self._parents_with_change:
+        file = self._file_of(name)
+        if name in self.edited_tests or file in self.changed_code:  # a doctest goes with its source
+            return True
+        # Tests that are generated from the code's data can get other names, or lose a case.
+        if parent_name(name) in self._passing_parents or (file and file not in self._shrunken_files):
             return True
         return original is not None if self.original else bool(self.edited_paths)
 
     @cached_property
-    def _parents_with_change(self) -> set[str]:
-        return set(map(parent_name, self.after.tests))
+    def _passing_parents(self) -> set[str]:
+        return set(map(parent_name, self.after.names_with("passes")))
+
+    @cached_property
+    def _shrunken_files(self) -> Collection[str | None]:
+        """The files in which fewer of the base's tests pass with the change than without it."""
+        before, after = (
+            Counter(map(results.files.get, results.names_with("passes")))
+            for results in (self.base, self.original or self.after)
+        )
+        return before - after
 
     def _correct_by_original(self, name: str, row: ProofRow | None) -> ProofRow | None:
         """Correct a test's row by how the base's version of the test does with the change."""

@@ -218,7 +218,7 @@ class _ProofAttempt:
             declared_removed=self.declared.removed,
             declared_changed=self.declared.changed,
             has_plan=self.declared.has_plan,
-            changed_paths=self.change.texts.keys(),
+            changed_code={path for path in self.change.texts if not belongs_to_tests(path)},
         )
 
     async def _rerun_failures(self, comparison: Comparison) -> Comparison:

@@ -149,6 +149,8 @@ class Proof(BaseModel):
             text += f" The change fails {count(self.failed_checks, 'check')}."
         if changed := len(self.behaviour_changes):
             text += f" Behaviour changes: {count(changed, 'existing test')} would fail if left unedited."
+        if dropped := self.names_with("removed", "newly skipped"):
+            text += f" The change removes, renames or skips {count(len(dropped), 'test')}."
         return text
 
     def _describe_verdict(self) -> str:

@@ -37,6 +37,7 @@ async def test_a_proof_does_not_stand_if_a_check_newly_fails_even_if_the_change_
 async def test_only_a_check_that_gets_worse_has_failed(open_build_envs):
     states = {
         "sed -i s/TODO/done/ a.py": "passed",  # and the next check must not see that
+        "git diff --exit-code HEAD": "passed",
         "! grep -Hn ' TODO' a.py": "failed",
         "! grep -Hn ' OLD' a.py": "already failing",
         "mktemp -u; false": "already failing",

@@ -50,7 +50,7 @@ async def solve_locally(
 ) -> tuple[AgentReport, str]:
     """Run the agent on the task in `text`, and return its report and the diffstat of its change.
 
-    If it solves the task, add a branch to the clone at `path`. `on_start` gets the state that the run updates.
+    A solved task adds a branch to the clone at `path`. `on_start` gets the state that the run updates.
     """
     title, _, body = visible_text(text).partition("\n")
     if not title:

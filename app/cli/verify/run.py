@@ -12,6 +12,7 @@ from pullwright.agent.report import masked
 from pullwright.agent.state import Verification
 from pullwright.config import RepoConfig
 from pullwright.errors import UsageError
+from pullwright.input_limits import check_content_size
 from pullwright.privacy import exclude_moved_files
 from pullwright.progress import Step
 from pullwright.sandbox.backends import open_sandbox
@@ -41,6 +42,8 @@ async def verify_locally(path: Path, base: str | None, head: str | None, setting
         if not (changes := await repo.diff(commits.base, tree)):
             reason = "nothing differs from the base, so no test ran. To verify earlier commits, pass --base."
             return Verification(tree=tree, proof=Proof(unverified=reason))
+        sizes = await repo.sizes(blob for file in changes for blob in file.blobs)
+        check_content_size(size=sum(sizes.values()))
         _note_unmerged_config(config, clone.local.root)
 
         config = exclude_moved_files(changes, config)
