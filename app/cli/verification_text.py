@@ -12,7 +12,7 @@ from pullwright.sandbox.recipe import MODEL_SOURCE
 from pullwright.text import count, shorten
 from pullwright.verify.proof import ProjectResult, Proof, ProofRow, rows_to_show
 
-_MAX_ROWS = 30
+_MAX_ROWS = 20
 _MAX_LISTED = 10
 _MAX_NAME_COLUMN = 70
 _MAX_COMMAND_CHARACTERS = 200

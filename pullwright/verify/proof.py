@@ -44,8 +44,7 @@ STEP_PREFIX = "$ "  # starts the name of a row that is about a step of the test 
 FAILING_OUTCOMES: tuple[TestOutcome, ...] = ("fails", "fails at import")
 BROKEN_MEANINGS: tuple[Meaning, ...] = ("regression", "new failure")
 
-_MAX_ROWS_BY_MEANING: dict[Meaning, int] = {"proof": 10, "regression": 20, "new failure": 20}
-_MAX_MINOR_ROWS = 5  # of any other meaning
+_MAX_MINOR_ROWS = 5  # in a table, of each meaning that is neither proof nor a break
 _MAX_TREES = 20  # in the history
 _MAX_NAMES = 500  # in each of its lists
 
@@ -191,7 +190,7 @@ def rows_to_show(rows: Sequence[ProofRow], limit: int) -> tuple[list[ProofRow], 
     candidates = []
     for index, row in enumerate(rows):
         seen[row.meaning] += 1
-        if seen[row.meaning] <= _MAX_ROWS_BY_MEANING.get(row.meaning, _MAX_MINOR_ROWS):
+        if row.meaning in ("proof", *BROKEN_MEANINGS) or seen[row.meaning] <= _MAX_MINOR_ROWS:
             candidates.append((seen[row.meaning], index))
     shown = [rows[index] for index in sorted(index for _, index in sorted(candidates)[:limit])]
     left_out = seen - Counter(row.meaning for row in shown)

@@ -11,7 +11,8 @@ from pullwright.agent.state import Plan, Risk, RiskReason, SelfReview, Verificat
 from pullwright.config import RepoConfig
 from pullwright.git.local import LocalRepository
 from pullwright.sandbox.base import CommandResult
-from pullwright.verify.proof import Proof, ProofRow
+from pullwright.sandbox.recipe import MODEL_SOURCE
+from pullwright.verify.proof import CheckResult, CommandSource, Proof, ProofRow
 from tests.support.repos import make_repo
 from worker.render.pull_request import pull_description
 
@@ -115,6 +116,10 @@ def test_a_description_with_everything_fits_githubs_limit_and_keeps_its_table(fi
         build=CommandResult(command=text, exit_code=0, output="", seconds=0),
         proof=Proof(rows=[row] * 99, edited_files=[text[:99]] * 99, explanation=text),
         review=SelfReview(note=text),
+        checks=[CheckResult(command=text, source=text, state="not run", reason=text)] * 30,
+        commands=[
+            CommandSource(kind="test", command=text, source=source) for source in [text, MODEL_SOURCE] * 15
+        ],
     )
     report = AgentReport(
         status="solved",

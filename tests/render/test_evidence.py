@@ -38,4 +38,4 @@ def test_many_rows_of_one_meaning_are_counted_and_hide_no_other():
     ]
     text = evidence_section(Verification(build=BUILD, proof=Proof(rows=rows)))
     assert "| already failing |" in text
-    assert "Not listed: 290 proof, 395 passes either way." in text
+    assert "Not listed: 281 proof, 395 passes either way." in text

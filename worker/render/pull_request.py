@@ -22,6 +22,7 @@ from worker.render.markdown import (
 _MAX_ROWS = 25
 _MAX_TEMPLATE_SECTIONS = 20
 _MAX_TEMPLATE_BYTES = 12_000  # for all the text that the repository's template adds
+_MAX_BYTES_WITHOUT_HEADINGS = 56_000
 _COMMANDS_HEADING = "Pullwright ran this itself, in fresh sandboxes:"
 _PART_HEADINGS: dict[DescriptionPart, str] = {
     "why": "Why",
@@ -50,7 +51,9 @@ def pull_description(
         "issue": reference,
     }
     blocks = []
-    bytes_left = _MAX_TEMPLATE_BYTES
+    not_done = titled("## Not done", safe_markdown(description.not_done or "", 1000))
+    own_bytes = len(paragraphs(*parts.values(), not_done).encode())
+    bytes_left = min(_MAX_TEMPLATE_BYTES, _MAX_BYTES_WITHOUT_HEADINGS - own_bytes)
     for section in fill_template(template, description)[:_MAX_TEMPLATE_SECTIONS]:
         heading = f"{'#' * section.level} {safe_line(section.heading, 80)}" if section.heading else ""
         own_parts = paragraphs(*(parts.pop(part) for part in section.parts))
@@ -59,9 +62,7 @@ def pull_description(
         bytes_left -= len(template_text.encode())
         blocks.append(paragraphs(heading, own_parts, template_text if bytes_left > 0 else ""))
     blocks += [titled(f"## {heading}", parts.get(part, "")) for part, heading in _PART_HEADINGS.items()]
-    if description.not_done:
-        blocks.append(paragraphs("## Not done", safe_markdown(description.not_done, 1000)))
-    return paragraphs(*blocks, parts.get("issue"))
+    return paragraphs(*blocks, not_done, parts.get("issue"))
 
 
 def risk_section(report: AgentReport, line_limit: int) -> str:
@@ -138,7 +139,7 @@ def _commands(verification: Verification) -> Iterator[str]:
 def _checks(checks: list[CheckResult]) -> str:
     # Those that did not pass come first, so that they stay when the list is truncated.
     ordered = sorted(checks, key=lambda check: check.state == "passed")
-    return titled("**Checks:**", bullets(map(_check, ordered), 5000))
+    return titled("**Checks:**", bullets(map(_check, ordered), 4000))
 
 
 def _check(check: CheckResult) -> str:
@@ -151,7 +152,7 @@ def _check(check: CheckResult) -> str:
 def _command_sources(commands: list[CommandSource]) -> str:
     """Say where each command came from. Nobody has read the model's, so they are shown unfolded."""
     by_model = [each for each in commands if each.source == MODEL_SOURCE]
-    script = "\n".join(f"# {each.kind}\n{each.command}" for each in by_model)
+    scripts = (f"{each.kind.capitalize()}:\n{output_block(each.command, 3000)}" for each in by_model)
     heading = "**The model worked out these commands.** `pullwright init` writes them to the config."
     lines = (
         f"{each.kind.capitalize()}, from {_source(each.source)}: {code(shorten(each.command, 300))}"
@@ -159,8 +160,8 @@ def _command_sources(commands: list[CommandSource]) -> str:
         if each not in by_model
     )
     return paragraphs(
-        titled(heading, output_block(script, 4000)),
-        collapsed("Where the commands came from", bullets(lines, 3000)),
+        titled(heading, bullets(scripts, 4000)),
+        collapsed("Where the commands came from", bullets(lines, 2000)),
     )
 
 
