@@ -103,6 +103,7 @@ def _remarks(verification: Verification) -> Iterator[str]:
         if review.note:
             yield f"The review of the diff is incomplete. {review.note}"
     yield from _limited([f"New lint error: {problem}" for problem in verification.lint], "lint error")
+    yield from verification.tests.warnings if verification.tests else ()
     yield from verification.caveats
 
 

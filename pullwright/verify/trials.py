@@ -117,9 +117,10 @@ async def command_sources(envs: BuildEnvs, projects: Iterable[Subproject]) -> li
 def combine_trials(trials: Mapping[Subproject, Trial]) -> Trial:
     builds = [trial.build for trial in trials.values() if trial.build]
     runs = {project: trial.tests for project, trial in trials.items() if trial.tests}
+    warnings = dict.fromkeys(warning for run in runs.values() for warning in run.warnings)
     return Trial(
         build=join_results(builds) if builds else None,
-        tests=merge_test_runs(runs) if runs else None,
+        tests=merge_test_runs(runs).model_copy(update={"warnings": [*warnings]}) if runs else None,
         cached=all(trial.cached for trial in trials.values()),
     )
 

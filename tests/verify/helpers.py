@@ -46,6 +46,9 @@ class FlakySandbox:
     async def for_toolchains(self, *arguments):
         return FlakySandbox(await self.inner.for_toolchains(*arguments), self.outcomes, self.command)
 
+    async def with_toolchains(self, added):
+        return FlakySandbox(await self.inner.with_toolchains(added), self.outcomes, self.command)
+
     async def run(self, request):
         if self.command in request.command:
             (request.tree / "luck").write_text(next(self.outcomes))

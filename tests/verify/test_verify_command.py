@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from pullwright.sandbox.results import NO_NAMES_WARNING
 from tests.support.calculator import FIXED
 from tests.support.cli import pullwright
 from tests.support.monorepo import unit_test
@@ -66,6 +67,19 @@ def test_a_setup_that_fails_on_the_base_is_shown_and_is_not_blamed_on_the_change
     assert "no 42" in done.stdout
     assert "not run: setup fails on the base" in done.stdout
     assert "Unverified: the repository's setup fails on the base." in done.stdout
+
+
+def test_a_suite_that_names_no_tests_is_unverified_with_the_remedy(tmp_path, verify):
+    write(
+        make_repo(tmp_path / "clone", UNTESTED_BUG | {CONFIG: "agent: {setup: '', test: 'true'}"}),
+        {"calc.py": FIXED},
+    )
+    done = verify()
+    assert (done.returncode, NO_NAMES_WARNING in done.stdout, "Unverified: " in done.stdout) == (
+        0,
+        True,
+        True,
+    )
 
 
 @pytest.mark.thorough

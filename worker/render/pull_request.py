@@ -208,5 +208,6 @@ def _warnings(verification: Verification) -> Iterator[str]:
             yield f"Pullwright's review flagged {location}, and the agent left it: {title}"
         if review.note:
             yield f"Pullwright's review of this diff is incomplete. {safe_line(review.note, 300)}"
+    yield from map(safe_line, verification.tests.warnings if verification.tests else ())
     yield from map(safe_line, verification.caveats)
     yield from (f"New lint error: {code(problem[:200])}" for problem in verification.lint)
