@@ -135,12 +135,18 @@ class Gates:
         feedback = "\n".join(["Not submitted yet. Check the following, then call finish again.", *lines])
         return _Rejection(feedback, Phase.IMPLEMENT)
 
+    @property
+    def _checks_base(self) -> str | None:
+        """For a fix of a pull request's CI, the commit that it started from: its own errors must go too."""
+        pull = self._state.task.follow_up
+        return pull.merge_base if pull and pull.log else None
+
     async def _run_checks(self) -> list[CheckResult]:
         """Run the checks ahead of verification, which reuses their results and reports any failure."""
         if self._state.merge or not self._workspace.changes:
             return []
         with suppress(SetupFailed, ServiceFailed):
-            return await self._context.prover.run_checks(self._workspace.tree)
+            return await self._context.prover.run_checks(self._workspace.tree, self._checks_base)
         return []
 
     async def _verify(self, submission: Submission) -> _Rejection | None:
@@ -218,7 +224,7 @@ class Gates:
             problem = "Nothing was changed. If no change is needed, call already_done."
             return Verification(tree=tree, problems=[problem])
         declared = DeclaredTests(removed=state.plan.removed_tests, changed=state.plan.changed_tests)
-        result = await self._context.prover.prove(tree, declared, state.failure_history)
+        result = await self._context.prover.prove(tree, declared, state.failure_history, self._checks_base)
         proof, trial = result.proof, result.trial
         if proof.verdict != "proven":
             proof = proof.model_copy(update={"explanation": description.no_proof})

@@ -93,12 +93,11 @@ class CheckRunner:
     The commands are always those of the build environments. No check runs twice on one tree.
     """
 
-    def __init__(self, build_envs: BuildEnvs, bases: Sequence[str]) -> None:
+    def __init__(self, build_envs: BuildEnvs) -> None:
         self._build_envs = build_envs
-        self._bases = bases
         self._runs: dict[tuple[_Target, str, str], _CheckRun] = {}
 
-    async def run(self, projects: Iterable[Subproject], tree: str) -> list[CheckResult]:
+    async def run(self, projects: Iterable[Subproject], tree: str, bases: Sequence[str]) -> list[CheckResult]:
         """Run each check of these projects. Raises SetupFailed or ServiceFailed if `tree` breaks either."""
         targets: dict[tuple[BuildEnv, str, str], _Target] = {}
         for project in projects:
@@ -108,9 +107,9 @@ class CheckRunner:
                 key = project.build_env, folder, check.command
                 target = targets.get(key) or _Target(check.command, check.source, folder)
                 targets[key] = replace(target, projects=(*target.projects, project))
-        return [await self._judge(target, tree) for target in targets.values()]
+        return [await self._judge(target, tree, bases) for target in targets.values()]
 
-    async def _judge(self, target: _Target, tree: str) -> CheckResult:
+    async def _judge(self, target: _Target, tree: str, bases: Sequence[str]) -> CheckResult:
         command = display_command(target.folder, target.command)
         result = partial(CheckResult, command=mask(command), source=mask(target.source))
         if not await self._build_envs.is_set_up(target.projects[0]):
@@ -124,21 +123,21 @@ class CheckRunner:
         if run.result.limit or run.needs_network:
             return unchanged(state="not run", reason=run.obstacle)
 
-        before = await self._run_on_bases(target, "check on the base")
-        if len(before) == len(self._bases) and all(each.result.ok for each in before):
+        before = await self._run_on_bases(target, bases, "check on the base")
+        if len(before) == len(bases) and all(each.result.ok for each in before):
             # A tool that only the change lacks is one that it has removed, and CI would fail too.
             errors = _describe_errors(run.messages) if run.names_files else run.last_lines
-            reason = f"it passed without the change, and now ends with {run.result.describe()}"
+            reason = f"it passed on the base, and now ends with {run.result.describe()}"
             return result(state="failed", reason=reason, new_errors=errors)
         if run.obstacle:
             return unchanged(state="not run", reason=run.obstacle)
-        if len(before) < len(self._bases) or any(each.obstacle for each in before):
+        if len(before) < len(bases) or any(each.obstacle for each in before):
             return unchanged(state="not run", reason="it fails, but could not be compared with the base")
 
         new = await self._new_messages(run, before)
         if new and not run.names_files:
             # Every line then counts as an error, so one that differs from run to run must not.
-            again = await self._run_on_bases(target, "check on the base again")
+            again = await self._run_on_bases(target, bases, "check on the base again")
             for each in again:
                 if len(await self._new_messages(each, before)) >= len(new):
                     new = []
@@ -156,10 +155,10 @@ class CheckRunner:
             new = [message for message in dict.fromkeys(new) if message in added]
         return new
 
-    async def _run_on_bases(self, target: _Target, stage: str) -> list[_CheckRun]:
+    async def _run_on_bases(self, target: _Target, bases: Sequence[str], stage: str) -> list[_CheckRun]:
         """Run a check on each base that can be set up."""
         runs = []
-        for base in self._bases:
+        for base in bases:
             try:
                 runs.append(await self._run(target, base, stage))
             except (SetupFailed, ServiceFailed):

@@ -66,7 +66,7 @@ async def verify_merge(
     merges = [_ProjectMerge(build_envs, project, tree, parents, declared_removed) for project in projects]
     trial = combine_trials({merge.project: await merge.run() for merge in merges})
     known = [project for project in projects if project in build_envs.projects]
-    checks = await CheckRunner(build_envs, parents).run(known, tree)
+    checks = await CheckRunner(build_envs).run(known, tree, parents)
     problems = list(filter(None, map(check_problem, checks)))
     problems += [problem for merge in merges for problem in merge.problems]
     summary = None if problems else _summarize(merges)

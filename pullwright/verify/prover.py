@@ -44,15 +44,20 @@ class Prover:
         self._build_envs = build_envs
         self._base = base
         self._provers = {project: ProjectProver(build_envs, base, project) for project in build_envs.projects}
-        self._checks = CheckRunner(build_envs, [base])
+        self._checks = CheckRunner(build_envs)
 
     async def baseline(self, projects: Collection[Subproject]) -> Trial:
         """Return the base's results for these projects, skipping those whose setup fails."""
         usable = [project for project in projects if await self._build_envs.is_set_up(project)]
         return combine_trials({project: await self._provers[project].baseline() for project in usable})
 
-    async def prove(self, tree: str, declared: DeclaredTests, history: FailureHistory) -> ProofResult:
-        """Prove the change from the base to `tree`, and add the failures that are seen to `history`."""
+    async def prove(
+        self, tree: str, declared: DeclaredTests, history: FailureHistory, checks_base: str | None = None
+    ) -> ProofResult:
+        """Prove the change from the base to `tree`, and add the failures that are seen to `history`.
+
+        The checks are compared with those on `checks_base`, if that is given.
+        """
         repo = self._build_envs.repo
         change = await ChangeContents.read(repo, await repo.diff(self._base, tree))
         try:
@@ -60,7 +65,7 @@ class Prover:
                 result = await self._prove_project(WHOLE_REPO, tree, change, declared, history)
             else:
                 result = await self._prove_monorepo(tree, change, declared, history)
-            checks = await self.run_checks(tree)
+            checks = await self.run_checks(tree, checks_base)
         except SetupFailed as error:
             problem = f"With your change, the repository's setup fails: {error.result.describe()}."
             proof = Proof(unverified="setup fails with the change, so no test ran.")
@@ -76,9 +81,9 @@ class Prover:
             commands=await command_sources(self._build_envs, await self._affected_projects(tree)),
         )
 
-    async def run_checks(self, tree: str) -> list[CheckResult]:
+    async def run_checks(self, tree: str, base: str | None = None) -> list[CheckResult]:
         """Run the checks of the projects that `tree` affects. Raises SetupFailed or ServiceFailed."""
-        return await self._checks.run(await self._affected_projects(tree), tree)
+        return await self._checks.run(await self._affected_projects(tree), tree, [base or self._base])
 
     async def _affected_projects(self, tree: str) -> list[Subproject]:
         paths = [path for file in await self._build_envs.repo.diff(self._base, tree) for path in file.paths]

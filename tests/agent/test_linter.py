@@ -2,8 +2,11 @@
 
 import pytest
 
+from pullwright.agent.state import AgentState, AgentTask, FollowUp
+from tests.agent.helpers import CONFIG
 from tests.support.calculator import FILES, FIX, PLAN, finish
 from tests.support.model_server import call, calls, text_of
+from tests.support.repos import commit, git, make_repo
 
 LINTER = """\
 import pathlib, sys
@@ -69,3 +72,21 @@ async def test_a_failed_check_is_sent_back_every_time_and_lint_does_not_repeat_i
         assert feedback.count("T100") == 1
     assert run.results[-1].startswith("Accepted. Proven")
     assert [check.state for check in run.state.verification.checks] == ["already failing"]
+
+
+@pytest.mark.parametrize(("log", "result"), [("", "already failing"), ("lint failed", "failed")])
+async def test_only_a_fix_of_ci_must_remove_the_errors_that_the_pull_request_added(
+    solve_in_sandbox, tmp_path, log, result
+):
+    files = {
+        CONFIG: "agent: {setup: '', test: '', checks: [python lint.py]}",
+        "lint.py": LINTER,
+        "calc.py": FILES["calc.py"],
+    }
+    clone = make_repo(tmp_path / "clone", files)
+    pull = FollowUp(title="Add c", merge_base=git(clone, "rev-parse", "HEAD"), log=log)
+    state = AgentState(
+        task=AgentTask(title="Fix it", follow_up=pull), base=commit(clone, {"c.py": "# TODO\n"})
+    )
+    run = await solve_in_sandbox(calls(PLAN, FIX, finish()), state=state)
+    assert [check.state for check in run.state.verification.checks] == [result]

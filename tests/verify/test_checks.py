@@ -20,7 +20,7 @@ async def run_checks(open_build_envs, files, change, *other_sides):
             await repo.with_files(base, {path: text.encode() for path, text in each.items()})
             for each in (change, *other_sides)
         ]
-        return await CheckRunner(build_envs, [base, *trees[1:]]).run(build_envs.projects, trees[0])
+        return await CheckRunner(build_envs).run(build_envs.projects, trees[0], [base, *trees[1:]])
 
 
 async def test_a_proof_does_not_stand_if_a_check_newly_fails_even_if_the_change_drops_it(prove):
