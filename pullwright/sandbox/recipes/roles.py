@@ -50,13 +50,14 @@ _PATTERNS = {
     Role.UNAVAILABLE: r"""
         sudo|apt|apt-get|add-apt-repository|dpkg|apk|yum|dnf|brew|choco|snap|systemctl|service|sysctl
         |docker|docker-compose|podman|kubectl|helm|kind|gh|aws|gcloud|az|ssh|scp|curl|wget|git|tar|unzip
-        |conda|mamba|micromamba|pixi|nix|deno|just|task|mise|php\S*|composer|mysql|mongo\w*
+        |hatch|conda|mamba|micromamba|pixi|nix|deno|just|task|mise|php\S*|composer|mysql|mongo\w*
         |(?:playwright|cypress|puppeteer) (?:install|install-deps|browsers)
         |(?:go|cargo) install (?:\S+ )*\.\S*
     """,
     Role.BROWSER_TEST: r"playwright|cypress|karma|wdio|testcafe|web-test-runner|wtr|vitest .*--browser\S*",
     Role.INSTALL: r"""
         (?:uv )?pip (?:install|uninstall|sync)|pip-sync|uv (?:sync|add|tool install)|pipx (?:install|inject)
+        |maturin develop
         |(?:poetry|pdm|pipenv) (?:install|sync|add|update)|flit install|setup\.py (?:install|develop)
         |(?:npm|pnpm|yarn|bun) (?:ci|(?:clean-)?install|i|add|update|up|upgrade|rebuild|rm|remove|uninstall)
         |yarn(?: --\S+)*$|bundle(?: install| update|$)|gem install|go (?:get|install|mod download)

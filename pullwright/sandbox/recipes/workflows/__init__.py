@@ -147,7 +147,8 @@ def _recipes(jobs: Sequence[Sequence[_Candidate]]) -> list[Recipe]:
     recipes: dict[object, Recipe] = {}
     for best, *others in ranked:
         # Convention's tests are more likely the whole suite than those of a job with a special purpose.
-        is_special = best.is_side_job or (bool(recipes) and (best.is_variant or best.special_words > 0))
+        is_special = best.is_side_job or best.run.event is None
+        is_special |= bool(recipes) and (best.is_variant or best.special_words > 0)
         if (is_special and best.project.lead.commands.test) or len(recipes) == _MAX_RECIPES:
             continue
         by_part = {suite_part(each.run.entry): each for each in reversed([best, *others])}

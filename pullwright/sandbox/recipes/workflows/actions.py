@@ -8,7 +8,6 @@ from pullwright.config import Service
 from pullwright.sandbox.languages import LANGUAGES
 from pullwright.sandbox.languages.base import parse_version
 from pullwright.sandbox.recipes.workflows.script import resolve_path
-from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT
 from pullwright.sandbox.tree import SourceTree, first_match
 
 _VERSION_INPUTS = {
@@ -99,14 +98,19 @@ def _file_version(inputs: Mapping[str, str], key: str, repository: SourceTree) -
 
 def toolchain_version(language: str, text: str) -> str | None:
     """Return the version that a `setup-*` input names, or None if it leaves the choice open."""
-    text = text.strip().rpartition("\n")[2].strip().lower()  # of several, the last is the default
+    # Of several, the last is the default. One that cannot be provided, such as PyPy, is passed over.
+    versions = (_single_version(language, line.strip().lower()) for line in reversed(text.splitlines()))
+    return next(filter(None, versions), None)
+
+
+def _single_version(language: str, text: str) -> str | None:
     releases = LANGUAGES[language].releases
     if language == "node" and (alias := re.fullmatch(r"lts(?:/\*|/-(\d))?|latest|current|node", text)):
         return str(max(map(int, releases.series)) - 2 * int(alias[1] or 0))
     found = re.fullmatch(
         r"(?:v|[~^]|ruby-|python|cpython-)?(\d{1,3}(?:\.\d{1,4}){0,2})(?:\.[x*])*(?:-dev)?", text
     )
-    if not found or UNKNOWN_TEXT in text:
+    if not found:
         return None
     version = "8" if language == "java" and found[1] == "1.8" else found[1]
     names_series = version.count(".") >= releases.series[0].count(".")

@@ -12,6 +12,7 @@ from pullwright.sandbox.recipes.workflows.operations import Operation
 from pullwright.sandbox.recipes.workflows.project import ProjectView
 from pullwright.sandbox.recipes.workflows.script import Command
 from pullwright.sandbox.recipes.workflows.stages import AFFECTS_INSTALL, Stages, needs_downloads
+from pullwright.sandbox.recipes.workflows.words import without_options
 
 
 def job_checks(run: JobRun, project: ProjectView, recipe: Recipe | None) -> Iterator[tuple[str, Check]]:
@@ -51,17 +52,18 @@ def _check(
         for each in stages.build
         if reads_build and each.command.folder == first.command.folder and each.command.text not in built
     ]
-    installs = [
-        replace(
-            each, env={name: value for name, value in each.env.items() if AFFECTS_INSTALL.fullmatch(name)}
-        )
-        for each in stages.setup_commands(operations)
-    ]
+    installs = [_as_addition(each) for each in stages.setup_commands(operations)]
     shared = recipe.env if recipe else {}
     command = project.script((each.command for each in (*stages.build, *operations)), shared)
     return Check(
         command=command, source=source, setup=project.script(installs, shared, fallbacks=True) or None
     )
+
+
+def _as_addition(install: Command) -> Command:
+    """Return an install that upgrades nothing that the tests use, with only the variables that it needs."""
+    env = {name: value for name, value in install.env.items() if AFFECTS_INSTALL.fullmatch(name)}
+    return replace(install, words=tuple(without_options(install.words, ("-U", "--upgrade"))), env=env)
 
 
 def _only_adds(install: Command, project: ProjectView) -> bool:

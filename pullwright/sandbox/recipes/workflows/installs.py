@@ -107,11 +107,11 @@ def install_node_tool(*packages: str) -> Words:
 
 def is_project_install(words: Sequence[str]) -> bool:
     """Return whether a command installs just what the project declares, as every setup does."""
-    line = " ".join(word for word in words if not word.startswith("-"))
+    line = " ".join(word for word in words if not word.startswith("-") or word.startswith("--group="))
     return bool(
         re.fullmatch(
             r"(?:npm|pnpm|yarn|bun) (?:ci|clean-install|install|i)|yarn|bundle(?: install)?|go mod download"
-            r"|cargo fetch|dotnet restore|(?:python |uv )?pip3? install (?:\.|requirements\.txt)",
+            r"|cargo fetch|dotnet restore|(?:python3? |uv )?pip3? install \.",
             line,
         )
     )
@@ -235,4 +235,4 @@ def _npx(arguments: Words, tree: SourceTree, root: SourceTree) -> Launch | None:
     ):
         return None
     install = ["npm", "install", "--global", *map(shlex.quote, packages or [package + (named[3] or "")])]
-    return Launch([named[2], *words[1:]], [install])
+    return Launch([named[2].removesuffix("-cli"), *words[1:]], [install])

@@ -35,6 +35,7 @@ _UNWANTED_TEST_OPTIONS = (
     *("--shard", "--shard-id", "--num-shards", "--splits", "--partition", "--test-shard", "--test-group"),
     *("--test-group-count", "--cov-fail-under"),
 )
+_COLOR_FLAGS = ("--color=yes", "--color=always", "--colors")
 # Where several roles meet in one command, the first of these is the command's.
 _PRECEDENCE = (
     *(Role.TEST, Role.BROWSER_TEST, Role.UNAVAILABLE, Role.INSTALL, Role.DATABASE, Role.BUILD, Role.CHECK),
@@ -262,14 +263,15 @@ def _without_node_launcher(values: list[str]) -> list[str]:
 
 def _role_of_script(line: str) -> Role:
     """Return the role that the name of an unknown program suggests, or that of the file that it is given."""
-    words = [word for word in line.split(" ") if not word.startswith("-")]
+    words = [word for word in line.removeprefix("go run ").split(" ") if not word.startswith("-")]
     if line.startswith(("-c ", "node -e ", "node -p", "node --eval")) or not words:
         return Role.IRRELEVANT
-    if words[0] not in ("node", "tsx", "ts-node", "ruby", "rake", "rails", "go") or len(words) == 1:
-        return role_by_name(posixpath.basename(words[0]), checks=Role.IRRELEVANT)
-    script = words[2] if words[:2] == ["go", "run"] and words[2:] else words[1]
-    role = role_by_name(posixpath.basename(script), checks=Role.IRRELEVANT)
-    return Role.TEST if role is Role.UNKNOWN and re.match(r"(?:\./)?tests?/", script) else role
+    is_interpreter = words[0] in ("node", "tsx", "ts-node", "ruby", "rake", "rails") and len(words) > 1
+    folder, name = posixpath.split(words[1] if is_interpreter else words[0])
+    if re.search(r"^test_.*\.py$|[._]test\.\w+$", name):
+        return Role.TEST
+    role = role_by_name(name, checks=Role.IRRELEVANT)
+    return Role.TEST if role is Role.UNKNOWN and re.fullmatch(r"(?:\./)?tests?", folder) else role
 
 
 def _language(*lines: str) -> str | None:
@@ -343,7 +345,7 @@ def _finished(operation: Operation) -> Operation:
     )
     kept = [
         word
-        for word in without_options(words, (), unwanted)
+        for word in without_options(words, _COLOR_FLAGS, unwanted)
         if not re.match(rf"\W?--[\w-]+=.*{UNKNOWN_TEXT}", word)
     ]
     if kept[-1:] == ["--"]:

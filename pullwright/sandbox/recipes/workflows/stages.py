@@ -20,7 +20,7 @@ _MAX_NOTES = 8
 AFFECTS_INSTALL = re.compile(r"NODE_ENV|NODE_OPTIONS|PYTHON(?:WARNINGS|PATH)|(?:NPM|PIP|UV|YARN)_\w+", re.I)
 # Words for what is not a project's main suite.
 SIDE_SUITE = re.compile(
-    r"(?<![a-z])(?:docs?|documentation|e2e|end.to.end|browsers?|playwright|cypress|bench\w*|codspeed|perf"
+    r"(?<![a-z])(?:docs?|documentation|e2e|end.to.end|browser\w*|playwright|cypress|bench\w*|codspeed|perf"
     r"|performance|fuzz\w*|smoke|examples?|downstream|ecosystem|third.party|external|wasm|emscripten|pyodide"
     r"|miri|deno|bun|workerd|cloudflare|lambda|fastly|electron|website|memory|mutation)(?![a-z])"
 )
