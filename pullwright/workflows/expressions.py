@@ -19,6 +19,7 @@ UNKNOWN: Any = object()
 Values = list[Any]
 
 _MAX_VALUES = 1000
+_MAX_FORMAT_SIZE = 10_000_000  # nested calls of format() would double a text without end
 _STRING = r"'(?>[^']|'')*+'"
 _EMBEDDED = re.compile(rf"\$\{{\{{((?:{_STRING}|[^'])*?)\}}\}}")
 _TOKEN = re.compile(rf"{_STRING}|-?\d[\w.]*|[A-Za-z_][\w-]*|&&|\|\||[=!<>]=|\S")
@@ -251,6 +252,8 @@ def _format(template: Any, *values: Any) -> str:
     def fill(found: re.Match[str]) -> str:
         return _as_text(values[int(found[1])]) if found[1] else found[0][0]
 
+    if len(_as_text(template)) * sum(len(str(value)) for value in values) > _MAX_FORMAT_SIZE:
+        raise ValueError("the result may be too long")
     return re.sub(r"\{\{|\}\}|\{(\d+)\}", fill, _as_text(template))
 
 

@@ -1,7 +1,7 @@
 """Reads recipes and checks from a repository's GitHub workflows, as data.
 
-`jobs` follows each job's steps, `script` turns a step into commands, `operations` works out what each command
-is for, and `stages` and `checks` put them together. This module ranks the jobs.
+`jobs` finds the jobs, `steps` follows each, `script` turns a step into commands, `operations` works out what
+each command is for, and `stages` and `checks` put them together. This module ranks the jobs.
 """
 
 import re
@@ -14,12 +14,13 @@ from pullwright.sandbox.recipe import Check, Recipe
 from pullwright.sandbox.recipes.roles import Role, program_line
 from pullwright.sandbox.recipes.workflows.checks import job_checks
 from pullwright.sandbox.recipes.workflows.installs import names_built_package
-from pullwright.sandbox.recipes.workflows.jobs import JobReader, JobRun, quoted
+from pullwright.sandbox.recipes.workflows.jobs import JobReader
 from pullwright.sandbox.recipes.workflows.matrix import VersionPreference, oddities, suite_part
 from pullwright.sandbox.recipes.workflows.operations import Operation
 from pullwright.sandbox.recipes.workflows.project import ProjectView
 from pullwright.sandbox.recipes.workflows.script import Command
 from pullwright.sandbox.recipes.workflows.stages import SIDE_SUITE, job_recipe, job_tests, runs_side_suite
+from pullwright.sandbox.recipes.workflows.steps import JobRun, quoted
 from pullwright.sandbox.tree import ROOT, SourceTree
 
 _MAX_RECIPES = 3

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pullwright.sandbox.recipe import Check, Recipe
 from pullwright.sandbox.recipes.roles import Role, program_line
 from pullwright.sandbox.recipes.workflows.installs import is_project_install
-from pullwright.sandbox.recipes.workflows.jobs import JobRun
 from pullwright.sandbox.recipes.workflows.operations import Operation
 from pullwright.sandbox.recipes.workflows.project import ProjectView
 from pullwright.sandbox.recipes.workflows.script import Command
 from pullwright.sandbox.recipes.workflows.stages import AFFECTS_INSTALL, Stages, needs_downloads
+from pullwright.sandbox.recipes.workflows.steps import JobRun
 from pullwright.sandbox.recipes.workflows.words import without_options
 
 

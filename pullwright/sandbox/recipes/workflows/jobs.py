@@ -1,19 +1,11 @@
-"""Follows the jobs of a repository's workflows step by step, as a Linux runner would for a pull request."""
+"""Finds the jobs that a change starts, with the entries of their matrices, and has their steps read."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pullwright.config import Service
-from pullwright.sandbox.base import WORKSPACE
-from pullwright.sandbox.recipes.roles import Role
-from pullwright.sandbox.recipes.workflows.actions import (
-    action_effect,
-    built_in_service,
-    image_versions,
-    toolchain_version,
-)
+from pullwright.sandbox.recipes.workflows.limits import Budget, TooComplex, check_size
 from pullwright.sandbox.recipes.workflows.matrix import (
     OTHER_SYSTEM,
     Entry,
@@ -21,11 +13,16 @@ from pullwright.sandbox.recipes.workflows.matrix import (
     known_value,
     matrix_entries,
 )
-from pullwright.sandbox.recipes.workflows.operations import CommandResolver, Operation
-from pullwright.sandbox.recipes.workflows.script import ScriptReader, resolve_path
-from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, Variables
-from pullwright.sandbox.tree import ROOT, SourceTree
-from pullwright.workflows.expressions import UNKNOWN, PartialObject, interpolate_text, may_be_true
+from pullwright.sandbox.recipes.workflows.operations import CommandResolver
+from pullwright.sandbox.recipes.workflows.steps import (
+    RUNNER_VARIABLES,
+    JobRun,
+    StepReader,
+    event_context,
+    github_for_conditions,
+)
+from pullwright.sandbox.tree import SourceTree
+from pullwright.workflows.expressions import PartialObject, may_be_true
 from pullwright.workflows.files import (
     WORKFLOW_PATH,
     TriggerEvent,
@@ -33,125 +30,12 @@ from pullwright.workflows.files import (
     Workflow,
     as_dict,
     as_list,
-    load_document,
 )
 
-_MAX_WORKFLOWS = 100
-_MAX_RUNS = 400  # of all jobs together
-_MAX_STEPS = 300  # of one job, with those of its local actions
-_MAX_NESTING = 4
-_MAX_TEXT_LENGTH = 100_000
+_MAX_NESTING = 4  # of reusable workflows
 _EVENTS = ("pull_request", "pull_request_target", "merge_group", "push")  # the most telling first
-RUNNER_VARIABLES = {
-    "CI": "true",
-    "GITHUB_ACTIONS": "true",
-    "GITHUB_EVENT_NAME": "pull_request",
-    "GITHUB_WORKSPACE": WORKSPACE,
-    "RUNNER_OS": "Linux",
-    "RUNNER_ARCH": "X64",
-    "RUNNER_TEMP": "/tmp",
-}
-
-
-@dataclass
-class JobRun:
-    """What one job does for one entry of its matrix."""
-
-    source: str
-    key: str  # in `jobs`, after those of the jobs that call its workflow
-    title: str  # all its names
-    workflow: Workflow  # the one that the event starts
-    event: str | None  # None if neither a pull request nor a push starts it
-    entry: Entry
-    resolver: CommandResolver
-    is_optional: bool = False  # it may fail, or it runs only on request
-    operations: list[Operation] = field(default_factory=list)
-    versions: dict[str, str] = field(default_factory=dict)
-    services: dict[str, Service] = field(default_factory=dict)  # by their host names in CI
-    service_env: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    has_installing_action: bool = False
-    uses_other_code: bool = False  # it checks out another repository
-
-
-@dataclass
-class JobReader:
-    """Reads all jobs. `definitions` has the workflows and local actions, and `repository` all else."""
-
-    definitions: SourceTree
-    repository: SourceTree
-    preference: VersionPreference
-    _workflows: dict[str, Workflow] = field(default_factory=dict)
-    _budget: int = _MAX_RUNS
-
-    def read(self) -> list[list[JobRun]]:
-        """Return the runs of each job, with its best matrix entry first."""
-        paths = (f".github/workflows/{name}" for name in self.definitions.names(".github/workflows"))
-        for path in [path for path in paths if re.match(WORKFLOW_PATH, path)][:_MAX_WORKFLOWS]:
-            try:
-                self._workflows[path] = Workflow.parse(
-                    path, self.definitions.text(path).encode(errors="replace")
-                )
-            except UnreadableWorkflow as error:
-                self.definitions.parse_errors[path] = str(error)
-        jobs: dict[str, list[JobRun]] = {}
-        for workflow in sorted(self._workflows.values(), key=lambda each: not _events(each)[0]):
-            if workflow.triggers.keys() <= {"workflow_call"}:
-                continue
-            for name in workflow.jobs:
-                # A job that skips pull requests from the repository itself runs for their pushes.
-                found = (
-                    list(self._runs(workflow, name, _Call(workflow, event))) for event in _events(workflow)
-                )
-                for run in next(filter(None, found), []):
-                    jobs.setdefault(f"{workflow.path} {run.key}", []).append(run)
-        return list(jobs.values())
-
-    def _runs(self, workflow: Workflow, name: str, call: "_Call") -> Iterator[JobRun]:
-        job = workflow.jobs[name]
-        context = PartialObject(_context(call.event), inputs=_inputs(workflow, call.inputs))
-        if not may_be_true(job.get("if"), PartialObject(context, github=_github_for_conditions(call.event))):
-            return
-        call = replace(
-            call,
-            key=f"{call.key} {name}",
-            title=f"{call.title} {name} {job.get('name', '')}",
-            files=(*call.files, workflow.path),
-        )
-        for entry in matrix_entries(job, context, self.preference):
-            self._budget -= 1
-            inner = PartialObject(context, matrix=entry)
-            if self._budget < 0 or OTHER_SYSTEM.search(str(known_value(job.get("runs-on"), inner))):
-                continue
-            is_optional = known_value(job.get("continue-on-error"), inner) is True or bool(
-                re.search(r"(?<!!)contains\(\s*github\.event\.pull_request\.labels[^|]*$", str(job.get("if")))
-            )
-            own = replace(call, entry=call.entry | entry, is_optional=call.is_optional or is_optional)
-            if "uses" not in job:
-                yield self._run(workflow, name, own, inner)
-            elif (called := self._workflows.get(str(job["uses"]).removeprefix("./"))) and len(
-                call.files
-            ) < _MAX_NESTING:
-                own = replace(own, inputs=as_dict(known_value(as_dict(job.get("with")), inner)))
-                for called_name in called.jobs:
-                    yield from self._runs(called, called_name, own)
-
-    def _run(self, workflow: Workflow, name: str, call: "_Call", context: PartialObject) -> JobRun:
-        resolver = CommandResolver(
-            self.repository, dict(self.preference.available), RUNNER_VARIABLES, {*call.files}
-        )
-        source = f"{workflow.path}, job {' '.join(name.split())[:100]}"
-        run = JobRun(
-            source, call.key, call.title, call.workflow, call.event, call.entry, resolver, call.is_optional
-        )
-        job = workflow.jobs[name]
-        defaults = [as_dict(as_dict(each.get("defaults")).get("run")) for each in (workflow.document, job)]
-        steps = _StepReader(self.definitions, run, context, defaults[0] | defaults[1])
-        steps.start_containers(job)
-        for holder in (workflow.document, as_dict(job.get("container")), job):
-            steps.env |= steps.texts(holder.get("env"), steps.scope(context, steps.env))
-        steps.read(as_list(job.get("steps")), context, {})
-        return run
+# A condition that holds only once someone has asked for the job.
+_NEEDS_LABEL = re.compile(r"(?<!!)contains\(\s*github\.event\.pull_request\.labels[^|]*$")
 
 
 @dataclass(frozen=True)
@@ -169,248 +53,112 @@ class _Call:
 
 
 @dataclass
-class _StepReader:
-    """Follows the steps of one job, and records in `run` what they do."""
+class JobReader:
+    """Reads all jobs. `definitions` has the workflows and local actions, and `repository` all else."""
 
     definitions: SourceTree
-    run: JobRun
-    context: PartialObject
-    defaults: dict[str, Any]
-    env: dict[str, str] = field(default_factory=dict)
-    checkout: str = ROOT  # where the job checks the repository out
-    ports: dict[str, Any] = field(default_factory=dict)  # the `job.services` context
-    budget: int = _MAX_STEPS
+    repository: SourceTree
+    preference: VersionPreference
+    _workflows: dict[str, Workflow] = field(default_factory=dict)
+    _budget: Budget = field(default_factory=Budget)
 
-    def start_containers(self, job: dict[str, Any]) -> None:
-        container = job.get("container")
-        if image := _text(as_dict(container).get("image", container), self.context):
-            self._set_versions(versions := image_versions(image))
-            if not versions:
-                self.run.notes.append(f"CI runs in the image {quoted(image)}, which is not used here.")
-        for name, settings in as_dict(job.get("services")).items():
-            image = _text(as_dict(settings).get("image", settings), self.context)
-            ports = [_text(port, self.context) for port in as_list(as_dict(settings).get("ports"))]
-            if service := built_in_service(image, ports):
-                self.run.services[str(name)] = service
-                env = self.texts(as_dict(settings).get("env"), self.context)
-                self.run.service_env |= {
-                    key: env[key] for key in ("POSTGRES_USER", "POSTGRES_DB") if key in env
-                }
-                inside = Service.model_validate(service.name).port
-                self.ports[str(name)] = PartialObject(ports={str(inside): service.port})
-            elif image:
-                self.run.notes.append(
-                    f"CI's service {quoted(image)} is not started. Add it to agent.services."
-                )
+    def read(self) -> list[list[JobRun]]:
+        """Return the runs of each job, with its best matrix entry first.
 
-    def texts(self, mapping: Any, context: PartialObject) -> dict[str, str]:
-        values = known_value(mapping, context) if isinstance(mapping, str) else mapping
-        return {str(name): _text(value, context) for name, value in as_dict(values).items()}
+        What cannot be read is left out, and named in the `parse_errors` of `definitions`.
+        """
+        for name in self.definitions.names(".github/workflows"):
+            if re.match(WORKFLOW_PATH, path := f".github/workflows/{name}"):
+                self._load(path)
+        jobs: dict[str, list[JobRun]] = {}
+        for workflow in self._workflows.values():
+            for name in workflow.jobs:
+                try:
+                    runs = self._runs_for_a_change(workflow, name)
+                except (TooComplex, UnreadableWorkflow, RecursionError):
+                    self.definitions.parse_errors[workflow.path] = "a job is too large, or calls itself"
+                    continue
+                for run in runs:
+                    jobs.setdefault(f"{workflow.path} {run.key}", []).append(run)
+        return list(jobs.values())
 
-    def scope(self, context: PartialObject, env: Mapping[str, str], **more: Any) -> PartialObject:
-        return PartialObject(context, env=_as_context(env), job=PartialObject(services=self.ports), **more)
-
-    def read(
-        self, steps: list[Any], context: PartialObject, inherited: dict[str, str], depth: int = 0
-    ) -> PartialObject:
-        """Follow the steps of the job or of a composite action. Return the context after the last."""
-        results = PartialObject()
-        for step in map(as_dict, steps):
-            self.budget -= 1
-            if self.budget < 0:
-                break
-            env = self.env | inherited
-            own = self.texts(step.get("env"), self.scope(context, env, steps=results))
-            scope = self.scope(context, env | own, steps=results)
-            outputs: dict[str, Any] = {}
-            if may_be_true(
-                step.get("if"), PartialObject(scope, github=_github_for_conditions(self.run.event))
-            ):
-                start = len(self.run.operations)
-                if "uses" in step:
-                    outputs = self._use(step, scope, inherited | own, depth)
-                else:
-                    outputs = self._run_step(step, scope, env | own, self.defaults if depth == 0 else {})
-                if known_value(step.get("continue-on-error"), scope) is True:
-                    added = self.run.operations[start:]
-                    tolerated = (
-                        replace(each, command=replace(each.command, fallback=" || true")) for each in added
-                    )
-                    self.run.operations[start:] = tolerated
-            results[str(step.get("id"))] = {"outputs": outputs, "outcome": "success", "conclusion": "success"}
-        return self.scope(context, self.env | inherited, steps=results)
-
-    def _run_step(
-        self, step: dict[str, Any], scope: PartialObject, env: dict[str, str], defaults: dict[str, Any]
-    ) -> dict[str, Any]:
-        settings = defaults | step
-        script, shell = _text(step.get("run"), scope), _text(settings.get("shell"), scope) or "bash"
-        name = _text(step.get("name"), scope)
-        folder = resolve_path(ROOT, _text(settings.get("working-directory"), scope) or ROOT)
-        if not re.match(r"\S*sh\b", shell):  # such as Python
-            self.env |= dict.fromkeys(
-                re.findall(r"\b([A-Z][A-Z_]+)=", script) if "GITHUB_ENV" in script else (), UNKNOWN_TEXT
-            )
-            return PartialObject()
-        return self._run_script(script, name, folder, env)
-
-    def _run_script(self, script: str, name: str, folder: str | None, env: dict[str, str]) -> dict[str, Any]:
-        """Record a script's operations, and return its outputs."""
-        if self.checkout != ROOT and folder:
-            folder = resolve_path(ROOT, f"./{folder.removeprefix(self.checkout)}")
-        if python := toolchain_version("python", env.get("UV_PYTHON", "")):
-            self._set_versions({"python": python})
-        reader = ScriptReader(self.run.resolver.repository, folder, Variables(env, dict(RUNNER_VARIABLES)))
-        commands = reader.read(script)
-        if commands is None:
-            self.run.notes.append(
-                f"CI's step {quoted(name or script)} is left out, since it could not be read."
-            )
-        for command in commands or ():
-            self._notice_setup(command.text)
-            operations = self.run.resolver.resolve(command, name)
-            if command.in_background:
-                operations = [Operation(Role.UNAVAILABLE, replace(command, suffix=" &"))]
-            self.run.operations += operations
-        self.env |= _assignments(reader.written.get("ENV", []))
-        for added in reader.written.get("PATH", []):
-            self.env["PATH"] = f"{added}:{self.env.get('PATH', '$PATH')}"[:_MAX_TEXT_LENGTH]
-        return PartialObject(_as_context(_assignments(reader.written.get("OUTPUT", []))))
-
-    def _notice_setup(self, text: str) -> None:
-        """Record the toolchain or the service that a command provides."""
-        for language, pattern in (
-            ("node", r"nvm (?:install|use)"),
-            ("python", r"uv (?:python (?:install|pin)|.*(?:--python|-p))"),
-        ):
-            found = re.match(rf"{pattern}(?: --\S+)*[ =]['\"]?([^\s'\"]+)", text[:500])
-            if found and (version := toolchain_version(language, found[1])):
-                self._set_versions({language: version})
-        if re.match(r"(?:sudo )?(?:systemctl|service) .*start", text) and (service := built_in_service(text)):
-            self.run.services[service.name] = service
-
-    def _use(
-        self, step: dict[str, Any], scope: PartialObject, env: dict[str, str], depth: int
-    ) -> dict[str, Any]:
-        uses, inputs = str(step["uses"]), self.texts(step.get("with"), scope)
-        if uses.startswith("./"):
-            return self._use_local(uses, inputs, scope, env, depth)
-        if uses.lower().startswith("actions/checkout@"):
-            if re.fullmatch(r"[\w.-]+/[\w.-]+", inputs.get("repository", "")):
-                self.run.uses_other_code = True
-            else:
-                self.checkout = resolve_path(ROOT, inputs.get("path") or ROOT) or ROOT
-        effect = action_effect(uses, inputs, self.run.resolver.repository)
-        self._set_versions(effect.versions)
-        self.run.has_installing_action |= effect.installs_dependencies
-        if effect.service:
-            self.run.services[effect.service.name] = effect.service
-        if effect.script:
-            self._run_script(effect.script, "", self.checkout, self.env | env)
-        if not effect.is_known and not any(each.role is Role.TEST for each in self.run.operations):
-            self.run.notes.append(f"CI's action {quoted(uses.partition('@')[0])} is not run.")
-        return PartialObject(
-            {"cache-hit": ""}, **{f"{name}-version": each for name, each in effect.versions.items()}
-        )
-
-    def _use_local(
-        self, uses: str, inputs: dict[str, str], scope: PartialObject, env: dict[str, str], depth: int
-    ) -> dict[str, Any]:
-        folder = resolve_path(ROOT, uses.replace(f"./{self.checkout}/", "./", 1))
-        paths = self.definitions.existing(f"{folder}/action.yml", f"{folder}/action.yaml") if folder else []
+    def _load(self, path: str) -> None:
         try:
-            action = (
-                as_dict(load_document(self.definitions.text(paths[0]).encode(errors="replace")))
-                if paths
-                else {}
-            )
-        except UnreadableWorkflow:
-            action = {}
-        self.run.resolver.files.update(paths[:1])
-        steps = as_list(as_dict(action.get("runs")).get("steps"))
-        if not steps or depth >= _MAX_NESTING:
-            self.run.notes.append(f"CI's action {quoted(uses)} is not run.")
-            return PartialObject()
-        defaults = {
-            name: as_dict(each).get("default") for name, each in as_dict(action.get("inputs")).items()
-        }
-        github = PartialObject(scope["github"], action_path=f"{WORKSPACE}/{folder}")
-        inner = PartialObject(scope, inputs=_as_context(self.texts(defaults, scope) | inputs), github=github)
-        after = self.read(steps, inner, env | {"GITHUB_ACTION_PATH": github["action_path"]}, depth + 1)
-        outputs = {name: as_dict(each).get("value") for name, each in as_dict(action.get("outputs")).items()}
-        return _as_context(self.texts(outputs, after))
+            self._budget.spend()
+            workflow = Workflow.parse(path, self.definitions.text(path).encode(errors="replace"))
+            check_size(workflow.document)
+        except (TooComplex, UnreadableWorkflow) as error:
+            self.definitions.parse_errors[path] = str(error) or "it is too large"
+        else:
+            self._workflows[path] = workflow
 
-    def _set_versions(self, versions: Mapping[str, str]) -> None:
-        if not any(each.role is Role.TEST for each in self.run.operations):
-            self.run.versions |= versions
-            self.run.resolver.versions |= versions
+    def _runs_for_a_change(self, workflow: Workflow, name: str) -> list[JobRun]:
+        """Return a job's runs for the first event that has any. Many skip a pull request, but not its push."""
+        found = (list(self._runs(workflow, name, _Call(workflow, event))) for event in _events(workflow))
+        return next(filter(None, found), [])
 
+    def _runs(self, workflow: Workflow, name: str, call: _Call) -> Iterator[JobRun]:
+        self._budget.spend()
+        job = workflow.jobs[name]
+        context = PartialObject(event_context(call.event), inputs=_inputs(workflow, call.inputs))
+        if not may_be_true(job.get("if"), PartialObject(context, github=github_for_conditions(call.event))):
+            return
+        call = replace(
+            call,
+            key=f"{call.key} {name}",
+            title=f"{call.title} {name} {job.get('name', '')}",
+            files=(*call.files, workflow.path),
+            is_optional=call.is_optional or bool(_NEEDS_LABEL.search(str(job.get("if"))[:2000])),
+        )
+        for entry in matrix_entries(job, context, self.preference):
+            inner = PartialObject(context, matrix=entry)
+            if OTHER_SYSTEM.search(str(known_value(job.get("runs-on"), inner))):
+                continue
+            may_fail = known_value(job.get("continue-on-error"), inner) is True
+            own = replace(call, entry=call.entry | entry, is_optional=call.is_optional or may_fail)
+            if "uses" in job:
+                yield from self._called_runs(job, own, inner)
+            else:
+                yield self._run(workflow, name, own, inner)
 
-def quoted(text: str) -> str:
-    """Return the start of a repository's text, on one line and in backticks, for a note."""
-    line = " ".join(re.sub(r"[`\x00-\x1f\x7f-\x9f]", " ", text[:500]).replace(UNKNOWN_TEXT, "…").split())
-    return f"`{line if len(line) <= 70 else line[:69] + '…'}`"
+    def _called_runs(self, job: dict[str, Any], call: _Call, context: PartialObject) -> Iterator[JobRun]:
+        """Yield the runs of a reusable workflow, unless it is in another repository."""
+        called = self._workflows.get(str(job["uses"]).removeprefix("./"))
+        if called and called.path not in call.files and len(call.files) < _MAX_NESTING:
+            call = replace(call, inputs=as_dict(known_value(as_dict(job.get("with")), context)))
+            for name in called.jobs:
+                yield from self._runs(called, name, call)
+
+    def _run(self, workflow: Workflow, name: str, call: _Call, context: PartialObject) -> JobRun:
+        versions, budget = dict(self.preference.available), Budget(self._budget.deadline)
+        resolver = CommandResolver(self.repository, versions, RUNNER_VARIABLES, budget, {*call.files})
+        source = f"{workflow.path}, job {re.sub(r'[^A-Za-z0-9_-]', '?', name[:100])}"
+        run = JobRun(
+            source, call.key, call.title, call.workflow, call.event, call.entry, resolver, call.is_optional
+        )
+        job = workflow.jobs[name]
+        defaults = [as_dict(as_dict(each.get("defaults")).get("run")) for each in (workflow.document, job)]
+        steps = StepReader(self.definitions, run, context, defaults[0] | defaults[1])
+        steps.start_containers(job)
+        for holder in (workflow.document, as_dict(job.get("container")), job):
+            steps.env |= steps.texts(holder.get("env"), steps.scope(context, steps.env))
+        steps.read(as_list(job.get("steps")), context, {})
+        return run
 
 
 def _events(workflow: Workflow) -> list[str | None]:
-    """Return the events of a change that start a workflow, or only None if there is none."""
+    """Return the events of a change that start a workflow, or else None if anything else starts it."""
     push = workflow.triggers.get("push", {})
     is_for_tags = "tags" in push and not push.keys() & {"branches", "branches-ignore"}
-    started = (
-        name
-        for name in _EVENTS
-        if not (name == "push" and is_for_tags)
-        and any(
-            workflow.starts_on(TriggerEvent(name, PartialObject(), action))
-            for action in (["opened", "synchronize"] if name.startswith("pull") else [None])
-        )
-    )
-    return [*started] or [None]
-
-
-def _context(event: str | None) -> PartialObject:
-    """Return what expressions can read. It holds no secret, and nothing that an event brings."""
-    return PartialObject(
-        {
-            "success()": lambda: True,
-            "always()": lambda: True,
-            "failure()": lambda: False,
-            "cancelled()": lambda: False,
-        },
-        github=PartialObject(event_name=event or UNKNOWN, workspace=WORKSPACE, token=""),
-        runner=PartialObject(os="Linux", arch="X64", temp="/tmp", debug="", environment="github-hosted"),
-        secrets={},
-        vars={},
-        strategy=PartialObject({"job-index": 0, "job-total": 1}),
-    )
-
-
-def _github_for_conditions(event: str | None) -> PartialObject:
-    """Return the `github` context for `if:`, which also describes an ordinary change by a person."""
-    github = PartialObject(_context(event)["github"], actor="contributor", ref_type="branch")
-    if event and event.startswith("pull_request"):
-        pull_request = PartialObject(draft=False, merged=False, user=PartialObject(login="contributor"))
-        github |= {"ref": "refs/pull/1/merge", "event": PartialObject(pull_request=pull_request, inputs=None)}
-    elif event:
-        github["ref"] = "refs/heads/change"
-    return github
+    events: list[str | None] = []
+    for name in _EVENTS:
+        actions = ["opened", "synchronize"] if name.startswith("pull_request") else [None]
+        is_started = any(workflow.starts_on(TriggerEvent(name, PartialObject(), each)) for each in actions)
+        if is_started and not (name == "push" and is_for_tags):
+            events.append(name)
+    return events or ([None] if workflow.triggers.keys() - {"workflow_call"} else [])
 
 
 def _inputs(workflow: Workflow, given: Mapping[str, Any]) -> dict[str, Any]:
     declared = as_dict(workflow.triggers.get("workflow_call", {}).get("inputs"))
     return {str(name): as_dict(each).get("default") for name, each in declared.items()} | dict(given)
-
-
-def _text(value: Any, context: PartialObject) -> str:
-    text = UNKNOWN_TEXT if value is UNKNOWN else interpolate_text(value, context, UNKNOWN_TEXT)
-    return (
-        text if len(text) <= _MAX_TEXT_LENGTH and not re.search("[\0\ud800-\udfff]", text) else UNKNOWN_TEXT
-    )
-
-
-def _as_context(texts: Mapping[str, str]) -> dict[str, Any]:
-    return {name: UNKNOWN if UNKNOWN_TEXT in text else text for name, text in texts.items()}
-
-
-def _assignments(lines: list[str]) -> dict[str, str]:
-    return {found[1]: found[2] for line in lines if (found := re.fullmatch(r"([\w-]+)=(.*)", line))}

@@ -18,6 +18,7 @@ from pullwright.sandbox.recipes.workflows.installs import (
     names_built_package,
     read_launcher,
 )
+from pullwright.sandbox.recipes.workflows.limits import Budget
 from pullwright.sandbox.recipes.workflows.named_scripts import (
     FOLDER_OPTIONS,
     read_hatch_call,
@@ -27,8 +28,7 @@ from pullwright.sandbox.recipes.workflows.script import Command, ScriptReader, r
 from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, Variables, split_options, without_options
 from pullwright.sandbox.tree import SourceTree
 
-_MAX_COMMANDS = 1500  # for one job, with all that it reaches
-_MAX_DEPTH = 12
+_MAX_DEPTH = 20
 _VENV_PROGRAM = re.compile(r"""^["']?(?:\S*/)?\.?v?env[\w.-]*/bin/([\w.-]+)["']?$""")
 # Options that run a part of the suite, or that fail a run in which every test passed.
 _UNWANTED_TEST_OPTIONS = (
@@ -65,16 +65,16 @@ class CommandResolver:
     repository: SourceTree
     versions: dict[str, str]  # those that the job has set up so far, over the sandbox's
     runner_variables: Mapping[str, str]
+    budget: Budget
     files: set[str] = field(default_factory=set)  # those that it has read
     task_recipes: list[Recipe] = field(default_factory=list)  # of the calls of tox and nox that run tests
     needed_variables: set[str] = field(default_factory=set)  # those of the runner that scripts read
-    _budget: int = _MAX_COMMANDS
     _depth: int = 0
 
     def resolve(self, command: Command, step_name: str = "") -> list[Operation]:
         """Return what a command comes to. The name of its step decides where nothing else does."""
-        self._budget -= 1
-        if self._budget < 0 or self._depth > _MAX_DEPTH or not command.words:
+        self.budget.spend()
+        if self._depth > _MAX_DEPTH or not command.words:
             return []
         self._depth += 1
         operations = self._resolve(command)
@@ -231,12 +231,10 @@ class CommandResolver:
         self, text: str, caller: Command, arguments: Sequence[str], path: str = ""
     ) -> list[Operation] | None:
         """Return the operations of a script that a command calls, or None if it does not parse."""
-        if self._budget < 0:
-            return None
         self.needed_variables.update(_RUNNER_VARIABLE.findall(text))
         own = dict.fromkeys(("0", "BASH_SOURCE"), f"{WORKSPACE}/{path}")
         variables = Variables(caller.variables, {**self.runner_variables, **own}, arguments)
-        commands = ScriptReader(self.repository, caller.folder, variables).read(text)
+        commands = ScriptReader(self.repository, caller.folder, variables, self.budget).read(text)
         return None if commands is None else [each for command in commands for each in self.resolve(command)]
 
 

@@ -15,11 +15,11 @@ from fnmatch import fnmatchcase
 from tree_sitter import Node
 
 from pullwright.sandbox.base import WORKSPACE
+from pullwright.sandbox.recipes.workflows.limits import Budget
 from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, Variables, node_text, unquote
 from pullwright.sandbox.testing.shell import Operand, parse_script, split_operands
 from pullwright.sandbox.tree import SourceTree
 
-_MAX_COMMANDS = 1000
 _RUNNER_FILE = re.compile(
     r"""\s*(?:>>?|\|\s*tee\s+(?:-a|--append))\s*["']?\$\{?GITHUB_(ENV|PATH|OUTPUT|STEP_SUMMARY)\b\}?["']?"""
 )
@@ -76,12 +76,13 @@ class ScriptReader:
     repository: SourceTree
     folder: str | None
     variables: Variables
+    budget: Budget
     commands: list[Command] = field(default_factory=list)
     written: dict[str, list[str]] = field(default_factory=dict)  # by ENV, PATH or OUTPUT
     _functions: dict[str, Node] = field(default_factory=dict)
     _earlier_folders: list[str | None] = field(default_factory=list)
     _output: list[str] | None = None  # where `echo` writes
-    _budget: int = _MAX_COMMANDS  # statements
+    _has_exited: bool = False
 
     def read(self, script: str) -> list[Command] | None:
         """Return the script's commands, or None if it does not parse."""
@@ -89,16 +90,13 @@ class ScriptReader:
         if not root:
             return None
         self._enter(self.folder)
-        try:
-            self._read_block(root.named_children)
-        except RecursionError:
-            return None
+        self._read_block(root.named_children)
         return self.commands
 
     def _read_block(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            if node.type not in _NO_STATEMENTS and self._budget > 0:
-                self._budget -= 1
+            if node.type not in _NO_STATEMENTS and not self._has_exited:
+                self.budget.spend()
                 start = len(self.commands)
                 self._read_statement(node)
                 if node.next_sibling and node.next_sibling.type == "&":
@@ -171,7 +169,7 @@ class ScriptReader:
             case ["test" | "[", *_] if "$(" in node_text(node):  # as in `test -z "$(gofmt -l .)"`
                 self._add_compound(node)
             case ["exit" | "return", *_]:
-                self._budget = 0 if values[0] == "exit" else self._budget
+                self._has_exited = True
             case ["cd" | "pushd", *arguments]:
                 self._earlier_folders.append(self.folder)
                 target = arguments[-1] if arguments else "/"
@@ -186,6 +184,7 @@ class ScriptReader:
                 outer, self.variables.arguments = self.variables.arguments, arguments
                 self._read_other(body)
                 self._functions[name], self.variables.arguments = body, outer
+                self._has_exited = False
             case _:
                 own = self.variables.command_assignments(node)
                 self.commands.append(Command(tuple(words), self.folder, self.variables.exported, own, suffix))

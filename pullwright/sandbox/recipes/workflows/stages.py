@@ -9,10 +9,11 @@ from pullwright.sandbox.languages.node import package_scripts
 from pullwright.sandbox.recipe import Recipe
 from pullwright.sandbox.recipes.roles import Role, program_line
 from pullwright.sandbox.recipes.workflows.installs import is_project_install
-from pullwright.sandbox.recipes.workflows.jobs import RUNNER_VARIABLES, JobRun, quoted
+from pullwright.sandbox.recipes.workflows.limits import TooComplex
 from pullwright.sandbox.recipes.workflows.operations import Operation
 from pullwright.sandbox.recipes.workflows.project import ProjectView, usable_env
 from pullwright.sandbox.recipes.workflows.script import Command, resolve_path
+from pullwright.sandbox.recipes.workflows.steps import RUNNER_VARIABLES, JobRun, quoted
 from pullwright.sandbox.recipes.workflows.words import unquote
 from pullwright.sandbox.tree import ROOT
 
@@ -249,5 +250,8 @@ def _build_commands(run: JobRun, stages: Stages, languages: Sequence[str]) -> li
         return commands
     call = Command(("npm", "run", "prepare"), stages.project.tree.folder)
     is_repeated = any(prepare.endswith(f"run {each.values[-1]}") for each in commands)
-    builds = any(each.role is Role.BUILD for each in run.resolver.resolve(call))
+    try:
+        builds = any(each.role is Role.BUILD for each in run.resolver.resolve(call))
+    except (TooComplex, RecursionError):
+        builds = True
     return [call, *commands] if builds and not is_repeated else commands

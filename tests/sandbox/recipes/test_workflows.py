@@ -1,0 +1,418 @@
+"""Recipes and checks that are read from GitHub workflows."""
+
+import json
+import textwrap
+
+import pytest
+import yaml
+
+from pullwright.sandbox.recipes.workflows import workflow_checks, workflow_recipes
+from pullwright.sandbox.tree import SourceTree
+
+AVAILABLE = {"python": "3.11.2", "node": "20.19.0"}
+CI = ".github/workflows/ci.yml"
+PYTHON = {"pyproject.toml": '[project]\nname = "a"\ndependencies = ["pytest"]\n', "src/a.py": ""}
+TOOLS = "UV_TOOL_DIR=/pullwright/dependencies/tools UV_TOOL_BIN_DIR=/pullwright/dependencies/bin"
+
+
+def node(**scripts):
+    manifest = {"scripts": {"test": "mocha"} | scripts, "devDependencies": {"mocha": "10", "typescript": "5"}}
+    return {"package.json": json.dumps(manifest)}
+
+
+def job(*steps, **keys):
+    listed = [{"run": step} if isinstance(step, str) else step for step in steps]
+    return {"runs-on": "ubuntu-latest", "steps": listed} | {key.replace("_", "-"): keys[key] for key in keys}
+
+
+def workflow(on="pull_request", env=None, **jobs):
+    return yaml.safe_dump({"on": on, "env": env, "jobs": jobs}, sort_keys=False)
+
+
+def setup_action(language, version):
+    return {"uses": f"actions/setup-{language}@v5", "with": {f"{language}-version": version}}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(files, reader=workflow_recipes, folder="."):
+        for path, text in files.items():
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / path).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return reader(SourceTree(tmp_path), SourceTree(tmp_path).subtree(folder), AVAILABLE)
+
+    return read
+
+
+@pytest.fixture
+def recipe_of(read):
+    def recipe_of(*steps, files=PYTHON, **keys):
+        (recipe,) = read(files | {CI: workflow(test=job(*steps, **keys))})
+        return recipe
+
+    return recipe_of
+
+
+@pytest.fixture
+def checks_of(read):
+    def checks_of(*steps, files=PYTHON):
+        found = read(files | {CI: workflow(lint=job(*steps))}, workflow_checks)
+        return [(check.command, check.setup) for check in found]
+
+    return checks_of
+
+
+@pytest.mark.parametrize(
+    ("script", "setup", "test"),
+    [
+        ("pip install pytest six\npytest -q", "pip install pytest six", "pytest -q"),
+        ("pip install -U pip tox\npip install --user . && pytest", "pip install -e .", "pytest"),
+        ("pip install dist/*.whl[test]\npytest", "pip install -e '.[test]'", "pytest"),
+        ("pip install --no-index -f dist a\npytest", "pip install -e .", "pytest"),
+        (
+            "uv venv\n. .venv/bin/activate\nuv pip install --system six\n.venv/bin/pytest",
+            "uv pip install six",
+            "pytest",
+        ),
+        ("uv run --locked --python 3.11 --group test pytest", "uv sync --group test --inexact", "pytest"),
+        ("uv sync --all-extras\nuv run -m unittest", "uv sync --all-extras --inexact", "python -m unittest"),
+        ("pipx install poetry\npoetry install --sync\npoetry run pytest", "poetry install", "pytest"),
+        (
+            "pytest --splits 4 --group 1 --cov-fail-under=99 | tee log\ncoverage report\ncodecov",
+            None,
+            "pytest",
+        ),
+        ("pytest --junitxml=${{ github.run_id }}.xml >> $GITHUB_STEP_SUMMARY", None, "pytest"),
+        ("xvfb-run -a timeout 9m python3.12 -m pytest || pytest --lf", None, "python -m pytest"),
+        ("V=3.12\npytest tests/py$(echo $V | tr -d .) a${V//./_}", None, "pytest tests/py312 a3_12"),
+        (
+            'if [ "$RUNNER_OS" = Windows ]; then pytest w; elif [ -d src ]; then pytest s; fi',
+            None,
+            "pytest s",
+        ),
+        ("[ -f absent.txt ] && pip install -r absent.txt\npytest", None, "pytest"),
+        ("case $RUNNER_OS in Linux) pytest l;; *) pytest;; esac", None, "pytest l"),
+        ("if probe; then pytest --odd; else pytest; fi", None, "pytest"),
+        ("cd src\npython -m unittest", None, "cd src && python -m unittest"),
+        ("mkdir out\nrm -rf src\nsed -i s/a/b/ src/a.py\npytest", "python -m pip install", "pytest"),
+        ("pytest\npip uninstall -y six\npytest -k without", None, "pytest"),
+    ],
+)
+def test_a_python_script_is_divided(recipe_of, script, setup, test):
+    recipe = recipe_of(script)
+    if script.startswith("mkdir"):  # convention installs, since the job does not
+        assert recipe.setup.startswith(setup) and recipe.setup.endswith(" && mkdir out")
+    else:
+        assert recipe.setup == setup
+    assert (recipe.build, recipe.test) == ("", test)
+
+
+def test_package_scripts_are_classified_by_what_they_reach(recipe_of):
+    files = node(a="tsc", b="eslint .", c="npm run b && mocha", d="playwright test", e="nyc report")
+    recipe = recipe_of("npm i -g npm pnpm", "npm ci", *(f"npm run {name}" for name in "abdce"), files=files)
+    assert (recipe.setup, recipe.build, recipe.test) == ("npm ci", "npm run a", "npm run c")
+    assert recipe.notes == ["CI's command `npm run d` is left out."]
+    assert recipe.files == [CI, "package.json"]
+
+
+def test_what_an_install_builds_is_built_again_on_each_tree(recipe_of):
+    assert recipe_of("npm ci", "npm test", files=node(prepare="tsc")).build == "npm run prepare"
+    assert recipe_of("npm ci", "npm test", files=node(prepare="husky")).build == ""
+
+
+def test_npx_downloads_in_setup_only_what_the_project_lacks(recipe_of):
+    recipe = recipe_of("npm ci", "npx tsc", "npx -y ava@6", files=node())
+    assert recipe.setup == "npm ci && npm install --global --prefix /pullwright/dependencies ava@6"
+    assert (recipe.build, recipe.test) == ("npx tsc", "ava")
+
+
+def test_a_script_is_divided_only_if_it_must_be(recipe_of):
+    files = PYTHON | {
+        "scripts/test": '#!/bin/sh\n[ -z "$GITHUB_ACTIONS" ] && flake8\npytest "$@"\n',
+        "ci.sh": 'cd "$(dirname "$0")"\nsudo apt-get install -y x\npip install six\npytest "$@"\n',
+    }
+    kept = recipe_of("scripts/test -q", files=files)
+    assert (kept.test, kept.env) == ("scripts/test -q", {"GITHUB_ACTIONS": "true"})
+    divided = recipe_of("bash ci.sh -q", files=files)
+    assert (divided.setup, divided.test, divided.files) == ("pip install six", "pytest -q", [CI, "ci.sh"])
+    assert divided.notes == ["CI's command `sudo apt-get install -y x` is left out."]
+
+
+def test_make_is_followed(recipe_of):
+    files = PYTHON | {"Makefile": "all:\n\tpip install six\nci:\n\tpytest\nlocked:\n\tuv run pytest -q\n"}
+    recipe = recipe_of("make", "make ci", files=files)
+    assert (recipe.setup, recipe.test) == ("pip install six", "make ci")
+    recipe = recipe_of("make locked", files=files)
+    assert (recipe.setup, recipe.test) == ("uv sync --inexact", "pytest -q")
+
+
+def test_tox_gets_the_steps_variables_and_never_a_built_wheel(recipe_of):
+    files = PYTHON | {"tox.ini": "[testenv:unit]\ndeps = six\ncommands = pytest unit\n"}
+    step = {"run": "uvx --with tox-uv tox run --installpkg dist/*.whl", "env": {"TOXENV": "unit"}}
+    recipe = recipe_of("pip install tox virtualenv", step, files=files)
+    assert recipe.test == "pytest unit"
+    assert "six" in recipe.setup and "virtualenv" not in recipe.setup and "tox" not in recipe.setup
+
+
+def test_hatch_is_replaced_by_what_it_would_do(recipe_of):
+    hatch = '[envs.default]\nfeatures = ["x"]\n[envs.t]\ndependencies = ["six"]\n[envs.t.scripts]\n'
+    files = PYTHON | {"hatch.toml": hatch + 'a = "pytest {args:tests}"\ncov = ["a --cov", "coverage xml"]\n'}
+    recipe = recipe_of("pip install hatch", "hatch run +py=3.11 t:cov", files=files)
+    assert (recipe.setup, recipe.test) == ("python -m pip install -e '.[x]' six", "pytest --cov")
+
+
+def test_variables_come_from_every_level_and_from_earlier_steps(read):
+    steps = [
+        {"id": "s", "run": 'echo "D=written" >> $GITHUB_ENV\necho "o=out" >> "$GITHUB_OUTPUT"'},
+        'echo "$PWD/bin" >> $GITHUB_PATH',
+        {"run": "pytest ${{ steps.s.outputs.o }} ${{ env.D }}", "env": {"C": "${{ env.B }}-step"}},
+    ]
+    env = {"A": "top", "B": "top", "FORCE_COLOR": 1, "PIP_INDEX_URL": "elsewhere"}
+    (recipe,) = read(PYTHON | {CI: workflow(env=env, test=job(*steps, env={"B": "job"}))})
+    assert recipe.env == {"A": "top", "B": "job", "C": "job-step", "D": "written"}
+    assert recipe.test.endswith('PATH=/workspace/bin:"$PATH" && pytest out written') or recipe.test == (
+        'PATH=/workspace/bin:"$PATH" pytest out written'
+    )
+
+
+def test_a_variable_of_the_tests_does_not_change_the_install(recipe_of):
+    recipe = recipe_of("npm ci", {"run": "npm test", "env": {"NODE_ENV": "production"}}, files=node())
+    assert (recipe.env, recipe.setup, recipe.test) == ({}, "npm ci", "NODE_ENV=production npm test")
+
+
+def test_neither_a_secret_nor_the_event_reaches_a_command(read, recipe_of):
+    env = {
+        "KEY": "${{ secrets.KEY }}",
+        "T": "${{ github.token }}",
+        "TITLE": "${{ github.event.issue.title }}",
+    }
+    live = {"run": "pytest live", "if": "env.KEY != ''"}
+    recipe = recipe_of("pip install a-${{ github.head_ref }}", live, "pytest", env=env)
+    assert (recipe.env, recipe.setup, recipe.test) == ({}, None, "pytest")
+    assert recipe.notes == ["CI's command `pip install a-…` is left out."]
+    assert read({CI: workflow(test=job('pytest -k "$TITLE"', env=env))}) == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "runs"),
+    [
+        ("runner.os == 'Linux' && github.event_name == 'pull_request'", True),
+        ("${{ !cancelled() }}", True),
+        ("steps.cache.outputs.cache-hit != 'true'", True),
+        ("runner.os == 'Windows'", False),
+        ("failure()", False),
+        ("startsWith(github.ref, 'refs/tags/')", False),
+        ("matrix.n >= 20", False),
+    ],
+)
+def test_conditions_are_evaluated_for_a_pull_request_on_linux(recipe_of, condition, runs):
+    steps = {"id": "cache", "uses": "actions/cache@v4"}, {"run": "pytest a", "if": condition}, "pytest b"
+    recipe = recipe_of(*steps, strategy={"matrix": {"n": [18]}})
+    assert recipe.test == ("pytest a && pytest b" if runs else "pytest b")
+
+
+@pytest.mark.parametrize(
+    ("matrix", "files", "version"),
+    [
+        ({"v": ["3.10", "3.11", "3.13"]}, {}, "3.11"),
+        ({"v": ["3.10", "3.11", "3.13"]}, {".python-version": "3.10.4\n"}, "3.10"),
+        ({"v": ["3.8", "pypy3.11", "3.12", "3.13", "3.14t", "3.14-dev", "3.99"]}, {}, "3.13"),
+        ({"v": ["3.11", "3.12"], "exclude": [{"v": "3.11"}]}, {}, "3.12"),
+        ({"v": ["3.11", "3.12"], "include": [{"v": "3.11", "experimental": True}]}, {}, "3.12"),
+        (
+            {"include": [{"v": "3.11", "deps": "lowest"}, {"v": "3.11", "os": "macos-14"}, {"v": "3.9"}]},
+            {},
+            "3.9",
+        ),
+        ({"v": "${{ fromJSON(needs.a.outputs.versions) }}"}, {}, "3.11"),
+        ("${{ fromJSON(needs.a.outputs.matrix) }}", {}, "3.11"),
+    ],
+)
+def test_one_ordinary_matrix_entry_is_chosen(recipe_of, matrix, files, version):
+    steps = setup_action("python", "${{ matrix.v }}"), "pytest py${{ matrix.v }}"
+    recipe = recipe_of(*steps, strategy={"matrix": matrix}, files=PYTHON | files)
+    assert (recipe.versions, recipe.test) == ({"python": version}, f"pytest py{version}")
+
+
+def test_a_suite_that_the_matrix_splits_is_run_whole(recipe_of):
+    parts = {"suite": ["a", "b"], "django": ["4.2", "5.2"], "include": [{"suite": "b", "coverage": True}]}
+    steps = "pip install django==${{ matrix.django }}", "pytest ${{ matrix.suite }}"
+    recipe = recipe_of(*steps, strategy={"matrix": parts})
+    assert (recipe.setup, recipe.test) == ("pip install django==5.2", "pytest a && pytest b")
+    shards = {"matrix": {"shard": [1, 2]}}
+    assert (
+        recipe_of("npm test -- --shard=${{ matrix.shard }}/2", strategy=shards, files=node()).test
+        == "npm test"
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "versions"),
+    [
+        (setup_action("node", "22.x"), {"node": "22"}),
+        (setup_action("node", "lts/*"), {"node": "24"}),
+        (setup_action("python", "3.x"), {}),
+        (setup_action("go", "1.22.x"), {"go": "1.22"}),
+        (setup_action("java", "11\n21\n"), {"java": "21"}),
+        ({"uses": "actions/setup-node@v4", "with": {"node-version-file": "ci/node"}}, {"node": "18"}),
+        ({"uses": "dtolnay/rust-toolchain@1.70"}, {"rust": "1.70"}),
+        ("uv python install 3.13", {"python": "3.13"}),
+    ],
+)
+def test_versions(recipe_of, step, versions):
+    assert recipe_of(step, "pytest", files=PYTHON | {"ci/node": "v18\n"}).versions == versions
+
+
+def test_services(recipe_of):
+    services = {
+        "db": {"image": "postgres:16", "env": {"POSTGRES_DB": "shop"}, "ports": ["5433:5432"]},
+        "cache": {"image": "redis"},
+        "search": {"image": "elasticsearch:8"},
+    }
+    env = {"PORT": "${{ job.services.db.ports[5432] }}"}
+    recipe = recipe_of("python manage.py migrate", "pytest", services=services, env=env)
+    assert [(each.name, each.port) for each in recipe.services] == [("postgres", 5433), ("redis", 6379)]
+    assert recipe.env == {"PORT": "5433", "POSTGRES_DB": "shop"}
+    assert recipe.test == "python manage.py migrate && pytest"
+    assert "`elasticsearch:8`" in recipe.notes[0]
+
+    env = {"URL": "postgres://db:db@db:5432/db", "REDIS_HOST": "cache"}
+    recipe = recipe_of("pytest", services=services, env=env, container="python:3.13-slim")
+    assert recipe.env == {
+        "URL": "postgres://db:db@localhost:5432/db",
+        "REDIS_HOST": "localhost",
+        "POSTGRES_DB": "shop",
+    }
+    assert (recipe.versions, recipe.services[0].port) == ({"python": "3.13"}, 5432)
+
+
+def test_local_actions_and_reusable_workflows_are_followed(read):
+    action = """
+        inputs: {version: {default: "3.9"}, extra: {default: test}}
+        runs:
+          using: composite
+          steps:
+            - {uses: actions/setup-python@v5, with: {python-version: "${{ inputs.version }}"}}
+            - {run: "pip install -e .[${{ inputs.extra }}]", shell: bash}
+    """
+    prepare = {"uses": "./.github/actions/prepare", "with": {"version": "${{ inputs.python }}"}}
+    files = {
+        CI: workflow(test={"uses": "./.github/workflows/called.yml", "with": {"python": "3.12"}}),
+        ".github/workflows/called.yml": workflow("workflow_call", run=job(prepare, "pytest")),
+        ".github/actions/prepare/action.yml": textwrap.dedent(action),
+    }
+    (recipe,) = read(PYTHON | files)
+    assert (recipe.versions, recipe.setup) == ({"python": "3.12"}, "pip install -e .[test]")
+    assert recipe.files == sorted(files)
+
+
+def test_remote_actions_are_never_run(read, recipe_of):
+    recipe = recipe_of({"uses": "someone/npm-install@v1"}, "npm test", files=node())
+    assert (recipe.setup, recipe.build) == (None, None)
+    remote = workflow(a={"uses": "o/r/.github/workflows/t.yml@v1"}, b=job({"uses": "o/run-tests@v1"}))
+    assert read({CI: remote}) == []
+
+
+def test_the_main_suite_comes_first_and_special_jobs_are_no_substitute(read):
+    jobs = {
+        "docs": job("pytest docs"),
+        "integration": job("pytest integration"),
+        "windows": job("pytest windows", runs_on="windows-latest"),
+        "test-oldest": job("pytest --old"),
+        "test": job("pytest"),
+    }
+    files = PYTHON | {".github/workflows/a.yml": workflow("schedule", test=job("pytest --nightly"))}
+    (recipe,) = read(files | {CI: workflow(**jobs)})
+    assert (recipe.source, recipe.test) == (f"{CI}, job test", "pytest")
+    assert recipe.notes == ["Other jobs of CI also run `pytest docs`, `pytest integration`."]
+    del jobs["test"], jobs["test-oldest"]
+    assert read({CI: workflow(**jobs)}) == []
+
+
+def test_each_project_of_a_monorepo_gets_its_own_job(read):
+    files = node() | {f"api/{path}": text for path, text in PYTHON.items()} | {"web/package.json": "{}"}
+    api = job("pip install -e . -r ../shared.txt", "pytest", defaults={"run": {"working-directory": "api"}})
+    files[CI] = workflow(
+        api=api, web=job("npm ci", "npm --prefix web run-script test", "cd web && npx mocha@10")
+    )
+    (recipe,) = read(files, folder="api")
+    assert (recipe.folder, recipe.setup, recipe.test) == (
+        "api",
+        "pip install -e . -r ../shared.txt",
+        "pytest",
+    )
+    (recipe,) = read(files, folder="web")
+    assert recipe.setup.startswith("( cd .. && npm ci ) && ") and recipe.test == "mocha"
+    assert read(files) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_workflow_saved_on_windows(read, encoding):
+    text = (
+        "on: push\njobs:\n  test:\n    steps:\n      - run: |\n          pip install six\n          pytest\n"
+    )
+    (recipe,) = read({CI: text.replace("\n", "\r\n").encode(encoding)})
+    assert (recipe.setup, recipe.test) == ("pip install six", "pytest")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "jobs: [",
+        "on: push\njobs: {a: {steps: 3, strategy: [], env: 1, services: {a: 1}, container: [], uses: {}}}",
+        workflow(
+            a=job(
+                "if then (", {"run": None}, {"uses": "./../../x"}, {"run": "pytest", "working-directory": "/"}
+            )
+        ),
+        workflow(a={"uses": f"./{CI}"}),
+        workflow(a=job("npm run loop")),
+        workflow(a=job({"uses": "./self"})),
+        workflow(a=job("pytest " + "${{ '" * 5000)),
+        workflow(a=job("A=aaaaaaaa\n" + "A=$A$A\n" * 60 + "pytest $A")),
+    ],
+    ids=range(8),
+)
+def test_a_broken_or_endless_workflow_does_not_hide_another(read, text):
+    files = node(loop="npm run loop && npm run loop") | {
+        CI: text,
+        "self/action.yml": "runs: {steps: [{uses: ./self}, {uses: ./self}]}",
+        ".github/workflows/other.yml": workflow(test=job("npm test")),
+    }
+    assert [recipe.test for recipe in read(files)] == ["npm test"]
+
+
+def test_each_check_is_separate_and_installs_only_its_tools(checks_of):
+    steps = "pip install -e .", "pip install -U ruff", "ruff check . && ruff format --check", "mypy || true"
+    assert checks_of(*steps, "pip-audit", "ruff check .", "uv run --group types pyright") == [
+        ("ruff check .", "pip install ruff"),
+        ("ruff format --check", "pip install ruff"),
+        ("pyright", "pip install ruff && uv sync --group types --inexact"),
+    ]
+
+
+def test_node_checks_do_not_install_the_project_again(checks_of):
+    files = node(lint="eslint .", types="tsc", build="tsup", **{"lint:fix": "eslint --fix ."})
+    steps = "npm ci", "npm run lint", "npm run lint:fix", "npm run build", "npm run types", "npm audit"
+    assert checks_of(*steps, files=files) == [
+        ("npm run lint", None),
+        ("npm run build && npm run types", None),
+    ]
+
+
+def test_a_formatter_is_a_check_only_with_the_diff_that_follows_it(checks_of):
+    assert checks_of("black .") == []
+    assert checks_of("black .", "git diff --exit-code") == [("black . && git diff --exit-code", None)]
+    assert checks_of('test -z "$(gofmt -l .)"') == [('test -z "$(gofmt -l .)"', None)]
+
+
+def test_actions_that_check(checks_of):
+    ruff = {"uses": "astral-sh/ruff-action@v3", "with": {"version": "0.9.1", "args": "format --check"}}
+    home = "PRE_COMMIT_HOME=/pullwright/dependencies/pre-commit"
+    assert checks_of(ruff, {"uses": "pre-commit/action@v3"}) == [
+        ("ruff format --check .", f"{TOOLS} uv tool install ruff==0.9.1"),
+        (
+            f"{home} pre-commit run --all-files",
+            f"{TOOLS} uv tool install pre-commit && {home} pre-commit install-hooks",
+        ),
+    ]
