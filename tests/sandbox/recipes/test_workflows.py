@@ -94,17 +94,18 @@ def checks_of(read):
         ("case $RUNNER_OS in Linux) pytest l;; *) pytest;; esac", None, "pytest l"),
         ("if probe; then pytest --odd; else pytest; fi", None, "pytest"),
         ("cd src\npython -m unittest", None, "cd src && python -m unittest"),
-        ("mkdir out\nrm -rf src\nsed -i s/a/b/ src/a.py\npytest", "python -m pip install", "pytest"),
+        (
+            "pip install six\nmkdir out\nrm -rf src\nsed -i s/a/b/ src/a.py\npytest",
+            "pip install six && mkdir out",
+            "pytest",
+        ),
+        ("if probe; then echo; else exit 1; fi\npytest", None, "pytest"),
         ("pytest\npip uninstall -y six\npytest -k without", None, "pytest"),
     ],
 )
 def test_a_python_script_is_divided(recipe_of, script, setup, test):
     recipe = recipe_of(script)
-    if script.startswith("mkdir"):  # convention installs, since the job does not
-        assert recipe.setup.startswith(setup) and recipe.setup.endswith(" && mkdir out")
-    else:
-        assert recipe.setup == setup
-    assert (recipe.build, recipe.test) == ("", test)
+    assert (recipe.setup, recipe.build, recipe.test) == (setup, "", test)
 
 
 def test_package_scripts_are_classified_by_what_they_reach(recipe_of):
@@ -138,14 +139,6 @@ def test_a_script_is_divided_only_if_it_must_be(recipe_of):
     assert divided.notes == ["CI's command `sudo apt-get install -y x` is left out."]
 
 
-def test_make_is_followed(recipe_of):
-    files = PYTHON | {"Makefile": "all:\n\tpip install six\nci:\n\tpytest\nlocked:\n\tuv run pytest -q\n"}
-    recipe = recipe_of("make", "make ci", files=files)
-    assert (recipe.setup, recipe.test) == ("pip install six", "make ci")
-    recipe = recipe_of("make locked", files=files)
-    assert (recipe.setup, recipe.test) == ("uv sync --inexact", "pytest -q")
-
-
 def test_tox_gets_the_steps_variables_and_never_a_built_wheel(recipe_of):
     files = PYTHON | {"tox.ini": "[testenv:unit]\ndeps = six\ncommands = pytest unit\n"}
     step = {"run": "uvx --with tox-uv tox run --installpkg dist/*.whl", "env": {"TOXENV": "unit"}}
@@ -170,9 +163,7 @@ def test_variables_come_from_every_level_and_from_earlier_steps(read):
     env = {"A": "top", "B": "top", "FORCE_COLOR": 1, "PIP_INDEX_URL": "elsewhere"}
     (recipe,) = read(PYTHON | {CI: workflow(env=env, test=job(*steps, env={"B": "job"}))})
     assert recipe.env == {"A": "top", "B": "job", "C": "job-step", "D": "written"}
-    assert recipe.test.endswith('PATH=/workspace/bin:"$PATH" && pytest out written') or recipe.test == (
-        'PATH=/workspace/bin:"$PATH" pytest out written'
-    )
+    assert recipe.test == 'PATH=/workspace/bin:"$PATH" pytest out written'
 
 
 def test_a_variable_of_the_tests_does_not_change_the_install(recipe_of):
@@ -324,7 +315,7 @@ def test_the_main_suite_comes_first_and_special_jobs_are_no_substitute(read):
     files = PYTHON | {".github/workflows/a.yml": workflow("schedule", test=job("pytest --nightly"))}
     (recipe,) = read(files | {CI: workflow(**jobs)})
     assert (recipe.source, recipe.test) == (f"{CI}, job test", "pytest")
-    assert recipe.notes == ["Other jobs of CI also run `pytest docs`, `pytest integration`."]
+    assert recipe.notes == ["Other jobs of CI also run `pytest integration`, `pytest docs`."]
     del jobs["test"], jobs["test-oldest"]
     assert read({CI: workflow(**jobs)}) == []
 

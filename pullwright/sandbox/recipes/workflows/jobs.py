@@ -93,7 +93,7 @@ class JobReader:
             self._workflows[path] = workflow
 
     def _runs_for_a_change(self, workflow: Workflow, name: str) -> list[JobRun]:
-        """Return a job's runs for the first event that has any. Many skip a pull request, but not its push."""
+        """Return a job's runs for the first event that has any. Many run only for a change's push."""
         found = (list(self._runs(workflow, name, _Call(workflow, event))) for event in _events(workflow))
         return next(filter(None, found), [])
 

@@ -24,6 +24,7 @@ _RUNNER_FILE = re.compile(
     r"""\s*(?:>>?|\|\s*tee\s+(?:-a|--append))\s*["']?\$\{?GITHUB_(ENV|PATH|OUTPUT|STEP_SUMMARY)\b\}?["']?"""
 )
 _LOGGING = re.compile(r"(?:\s*2>&1)?\s*\|&?\s*tee\b[^|]*$|\s*2>&1$")
+_FAILS = re.compile(r"\b(?:exit|return)\b(?! 0)|(?:^|[;({]|&&)\s*false\b|\$\?", re.MULTILINE)
 _NUMBER_TESTS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _NO_STATEMENTS = {"comment", "case_item", "elif_clause", "else_clause"}
 
@@ -111,7 +112,7 @@ class ScriptReader:
         for operand in operands:
             text = _slice(node, operand.start, operand.end)
             if operand.operator == ("||" if succeeded else "&&"):
-                if has_run and succeeded and not re.search(r"\b(?:exit|false|return)\b(?! 0)|\$\?", text):
+                if has_run and succeeded and not _FAILS.search(text):
                     self.commands[-1] = replace(self.commands[-1], fallback=f" || {text}")
                 continue
             if len(operands) > 1 and _is_condition(operand):
@@ -195,7 +196,8 @@ class ScriptReader:
             then = next((child.start_byte for child in clause.children if child.type == "then"), 0)
             conditions = [child for child in clause.named_children if child.start_byte < then]
             holds = self._evaluate(conditions[-1]) if conditions else True
-            if holds is None and clauses[-1].type != "else_clause":
+            has_default = clauses[-1].type == "else_clause" and not _FAILS.search(node_text(clauses[-1]))
+            if holds is None and not has_default:
                 return self._add_compound(node)
             # A condition that is not known is taken for the exception, and `else` for the usual case.
             if holds:
