@@ -103,7 +103,7 @@ _TEXT_LOCKS = {
 
 async def lock_file_hosts(repo: Repository, files: Iterable[GitEntry]) -> list[str]:
     """Return the `host:port` of each server that the lock files among `files` download from."""
-    locks = [file for file in files if _is_lock_file(file.path)]
+    locks = [file for file in files if is_lock_file(file.path)]
     sizes = await repo.sizes(lock.id for lock in locks)
     chosen, bytes_left = [], _MAX_LOCK_BYTES
     for lock in sorted(locks, key=lambda lock: lock.path.count("/")):
@@ -127,7 +127,7 @@ def hosts_in_lock_file(path: str, text: str) -> set[str]:
     return hosts
 
 
-def _is_lock_file(path: str) -> bool:
+def is_lock_file(path: str) -> bool:
     return any(_matches_name(path, names) for names in (_JSON_LOCKS, *_TEXT_LOCKS))
 
 

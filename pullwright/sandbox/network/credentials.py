@@ -6,34 +6,22 @@ is what a lock file gets. Cookies are dropped, and a response that repeats the c
 """
 
 import contextlib
-import ssl
-import tempfile
 from asyncio import StreamReader, StreamWriter
-from collections.abc import AsyncIterator, Collection, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from urllib.parse import quote
 
 import h11
 import httpx
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from pullwright.errors import UsageError
 from pullwright.masking import mask
-from pullwright.network import create_tls_context
 from pullwright.network.addresses import Endpoint
-from pullwright.network.transport import OutboundTransport
-from pullwright.sandbox.base import MB
+from pullwright.sandbox.network.interception import ClientConnection, TlsInterception
 from pullwright.sandbox.settings import PrivateRegistry
 
 _SETTING = "PULLWRIGHT_REGISTRY_CREDENTIALS"
 _READ_METHODS = (b"GET", b"HEAD")
-_MAX_UPLOAD_BYTES = MB
 _TIMEOUT = {"connect": 30}  # the command's own limit holds for the rest
 _HOP_BY_HOP_HEADERS = {
     *(b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"upgrade"),
@@ -45,52 +33,11 @@ _SAFE_RESPONSE_HEADERS = {
     *(b"content-type", b"content-length", b"content-encoding", b"content-disposition"),
     *(b"location", b"last-modified", b"retry-after"),
 }
-_ISSUER = "Pullwright setup CA"
-_SIGNS_CERTIFICATES = x509.KeyUsage(
-    digital_signature=False,
-    content_commitment=False,
-    key_encipherment=False,
-    data_encipherment=False,
-    key_agreement=False,
-    key_cert_sign=True,
-    crl_sign=True,
-    encipher_only=False,
-    decipher_only=False,
-)
 
 
 class _CredentialLeak(Exception):
     def __str__(self) -> str:
         return "its answer holds the credential"
-
-
-@dataclass(frozen=True)
-class _ClientConnection:
-    """One connection from a package manager in the sandbox."""
-
-    http: h11.Connection
-    reader: StreamReader
-    writer: StreamWriter
-
-    async def next_request(self) -> tuple[h11.Request, bytes]:
-        """Return the next request and its body. Raises EOFError when there is none."""
-        request, body = None, bytearray()
-        while True:
-            match event := self.http.next_event():
-                case h11.Request():
-                    request = event
-                case h11.Data() if len(body) + len(event.data) <= _MAX_UPLOAD_BYTES:
-                    body += event.data
-                case h11.EndOfMessage() if request:
-                    return request, bytes(body)
-                case h11.NEED_DATA:
-                    self.http.receive_data(await self.reader.read(65536))
-                case _:
-                    raise EOFError
-
-    async def send(self, *events: h11.Event) -> None:
-        self.writer.write(b"".join(self.http.send(event) or b"" for event in events))
-        await self.writer.drain()
 
 
 class CredentialInjector:
@@ -101,13 +48,11 @@ class CredentialInjector:
         self.problems: dict[tuple[Endpoint, str], str] = {}  # the first of each kind
         self._registries = sorted(registries, key=lambda registry: -len(registry.path))
         self._schemes = {registry.endpoint: registry.scheme for registry in registries}
-        ca_certificate, self._server_tls = _create_authority({each.endpoint.host for each in registries})
-        tls = create_tls_context()
-        if certificates:
-            tls.load_verify_locations(cadata=certificates)
-        self._transport = OutboundTransport(tls)
-        public = certificates or "".join(map(ssl.DER_cert_to_PEM_cert, tls.get_ca_certs(binary_form=True)))
-        self.certificates = public + ca_certificate  # for the sandbox to trust
+        self._interception = TlsInterception(
+            "setup", {each.endpoint.host for each in registries}, certificates
+        )
+        self._transport = self._interception.transport
+        self.certificates = self._interception.certificates  # for the sandbox to trust
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -120,20 +65,13 @@ class CredentialInjector:
         self, target: Endpoint, head: bytes | None, reader: StreamReader, writer: StreamWriter
     ) -> None:
         """Answer one connection's requests. `head` starts a plain HTTP request, and is None for a tunnel."""
-        client = _ClientConnection(h11.Connection(h11.SERVER), reader, writer)
-        with contextlib.suppress(OSError, EOFError, h11.ProtocolError):
-            if head:
-                client.http.receive_data(head)
-            else:
-                writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-                if self._schemes[target] == "https":
-                    await writer.start_tls(self._server_tls)
-            while True:
-                await self._forward(client, target, *await client.next_request())
-                client.http.start_next_cycle()  # raises unless the connection can be used again
+        forward = partial(self._forward, target)
+        await self._interception.serve(
+            head, reader, writer, forward, use_tls=self._schemes[target] == "https"
+        )
 
     async def _forward(
-        self, client: _ClientConnection, target: Endpoint, incoming: h11.Request, body: bytes
+        self, target: Endpoint, client: ClientConnection, incoming: h11.Request, body: bytes
     ) -> None:
         try:
             request, registry = self._outgoing_request(target, incoming, body)
@@ -197,7 +135,7 @@ class CredentialInjector:
 
 
 async def _relay_response(
-    response: httpx.Response, client: _ClientConnection, registry: PrivateRegistry | None
+    response: httpx.Response, client: ClientConnection, registry: PrivateRegistry | None
 ) -> None:
     """Send a registry's response to the client. Raises _CredentialLeak if it holds the credential."""
     headers = [(name.lower(), value) for name, value in response.headers.raw]
@@ -232,55 +170,3 @@ async def _scan_for_secrets(secrets: set[bytes], chunks: AsyncIterator[bytes]) -
             held = held[safe_length:]
     if held:
         yield held
-
-
-def _create_authority(hosts: Collection[str]) -> tuple[str, ssl.SSLContext]:
-    """Return a new CA's certificate, and a context that serves these hosts. The CA's key is never stored."""
-    signer, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
-    root = (
-        _certificate_builder(_ISSUER, signer, signer)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(_SIGNS_CERTIFICATES, critical=True)
-        .sign(signer, SHA256())
-    )
-    names = {*hosts, "localhost"}  # behind a proxy, npm looks for this name in place of an IP address
-    leaf = (
-        _certificate_builder("Pullwright gateway", key, signer)
-        .add_extension(x509.SubjectAlternativeName(map(_alternative_name, names)), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .sign(signer, SHA256())
-    )
-    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with tempfile.NamedTemporaryFile() as file:  # `ssl` loads a key from nowhere else
-        file.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-        file.write(leaf.public_bytes(Encoding.PEM))
-        file.flush()
-        server.load_cert_chain(file.name)
-    return root.public_bytes(Encoding.PEM).decode(), server
-
-
-def _certificate_builder(
-    subject: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey
-) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
-    return (
-        x509.CertificateBuilder()
-        .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, subject)]))
-        .issuer_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, _ISSUER)]))
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=1))
-        # Python 3.13 refuses a certificate without these two identifiers.
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
-        )
-    )
-
-
-def _alternative_name(host: str) -> x509.GeneralName:
-    try:
-        return x509.IPAddress(ip_address(host))
-    except ValueError:
-        return x509.DNSName(host)

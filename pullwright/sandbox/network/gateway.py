@@ -28,6 +28,7 @@ from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.host import base_python, query_host
 from pullwright.sandbox.network.allowlist import DEFAULT_HOSTS
 from pullwright.sandbox.network.credentials import CredentialInjector
+from pullwright.sandbox.network.mirror import MirrorRedirector, MirrorRoutes
 from pullwright.sandbox.network.proxy import FilteringProxy, RefusalReason
 from pullwright.sandbox.settings import SandboxSettings, parse_listed_host
 
@@ -89,7 +90,8 @@ class NetworkGateway:
         if request.only_hosts is not None:
             only = [*self._operator_hosts, *map(Endpoint.parse, request.only_hosts)]
         trusted = TrustedHosts(self._operator_hosts, indexes)
-        credentials = None
+        routes = await asyncio.to_thread(MirrorRoutes.find, request.tree, indexes.python, indexes.npm)
+        credentials = mirrors = None
         async with contextlib.AsyncExitStack() as stack, scratch_folder() as private:
             if self._registries:
                 credentials = await asyncio.to_thread(
@@ -97,18 +99,27 @@ class NetworkGateway:
                 )
                 stack.push_async_callback(credentials.aclose)
                 indexes = replace(indexes, certificates=credentials.certificates)
+            if routes:
+                mirrors = await asyncio.to_thread(
+                    MirrorRedirector, routes, self._registries, indexes.certificates
+                )
+                stack.push_async_callback(mirrors.aclose)
+                indexes = replace(indexes, certificates=mirrors.certificates)
             allowed = self._allowed_hosts(request) if only is None else only
-            proxy = FilteringProxy(trusted.covers, only, credentials, allowed)
+            proxy = FilteringProxy(trusted.covers, only, credentials, allowed, mirrors)
             folder = _write_network_files(private / "network", indexes)
             connected = replace(
                 request,
                 command=f"{_START_BRIDGE}; {request.command}",
-                env={**_network_variables(indexes), **request.env},
+                env={**_network_variables(indexes, routes), **request.env},
                 mounts=[*request.mounts, Mount(folder, _MOUNT_POINT)],
             )
             async with proxy.listening(folder / "proxy.sock"):
                 result = await run(connected)
-        return await self._with_network_report(request, result, proxy, credentials)
+        problems = [
+            problem for each in (proxy, credentials, mirrors) if each for problem in each.problems.values()
+        ]
+        return await self._with_network_report(request, result, proxy, problems)
 
     def _allowed_hosts(self, request: CommandRequest) -> list[Endpoint] | None:
         """Return the public hosts that a base's setup may reach, or None for all."""
@@ -121,12 +132,9 @@ class NetworkGateway:
         request: CommandRequest,
         result: CommandResult,
         proxy: FilteringProxy,
-        credentials: CredentialInjector | None,
+        notes: list[str],
     ) -> CommandResult:
         """Add to a result which hosts the command reached, and what it was denied."""
-        notes = list(proxy.problems.values())
-        if credentials:
-            notes += credentials.problems.values()
         tried = [] if result.ok else [*proxy.reached, *proxy.refused]
         withheld = sorted({self._withheld[target] for target in tried if target in self._withheld})
         notes += [f"pullwright: {reason}." for reason in withheld]
@@ -164,7 +172,7 @@ def _write_network_files(folder: Path, indexes: PackageIndexes) -> Path:
     return folder
 
 
-def _network_variables(indexes: PackageIndexes) -> dict[str, str]:
+def _network_variables(indexes: PackageIndexes, routes: MirrorRoutes | None) -> dict[str, str]:
     """Return the variables that point package managers at the proxy, and at the host's indexes."""
     proxies = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
     # uv writes the address into its lock file as given, and the usual spelling has no last slash.
@@ -173,7 +181,8 @@ def _network_variables(indexes: PackageIndexes) -> dict[str, str]:
     environment = {
         **dict.fromkeys(proxies, f"http://127.0.0.1:{_PROXY_PORT}"),
         **dict.fromkeys(CA_VARIABLES, f"{_MOUNT_POINT}/ca.pem" if indexes.certificates else ""),
-        **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), main),
+        "PIP_INDEX_URL": main,
+        "UV_DEFAULT_INDEX": "" if routes and routes.hide_from_uv else main,
         **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_INDEX"), extra),
         "PIP_NO_INPUT": "1",  # or it would ask for a login, and crash
         "PIP_TRUSTED_HOST": " ".join(indexes.trusted_hosts),

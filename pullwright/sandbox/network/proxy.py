@@ -17,6 +17,7 @@ from pullwright.errors import UsageError
 from pullwright.network import create_tls_context, proxy_for
 from pullwright.network.addresses import Endpoint, is_public, unmapped_address
 from pullwright.sandbox.network.credentials import CredentialInjector
+from pullwright.sandbox.network.mirror import MirrorRedirector
 
 _CONNECT_TIMEOUT_SECONDS = 30
 _MAX_CONNECTIONS = 128
@@ -63,6 +64,7 @@ class FilteringProxy:
         only: Sequence[Endpoint] | None = None,
         credentials: CredentialInjector | None = None,
         allowed: Sequence[Endpoint] | None = (),
+        mirrors: MirrorRedirector | None = None,
     ) -> None:
         """A trusted host is reached at any address, and an `allowed` one only at a public address.
 
@@ -73,6 +75,7 @@ class FilteringProxy:
         self._allowed = allowed
         self._only = only
         self._credentials = credentials
+        self._mirrors = mirrors
         self._is_trusted = is_trusted
         self._clients: dict[asyncio.Task[None], StreamWriter] = {}
         self.problems: dict[Endpoint, str] = {}
@@ -113,6 +116,11 @@ class FilteringProxy:
             await self._is_trusted(target)
             self.reached.add(target)
             await self._credentials.serve(target, head, reader, writer)
+            return
+        mirror = await self._mirrors.mirror_for(target, self._is_trusted) if self._mirrors else None
+        if self._mirrors and mirror and _is_among(mirror, self._only):
+            self.reached.add(mirror)
+            await self._mirrors.serve(target, head, reader, writer)
             return
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT_SECONDS):

@@ -11,6 +11,8 @@ from pullwright.git.repository import Repository
 from pullwright.sandbox.base import MB, CommandResult
 from pullwright.sandbox.files import read_regular
 from pullwright.sandbox.folders import scratch_folder
+from pullwright.sandbox.network.gateway import PackageIndexes, find_indexes
+from pullwright.sandbox.network.mirror import NPM_REGISTRY_HOST, is_public_index, public_npm_hosts
 from pullwright.sandbox.projects import BuildEnv
 from pullwright.sandbox.setup.cache import (
     LOCK_FILE,
@@ -48,10 +50,10 @@ async def relock(checkouts: Checkouts, rev: str, before: TreeFiles) -> dict[str,
         present = filter(SourceTree(staged.tree).has, locks)
         written = {lock: read_regular(staged.tree / lock, _MAX_LOCK_BYTES) for lock in present}
     blobs = await repo.read_blobs(after[lock].id for lock in written)
-    changed = {}
+    changed, indexes = {}, await find_indexes()
     for lock, new in written.items():
         old = blobs[after[lock].id]
-        cleaned = old if new is None else without_mirror(lock, old, new, result)
+        cleaned = old if new is None else without_mirror(lock, old, new, result, indexes)
         if cleaned != old:
             changed[lock] = cleaned
     return changed
@@ -94,17 +96,27 @@ def _locked_part(path: str, content: bytes) -> object:
     return content
 
 
-def without_mirror(lock: str, old: bytes, new: bytes, result: CommandResult) -> bytes:
+def without_mirror(
+    lock: str, old: bytes, new: bytes, result: CommandResult, indexes: PackageIndexes
+) -> bytes:
     """Keep the worker's package index out of an updated lock file, since others may be unable to reach it.
 
     Raises SetupFailed for a kind of lock file from which the address cannot be dropped.
     """
     known = set(_ADDRESS.findall(old))
     if lock.endswith(".json"):
-        return _NPM_RESOLVED_LINE.sub(lambda line: line[0] if line[1] in known else b"", new)
-    added_hosts = _host_names(set(_ADDRESS.findall(new)) - known) if known else set()
-    reached_hosts = _host_names([f"//{host}".encode() for host in result.hosts])
-    if added_hosts & reached_hosts:
+        new = _NPM_RESOLVED_LINE.sub(lambda line: line[0] if line[1] in known else b"", new)
+    registry = indexes.npm.get("registry", "")
+    if registry and not is_public_index(registry) and registry.encode() not in old:
+        public = [*public_npm_hosts(old.decode(errors="replace")), NPM_REGISTRY_HOST][0]
+        package = rb"(?=(?:@[\w.-]+(?:/|%2[fF]))?[\w.-]+/-/)"
+        new = re.sub(re.escape(registry.encode()) + package, f"https://{public}/".encode(), new)
+    added_hosts = _host_names(set(_ADDRESS.findall(new)) - known)
+    # A mirror's download servers are known only from having been reached.
+    used = [*indexes.python, *indexes.npm.values(), *(f"https://{host}" for host in result.hosts)]
+    own_hosts = _host_names([url.encode() for url in used if not is_public_index(url)])
+    has_mirror = not all(map(is_public_index, [*indexes.python, *indexes.npm.values()]))
+    if has_mirror and added_hosts & own_hosts:
         problem = f"{lock} cannot be updated here: it would name the worker's own package index."
         raise SetupFailed(result.model_copy(update={"exit_code": 1, "output": problem}))
     return new

@@ -8,7 +8,6 @@ when its input closes, so it never outlives a killed worker. No script of a pack
 import asyncio
 import json
 import os
-import platform
 import shutil
 import ssl
 import subprocess
@@ -22,6 +21,7 @@ from typing import Any
 
 import httpx
 import rattler
+from rattler.exceptions import SolverError
 from rattler.networking import AddHeadersMiddleware, RetryMiddleware
 
 from pullwright.network import PROXY_VARIABLES, create_tls_context, proxy_for
@@ -31,11 +31,6 @@ from pullwright.sandbox.toolchains.packages import RECIPES, TOOLCHAINS, PackageR
 _ANSWER_SECONDS = 10
 _SOLVE_TIMEOUT = timedelta(minutes=2)
 _MAX_DOWNLOAD_BYTES = 2 * 10**9
-# The packages remember conda's names for the C tools, and build native extensions with those.
-_C_TOOLS = (
-    *("cc", "gcc", "cpp", "c++", "g++", "as", "ld", "objcopy", "objdump", "strip"),
-    *("ar", "nm", "ranlib", "gcc-ar", "gcc-nm", "gcc-ranlib"),
-)
 
 
 class _Channel:
@@ -68,8 +63,8 @@ class _Channel:
     async def versions(self, recipe: PackageRecipe) -> list[str]:
         subdirs = [rattler.Subdir.current(), rattler.Subdir("noarch")]
         found = await self._gateway.query([self._channel], subdirs, [recipe.package], recursive=False)
-        # A tracked feature marks a variant, such as PyPy among the Pythons.
-        return sorted({str(each.version) for source in found for each in source if not each.track_features})
+        # PyPy is among the builds of the package named python.
+        return sorted({str(each.version) for source in found for each in source if "pypy" not in each.build})
 
     async def install(self, name: str, version: str, prefix: Path, scratch: Path) -> None:
         recipe = RECIPES[name]
@@ -133,13 +128,11 @@ def _finish_prefix(prefix: Path, recipe: PackageRecipe) -> None:
             link = prefix / folder / entry.name
             if entry != link.parent and not os.path.lexists(link):
                 link.symlink_to(os.path.relpath(entry, link.parent))
-    (prefix / "bin").mkdir(exist_ok=True)
-    for vendor in ("conda", "conda_cos6", "conda_cos7"):
-        for tool in _C_TOOLS:
-            script = prefix / "bin" / f"{platform.machine()}-{vendor}-linux-gnu-{tool}"
-            if not os.path.lexists(script):
-                script.write_text(f'#!/bin/sh\nexec {tool} "$@"\n')
-                script.chmod(0o755)
+    for name, text in recipe.scripts.items():
+        script = prefix / "bin" / name
+        script.unlink(missing_ok=True)  # it may be a link to the program that the script starts
+        script.write_text(f"#!/bin/sh\n{text}")
+        script.chmod(0o755)
     subprocess.run(["chmod", "-R", "a+rX,go-w,a-s", "--", prefix], check=True)
 
 
@@ -166,7 +159,7 @@ async def _main() -> None:
     try:
         answer = await _answer(request)
     except Exception as error:  # rattler's errors share no narrower class
-        is_unsolvable = isinstance(error, rattler.exceptions.SolverError)
+        is_unsolvable = isinstance(error, SolverError)
         answer = {"error": str(error) or type(error).__name__, "unsolvable": is_unsolvable}
     print(json.dumps(answer), flush=True)
     os._exit(0)  # rattler's threads can crash an interpreter that shuts down in order

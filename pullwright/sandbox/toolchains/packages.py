@@ -1,10 +1,28 @@
 """The conda packages that make up each toolchain. Nothing but a version is ever added to these recipes."""
 
+import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 # Each toolchain has a folder here, whatever the data folder's path, since its files name their own location.
 TOOLCHAINS = "/pullwright/toolchains"
+
+# This build of Go has cgo turned off. Go's own turns it on where there is a C compiler, and -race needs it.
+_GO_SCRIPT = f"""export CC="${{CC:-gcc}}" CXX="${{CXX:-g++}}"
+if [ -z "$GOOS$GOARCH" ] && command -v "${{CC%% *}}" >/dev/null; then
+    export CGO_ENABLED="${{CGO_ENABLED:-1}}"
+fi
+exec {TOOLCHAINS}/go/go/bin/go "$@"
+"""
+# Ruby remembers conda's names for the C tools that built it, and builds native extensions with those.
+_C_TOOL_SCRIPTS = {
+    f"{platform.machine()}-{vendor}-linux-gnu-{tool}": f'exec {tool} "$@"\n'
+    for vendor in ("conda", "conda_cos6", "conda_cos7")
+    for tool in (
+        *("cc", "gcc", "cpp", "c++", "g++", "as", "ld", "objcopy", "objdump", "strip"),
+        *("ar", "nm", "ranlib", "gcc-ar", "gcc-nm", "gcc-ranlib"),
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -20,6 +38,7 @@ class PackageRecipe:
     variables: Callable[[str, str], Mapping[str, str]] = lambda prefix, version: {}
     # Folders that get a link to each entry of another folder, unless they have one of that name.
     links: Mapping[str, str] = field(default_factory=dict)
+    scripts: Mapping[str, str] = field(default_factory=dict)  # shell scripts to put in bin, by name
     precision: int = 2  # how many numbers name a series
     series: Sequence[str] = ()  # the preferred ones, for what is no language. Otherwise the newest is taken
 
@@ -40,7 +59,7 @@ RECIPES = {
         links={"include/node": "include"},
         precision=1,
     ),
-    "go": PackageRecipe("go-nocgo", "go version"),
+    "go": PackageRecipe("go-nocgo", "go version", scripts={"go": _GO_SCRIPT}),
     # The sandbox's own C compiler links, as it does for rustup's Rust.
     "rust": PackageRecipe("rust", "cargo --version", without=["gcc_impl_*", "gcc_linux-*", "sysroot_*"]),
     "java": PackageRecipe(
@@ -49,7 +68,7 @@ RECIPES = {
         variables=lambda prefix, _: {"JAVA_HOME": f"{prefix}/lib/jvm"},
         precision=1,
     ),
-    "ruby": PackageRecipe("ruby", "ruby --version"),
+    "ruby": PackageRecipe("ruby", "ruby --version", scripts=_C_TOOL_SCRIPTS),
     "dotnet": PackageRecipe(
         "dotnet-sdk",
         "DOTNET_EnableWriteXorExecute=0 dotnet --list-sdks",

@@ -1,6 +1,7 @@
 """Gives a sandbox the toolchains, build tools and servers that a repository's commands use and it lacks."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
@@ -117,35 +118,30 @@ async def _provide(
     is_present = bool(own) if name in LANGUAGES else not await _probe(sandbox, name)
     if is_present and (only_if_absent or need.is_met_by(own)):
         return sandbox
+    toolchain, problem = _find_cached(store, need, need.is_first_choice), ""
     try:
-        toolchain = await _best_release(store, need, own)
-        return await _add(sandbox, store, toolchain) if toolchain else sandbox
+        toolchain = toolchain or await _install_best(store, need, own)
     except InstallFailed as error:
-        progress.note(f"{name} could not be installed: {error}.")
-        return await sandbox.with_toolchains(replace(added, problems={**added.problems, name: str(error)}))
-
-
-async def _best_release(store: ToolchainStore, need: Need, own: str | None) -> InstalledToolchain | None:
-    """Return the best release, or None if none is better than the sandbox's own. Raises InstallFailed."""
-
-    def find_cached(*, only_first_choice: bool) -> InstalledToolchain | None:
-        for version in need.ranked(store.cached_versions(need.name)):
-            is_good = need.is_first_choice(version) if only_first_choice else need.improves_on(version, own)
-            if is_good and (found := store.find(need.name, version)):
-                return found
-        return None
-
-    if cached := find_cached(only_first_choice=True):
-        return cached
+        toolchain, problem = _find_cached(store, need, lambda each: need.improves_on(each, own)), str(error)
     try:
-        return await _install_best(store, need, own)
-    except InstallFailed:
-        if cached := find_cached(only_first_choice=False):
-            return cached
-        raise
+        sandbox = await _add(sandbox, store, toolchain) if toolchain else sandbox
+    except InstallFailed as error:
+        problem = str(error)
+    if not problem:
+        return sandbox
+    progress.note(f"{name} could not be installed: {problem}.")
+    return await sandbox.with_toolchains(replace(sandbox.added, problems={**added.problems, name: problem}))
+
+
+def _find_cached(
+    store: ToolchainStore, need: Need, is_good: Callable[[str], bool]
+) -> InstalledToolchain | None:
+    versions = filter(is_good, need.ranked(store.cached_versions(need.name)))
+    return next(filter(None, (store.find(need.name, version) for version in versions)), None)
 
 
 async def _install_best(store: ToolchainStore, need: Need, own: str | None) -> InstalledToolchain | None:
+    """Return the best release, or None if none is better than the sandbox's own. Raises InstallFailed."""
     offered = need.ranked(await store.offered_versions(need.name))
     if not offered:
         raise InstallFailed(f"{store.channel.label} has no release of it for this machine")

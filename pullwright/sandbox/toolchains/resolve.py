@@ -39,6 +39,7 @@ async def resolve_toolchains(sandbox: Sandbox, detection: Detection) -> Resolved
     """Choose a release of each toolchain: the sandbox's, or else one on the host that fits."""
     toolchains = detection.toolchains
     added = sandbox.added if isinstance(sandbox, ExtensibleSandbox) else AddedToolchains()
+    installed = {each.name for each in added.installed}
     variables = {name: value for toolchain in toolchains for name, value in toolchain.variables.items()}
     path = list(dict.fromkeys(folder for toolchain in toolchains for folder in toolchain.path))
     mounts: list[Mount] = []
@@ -47,7 +48,7 @@ async def resolve_toolchains(sandbox: Sandbox, detection: Detection) -> Resolved
     for toolchain in toolchains:
         need, releases = Need(toolchain.name, toolchain.wanted), LANGUAGES[toolchain.name].releases
         version = await default_version(sandbox, toolchain.name)
-        is_installed = any(each.name == toolchain.name for each in added.installed)
+        is_installed = toolchain.name in installed
         needs_another = sandbox.on_host and not is_installed and not need.fits(version)
         if needs_another and (release := await find_host_release(need)):
             prefix, version = release
@@ -60,7 +61,7 @@ async def resolve_toolchains(sandbox: Sandbox, detection: Detection) -> Resolved
         is_as_asked = need.is_exact(version) if is_installed else need.fits(version)
         if not is_as_asked and toolchain in used_toolchains(detection):
             warnings.append(_describe_mismatch(need, version, added, on_host=sandbox.on_host))
-    tools = {name: problem for name, problem in added.problems.items() if name not in LANGUAGES}
+    tools = {name: added.problems[name] for name in added.problems if name not in {*LANGUAGES, *installed}}
     warnings += [f"The sandbox has no {name}. It could not be installed: {tools[name]}." for name in tools]
     if detection.image and sandbox.on_host:
         warnings.append("agent.image is ignored: this worker uses bubblewrap.")
@@ -82,6 +83,6 @@ def _describe_mismatch(need: Need, version: str | None, added: AddedToolchains, 
         remedy = "Install it on the worker." if on_host else "Set agent.image to an image that has it."
         return f"The sandbox has no {need.name}.{cause} {remedy}"
     asked = f"{need.wanted.source} asks for {need.name} {need.wanted.text}, but the sandbox has {version}"
-    if any(each.name == need.name for each in added.installed):
+    if not problem and any(each.name == need.name for each in added.installed):
         return f"{asked}, the nearest release that could be installed."
     return f"{asked}.{cause}"

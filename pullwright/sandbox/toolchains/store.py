@@ -192,7 +192,7 @@ class ToolchainStore:
 
     def _key(self, name: str, version: str) -> str:
         recipe = RECIPES[name]
-        packages = [recipe.package, version, recipe.also, recipe.without, recipe.links]
+        packages = [recipe.package, version, recipe.also, recipe.without, recipe.links, recipe.scripts]
         parts = [_FORMAT_VERSION, self.channel.address, platform.machine(), packages]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 

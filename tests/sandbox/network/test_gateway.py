@@ -21,18 +21,6 @@ def fetch(url):
     return f"python -c \"import urllib.request as r; print(r.urlopen('{url}').read().decode())\""
 
 
-@pytest.fixture
-def host_config(tmp_path, monkeypatch):
-    """The host's tools read their settings from this folder."""
-    for name in list(os.environ):
-        if name.upper().startswith(("PIP_", "UV_", "NPM_CONFIG_")):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
-    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
-    monkeypatch.setenv("NPM_CONFIG_USERCONFIG", str(tmp_path / "npmrc"))
-    return tmp_path
-
-
 async def test_only_setup_has_network_and_a_refused_host_is_named(prepare, tree, serve):
     listed, other = serve({"/": b"hello"}), serve({"/": b"private"})
     sandbox = await open_sandbox(SandboxSettings("auto", [listed.address]))
