@@ -64,7 +64,9 @@ class _Channel:
         subdirs = [rattler.Subdir.current(), rattler.Subdir("noarch")]
         found = await self._gateway.query([self._channel], subdirs, [recipe.package], recursive=False)
         # PyPy is among the builds of the package named python.
-        return sorted({str(each.version) for source in found for each in source if "pypy" not in each.build})
+        return sorted(
+            {str(each.version) for source in found for each in source if "pypy" not in str(each.build)}
+        )
 
     async def install(self, name: str, version: str, prefix: Path, scratch: Path) -> None:
         recipe = RECIPES[name]
