@@ -11,7 +11,6 @@ from pullwright.agent.workspace import ChangeReverted, Workspace
 from pullwright.code.settings import IndexSettings
 from pullwright.errors import UsageError
 from pullwright.model.client import Model
-from pullwright.privacy import KEY_FILES_NOTICE
 from pullwright.sandbox.base import CommandResult, ServiceFailed
 from pullwright.sandbox.projects import Subproject
 from pullwright.verify.prover import Prover
@@ -57,8 +56,8 @@ class AgentContext:
     def caveats(self) -> list[str]:
         """What the sandboxes have lacked so far, a sentence each."""
         caveats = list(self.workspace.build_envs.warnings)
-        if self.state.known_failures and self.workspace.lacks_keys:
-            caveats.append(KEY_FILES_NOTICE)
+        if self.state.known_failures:
+            caveats += self.workspace.checkouts.absent_key_warnings
         return caveats
 
     async def record_changes(self, *intended: str, tested: bool = False) -> None:

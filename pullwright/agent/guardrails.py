@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from pullwright.code.file_kinds import is_test
 from pullwright.config import AgentConfig, RepoConfig
-from pullwright.git.diff import SUBMODULE, SYMLINK, FileDiff
+from pullwright.git.diff import FILE, SUBMODULE, SYMLINK, FileDiff
 from pullwright.git.repository import GitEntry, Repository
 from pullwright.gitignore import matches
 from pullwright.masking import (
@@ -32,6 +32,8 @@ _MAX_FILE_BYTES = 1_000_000
 _MAX_TOTAL_BYTES = 50_000_000
 _MIN_PRIVATE_TEXT = 8  # characters; anything shorter occurs in every log
 _ASSIGNED_VALUE = re.compile(r"""=\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
+_DIFF_INDEX = re.compile(r"^index ([0-9a-f]{7,64})\.\.([0-9a-f]{7,64})\b", re.MULTILINE)
+_DIFF_SIGN = re.compile(r"^[+-]", re.MULTILINE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 
@@ -98,6 +100,7 @@ class RepositorySecrets:
         self._seen_revisions: set[str] = set()
         self._seen_blobs: set[str] = set()
         self._values: list[str] = []
+        self._old_values: list[str] = []  # of the files that diffs have shown, the latest first
 
     async def collect(self, *revisions: str) -> None:
         """Add the secrets in the files of these commits or trees. Each blob is read once."""
@@ -109,11 +112,27 @@ class RepositorySecrets:
                 self._values = list(dict.fromkeys(self._values + values))[:MAX_REPEATED_VALUES]
                 self._seen_revisions.add(revision)
 
+    async def collect_from_diffs(self, text: str) -> None:
+        """Add the secrets in the files that a text shows hunks of, as `git log -p` does of old commits."""
+        ids = {blob for pair in _DIFF_INDEX.findall(text) for blob in pair} - self._seen_blobs
+        if not ids:
+            return
+        self._seen_blobs |= ids
+        sizes = await self._repo.sizes(ids)
+        files = (GitEntry("", FILE, blob, size) for blob, size in sizes.items() if size <= _MAX_FILE_BYTES)
+        entries = _smallest_within_limit(files)
+        blobs = await self._repo.read_blobs(entry.id for entry in entries)
+        values = await asyncio.to_thread(_secrets_in_files, entries, blobs)
+        self._old_values = list(dict.fromkeys(values + self._old_values))[:MAX_REPEATED_VALUES]
+
     def mask(self, text: str) -> str:
         """Hide the secrets that the text itself reveals, and every copy of those or of a collected one."""
         text = encodable(text)
         secrets = find_secrets(text)
-        values = dict.fromkeys(self._values + secret_values(text, secrets))
+        # The sign before a line of a diff can hide the form that shows a value to be secret.
+        if (unsigned := _DIFF_SIGN.sub(" ", text)) != text:
+            secrets += find_secrets(unsigned)
+        values = dict.fromkeys(self._values + self._old_values + secret_values(text, secrets))
         spans = [(secret.start, secret.end) for secret in secrets]
         return mask_spans(text, spans + find_repeats(text, values))
 

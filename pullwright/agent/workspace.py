@@ -18,7 +18,7 @@ from pullwright.git.paths import encode_path, folders_of, with_folders
 from pullwright.git.repository import GitEntry, Repository
 from pullwright.git.worktree import snapshot
 from pullwright.gitignore import matches
-from pullwright.privacy import is_credential_file, is_private
+from pullwright.privacy import is_key_fixture, is_private, is_private_change
 from pullwright.sandbox.base import WORKSPACE, CommandResult, Sandbox
 from pullwright.sandbox.folders import remove_tree, scratch_folder
 from pullwright.sandbox.project_discovery import find_projects
@@ -37,6 +37,7 @@ from pullwright.sandbox.setup.checkouts import Checkouts, SetupFailed
 from pullwright.sandbox.setup.environment import Environment, ProducedPaths
 from pullwright.sandbox.setup.lock_files import relock
 from pullwright.sandbox.setup.recipe_choice import RecipeSearch
+from pullwright.text import decode
 
 # The patch is part of every checkpoint, so it has to stay small.
 _MAX_PATCH_BYTES = 2_000_000
@@ -85,7 +86,7 @@ class Workspace:
         self._installs: dict[BuildEnv, _Install] = {}  # those whose output is in the folder
         self._base_files: dict[str, GitEntry] = {}
         self._base_paths: set[str] = set()  # of its files and folders
-        self._withheld: set[str] = set()  # the base's private files, which are not checked out
+        self._withheld: set[str] = set()  # the base's private files that are not checked out, or are fixtures
         self._lfs_stamps: dict[str, object] = {}  # see `_stamp`
 
     @classmethod
@@ -130,6 +131,7 @@ class Workspace:
         workspace._base_files = files = {entry.path: entry for entry in await repo.entries(base)}
         workspace._base_paths = with_folders(files)
         workspace._withheld = files.keys() - (await workspace.checkouts.files(base)).keys()
+        workspace._withheld.update(filter(is_key_fixture, files))
         return workspace
 
     def close(self) -> None:
@@ -158,7 +160,7 @@ class Workspace:
     @property
     def lacks_keys(self) -> bool:
         """Whether the base has .env or key files that are withheld from the sandbox."""
-        return any(map(is_credential_file, self._withheld))
+        return bool(self.checkouts.absent_key_warnings)
 
     @property
     def _environments(self) -> list[Environment]:
@@ -215,7 +217,8 @@ class Workspace:
     async def mask(self, text: str) -> str:
         """Mask text for the model, hiding every secret that the base or the current tree holds."""
         await self.secrets.collect(self.base, self.tree)
-        return await asyncio.to_thread(self.secrets.mask, text)
+        await self.secrets.collect_from_diffs(text)
+        return await asyncio.to_thread(lambda: self.checkouts.secrets.mask(self.secrets.mask(text)))
 
     async def restore(self, patch: bytes) -> None:
         """Reset the folder to the base plus this patch, and the installed dependencies."""
@@ -287,7 +290,7 @@ class Workspace:
             if captured.tree != self.tree:
                 await self._check_private_files_kept(captured.tree)
                 known = self._new_paths
-                await self._record(captured.tree)
+                await self._record(captured.tree, is_new=True)
                 if self._new_paths != known:
                     await self._show_new_files()
         except (ChangeReverted, GitError) as error:
@@ -317,8 +320,11 @@ class Workspace:
             await self.restore(self.patch)
             await asyncio.to_thread(old_output.move_other_files, old_root, self.root)
 
-    async def _record(self, tree: str) -> None:
-        """Make `tree` the workspace's current tree. Raises ChangeReverted if the change is too large."""
+    async def _record(self, tree: str, *, is_new: bool = False) -> None:
+        """Make `tree` the workspace's current tree. Raises ChangeReverted if the change is too large.
+
+        A tree that `is_new` comes straight from the folder, and is also checked for copied secrets.
+        """
         files = {entry.path: entry for entry in await self.repo.entries(tree)}
         base_blobs = {entry.id for entry in self._base_files.values()}
         # This is checked first, so that a huge patch is never built.
@@ -327,8 +333,10 @@ class Workspace:
         patch = await self.repo.patch(self.base, tree)
         if len(patch) > _MAX_PATCH_BYTES:
             raise ChangeReverted(_TOO_LARGE)
-        self.changes = await self.repo.diff(self.base, tree)
-        self.tree, self.files, self.patch = tree, files, patch
+        changes = await self.repo.diff(self.base, tree)
+        if is_new:
+            await self._check_no_key_copied(changes)
+        self.tree, self.files, self.patch, self.changes = tree, files, patch, changes
 
     def _check_lfs_files_unchanged(self, paths: set[str]) -> None:
         for path in paths & self._lfs_stamps.keys():
@@ -341,6 +349,30 @@ class Workspace:
             raise ChangeReverted(
                 "That name is taken by a private file or its folder, which is not shown here."
             )
+
+    async def _check_no_key_copied(self, changes: list[FileDiff]) -> None:
+        """Refuse a change in which a key file's secret has reached a file that a model may read."""
+        if not (secrets := self.checkouts.secrets):
+            return
+        changes = [file for file in changes if not is_private_change(file, self.config)]
+        blobs = await self.repo.read_blobs(blob for file in changes for blob in file.blobs)
+
+        def has_secret(blob: str | None) -> bool:
+            text = decode(blobs.get(blob or "", b""))
+            return secrets.mask(text) != text
+
+        def find_copy() -> str | None:
+            return next(
+                (
+                    file.path
+                    for file in changes
+                    if has_secret(file.new_blob) and not has_secret(file.old_blob)
+                ),
+                None,
+            )
+
+        if path := await asyncio.to_thread(find_copy):
+            raise ChangeReverted(f"{path} would hold a secret from an .env or key file.")
 
     def _is_build_output(self, path: str) -> bool:
         outputs = [pattern for environment in self._environments for pattern in environment.detection.outputs]

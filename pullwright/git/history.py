@@ -13,13 +13,14 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from pullwright.git.diff import SUBMODULE
 from pullwright.git.errors import GitError
-from pullwright.git.paths import decode_path, split_records
+from pullwright.git.paths import decode_path, encode_path, split_records
 from pullwright.git.repository import Repository, batches_by_size, blob_id
 from pullwright.git.worktree import SkipPath, is_entry_skipped
 
@@ -128,9 +129,11 @@ class _Graph:
         """Keep only this many of the newest commits, and make git see it so."""
         self.parents = dict(list(self.parents.items())[:count])
         # Git hides all of a shallow commit's parents, so a merge cannot itself be the end of just one line.
-        self.kept = {self.head, *(parent for parents in self.parents.values() for parent in parents)}
-        self._ends = self.kept - self.parents.keys()
-        self.shallow = self._ends | (self._shallow_in_clone & self.kept)
+        self.kept = dict.fromkeys(
+            [self.head, *(each for parents in self.parents.values() for each in parents)]
+        )
+        self.ends = [commit for commit in self.kept if commit not in self.parents]
+        self.shallow = {*self.ends, *self._shallow_in_clone.intersection(self.kept)}
         (self.work.git_dir / "shallow").write_text("".join(f"{each}\n" for each in self.shallow))
 
     @property
@@ -156,14 +159,16 @@ async def _scan_within_limits(graph: _Graph) -> tuple[list[_Change], dict[str, i
     """Cut the graph to the limits. Return its changes, and each old version's size (None if absent)."""
     work = graph.work
     while True:
-        commits = "".join(f"{each}\n" for each in [*graph.parents, *graph.kept - graph.parents.keys()])
+        # Each end is compared with the one before it, which lists far less than all of its files would.
+        lines = [*graph.parents, *graph.ends[:1], *(f"{end} {other}" for other, end in pairwise(graph.ends))]
+        commits = "".join(f"{line}\n" for line in lines)
         limit = _MAX_LISTING_BYTES if graph.parents else None
         try:
             listing = await work.git(*_RAW_DIFF, "-c", stdin=commits.encode(), max_bytes=limit)
         except GitError:
             graph.has_old_trees = False
-            entries = await work.git(*_RAW_DIFF, "--", stdin=await _as_root_commit(work, graph.head))
-            return await asyncio.to_thread(_parse_changes, entries), {}
+            entries = await work.entries(graph.head)
+            return [_Change(graph.head, encode_path(e.path), e.mode, [], e.id) for e in entries], {}
         if limit is None or len(listing) <= limit:
             break
         graph.cut(len(graph.parents) // 3)
@@ -172,19 +177,14 @@ async def _scan_within_limits(graph: _Graph) -> tuple[list[_Change], dict[str, i
     sizes = await _stored_sizes(work, old)
     counted, total = set(), 0
     for change in changes:
+        if change.commit not in graph.parents:
+            break
         total += sum(sizes.get(blob) or 0 for blob in change.old if blob not in counted)
         counted.update(change.old)
         if total > MAX_OLD_BYTES:
             graph.cut(list(graph.parents).index(change.commit))
             break
     return changes, sizes
-
-
-async def _as_root_commit(work: Repository, commit: str) -> bytes:
-    """Make git take a commit for the first one, and return it as a line of input."""
-    line = f"{commit}\n".encode()
-    (work.git_dir / "shallow").write_bytes(line)
-    return line
 
 
 def _parse_changes(listing: bytes) -> list[_Change]:

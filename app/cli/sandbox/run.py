@@ -17,7 +17,6 @@ from app.terminal import print_note
 from pullwright.config.loader import load_config
 from pullwright.git.local import LocalRepository
 from pullwright.model.messages import Usage
-from pullwright.privacy import KEY_FILES_NOTICE
 from pullwright.progress import Step
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandResult, Echo
@@ -149,9 +148,8 @@ async def _prepare_copy(build_envs: BuildEnvs, project: Subproject) -> tuple[Wor
     checkouts, root = await build_envs.checkouts_for(project), build_envs.folder / "tree"
     await asyncio.to_thread(remove_tree, root)
     await checkouts.check_out([checkouts.base], build_envs.base, root)
-    keys = [KEY_FILES_NOTICE] if await checkouts.excludes_credentials(build_envs.base) else []
     copy = WorkingCopy(root, checkouts.base.for_project(project))
-    return copy, [*checkouts.base.toolchains.warnings, *checkouts.warnings, *keys]
+    return copy, [*checkouts.base.toolchains.warnings, *checkouts.warnings, *checkouts.absent_key_warnings]
 
 
 def _write(stream: BinaryIO, data: bytes) -> None:

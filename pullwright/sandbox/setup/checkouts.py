@@ -9,9 +9,15 @@ from pathlib import Path
 from pullwright.config import RepoConfig
 from pullwright.errors import PullwrightError
 from pullwright.git.diff import SUBMODULE
-from pullwright.git.repository import Repository, branch_has_held_tree, default_branch_tip
-from pullwright.git.worktree import FullCheckout, checkout_full
-from pullwright.privacy import is_credential_file, is_excluded_from_sandbox, sandbox_exclusion_rules
+from pullwright.git.repository import GitEntry, Repository, branch_has_held_tree, default_branch_tip
+from pullwright.git.worktree import FullCheckout, SkipPath, checkout_full
+from pullwright.gitignore import matches
+from pullwright.privacy import (
+    describe_absent_keys,
+    is_credential_file,
+    is_excluded_from_sandbox,
+    sandbox_exclusion_rules,
+)
 from pullwright.sandbox.base import GB, CommandResult, ResourceLimits, Sandbox
 from pullwright.sandbox.folders import FolderCache, scratch_folder
 from pullwright.sandbox.languages.detection import Detection, detect
@@ -33,6 +39,7 @@ from pullwright.sandbox.setup.environment import (
     with_parents,
 )
 from pullwright.sandbox.setup.history import ChangeState, SandboxHistory
+from pullwright.sandbox.setup.key_files import KeyFileReader, find_uncommitted_fixtures
 from pullwright.sandbox.toolchains.provide import provide_toolchains
 from pullwright.sandbox.toolchains.resolve import resolve_toolchains
 
@@ -73,6 +80,11 @@ class Checkouts:
         self.build_env = build_env
         self._recipe = recipe
         self.warnings: list[str] = []  # what the checkouts or their setup had to do without
+        # One that names the base's absent key files, if it has any. It matters only where something fails.
+        self.absent_key_warnings: list[str] = []
+        self._key_files = KeyFileReader(repo, config)
+        self.secrets = self._key_files.secrets  # those of the key files in every checkout so far
+        self._uncommitted: set[GitEntry] = set()
         self._config = config
         self._folder = folder
         self._run_cache = FolderCache(folder / "installed", max_entries=3)
@@ -98,6 +110,9 @@ class Checkouts:
     ) -> "Checkouts":
         """Set the base up, unless the cache has it. The caller checks `base.setup`, and removes `folder`."""
         self = cls(repo, config, folder, cache, build_env, recipe)
+        self._uncommitted = await find_uncommitted_fixtures(repo, config)
+        if absent := await self._absent_keys(base):
+            self.absent_key_warnings.append(describe_absent_keys(absent))
         self._history_rev = base
         self.history = await SandboxHistory.open(repo, base, config, self._histories)
         self.warnings += self.history.warnings
@@ -233,26 +248,34 @@ class Checkouts:
         without = {path for path in produced.paths if any(map(blocks_setup_output, with_parents(path)))}
         for environment in environments:
             await environment.copy_setup_output(root, without)
-        checkout = await checkout_full(
-            self.repo, rev, root, lambda path: self._is_excluded(path) or comes_from_setup(path)
-        )
-        self._warn_of_missing(checkout)
+        checkout = await self._write_files(rev, root, files, comes_from_setup)
         await self.history.attach(
             root, files, checkout, state, [path for path in produced.paths if path not in tracked]
         )
         return checkout
 
     async def files(self, rev: str) -> TreeFiles:
-        """Return the files of a tree by path, without those that the config excludes."""
-        entries = await self.repo.entries(rev)
+        """Return the files of a tree by path, without those that are kept out of sandboxes."""
+        entries = (entry for entry in await self.repo.entries(rev) if entry not in self._uncommitted)
         return await asyncio.to_thread(
             lambda: {entry.path: entry for entry in entries if not self._is_excluded(entry.path)}
         )
 
-    async def excludes_credentials(self, rev: str) -> bool:
-        """Return whether a file of the tree is left out of checkouts because it holds credentials."""
-        paths = (entry.path for entry in await self.repo.entries(rev))
-        return any(is_credential_file(path) and self._is_excluded(path) for path in paths)
+    async def _absent_keys(self, rev: str) -> list[str]:
+        """Return the tree's absent key files. Those in `exclude` have no remedy, and are not named."""
+        keys = [entry for entry in await self.repo.entries(rev) if is_credential_file(entry.path)]
+        absent = (entry.path for entry in keys if entry in self._uncommitted or self._is_excluded(entry.path))
+        return [path for path in absent if not matches(path, self._config.exclude)]
+
+    async def _write_files(self, rev: str, root: Path, files: TreeFiles, skip: SkipPath) -> FullCheckout:
+        """Check out `files`, which are those of `rev`, and note what is missing and what must be masked."""
+        uncommitted = {entry.path for entry in self._uncommitted} - files.keys()
+        checkout = await checkout_full(
+            self.repo, rev, root, lambda path: self._is_excluded(path) or path in uncommitted or skip(path)
+        )
+        self.warnings += [sentence for sentence in checkout.missing if sentence not in self.warnings]
+        await self._key_files.read(root, checkout.written, files.values())
+        return checkout
 
     @asynccontextmanager
     async def _stage(
@@ -264,8 +287,8 @@ class Checkouts:
     ) -> AsyncIterator[StagedTree]:
         async with scratch_folder(self._folder) as folder:
             tree = folder / "tree"
-            checkout = await checkout_full(self.repo, rev, tree, self._is_excluded)
-            self._warn_of_missing(checkout)
+            files = await self.files(rev)
+            checkout = await self._write_files(rev, tree, files, lambda _: False)
             detection = await asyncio.to_thread(
                 detect,
                 tree,
@@ -275,17 +298,13 @@ class Checkouts:
                 self._recipe,
             )
             left_out = [*checkout.missing, *sandbox_exclusion_rules(self._config)]
-            files = await self.files(rev)
             await history.attach(tree, files, checkout, state)
-            context = replace(await make_context(detection), history=history)
+            context = replace(await make_context(detection), history=history, secrets=self.secrets)
             yield StagedTree(context, tree, files, left_out, history.is_dirty(files, state))
 
     def _state_of(self, rev: str) -> ChangeState:
         # A user's untracked files stay untracked, since they do not change the version that git describes.
         return "unstaged" if rev == self._history_rev else "staged"
-
-    def _warn_of_missing(self, checkout: FullCheckout) -> None:
-        self.warnings += [sentence for sentence in checkout.missing if sentence not in self.warnings]
 
     def _is_excluded(self, path: str) -> bool:
         return is_excluded_from_sandbox(path, self._config)

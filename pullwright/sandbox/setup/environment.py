@@ -6,8 +6,8 @@ import os
 import posixpath
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -17,6 +17,7 @@ from pullwright import progress
 from pullwright.config import AgentConfig
 from pullwright.errors import UsageError
 from pullwright.git.paths import decode_path, encode_path
+from pullwright.masking.key_files import KnownSecrets, MaskedStream
 from pullwright.sandbox.base import (
     WORKSPACE,
     CommandRequest,
@@ -25,6 +26,7 @@ from pullwright.sandbox.base import (
     Mount,
     ResourceLimits,
     Sandbox,
+    ServiceFailed,
 )
 from pullwright.sandbox.files import copy_path, is_folder, remove_path
 from pullwright.sandbox.folders import LockedFolder
@@ -134,6 +136,7 @@ class SetupContext:
     only_hosts: Sequence[str] | None = None
     lock_hosts: Sequence[str] = ()  # those that the base's lock files name
     history: SandboxHistory | None = None  # None where trees have no .git
+    secrets: KnownSecrets = field(default_factory=KnownSecrets)  # those of the key files in its trees
 
     @property
     def variables(self) -> dict[str, str]:
@@ -152,6 +155,29 @@ class SetupContext:
             mounts.append(self.history.mount)
         return CommandRequest(tree, command, self.limits, self.variables, self.toolchains.path, mounts)
 
+    @contextmanager
+    def masking(self) -> Iterator[None]:
+        """Keep the key files' secrets out of the progress and the errors of the body's commands."""
+        try:
+            with progress.masking(self.secrets.mask):
+                yield
+        except ServiceFailed as error:
+            raise ServiceFailed(self.secrets.mask(str(error))) from None
+
+    async def run(self, request: CommandRequest) -> CommandResult:
+        """Run a command, with the key files' secrets masked in its result and its echo."""
+        if not self.secrets:
+            return await self.sandbox.run(request)
+        streams = []
+        if echo := request.echo:
+            streams = [MaskedStream(self.secrets, sink) for sink in (echo.stdout, echo.stderr)]
+            request = replace(request, echo=Echo(*(stream.write for stream in streams)))
+        result = await self.sandbox.run(request)
+        for stream in streams:
+            await asyncio.to_thread(stream.close)
+        texts = {name: self.secrets.mask(getattr(result, name)) for name in ("output", "refusal")}
+        return result.model_copy(update=texts)
+
     async def run_setup(self, tree: Path, folder: Path, *, relock: bool = False) -> CommandResult:
         """Run the setup script in `tree`, installing into `folder`. `relock` also updates lock files."""
         (folder / "dependencies").mkdir()
@@ -165,8 +191,8 @@ class SetupContext:
             only_hosts=None if self.only_hosts is None else [*self.only_hosts, *configured],
         )
         shown = command if relock else self.detection.commands.setup or command
-        with progress.step("setup", shown) as step:
-            result = await self.sandbox.run(request)
+        with self.masking(), progress.step("setup", shown) as step:
+            result = await self.run(request)
             step.outcome = result.describe()
         return result.model_copy(update={"command": shown or result.command})
 
@@ -273,8 +299,8 @@ class Environment:
         if not services:
             request = replace(request, services=())
         shown = display_command(self.project.path, command)
-        with progress.step("run", shown) as step:
-            result = await self.context.sandbox.run(replace(request, echo=echo))
+        with self.context.masking(), progress.step("run", shown) as step:
+            result = await self.context.run(replace(request, echo=echo))
             step.outcome = result.describe()
         return result.model_copy(update={"command": shown})
 
@@ -292,9 +318,11 @@ class Environment:
         request = self._request(tree, self.commands.test, seconds)
         context, selection = self.context, Selection(paths, name, names)
         report = self.project.test_report or self.detection.test_report
-        return await run_tests(
-            context.sandbox, request, selection, context.scratch, self.project.path, report
-        )
+        with context.masking():
+            run = await run_tests(
+                context.sandbox, request, selection, context.scratch, self.project.path, report
+            )
+        return await asyncio.to_thread(run.masked, context.secrets.mask) if context.secrets else run
 
     def _request(self, tree: Path, command: str, seconds: float | None) -> CommandRequest:
         request = replace(

@@ -29,6 +29,7 @@ from pullwright.privacy import is_excluded_from_sandbox, is_private, sandbox_exc
 from pullwright.sandbox.base import Mount
 from pullwright.sandbox.files import is_folder, remove_path
 from pullwright.sandbox.folders import FolderCache, LockedFolder, remove_tree
+from pullwright.sandbox.setup.key_files import find_uncommitted_fixtures
 
 OBJECTS = "/pullwright/history"
 _FORMAT_VERSION = 1  # of an entry's folder
@@ -55,7 +56,7 @@ class SandboxHistory:
         cls, repo: Repository, base: str, config: RepoConfig, cache: FolderCache
     ) -> "SandboxHistory":
         """Find the history of a commit or a tree in the cache, or copy it there. The caller closes it."""
-        commit, warnings, listing = await _last_commit(repo, base), [], b""
+        commit, warnings, listing = await _last_commit(repo, base, config), [], b""
         try:
             listing = await repo.origin.list_tags() if repo.origin else b""
         except GitError as error:
@@ -134,14 +135,16 @@ class SandboxHistory:
         await asyncio.to_thread(write_index, root, index, self.repo.object_format)
 
 
-async def _last_commit(repo: Repository, base: str) -> str:
+async def _last_commit(repo: Repository, base: str, config: RepoConfig) -> str:
     """Return the commit at which the history of a commit or a tree ends."""
     found, kind, *_ = (await repo.git("cat-file", "--batch-check", stdin=f"{base}^{{}}\n".encode())).split()
     if kind == b"commit":
         return found.decode()
     if head := repo.origin.snapshots.get(base) if repo.origin else None:
         return head
-    return await repo.commit(base, None, "Base", DEFAULT_AUTHOR, datetime(2000, 1, 1, tzinfo=UTC))
+    uncommitted = await find_uncommitted_fixtures(repo, config)
+    tree = await repo.with_entries(base, {entry.path: None for entry in uncommitted})
+    return await repo.commit(tree, None, "Base", DEFAULT_AUTHOR, datetime(2000, 1, 1, tzinfo=UTC))
 
 
 def _tracked_files(entries: Iterable[GitEntry], config: RepoConfig) -> dict[str, GitEntry]:

@@ -11,6 +11,7 @@ from pullwright.git import history
 from pullwright.git.local import LocalRepository
 from pullwright.git.repository import blob_id
 from pullwright.sandbox.setup.checkouts import Checkouts
+from tests.rules.secret_examples import MATCHES
 from tests.sandbox.support import edit
 from tests.support.repos import commit, git, write
 
@@ -188,3 +189,16 @@ async def test_a_version_that_setup_takes_from_git_follows_tags_and_commits(proj
     assert await installed() == ("v1-1", False)
     git(repo.clone, "tag", "v2")
     assert await installed() == ("v2", False)
+
+
+async def test_secrets_that_only_old_commits_hold_are_masked_for_the_model(project):
+    examples = [example for listed in MATCHES.values() for example in listed]
+    repo = project(NODE, setup="")
+    files = {f"old/{number}": template.format(secret) for number, (template, secret) in enumerate(examples)}
+    commit(repo.clone, files)
+    commit(repo.clone, dict.fromkeys(files))
+    with closing(await repo.workspace()) as workspace:
+        shown = await workspace.mask((await workspace.environment.run(workspace.root, "git show")).output)
+    assert shown.count("deleted file") == len(examples)
+    lines = (line.strip() for _, secret in examples for line in secret.split("\n") if "-----" not in line)
+    assert [line for line in lines if len(line) >= 10 and line in shown] == []
