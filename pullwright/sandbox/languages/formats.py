@@ -38,7 +38,7 @@ def _decode(data: bytes) -> str:
 
 # Producers copy a test's output into the report, with characters that XML does not allow.
 _NOT_XML = re.compile(
-    r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
+    r"&#(?:27|x1[bB]);\[[0-9;]*m|[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
     r"|&#(?:0*(?:[0-8]|1[124-9]|2\d|3[01])|x0*(?:[0-8bcefBCEF]|1[0-9a-fA-F]));"
 )
 _SKIPPED_STATUSES = {"skipped", "skip", "disabled", "notrun", "ignored", "pending", "untested", "suppressed"}
@@ -109,8 +109,10 @@ def _junit_entries(root: ElementTree.Element) -> Iterator[tuple[ElementTree.Elem
 def _junit_case(element: ElementTree.Element, suites: list[str], file: str | None) -> ReportedTest:
     title, group = _title(element.get("name")), _title(element.get("classname") or element.get("class"))
     # A class that says no more than "test", or repeats the name, does not tell two suites' tests apart.
-    has_class = group not in ("", "test", title)
-    groups = [group] if has_class else suites
+    if group not in ("", "test") and not f" {title}".endswith(f" {group}"):
+        groups = [group]
+    else:
+        groups = suites[:-1] if suites and title.startswith(f"{suites[-1]} ") else suites
     problems = [child for child in element if _tag(child) in ("failure", "error")]
     status = {(element.get(key) or "").lower() for key in ("status", "result")}
     skips = [child for child in element if _tag(child) == "skipped"]
@@ -146,7 +148,9 @@ _PLAN = re.compile(r"1\.\.(\d{1,9})(?:\s*#.*)?")
 _POINT = re.compile(r"(not )?ok(?: +(\d{1,9})(?![\w.]))?(?: +(-(?: |$))?(.*))?")
 _DIRECTIVE = re.compile(r"(?i)(?:^|\s)#\s*(?:(skip\S*|todo)(?![a-z]).*|(?:time=|in \d|timeout after \d).*)")
 _SUBTEST = re.compile(r"# Subtest(?:: (.*))?")
-_PROVE_HEADER = re.compile(r"(?:\[[\d:]+\] )?(\S+) \.{2,}(?: skipped: .*)?")  # `prove -v` names each file
+# `prove` names each file, and says if it failed. Only with `-v` does it pass the file's TAP on.
+_PROVE_HEADER = re.compile(r"(?:\[[\d:]+\] )?(\S+) \.{2,}(?: (ok)(?: +\d+ ms.*)?| (skipped): .*)?")
+_PROVE_FAILURE = re.compile(r"Dubious, test returned .*|Failed \d+/\d+ subtests|No subtests run")
 _TOTAL = re.compile(r"# tests +\d+")
 _SOURCE_FILE = re.compile(r"[\w./@-]+\.(?:[cm]?[jt]sx?|t|sh|bats|py|rb|pl|lua|php)")
 _MAX_LINE_CHARACTERS = 4000
@@ -206,7 +210,9 @@ def tap_streams(text: str, *, stopped: bool = False) -> list[TapStream]:
 class _TapDocument:
     """Reads one TAP document, line by line."""
 
-    def __init__(self, file: str | None = None) -> None:
+    def __init__(self, file: str | None = None, outcome: Outcome | None = None) -> None:
+        self._file_outcome = outcome  # as `prove` gave it
+        self._file_problems: list[str] = []
         self.start: int | None = None
         self.end = 0
         self._file = file
@@ -217,6 +223,7 @@ class _TapDocument:
         self._has_subtests = self._is_cut_short = False
         self._bail_out: str | None = None
         self._comment: tuple[int, str] | None = None
+        self._skipped: list[str] = []  # the tests that a comment says are skipped
         self._open: list[tuple[int, int, str]] = []  # subtests: indent, index of the first point, title
         self._buffered: dict[int, re.Match[str]] = {}  # by indent: a parent that comes before its subtests
         self._failure: _Point | None = None  # the point that the next lines explain
@@ -227,14 +234,19 @@ class _TapDocument:
     def is_tap(self) -> bool:
         """Whether this is TAP, and not just output in which a line starts with "ok"."""
         is_numbered = self._numbers[:2] == [1, 2] or (self._numbers[:1] == [1] and self._has_dash)
-        return self._has_version or self._planned is not None or is_numbered
+        return self._has_version or self._planned is not None or is_numbered or bool(self._file_outcome)
 
     def successor(self, line: str) -> "_TapDocument | None":
         """Return a new document if this line starts one."""
         count = len(self._numbers)
         if header := _PROVE_HEADER.fullmatch(line):
-            is_file = "/" in header[1] or _SOURCE_FILE.fullmatch(header[1])
-            return _TapDocument(repository_path(header[1])) if is_file and not self._is_running else None
+            outcome: Outcome | None = "passed" if header[2] else "skipped" if header[3] else None
+            # Many scripts print lines such as "checking.sh ... ok".
+            is_file = header[1].endswith(".t") or (not outcome and _SOURCE_FILE.fullmatch(header[1]))
+            starts = bool(is_file) and not self._is_running
+            return _TapDocument(repository_path(header[1]), outcome) if starts else None
+        if self._file and line == "ok" and self._planned == count:
+            return _TapDocument()  # the verdict of `prove`, and no test
         if _VERSION.fullmatch(line):
             starts = self.start is not None
         elif plan := _PLAN.fullmatch(line):
@@ -273,6 +285,8 @@ class _TapDocument:
         else:
             if line.startswith("# ") and self._planned is None:
                 self._comment = offset, _title(line[2:])
+                if line.startswith("# SKIP "):
+                    self._skipped.append(_title(line.removeprefix("# SKIP ")))
                 if self._has_version and not self._has_dash:  # in tape's dialect it starts the next test
                     self._failure = None
             if not self._plan_is_last and (indent or line.startswith("#")):
@@ -295,6 +309,11 @@ class _TapDocument:
             self._open = [*self._open[-_MAX_DEPTH:], (indent, len(self._points), _title(subtest[1]))]
         elif text.lower().startswith("bail out!"):
             self._bail_out = text
+        elif self._file and _PROVE_FAILURE.fullmatch(text):
+            self._file_outcome = "failed"
+            self._file_problems.append(text)
+        elif self._file_outcome and _PROVE_HEADER.fullmatch(text):
+            pass
         elif not indent and _VERSION.fullmatch(text):
             self._has_version = True
         else:
@@ -325,7 +344,7 @@ class _TapDocument:
                 child.outcome = "skipped"
         # A parent is listed only if its subtests do not tell the whole story.
         if not children or (outcome == "failed" and all(child.outcome != "failed" for child in children)):
-            point.at_load = outcome == "failed" and not children and self._is_test_file(title, indent)
+            point.at_load = outcome == "failed" and self._is_test_file(title, indent)
             self._points.append(point)
 
     def _is_test_file(self, title: str, indent: int) -> bool:
@@ -340,7 +359,8 @@ class _TapDocument:
             for point in self._points[first:]:
                 point.titles.insert(0, title)
         if self._planned is None:
-            ended_early = self._has_version or self._is_cut_short or bool(self._open)
+            is_in_prove = self._file and self._numbers
+            ended_early = self._has_version or self._is_cut_short or bool(self._open or is_in_prove)
         else:
             ended_early = len(self._numbers) < self._planned
         points = self._points
@@ -348,6 +368,9 @@ class _TapDocument:
             points = self._group_by_comment(crashed=ended_early and not stopped, stopped=ended_early)
         if self._bail_out is not None:
             points.append(_Point(0, ["Bail out!"], "failed", lines=[self._bail_out]))
+        if self._file_outcome and all(point.outcome != "failed" for point in points):
+            at_load = bool(points) or "No subtests run" in self._file_problems
+            points.append(_Point(0, [], self._file_outcome, lines=self._file_problems, at_load=at_load))
         cases = [*map(self._case, points)]
         if cases and (ended_early or self._bail_out is not None):
             cases[-1].crashed = not stopped
@@ -376,7 +399,7 @@ class _TapDocument:
             test.lines.append("The process ended during this test.")
         elif stopped:
             tests.pop(self._comment, None)
-        return [*tests.values()]
+        return [*tests.values(), *(_Point(0, [title], "skipped") for title in self._skipped)]
 
     def _case(self, point: _Point) -> ReportedTest:
         titles = [self._file, *point.titles] if self._file else point.titles
