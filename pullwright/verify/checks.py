@@ -126,7 +126,7 @@ class CheckRunner:
         before = await self._run_on_bases(target, bases, "check on the base")
         if len(before) == len(bases) and all(each.result.ok for each in before):
             # A tool that only the change lacks is one that it has removed, and CI would fail too.
-            errors = _describe_errors(run.messages) if run.names_files else run.last_lines
+            errors = _describe_errors(run.messages) if run.names_lines else run.last_lines
             reason = f"it passed on the base, and now ends with {run.result.describe()}"
             return result(state="failed", reason=reason, new_errors=errors)
         if run.obstacle:

@@ -96,7 +96,7 @@ def _parse_located_messages(lines: list[str], files: Mapping[str, str]) -> Itera
         elif _UNDER_HEADING.fullmatch(below):
             heading = ""  # a file that is not the repository's
         elif not _NO_ERROR.match(line):  # a formatter only names the file
-            words = line.split()[-1:] if line[0].isspace() else line.split()
+            words = line.split()[-1:] if line[0].isspace() else line.removeprefix("--- a/").split()
             if path := next(filter(None, map(path_in, [line, *words])), ""):
                 yield LintMessage(path, 0, " ".join(line.split()))
 

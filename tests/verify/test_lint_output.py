@@ -35,6 +35,7 @@ def test_common_output_formats_are_parsed(output, text):
         "[warn] {}",
         "ERROR: /workspace/{} Imports are incorrectly sorted.",
         "--- {}\t2020-01-01 01:34:09.060161+00:00\n@@ -1 +1 @@\n-import ok.x\n+import ok.x",
+        "index 12ee743..4693ad3\n--- a/{}\n+++ b/ok.x",
         "Diff in /workspace/{}:3:",
         "{} format ━━━━━━",
     ],

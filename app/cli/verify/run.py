@@ -66,6 +66,11 @@ async def verify_locally(path: Path, base: str | None, head: str | None, setting
                 commands=list(result.commands),
                 caveats=build_envs.warnings,
             )
+            if verification.failure:  # a missing key file may be why
+                opened = build_envs.opened.values()
+                verification.caveats += dict.fromkeys(
+                    text for each in opened for text in each.absent_key_warnings
+                )
     return masked(verification)
 
 
