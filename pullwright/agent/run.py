@@ -5,7 +5,7 @@ The git work around a run is here too: preparing the base for a merge, and makin
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -35,7 +35,7 @@ from pullwright.git.repository import (
     take_paths_from,
 )
 from pullwright.model.client import Model
-from pullwright.privacy import KEY_FILES_NOTICE, exclude_moved_files, is_private
+from pullwright.privacy import exclude_moved_files, is_private
 from pullwright.sandbox.base import CommandResult, Sandbox
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.verify.prover import Prover
@@ -140,7 +140,7 @@ class Agent:
                 outcome = "cached" if workspace.environment.cached else setup.describe()
                 await self.observer.log(state.phase, f"setup: {outcome}")
                 if not setup.ok and len(workspace.projects) == 1:
-                    raise _setup_error(state, setup, lacks_keys=workspace.lacks_keys)
+                    raise _setup_error(state, setup, workspace.checkouts.absent_key_warnings)
             if not state.messages and not (detection := workspace.environment.detection).follows_convention:
                 await self.observer.log(state.phase, f"recipe: from {detection.recipe.source}")
             await workspace.restore(state.patch)
@@ -190,14 +190,14 @@ class Agent:
         return self.default_commit or (pull.merge_base if pull else state.base)
 
 
-def _setup_error(state: AgentState, result: CommandResult, *, lacks_keys: bool = False) -> PullwrightError:
+def _setup_error(state: AgentState, result: CommandResult, warnings: Sequence[str] = ()) -> PullwrightError:
     """Record a failed setup in the state, and return the error that ends the run."""
     state.last_failure = result.masked()
     message = (
         f"The repository's setup failed ({result.describe()}). "
         "Give the right command as `agent.setup` in `.github/pullwright.yml`."
     )
-    return PullwrightError(f"{message} {KEY_FILES_NOTICE}" if lacks_keys else message)
+    return PullwrightError(" ".join([message, *warnings]))
 
 
 async def commit_change(repo: Repository, state: AgentState, author: Author) -> str:

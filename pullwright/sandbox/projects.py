@@ -207,4 +207,5 @@ def merge_test_runs(runs: Mapping[Subproject, TestRun]) -> TestRun:
         files={name: file for run in parts for name, file in run.files.items()},
         runner=", ".join(dict.fromkeys(run.runner for run in parts if run.runner)) or None,
         steps=[step for run in parts for step in run.steps],
+        warnings=list(dict.fromkeys(text for run in parts for text in run.warnings)),
     )

@@ -127,7 +127,12 @@ async def _try_project(build_envs: BuildEnvs, project: Subproject) -> _Tried:
         failed=tests.masked().failed if tests else [],
         output=clip(mask(last.output), 2000) if last and not works else "",
         checks=await _try_checks(build_envs, environment) if works else [],
-        warnings=[*trial.recipe.notes, *environment.toolchains.warnings, *checkouts.warnings],
+        warnings=[
+            *trial.recipe.notes,
+            *environment.toolchains.warnings,
+            *checkouts.warnings,
+            *(tests.warnings if tests else ()),
+        ],
     )
     return _Tried(environment, report)
 
@@ -254,5 +259,3 @@ def _project_lines(project: ProjectTrial, *, alone: bool) -> Iterator[str]:
         yield f"         and {len(project.failed) - _MAX_FAILURES_SHOWN} more"
     yield from (f"Check    {check.command}: {check.result}" for check in project.checks)
     yield from (f"Note     {warning}" for warning in project.warnings)
-    if project.works and not project.named:
-        yield "Warning  No change can be proven until tests have names. See agent.test_report."

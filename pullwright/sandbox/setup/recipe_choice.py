@@ -253,12 +253,14 @@ class RecipeChooser:
         # CI's versions and checks hold even where its commands do not work here.
         checks = workflow_checks(definitions, tree, available)
         versions = from_workflows[0].versions if from_workflows else {}
+        unread = [f"{path} could not be read: {error}" for path, error in definitions.parse_errors.items()]
         self.convention = Recipe(source=CONVENTION_SOURCE, versions=versions, checks=checks)
         from_tasks = task_recipes(tree, available | versions | self.config.agent.toolchains)
-        return [
-            recipe.model_copy(update={"checks": checks, "versions": recipe.versions or versions}, deep=True)
-            for recipe in (*from_workflows, *from_tasks, self.convention)
-        ]
+        recipes = [*from_workflows, *from_tasks, self.convention]
+        for recipe in recipes:
+            recipe.checks, recipe.versions = checks, recipe.versions or versions
+            recipe.notes = [*recipe.notes, *unread]
+        return recipes
 
     def _distinct(self, root: Path, candidates: Sequence[Recipe]) -> list[Recipe]:
         """Drop each recipe that comes to the same as an earlier one, once the config is applied."""
