@@ -5,7 +5,6 @@ import shlex
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 
-from pullwright.sandbox.base import WORKSPACE, read_inside_script
 from pullwright.sandbox.languages.base import (
     INSTALLED_PROGRAMS,
     Commands,
@@ -14,17 +13,22 @@ from pullwright.sandbox.languages.base import (
     first_requirement,
     pinned_versions,
 )
+from pullwright.sandbox.languages.python.environment import (
+    LAUNCHERS,
+    create_venv_step,
+    steps_after_setup,
+    steps_before_setup,
+    with_called_files,
+)
 from pullwright.sandbox.languages.python.install import (
     MANIFESTS,
     PIP_INSTALL,
     VENV,
-    create_venv_step,
     detect_manager,
     has_manifest,
     install_commands,
     manifest_text,
     requirement_files,
-    steps_before_setup,
 )
 from pullwright.sandbox.tree import SourceTree, first_match, get_table
 
@@ -66,7 +70,7 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
     linters, lint = _tools(tree), _linter(tree)[1]
     manager = detect_manager(tree)
     setup, relock = install_commands(tree, manager, linters, uses_pytest=uses_pytest)
-    editable_script = read_inside_script("editable.py")
+    commands = with_called_files(tree, f"{setup or ''}\n{configured}")
     return Toolchain(
         "python",
         manager,
@@ -76,7 +80,7 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
         test_advice=describe_test_placement(tree, uses_pytest=uses_pytest),
         files=tree.find(*MANIFESTS, "*requirements*.txt", "requirements/*.txt", "/uv.lock", "/poetry.lock"),
         variables=_VARIABLES,
-        path=[f"{VENV}/bin", INSTALLED_PROGRAMS],
+        path=[LAUNCHERS, f"{VENV}/bin", INSTALLED_PROGRAMS],
         outputs=[
             "__pycache__/",
             ".pytest_cache/",
@@ -84,13 +88,13 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
             ".mypy_cache/",
             "*.egg-info/",
             ".coverage",
+            ".coverage.*",
+            ".nox/",
         ],
         builds_own_code=bool(_COMPILES.search(manifest_text(tree))),
         offline_steps=[create_venv_step(tree)],
-        before_setup=steps_before_setup(tree, f"{setup or ''} {configured}"),
-        # This makes editable whatever setup copied out of the tree. The script's whole text, comments too,
-        # becomes part of the dependency cache's key.
-        after_setup=[shlex.join([f"{VENV}/bin/python", "-I", "-c", editable_script, WORKSPACE])],
+        before_setup=steps_before_setup(tree, commands),
+        after_setup=steps_after_setup(tree, commands),
     )
 
 

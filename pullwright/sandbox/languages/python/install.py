@@ -9,9 +9,7 @@ from fnmatch import fnmatch
 
 from pullwright.sandbox.languages.base import (
     DEPENDENCIES,
-    INSTALLED_PROGRAMS,
 )
-from pullwright.sandbox.languages.python.runners import LOAD_HOOKS
 from pullwright.sandbox.tree import SourceTree, get_strings, get_table
 
 VENV = f"{DEPENDENCIES}/venv"
@@ -55,9 +53,12 @@ def install_commands(
     """Return the setup command, and the one that also updates the lock file, if anything needs installing."""
     if manager == "pip":
         arguments = _pip_arguments(tree, uses_pytest=uses_pytest)
-        if not arguments:
+        # Beside a file with hashes, pip wants one for every requirement.
+        hashed = [path for path in requirement_files(tree) if _has_hashes(tree, path)]
+        if not arguments and not hashed:
             return None, None  # a linter alone is no reason to need an index
-        setup = f"{PIP_INSTALL} {shlex.join([*arguments, *linters])}"
+        calls = [*(["-r", path] for path in hashed), [*arguments, *linters]]
+        setup = " && ".join(f"{PIP_INSTALL} {shlex.join(call)}" for call in calls if call)
         return setup, setup
 
     setup, relock = _uv_commands(tree) if manager == "uv" else _poetry_commands(tree)
@@ -67,25 +68,6 @@ def install_commands(
     unlocked = [tool for tool in tools if not re.search(rf'(?m)^name = "{tool}"', lock)]
     rest = f" && {PIP_INSTALL} {shlex.join(unlocked)}" if unlocked else ""
     return setup + rest, relock + rest
-
-
-def create_venv_step(tree: SourceTree) -> str:
-    """Create the venv without pip, which takes no time. A project with nothing to install needs none."""
-    lines = [shlex.quote(tree.sandbox_path("src"))] if tree.has_folder("src") else []
-    write_paths = f"printf '%s\\n' {' '.join([*lines, shlex.quote(LOAD_HOOKS)])} >workspace.pth"
-    return f"(python3 -m venv --without-pip {VENV} && cd {VENV}/lib/python*/site-packages && {write_paths})"
-
-
-def steps_before_setup(tree: SourceTree, commands: str) -> list[str]:
-    """Return the shell steps that provide what a setup command, detected or configured, takes for granted."""
-    steps = []
-    managers = [name for name in ("uv", "poetry") if re.search(rf"(?<![\w./-]){name} ", commands)]
-    if managers or has_manifest(tree) or re.search(r"\bpip3?\b", commands):
-        steps.append("python -m ensurepip --default-pip >/dev/null")
-    if "--group" in commands:
-        steps.append(f"{PIP_INSTALL} --quiet 'pip>=25.1'")
-    steps += [step for name in managers for step in _install_manager_steps(name)]
-    return steps
 
 
 def requirement_files(tree: SourceTree) -> list[str]:
@@ -100,13 +82,17 @@ def requirement_files(tree: SourceTree) -> list[str]:
     return [path for path in paths if re.search(r"^[ \t]*[^#\s]", tree.text(path), re.MULTILINE)]
 
 
+def _has_hashes(tree: SourceTree, path: str) -> bool:
+    return bool(re.search(r"(?<!\S)--(?:hash[= ]|require-hashes)", tree.text(path)))
+
+
 def _pip_arguments(tree: SourceTree, *, uses_pytest: bool) -> list[str]:
     pyproject = tree.toml("pyproject.toml")
     arguments = _requirement_arguments(tree, pyproject)
     chosen = _test_groups(_extra_names(tree, pyproject))
     if not tree.has("setup.py") and "build-system" not in pyproject:
         arguments += _application_dependencies(pyproject, chosen)
-    elif arguments or chosen or uses_pytest or _needs_install(tree, pyproject):
+    elif requirement_files(tree) or arguments or chosen or uses_pytest or _needs_install(tree, pyproject):
         arguments = ["-e", f".[{','.join(chosen)}]" if chosen else ".", *arguments]
     return [*arguments, "pytest"] if uses_pytest and "pytest" not in arguments else arguments
 
@@ -125,7 +111,8 @@ def _application_dependencies(pyproject: dict[str, object], chosen: list[str]) -
 
 
 def _requirement_arguments(tree: SourceTree, pyproject: dict[str, object]) -> list[str]:
-    arguments = [word for path in requirement_files(tree) for word in ("-r", path)]
+    paths = [path for path in requirement_files(tree) if not _has_hashes(tree, path)]
+    arguments = [word for path in paths for word in ("-r", path)]
     groups = get_table(pyproject, "dependency-groups")
     # Spelled out, because the pip that comes with Python 3.11 and 3.12 has no --group.
     names = _test_groups(groups)
@@ -186,17 +173,3 @@ def _poetry_commands(tree: SourceTree) -> tuple[str, str]:
         options.append("--no-root")
     install = shlex.join(["poetry", "install", *options])
     return install, f"poetry lock && {install}"
-
-
-def _install_manager_steps(name: str) -> list[str]:
-    """Install uv or Poetry in a venv of its own, so that its dependencies never meet the project's."""
-    own = f"{DEPENDENCIES}/{name}"
-    steps = [
-        f"python -m venv --without-pip {own}",
-        f"python -m pip --python {own}/bin/python install --quiet {name}",
-        f"mkdir -p {INSTALLED_PROGRAMS} && ln -sf {own}/bin/{name} {INSTALLED_PROGRAMS}/",
-    ]
-    if name == "uv":
-        # Otherwise uv would look for the exact release in .python-version.
-        steps.append(f"export UV_PYTHON={VENV}/bin/python UV_NO_SYNC=0")
-    return steps

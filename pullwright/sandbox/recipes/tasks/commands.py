@@ -1,84 +1,63 @@
-"""Tells what a command in a task runner's config is for."""
+"""Reads the commands in a task runner's config, and the arguments of a call of one."""
 
 import re
+import shlex
 from collections.abc import Sequence
-from enum import Enum, auto
 from posixpath import basename
 
+from pullwright.sandbox.recipes.roles import Role, program_line, role_by_name, role_of
 
-class Purpose(Enum):
-    """What a command is for."""
-
-    INSTALL = auto()  # needs the network, so it belongs in setup
-    TEST = auto()
-    CHECK = auto()  # lints, or checks format or types, without changing a file
-    UNNEEDED = auto()  # reports, uploads, rewrites files or builds docs
-    OTHER = auto()  # such as a migration, which tests may depend on
-
-
+# What tests may depend on, so that it stays with them.
+PREPARING = (Role.FILES, Role.BUILD, Role.DATABASE, Role.UNKNOWN)
 _LAUNCHERS = {"uvx", "uv run", "uv tool run", "pipx run", "poetry run", "pdm run", "pipenv run", "hatch run"}
 _LAUNCHER_VALUE_OPTIONS = {
     *("--with", "-w", "--with-requirements", "--with-editable", "--from", "--spec", "--python", "-p"),
     *("--group", "--only-group", "--no-group", "--extra", "--package", "--project", "--directory"),
     *("--resolution", "--env-file", "--index", "-u"),
 }
-_PATTERNS = {
-    Purpose.INSTALL: (
-        r"(?:uv )?pip[\d.]* (?:-\S+ )*(?:install|uninstall|sync)|pip-sync"
-        r"|(?:uv|poetry|pdm|pipenv) (?:sync|install)"
-        r"|flit install|setup\.py (?:develop|install)|(?:npm|pnpm|yarn|bundle) (?:ci|install)|npm i"
-        r"|go mod download|go (?:get|install)|cargo (?:fetch|install)"
-    ),
-    Purpose.CHECK: (
-        r"flake8|pflake8|pylint|pyflakes|pycodestyle|pydocstyle|mypy|(?:based)?pyright|(?:ty|pyrefly) check"
-        r"|codespell|bandit|ruff(?! format| --version)"
-        r"|(?:ruff format|black|isort|yapf) .*(?<!\S)(?:--check\S*|-c)"
-    ),
-    Purpose.UNNEEDED: (
-        r"coverage (?!run\b)\w+|codecov|coveralls|diff-cover|(?:uv )?pip[\d.]* (?:list|freeze|check|show)"
-        r"|\S+ (?:--version|-VV?)$"
-        r"|ruff|black|isort|yapf|pre-commit|prek|sphinx\S*|mkdocs|twine|check-manifest"
-    ),
-    Purpose.TEST: (
-        r"py\.?test|unittest|doctest|nose(?:2|tests)?|green|(?:twisted\.)?trial|stestr run|zope[.-]testrunner"
-        r"|(?:\S+\.py|django(?:-admin)?|g?make|go|cargo|npm(?: run)?) (?:\S+ )*?test|\S*tests?(?:[_.-]\S*)?"
-    ),
-}
+_SEPARATOR = re.compile(r"""('[^']*'|"(?>[^"\\]|\\.)*"|\\.)|(&&|\|\||[;|\n])""", re.DOTALL)
 
 
-def purpose_of(words: Sequence[str]) -> Purpose:
-    """Return what a command is for, judging by its program and its arguments."""
-    call = " ".join(program_and_arguments(words))[:1000]
-    found = (purpose for purpose, pattern in _PATTERNS.items() if re.match(rf"(?:{pattern})(?!\S)", call))
-    return next(found, Purpose.OTHER)
+def task_role(words: Sequence[str]) -> Role:
+    """Return a command's role. A script or target of the project's own counts as a test by its name."""
+    words = without_launcher(words)
+    role = role_of(words)
+    if role is not Role.UNKNOWN:
+        return role
+    names = [basename(word) for word in program_line(words).split()[:3] if not word.startswith("-")]
+    return Role.TEST if Role.TEST in map(role_by_name, names[:2]) else role
 
 
-def program_and_arguments(words: Sequence[str]) -> list[str]:
-    """Return a command without what only launches it, such as `uv run`, `python -m` or `coverage run`."""
-    rest = list(words[:200])
-    while rest:
-        program = re.split("[@=<>]", basename(rest[0]))[0]  # as in `uvx tox@4`
+def without_launcher(words: Sequence[str]) -> list[str]:
+    """Return a command without its variables, and without a launcher such as `uv run` and its options."""
+    rest = list(words)
+    for _ in range(100):
         launcher = next((size for size in (3, 2, 1) if " ".join(rest[:size]) in _LAUNCHERS), 0)
-        if re.match(r"\w+=(?!=)", rest[0]):
-            del rest[0]
-        elif launcher or program == "env":
-            rest = _after_options(rest[launcher or 1 :], _LAUNCHER_VALUE_OPTIONS)
-        elif re.fullmatch(r"python[\d.]*|(?:ba)?sh", program) and not {"-c", "--version"} & set(rest[1:2]):
-            rest = _after_options(rest[1:], {"-W", "-X"})
-        elif [program, *rest[1:2]] == ["coverage", "run"]:
-            rest = _after_options(rest[2:], {"--source", "--rcfile", "--omit", "--include", "--data-file"})
-        else:
-            return [program, *rest[1:], *words[200:]]
-    return []
+        if not launcher and not (rest and re.match(r"\w+=(?!=)", rest[0])):
+            break
+        start = launcher or 1
+        while launcher and start < len(rest) and rest[start].startswith("-"):
+            start += 2 if rest[start] in _LAUNCHER_VALUE_OPTIONS else 1
+        rest = rest[start:]
+    return rest
 
 
-def _after_options(words: list[str], value_options: set[str]) -> list[str]:
-    index = 0
-    while index < len(words) and words[index].startswith("-"):
-        if joined := re.fullmatch(r"-m(\w\S*)", words[index]):
-            return [joined[1], *words[index + 1 :]]
-        index += 2 if words[index] in value_options else 1
-    return words[index:]
+def split_commands(script: str) -> list[str]:
+    """Split a shell script at its operators, which are at the odd indexes of the result."""
+    parts, start = [], 0
+    for found in _SEPARATOR.finditer(script):
+        if found[2]:
+            parts += [script[start : found.start()], found[2]]
+            start = found.end()
+    return [*parts, script[start:]]
+
+
+def words_of(command: str) -> list[str]:
+    """Return the unquoted words of a simple command, or none if its quotes do not match."""
+    try:
+        return shlex.split(command.replace("\\\n", " "), comments=True)
+    except ValueError:
+        return []
 
 
 def read_options(arguments: Sequence[str], names: dict[str, str]) -> dict[str, list[str]]:

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from pullwright.sandbox.languages.base import parse_version
 from pullwright.sandbox.languages.python.install import PIP_INSTALL, VENV
 from pullwright.sandbox.recipe import Check, Recipe
-from pullwright.sandbox.recipes.tasks.commands import Purpose, purpose_of, read_options
+from pullwright.sandbox.recipes.roles import Role
+from pullwright.sandbox.recipes.tasks.commands import PREPARING, read_options, task_role
 from pullwright.sandbox.recipes.tasks.tox_config import (
     ToxConfig,
     ToxConfigError,
@@ -251,33 +252,33 @@ def _translate(env: ToxEnv) -> _Translation:
     )
     result.installs = [each if home == "." else f"(cd {shlex.quote(home)} && {each})" for each in installs]
     result.is_doubtful = env.is_on("ignore_outcome") or any(map(_FROM_REPOSITORY.search, installs))
-    purposes = set()
+    roles = set()
     for key in ("commands_pre", "commands", "commands_post"):
         for words in env.commands(key):
-            purposes.add(_add_command(result, words, is_cleanup=key == "commands_post"))
+            roles.add(_add_command(result, words, is_cleanup=key == "commands_post"))
     # The environment for a version of Python runs the tests, whatever its commands are called.
     is_for_python = env.name == "py" or (_series(env.name) and "-" not in env.name)
-    if Purpose.TEST not in purposes and (Purpose.CHECK in purposes or not is_for_python):
+    if Role.TEST not in roles and (Role.CHECK in roles or not is_for_python):
         result.tests = []
     return result
 
 
-def _add_command(result: _Translation, words: list[str], *, is_cleanup: bool) -> Purpose:
-    """Add a command to the list that its purpose calls for, and return that purpose."""
+def _add_command(result: _Translation, words: list[str], *, is_cleanup: bool) -> Role:
+    """Add a command to the list that its role calls for, and return that role."""
     mark = words[0][:1] if words[0].startswith(("-", "!")) else ""
     words = [words[0].removeprefix(mark), *words[1:]][words[0] == mark :]
     words = [re.sub(r"^/tmp/bin/", f"{VENV}/bin/", word) for word in words]
     # pytest would try to delete the whole scratch folder.
     command = re.sub(r" --basetemp[= ]/tmp(?!\S)", "", shlex.join(words)).removeprefix(f"{VENV}/bin/")
-    purpose = purpose_of(words)
+    role = task_role(words)
     command = {"-": f"{{ {command} || true; }}", "!": f"! {command}"}.get(mark, command)
-    if purpose is Purpose.INSTALL:
+    if role is Role.INSTALL:
         result.installs.append(command if result.folder == "." else f"({result.script([command], {})})")
-    elif purpose is Purpose.CHECK and not mark:
+    elif role is Role.CHECK and not mark and not {"pre-commit", "pre_commit", "prek"} & {*words}:
         result.checks.append(command)
-    elif purpose is Purpose.TEST or (purpose is Purpose.OTHER and words and not is_cleanup):
+    elif role is Role.TEST or (role in PREPARING and words and not is_cleanup):
         result.tests.append(command)
-    return purpose
+    return role
 
 
 def _installs(env: ToxEnv, home: str) -> list[str]:
