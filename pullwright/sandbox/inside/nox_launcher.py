@@ -12,6 +12,7 @@ import re
 import site
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,14 @@ PLUGINS = ("nox_uv", "nox_poetry")
 
 sessions: Any = importlib.import_module("nox.sessions")
 tasks: Any = importlib.import_module("nox.tasks")
+virtualenv: Any = importlib.import_module("nox.virtualenv")
 failed_commands: list[BaseException] = []
+
+
+class OurVenv(virtualenv.VirtualEnv):  # type: ignore[misc]
+    """The sandbox's venv, as a session's environment."""
+
+    bin_paths = (f"{VENV}/bin",)
 
 
 def install_noxfile_imports() -> None:
@@ -48,7 +56,12 @@ def use_our_venv(runner: Any) -> None:
     config = runner.global_config
     wanted = config.force_venv_backend or runner.func.venv_backend or config.default_venv_backend
     backend = "uv" if wanted == "uv" and (VENV.parent / "uv").exists() else "venv"
-    runner.venv = importlib.import_module("nox.virtualenv").VirtualEnv(str(VENV), venv_backend=backend)
+    runner.venv = OurVenv(str(VENV), venv_backend=backend)
+    if not IS_SETUP:
+        # Sessions keep reports in their environment's folder, so they get one that can be written.
+        runner.venv.location = tempfile.mkdtemp()
+        for entry in VENV.iterdir():
+            Path(runner.venv.location, entry.name).symlink_to(entry)
     runner.venv._reused = True
     config.no_install = not IS_SETUP
 

@@ -70,6 +70,8 @@ def make_recipes(tree: SourceTree, expand: ExpandScript, target: str | None = No
     if (
         not any(line.is_needed_by_tests for line in lines)
         or (target == "check" and not tests)
+        # A target whose name only make can work out cannot be moved to setup.
+        or any(line.installs and re.search(f"[${UNKNOWN}]", line.target) for line in lines)
         or any(map(_WRAPS_ANOTHER_MACHINE.match, programs))
         or (only_calls_script and "test" in get_table(tree.json("package.json"), "scripts"))
     ):
@@ -82,7 +84,8 @@ def make_recipes(tree: SourceTree, expand: ExpandScript, target: str | None = No
         return [recipe.model_copy(update={"setup": " && ".join(installs) or None})]
     if not python.is_main_language(tree):
         return [recipe]  # other languages' conventions install all that the manifest declares
-    own = " && ".join(dict.fromkeys([*_install_target_commands(makefile, expand), *installs]))
+    separate = _install_target_commands(makefile, expand, besides={line.target for line in lines})
+    own = " && ".join(dict.fromkeys([*separate, *installs]))
     # An install target often leaves out what only tests need, which the conventions find.
     both = " && ".join(filter(None, [python.detect_toolchain(tree).commands.setup, own]))
     return [
@@ -174,10 +177,14 @@ def _in_own_shell(line: str) -> str:
     return f"({line})" if re.search(r"[;|&]|^(?:cd|export|source|\.) ", line) else line
 
 
-def _install_target_commands(makefile: Makefile, expand: ExpandScript) -> list[str]:
+def _install_target_commands(makefile: Makefile, expand: ExpandScript, besides: set[str]) -> list[str]:
     """Return the lines of the first usual target that installs Python's packages, and nothing else of it."""
     for target in _INSTALL_TARGETS:
-        lines = [line for line in _read_lines(makefile, target, expand) if line.installs]
+        lines = [
+            line
+            for line in _read_lines(makefile, target, expand)
+            if line.installs and line.target not in besides
+        ]
         programs = [program for line in lines for program in line.programs]
         if any(map(_PYTHON_INSTALLER.match, programs)) and not any(UNKNOWN in line.text for line in lines):
             return [_in_own_shell(line.text) for line in lines]

@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from pullwright.sandbox.languages.base import parse_version
 from pullwright.sandbox.languages.python.install import PIP_INSTALL, VENV
@@ -19,6 +20,7 @@ from pullwright.sandbox.recipes.tasks.tox_config import (
     ToxConfigError,
     ToxEnv,
     expand_names,
+    find_config,
     has_factors,
 )
 from pullwright.sandbox.tree import SourceTree, folder_prefix, get_table
@@ -52,6 +54,7 @@ class _Translation:
     installs: list[str] = field(default_factory=list)
     tests: list[str] = field(default_factory=list)  # with what prepares them; none if it has no tests
     checks: list[str] = field(default_factory=list)
+    is_ci_passed: bool = True
     is_doubtful: bool = False  # it may fail, or installs unreleased code
 
     def script(self, commands: Sequence[str], variables: Mapping[str, str]) -> str:
@@ -73,12 +76,14 @@ def tox_recipe(
     """
     options = read_options(arguments, _OPTIONS)
     location = next(iter(options.get("-c", [])), ".")
+    path = find_config(tree, location)
+    if not path:
+        return None
     try:
-        config = ToxConfig.read(tree, location)
-        return _recipe(ToxEnv(config, "", python, options.get("--", []), env), options) if config else None
+        return _recipe(ToxEnv(ToxConfig.read(tree, path), "", python, options.get("--", []), env), options)
     except (ToxConfigError, RecursionError) as error:
         reason = error if isinstance(error, ToxConfigError) else "its references form a cycle"
-        tree.parse_errors["The config of tox"] = str(reason)
+        tree.parse_errors[path] = str(reason)
         return None
 
 
@@ -109,6 +114,8 @@ def _recipe(call: ToxEnv, options: dict[str, list[str]]) -> Recipe:
         )
         for each in chosen
     ]
+    if not first.is_ci_passed:
+        recipe.env.setdefault("CI", "")
     recipe.test = scripts[0] if len(scripts) == 1 else " && ".join(f"({script})" for script in scripts)
     recipe.setup = " && ".join(dict.fromkeys(command for each in chosen for command in each.installs)) or None
     recipe.source = f"{path}, environment {', '.join(each.name for each in chosen)}"
@@ -240,9 +247,11 @@ def _translate(env: ToxEnv) -> _Translation:
     variables = {
         name: value for name, value in env.variables().items() if not _IGNORED_VARIABLE.fullmatch(name)
     }
+    # tox keeps this variable from the tests, and pytest's output depends on it.
+    is_ci_passed = any(fnmatchcase("CI", pattern) for pattern in env.names("pass_env"))
     # Projects run elsewhere to test their installed copy, which a folder that tox would create serves for.
     is_created = folder.startswith("..") or not tree.has_folder(folder)
-    result = _Translation(env.name, "/tmp" if is_created else folder, variables)
+    result = _Translation(env.name, "/tmp" if is_created else folder, variables, is_ci_passed=is_ci_passed)
     if not all(
         re.search(pattern, "linux") for pattern in env.values("platform") if re.fullmatch(r"[\w|]+", pattern)
     ):
@@ -257,7 +266,7 @@ def _translate(env: ToxEnv) -> _Translation:
         for words in env.commands(key):
             roles.add(_add_command(result, words, is_cleanup=key == "commands_post"))
     # The environment for a version of Python runs the tests, whatever its commands are called.
-    is_for_python = env.name == "py" or (_series(env.name) and "-" not in env.name)
+    is_for_python = env.name == "py" or (bool(_series(env.name)))
     if Role.TEST not in roles and (Role.CHECK in roles or not is_for_python):
         result.tests = []
     return result

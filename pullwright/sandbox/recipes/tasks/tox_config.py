@@ -17,6 +17,7 @@ _MAX_CHARACTERS = 200_000  # of a config file, and of one value after substituti
 _MAX_ENVIRONMENTS = 2000
 _MAX_LOOKUPS = 2000  # for one environment, since references can multiply or form a cycle
 _OPEN_RANGE = (9, 15)  # the minor versions of Python that `{10-}` and `{-12}` reach
+_INI_SECTION = re.compile(r"(?m)^[ \t]*\[(?:tox\]|tox:tox\]|testenv)")
 _CONDITION = re.compile(r"([\w.*?!{}, -]{1,500}):(?:\s+|$)")
 _SCRATCH = "/tmp"  # the venv is read-only, so all that tox keeps in or beside it goes here
 _SCRATCH_FOLDERS = (
@@ -34,6 +35,24 @@ _Section = Mapping[str, object]
 
 class ToxConfigError(ValueError):
     """The config of tox cannot be read."""
+
+
+def find_config(tree: SourceTree, location: str) -> str | None:
+    """Return the config file at `location`, or the one that tox finds in that folder."""
+    location = posixpath.normpath(location)
+    if location.startswith(("/", "..")) or len(location) > 200 or "\0" in location:
+        return None
+    names = ("tox.ini", "setup.cfg", "pyproject.toml", "tox.toml")
+    paths = [posixpath.normpath(f"{location}/{name}") for name in names]
+    for path in tree.existing(*paths) if tree.has_folder(location) else tree.existing(location):
+        if _toml_table(tree, path) if path.endswith(".toml") else _INI_SECTION.search(tree.text(path)):
+            return path
+    return None
+
+
+def _toml_table(tree: SourceTree, path: str) -> dict[str, object]:
+    data = tree.toml(path)
+    return get_table(data, "tool", "tox") if path.endswith("pyproject.toml") else data
 
 
 def expand_names(text: str) -> list[str]:
@@ -93,24 +112,14 @@ class ToxConfig:
     is_toml: bool = False
 
     @classmethod
-    def read(cls, tree: SourceTree, location: str = ".") -> "ToxConfig | None":
-        """Read the file at `location`, or the one that tox finds in that folder. Raises ToxConfigError."""
-        location = posixpath.normpath(location)
-        if location.startswith(("/", "..")) or len(location) > 250:
-            return None
-        names = ("tox.ini", "setup.cfg", "pyproject.toml", "tox.toml")
-        paths = [posixpath.normpath(f"{location}/{name}") for name in names]
-        for path in tree.existing(*paths) if tree.has_folder(location) else tree.existing(location):
-            text = tree.text(path)
-            if path.endswith(".toml"):
-                data = tree.toml(path)
-                table = get_table(data, "tool", "tox") if path.endswith("pyproject.toml") else data
-                if table and "legacy_tox_ini" not in table:
-                    return cls(tree, path, _toml_sections(table), is_toml=True)
-                text = str(table.get("legacy_tox_ini", ""))
-            if re.search(r"(?m)^[ \t]*\[(?:tox|tox:tox|testenv.*)\]", text):
-                return cls(tree, path, _ini_sections(text))
-        return None
+    def read(cls, tree: SourceTree, path: str) -> "ToxConfig":
+        """Read one file. Raises ToxConfigError."""
+        if not path.endswith(".toml"):
+            return cls(tree, path, _ini_sections(tree.text(path)))
+        table = _toml_table(tree, path)
+        if "legacy_tox_ini" in table:
+            return cls(tree, path, _ini_sections(str(table["legacy_tox_ini"])))
+        return cls(tree, path, _toml_sections(table), is_toml=True)
 
     @cached_property
     def defaults(self) -> list[str]:
