@@ -195,7 +195,8 @@ MAKE_CASES = {
     ),
     "tox": ("test:\n\ttox -e py", (f"{PIP} a", "pytest")),
     "go behind a variable": (
-        "ifeq ($(OS),Windows_NT)\nGO := go.exe\nelse\nGO := go\nendif\ntest:\n\t$(GO) test $(shell go list ./...)",
+        "ifeq ($(OS),Windows_NT)\nGO := go.exe\nelse\nGO := go\nendif\n"
+        "test:\n\t$(GO) test $(shell go list ./...)",
         (None, "go test $(go list ./...)"),
     ),
     "docker": ("test:\n\tdocker compose run app pytest", None),
