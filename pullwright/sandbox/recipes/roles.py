@@ -116,9 +116,9 @@ _NAME_HINTS = {
     Role.BROWSER_TEST: r"e2e|browsers?|playwright|cypress|karma",
     Role.FORMAT: r"fix|autofix",
     Role.CHECK: r"\w*lint\w*|typ(?:es?|ings?|echeck)|tsc|mypy|style|format\w*|\w*fmt|prettier|\w*vet",
+    Role.BUILD: r"build|compile|bundle|generate|codegen|prepare",
     Role.INSTALL: r"install|bootstrap|setup|deps|dependencies|download|fetch",
     Role.DATABASE: r"migrat\w+|seed",
-    Role.BUILD: r"build|compile|bundle|generate|codegen|prepare",
     Role.TEST: r"(?:run|unit|all)?tests?(?:uite)?|testing|specs?|unit|pytest",
 }
 

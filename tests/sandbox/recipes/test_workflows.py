@@ -68,6 +68,8 @@ def checks_of(read):
         ("pip install pytest six\npytest -q", "pip install pytest six", "pytest -q"),
         ("pip install -U pip tox\npip install --user . && pytest", "pip install -e .", "pytest"),
         ("pip install dist/*.whl[test]\npytest", "pip install -e '.[test]'", "pytest"),
+        ("pip install vendor/b.whl\npytest", "pip install vendor/b.whl", "pytest"),
+        ("python setup.py install\npytest\npytest flaky || true", "python -m pip install -e .", "pytest"),
         ("pip install --no-index -f dist a\npytest", "pip install -e .", "pytest"),
         (
             "uv venv\n. .venv/bin/activate\nuv pip install --system six\n.venv/bin/pytest",
@@ -104,7 +106,7 @@ def checks_of(read):
     ],
 )
 def test_a_python_script_is_divided(recipe_of, script, setup, test):
-    recipe = recipe_of(script)
+    recipe = recipe_of(script, files=PYTHON | {"vendor/b.whl": ""})
     assert (recipe.setup, recipe.build, recipe.test) == (setup, "", test)
 
 
@@ -119,6 +121,12 @@ def test_package_scripts_are_classified_by_what_they_reach(recipe_of):
 def test_what_an_install_builds_is_built_again_on_each_tree(recipe_of):
     assert recipe_of("npm ci", "npm test", files=node(prepare="tsc")).build == "npm run prepare"
     assert recipe_of("npm ci", "npm test", files=node(prepare="husky")).build == ""
+
+
+def test_what_may_build_the_project_never_runs_in_setup(recipe_of):
+    files = node(bootstrap="npm ci && tsc")
+    recipe = recipe_of("node tool.js", "npm run bootstrap", "npm test", files=files)
+    assert (recipe.setup, recipe.build) == ("npm ci", "( node tool.js || true ) && tsc")
 
 
 def test_npx_downloads_in_setup_only_what_the_project_lacks(recipe_of):

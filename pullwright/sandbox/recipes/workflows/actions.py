@@ -23,10 +23,10 @@ _IMAGE_LANGUAGES = {"golang": "go", "openjdk": "java", "eclipse-temurin": "java"
 _SERVICE_NAMES = {"postgres": r"postgres|postgis|pgvector|timescale", "redis": r"redis|valkey"}
 # These provide a toolchain or a package manager, or keep and report results.
 _HARMLESS = re.compile(
-    r"actions/|github/|step-security/|codecov|coveralls|cache|upload|report|summary|matcher|annotat|comment|tmate"
+    r"^actions/|^github/|step-security/|codecov|coveralls|cache|upload|report|summary|matcher|annotat|comment|tmate"
     r"|setup-(?:uv|ruby|gradle|dotnet)|toolchain|poetry|hatch|/nox$|pnpm/|corepack|alls-green|changed-files|filter"
 )
-_INSTALLS_DEPENDENCIES = re.compile(r"install|conda|mamba|pixi|setup|bootstrap|prepare")
+_INSTALLS_DEPENDENCIES = re.compile(r"install|conda|mamba|pixi|bootstrap|prepare|setup(?:-env\w*)?$")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pullwright.sandbox.languages.base import DEPENDENCIES, INSTALLED_PROGRAMS
+from pullwright.sandbox.recipes.workflows.script import resolve_path
 from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, split_options, unquote, without_options
 from pullwright.sandbox.tree import SourceTree, get_table
 
@@ -71,7 +72,7 @@ def adapt_install(words: Words, tree: SourceTree) -> list[Words]:
     if UNKNOWN_TEXT in words:
         return [words]
     if "pip" in words[:4] or words[0] == "pip3":
-        return _adapt_pip(words)
+        return _adapt_pip(words, tree)
     match words:
         case ["uv", "sync", *options]:
             return [_uv_sync(options, tree)]
@@ -81,6 +82,8 @@ def adapt_install(words: Words, tree: SourceTree) -> list[Words]:
             return [install_tool(unquote(packages[0]))] if needed else []
         case ["pnpm", "ci", *_]:  # only the newest pnpm has it
             return [["pnpm", "install", "--frozen-lockfile"]]
+        case ["python" | "python3", "setup.py", *_]:
+            return [["python", "-m", "pip", "install", "-e", "."]]
         case ["pipx", *_]:
             return []
         case ["poetry", "install" | "sync", *options]:
@@ -121,7 +124,7 @@ def names_built_package(words: Sequence[str]) -> bool:
     return any(_BUILT_PACKAGE.match(unquote(word)) for word in words)
 
 
-def _adapt_pip(words: Words) -> list[Words]:
+def _adapt_pip(words: Words, tree: SourceTree) -> list[Words]:
     words = without_options(words, _PIP_FLAGS, (*_INTERPRETER_OPTIONS, "--cache-dir"))
     at = next((index for index, word in enumerate(words) if word in ("install", "sync")), None)
     if at is None:
@@ -129,7 +132,12 @@ def _adapt_pip(words: Words) -> list[Words]:
     program, arguments = [*words[:at], "install"], words[at + 1 :]
     if words[at] == "sync":  # which would remove all else
         arguments = [part for word in arguments if word[0] != "-" for part in ("-r", word)]
-    if "--no-index" in arguments:  # it installs what another job has built
+    committed = [
+        word
+        for word in arguments
+        if (path := resolve_path(".", unquote(word).rpartition("=")[2])) and tree.has(path)
+    ]
+    if "--no-index" in arguments and not committed:  # it installs what another job has built
         return [[*program, "-e", "."]]
     kept, has_package = list[str](), False
     for before, word in zip(["", *arguments], arguments, strict=False):
@@ -137,7 +145,7 @@ def _adapt_pip(words: Words) -> list[Words]:
         if before in _PIP_VALUE_OPTIONS or word.startswith("-"):
             has_package |= bool(re.match(r"-[re]|--(?:requirement|editable|group)", word))
             kept.append(word)
-        elif _BUILT_PACKAGE.match(value) or re.fullmatch(r"\.(?:\[.*\])?", value):
+        elif (_BUILT_PACKAGE.match(value) and word not in committed) or re.fullmatch(r"\.(?:\[.*\])?", value):
             extras = re.search(r"\[[\w, -]+\]$", value)
             kept += ["-e", shlex.quote(f".{extras[0] if extras else ''}")]
             has_package = True

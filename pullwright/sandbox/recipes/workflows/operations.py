@@ -103,6 +103,11 @@ class CommandResolver:
             role = Role.DIFF
         if any(each.is_adapted for each in inner):
             role = Role.UNAVAILABLE
+        if any(
+            part.values[:1] == ["exit"] for part in command.parts or ()
+        ):  # which must end only this command
+            role = Role.IRRELEVANT if role is Role.UNKNOWN else role
+            command = command.with_words(f"( {command.text}\n)")
         return _summary(role, command, inner)
 
     def _known_program(self, command: Command, tree: SourceTree) -> list[Operation]:
@@ -114,6 +119,8 @@ class CommandResolver:
             self.files.update(f"{command.folder}/{name}" for name in tree.existing("package.json"))
             inner = [each for text in call.texts for each in self._script(text, command, ()) or ()]
             operation = _summary(_named_role(call.name, inner), command, inner)
+            if operation.role is Role.INSTALL and any(each.role is Role.BUILD for each in inner):
+                return inner
             return [_finished(replace(operation, is_partial=call.is_partial))]
         if role is Role.UNKNOWN and values[0] in ("yarn", "pnpm", "bun", "pdm"):  # they run programs too
             values = values[2:] if values[1:2] == ["run"] else values[1:]
@@ -292,6 +299,8 @@ def _named_role(name: str, inner: Sequence[Operation]) -> Role:
         return Role.IRRELEVANT
     if not inner or (hint in (Role.IRRELEVANT, Role.BROWSER_TEST, Role.FORMAT) and role is not Role.INSTALL):
         return hint
+    if hint is Role.BUILD and hint in roles and role is Role.UNAVAILABLE:
+        return hint
     if role in (Role.TEST, Role.BROWSER_TEST, Role.UNAVAILABLE, Role.INSTALL, Role.DATABASE):
         return role
     if Role.DIFF in roles and len(roles - {Role.IRRELEVANT}) > 1:
@@ -317,7 +326,10 @@ def _with_hint(operation: Operation, hint: Role) -> Operation:
 def _summary(role: Role, command: Command, inner: Sequence[Operation]) -> Operation:
     """Return one operation for a command that reaches several."""
     languages = (each.language for each in inner if each.role is role and each.language)
-    installs = tuple(install for each in inner for install in each.installs)
+    # npx does not look on the PATH, so a script that calls it gains nothing from a global install.
+    installs = tuple(
+        install for each in inner for install in each.installs if "--global" not in install.words
+    )
     language = next(languages, None) or _language(command.values[0])
     needs_network = any(each.role is Role.INSTALL or each.needs_network for each in inner)
     return Operation(role, command, installs, language, needs_network=needs_network)

@@ -41,9 +41,13 @@ def job_tests(run: JobRun, project: ProjectView) -> list[Operation]:
             break
         if each.role is Role.TEST and not each.is_partial and project.owns(each.command):
             tests.append(each)
-    main = [each for each in tests if not each.needs_network and not runs_side_suite(each)] or tests
+    main = [each for each in tests if not _is_secondary(each)] or tests
     # Without one of its commands, the rest would pass for the whole suite.
     return main if all(each.command.is_known for each in main) else []
+
+
+def _is_secondary(test: Operation) -> bool:
+    return test.needs_network or runs_side_suite(test) or test.command.fallback == " || true"
 
 
 def runs_side_suite(test: Operation) -> bool:
@@ -69,9 +73,8 @@ class Stages:
     @classmethod
     def divide(cls, operations: Sequence[Operation], project: ProjectView) -> "Stages":
         stages = cls(project)
-        last_install = max((at for at, each in enumerate(operations) if each.role is Role.INSTALL), default=0)
-        for index, each in enumerate(operations):
-            stage = stages._stage(each, precedes_install=index < last_install)
+        for each in operations:
+            stage = stages._stage(each)
             if stage is not None and project.may_need(each.command):
                 # Nothing says that the tests need it. If they do, they show its failure.
                 is_optional = each.role is Role.UNKNOWN and not each.command.fallback
@@ -88,7 +91,7 @@ class Stages:
         commands = [command for each in own for command in (*each.installs, each.command)]
         return _without_needless_syncs([*commands, *(install for each in later for install in each.installs)])
 
-    def _stage(self, operation: Operation, *, precedes_install: bool) -> list[Operation] | None:
+    def _stage(self, operation: Operation) -> list[Operation] | None:
         role = operation.role
         if role in (Role.TEST, Role.CHECK, Role.FORMAT, Role.DIFF, Role.IRRELEVANT):
             return None
@@ -98,10 +101,8 @@ class Stages:
             return self._stage_of_file_command(operation.command)
         if role is Role.DATABASE:
             return self.before_tests
-        # What compiles the project's code must run on each tree, even if CI does it before an install.
-        return (
-            self.setup if role is Role.INSTALL or (role is Role.UNKNOWN and precedes_install) else self.build
-        )
+        # What may compile the project's code must run on each tree, even if CI runs it before an install.
+        return self.setup if role is Role.INSTALL else self.build
 
     def _stage_of_file_command(self, command: Command) -> list[Operation]:
         if not all(map(self._only_adds_files, command.parts or [command])):
@@ -242,16 +243,21 @@ def _without_needless_syncs(commands: Sequence[Command]) -> list[Command]:
 
 
 def _build_commands(run: JobRun, stages: Stages, languages: Sequence[str]) -> list[Command]:
-    """Return the job's builds. Setup runs `prepare` on the base, so what that builds is built again."""
+    """Return the job's builds. An install runs `prepare` on the base, so what that builds is built again."""
     commands = [each.command for each in stages.build]
-    prepare = package_scripts(stages.project.tree).get("prepare")
-    skips_hooks = any("--ignore-scripts" in each.command.words for each in stages.setup)
-    if not prepare or "node" not in languages or skips_hooks:
+    if "node" not in languages or any("--ignore-scripts" in each.command.words for each in stages.setup):
         return commands
-    call = Command(("npm", "run", "prepare"), stages.project.tree.folder)
-    is_repeated = any(prepare.endswith(f"run {each.values[-1]}") for each in commands)
+    scripts = package_scripts(stages.project.tree)
+    for hook in ("prepare", "prepublish"):
+        call = Command(("npm", "run", hook), stages.project.tree.folder)
+        is_repeated = any(scripts.get(hook, "").endswith(f"run {each.values[-1]}") for each in commands)
+        if hook in scripts and not is_repeated and _builds(call, run):
+            commands.insert(0, call)
+    return commands
+
+
+def _builds(command: Command, run: JobRun) -> bool:
     try:
-        builds = any(each.role is Role.BUILD for each in run.resolver.resolve(call))
+        return any(each.role is Role.BUILD for each in run.resolver.resolve(command))
     except (TooComplex, RecursionError):
-        builds = True
-    return [call, *commands] if builds and not is_repeated else commands
+        return True
