@@ -12,7 +12,6 @@ from pullwright.sandbox.tree import SourceTree
 AVAILABLE = {"python": "3.11.2", "node": "20.19.0"}
 CI = ".github/workflows/ci.yml"
 PYTHON = {"pyproject.toml": '[project]\nname = "a"\ndependencies = ["pytest"]\n', "src/a.py": ""}
-TOOLS = "UV_TOOL_DIR=/pullwright/dependencies/tools UV_TOOL_BIN_DIR=/pullwright/dependencies/bin"
 
 
 def node(**scripts):
@@ -145,6 +144,14 @@ def test_a_script_is_divided_only_if_it_must_be(recipe_of):
     divided = recipe_of("bash ci.sh -q", files=files)
     assert (divided.setup, divided.test, divided.files) == ("pip install six", "pytest -q", [CI, "ci.sh"])
     assert divided.notes == ["CI's command `sudo apt-get install -y x` is left out."]
+
+
+def test_make_is_followed(recipe_of):
+    files = PYTHON | {"Makefile": "all:\n\tpip install six\nci:\n\tpytest\nlocked:\n\tuv run pytest -q\n"}
+    recipe = recipe_of("make", "make ci", files=files)
+    assert (recipe.setup, recipe.test) == ("pip install six", "make ci")
+    recipe = recipe_of("make locked", files=files)
+    assert (recipe.setup, recipe.test) == ("uv sync --inexact", "make locked")
 
 
 def test_tox_gets_the_steps_variables_and_never_a_built_wheel(recipe_of):
@@ -409,9 +416,9 @@ def test_actions_that_check(checks_of):
     ruff = {"uses": "astral-sh/ruff-action@v3", "with": {"version": "0.9.1", "args": "format --check"}}
     home = "PRE_COMMIT_HOME=/pullwright/dependencies/pre-commit"
     assert checks_of(ruff, {"uses": "pre-commit/action@v3"}) == [
-        ("ruff format --check .", f"{TOOLS} uv tool install ruff==0.9.1"),
+        ("ruff format --check .", "uv tool install ruff==0.9.1"),
         (
             f"{home} pre-commit run --all-files",
-            f"{TOOLS} uv tool install pre-commit && {home} pre-commit install-hooks",
+            f"uv tool install pre-commit && {home} pre-commit install-hooks",
         ),
     ]

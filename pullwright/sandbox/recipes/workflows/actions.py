@@ -24,7 +24,7 @@ _SERVICE_NAMES = {"postgres": r"postgres|postgis|pgvector|timescale", "redis": r
 # These provide a toolchain or a package manager, or keep and report results.
 _HARMLESS = re.compile(
     r"^actions/|^github/|step-security/|codecov|coveralls|cache|upload|report|summary|matcher|annotat|comment|tmate"
-    r"|setup-(?:uv|ruby|gradle|dotnet)|toolchain|poetry|hatch|/nox$|pnpm/|corepack|alls-green|changed-files|filter"
+    r"|setup-(?:uv|ruby|gradle|dotnet)|toolchain|poetry|pdm|hatch|/nox$|pnpm/|corepack|alls-green|changed-files|filter"
 )
 _INSTALLS_DEPENDENCIES = re.compile(r"install|conda|mamba|pixi|bootstrap|prepare|setup(?:-env\w*)?$")
 
@@ -81,8 +81,6 @@ def _equivalent_script(name: str, inputs: Mapping[str, str]) -> str | None:
             return "pnpm install"
         case ["oven-sh", "setup-bun"]:
             return "npm install --global bun"
-        case ["pdm-project", "setup-pdm"]:
-            return "pipx install pdm"
         case [_, "retry" | "wretry.action"] if "command" in inputs:
             return inputs["command"]
         case [_, "xvfb-action" | "setup-xvfb" | "headless-gui"]:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pullwright.sandbox.languages.base import DEPENDENCIES, INSTALLED_PROGRAMS
+from pullwright.sandbox.languages.base import DEPENDENCIES
 from pullwright.sandbox.recipes.workflows.script import resolve_path
 from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, split_options, unquote, without_options
 from pullwright.sandbox.tree import SourceTree, get_table
@@ -14,7 +14,7 @@ Words = list[str]
 
 # The sandbox provides these, or does their work without them.
 _UNNEEDED_PACKAGE = re.compile(
-    r"(?:pip|pipx|uv|poetry|hatch|pre.commit|tox(?:-[\w-]+)?|nox(?:-[\w-]+)?|coveralls|codecov|twine|npm|pnpm|yarn|corepack"
+    r"(?:pip|pipx|uv|poetry|pdm|pipenv|hatch|pre.commit|tox(?:-[\w-]+)?|nox(?:-[\w-]+)?|coveralls|codecov|twine|npm|pnpm|yarn|corepack"
     r"|bundler)(?:[@=<>~!\[ ].*)?",
     re.IGNORECASE,
 )
@@ -79,7 +79,7 @@ def adapt_install(words: Words, tree: SourceTree) -> list[Words]:
         case ["pipx", "install", *rest] | ["uv", "tool", "install", *rest]:
             _, packages = split_options(rest, _UV_VALUE_OPTIONS)
             needed = packages and not _UNNEEDED_PACKAGE.fullmatch(unquote(packages[0]))
-            return [install_tool(unquote(packages[0]))] if needed else []
+            return [["uv", "tool", "install", packages[0]]] if needed else []
         case ["pnpm", "ci", *_]:  # only the newest pnpm has it
             return [["pnpm", "install", "--frozen-lockfile"]]
         case ["python" | "python3", "setup.py", *_]:
@@ -96,12 +96,6 @@ def adapt_install(words: Words, tree: SourceTree) -> list[Words]:
             packages = [word for word in named if not _UNNEEDED_PACKAGE.fullmatch(unquote(word))]
             return [words if words[0] == "gem" else install_node_tool(*packages)] if packages else []
     return [words]
-
-
-def install_tool(package: str, extras: Sequence[str] = ()) -> Words:
-    """Return the command that installs a Python program apart from the project's dependencies."""
-    places = [f"UV_TOOL_DIR={DEPENDENCIES}/tools", f"UV_TOOL_BIN_DIR={INSTALLED_PROGRAMS}"]
-    return [*places, "uv", "tool", "install", *map(shlex.quote, [package, *extras])]
 
 
 def install_node_tool(*packages: str) -> Words:

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages import LANGUAGES
-from pullwright.sandbox.languages.base import DEPENDENCIES
 from pullwright.sandbox.recipe import Recipe
+from pullwright.sandbox.recipes.pre_commit import pre_commit_check
 from pullwright.sandbox.recipes.roles import Role, program_line, role_by_name, role_of
-from pullwright.sandbox.recipes.tasks import expand_task_call
+from pullwright.sandbox.recipes.tasks import expand_task_call, makefile
 from pullwright.sandbox.recipes.workflows.installs import (
     adapt_install,
-    install_tool,
     names_built_package,
     read_launcher,
 )
@@ -136,7 +135,7 @@ class CommandResolver:
         if re.search(r"\|\s*(?:sudo|(?:ba)?sh)\b", command.suffix):
             role = Role.UNAVAILABLE
         if re.match(r"(?:pre-commit|prek)\b", line) and role is Role.CHECK:
-            return [_pre_commit(command, line.split(" ")[2:])]
+            return [_pre_commit(command, line.split(" ")[1:])]
         return [_finished(Operation(role, command, language=_language(command.values[0], line)))]
 
     def _install(self, command: Command, tree: SourceTree) -> list[Operation]:
@@ -160,15 +159,14 @@ class CommandResolver:
             inner.beside(*words) for words in launch.installs if not (skips_sync and words[1] == "sync")
         ]
         calls_task_runner = program_line(inner.values).partition(" ")[0] in ("tox", "nox")
-        return self._with_installs(self.resolve(inner), [] if calls_task_runner else installs)
+        operations = self._with_installs(self.resolve(inner), [] if calls_task_runner else installs)
+        works_offline = not launch.installs or command.words[:2] == ("uv", "run")
+        return operations if works_offline else [replace(each, is_adapted=True) for each in operations]
 
     def _with_installs(self, operations: list[Operation], installs: Sequence[Command]) -> list[Operation]:
         resolved = [each for install in installs for each in self.resolve(install)]
         needed = tuple(each.command for each in resolved if each.role is Role.INSTALL)
-        return [
-            replace(each, installs=(*needed, *each.installs), is_adapted=each.is_adapted or bool(installs))
-            for each in operations
-        ]
+        return [replace(each, installs=(*needed, *each.installs)) for each in operations]
 
     def _hatch_call(self, command: Command, tree: SourceTree) -> list[Operation] | None:
         if not (call := read_hatch_call(command.words, tree)):
@@ -177,7 +175,7 @@ class CommandResolver:
             f"{command.folder}/{name}" for name in tree.existing("pyproject.toml", "hatch.toml")
         )
         operations = self._script(call.script, replace(command, env={**command.env, **call.env}), ())
-        isolated = [replace(each, is_isolated=True) for each in operations or ()]
+        isolated = [replace(each, is_adapted=True, is_isolated=True) for each in operations or ()]
         return self._with_installs(isolated, [command.beside(*call.install)])
 
     def _task_call(self, command: Command, tree: SourceTree) -> list[Operation] | None:
@@ -214,7 +212,10 @@ class CommandResolver:
         self.files.update(
             f"{command.folder}/{name}" for name in tree.existing("GNUmakefile", "makefile", "Makefile")
         )
-        inner: list[Operation] = []
+        lines = (
+            line.replace(makefile.UNKNOWN, UNKNOWN_TEXT) for line in makefile.make_lines(tree, arguments)
+        )
+        inner = [each for line in lines for each in self._script(line, command, ()) or ()]
         return _call_or_contents(" ".join(word for word in arguments if "=" not in word), command, inner)
 
     def _shell_script(self, command: Command, tree: SourceTree) -> list[Operation] | None:
@@ -339,7 +340,8 @@ def _call_or_contents(name: str, command: Command, inner: list[Operation]) -> li
     """Return the call of a script, or else its commands, if they must be divided or adapted to run here."""
     role = _named_role(name, inner)
     must_divide = any(each.is_adapted or each.role in (Role.INSTALL, Role.UNAVAILABLE) for each in inner)
-    if must_divide and role not in (Role.IRRELEVANT, Role.BROWSER_TEST):
+    can_divide = all(each.command.is_known or each.role is Role.IRRELEVANT for each in inner)
+    if must_divide and can_divide and role not in (Role.IRRELEVANT, Role.BROWSER_TEST):
         return [replace(_with_hint(each, role_by_name(name)), is_adapted=True) for each in inner]
     return [_finished(_summary(role, command, inner))]
 
@@ -364,20 +366,6 @@ def _finished(operation: Operation) -> Operation:
 
 
 def _pre_commit(command: Command, arguments: Sequence[str]) -> Operation:
-    """Return a run of pre-commit on all files, with hooks that setup has installed."""
-    home = f"PRE_COMMIT_HOME={DEPENDENCIES}/pre-commit"
-    flags = ("-a", "--all-files", "--show-diff-on-failure", "-v", "--verbose")
-    kept = list(
-        map(shlex.quote, without_options(arguments, flags, ("--color", "--from-ref", "--to-ref", "--files")))
-    )
-    config = [
-        f"--config={shlex.quote(value)}"
-        for name, value in split_options(kept, ("-c", "--config"))[0]
-        if name in ("-c", "--config")
-    ]
-    installs = (
-        command.beside(*install_tool("pre-commit")),
-        command.beside(home, "pre-commit", "install-hooks", *config),
-    )
-    run = command.with_words(home, "pre-commit", "run", "--all-files", *kept)
-    return Operation(Role.CHECK, run, installs, "python", is_adapted=True)
+    check = pre_commit_check(arguments, "")
+    installs = (command.beside(check.setup),) if check.setup else ()
+    return Operation(Role.CHECK, command.with_words(check.command), installs, "python", is_adapted=True)
