@@ -23,11 +23,12 @@ _NUMBER_FIRST = re.compile(
 )
 # Lines that hold "pass 3".
 _WORD_FIRST = re.compile(
-    r"[#\N{INFORMATION SOURCE}] (?:pass|fail|cancelled|skip|skipped|todo) +\d+"  # node:test, tape
+    r"[#\N{INFORMATION SOURCE}] (?:pass|fail|cancelled|skip|skipped|todo) \d+"  # node:test
     r"|# \{ total: .* \}"  # tap
 )
 _UNITTEST = re.compile(r"(?m)^Ran (\d+) tests? in [\d.]+s\n\n(?:OK|FAILED)(?: \((.*)\))?$")
 _UVU = re.compile(r"(?m)^ +Total: +(\d+)\n +Passed: +(\d+)\n +Skipped: +(\d+)$")
+_TAPE_TOTALS = re.compile(r"(?m)^# tests \d+\n# pass  \d+$")
 _GO = re.compile(r"(?m)^ *--- (PASS|FAIL|SKIP): \S+ \([\d.]+s\)$")  # only with -v does it list passes
 
 
@@ -43,6 +44,8 @@ def count_tests(output: str) -> Counts | None:
     lines = [line for line in lines if len(line) <= _MAX_LINE_CHARACTERS]
     text = "\n".join(lines)
     found = [pair for line in lines for pair in _line_counts(line)]
+    if _TAPE_TOTALS.search(text):
+        found += _tape_counts(output)
     for ran, details in _UNITTEST.findall(text):
         found += _unittest_counts(int(ran), details)
     for total, passed, skipped in _UVU.findall(text):
@@ -62,6 +65,12 @@ def _line_counts(line: str) -> list[tuple[str, int]]:
     if _WORD_FIRST.fullmatch(line):
         return [(word, int(number)) for word, number in re.findall(r"(\w+):? +(\d+)", line)]
     return []
+
+
+def _tape_counts(output: str) -> list[tuple[str, int]]:
+    """Count the comments that have assertions, which name tape's tests. Its totals count assertions."""
+    tests = [test for test in re.split(r"(?m)^# ", output) if re.search(r"(?m)^(?:not )?ok \d", test)]
+    return [("fail" if re.search(r"(?m)^not ok \d(?!.*# TODO)", test) else "pass", 1) for test in tests]
 
 
 def _unittest_counts(ran: int, details: str) -> list[tuple[str, int]]:
