@@ -69,7 +69,7 @@ def checks_of(read):
         ("pip install dist/*.whl[test]\npytest", "pip install -e '.[test]'", "pytest"),
         ("pip install vendor/b.whl\npytest", "pip install vendor/b.whl", "pytest"),
         ("python setup.py install\npytest\npytest flaky || true", "python -m pip install -e .", "pytest"),
-        ("pip install --no-index -f dist a\npytest", "pip install -e .", "pytest"),
+        ("pip install --no-index -f dist src\npytest", "pip install -e .", "pytest"),
         (
             "uv venv\n. .venv/bin/activate\nuv pip install --system six\n.venv/bin/pytest",
             "uv pip install six",
@@ -147,9 +147,13 @@ def test_a_script_is_divided_only_if_it_must_be(recipe_of):
 
 
 def test_make_is_followed(recipe_of):
-    files = PYTHON | {"Makefile": "all:\n\tpip install six\nci:\n\tpytest\nlocked:\n\tuv run pytest -q\n"}
-    recipe = recipe_of("make", "make ci", files=files)
-    assert (recipe.setup, recipe.test) == ("pip install six", "make ci")
+    files = PYTHON | {
+        "Makefile": "export A = b\nboth: all ci\nall:\n\tpip install six\nci:\n\tpytest\nlocked:\n\tuv run pytest -q\n"
+    }
+    recipe = recipe_of("make", files=files)
+    assert (recipe.setup, recipe.test, recipe.env) == ("pip install six", "pytest", {"A": "b"})
+    recipe = recipe_of("make all", "make ci", files=files)
+    assert (recipe.setup, recipe.test) == ("A=b pip install six", "make ci")
     recipe = recipe_of("make locked", files=files)
     assert (recipe.setup, recipe.test) == ("uv sync --inexact", "make locked")
 

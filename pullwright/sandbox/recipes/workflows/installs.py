@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from pullwright.sandbox.languages.base import DEPENDENCIES
 from pullwright.sandbox.recipes.workflows.script import resolve_path
@@ -126,20 +127,18 @@ def _adapt_pip(words: Words, tree: SourceTree) -> list[Words]:
     program, arguments = [*words[:at], "install"], words[at + 1 :]
     if words[at] == "sync":  # which would remove all else
         arguments = [part for word in arguments if word[0] != "-" for part in ("-r", word)]
-    committed = [
-        word
-        for word in arguments
-        if (path := resolve_path(".", unquote(word).rpartition("=")[2])) and tree.has(path)
-    ]
-    if "--no-index" in arguments and not committed:  # it installs what another job has built
-        return [[*program, "-e", "."]]
+    sources = [value for name, value in _all_options(arguments) if name in ("-f", "--find-links")]
+    if "--no-index" in arguments and not any(_is_committed(each, tree) for each in sources):
+        return [[*program, "-e", "."]]  # in place of what another job has built
     kept, has_package = list[str](), False
     for before, word in zip(["", *arguments], arguments, strict=False):
         value = unquote(word)
         if before in _PIP_VALUE_OPTIONS or word.startswith("-"):
             has_package |= bool(re.match(r"-[re]|--(?:requirement|editable|group)", word))
             kept.append(word)
-        elif (_BUILT_PACKAGE.match(value) and word not in committed) or re.fullmatch(r"\.(?:\[.*\])?", value):
+        elif (_BUILT_PACKAGE.match(value) and not _is_committed(value, tree)) or re.fullmatch(
+            r"\.(?:\[.*\])?", value
+        ):
             extras = re.search(r"\[[\w, -]+\]$", value)
             kept += ["-e", shlex.quote(f".{extras[0] if extras else ''}")]
             has_package = True
@@ -147,6 +146,17 @@ def _adapt_pip(words: Words, tree: SourceTree) -> list[Words]:
             kept.append(word)
             has_package = True
     return [[*program, *kept]] if has_package else []
+
+
+def _all_options(words: Words) -> list[tuple[str, str]]:
+    """Return each word with the value that it would have as an option."""
+    parts = [part for word in words for part in unquote(word).split("=", 1)]
+    return list(pairwise(parts))
+
+
+def _is_committed(name: str, tree: SourceTree) -> bool:
+    path = resolve_path(".", name)
+    return bool(path and tree.has(path))
 
 
 def _uv_sync(options: Words, tree: SourceTree) -> Words:

@@ -40,7 +40,7 @@ _PRECEDENCE = (
     *(Role.TEST, Role.BROWSER_TEST, Role.UNAVAILABLE, Role.INSTALL, Role.DATABASE, Role.BUILD, Role.CHECK),
     *(Role.FORMAT, Role.UNKNOWN, Role.DIFF, Role.FILES, Role.IRRELEVANT),
 )
-_RUNNER_VARIABLE = re.compile(r"\b(?:GITHUB_(?:ACTIONS|WORKSPACE|EVENT_NAME)|RUNNER_(?:OS|TEMP|ARCH))\b")
+_RUNNER_VARIABLE = re.compile(r"\b(?:GITHUB|RUNNER)_[A-Z_]+")
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,8 @@ class CommandResolver:
         if any(
             part.values[:1] == ["exit"] for part in command.parts or ()
         ):  # which must end only this command
-            role = Role.IRRELEVANT if role is Role.UNKNOWN else role
+            is_guard = role is Role.UNKNOWN and re.match(r"if|test|\[", command.text)
+            role = Role.IRRELEVANT if is_guard else role
             command = command.with_words(f"( {command.text}\n)")
         return _summary(role, command, inner)
 
@@ -215,7 +216,8 @@ class CommandResolver:
         lines = (
             line.replace(makefile.UNKNOWN, UNKNOWN_TEXT) for line in makefile.make_lines(tree, arguments)
         )
-        inner = [each for line in lines for each in self._script(line, command, ()) or ()]
+        caller = replace(command, env={**command.env, **_exported_by_make(tree)})
+        inner = [each for line in lines for each in self._script(line, caller, ()) or ()]
         return _call_or_contents(" ".join(word for word in arguments if "=" not in word), command, inner)
 
     def _shell_script(self, command: Command, tree: SourceTree) -> list[Operation] | None:
@@ -239,11 +241,19 @@ class CommandResolver:
         self, text: str, caller: Command, arguments: Sequence[str], path: str = ""
     ) -> list[Operation] | None:
         """Return the operations of a script that a command calls, or None if it does not parse."""
-        self.needed_variables.update(_RUNNER_VARIABLE.findall(text))
+        self.needed_variables |= self.runner_variables.keys() & _RUNNER_VARIABLE.findall(text)
         own = dict.fromkeys(("0", "BASH_SOURCE"), f"{WORKSPACE}/{path}")
         variables = Variables(caller.variables, {**self.runner_variables, **own}, arguments)
         commands = ScriptReader(self.repository, caller.folder, variables, self.budget).read(text)
         return None if commands is None else [each for command in commands for each in self.resolve(command)]
+
+
+def _exported_by_make(tree: SourceTree) -> dict[str, str]:
+    rules = makefile.Makefile.read(tree, None, {})
+    values = {name: rules.expand(f"$({name})") for name in rules.exported if name != "PATH"}
+    return {
+        name: value for name, value in values.items() if "$" not in value and makefile.UNKNOWN not in value
+    }
 
 
 def _in_plain_form(command: Command) -> Command:
@@ -342,7 +352,8 @@ def _call_or_contents(name: str, command: Command, inner: list[Operation]) -> li
     must_divide = any(each.is_adapted or each.role in (Role.INSTALL, Role.UNAVAILABLE) for each in inner)
     can_divide = all(each.command.is_known or each.role is Role.IRRELEVANT for each in inner)
     if must_divide and can_divide and role not in (Role.IRRELEVANT, Role.BROWSER_TEST):
-        return [replace(_with_hint(each, role_by_name(name)), is_adapted=True) for each in inner]
+        hint = role_by_name(name, checks=Role.IRRELEVANT)
+        return [replace(_with_hint(each, hint), is_adapted=True) for each in inner]
     return [_finished(_summary(role, command, inner))]
 
 

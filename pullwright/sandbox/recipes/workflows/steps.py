@@ -39,6 +39,7 @@ RUNNER_VARIABLES = {
     "GITHUB_ACTIONS": "true",
     "GITHUB_EVENT_NAME": "pull_request",
     "GITHUB_WORKSPACE": WORKSPACE,
+    **dict.fromkeys(("GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STEP_SUMMARY"), "/dev/null"),
     "RUNNER_OS": "Linux",
     "RUNNER_ARCH": "X64",
     "RUNNER_TEMP": "/tmp",
