@@ -60,8 +60,8 @@ def use_our_venv(runner: Any) -> None:
     if not IS_SETUP:
         # Sessions keep reports in their environment's folder, so they get one that can be written.
         runner.venv.location = tempfile.mkdtemp()
-        for entry in VENV.iterdir():
-            Path(runner.venv.location, entry.name).symlink_to(entry)
+        for name in ("bin", "lib", "pyvenv.cfg"):
+            Path(runner.venv.location, name).symlink_to(VENV / name)
     runner.venv._reused = True
     config.no_install = not IS_SETUP
 

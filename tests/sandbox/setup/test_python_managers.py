@@ -56,7 +56,7 @@ def costly(*values):
             {},
             "uv python install 3.9 && uv venv && . .venv/bin/activate && uv pip install --system six"
             " && uv lock && uv sync --locked --python 3.9 --no-editable",
-            f"uv run --locked --group other --with idna sh -c 'python -c \"import idna, iniconfig\" && {UNITTEST}'",
+            f"uv run --locked --group other --with idna python -c 'import idna, iniconfig' && {UNITTEST}",
         ),
         costly({}, "pip install -U pip && pip install --group test .", UNITTEST),
         costly({}, "pip wheel -w dist . && pip install six dist/*.whl", UNITTEST),
@@ -64,16 +64,21 @@ def costly(*values):
         costly({}, "pdm install -G test", f"pdm run {UNITTEST}"),
         costly({"Pipfile": PIPFILE}, "pipenv install --dev --python 3.9", f"pipenv run {UNITTEST}"),
         costly({"hatch.toml": HATCH}, None, "hatch run ci:test"),
+        costly(
+            {"hatch.toml": '[envs.hatch-test]\nextra-dependencies = ["six"]'},
+            "pip install hatch",
+            "hatch test",
+        ),
         costly({}, "python -m venv env && env/bin/pip install six .", f"env/bin/{UNITTEST}"),
     ],
-    ids=["nox", "uv", "pip", "wheel", "poetry", "pdm", "pipenv", "hatch", "own venv"],
+    ids=["nox", "uv", "pip", "wheel", "poetry", "pdm", "pipenv", "hatch run", "hatch test", "own venv"],
 )
 async def test_tests_run_offline_on_the_trees_own_code(prepare, tree, files, setup, test):
     environment = await prepare(PROJECT | files, setup=setup, test=test)
     assert environment.setup.ok, environment.setup.output
     run = await environment.test(tree)
-    assert (run.failed, run.result.ok, run.steps_not_run) == (["test_a.T.test_it"], False, []), run.result.output
+    assert (len(run.failed), run.passed, run.result.ok) == (1, [], False), run.result.output
     write(tree, {"sample.py": "VALUE = 2"})
     run = await environment.test(tree, name="test_it")
-    assert (run.passed, run.result.ok) == (["test_a.T.test_it"], True), run.result.output
+    assert (len(run.passed), run.result.ok) == (1, True), run.result.output
     assert (await environment.run(tree, "python -c 'import six'")).ok

@@ -19,6 +19,7 @@ _TOOLS = {
     "hatch": "hatch (?:run|test|env)",
     "nox": "nox",
 }
+_REQUIREMENTS = {"pdm": "pdm 'hishel<2'"}  # PDM allows hishel 2, but fails with it
 _MAX_CALLED_FILES = 20
 _UV_RUN = re.compile(r"(?<![\w./-])uv run ([^\n;&|]*)")
 _UV_DEPENDENCY_OPTION = re.compile(
@@ -69,6 +70,7 @@ def steps_after_setup(tree: SourceTree, commands: str) -> list[str]:
             frozen = ["--frozen"] if tree.has("uv.lock") else []
             steps.append(shlex.join(["uv", "run", *frozen, *words, "true"]))
     for is_test, environment in _HATCH_CALL.findall(commands):
+        steps.append(f"{PIP_INSTALL} -e .")  # Hatch does this only for an environment that it creates
         steps.append("hatch test --version" if is_test else f"hatch run {environment}true")
     # The command that needs one of these reports what is missing, if it ever runs.
     tolerated = [f"{step} || true" for step in dict.fromkeys(steps)]
@@ -92,7 +94,7 @@ def _install_tool_steps(name: str) -> list[str]:
     text = shlex.quote(f"#!{own}/bin/python -I\n{script}")
     steps = [
         f"python -m venv --without-pip {own}",
-        f"python -m pip --python {own}/bin/python install --quiet {name}",
+        f"python -m pip --python {own}/bin/python install --quiet {_REQUIREMENTS.get(name, name)}",
         f"mkdir -p {LAUNCHERS} && printf %s {text} >{launcher} && chmod +x {launcher}",
     ]
     return [*steps, f"ln -s {own}/bin/uvx {LAUNCHERS}/"] if name == "uv" else steps

@@ -28,6 +28,12 @@ def task_role(words: Sequence[str]) -> Role:
     return Role.TEST if Role.TEST in map(role_by_name, names[:2]) else role
 
 
+def pre_commit_arguments(words: Sequence[str]) -> list[str] | None:
+    """Return the arguments of a call of pre-commit, or None if the words are no such call."""
+    program, *arguments = program_line(without_launcher(words)).split() or [""]
+    return arguments if program in ("pre-commit", "prek") else None
+
+
 def without_launcher(words: Sequence[str]) -> list[str]:
     """Return a command without its variables, and without a launcher such as `uv run` and its options."""
     rest = list(words)

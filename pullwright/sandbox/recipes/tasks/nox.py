@@ -11,8 +11,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pullwright.sandbox.recipe import Check, Recipe
+from pullwright.sandbox.recipes.pre_commit import pre_commit_check
 from pullwright.sandbox.recipes.roles import Role
-from pullwright.sandbox.recipes.tasks.commands import read_options, task_role
+from pullwright.sandbox.recipes.tasks.commands import pre_commit_arguments, read_options, task_role
 from pullwright.sandbox.tree import SourceTree, folder_prefix
 
 _NOXFILE = "noxfile.py"
@@ -32,13 +33,15 @@ class _Session:
     """What a session's source shows of it."""
 
     name: str
-    roles: frozenset[Role]  # of the commands that it runs
+    commands: Sequence[list[str]]  # the constant words of each that it runs
     tags: Sequence[str]
     is_default: bool
 
     @property
     def has_tests(self) -> bool:
-        return Role.TEST in self.roles or self.name in _TEST_NAMES
+        return self.name in _TEST_NAMES or any(
+            "pytest" in words or task_role(words) is Role.TEST for words in self.commands
+        )
 
 
 def nox_recipe(tree: SourceTree, arguments: Sequence[str] | None, env: Mapping[str, str]) -> Recipe | None:
@@ -60,16 +63,23 @@ def nox_recipe(tree: SourceTree, arguments: Sequence[str] | None, env: Mapping[s
         tests = [*usual, *tests][:1]
     nox = ["nox", *(["-f", path] if path != _NOXFILE else [])]
     for name, session in selected.items():
-        if session and not session.has_tests and Role.CHECK in session.roles:
-            command = shlex.join([*nox, "-s", name])
-            check = Check(command=command, source=f"{source}, session {name}", setup=_install_only(command))
-            recipe.checks.append(check)
+        if session and not session.has_tests:
+            recipe.checks += _checks(session, shlex.join([*nox, "-s", name]), f"{source}, session {name}")
     if not tests:
         return recipe
     command = shlex.join([*nox, "-s", *tests, *(["--", *options["--"]] if options.get("--") else [])])
     recipe.source = f"{source}, session {', '.join(tests)}"
     recipe.setup, recipe.test = _install_only(command), None if "--install-only" in options else command
     return recipe
+
+
+def _checks(session: _Session, command: str, source: str) -> list[Check]:
+    checks = [words for words in session.commands if task_role(words) is Role.CHECK]
+    # The session would have pre-commit download its hooks, so pre-commit is set up and called directly.
+    calls = [arguments for arguments in map(pre_commit_arguments, checks) if arguments is not None]
+    if calls or not checks:
+        return [pre_commit_check(arguments, source) for arguments in calls]
+    return [Check(command=command, source=source, setup=_install_only(command))]
 
 
 def _install_only(command: str) -> str:
@@ -110,9 +120,9 @@ def _read_sessions(tree: SourceTree, path: str) -> dict[str, _Session]:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         # It may be written for a newer Python than ours, so the usual sessions are still looked for.
         found = re.findall(rf"(?m)^def ({'|'.join(_TEST_NAMES)})\(", text)
-        return {name: _Session(name, frozenset(), (), is_default=True) for name in found}
+        return {name: _Session(name, (), (), is_default=True) for name in found}
     functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
-    direct = {name: _roles(function) for name, function in functions.items()}
+    direct = {name: _commands(function) for name, function in functions.items()}
     defaults = _default_names(module)
     sessions = {}
     for function in functions.values():
@@ -121,9 +131,9 @@ def _read_sessions(tree: SourceTree, path: str) -> dict[str, _Session]:
             continue
         name = next(iter(_strings(settings.get("name"))), function.name)
         helpers = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)} & direct.keys()
-        roles = direct[function.name].union(*(direct[helper] for helper in helpers))
+        commands = [words for each in sorted({function.name, *helpers}) for words in direct[each]]
         is_default = name in defaults if defaults else getattr(settings.get("default"), "value", True)
-        sessions[name] = _Session(name, roles, _strings(settings.get("tags")), bool(is_default))
+        sessions[name] = _Session(name, commands[:100], _strings(settings.get("tags")), bool(is_default))
     return sessions
 
 
@@ -143,13 +153,11 @@ def _default_names(module: ast.Module) -> list[str]:
     return [re.sub(r"-\d.*|\(.*", "", name) for value in values for name in _strings(value)]
 
 
-def _roles(function: ast.FunctionDef) -> frozenset[Role]:
-    """Return what the commands are for that a function runs, going by their constant words."""
+def _commands(function: ast.FunctionDef) -> list[list[str]]:
+    """Return the constant words of each command that a function runs."""
     calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
     runs = [call for call in calls if getattr(call.func, "attr", "") == "run"]
-    commands = [[word for argument in call.args for word in _strings(argument)] for call in runs]
-    names_pytest = any("pytest" in words for words in commands)
-    return frozenset([*map(task_role, commands), *([Role.TEST] if names_pytest else [])])
+    return [[word for argument in call.args for word in _strings(argument)] for call in runs]
 
 
 def _strings(node: ast.expr | None) -> list[str]:

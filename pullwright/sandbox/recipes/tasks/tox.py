@@ -13,8 +13,15 @@ from fnmatch import fnmatchcase
 from pullwright.sandbox.languages.base import parse_version
 from pullwright.sandbox.languages.python.install import PIP_INSTALL, VENV
 from pullwright.sandbox.recipe import Check, Recipe
+from pullwright.sandbox.recipes.pre_commit import pre_commit_check
 from pullwright.sandbox.recipes.roles import Role
-from pullwright.sandbox.recipes.tasks.commands import PREPARING, read_options, task_role
+from pullwright.sandbox.recipes.tasks.commands import (
+    PREPARING,
+    pre_commit_arguments,
+    read_options,
+    task_role,
+    words_of,
+)
 from pullwright.sandbox.recipes.tasks.tox_config import (
     ToxConfig,
     ToxConfigError,
@@ -229,10 +236,11 @@ def _checks(path: str, translations: list[_Translation], tested: list[_Translati
         kinds.add(kind)
         setup = None if each in tested else " && ".join(each.installs) or None
         for command in each.checks:
-            script = each.script([command], each.variables)
-            checks.setdefault(
-                script, Check(command=script, source=f"{path}, environment {each.name}", setup=setup)
-            )
+            source = f"{path}, environment {each.name}"
+            check = Check(command=each.script([command], each.variables), source=source, setup=setup)
+            if (arguments := pre_commit_arguments(words_of(command))) is not None:
+                check = pre_commit_check(arguments, source)
+            checks.setdefault(check.command, check)
     return list(checks.values())
 
 
@@ -283,7 +291,7 @@ def _add_command(result: _Translation, words: list[str], *, is_cleanup: bool) ->
     command = {"-": f"{{ {command} || true; }}", "!": f"! {command}"}.get(mark, command)
     if role is Role.INSTALL:
         result.installs.append(command if result.folder == "." else f"({result.script([command], {})})")
-    elif role is Role.CHECK and not mark and not {"pre-commit", "pre_commit", "prek"} & {*words}:
+    elif role is Role.CHECK and not mark:
         result.checks.append(command)
     elif role is Role.TEST or (role in PREPARING and words and not is_cleanup):
         result.tests.append(command)

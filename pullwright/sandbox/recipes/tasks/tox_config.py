@@ -283,7 +283,7 @@ class ToxEnv:
             if applies:
                 kept.append(line[condition.end() :] if condition else line)
             is_dropped = not applies and not is_open and line.endswith("\\")
-        return "\n".join(kept).replace("\\\n", " ").removesuffix("\\")
+        return "\n".join(kept).replace("\\\n", "").removesuffix("\\")
 
     def _items(self, key: str, section: str | None = None) -> list[object]:
         raw = self._raw(key, section)
