@@ -25,11 +25,6 @@ _TEST_FOLDER = re.compile(
 _MAX_LISTED_PATHS = 10
 _MAX_LISTED_CHARACTERS = 200  # of each
 
-KEY_FILES_NOTICE = (
-    "The repository's .env and key files are kept out of the sandbox. "
-    "If setup or tests need one, a maintainer can list it under `agent.test_keys`."
-)
-
 
 def is_credential_file(path: str) -> bool:
     """Return whether this is an .env or key file. Only the name counts, so a folder `x.key` hides nothing."""

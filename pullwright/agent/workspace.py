@@ -158,11 +158,6 @@ class Workspace:
         return affected_projects(self.projects, self.changed_paths)
 
     @property
-    def lacks_keys(self) -> bool:
-        """Whether the base has .env or key files that are withheld from the sandbox."""
-        return bool(self.checkouts.absent_key_warnings)
-
-    @property
     def _environments(self) -> list[Environment]:
         return [install.installed.environment for install in self._installs.values()]
 

@@ -26,8 +26,9 @@ from pullwright.git.worktree import SkipPath, is_entry_skipped
 
 MAX_COMMITS = 10_000
 MAX_OLD_BYTES = 200 * 1024**2  # of the files' earlier versions, as git has compressed them
+MAX_REWRITTEN_BYTES = 64 * 1024**2  # of folder listings that are searched for private files
 _MAX_LISTING_BYTES = 32 * 1024**2  # about 250,000 changed files
-_COMMITS_AT_ONCE = 500
+_COMMITS_AT_ONCE = 250
 _RAW_DIFF = ("diff-tree", "--stdin", "-r", "--root", "--raw", "-z")
 _SIGNATURE_HEADER = re.compile(rb"^gpgsig\S* .*\n(?: .*\n)*", re.MULTILINE)
 _TAG_SIGNATURE = re.compile(rb"^-----BEGIN [A-Z ]+-----\n.*", re.MULTILINE | re.DOTALL)
@@ -78,17 +79,31 @@ async def copy_history(
     Paths in `skip` are in no revision. Of other `private` paths, only the content at `commit` is kept.
     """
     work = await repo.borrow(folder / "work")
+    try:
+        return await _copy(work, commit, tags, folder, skip, private)
+    except GitError as error:  # damage to old objects must not stop work on the files that are whole
+        (work.git_dir / "shallow").write_text(f"{commit}\n")
+        history = await _copy(work, commit, tags, folder, skip, private)
+        history.warning = f"The sandbox's git history has only its last commit: {str(error).splitlines()[0]}"
+        return history
+
+
+async def _copy(
+    work: Repository, commit: str, tags: Mapping[str, Tag], folder: Path, skip: SkipPath, private: SkipPath
+) -> History:
     graph = _Graph(work, await _read_parents(work, commit))
     changes, sizes = await _scan_within_limits(graph)
-    present = {
-        entry.id for entry in await repo.entries(commit) if not is_entry_skipped(skip, entry.path, entry.mode)
-    }
+    entries = await work.entries(commit)
+    shown = (entry.id for entry in entries if not is_entry_skipped(skip, entry.path, entry.mode))
+    present = await asyncio.to_thread(set, shown)
     dropped = await _find_private_versions(work, changes, present, skip, private)
     rewriter = _Rewriter(work, dropped)
     await rewriter.rewrite_commits(graph)
     refs = await rewriter.rewrite_tags({name: tag for name, tag in tags.items() if tag.commit in graph.kept})
 
     history = History(head=rewriter.commit(commit), refs=refs, warning=graph.warning)
+    if tags and graph.ends and not refs:
+        history.warning = f"The sandbox's git history ends after {len(graph.kept)} commits, before any tag."
     history.shallow = sorted({rewriter.commit(each) for each in graph.shallow})
     # A partial clone lacks old versions, at which `git log -p` and `git blame` would stop with an error.
     withheld = {blob for blobs in dropped.values() for blob in blobs}
@@ -96,9 +111,9 @@ async def copy_history(
         placeholder = await work.write_blob(_NOT_FETCHED)
         history.refs |= {f"refs/replace/{blob}": placeholder for blob in missing}
     (work.git_dir / "shallow").write_text("".join(f"{each}\n" for each in history.shallow))
-    (folder / "objects/pack").mkdir(parents=True)
+    (folder / "objects/pack").mkdir(parents=True, exist_ok=True)
     wanted = "".join(f"{each}\n" for each in {history.head, *history.refs.values()})
-    options = "--revs", "--quiet", "--delta-base-offset", "--missing=allow-any"
+    options = "--revs", "--quiet", "--delta-base-offset", "--window=3", "--missing=allow-any"
     await work.git(
         "pack-objects", *options, str(folder.resolve() / "objects/pack/pack"), stdin=wanted.encode()
     )
@@ -266,7 +281,9 @@ async def _find_renames(work: Repository, commits: list[str]) -> list[tuple[byte
         records = split_records(await work.git(*command, "--find-renames", stdin=stdin))
     except GitError:  # a partial clone lacks the content to compare
         records = split_records(await work.git(*command, "--find-renames=100%", stdin=stdin))
-    return list(zip(records[1::3], records[2::3], strict=True))
+    empty = blob_id(b"", work.object_format).encode()  # git pairs any two empty files
+    renames = zip(records[::3], records[1::3], records[2::3], strict=True)
+    return [(old, new) for facts, old, new in renames if empty not in facts]
 
 
 # Rewriting
@@ -283,6 +300,7 @@ class _Rewriter:
     _commits: dict[str, str] = field(default_factory=dict)
     _trees: dict[_TreeAt, str] = field(default_factory=dict)
     _unwritten: dict[str, bytes] = field(default_factory=dict)  # as entries of a pack
+    _tree_bytes: int = 0
 
     def __post_init__(self) -> None:
         self._folders = {path[: slash.end()] for path in self.dropped for slash in re.finditer(b"/", path)}
@@ -297,18 +315,31 @@ class _Rewriter:
         if not self.dropped and graph.has_old_trees:
             return
         self._add("tree", b"")
-        for batch in batches_by_size(graph.oldest_first(), lambda _: 1, _COMMITS_AT_ONCE):
-            contents = await self._read(batch)
-            roots = {
-                commit: contents[commit].split(None, 2)[1].decode()
-                for commit in batch
-                if graph.has_old_trees or commit == graph.head
-            }
-            await self._rewrite_trees({(b"", root) for root in roots.values()})
-            for commit in batch:
-                root = self._trees[b"", roots[commit]] if commit in roots else self._empty_tree
-                self._commits[commit] = self._rewrite_commit(commit, contents[commit], root)
+        contents = await self._read(graph.kept)
+        roots = {
+            commit: (b"", content.split(None, 2)[1].decode())
+            for commit, content in contents.items()
+            if graph.has_old_trees or commit == graph.head
+        }
+        # The newest come first, so that the history can end where the limit is reached.
+        done = 0
+        for batch in batches_by_size(graph.parents.values(), lambda _: 1, _COMMITS_AT_ONCE):
+            commits = [graph.head, *(parent for parents in batch for parent in parents)]
+            await self._rewrite_trees({roots[commit] for commit in commits if commit in roots})
             await self._write()
+            done += len(batch)
+            if self._tree_bytes > MAX_REWRITTEN_BYTES:
+                graph.cut(done)
+                break
+        await self._rewrite_trees({roots[graph.head]})  # in case it is the only commit
+
+        def rewrite_all() -> None:
+            for commit in graph.oldest_first():
+                root = self._trees[roots[commit]] if commit in roots else self._empty_tree
+                self._commits[commit] = self._rewrite_commit(commit, contents[commit], root)
+
+        await asyncio.to_thread(rewrite_all)
+        await self._write()
 
     async def rewrite_tags(self, tags: Mapping[str, Tag]) -> dict[str, str]:
         """Return the id of each tag's copy, which points straight at the copy of its commit."""
@@ -341,8 +372,10 @@ class _Rewriter:
         if not (trees := trees - self._trees.keys()):
             return
         contents = await self._read({tree for _, tree in trees})
+        self._tree_bytes += sum(map(len, contents.values()))
         await self._rewrite_trees(await asyncio.to_thread(self._find_subtrees, trees, contents))
-        await asyncio.to_thread(lambda: [self._rewrite_tree(each, contents[each[1]]) for each in trees])
+        rewritten = ((each, self._rewrite_tree(each, contents[each[1]])) for each in trees)
+        self._trees |= await asyncio.to_thread(dict, rewritten)
 
     def _find_subtrees(self, trees: set[_TreeAt], contents: dict[str, bytes]) -> set[_TreeAt]:
         return {
@@ -352,7 +385,7 @@ class _Rewriter:
             if mode.endswith(b"40000") and folder + name + b"/" in self._folders
         }
 
-    def _rewrite_tree(self, location: _TreeAt, content: bytes) -> None:
+    def _rewrite_tree(self, location: _TreeAt, content: bytes) -> str:
         folder, tree = location
         kept = []
         for mode, name, raw_id in self._tree_entry.findall(content):
@@ -362,7 +395,7 @@ class _Rewriter:
             if not was_emptied and old not in self.dropped.get(folder + name, ()):
                 kept.append(b"%s %s\0%s" % (mode, name, bytes.fromhex(new)))
         rewritten = b"".join(kept)
-        self._trees[location] = tree if rewritten == content else self._add("tree", rewritten)
+        return tree if rewritten == content else self._add("tree", rewritten)
 
     async def _read(self, ids: Iterable[str]) -> dict[str, bytes]:
         wanted = "".join(f"{each}\n" for each in ids).encode()
@@ -386,7 +419,7 @@ class _Rewriter:
             start[-1] |= 128
             start.append(size & 127)
             size >>= 7
-        self._unwritten[object_id] = bytes(start) + zlib.compress(content, 1)
+        self._unwritten[object_id] = bytes(start) + zlib.compress(content, 0)
         return object_id
 
     async def _write(self) -> None:

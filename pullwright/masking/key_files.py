@@ -56,6 +56,12 @@ class Candidate:
     def is_random(self) -> bool:
         return len(self.text) >= _MIN_PART and not _is_readable(self.text)
 
+    @property
+    def may_be_ordinary(self) -> bool:
+        """Whether other text could hold the same words or number without giving a secret away."""
+        is_password_like = self.is_named and not re.fullmatch(r"[A-Za-z_]+|\d+", self.text)
+        return not self.is_random and not is_password_like
+
 
 def find_candidates(name: str, content: bytes) -> list[Candidate]:
     """Return the values in a key file of this name, without those that are plainly ordinary."""

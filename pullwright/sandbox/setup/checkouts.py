@@ -116,6 +116,7 @@ class Checkouts:
         self._history_rev = base
         self.history = await SandboxHistory.open(repo, base, config, self._histories)
         self.warnings += self.history.warnings
+        await self._key_files.read_committed(self.history.files.values())
 
         async def make_context(detection: Detection) -> SetupContext:
             chosen = await provide_toolchains(sandbox, detection, config.agent)
@@ -163,6 +164,7 @@ class Checkouts:
     async def extend_history(self, commit: str) -> None:
         """Give later checkouts the history of `commit`, such as a pull request's head, not the base's."""
         history = await SandboxHistory.open(self.repo, commit, self._config, self._histories)
+        await self._key_files.read_committed(history.files.values())
         self.history.close()
         self.history, self._history_rev = history, commit
         environment = replace(self.base, context=replace(self.base.context, history=history))
@@ -274,7 +276,7 @@ class Checkouts:
             self.repo, rev, root, lambda path: self._is_excluded(path) or path in uncommitted or skip(path)
         )
         self.warnings += [sentence for sentence in checkout.missing if sentence not in self.warnings]
-        await self._key_files.read(root, checkout.written, files.values())
+        await self._key_files.read_checkout(root, checkout.written, files.values())
         return checkout
 
     @asynccontextmanager
@@ -300,7 +302,8 @@ class Checkouts:
             left_out = [*checkout.missing, *sandbox_exclusion_rules(self._config)]
             await history.attach(tree, files, checkout, state)
             context = replace(await make_context(detection), history=history, secrets=self.secrets)
-            yield StagedTree(context, tree, files, left_out, history.is_dirty(files, state))
+            is_dirty = await asyncio.to_thread(history.is_dirty, files, state)
+            yield StagedTree(context, tree, files, left_out, is_dirty)
 
     def _state_of(self, rev: str) -> ChangeState:
         # A user's untracked files stay untracked, since they do not change the version that git describes.

@@ -1,6 +1,7 @@
 """Gives checkouts a git history, which is copied once for a base and mounted read-only in every sandbox."""
 
 import asyncio
+import functools
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
@@ -102,7 +103,9 @@ class SandboxHistory:
     ) -> None:
         """Create .git in a new checkout of `files`. Git ignores the untracked paths in `from_setup`."""
         object_format = self.repo.object_format
-        tracked = self.files if state == "unstaged" else _tracked_files(files.values(), self.config)
+        tracked = self.files
+        if state != "unstaged":
+            tracked = await asyncio.to_thread(_tracked_files, files.values(), self.config)
         ignored = list(from_setup)[:_MAX_IGNORED_PATHS]
         await asyncio.to_thread(create_git_dir, root, self.record, object_format, ignored)
         if tracked != self.files:
@@ -148,6 +151,7 @@ async def _last_commit(repo: Repository, base: str, config: RepoConfig) -> str:
 
 
 def _tracked_files(entries: Iterable[GitEntry], config: RepoConfig) -> dict[str, GitEntry]:
+    @functools.cache
     def skip(path: str) -> bool:
         return is_excluded_from_sandbox(path, config)
 

@@ -3,24 +3,27 @@
 import asyncio
 import hashlib
 import os
-from pathlib import Path
+import re
 from collections.abc import Collection, Iterable
 from itertools import accumulate
+from pathlib import Path
 from posixpath import basename
 
 from pullwright.code.file_kinds import is_test
 from pullwright.config import RepoConfig
 from pullwright.git.diff import EXECUTABLE, FILE
-from pullwright.git.repository import GitEntry, Repository
-from pullwright.masking.key_files import Candidate, KnownSecrets, find_candidates
 from pullwright.git.paths import encode_path
+from pullwright.git.repository import GitEntry, Repository
 from pullwright.gitignore import matches
-from pullwright.sandbox.files import read_regular
+from pullwright.masking.key_files import Candidate, KnownSecrets, find_candidates
 from pullwright.privacy import is_credential_file, is_key_fixture, is_private
+from pullwright.sandbox.files import read_regular
 
 _MAX_KEY_BYTES = 4_000_000  # of all key files together
 _MAX_PUBLIC_BYTES = 10_000_000
 _MAX_PUBLIC_LOOKUPS = 500
+
+_KeyFiles = Iterable[tuple[str, bytes | None]]  # paths, with their content if it can be read
 
 
 class KeyFileReader:
@@ -30,30 +33,48 @@ class KeyFileReader:
         self.secrets = KnownSecrets()
         self._repo = repo
         self._config = config
-        self._seen: set[bytes] = set()
+        self._seen: set[tuple[bool, str, bytes]] = set()
+        self._lock = asyncio.Lock()
         self._bytes_left = _MAX_KEY_BYTES
 
-    async def read(self, root: Path, written: Iterable[str], files: Collection[GitEntry]) -> None:
-        """Read the key files among the paths that a checkout of `files` has just written to `root`."""
-        candidates = await asyncio.to_thread(self._find_new_candidates, root, written)
-        if not candidates:
-            return
-        # Words that the model can read in another file are no secret, and may be part of a test's name.
-        words = [each.text for each in candidates if not each.is_random][:_MAX_PUBLIC_LOOKUPS]
-        public = await self._find_in_public_files(words, files) if words else set()
-        await asyncio.to_thread(self._add, [each.text for each in candidates if each.text not in public])
+    async def read_committed(self, files: Collection[GitEntry]) -> None:
+        """Read the key files among a commit's files, which git can print even if no checkout has them."""
+        keys = [
+            entry for entry in files if entry.mode in (FILE, EXECUTABLE) and is_credential_file(entry.path)
+        ]
+        keys = _first_within(sorted(keys, key=lambda entry: entry.size), _MAX_KEY_BYTES)
+        blobs = await self._repo.read_blobs(entry.id for entry in keys)
+        await self._learn(((entry.path, blobs[entry.id]) for entry in keys), files)
 
-    def _find_new_candidates(self, root: Path, paths: Iterable[str]) -> list[Candidate]:
+    async def read_checkout(self, root: Path, written: Iterable[str], files: Collection[GitEntry]) -> None:
+        """Read the key files that a checkout of `files` has just written, also of submodules and LFS."""
+        paths = filter(is_credential_file, written)
+        contents = (
+            (path, read_regular(root / os.fsdecode(encode_path(path)), _MAX_KEY_BYTES)) for path in paths
+        )
+        await self._learn(contents, files)
+
+    async def _learn(self, contents: _KeyFiles, files: Collection[GitEntry]) -> None:
+        async with self._lock:  # or a second checkout could be used before the first one's secrets are known
+            candidates = await asyncio.to_thread(self._find_new_candidates, contents)
+            if not candidates:
+                return
+            # Words that the model can read in another file are no secret, and may be part of a test's name.
+            words = [each.text for each in candidates if each.may_be_ordinary][:_MAX_PUBLIC_LOOKUPS]
+            public = await self._find_in_public_files(words, files) if words else set()
+            await asyncio.to_thread(self._add, [each.text for each in candidates if each.text not in public])
+
+    def _find_new_candidates(self, contents: _KeyFiles) -> list[Candidate]:
         found: list[Candidate] = []
-        # They are read from the folder, which also has those of submodules and Git LFS.
-        for path in sorted(filter(is_credential_file, paths), key=lambda path: "env" not in basename(path)):
-            content = read_regular(root / os.fsdecode(encode_path(path)), self._bytes_left)
-            if content and (digest := hashlib.sha256(content).digest()) not in self._seen:
-                self._seen.add(digest)
+        for path, content in contents:
+            if not content or len(content) > self._bytes_left:
+                continue
+            # A maintainer has let any other file in by name, so only its evident secrets are masked.
+            is_fixture, name = is_key_fixture(path), basename(path).lower()
+            if (identity := (is_fixture, name, hashlib.sha256(content).digest())) not in self._seen:
+                self._seen.add(identity)
                 self._bytes_left -= len(content)
-                # A maintainer has let any other file in by name, so only its evident secrets are masked.
-                is_fixture = is_key_fixture(path)
-                values = find_candidates(basename(path).lower(), content)
+                values = find_candidates(name, content)
                 found += [each for each in values if is_fixture or each.is_named or each.is_random]
         return list(dict.fromkeys(found))
 
@@ -65,11 +86,19 @@ class KeyFileReader:
         def choose() -> list[GitEntry]:
             regular = (entry for entry in files if entry.mode in (FILE, EXECUTABLE))
             public = (entry for entry in regular if not is_private(entry.path, self._config))
-            return _first_within(sorted(public, key=lambda each: (not is_test(each.path), each.size)), _MAX_PUBLIC_BYTES)
+            return _first_within(
+                sorted(public, key=lambda each: (not is_test(each.path), each.size)), _MAX_PUBLIC_BYTES
+            )
 
         blobs = await self._repo.read_blobs(entry.id for entry in await asyncio.to_thread(choose))
         content = b"\0".join(blobs.values())
-        return await asyncio.to_thread(lambda: {each for each in values if each.encode(errors="replace") in content})
+
+        def occurs(value: str) -> bool:
+            word = re.escape(value.encode(errors="replace"))
+            # The literal comes first, since that makes the search fast.
+            return bool(re.search(rb"%s(?![^\W_])(?<![^\W_]%s)" % (word, word), content))
+
+        return await asyncio.to_thread(lambda: set(filter(occurs, values)))
 
 
 async def find_uncommitted_fixtures(repo: Repository, config: RepoConfig) -> set[GitEntry]:

@@ -123,14 +123,19 @@ async def test_shallow_and_partial_clones_give_what_they_have(project, run_on, s
     assert shown.startswith(f"{expected}\n") and "+three" in shown and "planted" not in shown
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_COMMITS", 2), ("MAX_OLD_BYTES", 25_000)])
+@pytest.mark.parametrize(
+    ("limit", "value"), [("MAX_COMMITS", 2), ("MAX_OLD_BYTES", 25_000), ("MAX_REWRITTEN_BYTES", 1)]
+)
 async def test_a_long_history_is_cut_like_a_shallow_clone(project, run_on, monkeypatch, limit, value):
-    clone = project(NODE).clone
+    clone = project(NODE | ({".env": "A=planted"} if "REWRITTEN" in limit else {})).clone
     for _ in range(5):
         commit(clone, {"random": os.urandom(10_000)})
     monkeypatch.setattr(history, limit, value)
-    command = "git fsck; git log -p >/dev/null; git rev-parse --is-shallow-repository; git rev-list HEAD"
-    assert (await run_on(clone, command)).split() == ["true", *git(clone, "rev-list", "-3", "HEAD").split()]
+    monkeypatch.setattr(history, "_COMMITS_AT_ONCE", 2)
+    command = (
+        "git fsck; git log -p >/dev/null; git rev-parse --is-shallow-repository; git rev-list --count HEAD"
+    )
+    assert (await run_on(clone, f"{command}; ! {EVERY_OBJECT} | grep -a planted")).split() == ["true", "3"]
 
 
 async def test_a_trial_has_its_change_staged_or_committed(project):
@@ -202,3 +207,11 @@ async def test_secrets_that_only_old_commits_hold_are_masked_for_the_model(proje
     assert shown.count("deleted file") == len(examples)
     lines = (line.strip() for _, secret in examples for line in secret.split("\n") if "-----" not in line)
     assert [line for line in lines if len(line) >= 10 and line in shown] == []
+
+
+async def test_a_damaged_old_commit_leaves_only_the_last_one(project, run_on):
+    clone = project(NODE).clone
+    lost = git(clone, "rev-parse", "HEAD")
+    head = commit(clone, {"a.txt": ""})
+    (clone / ".git/objects" / lost[:2] / lost[2:]).unlink()
+    assert await run_on(clone, "git rev-list HEAD; git status --porcelain") == head

@@ -131,7 +131,7 @@ async def test_fixtures_are_present_and_masked_in_results_echo_and_progress(proj
 
 async def test_uncommitted_and_excluded_fixtures_stay_absent(project, scratch, sandbox):
     names = "kept", "edited", "excluded"
-    clone = project(NODE | {f"tests/{name}.env": "A=1" for name in names}).clone
+    clone = project(NODE | {f"tests/{name}.env": f"A={name}_before" for name in names}).clone
     write(clone, {f"tests/{name}.env": f"A=planted {name}" for name in ("edited", "new", "staged")})
     write(clone, {"tests/listed.env": "A=2"})
     git(clone, "add", "tests/staged.env")
@@ -149,6 +149,7 @@ async def test_uncommitted_and_excluded_fixtures_stay_absent(project, scratch, s
                 result = await copy.run(
                     "ls tests 2>&-; git cat-file --batch-all-objects --batch | grep -ac planted"
                 )
+                assert "edited_before" not in (await copy.run("git log -p")).output
             return result.output.split(), checkouts.absent_key_warnings
 
     absent = describe_absent_keys(["tests/edited.env", "tests/new.env", "tests/staged.env"])
