@@ -1,0 +1,39 @@
+// Gives Jest and Vitest the arguments for a JSON report and for the selected tests.
+"use strict";
+const { basename, join } = require("path");
+const shared = require("./node_shared.cjs");
+
+exports.onStart = () => {
+  const program = process.argv[1] || "";
+  const isReactScripts = /react-scripts\/scripts\/test(\.js)?$/.test(program);
+  const runner = isReactScripts ? "jest" : basename(program).replace(/\.[cm]?js$/, "");
+  if (!["jest", "vitest"].includes(runner) || !program.includes("node_modules")) return;
+  shared.claim(runner);
+  // Neither takes an option twice.
+  removeOption(/^--outputFile(\.json)?(=|$)/, /./);
+  // An old failure must not hide the tests after it.
+  removeOption(runner === "jest" ? /^(--bail(=|$)|-b$)/ : /^--bail(=|$)/, /^\d+$/);
+  const report = join(__dirname, `${runner}-${process.pid}.json`);
+  if (runner === "jest") process.argv.push("--json", "--bail=0", `--outputFile=${report}`);
+  else process.argv.push("--bail=0", "--reporter=default", "--reporter=json", `--outputFile.json=${report}`);
+  if (shared.selection) narrow(runner, shared.selection);
+};
+
+// Removes an option from the command line, and the word after it if that looks like its value.
+function removeOption(option, value) {
+  const { argv } = process;
+  const index = argv.findIndex((word) => option.test(word));
+  if (index >= 0) argv.splice(index, !argv[index].includes("=") && value.test(argv[index + 1] || "") ? 2 : 1);
+}
+
+function narrow(runner, { paths, pattern }) {
+  // A few tests cannot meet the coverage thresholds of a whole suite.
+  removeOption(/^--(coverage(\.enabled)?|collectCoverage|collect-coverage)(=|$)/, /^(true|false)$/);
+  process.argv.push(runner === "jest" ? "--coverage=false" : "--coverage.enabled=false");
+  // In a monorepo, most packages hold none of the paths.
+  if (!process.argv.includes("--passWithNoTests")) process.argv.push("--passWithNoTests=true");
+  // Jest takes paths as patterns.
+  const literal = (path) => path.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  process.argv.push(...(runner === "jest" ? paths.map(literal) : paths));
+  if (pattern) process.argv.push(`--testNamePattern=${pattern}`);
+}
