@@ -7,6 +7,7 @@ const Module = require("module");
 
 const PERMISSION_MODEL = /(?:^|\s)--(?:experimental-)?permission\b/;
 const IMPORTS_A_RUNNER = /(?:require\(|import|from)\s*["'](node:test|tape|tap)["']/;
+const FINDS_TESTS = /readdir|glob|\brun\(/;
 
 function install() {
   const shared = require("./node_shared.cjs");
@@ -20,7 +21,7 @@ function install() {
     if (filename.includes("/node_modules/")) tell("onLoad", filename, this);
     return result;
   });
-  shared.whenClaimed((runner) => runner === "mocha" || unwrap()); // Mocha loads its worker pool later
+  shared.whenClaimed((runner) => ["jest", "mocha"].includes(runner) || unwrap()); // those load more parts later
 
   // Every asynchronous way to start a program ends here.
   shared.wrap(childProcess.ChildProcess.prototype, "spawn", function (spawn, options) {
@@ -68,11 +69,18 @@ function watchScript(shared, tell) {
     });
     shared.whenClaimed(unwrap);
   }
+  watchTestFile(shared, tell);
+}
 
-  // A test file that Node runs directly may fail before its runner has started.
-  const imported = IMPORTS_A_RUNNER.exec(shared.sourceOf(shared.program));
+// Handles a test file that Node runs directly.
+function watchTestFile(shared, tell) {
+  const source = shared.sourceOf(shared.program);
+  const imported = IMPORTS_A_RUNNER.exec(source);
   if (!imported) return;
   const runner = imported[1];
+  const isPlainTest = /^\s*(?:await )?(?:t\.|tap\.)?(?:test|it|describe|tape)\(/m.test(source) && !FINDS_TESTS.test(source);
+  if (isPlainTest && !shared.needsFile(shared.program)) process.exit(0);
+  // The file may fail before its runner has started.
   process.on("uncaughtExceptionMonitor", (error) => {
     if (shared.claimedBy() || process.listenerCount("uncaughtException")) return;
     shared.claim(runner);

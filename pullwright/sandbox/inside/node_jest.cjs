@@ -15,8 +15,22 @@ exports.onStart = () => {
   removeOption(runner === "jest" ? /^(--bail(=|$)|-b$)/ : /^--bail(=|$)/, /^\d+$/);
   const report = join(__dirname, `${runner}-${process.pid}.json`);
   if (runner === "jest") process.argv.push("--json", "--bail=0", `--outputFile=${report}`);
-  else process.argv.push("--bail=0", "--reporter=default", "--reporter=json", `--outputFile.json=${report}`);
+  else {
+    const reporters = ["default", "json", join(__dirname, "node_vitest.mjs")];
+    process.argv.push("--bail=0", ...reporters.map((name) => `--reporter=${name}`), `--outputFile.json=${report}`);
+  }
   if (shared.selection) narrow(runner, shared.selection);
+};
+
+// Jest's summary reporter hears of each finished file.
+exports.onLoad = (filename, module) => {
+  if (shared.claimedBy() !== "jest" || !filename.endsWith("/@jest/reporters/build/index.js")) return;
+  shared.wrap(module.exports.SummaryReporter.prototype, "onTestResult", (original, test, result, ...rest) => {
+    for (const { ancestorTitles, title, status, failureMessages } of result.testResults) {
+      shared.recordLive(result.testFilePath, [...ancestorTitles, title], status, failureMessages);
+    }
+    return original(test, result, ...rest);
+  });
 };
 
 // Removes an option from the command line, and the word after it if that looks like its value.

@@ -101,9 +101,9 @@ function claim(name) {
   return true;
 }
 
-// Has the report written when the process exits, even if no test has run.
+// Has the report written when the process exits, before a runner's own listener can cut that short.
 function reportOnExit() {
-  if (!process.listeners("exit").includes(writeReport)) process.on("exit", writeReport);
+  if (!process.listeners("exit").includes(writeReport)) process.prependListener("exit", writeReport);
 }
 
 function writeReport() {
@@ -137,14 +137,25 @@ function record(file, titles, outcome, error, more) {
 function amend(result, outcome, error) {
   const message = outcome === "failed" ? orElse(() => describeError(error), "") : "";
   Object.assign(result, { outcome, message: message.slice(0, MAX_MESSAGE_CHARACTERS) });
-  // While a test has the file system mocked, the lines wait.
+  writeLive(result);
+  if (isExiting) writeReport();
+  return result;
+}
+
+// Writes a result at once, for the case that the run is cut short. While a test mocks the disk, it waits.
+function writeLive(result) {
   unwritten += `${toJson(result)}\n`;
   orElse(() => {
     appendFileSync(join(__dirname, `live-${process.pid}.jsonl`), unwritten);
     unwritten = "";
   });
-  if (isExiting) writeReport();
-  return result;
+}
+
+// Writes a result of a runner that makes its own report at the end.
+function recordLive(file, titles, status, messages) {
+  const outcome = ["passed", "failed"].includes(status) ? status : "skipped";
+  const message = messages.join("\n").slice(0, MAX_MESSAGE_CHARACTERS);
+  writeLive({ name: nameOf(file, titles.filter(Boolean)), file: fileName(file), outcome, message });
 }
 
 const recordLoadFailure = (file, error) => record(file, [], "failed", error, { at_load: true });
@@ -160,7 +171,7 @@ function passUnlessATestFailed() {
 module.exports = {
   ...{ wrap, pathOf, sourceOf, isProjectFile, program, definingFile, describeError, withoutHook },
   ...{ selection, selectsFile, needsFile, selectsTitles, passUnlessATestFailed },
-  ...{ claim, reportOnExit, record, amend, recordLoadFailure },
+  ...{ claim, reportOnExit, record, amend, recordLive, recordLoadFailure },
   claimedBy: () => runnerName,
   whenClaimed: (listener) => claimListeners.push(listener),
 };

@@ -27,8 +27,12 @@ exports.onSpawn = (options, afterwards) => {
     Object.assign(options, { file: "/bin/sh", args: ["sh", "-c", "echo 'ok 1 - not selected'; echo 1..1"] });
     return;
   }
+  // Before version 18, the error of a file that fails to load goes straight to the terminal.
+  const sharesErrors = Array.isArray(options.stdio) && [2, "inherit"].includes(options.stdio[2]);
+  if (sharesErrors) options.stdio = options.stdio.map((each, index) => (index === 2 ? "pipe" : each));
   afterwards((child) => {
     const reader = new Reader(file);
+    if (sharesErrors) child.stderr.on("data", (chunk) => process.stderr.write(chunk));
     // Listening for data would start the flow before tap is ready for it.
     const tee = (stream, action) => stream && shared.wrap(stream, "push", (push, chunk, ...rest) => {
       if (chunk) action(chunk);
@@ -115,18 +119,23 @@ class Reader {
     if (depth < this.open.length - 1) {
       this.open[depth + 1].point = point;
       this.closeTo(depth + 1);
-    } else if (isSkipped && !depth) {
-      shared.record(this.file, [unescaped(title)], "skipped"); // a skipped subtest prints only this line
+    } else if (isSkipped) {
+      // A skipped subtest prints only this line.
+      shared.record(this.file, [...this.titles(), unescaped(title)], "skipped");
     } else {
       test.assertions += 1;
-      if (not && !isSkipped) (this.explained = test.failures).push(unescaped(title));
+      if (not) (this.explained = test.failures).push(unescaped(title));
     }
+  }
+
+  titles() {
+    return this.open.slice(1).map((test) => unescaped(test.title));
   }
 
   // Ends the subtests at this depth and below. One without a closing line was cut short.
   closeTo(depth) {
     while (this.open.length > depth) {
-      const titles = this.open.slice(1).map((test) => unescaped(test.title));
+      const titles = this.titles();
       const { point, failures } = this.open.pop();
       const isSkipped = Boolean(point) && /^(?:skip|todo)/i.test(point[3] || "");
       const outcome = isSkipped ? "skipped" : !point || point[1] ? "failed" : "passed";

@@ -9,7 +9,8 @@ const started = new Map(); // each test that has started, with its failures, and
 exports.onLoad = (filename, module) => {
   if (filename.endsWith("/tape/lib/test.js")) patchTest(module.exports.prototype);
   if (filename.endsWith("/tape/lib/results.js")) patchResults(module.exports.prototype);
-  if (filename.endsWith("/tape/index.js") && /\/tape\/bin\/tape$/.test(process.argv[1])) patchProgram(module.parent);
+  const parent = filename.endsWith("/tape/index.js") && module.parent;
+  if (parent && String(parent.filename).endsWith("/tape/bin/tape")) patchProgram(parent);
 };
 
 // tape's program loads every file into one process, where a file that fails would stop them all.
@@ -40,7 +41,7 @@ function start() {
   shared.claim("tape");
   let crash;
   process.on("uncaughtExceptionMonitor", (error) => (crash = error));
-  process.on("exit", () => {
+  process.prependListener("exit", () => {
     const unfinished = [...started].filter(([, state]) => !state.result);
     const message = crash ? shared.describeError(crash) : "The test never ended.";
     for (const [test, state] of unfinished) {

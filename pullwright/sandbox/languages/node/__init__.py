@@ -49,6 +49,7 @@ LANGUAGE = LanguageSupport(
             InstallLocation("~/.local/share/fnm", "node-versions/*/installation", "FNM_DIR"),
         ],
         asdf_pattern="nodejs/*",
+        oldest=(12,),
     ),
     runners=RUNNERS,
     test_config_files=[

@@ -24,7 +24,7 @@ from pullwright.sandbox.languages.runner import (
     split_simple_command,
     without_targets,
 )
-from pullwright.sandbox.tree import SourceTree
+from pullwright.sandbox.tree import SourceTree, get_table
 
 _HOOK_PARTS = ("hook", "shared", "ava", "jasmine", "jest", "mocha", "tap", "tape", "test")
 _HOOK_OPTION = f"--require={REPORTS}/node_hook.cjs"
@@ -45,6 +45,8 @@ _SCRIPT_CALL = re.compile(r"(npm|pnpm|yarn) (?:run(?:-script)? )?(\S+)")
 # A step that starts by setting the variable, which would replace the value that holds the hook.
 _SETS_NODE_OPTIONS = re.compile(r"^((?:env +)?(?:\w+=\S* +)*?NODE_OPTIONS=)(?!'--require=/pullwright)")
 _PERMISSION_MODEL = re.compile(r"(\bnode\s(?:[^;&|\n]*\s)?--(?:experimental-)?permission)(?=\s)")
+# Node runs a test file itself, and not a script that may run several.
+_RUNS_A_TEST_FILE = r"(?:node|tsx)(?= +(?:-\S+ +)*(?!\S*run)\S*(?:test|spec))"
 _JEST_OUTCOMES: dict[str, Outcome] = {"passed": "passed", "failed": "failed"}
 
 
@@ -63,6 +65,7 @@ def _instrument(tree: SourceTree, invocation: Invocation) -> None:
         return
     for part in _HOOK_PARTS:
         invocation.add_script(f"node_{part}.cjs")
+    invocation.add_script("node_vitest.mjs")
     invocation.add_options("NODE_OPTIONS", _HOOK_OPTION)
     command = _SETS_NODE_OPTIONS.sub(rf"\1'{_HOOK_OPTION} '", command)
     access = f"'--allow-fs-read={REPORTS}/*' '--allow-fs-write={REPORTS}/*'"
@@ -72,7 +75,8 @@ def _instrument(tree: SourceTree, invocation: Invocation) -> None:
 def _narrow(tree: SourceTree, command: str, selection: Selection) -> Invocation | None:
     """Leave the selection for the hook, which applies it wherever in the scripts a runner starts."""
     text = _with_reached_scripts(tree, command)
-    if not (_RUNNER_CALL.search(text) or _NODE_CALL.search(text)):
+    names_a_runner = _RUNNER_CALL.search(text) or _NODE_TEST.search(text)
+    if not (names_a_runner or (_NODE_CALL.search(text) and _uses_a_runner(tree))):
         return None
     # A test's name is its file and its titles, joined by " > ".
     paths = list(dict.fromkeys([*selection.paths, *(name.split(" > ")[0] for name in selection.names)]))
@@ -96,8 +100,19 @@ def _narrow(tree: SourceTree, command: str, selection: Selection) -> Invocation 
     return invocation
 
 
+def _test_files(tree: SourceTree) -> list[str]:
+    return [path for path in map(str, tree.files) if is_test(path) and path.endswith(("js", "ts"))]
+
+
+def _uses_a_runner(tree: SourceTree) -> bool:
+    """Return whether a script of the project is likely to start a runner that the hook knows."""
+    if any(map(_RUNNER_CALL.fullmatch, get_table(tree.json(MANIFEST), "devDependencies"))):
+        return True
+    return any("node:test" in tree.text(path) for path in _test_files(tree)[:20])
+
+
 def _files_holding(tree: SourceTree, title: str) -> list[str]:
-    tests = [path for path in map(str, tree.files) if is_test(path) and path.endswith(("js", "ts"))]
+    tests = _test_files(tree)
     if len(tests) > _MAX_SEARCHED_FILES:
         return []
     return [tree.sandbox_path(path) for path in tests if title in tree.text(path)]
@@ -147,7 +162,7 @@ RUNNERS = (
         instrument=_instrument,
         narrow=_narrow,
         reports={"node-*.json": parse_case_list},
-        direct_call=r"--test|borp",
+        direct_call=f"--test|borp|{_RUNS_A_TEST_FILE}",
         keeps_output_format=True,
     ),
     TestRunner(
@@ -156,7 +171,9 @@ RUNNERS = (
     TestRunner(name="vitest", reports={"vitest-*.json": _parse_jest_report}, direct_call=r"vitest"),
     TestRunner(name="mocha", reports={"mocha-*.json": parse_case_list}, direct_call=r"(?:_|ts-)?mocha"),
     *(
-        TestRunner(name=name, reports={f"{name}-*.json": parse_case_list}, direct_call=name)
+        TestRunner(
+            name=name, reports={f"{name}-*.json": parse_case_list}, direct_call=f"{name}|{_RUNS_A_TEST_FILE}"
+        )
         for name in ("ava", "tap", "tape", "jasmine")
     ),
     # The compiler runs no tests, but a test script often starts with it.

@@ -8,7 +8,7 @@ from posixpath import normpath
 import yaml
 
 from pullwright.gitignore import matches
-from pullwright.sandbox.tree import SourceTree, get_strings, get_table
+from pullwright.sandbox.tree import SourceTree, first_match, get_strings, get_table
 
 MANIFEST = "package.json"
 DEPENDENCY_KINDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
@@ -53,8 +53,10 @@ def restore_scripts(tree: SourceTree, originals: dict[str, dict[str, str]]) -> N
         hooks = {prefix + name for name in original for prefix in ("pre", "post")}
         restored = {name: script for name, script in current.items() if name not in hooks} | original
         if manifest and restored != current:
-            text = json.dumps(manifest | {"scripts": restored}, indent=2)
-            (tree.root / path).write_text(f"{text}\n", encoding="utf-8")
+            # A format check may read the file.
+            indent = first_match(r'^([ \t]+)"', tree.text(path)) or "  "
+            text = json.dumps(manifest | {"scripts": restored}, indent=indent, ensure_ascii=False)
+            (tree.root / path).write_text(f"{text}\n", encoding="utf-8", errors="backslashreplace")
 
 
 def workspace_manifests(tree: SourceTree) -> list[str]:
