@@ -54,7 +54,12 @@ _JAVASCRIPT_CONTROL = (
     "catch (error) { return true; } })) throw new Error('MARKER');"
 )
 _JAVASCRIPT_THEN = f").then(() => {{ {_JAVASCRIPT_CONTROL} }})"
-_JAVASCRIPT_TEST = re.compile(r"(?:t\.)?(?:test|it)(?:\.(?:only|concurrent))?(?:\.each\b.*)?", re.DOTALL)
+# tap and tape ignore what a test does after `t.end()`, so there an assertion fails at its start.
+_TAP_CONTROL = "eval('{0} && {0}.equal && {0}.end && {0}.equal(0, 1, \"MARKER\")')"
+_JAVASCRIPT_TEST = re.compile(
+    r"(?:(?:s?t|tap)\.)?(?:test|it|specify)(?:\.(?:only|concurrent|serial))?(?:\.each\b.*)?", re.DOTALL
+)
+_IMPORTS_AVA = re.compile(rb"""(?:from|require\()\s*["']ava["']""")
 _NOT_A_PLAIN_TEST = re.compile(r"\b(?:describe|suite|context|failing|fails|skip|todo)\b")
 _PLACEHOLDER = re.compile(r"\$\{[^}]*\}|\$[\w.]+|%[a-z#]")
 # Other decorators may expect the test to raise, or swallow its failure.
@@ -157,6 +162,7 @@ def _edit_python(root: Node, name: str) -> Iterator[list[_Insertion] | None]:
 
 def _edit_javascript(root: Node, name: str) -> Iterator[list[_Insertion] | None]:
     """Throw at the end of the test's callback, or after the promise that it returns."""
+    has_macros = bool(_IMPORTS_AVA.search(root.text or b""))
     for call in _nodes(root, "call_expression"):
         arguments = call.child_by_field_name("arguments")
         callee = _text(call.child_by_field_name("function"))
@@ -167,28 +173,40 @@ def _edit_javascript(root: Node, name: str) -> Iterator[list[_Insertion] | None]
         is_test_call = bool(_JAVASCRIPT_TEST.fullmatch(callee))
         callback = next((node for node in others if node.type in _FUNCTION_NODES), None)
         if "string" in title.type:
-            text = _text(title)[1:-1]
+            text = re.sub(r"""\\(["'`\\])""", r"\1", _text(title)[1:-1])
             literals = _PLACEHOLDER.split(text, 7) if is_test_call else [text]
             if not re.fullmatch(".*".join(map(re.escape, literals)), short_name(name)):
                 continue
         elif not (is_test_call and callback):  # a computed title, as in a table of cases, may be any test's
             continue
-        if callback and (body := callback.child_by_field_name("body")):
-            yield _edit_javascript_body(body)
+        if is_test_call and has_macros and len(others) > 1 and others[0].type not in _FUNCTION_NODES:
+            yield None  # the other arguments are data for a function that several tests share
+        elif callback and (body := callback.child_by_field_name("body")):
+            yield _edit_javascript_body(body, _first_parameter(callback))
         elif is_test_call and others and others[-1].type in ("identifier", "member_expression"):
             reference = others[-1]
             yield [
-                (reference.start_byte, "(...all) => Promise.resolve("),
-                (reference.end_byte, f"(...all){_JAVASCRIPT_THEN}"),
+                (reference.start_byte, f"(...all) => Promise.resolve(({_TAP_CONTROL.format('all[0]')}, "),
+                (reference.end_byte, f"(...all)){_JAVASCRIPT_THEN}"),
             ]
         elif is_test_call:
             yield None
 
 
-def _edit_javascript_body(body: Node) -> list[_Insertion]:
+def _first_parameter(function: Node) -> str | None:
+    parameters = function.child_by_field_name("parameters") or function.child_by_field_name("parameter")
+    found = re.match(r"\(?\s*([A-Za-z_$][\w$]*)", _text(parameters))
+    return found[1] if found else None
+
+
+def _edit_javascript_body(body: Node, parameter: str | None) -> list[_Insertion]:
+    first = _TAP_CONTROL.format(parameter) if parameter else ""
     if body.type != "statement_block":
-        return [(body.start_byte, "Promise.resolve("), (body.end_byte, _JAVASCRIPT_THEN)]
+        start = f"Promise.resolve(({first}, " if first else "Promise.resolve(("
+        return [(body.start_byte, start), (body.end_byte, f"){_JAVASCRIPT_THEN}")]
     edits = [(body.end_byte - 1, f"\n;{_JAVASCRIPT_CONTROL}\n")]
+    if first:
+        edits.append((body.start_byte + 1, f"\t{first};"))  # a tab sorts first, where the body is empty
     for statement in _nodes_in_body(body, "return_statement"):
         if values := statement.named_children:
             edits.append((values[0].start_byte, " Promise.resolve("))

@@ -5,16 +5,20 @@ const shared = require("./node_shared.cjs");
 
 const places = new WeakMap(); // each test's file and titles
 const started = new Map(); // each test that has started, with its failures, and its result once it has one
+let program = null; // the module of tape's command line
 
 exports.onLoad = (filename, module) => {
   if (filename.endsWith("/tape/lib/test.js")) patchTest(module.exports.prototype);
   if (filename.endsWith("/tape/lib/results.js")) patchResults(module.exports.prototype);
-  const parent = filename.endsWith("/tape/index.js") && module.parent;
-  if (parent && String(parent.filename).endsWith("/tape/bin/tape")) patchProgram(parent);
+  const { parent } = module;
+  if (parent && parent !== program && String(parent.filename).endsWith("/tape/bin/tape")) {
+    program = parent;
+    patchProgram();
+  }
 };
 
 // tape's program loads every file into one process, where a file that fails would stop them all.
-function patchProgram(program) {
+function patchProgram() {
   function tolerating(load, file) {
     const skip = (error) => {
       if (!shared.selectsFile(file)) return;
@@ -84,10 +88,9 @@ function patchTest(prototype) {
       return run();
     } catch (error) {
       // This would end the process, and hide the tests after this one.
-      if (this.ended) throw error;
+      this._planError = true; // the plan is of no interest now
       this.fail(String(error), { error });
-      if (this._plan !== undefined) this._planError = true;
-      return this.calledEnd ? undefined : this.end();
+      return this.calledEnd || this.ended ? undefined : this.end();
     }
   });
 }

@@ -128,7 +128,7 @@ async def test_node_test_names_its_results_and_runs_a_selection(prepare, tree):
         ["test/a.test.js > group > breaks"],
         ["test/a.test.js > group > later", "test/a.test.js > planned"],
     )
-    assert "Error: no" in run.result.output
+    assert "Error: no" in run.failures["test/a.test.js > group > breaks"].message
     narrowed = await environment.test(tree, ["test/a.test.js"], "adds (1+1)")
     assert (narrowed.passed, narrowed.failed, narrowed.skipped) == (["test/a.test.js > adds (1+1)"], [], [])
 

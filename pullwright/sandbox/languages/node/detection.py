@@ -1,6 +1,7 @@
 """Detects a Node project's package manager, commands and version."""
 
 import re
+from collections.abc import Iterable
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -18,6 +19,7 @@ from pullwright.sandbox.languages.node.scripts import (
     DEPENDENCY_KINDS,
     MANIFEST,
     package_scripts,
+    with_reached_scripts,
     workspace_manifests,
 )
 from pullwright.sandbox.tree import SourceTree, first_match, get_table
@@ -28,10 +30,26 @@ _MANAGER_BY_LOCK = {
     "package-lock.json": "npm",
     "npm-shrinkwrap.json": "npm",
 }
-_TEST_FILES = ("*.test.*s", "*.test.*sx", "*.spec.*s", "*.spec.*sx", "test/*.*js", "__tests__/")
+_TEST_FILES = ("*.test.*s", "*.test.*sx", "*.spec.*s", "*.spec.*sx", "test/*.*js", "__tests__/", "/test.*s")
 _CODE_NAMES = {"gallium": "16", "hydrogen": "18", "iron": "20", "jod": "22", "krypton": "24"}
 _PNPM_FOR_LOCK = {"5": "7", "6": "8"}
-_VARIABLES = {"NPM_CONFIG_AUDIT": "false", "NPM_CONFIG_FUND": "false", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
+# Where `npm install --global` goes. It comes after our own pnpm and Yarn, which are the versions that fit.
+_GLOBAL_PREFIX = f"{DEPENDENCIES}/npm-global"
+_VARIABLES = {
+    **dict.fromkeys(("NPM_CONFIG_AUDIT", "NPM_CONFIG_FUND", "NPM_CONFIG_UPDATE_NOTIFIER"), "false"),
+    "NPM_CONFIG_PREFIX": _GLOBAL_PREFIX,
+    "NPM_CONFIG_FETCH_RETRIES": "0",  # without a network, `npm audit` or `npx` would wait for over a minute
+}
+# A `prepare` script often installs git hooks, which fails or is of no use in the sandbox.
+_SETUP_VARIABLES = "export NPM_CONFIG_FETCH_RETRIES=2 HUSKY=0 SKIP_INSTALL_SIMPLE_GIT_HOOKS=1"
+_INSTALLS_GIT_HOOKS = re.compile(r"husky|simple-git-hooks|lefthook|core\.hooksPath")
+# Corepack would write to Node's read-only folder, and download again in each sandbox. Its work is done already.
+_COREPACK_STEP = (
+    f"mkdir -p {INSTALLED_PROGRAMS} && "
+    """printf '%s\\n' '#!/bin/sh' 'case $1 in npm|npx|pnpm|pnpx|yarn) exec "$@" ;; esac' """
+    f">{INSTALLED_PROGRAMS}/corepack && chmod +x {INSTALLED_PROGRAMS}/corepack"
+)
+_NPX_CALL = re.compile(r"\bnpx +(?:(?:-y|--yes|-q|--quiet) +)*((?:@[\w.-]+/)?\w[\w.-]*)(?:@latest)?(?!\S)")
 # Yarn 2 and later read neither npm's settings nor the usual variables, and would cache outside the tree.
 _YARN_VARIABLES = {"YARN_ENABLE_GLOBAL_CACHE": "false", "YARN_ENABLE_TELEMETRY": "false"}
 _YARN_NETWORK = (
@@ -62,13 +80,23 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
 
     script_command = partial(_script_command, tree, members, manager, is_berry=is_berry)
     build = script_command("build")
-    if setup and not build:
+    if setup and not build and not _only_installs_git_hooks(package_scripts(tree).get("prepare", "")):
         # Setup runs `prepare` on the base, and what that builds would hide a change to the source.
         build = script_command("prepare")
     test = script_command("test") or _direct_test_command(tree, manager)
+    called = with_reached_scripts(tree, "\n".join(filter(None, [configured, build, test])))
     managers_to_install = [
-        name for name in ("pnpm", "yarn") if name == manager or re.search(rf"\b{name}\b", configured)
+        name for name in ("pnpm", "yarn") if name == manager or re.search(rf"\b{name}\b(?![.-])", called)
     ]
+    before_setup = [
+        _SETUP_VARIABLES,
+        *(_install_manager_step(tree, name, configured) for name in managers_to_install),
+    ]
+    if "corepack" in called:
+        before_setup.append(_COREPACK_STEP)
+    after_setup = _npx_steps(tree, called)
+    if "pnpm" in managers_to_install:
+        after_setup.append(f"rm -rf {DEPENDENCIES}/pnpm-store")
     example = PurePosixPath(tree.folder, next(iter(tree.find(*_TEST_FILES)), "test/example.test.js"))
     return Toolchain(
         "node",
@@ -82,12 +110,39 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
             *members,
         ],
         variables=_VARIABLES | (_YARN_VARIABLES if is_berry else {}),
-        path=[INSTALLED_PROGRAMS, tree.sandbox_path("node_modules/.bin")],
-        outputs=["node_modules/", "/coverage/", ".eslintcache", "*.tsbuildinfo", "/.yarn/install-state.gz"],
+        path=[INSTALLED_PROGRAMS, tree.sandbox_path("node_modules/.bin"), f"{_GLOBAL_PREFIX}/bin"],
+        outputs=[
+            "node_modules/",
+            "/coverage/",
+            ".nyc_output/",
+            "/.tap/",
+            ".eslintcache",
+            "*.tsbuildinfo",
+            "/.yarn/install-state.gz",
+        ],
         builds_own_code=_builds_on_install(tree, members),
-        before_setup=[_install_manager_step(tree, name) for name in managers_to_install],
-        after_setup=[f"rm -rf {DEPENDENCIES}/pnpm-store"] if "pnpm" in managers_to_install else [],
+        before_setup=before_setup,
+        after_setup=after_setup,
     )
+
+
+def _only_installs_git_hooks(script: str) -> bool:
+    return all(_INSTALLS_GIT_HOOKS.search(part) for part in re.split("&&|;", script))
+
+
+def _npx_steps(tree: SourceTree, commands: str) -> list[str]:
+    """Return steps that install what `npx` would download, since only setup has a network."""
+    declared = _declared_dependencies(tree, DEPENDENCY_KINDS)
+    packages = [name for name in dict.fromkeys(_NPX_CALL.findall(commands)) if name not in declared]
+    return [
+        f"PATH=$PATH:$PWD/node_modules/.bin command -v {name} >/dev/null || npm install --global {name} || true"
+        for name in packages
+    ]
+
+
+def _declared_dependencies(tree: SourceTree, kinds: Iterable[str]) -> dict[str, object]:
+    manifest = tree.json(MANIFEST)
+    return {name: wanted for kind in kinds for name, wanted in get_table(manifest, kind).items()}
 
 
 def _declared_manager(tree: SourceTree) -> tuple[str, str] | None:
@@ -104,11 +159,13 @@ def _detect_manager(tree: SourceTree) -> str:
     return "pnpm" if tree.has("pnpm-workspace.yaml") else "npm"
 
 
-def _manager_version(tree: SourceTree, manager: str) -> str:
+def _manager_version(tree: SourceTree, manager: str, commands: str = "") -> str:
     """Return the version of pnpm or Yarn that the project names, or else one that reads its lock file."""
     if (declared := _declared_manager(tree)) and declared[0] == manager:
         return declared[1]
     if manager == "pnpm":
+        if named := first_match(r"\bpnpm@(\d{1,3}(?:\.\d{1,4}){0,2})(?![\w-])", commands):
+            return named
         lock = first_match(r"""^lockfileVersion: ['"]?(\d+)""", tree.text("pnpm-lock.yaml"))
         return _PNPM_FOR_LOCK.get(lock or "", "10")
     if lock := first_match(r"^__metadata:\n +version: (\d{1,3})", tree.text("yarn.lock")):
@@ -121,8 +178,8 @@ def _is_yarn_berry(tree: SourceTree) -> bool:
     return parse_version(_manager_version(tree, "yarn"))[0] > 1
 
 
-def _install_manager_step(tree: SourceTree, manager: str) -> str:
-    version = _manager_version(tree, manager)
+def _install_manager_step(tree: SourceTree, manager: str, commands: str) -> str:
+    version = _manager_version(tree, manager, commands)
     package = "@yarnpkg/cli-dist" if manager == "yarn" and _is_yarn_berry(tree) else manager
     step = f"npm install --global --force --loglevel=error --prefix {DEPENDENCIES} {package}@{version}"
     if manager == "pnpm":
@@ -135,9 +192,23 @@ def _install_manager_step(tree: SourceTree, manager: str) -> str:
 
 def _install_commands(tree: SourceTree, manager: str, *, is_berry: bool) -> tuple[str, str]:
     """Return the setup command, and the one that also updates the lock file."""
-    locked = any(_MANAGER_BY_LOCK[name] == manager for name in tree.existing(*_MANAGER_BY_LOCK))
+    locks = [name for name in tree.existing(*_MANAGER_BY_LOCK) if _MANAGER_BY_LOCK[name] == manager]
     exact, updating, lockless = _INSTALL_COMMANDS["berry" if is_berry else manager]
-    return (exact, updating) if locked else (lockless, lockless)
+    if not locks:
+        return lockless, lockless
+    return updating if _is_out_of_date(tree, tree.text(locks[0])) else exact, updating
+
+
+def _is_out_of_date(tree: SourceTree, lock: str) -> bool:
+    """Return whether a lock file lacks a dependency or its range, so that a strict install would refuse it."""
+    has_ranges = not re.search(r'"lockfileVersion": *1\b', lock[:1000])
+    declared = _declared_dependencies(tree, ("dependencies", "devDependencies"))
+    ranges = {
+        name: text for name, text in declared.items() if isinstance(text, str) and re.match(r"[\^~]?\d", text)
+    }
+    return bool(lock) and any(
+        name not in lock or (has_ranges and text not in lock) for name, text in ranges.items()
+    )
 
 
 def _has_script(tree: SourceTree, path: str, script: str) -> bool:
@@ -165,9 +236,9 @@ def _script_command(
 
 def _direct_test_command(tree: SourceTree, manager: str) -> str | None:
     """Return the test command of a project that has tests, but no script for them."""
-    manifest = tree.json(MANIFEST)
-    installed = get_table(manifest, "dependencies") | get_table(manifest, "devDependencies")
-    for name, command in (("vitest", "vitest run"), ("jest", "jest")):
+    installed = _declared_dependencies(tree, ("dependencies", "devDependencies"))
+    for command in ("vitest run", "jest", "mocha", "ava", "tap", "jasmine"):
+        name = command.split()[0]
         if name in installed:
             return f"yarn {command}" if manager == "yarn" else command
     uses_node = any("node:test" in tree.text(path) for path in tree.find(*_TEST_FILES)[:20])

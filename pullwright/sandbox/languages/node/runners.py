@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator
 
 from pullwright.code.file_kinds import is_test
-from pullwright.sandbox.languages.node.scripts import MANIFEST, package_scripts, reached_scripts
+from pullwright.sandbox.languages.node.scripts import MANIFEST, package_scripts, with_reached_scripts
 from pullwright.sandbox.languages.runner import (
     REPORTS,
     Invocation,
@@ -50,10 +50,6 @@ _RUNS_A_TEST_FILE = r"(?:node|tsx)(?= +(?:-\S+ +)*(?!\S*run)\S*(?:test|spec))"
 _JEST_OUTCOMES: dict[str, Outcome] = {"passed": "passed", "failed": "failed"}
 
 
-def _with_reached_scripts(tree: SourceTree, command: str) -> str:
-    return "\n".join([command, *reached_scripts(tree, command).values()])
-
-
 def _instrument(tree: SourceTree, invocation: Invocation) -> None:
     """Preload the hook into every Node process, even one whose step has options of its own for Node."""
     command = invocation.command
@@ -74,7 +70,7 @@ def _instrument(tree: SourceTree, invocation: Invocation) -> None:
 
 def _narrow(tree: SourceTree, command: str, selection: Selection) -> Invocation | None:
     """Leave the selection for the hook, which applies it wherever in the scripts a runner starts."""
-    text = _with_reached_scripts(tree, command)
+    text = with_reached_scripts(tree, command)
     names_a_runner = _RUNNER_CALL.search(text) or _NODE_TEST.search(text)
     if not (names_a_runner or (_NODE_CALL.search(text) and _uses_a_runner(tree))):
         return None

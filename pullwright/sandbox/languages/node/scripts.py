@@ -46,6 +46,11 @@ def reached_scripts(tree: SourceTree, command: str) -> dict[tuple[str, str], str
     return reached
 
 
+def with_reached_scripts(tree: SourceTree, command: str) -> str:
+    """Return a command and the package scripts that it may lead to, as one text."""
+    return "\n".join([command, *reached_scripts(tree, command).values()])
+
+
 def restore_scripts(tree: SourceTree, originals: dict[str, dict[str, str]]) -> None:
     """Write the original scripts back. New ones stay, unless npm would run them around an original."""
     for path, original in originals.items():
