@@ -47,7 +47,7 @@ COMMANDS = {
     ),
     "a linter alone needs no index": ({"pyproject.toml": "[tool.ruff]"}, {"setup": None, "lint": None}),
     "pnpm": (
-        {**package(), "pnpm-lock.yaml": "lockfileVersion: '6.0'"},
+        {**package(), "pnpm-lock.yaml": "lockfileVersion: '6.0'\nb: 1"},
         {"manager": "pnpm", "setup": "pnpm install --frozen-lockfile", "test": "pnpm test"},
     ),
     "pnpm workspaces": (
@@ -66,9 +66,12 @@ COMMANDS = {
         {**package(scripts={}, workspaces=["libs/*", "!libs/a"]), **package("libs/a/package.json")},
         {"test": None},
     ),
-    "yarn 1": ({**package(), "yarn.lock": "# yarn lockfile v1"}, {"setup": "yarn install --frozen-lockfile"}),
+    "yarn 1": ({**package(), "yarn.lock": "b@1:"}, {"setup": "yarn install --frozen-lockfile"}),
+    "a lock file that is out of date": ({**package(), "package-lock.json": "{}"}, {"setup": "npm install"}),
+    "git hooks are no build": (package(scripts={"prepare": "husky install"}), {"build": None}),
+    "mocha with no script": (package(scripts={}, devDependencies={"mocha": "11"}), {"test": "mocha"}),
     "yarn 4": (
-        {**package(), "yarn.lock": "__metadata:\n  version: 8\n"},
+        {**package(), "yarn.lock": "__metadata:\n  version: 8\nb@npm:1"},
         {"setup": "yarn install --immutable"},
     ),
     "the named manager before a stray lock": (

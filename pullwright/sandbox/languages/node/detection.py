@@ -43,7 +43,7 @@ _VARIABLES = {
 # A `prepare` script often installs git hooks, which fails or is of no use in the sandbox.
 _SETUP_VARIABLES = "export NPM_CONFIG_FETCH_RETRIES=2 HUSKY=0 SKIP_INSTALL_SIMPLE_GIT_HOOKS=1"
 _INSTALLS_GIT_HOOKS = re.compile(r"husky|simple-git-hooks|lefthook|core\.hooksPath")
-# Corepack would write to Node's read-only folder, and download again in each sandbox. Its work is done already.
+# Corepack would write to Node's read-only folder, and download in each sandbox. Its work is done already.
 _COREPACK_STEP = (
     f"mkdir -p {INSTALLED_PROGRAMS} && "
     """printf '%s\\n' '#!/bin/sh' 'case $1 in npm|npx|pnpm|pnpx|yarn) exec "$@" ;; esac' """
@@ -134,10 +134,7 @@ def _npx_steps(tree: SourceTree, commands: str) -> list[str]:
     """Return steps that install what `npx` would download, since only setup has a network."""
     declared = _declared_dependencies(tree, DEPENDENCY_KINDS)
     packages = [name for name in dict.fromkeys(_NPX_CALL.findall(commands)) if name not in declared]
-    return [
-        f"PATH=$PATH:$PWD/node_modules/.bin command -v {name} >/dev/null || npm install --global {name} || true"
-        for name in packages
-    ]
+    return [f"command -v {name} >/dev/null || npm install --global {name} || true" for name in packages]
 
 
 def _declared_dependencies(tree: SourceTree, kinds: Iterable[str]) -> dict[str, object]:
@@ -200,7 +197,7 @@ def _install_commands(tree: SourceTree, manager: str, *, is_berry: bool) -> tupl
 
 
 def _is_out_of_date(tree: SourceTree, lock: str) -> bool:
-    """Return whether a lock file lacks a dependency or its range, so that a strict install would refuse it."""
+    """Return whether a lock file lacks a dependency or its range, so that a strict install would fail."""
     has_ranges = not re.search(r'"lockfileVersion": *1\b', lock[:1000])
     declared = _declared_dependencies(tree, ("dependencies", "devDependencies"))
     ranges = {
