@@ -31,6 +31,7 @@ _TEST_FOLDER = re.compile(
 )
 _TEST_NAME = re.compile(
     r"(?:^|/)(?:tests?\.\w+|conftest\.py|test[_-][^/]*|[^/]*(?:[._-]tests?|[._]spec|_unittest)\.\w+"
+    r"|[^/]+\.bats|x?t/.+\.t"
     r"|(?:[^/]*[a-z0-9](?:Tests?|IT)|Test[A-Z][^/]*)\.(?:java|kt|cs|php|scala|swift))$"
 )
 _EXAMPLE_FOLDER = re.compile(

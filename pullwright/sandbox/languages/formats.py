@@ -43,9 +43,8 @@ _NOT_XML = re.compile(
 )
 _SKIPPED_STATUSES = {"skipped", "skip", "disabled", "notrun", "ignored", "pending", "untested", "suppressed"}
 _FAILED_STATUSES = {"failed", "fail", "failure", "error"}
-# Attributes in which producers number the attempts at one test.
-_ATTEMPT_ATTRIBUTES = ("retry", "retries", "attempt", "rerun")
-_RETRY_TAGS = {"rerun", "rerunFailure", "rerunError", "flakyFailure", "flakyError"}
+# Attributes in which producers count the retries of one test.
+_ATTEMPT_ATTRIBUTES = ("retry", "retries", "rerun")
 
 
 def parse_junit(data: bytes) -> list[ReportedTest]:
@@ -57,11 +56,10 @@ def parse_junit(data: bytes) -> list[ReportedTest]:
     if _tag(root) not in ("testsuites", "testsuite"):
         raise ValueError("it is XML, but has no <testsuite> at its top")
     cases: list[ReportedTest] = []
-    last_attempts: dict[str, tuple[int, bool]] = {}  # by name: the index, and whether it was retried
+    last_attempts: dict[str, tuple[int, bool]] = {}  # by name: the index, and whether a retry follows
     for element, suites, file in _junit_entries(root):
         case = _junit_case(element, suites, file)
-        is_attempt = any(map(element.get, _ATTEMPT_ATTRIBUTES))
-        is_attempt |= any(_tag(child) in _RETRY_TAGS for child in element)
+        is_attempt = any(element.get(key, "0") not in ("", "0") for key in _ATTEMPT_ATTRIBUTES)
         index, was_attempt = last_attempts.get(case.name, (None, False))
         # Without a sign of a retry, two tests of one name stay two, so that a pass cannot hide a failure.
         if index is not None and (is_attempt or was_attempt):
@@ -69,7 +67,7 @@ def parse_junit(data: bytes) -> list[ReportedTest]:
         else:
             index = len(cases)
             cases.append(case)
-        last_attempts[case.name] = index, is_attempt
+        last_attempts[case.name] = index, any(_tag(child) == "rerun" for child in element)
     return cases
 
 
@@ -151,6 +149,7 @@ _SUBTEST = re.compile(r"# Subtest(?:: (.*))?")
 # `prove` names each file, and says if it failed. Only with `-v` does it pass the file's TAP on.
 _PROVE_HEADER = re.compile(r"(?:\[[\d:]+\] )?(\S+) \.{2,}(?: (ok)(?: +\d+ ms.*)?| (skipped): .*)?")
 _PROVE_FAILURE = re.compile(r"Dubious, test returned .*|Failed \d+/\d+ subtests|No subtests run")
+_DURATION = re.compile(r" in \d+ms$")  # which `bats --timing` adds to every name
 _TOTAL = re.compile(r"# tests +\d+")
 _SOURCE_FILE = re.compile(r"[\w./@-]+\.(?:[cm]?[jt]sx?|t|sh|bats|py|rb|pl|lua|php)")
 _MAX_LINE_CHARACTERS = 4000
@@ -364,6 +363,9 @@ class _TapDocument:
         else:
             ended_early = len(self._numbers) < self._planned
         points = self._points
+        if all(_DURATION.search(point.titles[-1]) for point in points):
+            for point in points:
+                point.titles[-1] = _DURATION.sub("", point.titles[-1])
         if self._names_tests_in_comments:
             points = self._group_by_comment(crashed=ended_early and not stopped, stopped=ended_early)
         if self._bail_out is not None:

@@ -61,5 +61,5 @@ def is_check(tree: SourceTree, words: Sequence[str]) -> bool:
             return any(is_check_name(word) or word in _PROGRAMS for word in called[:1])
         return bool(called) and all(map(is_check_name, called))
     if _INTERPRETER.fullmatch(name) and arguments and not arguments[0].startswith("-"):
-        name = basename(arguments[0])
-    return is_check_name(name) and "test" not in name
+        program = arguments[0]
+    return is_check_name(basename(program)) and not re.search("test|spec", program)
