@@ -1,4 +1,4 @@
-"""A command that no known runner names gets names from the TAP that it prints and the files that it writes."""
+"""A command that no known runner names gets names from its TAP output and the files that it writes."""
 
 import pytest
 
@@ -59,9 +59,9 @@ async def test_a_stream_that_ends_early_does_not_pass(run):
 async def test_a_time_limit_leaves_partial_results_that_are_marked(run):
     live = """echo '{"name": "a", "outcome": "failed"}\n{"name": "cut' >/pullwright/reports/live-1.jsonl"""
     result = await run(
-        f"cat tap && python3 -c 'import os; os.system(open(\"go\").read())'",
+        "cat tap && sh <go",
         {"tap": "1..1\nok 1 b\n", "go": f"{live}; sleep 60"},
-        seconds=1.5,
+        seconds=2,
     )
     assert (result.tally(), result.ended_early, result.warnings) == (
         "incomplete: 1 passed, 1 failed",
