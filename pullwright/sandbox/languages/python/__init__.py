@@ -37,7 +37,8 @@ def _pyproject_test_settings(text: str) -> object:
 
 LANGUAGE = LanguageSupport(
     name="python",
-    programs=r"python[\d.]*|pip3?|pytest|tox|nox|uvx?|poetry|pdm|pipenv|hatch|coverage run|django-admin|nose2",
+    programs=r"python[\d.]*|pip3?|pytest|tox|nox"
+    r"|uvx?|poetry|pdm|pipenv|hatch|coverage run|django-admin|nose2",
     is_present=lambda tree: has_manifest(tree) or bool(find_tests(tree)),
     detect=detect_toolchain,
     releases=Releases(

@@ -52,7 +52,7 @@ def steps_before_setup(tree: SourceTree, commands: str) -> list[str]:
     tools = [name for name in _TOOLS if _names_tool(commands, name)]
     if tools or has_manifest(tree) or re.search(r"\bpip3?\b", commands):
         steps.append("python -m ensurepip --default-pip >/dev/null")
-    if re.search(r"(?<!uv )\bpip3? install [^\n;&]*--group\b|[\"']--group", commands):
+    if re.search(r"(?<!uv )\bpip3? install .{0,5000}--group\b|[\"']--group", commands):
         steps.append(f"{PIP_INSTALL} --quiet 'pip>=25.1'")
     steps += [step for name in tools for step in _install_tool_steps(name)]
     # Package managers would have made this folder, were they not told to use our venv.

@@ -18,6 +18,8 @@ from pullwright.sandbox.recipes.tasks.commands import (
 from pullwright.sandbox.recipes.tasks.makefile import UNKNOWN, Makefile
 from pullwright.sandbox.tree import SourceTree, folder_prefix, get_table
 
+_MAX_LINES = 300  # and targets, that one target leads to
+_MAX_TASK_CALLS = 5
 _TEST_TARGETS = ("test", "tests", "test-unit", "unit-test", "unit-tests", "unittest", "pytest", "check")
 _INSTALL_TARGETS = (
     *("install-dev", "install_dev", "dev-install", "install-test", "develop", "dev", "init", "bootstrap"),
@@ -96,11 +98,12 @@ def make_recipes(tree: SourceTree, expand: ExpandScript, target: str | None = No
 
 def _read_lines(makefile: Makefile, target: str, expand: ExpandScript) -> list[_Line]:
     """Return the lines that a target runs, with those of the targets for which it calls make again."""
-    lines, seen = [], set()
+    lines: list[_Line] = []
+    seen = set()
 
     def read(goal: str) -> None:
         for name in makefile.reached([goal]):
-            if name in seen or len(seen) > 200:
+            if name in seen or len(seen) + len(lines) > _MAX_LINES:
                 continue
             seen.add(name)
             for text in makefile.lines(name)[:100]:
@@ -110,7 +113,8 @@ def _read_lines(makefile: Makefile, target: str, expand: ExpandScript) -> list[_
                 commands = [words_of(command) for command in split_commands(text)[::2]]
                 programs = [program_line(without_launcher(words)) for words in commands]
                 roles = {task_role(words) for words in commands if words and words[0] != "cd"}
-                lines.append(_Line(text, name, programs, roles, expand(text)))
+                may_call = sum(bool(line.task) for line in lines) < _MAX_TASK_CALLS
+                lines.append(_Line(text, name, programs, roles, expand(text) if may_call else None))
 
     read(target)
     return lines

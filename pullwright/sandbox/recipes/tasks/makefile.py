@@ -115,7 +115,7 @@ class Makefile:
         if not is_inside or path in self.files or len(self.files) >= _MAX_FILES or not self.tree.has(path):
             return
         self.files.append(path)
-        text = self.tree.text(path)
+        text = self.tree.text(path).replace("\0", UNKNOWN)
         rules: list[Rule] = []
         for line in self._active_lines(text if len(text) <= _MAX_CHARACTERS else ""):
             if line.startswith("\t"):

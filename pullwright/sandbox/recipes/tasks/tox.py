@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages.base import parse_version
 from pullwright.sandbox.languages.python.install import PIP_INSTALL, VENV
 from pullwright.sandbox.recipe import Check, Recipe
@@ -103,7 +104,7 @@ def _recipe(call: ToxEnv, options: dict[str, list[str]]) -> Recipe:
     named = _named_environments(options, call.outer)
     selected = named or _filtered_environments(call, options)
     ranked = sorted(selected, key=lambda name: _rank(name, call.python), reverse=True)[:_MAX_TRANSLATED]
-    translations = [_translate(_environment(call, name)) for name in ranked]
+    translations = [_translate(_environment(call, name)) for name in ranked if call.config.can_read_more]
     chosen = _choose_tests(call, translations, all_kinds=bool(named))
     if "--notest" in options:
         return recipe.model_copy(update={"setup": " && ".join(chosen[0].installs) if chosen else None})
@@ -228,13 +229,14 @@ def _choose_tests(call: ToxEnv, ranked: list[_Translation], *, all_kinds: bool) 
 def _checks(path: str, translations: list[_Translation], tested: list[_Translation]) -> list[Check]:
     """Return each check once. Of the environments for one Python each, only the best gives its checks."""
     checks: dict[str, Check] = {}
+    installed = {command for each in tested for command in each.installs}
     kinds = set()
     for each in translations:
         kind = tuple(factor for factor in each.name.split("-") if not _series(factor))
         if kind in kinds:
             continue
         kinds.add(kind)
-        setup = None if each in tested else " && ".join(each.installs) or None
+        setup = " && ".join(command for command in each.installs if command not in installed) or None
         for command in each.checks:
             source = f"{path}, environment {each.name}"
             check = Check(command=each.script([command], each.variables), source=source, setup=setup)
@@ -250,7 +252,8 @@ def _checks(path: str, translations: list[_Translation], tested: list[_Translati
 def _translate(env: ToxEnv) -> _Translation:
     tree = env.config.tree
     home = posixpath.dirname(env.config.path) or "."
-    folder = posixpath.join(tree.sandbox_path(home), *env.values("change_dir")[:1])
+    folder = posixpath.join(tree.sandbox_path(home), *env.values("change_dir")[:1])[:200]
+    is_in_repository = f"{posixpath.normpath(folder)}/".startswith(f"{WORKSPACE}/")
     folder = posixpath.relpath(folder, tree.sandbox_path())
     variables = {
         name: value for name, value in env.variables().items() if not _IGNORED_VARIABLE.fullmatch(name)
@@ -258,7 +261,7 @@ def _translate(env: ToxEnv) -> _Translation:
     # tox keeps this variable from the tests, and pytest's output depends on it.
     is_ci_passed = any(fnmatchcase("CI", pattern) for pattern in env.names("pass_env"))
     # Projects run elsewhere to test their installed copy, which a folder that tox would create serves for.
-    is_created = folder.startswith("..") or not tree.has_folder(folder)
+    is_created = not is_in_repository or not (folder.startswith("..") or tree.has_folder(folder))
     result = _Translation(env.name, "/tmp" if is_created else folder, variables, is_ci_passed=is_ci_passed)
     if not all(
         re.search(pattern, "linux") for pattern in env.values("platform") if re.fullmatch(r"[\w|]+", pattern)

@@ -13,7 +13,9 @@ from itertools import product
 from pullwright.sandbox.languages.python.install import VENV
 from pullwright.sandbox.tree import SourceTree, get_strings, get_table
 
-_MAX_CHARACTERS = 200_000  # of a config file, and of one value after substitution
+_MAX_CHARACTERS = 200_000  # of a config file
+_MAX_VALUE_CHARACTERS = 50_000  # after substitution
+_MAX_WORK = 3_000_000  # for all environments together, counted in characters read
 _MAX_ENVIRONMENTS = 2000
 _MAX_LOOKUPS = 2000  # for one environment, since references can multiply or form a cycle
 _OPEN_RANGE = (9, 15)  # the minor versions of Python that `{10-}` and `{-12}` reach
@@ -102,7 +104,7 @@ def _normalized(section: Mapping[str, object]) -> _Section:
     return {key.replace("_", ""): value for key, value in section.items()}
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToxConfig:
     """The config of tox. Its sections have their INI names, such as "testenv:lint", in every format."""
 
@@ -110,6 +112,7 @@ class ToxConfig:
     path: str
     sections: Mapping[str, _Section]
     is_toml: bool = False
+    work: int = 0
 
     @classmethod
     def read(cls, tree: SourceTree, path: str) -> "ToxConfig":
@@ -137,6 +140,16 @@ class ToxConfig:
         """All environments, the default ones first."""
         own = (name.removeprefix("testenv:") for name in self.sections if name.startswith("testenv:"))
         return [name for name in dict.fromkeys([*self.defaults, *own]) if not name.startswith(".")]
+
+    @property
+    def can_read_more(self) -> bool:
+        """Whether there is room to read another environment."""
+        return self.work < _MAX_WORK / 2
+
+    def count_work(self, amount: int) -> None:
+        self.work += amount
+        if self.work > _MAX_WORK:
+            raise ToxConfigError("it is too complex")
 
     def mapping(self, section: str, key: str) -> dict[str, list[str]]:
         """Return a setting that gives names to each of its keys, such as `labels`."""
@@ -235,6 +248,9 @@ class ToxEnv:
 
     def substitute(self, text: str) -> str:
         """Replace each reference in braces, the innermost first. An unknown one stays as it is."""
+        if "\0" in text:
+            raise ToxConfigError("it has a null character")
+        self.config.count_work(5 * len(text))
         pending = [""]
         for token in re.findall(r"\\[{}]|[{}]|[^{}\\]+|\\", text):
             if token == "{":
@@ -245,7 +261,7 @@ class ToxEnv:
                 pending[-1] += f"{{{reference}}}" if value is None else value
             else:
                 pending[-1] += token[-1] if token in ("\\{", "\\}") else token
-            if len(pending[-1]) > _MAX_CHARACTERS:
+            if len(pending[-1]) > _MAX_VALUE_CHARACTERS:
                 raise ToxConfigError("one of its values is too long")
         return "{".join(pending)
 
@@ -278,6 +294,7 @@ class ToxEnv:
             condition = _CONDITION.match(line)
             if condition and re.search(r"[\w}] +[\w{]", condition[1]):
                 condition = None  # a command's own words, as in `echo Result: ok`
+            self.config.count_work(len(line) + 20 * len(expand_names(condition[1]) if condition else ()))
             applies = has_factors(self.name, condition[1]) if condition else not is_dropped
             is_open = bool(kept) and kept[-1].endswith("\\")
             if applies:
