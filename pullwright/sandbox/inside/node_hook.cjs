@@ -45,11 +45,11 @@ function passOn(shared, options) {
   const index = options.envPairs.findIndex((pair) => pair.startsWith("NODE_OPTIONS="));
   if (index < 0) return;
   const pair = options.envPairs[index];
-  if (shared.claimedBy() || (isScript(shared) && PERMISSION_MODEL.test(options.args.join(" ")))) {
+  if (!pair.includes(__filename)) {
+    if (!shared.claimedBy() && !isScript(shared)) options.envPairs[index] = `${pair} --require=${__filename}`;
+  } else if (shared.claimedBy() || (isScript(shared) && PERMISSION_MODEL.test(options.args.join(" ")))) {
     const kept = shared.withoutHook(pair.slice("NODE_OPTIONS=".length));
     options.envPairs.splice(index, 1, ...(kept ? [`NODE_OPTIONS=${kept}`] : []));
-  } else if (!pair.includes(__filename) && !isScript(shared)) {
-    options.envPairs[index] = `${pair} --require=${__filename}`;
   }
 }
 

@@ -1,0 +1,129 @@
+"""JavaScript's runners for real, behind the programs that projects put in front of them."""
+
+import json
+
+import pytest
+
+from pullwright.verify.changes import ChangeContents
+from pullwright.verify.controls import make_fail
+from tests.support.needs import need_program
+from tests.support.repos import write
+
+# Each style's header, and its way to write a test with a title and a condition that must hold.
+STYLES = {
+    "mocha": ("", "it('{}', (done) => {{\n  require('assert').ok({}, 'bad sum'); done();\n}});"),
+    "jasmine": ("", "it('{}', () => {{\n  expect({}).withContext('bad sum').toBe(true);\n}});"),
+    "ava": ("const test = require('ava');", "test.serial('{}', (t) => {{\n  t.true({}, 'bad sum');\n}});"),
+    "tape": ("const test = require('tape');", "test('{}', (t) => {{\n  t.ok({}, 'bad sum'); t.end();\n}});"),
+    "tap": ("const t = require('tap');", "t.test('{}', (t) => {{\n  t.ok({}, 'bad sum'); t.end();\n}});"),
+    "node:test": (
+        "const test = require('node:test');",
+        "test('{}', () => {{\n  require('assert').ok({}, 'bad sum');\n}});",
+    ),
+}
+SEES_NO_HOOK = "!/pullwright/.test(process.env.NODE_OPTIONS + Object.keys(require.cache))"
+HEAVY, THOROUGH = [pytest.mark.heavy], [pytest.mark.heavy, pytest.mark.thorough]
+
+
+def manifest(script, packages=()):
+    versions = dict(package.split("@") for package in packages)
+    return {"package.json": json.dumps({"scripts": {"test": script}, "devDependencies": versions})}
+
+
+@pytest.mark.parametrize(
+    ("style", "script", "packages"),
+    [
+        ("node:test", "node test/a.js && node test/b.js && node test/c.js", []),
+        pytest.param(
+            "mocha",
+            "cross-env NODE_OPTIONS=--no-warnings c8 --100 --all mocha --bail --check-leaks -R dot",
+            ["mocha@11.7.5", "c8@10.1.3", "cross-env@7.0.3"],
+            marks=HEAVY,
+        ),
+        pytest.param("tape", "tape 'test/*.js'", ["tape@5.9.0"], marks=THOROUGH),
+        pytest.param("ava", "ava --fail-fast", ["ava@6.4.1"], marks=THOROUGH),
+        pytest.param("mocha", "_mocha -b", ["mocha@3.5.3"], marks=THOROUGH),
+        pytest.param("mocha", "mocha --parallel --jobs 2 --bail", ["mocha@11.7.5"], marks=THOROUGH),
+        pytest.param("tap", "tap --bail --no-coverage", ["tap@16.3.10"], marks=THOROUGH),
+        pytest.param("jasmine", "jasmine --fail-fast 'test/*.js'", ["jasmine@5.8.0"], marks=THOROUGH),
+    ],
+)
+async def test_a_runner_names_narrows_and_fails_a_control(prepare, tree, style, script, packages):
+    need_program("npm")
+    header, test = STYLES[style]
+    files = {
+        "test/a.js": "\n".join([header, test.format("breaks", "false"), test.format("adds", SEES_NO_HOOK)]),
+        "test/b.js": f"{header}\nrequire('./absent');\n{test.format('new', 'true')}",
+        "test/c.js": "\n".join([header, test.format(r"isn\'t odd", "true")]),
+        "untested.js": "module.exports = () => 1;",
+    }
+    environment = await prepare(files | manifest(script, packages))
+    adds, other = "test/a.js > adds", "test/c.js > isn't odd"
+
+    run = await environment.test(tree)
+    assert (run.runner, run.passed, run.result.ok) == (style, [adds, other], False), run.result.output
+    assert sorted(run.failed) == ["test/a.js > breaks", "test/b.js"]
+    broken, unloaded = run.failures["test/a.js > breaks"], run.failures["test/b.js"]
+    assert ("bad sum" in broken.message, broken.at_load) == (True, False)
+    assert ("absent" in unloaded.message, unloaded.at_load) == (True, True)
+    assert not run.steps_not_run
+
+    narrowed = await environment.test(tree, names=[other])
+    assert (narrowed.passed, narrowed.problem) == ([other], None), narrowed.result.output
+
+    write(tree, {"test/c.js": make_fail("c.js", files["test/c.js"].encode(), other, "c0ffee").decode()})
+    control = await environment.test(tree, ["test/c.js"])
+    assert (control.failed, "c0ffee" in control.failures[other].message) == ([other], True)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_an_edited_test_is_told_from_its_neighbour(style):
+    header, test = STYLES[style]
+    old, new = ("\n".join([header, test.format("adds", value), test.format("other", 1)]) for value in "12")
+    change = ChangeContents([], {}, {"test.js": (old, new)})
+    assert change.edited_tests(["test.js > adds", "test.js > other"], {}) == {"test.js > adds"}
+
+
+async def test_a_script_that_calls_run_keeps_its_own_options_and_output(prepare, tree):
+    need_program("npm")
+    check = "require('assert').equal(process.env.NODE_OPTIONS, '--no-warnings')"
+    test = f"require('node:test')('{{}}', () => {check});"
+    files = {
+        "all.js": "require('node:test').run({files: ['a.js', 'b.js']}).resume(); console.log('mine');",
+        "a.js": test.format("first"),
+        "b.js": test.format("second"),
+        "test/uses.js": "// node:test",
+    }
+    environment = await prepare(files | manifest("NODE_OPTIONS=--no-warnings node all.js | tr a-z A-Z"))
+    run = await environment.test(tree)
+    assert (run.passed, run.result.output.split()[-1]) == (["a.js > first", "b.js > second"], "MINE")
+    assert (await environment.test(tree, name="second")).passed == ["b.js > second"]
+
+
+async def test_a_script_can_start_node_under_the_permission_model(prepare, tree):
+    need_program("npm")
+    script = """
+const { execFileSync } = require('child_process');
+const flags = ['--permission', '--experimental-permission'];
+const flag = flags.filter((each) => process.allowedNodeEnvironmentFlags.has(each)).slice(0, 1);
+console.log(String(execFileSync(process.execPath, [...flag, '--no-warnings', '-p', '6 * 7'])));
+"""
+    run = await (await prepare({"check.js": script} | manifest("node check.js"))).test(tree)
+    assert (run.result.ok, run.result.output.split()[-1]) == (True, "42"), run.result.output
+
+
+@pytest.mark.heavy
+@pytest.mark.thorough
+async def test_setup_takes_commands_as_ci_writes_them(prepare, tree):
+    need_program("npm")
+    package = {
+        "packageManager": "pnpm@9.15.9",
+        "scripts": {"prepare": "husky install", "test": "npx uuid && semver 1.2.3 && node --test"},
+        "devDependencies": {"husky": "7.0.4"},
+    }
+    files = {"package.json": json.dumps(package), "a.test.js": "require('node:test')('runs', () => {})"}
+    setup = "npm install -g pnpm@8 semver\ncorepack enable\ncorepack pnpm install"
+    environment = await prepare(files, setup=setup)
+    assert (environment.setup.ok, environment.commands.build) == (True, None), environment.setup.output
+    run = await environment.test(tree)
+    assert (run.passed, run.problem) == (["a.test.js > runs"], None), run.result.output
