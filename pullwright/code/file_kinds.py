@@ -30,7 +30,7 @@ _TEST_FOLDER = re.compile(
     r"|[\w.]+\.\w*Tests?)/"
 )
 _TEST_NAME = re.compile(
-    r"(?:^|/)(?:tests?\.\w+|conftest\.py|test[_-][^/]*|[^/]*(?:[._-]tests?|[._]spec|_unittest)\.\w+"
+    r"(?:^|/)(?:tests?\.\w+|conftest\.py|test[_-][^/]*|[^/]*(?:[._-]tests?|[._]spec|_unittest|\.test-d)\.\w+"
     r"|[^/]+\.bats|x?t/.+\.t"
     r"|(?:[^/]*[a-z0-9](?:Tests?|IT)|Test[A-Z][^/]*)\.(?:java|kt|cs|php|scala|swift))$"
 )
