@@ -28,12 +28,14 @@ _MISSING_TOOL = re.compile(
     r"(?im): (?:command )?not found$|python[\d.]*: No module named|could not determine executable"
     r"|Failed to spawn|Executable `.+` not found|Command \".+\" not found|no such command: "
     r"|^g?make.*: No such file or directory$|is not installed for the toolchain"
+    r"|^ModuleNotFoundError: |^Error.*: Cannot find (?:module|package) "
 )
 _NO_NETWORK = re.compile(
     r"(?i)could(?: not|n't) resolve (?:host|proxy)|failure in name resolution|name or service not known"
     r"|network is unreachable|failed to lookup address|dial tcp|GOPROXY=off|UnknownHostException"
     r"|\b(?:ENOTFOUND|EAI_AGAIN|ENETUNREACH|ENOTCACHED)\b|network (?:connectivity is|was) disabled"
 )
+_READ_ONLY = re.compile(r"(?i)read-only file system")
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class _CheckRun:
 
     @property
     def needs_network(self) -> bool:
-        return not self.names_lines and bool(_NO_NETWORK.search(self.result.output))
+        return not self.names_files and bool(_NO_NETWORK.search(self.result.output))
 
     @property
     def obstacle(self) -> str | None:
@@ -79,6 +81,8 @@ class _CheckRun:
             return "it needs the network"
         if not self.names_lines and (result.not_found or _MISSING_TOOL.search(result.output)):
             return "its tool is not installed"
+        if not self.names_files and _READ_ONLY.search(result.output):
+            return "it tries to install something, or to write outside the repository"
         return None
 
     @property
@@ -120,11 +124,14 @@ class CheckRunner:
         if run.result.ok:
             return result(state="passed")
         unchanged = partial(result, output="\n".join(run.last_lines))
-        if run.result.limit or run.needs_network:
+        if run.result.limit:
             return unchanged(state="not run", reason=run.obstacle)
 
         before = await self._run_on_bases(target, bases, "check on the base")
         if len(before) == len(bases) and all(each.result.ok for each in before):
+            # Some tools complain about the network on every run, and work all the same.
+            if run.needs_network and not any(each.needs_network for each in before):
+                return unchanged(state="not run", reason=run.obstacle)
             # A tool that only the change lacks is one that it has removed, and CI would fail too.
             errors = _describe_errors(run.messages) if run.names_lines else run.last_lines
             reason = f"it passed on the base, and now ends with {run.result.describe()}"
@@ -135,16 +142,20 @@ class CheckRunner:
             return unchanged(state="not run", reason="it fails, but could not be compared with the base")
 
         new = await self._new_messages(run, before)
-        if new and not run.names_files:
-            # Every line then counts as an error, so one that differs from run to run must not.
-            again = await self._run_on_bases(target, bases, "check on the base again")
-            for each in again:
-                if len(await self._new_messages(each, before)) >= len(new):
-                    new = []
-        if not new:
+        if not new or await self._is_noise(new, run, target, before):
             return unchanged(state="already failing", reason="it fails on the base too, with no new error")
         reason = f"it has {count(len(new), 'new error')} beside those of the base"
         return result(state="failed", reason=reason, new_errors=_describe_errors(new))
+
+    async def _is_noise(
+        self, new: Sequence[LintMessage], run: _CheckRun, target: _Target, before: Sequence[_CheckRun]
+    ) -> bool:
+        """Return whether output that names no file differs as much between two runs of the base."""
+        if run.names_files:
+            return False
+        again = await self._run_on_bases(target, [each.rev for each in before], "check on the base again")
+        differences = [await self._new_messages(each, before) for each in again]
+        return any(len(lines) >= len(new) for lines in differences)
 
     async def _new_messages(self, run: _CheckRun, before: Sequence[_CheckRun]) -> list[LintMessage]:
         """Return the messages that none of the earlier runs has."""

@@ -42,6 +42,8 @@ async def test_only_a_check_that_gets_worse_has_failed(open_build_envs):
         "! grep -Hn ' OLD' a.py": "already failing",
         "mktemp -u; false": "already failing",
         "cat words; false": "failed",
+        "echo warning: ENOTFOUND; ! grep -q two words": "failed",
+        "touch /pullwright/dependencies/hooks": "not run",
         "no-such-linter a.py": "not run",
         "python -m no_such_linter": "not run",
         "echo 'fatal: Could not resolve host: example.invalid'; false": "not run",
@@ -51,7 +53,11 @@ async def test_only_a_check_that_gets_worse_has_failed(open_build_envs):
         open_build_envs, files, {"a.py": "\n OLD\n TODO\n TODO\n", "words": "one\ntwo\n"}
     )
     assert {check.command: check.state for check in checks} == states
-    assert [error for check in checks for error in check.new_errors] == ["a.py:4: TODO", "two"]
+    assert [error for check in checks for error in check.new_errors] == [
+        "a.py:4: TODO",
+        "two",
+        "warning: ENOTFOUND",
+    ]
 
 
 async def test_a_check_that_reaches_the_time_limit_is_not_run(open_build_envs):
