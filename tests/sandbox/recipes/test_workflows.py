@@ -147,15 +147,14 @@ def test_a_script_is_divided_only_if_it_must_be(recipe_of):
 
 
 def test_make_is_followed(recipe_of):
-    files = PYTHON | {
-        "Makefile": "export A = b\nboth: all ci\nall:\n\tpip install six\nci:\n\tpytest\nlocked:\n\tuv run pytest -q\n"
-    }
-    recipe = recipe_of("make", files=files)
-    assert (recipe.setup, recipe.test, recipe.env) == ("pip install six", "pytest", {"A": "b"})
+    rules = "both: all ci\nall:\n\tpip install six\nci:\n\tpytest\nlocked:\n\tuv run pytest -q\n"
+    files = PYTHON | {"Makefile": rules}
     recipe = recipe_of("make all", "make ci", files=files)
-    assert (recipe.setup, recipe.test) == ("A=b pip install six", "make ci")
+    assert (recipe.setup, recipe.test) == ("pip install six", "make ci")
     recipe = recipe_of("make locked", files=files)
     assert (recipe.setup, recipe.test) == ("uv sync --inexact", "make locked")
+    recipe = recipe_of("make", files=PYTHON | {"Makefile": f"export A = b\n{rules}"})
+    assert (recipe.setup, recipe.test, recipe.env) == ("pip install six", "pytest", {"A": "b"})
 
 
 def test_tox_gets_the_steps_variables_and_never_a_built_wheel(recipe_of):
@@ -341,7 +340,12 @@ def test_the_main_suite_comes_first_and_special_jobs_are_no_substitute(read):
 
 def test_each_project_of_a_monorepo_gets_its_own_job(read):
     files = node() | {f"api/{path}": text for path, text in PYTHON.items()} | {"web/package.json": "{}"}
-    api = job("pip install -e . -r ../shared.txt", "pytest", defaults={"run": {"working-directory": "api"}})
+    api = job(
+        "cd .. && npm ci",
+        "pip install -e . -r ../shared.txt",
+        "pytest",
+        defaults={"run": {"working-directory": "api"}},
+    )
     files[CI] = workflow(
         api=api, web=job("npm ci", "npm --prefix web run-script test", "cd web && npx mocha@10")
     )

@@ -15,7 +15,7 @@ from pullwright.sandbox.recipes.workflows.project import ProjectView, usable_env
 from pullwright.sandbox.recipes.workflows.script import Command, resolve_path
 from pullwright.sandbox.recipes.workflows.steps import RUNNER_VARIABLES, JobRun, quoted
 from pullwright.sandbox.recipes.workflows.words import unquote
-from pullwright.sandbox.tree import ROOT
+from pullwright.sandbox.tree import ROOT, is_under
 
 _MAX_NOTES = 8
 AFFECTS_INSTALL = re.compile(r"NODE_ENV|NODE_OPTIONS|PYTHON(?:WARNINGS|PATH)|(?:NPM|PIP|UV|YARN)_\w+", re.I)
@@ -88,6 +88,13 @@ class Stages:
         later = [*self.build, *self.before_tests, *then]
         is_isolated = all(each.is_isolated for each in later)
         own = [each for each in self.setup if not (is_isolated and each.language == "python")]
+        # An install above the project's folder may be a workspace's, unless it is for another language.
+        languages = {None, *(each.language or self.project.lead.name for each in later)}
+        own = [
+            each
+            for each in own
+            if each.language in languages or is_under(each.command.folder or ROOT, self.project.tree.folder)
+        ]
         commands = [command for each in own for command in (*each.installs, each.command)]
         return _without_needless_syncs([*commands, *(install for each in later for install in each.installs)])
 
