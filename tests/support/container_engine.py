@@ -18,7 +18,7 @@ from tests.support.needs import missing, need_program
 IMAGE = "localhost/pullwright-test:1"
 PYTHON = "/usr/bin/python3"
 PROGRAMS = (
-    "sh bash env cat chmod find grep head id ln ls mkdir mkfifo perl rm seq setsid sleep touch true yes"
+    "sh bash env cat chmod find git grep head id ln ls mkdir mkfifo perl rm seq setsid sleep touch true yes"
 )
 PERL_MODULES = "use IO::Socket; print for values %INC, @DynaLoader::dl_shared_objects"
 
