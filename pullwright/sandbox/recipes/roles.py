@@ -29,6 +29,7 @@ _PATTERNS = {
     Role.DIFF: r"git (?:--no-pager )?diff(?:-index|-files)? .*--(?:exit-code|quiet)",
     Role.IRRELEVANT: r"""
         (?:\S+ )?\S+ (?:--version|-V|--help)$|(?:node|npm|yarn|pnpm|ruby) -v$|\S+ (?:version|env)$
+        |.* --exit-zero
         |echo|printf|ls|pwd|cat|env|printenv|which|whereis|type|command|hash|uname|whoami|id|date|df|du|free
         |nproc|lscpu|tree|head|tail|wc|grep|sort|awk|jq|tr|cut|find|sleep|wait|kill|pkill|exit|true|false|:
         |test|\[|read|ulimit|dirname|basename|locale|tee|diff
@@ -50,6 +51,7 @@ _PATTERNS = {
     Role.UNAVAILABLE: r"""
         sudo|apt|apt-get|add-apt-repository|dpkg|apk|yum|dnf|brew|choco|snap|systemctl|service|sysctl
         |docker|docker-compose|podman|kubectl|helm|kind|gh|aws|gcloud|az|ssh|scp|curl|wget|git|tar|unzip
+        |redis-server|pg_ctl
         |hatch|conda|mamba|micromamba|pixi|nix|deno|just|task|mise|php\S*|composer|mysql|mongo\w*
         |(?:playwright|cypress|puppeteer) (?:install|install-deps|browsers)
         |(?:go|cargo) install (?:\S+ )*\.\S*
@@ -106,7 +108,7 @@ _WRAPPERS = r"""
     |coverage run(?> --(?:source|omit|include|rcfile|context|data-file|concurrency) \S+| -\S+)*
     |(?:nyc|c8)(?! (?:report|check-coverage|merge))
         (?> (?:-[rxno]|--(?:reporter|exclude|include|lines|branches|functions|statements)) \S+| -\S+)*
-    |(?:cross-env|env|dotenv)(?: -\S+)*|\w+=\S*|bundle exec
+    |istanbul cover(?: -\S+)*|(?:cross-env|env|dotenv)(?: -\S+)*|\w+=\S*|bundle exec
 """
 _ALIASES = {"pip3": "pip", "pre_commit": "pre-commit", "bundler": "bundle", "richgo": "go", "gmake": "make"}
 # Any other path is that of a script of the repository, which may have any name, even `test`.
@@ -163,6 +165,8 @@ def role_by_name(name: str, *, checks: Role = Role.CHECK) -> Role:
     `checks` is the role for a name that only says that something is checked.
     """
     words = re.findall(r"[a-z0-9]+", name[:200].lower())
+    if "and" in words and {"test", "tests"} & set(words):  # as in "Build and test"
+        return Role.TEST
     for role, pattern in _NAME_HINTS.items():
         if any(re.fullmatch(pattern, word) for word in words):
             return role

@@ -67,6 +67,13 @@ def checks_of(read):
         ("pip install pytest six\npytest -q", "pip install pytest six", "pytest -q"),
         ("pip install -U pip tox\npip install --user . && pytest", "pip install -e .", "pytest"),
         ("pip install dist/*.whl[test]\npytest", "pip install -e '.[test]'", "pytest"),
+        ("sudo pip install six\nsudo -E pytest --testmon", "pip install six", "pytest"),
+        (
+            "pip install a\ncat <<E > .env\nA=1\nE\npytest",
+            "pip install a && { cat <<E > .env\nA=1\nE\n}",
+            "pytest",
+        ),
+        ("pytest a\npytest $(git diff --name-only)", None, "pytest a"),
         ("pip install vendor/b.whl\npytest", "pip install vendor/b.whl", "pytest"),
         ("python setup.py install\npytest\npytest flaky || true", "python -m pip install -e .", "pytest"),
         ("pip install --no-index -f dist src\npytest", "pip install -e .", "pytest"),
@@ -176,11 +183,12 @@ def test_variables_come_from_every_level_and_from_earlier_steps(read):
     steps = [
         {"id": "s", "run": 'echo "D=written" >> $GITHUB_ENV\necho "o=out" >> "$GITHUB_OUTPUT"'},
         'echo "$PWD/bin" >> $GITHUB_PATH',
+        "cat <<END >> $GITHUB_ENV\nE=$A\nF=$(date)\nEND",
         {"run": "pytest ${{ steps.s.outputs.o }} ${{ env.D }}", "env": {"C": "${{ env.B }}-step"}},
     ]
     env = {"A": "top", "B": "top", "FORCE_COLOR": 1, "PIP_INDEX_URL": "elsewhere"}
     (recipe,) = read(PYTHON | {CI: workflow(env=env, test=job(*steps, env={"B": "job"}))})
-    assert recipe.env == {"A": "top", "B": "job", "C": "job-step", "D": "written"}
+    assert recipe.env == {"A": "top", "B": "job", "C": "job-step", "D": "written", "E": "top"}
     assert recipe.test == 'PATH=/workspace/bin:"$PATH" pytest out written'
 
 
@@ -248,6 +256,9 @@ def test_a_suite_that_the_matrix_splits_is_run_whole(recipe_of):
     steps = "pip install django==${{ matrix.django }}", "pytest ${{ matrix.suite }}"
     recipe = recipe_of(*steps, strategy={"matrix": parts})
     assert (recipe.setup, recipe.test) == ("pip install django==5.2", "pytest a && pytest b")
+    files = {"matrix": {"x": [{"file": "a.py"}, {"file": "b.py"}], "flag": ["-q", "-v"]}}
+    recipe = recipe_of("pytest ${{ matrix.x.file }} ${{ matrix.flag }}", strategy=files)
+    assert recipe.test == "pytest a.py -q && pytest b.py -q"
     shards = {"matrix": {"shard": [1, 2]}}
     assert (
         recipe_of("npm test -- --shard=${{ matrix.shard }}/2", strategy=shards, files=node()).test
@@ -398,7 +409,9 @@ def test_a_broken_or_endless_workflow_does_not_hide_another(read, text):
 
 def test_each_check_is_separate_and_installs_only_its_tools(checks_of):
     steps = "pip install -e .", "pip install -U ruff", "ruff check . && ruff format --check", "mypy || true"
-    assert checks_of(*steps, "pip-audit", "ruff check .", "uv run --group types pyright") == [
+    assert checks_of(
+        *steps, "pip-audit", "flake8 --exit-zero", "ruff check .", "uv run --group types pyright"
+    ) == [
         ("ruff check .", "pip install ruff"),
         ("ruff format --check", "pip install ruff"),
         ("pyright", "pip install ruff && uv sync --group types --inexact"),

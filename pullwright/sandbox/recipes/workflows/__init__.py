@@ -152,13 +152,33 @@ def _recipes(jobs: Sequence[Sequence[_Candidate]]) -> list[Recipe]:
         is_special |= bool(recipes) and (best.is_variant or best.special_words > 0)
         if (is_special and best.project.lead.commands.test) or len(recipes) == _MAX_RECIPES:
             continue
-        by_part = {suite_part(each.run.entry): each for each in reversed([best, *others])}
-        parts = [each for each in others if each is by_part[suite_part(each.run.entry)]]
-        parts = [each for each in parts if not each.is_side_job and each.is_variant == best.is_variant]
+        parts = _other_parts(best, others)
         recipe = job_recipe(best.run, [each.run for each in parts], best.project)
         recipe.notes += _notes_on_other_tests([best, *parts], [*others, *(job[0] for job in ranked)])
         recipes.setdefault((recipe.setup, recipe.build, recipe.test), recipe)
     return list(recipes.values())
+
+
+def _other_parts(best: _Candidate, others: Sequence[_Candidate]) -> list[_Candidate]:
+    """Return the entries of a matrix that run the rest of the suite.
+
+    Such an entry differs in a variable that is named for a part, or runs other tests after the same installs.
+    """
+
+    def installs(each: _Candidate) -> list[str]:
+        own = (operation.command for operation in each.run.operations if operation.role is Role.INSTALL)
+        return [
+            command.text for command in (*own, *(install for test in each.tests for install in test.installs))
+        ]
+
+    parts: dict[object, _Candidate] = {}
+    for each in (best, *others):
+        is_comparable = installs(each) == installs(best) and each.run.versions == best.run.versions
+        tests = [_without_options(test.command) for test in (each if is_comparable else best).tests]
+        part = suite_part(each.run.entry)
+        if not each.is_side_job and each.is_variant == best.is_variant:
+            parts.setdefault(repr(tests) if part == suite_part(best.run.entry) else part, each)
+    return [each for each in parts.values() if each is not best]
 
 
 def _without_options(command: Command) -> str:

@@ -80,7 +80,7 @@ def matrix_entries(job: dict[str, Any], context: PartialObject, preference: Vers
     if not matrix:
         return [{}]
     text = json.dumps(job, default=str, skipkeys=True)
-    used = dict.fromkeys(re.findall(r"matrix\.([\w-]+)", text))
+    used = dict.fromkeys(re.findall(r"matrix\.([\w.-]+)", text))
     languages = {name.lower(): language for name in used if (language := _axis_language(name, text))}
     # A matrix that another job computes is not known, but it most likely has the usual system and version.
     guess = {name: "ubuntu-latest" for name in used if name.lower() in ("os", "platform", "runner")}
@@ -89,7 +89,9 @@ def matrix_entries(job: dict[str, Any], context: PartialObject, preference: Vers
     entries = [entry for entry in entries if not any(OTHER_SYSTEM.search(each) for each in _texts(entry))]
 
     def rank(entry: Entry) -> tuple[object, ...]:
-        versions = [(languages.get(name.lower()), str(value)) for name, value in entry.items()]
+        nested = {f"{name}.{key}": each for name in entry for key, each in as_dict(entry[name]).items()}
+        flat = {name: value for name, value in (entry | nested).items() if not isinstance(value, dict)}
+        versions = [(languages.get(name.lower()), str(value)) for name, value in flat.items()]
         toolchains = [preference.rank(language, value) for language, value in versions if language]
         others = [parse_version(value) for language, value in versions if not language and "." in value]
         return oddities(entry), toolchains, len(entry), [[-number for number in each] for each in others]
@@ -174,7 +176,7 @@ def _texts(entry: Entry) -> list[str]:
 def _axis_language(axis: str, job_text: str) -> str | None:
     """Return the toolchain whose version an axis is, by its name or by the input that it is given to."""
     given_to = re.findall(rf'"([\w-]{{1,40}})": "\W+matrix\.{re.escape(axis)}\W+"', job_text)
-    for name in (axis, *given_to):
+    for name in (axis.rpartition(".")[2], *given_to):
         for language, pattern in _LANGUAGE_NAMES.items():
             if re.fullmatch(rf"(?:{pattern})(?:[-_]?ver(?:sions?)?)?", name, re.IGNORECASE):
                 return language

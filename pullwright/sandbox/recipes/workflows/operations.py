@@ -29,12 +29,19 @@ from pullwright.sandbox.tree import SourceTree
 
 _MAX_DEPTH = 20
 _VENV_PROGRAM = re.compile(r"""^["']?(?:\S*/)?\.?v?env[\w.-]*/bin/([\w.-]+)["']?$""")
-# Options that run a part of the suite, or that fail a run in which every test passed.
+# Options that run a part of the suite, fail a run in which every test passed, or color the output.
 _UNWANTED_TEST_OPTIONS = (
     *("--shard", "--shard-id", "--num-shards", "--splits", "--partition", "--test-shard", "--test-group"),
-    *("--test-group-count", "--cov-fail-under"),
+    *("--test-group-count", "--changedSince", "--cov-fail-under"),
 )
-_COLOR_FLAGS = ("--color=yes", "--color=always", "--colors")
+_UNWANTED_TEST_FLAGS = (
+    "--onlyChanged",
+    "--changed",
+    "--testmon",
+    "--color=yes",
+    "--color=always",
+    "--colors",
+)
 # Where several roles meet in one command, the first of these is the command's.
 _PRECEDENCE = (
     *(Role.TEST, Role.BROWSER_TEST, Role.UNAVAILABLE, Role.INSTALL, Role.DATABASE, Role.BUILD, Role.CHECK),
@@ -52,9 +59,10 @@ class Operation:
     installs: tuple[Command, ...] = ()  # what it would install on its first use
     language: str | None = None
     is_adapted: bool = False  # it does not work here as it was written
-    is_partial: bool = False  # it tests only some members of a workspace
+    is_partial: bool = False  # it tests only what has changed, or some members of a workspace
     is_isolated: bool = False  # it has an environment of its own, so `installs` are all that it needs
-    needs_network: bool = False  # it reaches an install that cannot be moved to setup
+    # It is a test only by its step's name, or reaches an install. Any other test of the job is preferred.
+    is_doubtful: bool = False
 
 
 @dataclass
@@ -129,7 +137,7 @@ class CommandResolver:
             role = _role_of_script(line)
         if (
             role is Role.IRRELEVANT
-            and re.match(r"(?:echo|printf|cat) ", line)
+            and re.match(r"(?:echo|printf|cat)\b", line)
             and re.search(r">\s*(?!/dev/|&)[\w.\"'/]", command.suffix)
         ):
             role = Role.FILES
@@ -259,6 +267,9 @@ def _exported_by_make(tree: SourceTree) -> dict[str, str]:
 def _in_plain_form(command: Command) -> Command:
     """Call programs as the sandbox's PATH has them, and follow an option that names a folder."""
     program, *rest = command.words
+    if program == "sudo":  # which neither an install nor a test needs here
+        inner = command.with_words(*split_options(rest, ())[1])
+        return inner if role_of(inner.values) in (Role.INSTALL, Role.TEST) else command
     program = re.sub(r"^(python|pip)3\.\d+$", r"\1", _VENV_PROGRAM.sub(r"\1", program))
     if program in ("npm", "pnpm", "yarn", "make") and not {"-g", "--global"} & {*rest}:
         own = command.values[1 : command.words.index("--") if "--" in rest else None]
@@ -280,7 +291,7 @@ def _without_node_launcher(values: list[str]) -> list[str]:
 def _role_of_script(line: str) -> Role:
     """Return the role that the name of an unknown program suggests, or that of the file that it is given."""
     words = [word for word in line.removeprefix("go run ").split(" ") if not word.startswith("-")]
-    if line.startswith(("-c ", "node -e ", "node -p", "node --eval")) or not words:
+    if line.startswith(("-c ", "node -e ", "node -p", "node --eval")) or words in ([], ["node"], ["python"]):
         return Role.IRRELEVANT
     is_interpreter = words[0] in ("node", "tsx", "ts-node", "ruby", "rake", "rails") and len(words) > 1
     folder, name = posixpath.split(words[1] if is_interpreter else words[0])
@@ -308,6 +319,8 @@ def _named_role(name: str, inner: Sequence[Operation]) -> Role:
     hint, role, roles = role_by_name(name), _main_role(inner), {each.role for each in inner}
     if not name and not inner:
         return Role.IRRELEVANT
+    if role is Role.TEST and hint is Role.IRRELEVANT and re.search("test|cov", name):
+        return role
     if not inner or (hint in (Role.IRRELEVANT, Role.BROWSER_TEST, Role.FORMAT) and role is not Role.INSTALL):
         return hint
     if hint is Role.BUILD and hint in roles and role is Role.UNAVAILABLE:
@@ -330,7 +343,7 @@ def _with_hint(operation: Operation, hint: Role) -> Operation:
         r"\b(?:tsc|cargo check)\b", operation.command.text
     )
     if operation.role is Role.UNKNOWN or (is_compiler and hint is Role.CHECK):
-        return replace(operation, role=hint)
+        return _finished(replace(operation, role=hint, is_doubtful=hint is Role.TEST))
     return operation
 
 
@@ -342,8 +355,8 @@ def _summary(role: Role, command: Command, inner: Sequence[Operation]) -> Operat
         install for each in inner for install in each.installs if "--global" not in install.words
     )
     language = next(languages, None) or _language(command.values[0])
-    needs_network = any(each.role is Role.INSTALL or each.needs_network for each in inner)
-    return Operation(role, command, installs, language, needs_network=needs_network)
+    is_doubtful = any(each.role is Role.INSTALL or each.is_doubtful for each in inner)
+    return Operation(role, command, installs, language, is_doubtful=is_doubtful)
 
 
 def _call_or_contents(name: str, command: Command, inner: list[Operation]) -> list[Operation]:
@@ -368,12 +381,14 @@ def _finished(operation: Operation) -> Operation:
     )
     kept = [
         word
-        for word in without_options(words, _COLOR_FLAGS, unwanted)
+        for word in without_options(words, _UNWANTED_TEST_FLAGS, unwanted)
         if not re.match(rf"\W?--[\w-]+=.*{UNKNOWN_TEXT}", word)
     ]
     if kept[-1:] == ["--"]:
         kept.pop()
-    return replace(operation, command=operation.command.with_words(*kept))
+    selects_changed = bool(re.search(r"\$\(git diff| --since\b| (?:--)?affected\b", operation.command.text))
+    is_partial = operation.is_partial or selects_changed
+    return replace(operation, command=operation.command.with_words(*kept), is_partial=is_partial)
 
 
 def _pre_commit(command: Command, arguments: Sequence[str]) -> Operation:

@@ -76,9 +76,8 @@ class ProjectView:
     def _text(self, command: Command, shared: Mapping[str, str], *, fallbacks: bool) -> str:
         given = (each.partition("=") for each in command.assignments)
         own = tuple(f"{name}={value}" for name, _, value in given if _is_usable(name, unquote(value)))
-        text = replace(command, assignments=own).text + (command.fallback if fallbacks else "")
-        if "\n" in text:
-            text = f"{{ {text}\n}}"
+        text = replace(command, assignments=own).text
+        text = (f"{{ {text}\n}}" if "\n" in text else text) + (command.fallback if fallbacks else "")
         env = usable_env(command.env)
         inherited = [
             f"{name}={shlex.quote(value)}" for name, value in env.items() if shared.get(name) != value

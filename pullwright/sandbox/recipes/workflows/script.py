@@ -132,7 +132,10 @@ class ScriptReader:
             self._output = self.written.setdefault(file[1], [])
             suffix = suffix.replace(file[0], "")
         suffix = _LOGGING.sub("", suffix)
-        if node.start_byte > operand.start or (suffix.strip() and node.type != "command") or "<<" in suffix:
+        if file and self._output is not None and node_text(node) == "cat" and "<<" in suffix:
+            lines = self.variables.substitute(suffix).splitlines()[1:-1]
+            self._output.extend(re.sub(r"=.*[$`].*", f"={UNKNOWN_TEXT}", line.strip()) for line in lines)
+        elif node.start_byte > operand.start or (suffix.strip() and node.type != "command") or "<<" in suffix:
             self._add_compound(node, _slice(statement, operand.start, operand.end))
         elif node.type == "command":
             self._read_command(node, self.variables.substitute(suffix))
@@ -181,6 +184,8 @@ class ScriptReader:
                 self._enter(self._earlier_folders.pop())
             case ["echo", *arguments] if self._output is not None:
                 self._output.append(UNKNOWN_TEXT if suffix else " ".join(arguments))
+            case ["printf", template] if self._output is not None and "%" not in template:
+                self._output.extend(template.split("\\n"))
             case [name, *arguments] if body := self._functions.pop(name, None):  # so that it cannot recurse
                 outer, self.variables.arguments = self.variables.arguments, arguments
                 self._read_other(body)

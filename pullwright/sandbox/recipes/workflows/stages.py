@@ -47,7 +47,7 @@ def job_tests(run: JobRun, project: ProjectView) -> list[Operation]:
 
 
 def _is_secondary(test: Operation) -> bool:
-    return test.needs_network or runs_side_suite(test) or test.command.fallback == " || true"
+    return test.is_doubtful or runs_side_suite(test) or test.command.fallback == " || true"
 
 
 def runs_side_suite(test: Operation) -> bool:

@@ -188,7 +188,9 @@ class StepReader:
             found = re.match(rf"{pattern}(?: --\S+)*[ =]['\"]?([^\s'\"]+)", text[:500])
             if found and (version := toolchain_version(language, found[1])):
                 self._set_versions({language: version})
-        if re.match(r"(?:sudo )?(?:systemctl|service) .*start", text) and (service := built_in_service(text)):
+        if re.match(r"(?:sudo )?(?:(?:systemctl|service) .*start|redis-server)", text) and (
+            service := built_in_service(text)
+        ):
             self.run.services[service.name] = service
 
     def _use(
