@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from textwrap import indent
 
 from app.progress import is_live
@@ -82,7 +83,7 @@ def _sources(environment: Environment) -> dict[str, str]:
     sources = dict(environment.detection.sources)
     if project.commands:  # a workspace's member shares only the setup
         entries = [entry for entry in config.projects or () if entry.path == project.path]
-        configured = [name for each in (config, *entries) for name in configured_commands(each)]
+        configured = [*configured_commands(config), *chain(*map(configured_commands, entries))]
         sources = {"setup": sources.get("setup", CONVENTION_SOURCE)} | dict.fromkeys(
             configured, CONFIG_SOURCE
         )
@@ -129,7 +130,7 @@ def _outcome_text(outcome: ProjectTestOutcome) -> str:
         lines += [*result.output.rstrip().split("\n")[-_MAX_OUTPUT_LINES:], ""]
     for number, (name, failure) in enumerate(run.failures.items()):
         lines.append(f"Failed to import or compile: {name}" if failure.at_load else f"Failed: {name}")
-        if is_live() and failure.message and number < _MAX_EXPLAINED_FAILURES:
+        if failure.message and number < _MAX_EXPLAINED_FAILURES and not _was_shown(failure.message, result):
             lines.append(indent(clip(failure.message, _MAX_MESSAGE_CHARACTERS), "    "))
     lines += [f"Step {step.state}: {step.command}" for step in run.steps]
     lines += [f"Warning: {warning}" for warning in run.warnings]
@@ -137,6 +138,12 @@ def _outcome_text(outcome: ProjectTestOutcome) -> str:
     if result.ok and run.problem:
         lines.append(run.problem)
     return "\n".join(lines)
+
+
+def _was_shown(message: str, result: CommandResult) -> bool:
+    """Return whether a failure's message is in output that the user still has, and not only in a report."""
+    lines = filter(None, map(str.strip, message.split("\n")))
+    return not is_live() and any(line in result.output for line in lines)
 
 
 def _overall_json(outcomes: Sequence[ProjectTestOutcome]) -> dict[str, object]:

@@ -44,8 +44,11 @@ def is_check_name(name: str) -> bool:
     return bool(_CHECK_NAME.fullmatch(name)) and not _MAKES_FILES.search(name)
 
 
-def is_check(tree: SourceTree, words: Sequence[str]) -> bool:
-    """Return whether a command that runs in this folder only checks the code. In doubt, it does more."""
+def is_check(tree: SourceTree, words: Sequence[str], *, by_name: bool = True) -> bool:
+    """Return whether a command that runs in this folder only checks the code. In doubt, it does more.
+
+    With `by_name` off, only a known program counts, and not a script that is named like a check.
+    """
     launcher = _LAUNCHER.match(" ".join(words))
     program, *arguments = words[len(launcher[0].split()) if launcher else 0 :] or [""]
     name = basename(program)
@@ -55,6 +58,8 @@ def is_check(tree: SourceTree, words: Sequence[str]) -> bool:
     if name in ("tsc", "vue-tsc"):
         options = get_table(tree.json("tsconfig.json"), "compilerOptions")
         return "--noEmit" in arguments or (not arguments and options.get("noEmit") is True)
+    if not by_name:
+        return False
     if name in _RUNS_BY_NAME:
         called = [word for word in operands if word not in ("run", "run-script")]
         if name in ("npm", "pnpm", "yarn"):

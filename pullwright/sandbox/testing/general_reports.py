@@ -25,15 +25,19 @@ def add_general_reports(
     records: Mapping[int, StepRecord],
     output: Sequence[tuple[int, str]],
     files: Sequence[ReportFile],
+    checks: Sequence[int],
     *,
     stopped: bool,
 ) -> set[int]:
-    """Add to each step's results, and return the steps that got some. `output` is in pieces, by step."""
+    """Add to each step's results, and return the steps that got some. `output` is in pieces, by step.
+
+    Linters write these formats too, so the steps in `checks` get names only from `test_report`.
+    """
     known = _KnownTests()
     for number, reports in parsed.items():
         known.add("runner", number, reports.cases)
     named_by_runners = {number for number, reports in parsed.items() if reports.runners}
-    sources = dict.fromkeys(named_by_runners, "runner")
+    sources = dict.fromkeys(checks, "check") | dict.fromkeys(named_by_runners, "runner")
 
     def add(source: str, name: str, number: int, cases: list[ReportedTest]) -> None:
         """Add a report, unless its step has names from elsewhere, or it repeats another step's."""
@@ -56,9 +60,10 @@ def add_general_reports(
     for number, cases in _printed_tap(unnamed_output, records, stopped=stopped):
         add(_PRINTED, TAP, number, cases)
     for file in files:
-        if not file.is_configured:
+        # A build may copy the sample reports that some tests read.
+        if not file.is_configured and not (file.is_copy and named_by_runners):
             add(file.format, file.format, _step_at(file.written_at, records), file.cases)
-    return sources.keys() - named_by_runners
+    return sources.keys() - named_by_runners - {*checks}
 
 
 def _printed_tap(

@@ -36,6 +36,7 @@ class ReportFile:
     cases: list[ReportedTest]
     written_at: int  # the file's time, in nanoseconds
     is_configured: bool  # `test_report` names it
+    is_copy: bool  # a file of its name and size was already in another folder
 
 
 @dataclass
@@ -55,7 +56,11 @@ class ReportFinder:
     def __init__(self, root: Path, folder: str, glob: str | None) -> None:
         self._root, self._folder, self._glob = root, folder, (glob or "").strip()
         self._pattern = _as_pattern(folder, self._glob) if self._glob else None
-        self._before = {_version(status) for _, status in self._candidates()}
+        self._before: set[tuple[int, int, int]] = set()
+        self._originals: dict[tuple[str, int], str] = {}  # paths, by name and size
+        for path, status in self._candidates():
+            self._before.add(_version(status))
+            self._originals[posixpath.basename(path), status.st_size] = path
 
     def read(self) -> WrittenReports:
         """Read the new reports. No command may be running in the tree."""
@@ -76,7 +81,8 @@ class ReportFinder:
                     written.warnings.append(f"The test report {shorten(path, 200)} was not read: {error}.")
                 continue
             if cases or is_configured:
-                written.files.append(ReportFile(name, cases, status.st_mtime_ns, is_configured))
+                is_copy = self._originals.get((posixpath.basename(path), status.st_size), path) != path
+                written.files.append(ReportFile(name, cases, status.st_mtime_ns, is_configured, is_copy))
         if self._glob and not is_matched:
             written.warnings.append(self._explain_no_match())
         return written

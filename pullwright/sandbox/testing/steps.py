@@ -62,7 +62,10 @@ def read_run(
     pieces = split_output(output, records)
     if stopped and pieces:  # the last line may be cut off
         pieces[-1] = pieces[-1][0], pieces[-1][1].rpartition("\n")[0]
-    general = add_general_reports(parsed, records, pieces, files, stopped=stopped)
+    checks = [
+        key for key, each in records.items() if is_check(tree, plan.steps[each.id].words, by_name=False)
+    ]
+    general = add_general_reports(parsed, records, pieces, files, checks, stopped=stopped)
     _add_load_errors(plan, tree, parsed, records, pieces, failed=not result.ok)
     result = result.model_copy(update={"output": logs + result.output})
     if not plan.steps:
@@ -82,6 +85,8 @@ def _read_runner_reports(
     rest = read_reports(reports, silent)
     if stopped:
         add_live_results(rest, reports)
+    if stopped and not result.limit:  # in a log, a test that was interrupted looks like one that crashed
+        rest.cases = [case for case in rest.cases if not case.crashed]
     unfinished = [number for number, record in records.items() if record.exit_code is None]
     return parsed | {WHOLE_COMMAND: ParsedReports("")} | {max(unfinished, default=WHOLE_COMMAND): rest}
 

@@ -81,6 +81,8 @@ async def test_a_time_limit_leaves_partial_results_that_are_marked(run):
         ("cp tap r.tap; cat r.tap", None, ["new"]),
         (f"{UNITTEST} && cp both r.out", "r.out", ["test_a.A.test_a", "c > new"]),
         (f"{UNITTEST} && cp same r.xml", None, ["test_a.A.test_a"]),
+        (f"cp old.xml sub && {UNITTEST}", None, ["test_a.A.test_a"]),
+        ("eslint() { echo 1..1; echo ok 1 a.js; }; eslint; cp new r.xml", None, ["c > new"]),
         (f"{UNITTEST} && cp new r.xml", None, ["test_a.A.test_a", "c > new"]),
     ],
 )
