@@ -138,11 +138,19 @@ class ContainerSandbox:
         assert self.image and added.store
         layer = None
         if added.installed:
-            layer = await get_layer(self.engine, self.image, added.installed, added.store.folder / "layers")
+            try:
+                layer = await get_layer(
+                    self.engine, self.image, added.installed, added.store.folder / "layers"
+                )
+            except (SandboxError, OSError) as error:
+                # Docker's client, for one, cannot commit through the API of an older Podman.
+                progress.note(f"The toolchains are mounted, since their layer could not be built: {error}")
         return replace(self, added=added, layer=layer)
 
     async def run(self, request: CommandRequest) -> CommandResult:
         with_image, request = await self.for_toolchains({}), self.added.apply(request)
+        if not self.layer:
+            request = replace(request, mounts=[*request.mounts, *self.added.mounts])
         if request.network:
             return await self.gateway.run(request, with_image._run_isolated)
         if request.services:

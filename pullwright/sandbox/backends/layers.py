@@ -25,7 +25,7 @@ from pullwright.sandbox.backends.engine import (
 )
 from pullwright.sandbox.base import SandboxError
 from pullwright.sandbox.folders import FolderCache, LockedFolder
-from pullwright.sandbox.toolchains.store import InstalledToolchain, InstallFailed, exclusive_lock
+from pullwright.sandbox.toolchains.store import InstalledToolchain, exclusive_lock
 
 _MAX_LAYERS = 16
 _STEP_SECONDS = 600
@@ -42,22 +42,19 @@ class ToolchainLayer:
 async def get_layer(
     engine: ContainerEngine, base: ContainerImage, toolchains: Sequence[InstalledToolchain], folder: Path
 ) -> ToolchainLayer:
-    """Return an image with these toolchains added, building it if need be. Raises InstallFailed."""
+    """Return the image with these toolchains, building it if need be. Raises SandboxError or OSError."""
     key = hashlib.sha256(json.dumps([base.id, sorted(each.key for each in toolchains)]).encode()).hexdigest()
     # Workers with data folders of their own may share an engine, and must not remove each other's layers.
     owner = hashlib.sha256(f"{socket.gethostname()} {folder}".encode(errors="replace")).hexdigest()[:12]
     repository = f"localhost/pullwright-toolchains-{owner}"
     cache = FolderCache(folder, max_entries=_MAX_LAYERS, max_age_seconds=math.inf)
-    try:
-        entry = cache.find(key)
-        image = await local_image(engine, f"{repository}:{key[:32]}") if entry else None
-        if not (entry and image):
-            async with exclusive_lock(folder.with_suffix(".lock")):
-                entry = entry or cache.find(key) or await asyncio.to_thread(_create_entry, cache, key)
-                image = await _build(engine, base, toolchains, f"{repository}:{key[:32]}")
-                await _remove_evicted(engine, repository, folder)
-    except (SandboxError, OSError) as error:
-        raise InstallFailed(f"its layer could not be built: {str(error).rstrip('.')}") from None
+    entry, tag = cache.find(key), f"{repository}:{key[:32]}"
+    image = await local_image(engine, tag) if entry else None
+    if not (entry and image):
+        async with exclusive_lock(folder.with_suffix(".lock")):
+            entry = entry or cache.find(key) or await asyncio.to_thread(_create_entry, cache, key)
+            image = await _build(engine, base, toolchains, tag)
+            await _remove_evicted(engine, repository, folder)
     return ToolchainLayer(image.id, entry)
 
 

@@ -7,13 +7,22 @@ import pytest
 
 from pullwright.config import AgentConfig
 from pullwright.sandbox.backends import layers, open_sandbox
-from pullwright.sandbox.base import CommandRequest
+from pullwright.sandbox.base import CommandRequest, SandboxError
 from pullwright.sandbox.languages.detection import detect
 from pullwright.sandbox.settings import ContainerSettings, SandboxSettings, parse_channel
 from pullwright.sandbox.toolchains.provide import provide_toolchains
 from tests.support.conda_channel import channel_pages, downloads, node, package
 from tests.support.container_engine import IMAGE
+from tests.support.needs import need_program
 from tests.support.repos import write
+
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture
+def client():
+    return "podman"
 
 
 @pytest.fixture
@@ -22,7 +31,7 @@ def channel(serve):
 
 
 @pytest.fixture
-def provide(client, channel, scratch, tree):
+def provide(client, engine, channel, scratch, tree):
     settings = SandboxSettings("container", container=ContainerSettings(client, images={"default": IMAGE}))
     settings = replace(
         settings, toolchain_channel=parse_channel(channel.url), toolchain_folder=scratch / "cache"
@@ -73,3 +82,16 @@ async def test_the_least_recently_used_layer_is_removed_once_no_run_has_it(provi
     new = (await provide({".nvmrc": "91"})).layer.image_id
     images = engine.podman("images", "--quiet", "--no-trunc")
     assert new in images and old not in images
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("client", ["docker"])
+async def test_toolchains_are_mounted_where_no_layer_can_be_built(provide, engine, tree, monkeypatch):
+    async def fail(*_):
+        raise SandboxError("No space left.")
+
+    need_program("docker", "docker.io")
+    monkeypatch.setattr(layers, "_remove_evicted", fail)
+    sandbox = await provide({"package.json": "{}", ".nvmrc": "90"})
+    result = await sandbox.run(CommandRequest(tree, "node; grep -c 'toolchains/node .* ro,' /proc/mounts"))
+    assert result.output == "v90.1.0\n1\n"
