@@ -30,6 +30,8 @@ from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.base import CommandRequest, ResourceLimits, Sandbox, SandboxError
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.network.gateway import find_indexes
+from pullwright.sandbox.settings import DEFAULT_CHANNEL, ToolchainChannel, parse_channel
+from pullwright.sandbox.toolchains.store import ToolchainStore
 from pullwright.settings import Queue, Settings
 from pullwright.text import clip, count
 from worker.queue import health
@@ -82,9 +84,13 @@ echo {bait} >done
 async def check_network(settings: Settings) -> AsyncIterator[Diagnostic]:
     """Try the routes to GitHub, the model and the package index, if a proxy or private CA is set.
 
-    The requests carry no credentials: any response from the far end shows that the route is open.
+    The requests carry no credentials: any response from the far end shows that the route is open. The
+    toolchain channel is read for real, also if it is a mirror.
     """
-    if not (has_proxy() or private_ca()):
+    channel, has_own_route = parse_channel(settings.toolchain_channel), has_proxy() or private_ca()
+    if channel and (has_own_route or channel.address != DEFAULT_CHANNEL):
+        yield await _check_channel(channel)
+    if not has_own_route:
         yield skipped("Network", "No proxy or private CA is set.")
         return
     transport = OutboundTransport(create_tls_context())
@@ -108,6 +114,18 @@ async def check_network(settings: Settings) -> AsyncIterator[Diagnostic]:
         yield await _check_route(_SETUP_CHECK, f"{indexes[0]}pip/", partial(_probe_from_sandbox, settings))
     except SandboxError:
         yield skipped(_SETUP_CHECK, "There is no sandbox with Python to try it from.")
+
+
+async def _check_channel(channel: ToolchainChannel) -> Diagnostic:
+    remedy = "Check PULLWRIGHT_TOOLCHAIN_CHANNEL. Until then, projects get only this machine's toolchains."
+    async with scratch_folder() as folder:  # the workers' cache would answer without asking
+        try:
+            versions = await ToolchainStore(channel, folder).offered_versions("python")
+        except SandboxError as error:
+            return warning("Toolchains", f"None can be installed, since {error}.", remedy)
+    if not versions:
+        return warning("Toolchains", f"There is no Python for this machine in {channel.label}.", remedy)
+    return ok("Toolchains", f"Missing ones can be installed from {channel.label}.")
 
 
 async def _check_route(name: str, url: str, probe: _Probe) -> Diagnostic:

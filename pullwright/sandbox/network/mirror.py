@@ -10,7 +10,7 @@ import json
 import re
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -75,7 +75,8 @@ class MirrorRoutes:
         npm = npm if "registry" in npm and not is_public_index(npm["registry"]) else {}
         if not python and not npm:
             return None
-        file_hosts, npm_hosts, uv_locks, bytes_left = [], [NPM_REGISTRY_HOST], [], _MAX_LOCK_BYTES
+        file_hosts: list[str] = []
+        npm_hosts, uv_locks, bytes_left = [NPM_REGISTRY_HOST], [], _MAX_LOCK_BYTES
         for path in filter(is_lock_file, map(str, SourceTree(tree).files)):
             data = read_regular(tree / path, bytes_left) or b""
             text, bytes_left = decode(data), bytes_left - len(data)
@@ -139,6 +140,7 @@ class MirrorRedirector:
             transport=self._interception.transport, follow_redirects=True, timeout=_TIMEOUT_SECONDS
         )
         self._pages: dict[str, list[ProjectFile]] = {}
+        self._linked_hosts: set[str | None] = set()  # public ones to which the mirror itself sends downloads
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -148,7 +150,7 @@ class MirrorRedirector:
     ) -> Endpoint | None:
         """Return the mirror that stands for a host, if any."""
         url = self._routes.mirror_by_host.get(target.host)
-        if not url or target.port not in (80, 443):
+        if not url or target.port not in (80, 443) or target.host in self._linked_hosts:
             return None
         mirror = Endpoint.parse(url)
         await is_trusted(mirror)  # records it as used, so that its download hosts are found
@@ -210,10 +212,18 @@ class MirrorRedirector:
         for name in simple_index.project_names(filename):
             for file in await self._project_files(name) if _PROJECT_PAGE.fullmatch(f"/simple/{name}") else ():
                 if file["filename"] == filename:
-                    url = urlsplit(file["url"])
-                    return _Reply.redirect(url._replace(path=url.path + requested[len(filename) :]).geturl())
+                    return self._redirect_to_file(file["url"], suffix=requested[len(filename) :])
         self._record_problem("missing", f"does not have {filename[:200]!r}, which a lock file names.")
         return _NOT_FOUND
+
+    def _redirect_to_file(self, link: str, suffix: str) -> _Reply:
+        url = urlsplit(link)
+        reply = _Reply.redirect(url._replace(path=url.path + suffix).geturl())
+        if url.hostname not in self._routes.python_file_hosts:
+            return reply
+        # The client would come back here for ever. Its next connection is filtered like any other.
+        self._linked_hosts.add(url.hostname)
+        return replace(reply, headers=[*reply.headers, ("connection", "close")])
 
     async def _project_files(self, name: str) -> list[ProjectFile]:
         """Return a project's files on the first of the mirrors that has any."""

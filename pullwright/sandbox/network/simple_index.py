@@ -50,7 +50,7 @@ def _absolute_url(page: str, link: str) -> str:
 
 def _file_of_link(link: dict[str, str | None]) -> ProjectFile:
     url, fragment = urldefrag(link["href"] or "")
-    file = {
+    file: ProjectFile = {
         "filename": unquote(urlsplit(url).path.rpartition("/")[2]),
         "url": url,
         "hashes": _hashes(fragment),

@@ -67,7 +67,8 @@ class Need:
         """The release or the series to aim for."""
         series = self._preferred_series
         if self.wanted and not self._is_preview:
-            return self._named_release or parse_version(self.wanted.pick(series) or "")
+            names_series = len(self._named_release) >= self.wanted.precision
+            return self._named_release if names_series else parse_version(self.wanted.pick(series) or "")
         return parse_version(series[0]) if series else _NEWEST
 
     @property

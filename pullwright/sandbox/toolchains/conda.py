@@ -10,10 +10,12 @@ import json
 import os
 import shutil
 import ssl
+import struct
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -31,6 +33,7 @@ from pullwright.sandbox.toolchains.packages import RECIPES, TOOLCHAINS, PackageR
 _ANSWER_SECONDS = 10
 _SOLVE_TIMEOUT = timedelta(minutes=2)
 _MAX_DOWNLOAD_BYTES = 2 * 10**9
+_DOCUMENTATION = ("share/doc", "share/man", "share/info")  # half the size of Rust
 
 
 class _Channel:
@@ -53,7 +56,7 @@ class _Channel:
                         answer = await client.head(index, headers=self._headers, timeout=None)
                 except TimeoutError:
                     raise OSError(f"no answer in {_ANSWER_SECONDS} s") from None
-            if answer.status_code == 401 or answer.status_code in (502, 503, 504):
+            if answer.status_code in (401, 407, 502, 503, 504):
                 raise OSError(f"it answered {answer.status_code} {answer.reason_phrase}")
             _share_network_settings(str(self._url), tls, scratch)
         login = AddHeadersMiddleware(lambda host, _: self._headers if host == self._url.host else None)
@@ -125,6 +128,9 @@ def _needed_records(
 def _finish_prefix(prefix: Path, recipe: PackageRecipe) -> None:
     """Make an installed prefix fit for a sandbox."""
     shutil.rmtree(prefix / "conda-meta")  # it holds the channel's address
+    for folder in _DOCUMENTATION:
+        shutil.rmtree(prefix / folder, ignore_errors=True)
+    _revalidate_bytecode(prefix)
     for folder, source in recipe.links.items():
         for entry in prefix.glob(f"{source}/*") if (prefix / folder).is_dir() else ():
             link = prefix / folder / entry.name
@@ -136,6 +142,17 @@ def _finish_prefix(prefix: Path, recipe: PackageRecipe) -> None:
         script.write_text(f"#!/bin/sh\n{text}")
         script.chmod(0o755)
     subprocess.run(["chmod", "-R", "a+rX,go-w,a-s", "--", prefix], check=True)
+
+
+def _revalidate_bytecode(prefix: Path) -> None:
+    """Give Python's sources the times that their bytecode expects, which no sandbox could renew."""
+    for compiled in prefix.glob("lib/python*/**/__pycache__/*.pyc"):
+        source = compiled.parent.with_name(f"{compiled.name.partition('.')[0]}.py")
+        with suppress(OSError, struct.error), compiled.open("rb") as file:
+            flags, modified, size = struct.unpack("<4x3I", file.read(16))  # as in PEP 552
+            # A source that names the prefix was edited on the way in, and has another size.
+            if not flags and size == source.lstat().st_size:
+                os.utime(source, (modified, modified), follow_symlinks=False)
 
 
 async def _answer(request: dict[str, Any]) -> dict[str, object]:

@@ -16,7 +16,6 @@ from tests.support.container_engine import IMAGE
 from tests.support.needs import need_program
 from tests.support.repos import write
 
-
 pytestmark = pytest.mark.heavy
 
 

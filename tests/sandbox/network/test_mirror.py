@@ -169,6 +169,13 @@ async def test_the_public_addresses_lead_to_the_mirror_and_a_missing_file_is_nam
     assert "refused files.test" in (await fetch_all(sandbox, tree, WHEEL_URL, only_hosts=[])).output
 
 
+async def test_a_link_from_the_mirror_back_to_the_public_server_is_no_loop(mirror, tree):
+    mirror.select()
+    mirror.server.pages["/python/simple/tiny/"] = f'<a href="{WHEEL_URL}">tiny</a>'.encode()
+    result = await fetch_all(await open_sandbox(SandboxSettings()), tree, WHEEL_URL)
+    assert "refused files.test:443: it is not an allowed host" in result.output
+
+
 async def test_a_mirror_that_needs_a_login_gets_the_operators(mirror, tree):
     mirror.select()
     token = secrets.token_hex()

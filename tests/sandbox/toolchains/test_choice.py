@@ -26,6 +26,7 @@ OFFERED = {
     "name, wanted, own, expected",
     [
         ("python", None, None, "3.12.15"),
+        ("python", "3", None, "3.12.15"),
         ("python", "3.12.9", "3.11.7", "3.12.9"),
         ("python", "3.12.4", "3.11.7", "3.12.9"),
         ("python", ">=3.12", "3.11.7", "3.12.15"),

@@ -13,6 +13,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from app.doctor.host import check_network
 from pullwright.config import AgentConfig
 from pullwright.sandbox.base import CommandRequest, SandboxError
 from pullwright.sandbox.languages.detection import detect
@@ -21,6 +22,7 @@ from pullwright.sandbox.toolchains import store as store_module
 from pullwright.sandbox.toolchains.provide import provide_toolchains
 from pullwright.sandbox.toolchains.resolve import resolve_toolchains
 from pullwright.sandbox.toolchains.store import AddedToolchains, InstallFailed, ToolchainStore
+from pullwright.settings import Settings
 from tests.support.conda_channel import channel_pages, downloads, node, package
 from tests.support.repos import write
 
@@ -208,3 +210,12 @@ async def test_a_real_node_from_conda_forge_runs_a_projects_tests(new_run, prepa
     environment = await prepare(files | {".nvmrc": series}, new_run("conda-forge"))
     assert not environment.toolchains.warnings
     assert (await environment.test(tree)).passed == ["a.test.js > runs"]
+
+
+@pytest.mark.slow
+async def test_doctor_reads_a_mirror(serve, scratch, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    working = serve(channel_pages(package("python", "3.12.0"))).url
+    for url, status in ((working, "ok"), (f"http://{closed_address()}", "warning")):
+        found = [each async for each in check_network(Settings(data_dir=scratch, toolchain_channel=url))]
+        assert (found[0].name, found[0].status) == ("Toolchains", status)
