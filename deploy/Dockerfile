@@ -23,7 +23,8 @@ ARG EXTRAS=""
 RUN /opt/pullwright/bin/pip install --quiet --no-cache-dir --no-index --find-links /wheels ".${EXTRAS:+[$EXTRAS]}"
 
 FROM system
-# Sandboxed commands get the image's programs, so add what your repositories need: "nodejs npm build-essential".
+# Sandboxed commands get the image's programs. Missing languages are installed into /data, but no C compiler or
+# system library is, so add what your repositories need: "build-essential python3-dev".
 ARG PACKAGES=""
 RUN if [ -n "$PACKAGES" ]; then \
         apt-get update \
