@@ -5,6 +5,7 @@ key by key. If all fail, a `RecipeSearch` may look for another. The choice is ca
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,10 +19,10 @@ from pullwright.git.worktree import checkout
 from pullwright.privacy import is_excluded_from_sandbox
 from pullwright.sandbox.base import CommandResult, Sandbox, ServiceFailed
 from pullwright.sandbox.folders import scratch_folder
-from pullwright.sandbox.languages.detection import Detection, configured_commands, detect
+from pullwright.sandbox.languages.detection import Detection, detect
 from pullwright.sandbox.projects import Subproject
 from pullwright.sandbox.recipe import CONVENTION_SOURCE, Recipe
-from pullwright.sandbox.recipes.tasks import task_recipes
+from pullwright.sandbox.recipes.tasks import expand_task_calls, task_recipes
 from pullwright.sandbox.recipes.workflows import workflow_checks, workflow_recipes
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.checkouts import Checkouts
@@ -30,6 +31,7 @@ from pullwright.sandbox.toolchains.resolve import available_versions
 from pullwright.sandbox.tree import SourceTree, is_under
 
 _WORKFLOWS = ".github/workflows/"
+_TASK_RUNNER = re.compile(r"\b(?:tox|nox|make)\b")
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ class RecipeChooser:
         self, default_commit: str, search: RecipeSearch | None, *, use_cache: bool
     ) -> RecipeTrial:
         candidates = await self._read_candidates(default_commit)
-        if self._is_workspace or {"setup", "test"} <= configured_commands(self.config.agent).keys():
+        if self._is_workspace or self._is_fully_configured:
             return await self._set_up(candidates[0])
 
         cache = await RecipeCache.open(self.cache, self.repo, self.base, self._cache_inputs(candidates))
@@ -218,14 +220,18 @@ class RecipeChooser:
         """Whether the build environment serves a workspace's members, which have commands of their own."""
         return self.project.build_env.toolchain is not None
 
+    @property
+    def _is_fully_configured(self) -> bool:
+        return self.config.agent.setup is not None and self.config.agent.test is not None
+
     async def _read_candidates(self, default_commit: str) -> list[Recipe]:
         """Return the distinct recipes that the repository offers, in the order in which they are tried."""
         self.convention = Recipe(source=CONVENTION_SOURCE)
         has_workflows = any(
             entry.path.startswith(_WORKFLOWS) for entry in await self.repo.entries(default_commit)
         )
-        is_fully_configured = {"setup", "test"} <= configured_commands(self.config.agent).keys()
-        if is_fully_configured and not has_workflows:
+        may_call_tasks = _TASK_RUNNER.search(self.config.agent.test or "")
+        if self._is_fully_configured and not has_workflows and not may_call_tasks:
             return [self.convention]  # which saves a checkout
 
         async with scratch_folder(self.folder) as folder:
@@ -239,7 +245,9 @@ class RecipeChooser:
             self._build_may_be_needless = bool(has_build) and detection.toolchains[0].name == "node"
             available = await available_versions(self.sandbox, [each.name for each in detection.toolchains])
             candidates = await asyncio.to_thread(self._read_recipes, SourceTree(definitions), root, available)
-            if is_fully_configured:
+            if may_call_tasks and (expanded := await asyncio.to_thread(self._expand_config, root, available)):
+                return [expanded]
+            if self._is_fully_configured:
                 return [self.convention]
             if self._is_workspace:
                 shared = {"env": candidates[0].env, "services": candidates[0].services}
@@ -261,6 +269,21 @@ class RecipeChooser:
             recipe.checks, recipe.versions = checks, recipe.versions or versions
             recipe.notes = [*recipe.notes, *unread]
         return recipes
+
+    def _expand_config(self, root: Path, available: dict[str, str]) -> Recipe | None:
+        """Replace a configured call of tox or nox, which would install as it runs, with what it does."""
+        agent, convention = self.config.agent, self.convention
+        tree = SourceTree(root).subtree(self.project.build_env.folder)
+        versions = available | convention.versions | agent.toolchains
+        recipe = expand_task_calls(tree, agent.test or "", agent.env, versions)
+        if not recipe or not recipe.test:
+            return None
+        setup = agent.setup and "\n".join(filter(None, [agent.setup, recipe.setup]))
+        commands = {"setup": (recipe.setup or "") if agent.setup is None else setup, "test": recipe.test}
+        self.config = self.config.model_copy(update={"agent": agent.model_copy(update=commands)})
+        recipe.checks, recipe.versions = convention.checks, recipe.versions or convention.versions
+        recipe.notes.append(f"The configured `{agent.test}` is run as {recipe.source} defines it.")
+        return recipe
 
     def _distinct(self, root: Path, candidates: Sequence[Recipe]) -> list[Recipe]:
         """Drop each recipe that comes to the same as an earlier one, once the config is applied."""

@@ -87,6 +87,12 @@ def test_a_conventional_build_that_fails_does_not_keep_the_tests_from_running(ru
     assert run("sandbox", "--test", status=1)["step"] == "build"
 
 
+def test_a_configured_call_of_tox_gives_names(run, repo):
+    tox = "[testenv]\nskip_install = true\nsetenv = MODE = tox\ncommands = python -m unittest suite\n"
+    make_repo(repo, {"suite.py": MODE_TEST.format("tox"), "tox.ini": tox, CONFIG: "agent: {test: tox -e py}"})
+    assert run("sandbox", "--test")["passed"] == ["suite.T.test_mode"]
+
+
 def test_a_change_cannot_choose_its_own_workflow(run, repo):
     make_repo(repo, {"test_a.py": MODE_TEST.format("ci")} | workflow("python -m unittest test_a"))
     git(repo, "checkout", "-b", "topic")
