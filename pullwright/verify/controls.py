@@ -6,6 +6,7 @@ from the other tests.
 """
 
 import asyncio
+import json
 import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -54,8 +55,13 @@ _JAVASCRIPT_CONTROL = (
     "catch (error) { return true; } })) throw new Error('MARKER');"
 )
 _JAVASCRIPT_THEN = f").then(() => {{ {_JAVASCRIPT_CONTROL} }})"
-# tap and tape ignore what a test does after `t.end()`, so there an assertion fails at its start.
-_TAP_CONTROL = "eval('{0} && {0}.equal && {0}.end && {0}.equal(0, 1, \"MARKER\")')"
+# Runners ignore what a test does after `done()` or `t.end()`. So this comes first in a test that has such a
+# PARAMETER: it makes `done` report the control's error, or fails one of tap's or tape's assertions.
+_JAVASCRIPT_OPENING = (
+    "if (typeof PARAMETER === 'function') PARAMETER = ((finish) => (failure) => { "
+    f"try {{ {_JAVASCRIPT_CONTROL} }} catch (error) {{ failure = error; }} finish(failure); }})(PARAMETER); "
+    "else if (PARAMETER && PARAMETER.equal && PARAMETER.end) PARAMETER.equal(0, 1, 'MARKER');"
+)
 _JAVASCRIPT_TEST = re.compile(
     r"(?:(?:s?t|tap)\.)?(?:test|it|specify)(?:\.(?:only|concurrent|serial))?(?:\.each\b.*)?", re.DOTALL
 )
@@ -186,11 +192,15 @@ def _edit_javascript(root: Node, name: str) -> Iterator[list[_Insertion] | None]
         elif is_test_call and others and others[-1].type in ("identifier", "member_expression"):
             reference = others[-1]
             yield [
-                (reference.start_byte, f"(...all) => Promise.resolve(({_TAP_CONTROL.format('all[0]')}, "),
+                (reference.start_byte, f"(...all) => Promise.resolve(({_opening('all[0]')}, "),
                 (reference.end_byte, f"(...all)){_JAVASCRIPT_THEN}"),
             ]
         elif is_test_call:
             yield None
+
+
+def _opening(parameter: str) -> str:
+    return f"eval({json.dumps(_JAVASCRIPT_OPENING.replace('PARAMETER', parameter))})"
 
 
 def _first_parameter(function: Node) -> str | None:
@@ -200,7 +210,7 @@ def _first_parameter(function: Node) -> str | None:
 
 
 def _edit_javascript_body(body: Node, parameter: str | None) -> list[_Insertion]:
-    first = _TAP_CONTROL.format(parameter) if parameter else ""
+    first = _opening(parameter) if parameter else ""
     if body.type != "statement_block":
         start = f"Promise.resolve(({first}, " if first else "Promise.resolve(("
         return [(body.start_byte, start), (body.end_byte, f"){_JAVASCRIPT_THEN}")]
