@@ -7,7 +7,8 @@ const shared = require("./node_shared.cjs");
 // config, and so after this import has finished.
 exports.onStart = () => {
   const found = /^(.*\/node_modules\/ava)\/entrypoints\/cli\.m?js$/.exec(shared.program);
-  if (found) setImmediate(() => import(pathToFileURL(`${found[1]}/lib/api.js`)).then((api) => patch(api.default)));
+  if (found)
+    setImmediate(() => import(pathToFileURL(`${found[1]}/lib/api.js`)).then((api) => patch(api.default)));
 };
 
 exports.onLoad = (filename, module) => {
@@ -49,7 +50,8 @@ function describe(error) {
 function observe(files, change) {
   const { type, testFile: file, title, err: error } = change;
   if (type === "timeout") files.forEach((state) => state.pending.size && state.problems.push("Timed out."));
-  if (type === "internal-error" && !file) shared.record(null, ["AVA"], "failed", describe(error), { at_load: true });
+  if (type === "internal-error" && !file)
+    shared.record(null, ["AVA"], "failed", describe(error), { at_load: true });
   if (!file) return;
   if (!files.has(file)) files.set(file, { pending: new Set(), problems: [], hasTests: false });
   const state = files.get(file);

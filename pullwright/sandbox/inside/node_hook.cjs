@@ -78,7 +78,8 @@ function watchTestFile(shared, tell) {
   const imported = IMPORTS_A_RUNNER.exec(source);
   if (!imported) return;
   const runner = imported[1];
-  const isPlainTest = /^\s*(?:await )?(?:t\.|tap\.)?(?:test|it|describe|tape)\(/m.test(source) && !FINDS_TESTS.test(source);
+  const isPlainTest =
+    /^\s*(?:await )?(?:t\.|tap\.)?(?:test|it|describe|tape)\(/m.test(source) && !FINDS_TESTS.test(source);
   if (isPlainTest && !shared.needsFile(shared.program)) process.exit(0);
   // The file may fail before its runner has started.
   process.on("uncaughtExceptionMonitor", (error) => {

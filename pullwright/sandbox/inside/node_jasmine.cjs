@@ -6,7 +6,8 @@ exports.onLoad = (filename, module) => {
   if (!filename.endsWith("/jasmine/lib/jasmine.js")) return;
   const { prototype } = module.exports;
   // Before version 3.7 it loaded files synchronously.
-  if (prototype.loadSpecs.constructor.name === "AsyncFunction") shared.wrap(prototype, "loadSpecs", loadSpecs);
+  if (prototype.loadSpecs.constructor.name === "AsyncFunction")
+    shared.wrap(prototype, "loadSpecs", loadSpecs);
 };
 
 // Loads one file at a time, which shows where each test is, and lets the others run if one fails.
@@ -36,7 +37,10 @@ async function loadSpecs(load) {
 
   const isSelected = ({ file, titles }) => shared.selectsFile(file) && shared.selectsTitles(file, titles);
   const { specFilter } = env.configuration();
-  env.configure({ stopOnSpecFailure: false, specFilter: (spec) => specFilter(spec) && isSelected(places.get(spec.id)) });
+  env.configure({
+    stopOnSpecFailure: false,
+    specFilter: (spec) => specFilter(spec) && isSelected(places.get(spec.id)),
+  });
   env.addReporter(makeReporter(places));
 }
 

@@ -17,7 +17,11 @@ exports.onStart = () => {
   if (runner === "jest") process.argv.push("--json", "--bail=0", `--outputFile=${report}`);
   else {
     const reporters = ["default", "json", join(__dirname, "node_vitest.mjs")];
-    process.argv.push("--bail=0", ...reporters.map((name) => `--reporter=${name}`), `--outputFile.json=${report}`);
+    process.argv.push(
+      "--bail=0",
+      ...reporters.map((name) => `--reporter=${name}`),
+      `--outputFile.json=${report}`,
+    );
   }
   if (shared.selection) narrow(runner, shared.selection);
 };

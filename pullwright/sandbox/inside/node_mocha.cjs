@@ -114,7 +114,10 @@ function titlesOf(test) {
 
 function listen(runner) {
   const results = new Map();
+  const finished = new Set(); // by id, since a test that is retried is copied
+  const failedHooks = [];
   function finish(test, outcome, error) {
+    finished.add(idOf(test));
     const earlier = results.get(test);
     // A test can fail after it has passed, as when it calls `done` twice or leaks a global.
     if (!earlier) results.set(test, shared.record(fileOf(test), titlesOf(test), outcome, error));
@@ -125,16 +128,27 @@ function listen(runner) {
   function failHook(hook, error) {
     const tests = [].concat(...suitesUnder(hook.parent || {}).map((suite) => suite.tests || []));
     const matchesGrep = (test) => !runner._grep || runner._grep.test(test.fullTitle()) !== !!runner._invert;
-    const dropped = tests.filter((test) => !test.state && !test.pending && !results.has(test) && matchesGrep(test));
+    const isSkipped = (test) => (test.isPending ? test.isPending() : test.pending);
+    const dropped = tests.filter(
+      (test) => !finished.has(idOf(test)) && !isSkipped(test) && matchesGrep(test),
+    );
     const title = hook.title.replace(/ (?:for|in) ".*"$/s, "");
     const message = `${title}: ${shared.describeError(error)}`;
     dropped.forEach((test) => finish(test, "failed", message));
-    if (!dropped.length) shared.record(fileOf(hook), [...titlesOf(hook).slice(0, -1), title], "failed", error);
+    if (!dropped.length)
+      shared.record(fileOf(hook), [...titlesOf(hook).slice(0, -1), title], "failed", error);
   }
 
   runner.on("pass", (test) => finish(test, "passed"));
   runner.on("pending", (test) => test.type !== "hook" && finish(test, "skipped"));
-  runner.on("fail", (test, error) => (test.type === "hook" ? failHook(test, error) : finish(test, "failed", error)));
+  runner.on("fail", (test, error) => {
+    if (test.type === "hook") failedHooks.push([test, error]);
+    else finish(test, "failed", error);
+  });
+  runner.prependListener("end", () =>
+    failedHooks.splice(0).forEach(([hook, error]) => failHook(hook, error)),
+  );
 }
 
+const idOf = (test) => [fileOf(test), ...titlesOf(test)].join("\n");
 const fileOf = (test) => test.file || (test.parent ? fileOf(test.parent) : undefined);

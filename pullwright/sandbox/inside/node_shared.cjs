@@ -64,7 +64,8 @@ function selectsFile(file) {
   if (!selection || !selection.paths.length) return true;
   const path = pathOf(file);
   // The runner may be given what a TypeScript file was compiled to.
-  const isCompiledFrom = (chosen) => /tsx?$/.test(chosen) && /js$/.test(path) && stemOf(chosen) === stemOf(path);
+  const isCompiledFrom = (chosen) =>
+    /tsx?$/.test(chosen) && /js$/.test(path) && stemOf(chosen) === stemOf(path);
   return selection.paths.some((chosen) => `${path}/`.startsWith(`${chosen}/`) || isCompiledFrom(chosen));
 }
 
@@ -78,7 +79,8 @@ function needsFile(file) {
   return imports.some((each) => chosen.includes(withoutSuffix(resolve(path, "..", each))));
 }
 
-const selectsTitles = (file, titles) => !selection || !selection.name || nameOf(file, titles).includes(selection.name);
+const selectsTitles = (file, titles) =>
+  !selection || !selection.name || nameOf(file, titles).includes(selection.name);
 
 // The report
 
@@ -88,7 +90,8 @@ let runnerName = null;
 let unwritten = "";
 let isExiting = false;
 
-const withoutHook = (options) => (options || "").split(` ${HOOK_OPTION}`).join("").replace(HOOK_OPTION, "").trim();
+const withoutHook = (options) =>
+  (options || "").split(` ${HOOK_OPTION}`).join("").replace(HOOK_OPTION, "").trim();
 
 // Declares this process to be a runner. Returns false if it is another runner, whose tests use this one.
 function claim(name) {
@@ -123,7 +126,12 @@ function describeError(error) {
   const stack = typeof error.stack === "string" ? error.stack : "";
   const message = typeof error.message === "string" ? error.message : "";
   const text = stack.includes(message) ? stack : `${message}\n${stack}`;
-  return text.split("\n").filter((line) => !line.includes(__dirname)).join("\n") || inspect(error);
+  return (
+    text
+      .split("\n")
+      .filter((line) => !line.includes(__dirname))
+      .join("\n") || inspect(error)
+  );
 }
 
 // Adds a result and returns it, so that `amend` can change it.

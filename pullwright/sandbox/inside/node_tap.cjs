@@ -14,12 +14,15 @@ exports.onStart = () => {
   const words = process.argv.splice(2).filter((word) => word !== "--bail" && word !== "-b");
   process.argv.push(...words);
   if (!words.includes("--no-bail")) process.argv.splice(2, 0, "--no-bail");
-  if (shared.selection) Object.assign(process.env, { TAP_ALLOW_INCOMPLETE_COVERAGE: "1", TAP_ALLOW_EMPTY_COVERAGE: "1" });
+  if (shared.selection)
+    Object.assign(process.env, { TAP_ALLOW_INCOMPLETE_COVERAGE: "1", TAP_ALLOW_EMPTY_COVERAGE: "1" });
 };
 
 exports.onSpawn = (options, afterwards) => {
   if (!options.envPairs.some((pair) => pair.startsWith("TAP_CHILD_ID=")) || process.env.TAP_CHILD_ID) return;
-  const paths = options.args.filter((word) => !word.startsWith("-")).map((word) => resolve(options.cwd || "", word));
+  const paths = options.args
+    .filter((word) => !word.startsWith("-"))
+    .map((word) => resolve(options.cwd || "", word));
   const file = paths.reverse().find((path) => shared.isProjectFile(path) && existsSync(path));
   if (!file || shared.isProjectFile(shared.program) || !shared.claim("tap")) return;
   shared.reportOnExit();
@@ -34,10 +37,12 @@ exports.onSpawn = (options, afterwards) => {
     const reader = new Reader(file);
     if (sharesErrors) child.stderr.on("data", (chunk) => process.stderr.write(chunk));
     // Listening for data would start the flow before tap is ready for it.
-    const tee = (stream, action) => stream && shared.wrap(stream, "push", (push, chunk, ...rest) => {
-      if (chunk) action(chunk);
-      return push(chunk, ...rest);
-    });
+    const tee = (stream, action) =>
+      stream &&
+      shared.wrap(stream, "push", (push, chunk, ...rest) => {
+        if (chunk) action(chunk);
+        return push(chunk, ...rest);
+      });
     tee(child.stdout, (chunk) => reader.read(chunk));
     tee(child.stderr, (chunk) => reader.addError(String(chunk)));
     child.once("close", (code) => reader.end(code !== 0));
@@ -99,7 +104,8 @@ class Reader {
     const point = TEST_POINT.exec(text);
     const subtest = /^# Subtest(?:: (.*))?$/.exec(text);
     const innermost = this.open[this.open.length - 1];
-    if (subtest && !(innermost.isBuffered && innermost.title === subtest[1])) this.begin(depth, subtest[1] || "");
+    if (subtest && !(innermost.isBuffered && innermost.title === subtest[1]))
+      this.begin(depth, subtest[1] || "");
     else if (text === "}" && depth < this.open.length - 1) this.closeTo(depth + 1);
     else if (point && text.endsWith(" {")) this.begin(depth, point[2].replace(/ ?\{?$/, ""), point);
     else if (point) this.readPoint(depth, point);
@@ -139,7 +145,9 @@ class Reader {
       const { point, failures } = this.open.pop();
       const isSkipped = Boolean(point) && /^(?:skip|todo)/i.test(point[3] || "");
       const outcome = isSkipped ? "skipped" : !point || point[1] ? "failed" : "passed";
-      const fallback = point ? "A subtest failed, or the plan was not met." : `It did not finish.\n${this.errors}`;
+      const fallback = point
+        ? "A subtest failed, or the plan was not met."
+        : `It did not finish.\n${this.errors}`;
       this.hasFailed = this.hasFailed || outcome === "failed";
       shared.record(this.file, titles, outcome, failures.join("\n") || fallback);
     }

@@ -35,7 +35,8 @@ function patchProgram() {
     }
   }
   shared.wrap(program, "require", (load, name) => {
-    if (name !== "./import-or-require") return shared.isProjectFile(name) ? tolerating(load, name) : load(name);
+    if (name !== "./import-or-require")
+      return shared.isProjectFile(name) ? tolerating(load, name) : load(name);
     return (file) => tolerating(load(name), file);
   });
 }
@@ -44,7 +45,11 @@ function start() {
   if (shared.claimedBy()) return shared.claimedBy() === "tape";
   shared.claim("tape");
   let crash;
-  process.on("uncaughtExceptionMonitor", (error) => (crash = error));
+  process.on("uncaughtExceptionMonitor", (error) => {
+    const isHandled =
+      process.listenerCount("uncaughtException") || process.hasUncaughtExceptionCaptureCallback();
+    if (!isHandled) crash = error;
+  });
   process.prependListener("exit", () => {
     const unfinished = [...started].filter(([, state]) => !state.result);
     const message = crash ? shared.describeError(crash) : "The test never ended.";
@@ -131,5 +136,8 @@ function describe(assertion) {
   const values = ["expected", "actual"].filter((key) => key in assertion);
   const lines = [assertion.name, ...values.map((key) => `${key}: ${inspect(assertion[key], { depth: 5 })}`)];
   const frames = shared.describeError(assertion.error).split("\n");
-  return [...lines, ...frames.filter((line) => /^\s+at /.test(line) && !line.includes("/node_modules/"))].join("\n");
+  return [
+    ...lines,
+    ...frames.filter((line) => /^\s+at /.test(line) && !line.includes("/node_modules/")),
+  ].join("\n");
 }

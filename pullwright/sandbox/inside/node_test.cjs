@@ -30,11 +30,18 @@ exports.onStart = () => {
 exports.onSpawn = (options) => {
   const isTestFile = options.envPairs.some((pair) => pair.startsWith("NODE_TEST_CONTEXT="));
   if (!isTestFile || hasOwnTests || !shared.selection || shared.claimedBy() !== "node:test") return;
-  const file = options.args.slice(1).reverse().find((word) => /\.[cm]?[jt]sx?$/.test(word) && word[0] !== "-");
+  const file = options.args
+    .slice(1)
+    .reverse()
+    .find((word) => /\.[cm]?[jt]sx?$/.test(word) && word[0] !== "-");
   if (file && !shared.needsFile(resolve(options.cwd || "", file))) {
     Object.assign(options, { file: "/bin/sh", args: ["sh", "-c", ":"] });
   } else if (!options.args.some((word) => word.startsWith("--test-name-pattern"))) {
-    options.args.splice(1, 0, ...shared.selection.patterns.map((pattern) => `--test-name-pattern=${pattern}`));
+    options.args.splice(
+      1,
+      0,
+      ...shared.selection.patterns.map((pattern) => `--test-name-pattern=${pattern}`),
+    );
   }
 };
 
@@ -82,6 +89,8 @@ function makeReader() {
     filesWithTests.add(file);
     const outcome = data.skip || data.todo ? "skipped" : hasFailed ? "failed" : "passed";
     const at_load = isSuite && error.failureType === "testCodeFailure";
-    shared.record(file, [...titles.slice(0, data.nesting), data.name], outcome, error.cause || error, { at_load });
+    shared.record(file, [...titles.slice(0, data.nesting), data.name], outcome, error.cause || error, {
+      at_load,
+    });
   };
 }
