@@ -3,8 +3,8 @@
 const { pathToFileURL } = require("url");
 const shared = require("./node_shared.cjs");
 
-// From version 4 it is an ES module, whose loading cannot be watched. It starts its run only after reading its
-// config, and so after this import has finished.
+// From version 4 it is an ES module, whose loading cannot be watched. It starts its run only after reading
+// its config, and so after this import has finished.
 exports.onStart = () => {
   const found = /^(.*\/node_modules\/ava)\/entrypoints\/cli\.m?js$/.exec(shared.program);
   if (found)
@@ -70,7 +70,7 @@ function observe(files, change) {
   }
 }
 
-// A failed hook, an uncaught error or a timeout fails the tests that it kept from finishing, or else the file.
+// A failed hook, an uncaught error or a timeout fails the tests that it cut short, or else the file.
 function finishFile(file, { pending, problems, hasTests }) {
   const message = problems.join("\n") || "The test did not finish.";
   pending.forEach((title) => shared.record(file, [title], "failed", message));

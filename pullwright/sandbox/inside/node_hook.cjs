@@ -21,7 +21,8 @@ function install() {
     if (filename.includes("/node_modules/")) tell("onLoad", filename, this);
     return result;
   });
-  shared.whenClaimed((runner) => ["jest", "mocha"].includes(runner) || unwrap()); // those load more parts later
+  // Jest and Mocha load some of their parts later.
+  shared.whenClaimed((runner) => ["jest", "mocha"].includes(runner) || unwrap());
 
   // Every asynchronous way to start a program ends here.
   shared.wrap(childProcess.ChildProcess.prototype, "spawn", function (spawn, options) {

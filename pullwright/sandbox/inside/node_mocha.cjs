@@ -29,8 +29,8 @@ function reportLoadFailure(file, error) {
   console.error(error);
 }
 
-// Files are loaded one at a time, so that one that fails does not keep the others from running. A narrowed run
-// loads them all too, since any may hold hooks for the whole suite.
+// Files are loaded one at a time, so that one that fails does not keep the others from running. A narrowed
+// run loads them all too, since any may hold hooks for the whole suite.
 function patchMocha(prototype) {
   const interfaces = new WeakMap();
   shared.wrap(prototype, "ui", function (ui, name) {

@@ -49,6 +49,11 @@ _COREPACK_STEP = (
     """printf '%s\\n' '#!/bin/sh' 'case $1 in npm|npx|pnpm|pnpx|yarn) exec "$@" ;; esac' """
     f">{INSTALLED_PROGRAMS}/corepack && chmod +x {INSTALLED_PROGRAMS}/corepack"
 )
+# One version of npm may refuse a lock file that another wrote, since they differ on optional packages.
+_NPM_CI_FALLBACK = (
+    'npm() { if [ "$1" = ci ] && ! command npm "$@" --dry-run --ignore-scripts >/dev/null; '
+    'then shift; set -- install --no-save "$@"; fi; command npm "$@"; }'
+)
 _NPX_CALL = re.compile(r"\bnpx +(?:(?:-y|--yes|-q|--quiet) +)*((?:@[\w.-]+/)?\w[\w.-]*)(?:@latest)?(?!\S)")
 # Yarn 2 and later read neither npm's settings nor the usual variables, and would cache outside the tree.
 _YARN_VARIABLES = {"YARN_ENABLE_GLOBAL_CACHE": "false", "YARN_ENABLE_TELEMETRY": "false"}
@@ -92,6 +97,9 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
         _SETUP_VARIABLES,
         *(_install_manager_step(tree, name, configured) for name in managers_to_install),
     ]
+    # A lock file that is behind its manifests is refused in CI too, and must be here.
+    if setup == "npm ci" and not members:
+        before_setup.append(_NPM_CI_FALLBACK)
     if "corepack" in called:
         before_setup.append(_COREPACK_STEP)
     after_setup = _npx_steps(tree, called)
@@ -198,13 +206,17 @@ def _install_commands(tree: SourceTree, manager: str, *, is_berry: bool) -> tupl
 
 def _is_out_of_date(tree: SourceTree, lock: str) -> bool:
     """Return whether a lock file lacks a dependency or its range, so that a strict install would fail."""
-    has_ranges = not re.search(r'"lockfileVersion": *1\b', lock[:1000])
     declared = _declared_dependencies(tree, ("dependencies", "devDependencies"))
-    ranges = {
-        name: text for name, text in declared.items() if isinstance(text, str) and re.match(r"[\^~]?\d", text)
-    }
+    # How the file records a dependency. The first version of npm's format has no ranges.
+    if re.search(r'"lockfileVersion": *1\b', lock[:1000]):
+        forms = ['"{name}"']
+    else:
+        forms = ['"{name}": "{range}"'] if lock.startswith("{") else ["{name}", "{range}"]
     return bool(lock) and any(
-        name not in lock or (has_ranges and text not in lock) for name, text in ranges.items()
+        form.format(name=name, range=text) not in lock
+        for name, text in declared.items()
+        if isinstance(text, str) and re.match(r"[\^~]?\d", text)
+        for form in forms
     )
 
 
