@@ -17,11 +17,11 @@ def init_command(
     env_file: EnvFileOption = None,
 ) -> None:
     """Work out how the repository is set up and tested, try it, and write the config."""
-    from app.cli.init.run import describe_report, initialize
+    from app.cli.init.run import describe_report, initialize, print_interrupted_json
     from app.progress import show_progress
 
     settings = load_cli_settings(context, env_file)
-    with show_progress():
+    with show_progress(print_interrupted_json if output is OutputFormat.JSON else None):
         report = asyncio.run(initialize(repo, settings))
     if output is OutputFormat.JSON:
         print(report.model_dump_json(indent=2))

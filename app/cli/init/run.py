@@ -1,6 +1,6 @@
 """Tries each project's recipes on a copy of the user's work tree, and adds what works to the config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +8,7 @@ from tempfile import NamedTemporaryFile
 
 from pydantic import BaseModel
 
+from app.cli.verification_text import interrupted_json
 from app.local_config import clone_sandbox_settings, open_recipe_search, read_work_tree_config, require_valid
 from pullwright import progress
 from pullwright.config import AgentConfig
@@ -55,13 +56,13 @@ class ProjectTrial(BaseModel):
 class InitReport(BaseModel):
     """What `init` tried and wrote. This is its JSON output."""
 
-    file: str
-    works: bool  # for every project that has tests
-    written: dict[str, object]  # the keys that were added under `agent`
-    kept: list[str]  # those that were set already
-    projects: list[ProjectTrial]
-    has_model: bool
-    usage: Usage
+    file: str = CONFIG_PATHS[0]
+    works: bool = False  # for every project that has tests
+    written: dict[str, object] = {}  # the keys that were added under `agent`
+    kept: list[str] = []  # those that were set already
+    projects: list[ProjectTrial] = []
+    has_model: bool = False
+    usage: Usage = Usage()
 
 
 @dataclass(frozen=True)
@@ -227,6 +228,10 @@ def _write(file: Path, name: str, values: dict[str, object], comments: dict[str,
         draft.write(data)
     Path(draft.name).chmod(file.stat().st_mode if file.exists() else 0o644)
     Path(draft.name).replace(file)
+
+
+def print_interrupted_json(steps: Sequence[progress.Step]) -> None:
+    print(interrupted_json(InitReport(), steps), flush=True)
 
 
 def describe_report(report: InitReport) -> str:

@@ -1,4 +1,5 @@
 """Installs a repository's dependencies ("setup"), caches them, and provides trees that are ready to run.
 
-`checkouts.py` is the entry point. It looks an install up in `cache.py`, or runs one in `environment.py`.
+`build_envs.py` is the entry point. `recipe_choice.py` decides which commands a project gets. `checkouts.py`
+then looks their install up in `cache.py`, or runs one in `environment.py`.
 """

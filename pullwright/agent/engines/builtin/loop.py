@@ -44,7 +44,7 @@ from pullwright.privacy import is_credential_file, is_private_change
 from pullwright.prompts import render
 from pullwright.sandbox.base import WORKSPACE, describe_services
 from pullwright.sandbox.languages.base import Commands
-from pullwright.sandbox.projects import WHOLE_REPO, Subproject
+from pullwright.sandbox.projects import WHOLE_REPO
 from pullwright.sandbox.tree import display_command
 from pullwright.text import clip, encodable
 from pullwright.verify.checks import checks_folder
@@ -329,8 +329,8 @@ def _render_task(context: AgentContext, baseline: Trial, earlier_diff: str, brie
         caveats=context.caveats,
         facts=clip("\n".join(f"- {fact}" for fact in state.facts), limit // 8),
         pull_template=clip(state.template, limit // 8),
-        services=describe_services(workspace.config.agent.services),
-        projects=clip(_describe_projects(workspace.projects), limit // 4),
+        services=describe_services(workspace.environment.context.config.services),
+        projects=clip(_describe_projects(workspace), limit // 4),
         is_monorepo=len(workspace.projects) > 1,
         commands=workspace.environment.commands,
         checks=clip(_describe_checks(workspace), limit // 8),
@@ -352,12 +352,14 @@ def _describe_checks(workspace: Workspace) -> str:
     return "\n".join(dict.fromkeys(lines))
 
 
-def _describe_projects(projects: list[Subproject]) -> str:
-    if projects == [WHOLE_REPO]:
+def _describe_projects(workspace: Workspace) -> str:
+    if workspace.projects == [WHOLE_REPO]:
         return ""
     lines = []
-    for project in projects:
-        commands = (project.commands or Commands()).model_dump(exclude={"setup"}, exclude_none=True)
+    for project in workspace.projects:
+        # A project's recipe is chosen only when it is first set up. Until then, convention is the best guess.
+        known = workspace.environment_of(project) if workspace.is_ready_for(project) else project
+        commands = (known.commands or Commands()).model_dump(exclude={"setup"}, exclude_none=True)
         listed = "".join(f" {name.title()}: `{command}`." for name, command in commands.items())
         advice = project.test_advice if "test" in commands else "No tests."
         lines.append(f"- {project.name}:{listed} {advice}")
