@@ -161,10 +161,6 @@ class Workspace:
     def _environments(self) -> list[Environment]:
         return [install.installed.environment for install in self._installs.values()]
 
-    @property
-    def _new_paths(self) -> set[str]:
-        return self.files.keys() - self.checkouts.history.files.keys() - self._withheld
-
     def environment_of(self, project: Subproject) -> Environment:
         """Return the environment of a project that `refresh` has set up. A later `refresh` may replace it."""
         return self._installs[project.build_env].installed.environment.for_project(project)
@@ -223,8 +219,8 @@ class Workspace:
         checkout = await self.checkouts.check_out(self._environments, self.tree, self.root, changed)
         self._lfs_stamps = {path: self._stamp(path) for path in checkout.lfs_files}
         self.nested_repos = []
-        if self._new_paths:
-            await self._show_new_files()
+        if changed:
+            await self._show_change_to_git()
 
     async def refresh(self, projects: Iterable[Subproject] | None = None) -> CommandResult | None:
         """Bring the dependencies of these projects up to date; by default, of those that the change affects.
@@ -284,10 +280,10 @@ class Workspace:
                 raise ChangeReverted(_TOO_LARGE)
             if captured.tree != self.tree:
                 await self._check_private_files_kept(captured.tree)
-                known = self._new_paths
+                known = self.changed_paths
                 await self._record(captured.tree, is_new=True)
-                if self._new_paths != known:
-                    await self._show_new_files()
+                if self.changed_paths != known:
+                    await self._show_change_to_git()
         except (ChangeReverted, GitError) as error:
             await self.restore(self.patch)
             raise ChangeReverted(f"{error} This step was undone.") from None
@@ -305,8 +301,10 @@ class Workspace:
                 raise
         return install
 
-    async def _show_new_files(self) -> None:
-        await self.checkouts.history.show_new_files(self.root, self.files, self._lfs_stamps)
+    async def _show_change_to_git(self) -> None:
+        rewritten = (path for each in self._environments for path in each.record.produced.replaced)
+        unwatched = {*self._lfs_stamps, *rewritten}.difference(self.changed_paths)
+        await self.checkouts.history.show_change(self.root, self.files, unwatched)
 
     async def _replace_setup_output(self, old_output: ProducedPaths) -> None:
         """Check the folder out again with the current installs, and keep its other untracked files."""

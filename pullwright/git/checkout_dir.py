@@ -36,7 +36,7 @@ class Index:
 
     entries: Collection[GitEntry]
     fresh: Collection[str] = ()  # the paths that were just written with their entry's content
-    unwatched: Collection[str] = ()  # those that differ from it by design, as LFS files do
+    unwatched: Collection[str] = ()  # those that differ from it by design, as LFS files and setup's output do
     planned: Collection[GitEntry] = ()  # new files, listed as by `git add --intent-to-add`
 
     def encode(self, root: Path, object_format: str) -> bytes:

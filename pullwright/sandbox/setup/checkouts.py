@@ -251,9 +251,7 @@ class Checkouts:
         for environment in environments:
             await environment.copy_setup_output(root, without)
         checkout = await self._write_files(rev, root, files, comes_from_setup)
-        await self.history.attach(
-            root, files, checkout, state, [path for path in produced.paths if path not in tracked]
-        )
+        await self.history.attach(root, files, checkout, state, [*filter(comes_from_setup, produced.paths)])
         return checkout
 
     async def files(self, rev: str) -> TreeFiles:

@@ -101,12 +101,12 @@ class SandboxHistory:
         state: ChangeState,
         from_setup: Collection[str] = (),
     ) -> None:
-        """Create .git in a new checkout of `files`. Git ignores the untracked paths in `from_setup`."""
+        """Create .git in a new checkout of `files`. Git overlooks the paths in `from_setup`."""
         object_format = self.repo.object_format
         tracked = self.files
         if state != "unstaged":
             tracked = await asyncio.to_thread(_tracked_files, files.values(), self.config)
-        ignored = list(from_setup)[:_MAX_IGNORED_PATHS]
+        ignored = [path for path in from_setup if path not in files][:_MAX_IGNORED_PATHS]
         await asyncio.to_thread(create_git_dir, root, self.record, object_format, ignored)
         if tracked != self.files:
             changed = (entry for path, entry in tracked.items() if self.files.get(path) != entry)
@@ -116,13 +116,16 @@ class SandboxHistory:
                 await commit_entries(root, self.record.head, tracked.values(), object_format)
         link_objects(root, Path(OBJECTS))
         fresh = {path for path in checkout.written if path in tracked and tracked[path] == files.get(path)}
-        index = Index(tracked.values(), fresh, set(checkout.lfs_files))
+        index = Index(tracked.values(), fresh, {*checkout.lfs_files, *from_setup})
         await asyncio.to_thread(write_index, root, index, object_format)
 
-    async def show_new_files(
-        self, root: Path, files: Mapping[str, GitEntry], lfs_files: Collection[str]
+    async def show_change(
+        self, root: Path, files: Mapping[str, GitEntry], unwatched: Collection[str]
     ) -> None:
-        """Replace the index of a checkout that is in use, so that `git diff` also shows new files."""
+        """Replace the index of a checkout that is in use, so that `git diff` also shows new files.
+
+        It overlooks the `unwatched` paths, which differ from the base through no edit.
+        """
         if not is_folder(root / ".git"):
             return
         folders = {folder[:-1] for path in self.files for folder in folders_of(path)}
@@ -133,7 +136,7 @@ class SandboxHistory:
             for path, entry in new.items()
             if path not in folders and not any(folder[:-1] in self.files for folder in folders_of(path))
         ]
-        index = Index(self.files.values(), unwatched=set(lfs_files), planned=planned)
+        index = Index(self.files.values(), unwatched=unwatched, planned=planned)
         await remove_path(root / ".git/index")
         await asyncio.to_thread(write_index, root, index, self.repo.object_format)
 

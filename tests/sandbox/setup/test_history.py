@@ -215,3 +215,16 @@ async def test_a_damaged_old_commit_leaves_only_the_last_one(project, run_on):
     head = commit(clone, {"a.txt": ""})
     (clone / ".git/objects" / lost[:2] / lost[2:]).unlink()
     assert await run_on(clone, "git rev-list HEAD; git status --porcelain") == head
+
+
+async def test_what_setup_rewrote_is_no_change_until_the_agent_edits_it(project):
+    repo = project(NODE | {"a.lock": "", "b.txt": ""}, setup="echo more | tee a.lock b.txt 'new [1]'")
+    with closing(await repo.workspace()) as workspace:
+
+        async def status():
+            return (await workspace.environment.run(workspace.root, "git status --porcelain")).output
+
+        assert await status() == ""
+        write(workspace.root, {"b.txt": "edited"})
+        await workspace.capture(["b.txt"], set())
+        assert await status() == " M b.txt\n"
