@@ -39,7 +39,7 @@ ProofVerdict = Literal["proven", "unproven", "unverified"]
 # How the runner reported the control tests, which are made to fail. See `controls`.
 ControlOutcome = Literal["failed", "not failed", "unavailable"]
 CommandKind = Literal["setup", "build", "test"]
-CheckState = Literal["failed", "not run", "already failing", "passed"]
+CheckOutcome = Literal["failed", "not run", "already failing", "passed"]
 STEP_PREFIX = "$ "  # starts the name of a row that is about a step of the test command, not a test
 FAILING_OUTCOMES: tuple[TestOutcome, ...] = ("fails", "fails at import")
 BROKEN_MEANINGS: tuple[Meaning, ...] = ("regression", "new failure")
@@ -89,7 +89,7 @@ class CheckResult(BaseModel):
 
     command: str
     source: str
-    state: CheckState
+    state: CheckOutcome
     reason: str | None = None  # for any state but "passed"; it has no text from the repository
     new_errors: list[str] = []  # the first of them, or else the end of the output of a failed check
     output: str = ""  # the end of it, if the check could not run or was already failing
