@@ -51,7 +51,7 @@ def is_check(tree: SourceTree, words: Sequence[str], *, by_name: bool = True) ->
     """
     launcher = _LAUNCHER.match(" ".join(words))
     program, *arguments = words[len(launcher[0].split()) if launcher else 0 :] or [""]
-    name = basename(program)
+    name = basename(program).partition("@")[0]  # npx takes a version
     operands = [word for word in arguments if not word.startswith("-")]
     if name in _PROGRAMS or not _SUBCOMMANDS.get(name, set()).isdisjoint(operands[:1]):
         return True

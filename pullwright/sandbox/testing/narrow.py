@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pullwright.errors import UsageError
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages import RUNNERS
-from pullwright.sandbox.languages.runner import Invocation, Selection, workspace_path
+from pullwright.sandbox.languages.runner import Invocation, Selection, TestRunner, workspace_path
 from pullwright.sandbox.results import strip_dedup_suffixes
+from pullwright.sandbox.testing.checks import is_check
 from pullwright.sandbox.testing.shell import ShellStep
 from pullwright.sandbox.tree import ROOT, SourceTree
 
@@ -29,27 +30,35 @@ def narrow(tree: SourceTree, command: str, steps: Sequence[ShellStep], selection
     if whole and whole[0].command != command:
         return Narrowing(whole[0])
 
-    # Some runners read the selection from a file, so their command stays as it is, however deep it lies.
-    all_commands = "\n".join([command, *(step.text for step in steps)])
-    unchanged = [each for each in _offer(tree, all_commands, chosen) if each.command == all_commands]
-    unchanged += [each for each in whole if each.command == command]
-    if unchanged:
-        invocation = Invocation(whole[0].shown if whole else command, command)
-        for each in unchanged:
-            invocation.files |= each.files
-            invocation.options |= each.options
-        return Narrowing(invocation)
+    tests = [step for step in steps if not is_check(tree, step.words, by_name=False)]
+    offers = [
+        (runner, step, offer)
+        for runner in RUNNERS
+        for step in tests
+        if (offer := _narrow_step(runner, tree, step, selection))
+    ]
+    if not whole and offers and all(step is offers[0][1] for _, step, _ in offers):
+        _, step, narrowed = offers[0]
+        shown = command.replace(step.text, narrowed.shown) if step.text in command else narrowed.shown
+        invocation = replace(narrowed, shown=shown, command=command)
+        return Narrowing(invocation, {(step.folder, step.text): narrowed.command})
 
-    # Of two steps that could be rewritten, it is not known which has the tests.
-    offers = [(step, offer) for step in steps if (offer := _narrow_step(tree, step, selection))]
-    if len(offers) != 1:
+    # Of several steps, it is not known which has the tests, so none is rewritten. But some runners can read
+    # the selection from a file, and do so when they are offered a script and not a single command.
+    scripts = ["".join(f"{step.text}\n" for each, step, _ in offers if each is runner) for runner in RUNNERS]
+    scripts.append("".join(f"{step.text}\n" for step in tests))
+    unchanged = [each for each in whole if each.command == command]
+    for script in filter(None, scripts):
+        unchanged += [each for each in _offer(tree, script, chosen) if each.command == script]
+    if not unchanged:
         raise UsageError(
             f"The test command ({command}) cannot be narrowed. Run all tests, or call the runner itself."
         )
-    [(step, narrowed)] = offers
-    shown = command.replace(step.text, narrowed.shown) if step.text in command else narrowed.shown
-    invocation = replace(narrowed, shown=shown, command=command)
-    return Narrowing(invocation, {(step.folder, step.text): narrowed.command})
+    invocation = Invocation(whole[0].shown if whole else command, command)
+    for each in unchanged:
+        invocation.files |= each.files
+        invocation.options |= each.options
+    return Narrowing(invocation)
 
 
 def _offer(tree: SourceTree, command: str, selection: Selection) -> list[Invocation]:
@@ -58,14 +67,16 @@ def _offer(tree: SourceTree, command: str, selection: Selection) -> list[Invocat
     return [offer for offer in offers if offer]
 
 
-def _narrow_step(tree: SourceTree, step: ShellStep, selection: Selection) -> Invocation | None:
-    if not step.is_simple or not step.folder or step.folder.startswith(("/", "..")):
+def _narrow_step(
+    runner: TestRunner, tree: SourceTree, step: ShellStep, selection: Selection
+) -> Invocation | None:
+    if not runner.narrow or not step.folder or step.folder.startswith(("/", "..")):
         return None
     subtree = tree.subtree(step.folder)
     chosen = _relative_selection(selection, subtree.folder)
     if step.folder != ROOT and any(path.startswith("..") for path in chosen.paths):
         return None
-    return next(iter(_offer(subtree, step.text, chosen)), None)
+    return runner.narrow(subtree, step.text, chosen)
 
 
 def _relative_selection(selection: Selection, folder: str) -> Selection:

@@ -14,7 +14,7 @@ from functools import partial
 from itertools import pairwise
 
 from pullwright.sandbox.languages import RUNNERS
-from pullwright.sandbox.languages.node import reached_scripts
+from pullwright.sandbox.languages.node import package_scripts, reached_scripts
 from pullwright.sandbox.languages.runner import REPORTS, Invocation, Selection
 from pullwright.sandbox.testing.checks import is_check, is_check_name
 from pullwright.sandbox.testing.narrow import Narrowing, narrow
@@ -258,7 +258,13 @@ class _StepFinder:
         """Rewrite each script in a package.json that the command may reach, together with its hooks."""
         command = "\n".join([self._plan.invocation.command, *self.called])
         reached = reached_scripts(self._tree, command)
-        named = set(re.findall(r"[\w:.-]+", " ".join([command, *reached.values()])))
+        hooks = [
+            package_scripts(self._tree, path).get(prefix + name, "")
+            for path, name in reached
+            for prefix in ("pre", "post")
+        ]
+        reached |= reached_scripts(self._tree, "\n".join([command, *hooks]))
+        named = set(re.findall(r"[\w:.-]+", " ".join([command, *hooks, *reached.values()])))
         for (path, name), script in reached.items():
             self._rewrite_package_script(path, name, script, named)
 

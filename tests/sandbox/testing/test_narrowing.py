@@ -59,6 +59,27 @@ async def test_a_test_in_a_step_that_is_named_like_a_check_still_runs(
     assert set(expected) <= set(run.passed)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sh lint.sh && touch built && python -m pytest . && mypy",
+        "sh lint.sh && touch built && python -m pytest test_a.py && python -m pytest test_b.py",
+        "touch built && python -m pytest | cat",
+    ],
+)
+async def test_pytest_is_narrowed_in_any_of_its_steps(prepare_pytest, tree, command):
+    run = await (await prepare_pytest(FILES, command)).test(tree, ["test_b.py"])
+    assert (run.passed, run.problem) == (["test_b.py::T::test_it"], None), run.result.output
+
+
+async def test_a_script_that_a_hook_calls_is_split_too(sandbox, scratch, tree):
+    need_program("npm")
+    scripts = {"test": "touch built", "posttest": "npm run more", "more": f"sh lint.sh && {UNITTEST}"}
+    write(tree, FILES | {"package.json": json.dumps({"scripts": scripts})})
+    run = await run_tests(sandbox, CommandRequest(tree, "npm test"), Selection(), scratch)
+    assert (len(run.passed), run.result.ok) == (2, False)
+
+
 def test_a_runner_is_narrowed_inside_a_make_recipe(tree):
     go = "func TestA(t *testing.T) {}"
     write(tree, {"a/a_test.go": go, "Makefile": "test:\n\tgo vet ./...\n\tgo test ./...\n"})
@@ -74,6 +95,7 @@ def test_a_runner_is_narrowed_inside_a_make_recipe(tree):
         ("node scripts/lint.js", True),
         ("npm run test:types", True),
         ("make lint typecheck", True),
+        ("npx npm@10 audit", True),
         ("make lint test", False),
         ("npm run build:types", False),
         ("tsc", False),
