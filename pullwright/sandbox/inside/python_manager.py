@@ -7,8 +7,10 @@ all checks share one, whose Python is already chosen and which only setup can ch
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 DEPENDENCIES = Path("/pullwright/dependencies")
@@ -113,6 +115,17 @@ def set_variables() -> None:
         os.environ.update(PDM_PYPI_URL=index, PIPENV_PYPI_MIRROR=index)
 
 
+def hatch_data_folder() -> str:
+    """Return the folder in which Hatch notes what it has installed. After setup, that is a writable copy."""
+    kept = DEPENDENCIES / "hatch-data"
+    if is_setup():
+        return str(kept)
+    copy = tempfile.mkdtemp()
+    if kept.is_dir():
+        shutil.copytree(kept, copy, symlinks=True, dirs_exist_ok=True)
+    return copy
+
+
 def main(name: str, arguments: list[str]) -> None:
     program = str(DEPENDENCIES / name / "bin" / name)
     command = next((word for word in arguments if not word.startswith("-")), "")
@@ -122,6 +135,8 @@ def main(name: str, arguments: list[str]) -> None:
         print(f"Skipped `{name} {command}`: only setup installs dependencies.", file=sys.stderr)
         return
     set_variables()
+    if name == "hatch":
+        os.environ["HATCH_DATA_DIR"] = hatch_data_folder()
     if name == "uv":
         changed = uv_arguments(program, arguments)
         if changed is None:

@@ -99,7 +99,7 @@ def make_recipes(tree: SourceTree, expand: ExpandScript, target: str | None = No
 def _read_lines(makefile: Makefile, target: str, expand: ExpandScript) -> list[_Line]:
     """Return the lines that a target runs, with those of the targets for which it calls make again."""
     lines: list[_Line] = []
-    seen = set()
+    seen: set[str] = set()
 
     def read(goal: str) -> None:
         for name in makefile.reached([goal]):
@@ -157,7 +157,8 @@ def _translate(makefile: Makefile, lines: list[_Line], recipe: Recipe) -> list[s
     names = [name for name in makefile.exported if re.fullmatch(r"(?!PATH$)[A-Za-z_]\w*", name, re.ASCII)]
     exported = {name: makefile.expand(f"$({name})") for name in names}
     recipe.env = {name: text for name, text in exported.items() if "$" not in text and UNKNOWN not in text}
-    installs, tests = [], []
+    installs: list[str] = []
+    tests: list[str] = []
     for line in lines:
         if line.task:
             recipe.env |= line.task.env
