@@ -11,6 +11,7 @@ _MAX_MERGED_COMMITS = 10  # a longer branch is a release or a feature, not one f
 _FIX_WORD = re.compile(r"(?i)(?<![a-z])(?:(?:bug|hot)?fix(?:e[sd]|ing)?|bug|regression|crash)(?![a-z])")
 _OTHER_WORK = re.compile(
     r"(?i)^\W*(?:feat|refactor|perf|style|docs?|tests?|chore|build|ci)(?:\(.*?\))?!?[:\]]"
+    r"|^(?:add(?:s|ed)?|implement\w*)\b"
     r"|\b(?:revert|typos?|spelling|lint\w*|eslint|ruff|flake8|mypy|pyright|typing|docs|docstrings?|comments?"
     r"|examples?|formatting|flaky|ci|coverage|pre-commit)\b"
     r"|\bfix\w*:? (?:\S+ ){0,2}(?:tests?|types?)\b"

@@ -41,7 +41,8 @@ def test_the_newest_fix_changes_source_and_tests(clone):
     commit(clone, "Fix the sign", "calc.py")
     commit(clone, "Fix the sample", "examples/a.py", "vitest.config.ts", "a.d.ts", "tests/test_calc.py")
     for title in (
-        "Add a prefix fixture",
+        "Use a prefix fixture",
+        "Add a mean (fixes #2)",
         "Fix typos",
         "chore: fix it",
         'Revert "Fix it"',
