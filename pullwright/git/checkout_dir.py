@@ -68,18 +68,27 @@ def _index_record(name: bytes, mode: str, blob: str, status: os.stat_result | No
     return record + b"\0" * (8 - len(record) % 8)
 
 
-def create_git_dir(root: Path, history: History, object_format: str, ignored: Iterable[str] = ()) -> None:
-    """Create `root`/.git with HEAD detached, as in CI. It has no index, and no objects yet."""
+def create_git_dir(
+    root: Path, history: History, object_format: str, ignored: Iterable[str], patterns: Iterable[str]
+) -> None:
+    """Create `root`/.git with HEAD detached, as in CI. It has no index, and no objects yet.
+
+    Git ignores the paths in `ignored`, and whatever matches `patterns`.
+    """
     config = _CONFIG.format(version=int(object_format != "sha1"))
     if object_format != "sha1":
         config += f"[extensions]\n\tobjectformat = {object_format}\n"
     names = (encode_path(path) for path in ignored if "\n" not in path)
+    excludes = [
+        *map(encode_path, patterns),
+        *(b"/" + _PATTERN_CHARACTER.sub(rb"\\\g<0>", name) for name in names),
+    ]
     files = {
         "HEAD": f"{history.head}\n".encode(),
         "config": config.encode(),
         "packed-refs": b"".join(encode_path(f"{sha} {name}\n") for name, sha in history.refs.items()),
         "info/attributes": _ATTRIBUTES,
-        "info/exclude": b"".join(b"/" + _PATTERN_CHARACTER.sub(rb"\\\g<0>", name) + b"\n" for name in names),
+        "info/exclude": b"".join(line + b"\n" for line in excludes),
     }
     if history.shallow:
         files["shallow"] = "".join(f"{commit}\n" for commit in history.shallow).encode()

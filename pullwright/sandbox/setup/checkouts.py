@@ -251,7 +251,10 @@ class Checkouts:
         for environment in environments:
             await environment.copy_setup_output(root, without)
         checkout = await self._write_files(rev, root, files, comes_from_setup)
-        await self.history.attach(root, files, checkout, state, [*filter(comes_from_setup, produced.paths)])
+        outputs = [pattern for each in environments for pattern in each.detection.outputs]
+        await self.history.attach(
+            root, files, checkout, state, outputs, [*filter(comes_from_setup, produced.paths)]
+        )
         return checkout
 
     async def files(self, rev: str) -> TreeFiles:
@@ -298,7 +301,7 @@ class Checkouts:
                 self._recipe,
             )
             left_out = [*checkout.missing, *sandbox_exclusion_rules(self._config)]
-            await history.attach(tree, files, checkout, state)
+            await history.attach(tree, files, checkout, state, detection.outputs)
             context = replace(await make_context(detection), history=history, secrets=self.secrets)
             is_dirty = await asyncio.to_thread(history.is_dirty, files, state)
             yield StagedTree(context, tree, files, left_out, is_dirty)

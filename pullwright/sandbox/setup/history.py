@@ -99,15 +99,19 @@ class SandboxHistory:
         files: Mapping[str, GitEntry],
         checkout: FullCheckout,
         state: ChangeState,
+        outputs: Iterable[str],
         from_setup: Collection[str] = (),
     ) -> None:
-        """Create .git in a new checkout of `files`. Git overlooks the paths in `from_setup`."""
+        """Create .git in a new checkout of `files`.
+
+        Git ignores the patterns in `outputs`, which builds and tests write to, and the paths in `from_setup`.
+        """
         object_format = self.repo.object_format
         tracked = self.files
         if state != "unstaged":
             tracked = await asyncio.to_thread(_tracked_files, files.values(), self.config)
         ignored = [path for path in from_setup if path not in files][:_MAX_IGNORED_PATHS]
-        await asyncio.to_thread(create_git_dir, root, self.record, object_format, ignored)
+        await asyncio.to_thread(create_git_dir, root, self.record, object_format, ignored, outputs)
         if tracked != self.files:
             changed = (entry for path, entry in tracked.items() if self.files.get(path) != entry)
             await add_blobs(root, self.repo, {entry.id for entry in changed if entry.mode != SUBMODULE})

@@ -224,6 +224,7 @@ async def test_what_setup_rewrote_is_no_change_until_the_agent_edits_it(project)
         async def status():
             return (await workspace.environment.run(workspace.root, "git status --porcelain")).output
 
+        write(workspace.root, {workspace.environment.detection.outputs[0].strip("/*") + "/built": ""})
         assert await status() == ""
         write(workspace.root, {"b.txt": "edited"})
         await workspace.capture(["b.txt"], set())
