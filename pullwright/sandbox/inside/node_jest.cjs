@@ -3,6 +3,8 @@
 const { basename, join } = require("path");
 const shared = require("./node_shared.cjs");
 
+const originalArguments = [...process.argv];
+
 exports.onStart = () => {
   const program = process.argv[1] || "";
   const isReactScripts = /react-scripts\/scripts\/test(\.js)?$/.test(program);
@@ -26,9 +28,14 @@ exports.onStart = () => {
   if (shared.selection) narrow(runner, shared.selection);
 };
 
-// Jest's summary reporter hears of each finished file.
 exports.onLoad = (filename, module) => {
-  if (shared.claimedBy() !== "jest" || !filename.endsWith("/@jest/reporters/build/index.js")) return;
+  if (shared.claimedBy() !== "jest") return;
+  // Jest reads its arguments as soon as it has loaded. Tests that run in its process must not see ours.
+  if (filename.endsWith("/jest-cli/build/index.js")) {
+    setImmediate(() => process.argv.splice(0, Infinity, ...originalArguments));
+  }
+  // Its summary reporter hears of each finished file.
+  if (!filename.endsWith("/@jest/reporters/build/index.js")) return;
   shared.wrap(module.exports.SummaryReporter.prototype, "onTestResult", (original, test, result, ...rest) => {
     for (const { ancestorTitles, title, status, failureMessages } of result.testResults) {
       shared.recordLive(result.testFilePath, [...ancestorTitles, title], status, failureMessages);

@@ -126,7 +126,9 @@ describe('group', () => { it('breaks', () => { throw new Error('bad sum'); }); i
 
 NODE_HEADER = "const {describe, it} = require('node:test');"
 NODE = javascript("node --test", NODE_HEADER, files={"test/helper.js": "module.exports = 1;"})
-JEST = javascript("echo first && jest && echo last", "", {"jest": "29.7.0"})
+JEST = javascript(
+    "echo first && jest -i && echo last", "expect(process.argv.slice(2)).toEqual(['-i']);", {"jest": "29.7.0"}
+)
 VITEST = javascript(
     "vitest --passWithNoTests --outputFile own.json",
     "import {describe, it} from 'vitest';",

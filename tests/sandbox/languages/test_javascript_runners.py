@@ -73,7 +73,7 @@ async def test_a_runner_names_narrows_and_fails_a_control(prepare, tree, style, 
 
     write(tree, {"test/c.js": make_fail("c.js", files["test/c.js"].encode(), other, "c0ffee").decode()})
     control = await environment.test(tree, ["test/c.js"])
-    assert (control.failed, "c0ffee" in control.failures[other].message) == ([other], True)
+    assert (control.passed, "c0ffee" in control.failures[other].message) == ([], True)
 
 
 @pytest.mark.parametrize("style", STYLES)
