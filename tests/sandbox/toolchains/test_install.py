@@ -109,7 +109,7 @@ async def test_an_unreachable_channel_leaves_the_hosts_release_and_is_asked_once
     assert "could not be read" in (await provide(provided, "91"))[1][0]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 async def test_a_release_that_cannot_be_solved_or_run_is_passed_over(serve, new_run, provide, sandbox):
     packages = (
         node("90.1.0"),
@@ -136,7 +136,7 @@ async def test_a_change_may_ask_for_another_release_but_a_run_installs_only_so_m
     assert downloads(server) == ["nodejs-90.0.0", "nodejs-91.0.0"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 async def test_the_cache_evicts_only_what_no_run_is_using(serve, scratch, monkeypatch):
     monkeypatch.setattr(store_module, "_MAX_ENTRIES", 1)
     server = serve(channel_pages(node("1.0"), node("2.0"), node("3.0")))
@@ -212,7 +212,7 @@ async def test_a_real_node_from_conda_forge_runs_a_projects_tests(new_run, prepa
     assert (await environment.test(tree)).passed == ["a.test.js > runs"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 async def test_doctor_reads_a_mirror(serve, scratch, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     working = serve(channel_pages(package("python", "3.12.0"))).url
