@@ -266,7 +266,9 @@ class RecipeChooser:
         from_tasks = task_recipes(tree, available | versions | self.config.agent.toolchains)
         recipes = [*from_workflows, *from_tasks, self.convention]
         for recipe in recipes:
-            recipe.checks, recipe.versions = checks, recipe.versions or versions
+            if checks or from_workflows:  # otherwise the task runner is all that is known of CI
+                recipe.checks = checks
+            recipe.versions = recipe.versions or versions
             recipe.notes = [*recipe.notes, *unread]
         return recipes
 
