@@ -19,7 +19,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # a.py:3:1: text | a.ts(3,1): text | [WARN] A.java:[3,1] text | --> a.rs:3:1, with the text above it
 _LOCATION = re.compile(
     r"\s*(?P<arrow>--> |[,╭][-─]\[)?(?:\[\w+\] |\w+: )?(?P<path>[^\s:][^:]*?)"
-    r"(?::\[?|\()(?P<line>\d+)(?:[:,]\d+)?[\])]?:?(?P<text>\s.*|(?<=:)\D.*|)"
+    r"(?::\[?|\()(?P<line>\d+)(?:[:,]\d+)?[\])]?:?(?P<text>\s.*|)"
 )
 # The form in which GitHub Actions takes annotations.
 _ANNOTATION = re.compile(

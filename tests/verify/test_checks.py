@@ -31,7 +31,7 @@ async def test_a_proof_does_not_stand_if_a_check_newly_fails_even_if_the_change_
         "unproven",
         "Not proven: the change fails 1 check.",
     )
-    assert result.problems[0].endswith("exit status 1.\n  calc.py:3: # TODO")
+    assert result.problems[0].endswith("exit status 1.\n  calc.py:3:# TODO")
 
 
 async def test_only_a_check_that_gets_worse_has_failed(open_build_envs):

@@ -84,12 +84,12 @@ def test_a_suite_that_names_no_tests_is_unverified_with_the_remedy(tmp_path, ver
 
 @pytest.mark.thorough
 def test_in_a_monorepo_only_the_affected_projects_and_their_checks_run(tmp_path, verify):
-    projects = [{"path": "lib", "checks": ["! grep -n TODO *.py"]}, {"path": "other", "checks": ["false"]}]
+    projects = [{"path": "lib", "checks": ["! grep -Hn TODO *.py"]}, {"path": "other", "checks": ["false"]}]
     config = json.dumps({"agent": {"projects": projects}})
     files = {CONFIG: config, "lib/calc.py": FIXED, "lib/test_a.py": suite(test_zero=ZERO)}
     clone = make_repo(tmp_path / "clone", files | {"other/test_b.py": unit_test("os", "sep")})
-    write(clone, {"lib/calc.py": FIXED + "# TODO\n"})
+    write(clone, {"lib/calc.py": FIXED + "    # TODO\n"})
     done = verify("--format", "json")
     (check,) = json.loads(done.stdout)["checks"]
-    assert (done.returncode, check["command"]) == (1, "cd lib && ! grep -n TODO *.py")
+    assert (done.returncode, check["command"]) == (1, "cd lib && ! grep -Hn TODO *.py")
     assert check["new_errors"][0].startswith("lib/calc.py:")
