@@ -18,12 +18,10 @@ exports.onStart = () => {
   const report = join(__dirname, `${runner}-${process.pid}.json`);
   if (runner === "jest") process.argv.push("--json", "--bail=0", `--outputFile=${report}`);
   else {
-    const reporters = ["default", "json", join(__dirname, "node_vitest.mjs")];
-    process.argv.push(
-      "--bail=0",
-      ...reporters.map((name) => `--reporter=${name}`),
-      `--outputFile.json=${report}`,
-    );
+    process.argv.push("--reporter=default", "--reporter=json", `--outputFile.json=${report}`);
+    // Early versions refuse `--bail`.
+    const isEarly = /"version": "0\./.test(shared.sourceOf(join(shared.program, "../package.json")));
+    if (!isEarly) process.argv.push("--bail=0", `--reporter=${join(__dirname, "node_vitest.mjs")}`);
   }
   if (shared.selection) narrow(runner, shared.selection);
 };
