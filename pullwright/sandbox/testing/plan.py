@@ -179,7 +179,8 @@ class _StepFinder:
         if not text or (needs_shebang and not shebang) or (path, "") in self._seen:
             return
         self._seen.add((path, ""))
-        if "not ok" in text:  # it prints TAP, so it is a test runner, and its commands are parts of tests
+        # An installed program is one step, and so is a script that prints TAP: it is a test runner itself.
+        if "node_modules" in path.split("/") or "not ok" in text:
             return
         if rewritten := rewrite_script(text.removeprefix(shebang), partial(self._register_called, folder)):
             self._plan.overlays[path] = shebang + _standalone_script(rewritten)

@@ -80,6 +80,12 @@ async def test_a_script_that_a_hook_calls_is_split_too(sandbox, scratch, tree):
     assert (len(run.passed), run.result.ok) == (2, False)
 
 
+def test_an_installed_program_is_not_split_into_steps(tree):
+    write(tree, dict.fromkeys(["own/run", "node_modules/.bin/run"], "#!/bin/sh\nuname\nexec node x.js\n"))
+    plan = plan_tests(SourceTree(tree), "own/run && node_modules/.bin/run", Selection())
+    assert [*plan.overlays] == ["own/run"]
+
+
 def test_a_runner_is_narrowed_inside_a_make_recipe(tree):
     go = "func TestA(t *testing.T) {}"
     write(tree, {"a/a_test.go": go, "Makefile": "test:\n\tgo vet ./...\n\tgo test ./...\n"})
