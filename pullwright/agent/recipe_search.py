@@ -269,7 +269,7 @@ class _Conversation:
     async def _problem_with(self, trial: RecipeTrial) -> str | None:
         """Return why a trial of the model's recipe does not count, if it does not."""
         tests = trial.tests
-        if not tests or not tests.passed or tests.result.limit:
+        if not tests or not tests.passed or not trial.found_tests or tests.result.limit:
             return trial.describe()
         rewritten = [path for path in trial.checkouts.base.record.produced.replaced if language_of(path)]
         if rewritten:  # setup's version would then hide every change to that file

@@ -31,6 +31,8 @@ from pullwright.sandbox.toolchains.resolve import available_versions
 from pullwright.sandbox.tree import SourceTree, is_under
 
 _WORKFLOWS = ".github/workflows/"
+_ASSERTION = re.compile(r"(?i)assert|expect|\bwant")
+_FEW_ERRORS = 2
 _TASK_RUNNER = re.compile(r"\b(?:tox|nox|make)\b")
 
 
@@ -51,8 +53,15 @@ class RecipeTrial:
 
     @property
     def found_tests(self) -> bool:
-        """Whether a test ran by name. A file that does not load is reported too, but does not count."""
-        return bool(self.tests and (self.tests.passed or len(self.tests.failed) > self._load_failures))
+        """Whether tests ran by name, and got as far as their assertions.
+
+        Under a wrong recipe, files do not load or every test raises an error. A bug can explain a few errors.
+        """
+        tests = self.tests
+        if not tests or len(tests.passed) + len(tests.failed) == self._load_failures:
+            return False
+        errors = sum(each.at_load or not _ASSERTION.search(each.message) for each in tests.failures.values())
+        return errors <= max(_FEW_ERRORS, len(tests.passed) + len(tests.failed) - errors)
 
     @property
     def is_convincing(self) -> bool:

@@ -144,6 +144,15 @@ def test_the_models_recipe_is_run_fresh_and_cached_by_its_files(run, repo, model
     assert run("sandbox", "--test", model=model)["passed"] == ["spec.all.T.test_mode"]
 
 
+@pytest.mark.parametrize(
+    ("body", "works"), [("os.environ['SETTINGS']", False), ("self.assertEqual(1, 2)", True)]
+)
+def test_a_suite_that_only_raises_errors_was_not_run_right(run, repo, body, works):
+    tests = "".join(f"    def test_{name}(self):\n        {body}\n" for name in "abc")
+    make_repo(repo, {"test_a.py": f"import os, unittest\n\n\nclass T(unittest.TestCase):\n{tests}"})
+    assert run("init", status=0 if works else 1)["works"] == (repo / CONFIG).exists() == works
+
+
 def test_a_recipe_found_on_a_branch_does_not_serve_the_default_branch(run, repo, model):
     make_repo(repo, HIDDEN)
     git(repo, "checkout", "-b", "topic")
