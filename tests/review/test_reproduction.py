@@ -145,7 +145,8 @@ async def test_a_security_finding_stays_when_its_test_passes(reproduce):
 
 
 async def test_an_exit_status_alone_proves_nothing(reproduce):
-    base = BASE | {"check": "python -c 'import unittest; unittest.main(None)' discover\n"}
+    # Without the site module, Python loads none of our hooks.
+    base = BASE | {"check": "python -S -c 'import unittest; unittest.main(None)' discover\n"}
     review = await reproduce(
         LOSES_LAST, SHOWS_IT, SHOWS_IT, base=base, config={"agent": {"test": "sh check"}}
     )
