@@ -330,7 +330,7 @@ _DESCRIPTIONS = {
     "agent.auto_approve": "A plan that stays within these paths does not wait.",
     "agent.trust_ci": "Push without approval even if that starts CI with secrets.",
     "agent.protected": "Paths that the agent may not change, besides the built-in ones.",
-    "agent.test_keys": "The .env and key files that tests need. No others are put in a sandbox.",
+    "agent.test_keys": "The .env and key files that tests need, besides those committed in test folders.",
     "agent.max_steps": "Model replies before a run waits for approval to go on.",
 }
 # YAML reads the command `true` as a boolean.
