@@ -56,7 +56,7 @@ _DROPPED_RESULT = "[This result was dropped to make room.]"
 
 class _RunCommand(BaseModel):
     """Run a shell command in a fresh copy of the project, with what the latest recipe installed and no
-    network. Use it to read files too."""
+    network. Use it to read files too, one in each call, since long output loses its middle."""
 
     function: ClassVar[str] = "run_command"
     command: str
@@ -73,7 +73,7 @@ class _SubmitRecipe(BaseModel):
     env: list[str] = Field([], description="Variables for all commands, each as NAME=value.")
     services: list[Literal["postgres", "redis"]] = Field([], description="Servers to start on localhost.")
     toolchains: list[str] = Field([], description="Versions, if others are needed, such as python=3.9.")
-    depends_on: list[str] = Field([], description="The files that the recipe was worked out from.")
+    depends_on: list[str] = Field([], description="Files after whose change the recipe must be tried again.")
 
 
 class _GiveUp(BaseModel):
