@@ -67,7 +67,11 @@ class Detection:
     @property
     def full_setup(self) -> str | None:
         """The setup command, followed by those for the checks' tools, whose failure does not end it."""
-        optional = [f"(\n{setup}\n) || true" for setup in self.check_setups]
+        # A comment or a here-document would swallow a parenthesis on its last line.
+        optional = [
+            f"(\n{setup}\n) || true" if re.search("[\n#]", setup) else f"( {setup} ) || true"
+            for setup in self.check_setups
+        ]
         return "\n".join(filter(None, [self.commands.setup, *optional])) or None
 
     @property

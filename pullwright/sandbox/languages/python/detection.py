@@ -101,12 +101,11 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
 def tool_setup(tree: SourceTree) -> str | None:
     """Return the command that installs the project's linter and formatter, unless they are installed."""
     lock = tree.text("uv.lock") or tree.text("poetry.lock")
-    commands = []
+    requirements = []
     for tool in _tools(tree):
         locked = first_match(rf'^name = "{tool}"\nversion = "([\w.]+)"', lock)
-        requirement = f"{tool}=={locked}" if locked else tool
-        commands.append(f"{{ test -e {VENV}/bin/{tool} || {PIP_INSTALL} {requirement}; }}")
-    return " && ".join(commands) or None
+        requirements.append(f"{tool}=={locked}" if locked else tool)
+    return " ".join([PIP_INSTALL, *requirements]) if requirements else None
 
 
 def find_tests(tree: SourceTree) -> list[PurePosixPath]:
