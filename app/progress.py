@@ -22,7 +22,7 @@ from app.terminal import escape_controls
 from pullwright import progress
 from pullwright.masking import MASK, mask
 from pullwright.progress import Step
-from pullwright.text import shorten
+from pullwright.text import shorten, strip_terminal_codes
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -40,7 +40,6 @@ _TICK_SECONDS = 0.125
 _SILENCE_SECONDS = 30  # after which a log says that the step is still running
 _OUTPUT_PREFIX = "  | "  # it also keeps a CI system from taking a line for a command
 _LABELS = {"setup": "Setup", "test": "Tests", "toolchain": "Toolchain", "run": "Run"}
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _KEY_START = re.compile(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?!.*-----END)|BEGIN SSH2 ENCRYPTED PRIVATE KEY")
 _KEY_END = re.compile(r"----[- ]END ")
 _KEY_TEXT = re.compile(r"[A-Za-z0-9+/]{16,}=*|(?<![\w+/])[A-Za-z0-9+/]+=*(?=\W*$)")
@@ -173,7 +172,7 @@ class _OutputLines:
 
 def _as_displayed(line: str) -> str:
     """Return a line without colour codes, and without what a carriage return has overwritten."""
-    return _TERMINAL_CODE.sub("", line).rstrip("\r").rpartition("\r")[2]
+    return strip_terminal_codes(line).rstrip("\r").rpartition("\r")[2]
 
 
 class _Display:

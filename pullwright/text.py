@@ -8,6 +8,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "cp1252", "cp1251", "gb18030", "cp932", "cp9
 _WIDE_ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _DECLARATION = re.compile(rb"coding[:=]|charset=")
 _INVISIBLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 ELIDED = "characters of data left out]"  # how every note that `elide` leaves ends
 _MIN_DATA_RUN = 200
@@ -97,6 +98,11 @@ def encodable(text: str) -> str:
 def visible(text: str) -> str:
     """Spell out the characters that could fake a line break or reorder what is shown."""
     return _INVISIBLE.sub(lambda character: f"<U+{ord(character[0]):04X}>", text)
+
+
+def strip_terminal_codes(text: str) -> str:
+    """Remove the escape sequences that colour a command's output or move the cursor."""
+    return _TERMINAL_CODE.sub("", text)
 
 
 def elide(line: str) -> str:

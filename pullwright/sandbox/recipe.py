@@ -1,9 +1,8 @@
-"""A recipe: one account of how a project is set up, built, tested and checked."""
+"""Defines a recipe, which says how a project is set up, built, tested and checked."""
 
 from pydantic import BaseModel
 
 from pullwright.config import Service
-from pullwright.sandbox.tree import ROOT
 
 CONFIG_SOURCE = "the config"
 CONVENTION_SOURCE = "convention"
@@ -19,13 +18,12 @@ class Check(BaseModel):
 
 
 class Recipe(BaseModel):
-    """The commands that one source gives for a project.
+    """The commands that one source gives for a project. They run in the project's folder.
 
     A command that is None is left to convention, and an empty one means that there is no such step.
     """
 
     source: str  # such as ".github/workflows/ci.yml, job test" or "tox.ini"
-    folder: str = ROOT  # where its commands run
     setup: str | None = None  # the only command that has network access
     build: str | None = None
     test: str | None = None

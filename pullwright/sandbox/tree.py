@@ -17,6 +17,7 @@ from pullwright.sandbox.files import is_folder, read_regular
 from pullwright.text import decode
 
 ROOT = "."  # the repository's root, as a folder
+MAKEFILE_NAMES = ("GNUmakefile", "makefile", "Makefile")  # in the order in which make looks
 
 _MAX_FOLDERS = 5000
 _MAX_FILE_BYTES = 16 * MB  # lock files are large

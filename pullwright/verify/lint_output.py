@@ -13,9 +13,9 @@ from pathlib import Path
 from pullwright.git.diff import FileDiff
 from pullwright.sandbox.base import MB, WORKSPACE, CommandResult, Echo
 from pullwright.sandbox.setup.environment import Environment
+from pullwright.text import strip_terminal_codes
 
 _MAX_OUTPUT_BYTES = 16 * MB  # of each stream
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # a.py:3:1: text | a.ts(3,1): text | [WARN] A.java:[3,1] text | --> a.rs:3:1, with the text above it
 _LOCATION = re.compile(
     r"\s*(?P<arrow>--> |[,╭][-─]\[)?(?:\[\w+\] |\w+: )?(?P<path>[^\s:][^:]*?)"
@@ -26,9 +26,8 @@ _ANNOTATION = re.compile(
     r"::\w+ (?=.*?\bfile=(?P<path>[^,:]+))(?=.*?\bline=(?P<line>\d+)).*?::"
     r"(?:\S+:\d+:\d+: )?(?P<text>.*?)(?:%0A.*)?"
 )
-_UNDER_HEADING = re.compile(
-    r"\s+(?:[✖⚠] +)?(?P<line>\d+):\d+\s+(?P<text>.+)"
-)  # ESLint lists errors below a path
+# ESLint lists errors below a path.
+_UNDER_HEADING = re.compile(r"\s+(?:[✖⚠] +)?(?P<line>\d+):\d+\s+(?P<text>.+)")
 _POSITION = re.compile(r"(?::\d+)+:?$")
 # An echoed command, a line of a diff and a formatter's all-clear may name a file, but report no error in it.
 _NO_ERROR = re.compile(r"[>$+]|-(?!-- )|.*\(unchanged\)$")
@@ -70,7 +69,7 @@ async def run_linter(
 
 def parse_lint_output(output: str, files: Collection[str]) -> list[LintMessage]:
     """Return the messages about `files`. If the output names none of them, each line is a message."""
-    lines = [line[:1000].rstrip().rstrip("━ ") for line in _COLOUR.sub("", output).splitlines()]
+    lines = [line[:1000].rstrip().rstrip("━ ") for line in strip_terminal_codes(output).splitlines()]
     lines = [line for line in lines if line and not _QUOTED_CODE.match(line)]
     located = list(_parse_located_messages(lines, _index_by_suffix(files)))
     others = filter(_FAILED_HOOK.fullmatch, lines) if located else lines

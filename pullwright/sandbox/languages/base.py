@@ -145,6 +145,10 @@ class LanguageSupport:
     test_config_sections: Mapping[tuple[str, ...], Callable[[str], object]] = field(default_factory=dict)
     rank: int = 0  # where several languages have tests, the lowest rank leads
 
+    def is_called_by(self, command: str) -> bool:
+        """Return whether a command calls one of the language's programs."""
+        return bool(re.search(rf"(?<![\w.-])(?:{self.programs})(?![\w./-])", command))
+
 
 def parse_version(text: str) -> _Version:
     """Return the numbers of the first version in the text, or none."""

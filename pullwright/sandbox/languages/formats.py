@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
 from pullwright.sandbox.languages.runner import Outcome, ReportedTest, repository_path
-from pullwright.text import decode
+from pullwright.text import decode, strip_terminal_codes
 
 JUNIT, TAP = "JUnit XML", "TAP"  # as runners' names
 _MAX_TITLE_CHARACTERS = 500
 _MAX_MESSAGE_LINES = 200
 _MAX_DEPTH = 20  # of suites that go into a name
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def parse_report(data: bytes) -> tuple[str, list[ReportedTest]]:
@@ -20,7 +19,7 @@ def parse_report(data: bytes) -> tuple[str, list[ReportedTest]]:
     text = _decode(data)
     if text.lstrip().startswith("<"):
         return JUNIT, parse_junit(data)
-    if not (streams := tap_streams(_TERMINAL_CODE.sub("", text))):
+    if not (streams := tap_streams(strip_terminal_codes(text))):
         raise ValueError("it is neither JUnit XML nor TAP")
     return TAP, [case for stream in streams for case in stream.cases]
 
@@ -79,7 +78,7 @@ def _parse_xml(data: bytes) -> ElementTree.Element:
         try:
             return ElementTree.fromstring(data)
         except (ElementTree.ParseError, ValueError, LookupError):  # also for an encoding that expat lacks
-            return ElementTree.fromstring(_NOT_XML.sub("", _TERMINAL_CODE.sub("", text)))
+            return ElementTree.fromstring(_NOT_XML.sub("", strip_terminal_codes(text)))
     except ElementTree.ParseError as error:
         raise ValueError(f"it is not well-formed XML ({error})") from None
 
@@ -176,17 +175,10 @@ class _Point:
     at_load: bool = False
 
 
-def parse_tap(text: str) -> list[ReportedTest]:
-    """Return the tests of all TAP documents in a text, which may hold other output too.
+def tap_streams(text: str, *, stopped: bool = False) -> list[TapStream]:
+    """Find the TAP documents in a text that has no colour codes, and may hold other output too.
 
     A subtest is named "parent > child". If a document ends early, its last test is marked as crashed.
-    """
-    return [case for stream in tap_streams(_TERMINAL_CODE.sub("", text)) for case in stream.cases]
-
-
-def tap_streams(text: str, *, stopped: bool = False) -> list[TapStream]:
-    """Find the TAP documents in a text that has no colour codes.
-
     `stopped` says that the run was stopped from outside, so the test that was running did not fail.
     """
     documents = [_TapDocument()]

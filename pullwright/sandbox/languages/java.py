@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from junitparser import JUnitXml, Skipped, TestCase
+
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages.base import (
     DEPENDENCIES,
@@ -27,8 +29,6 @@ from pullwright.sandbox.languages.runner import (
     Selection,
     TestRunner,
     files_under,
-    junit_cases,
-    junit_result,
     section_extractor,
     split_simple_command,
 )
@@ -248,12 +248,20 @@ def _with_filters(words: list[str], tests: list[tuple[str, str]], *, is_gradle: 
 
 
 def _parse_report(data: bytes) -> Iterator[ReportedTest]:
-    for entry in junit_cases(data):
-        name = (entry.name or "").removesuffix("()")
-        case = junit_result(entry, f"{entry.classname}#{name}" if name else str(entry.classname))
+    for suite in JUnitXml.fromstring(data):
+        yield from map(_read_case, suite.iterchildren(TestCase))  # type: ignore[no-untyped-call]
+
+
+def _read_case(entry: TestCase) -> ReportedTest:
+    method = (entry.name or "").removesuffix("()")
+    problems = [result for result in entry.result if not isinstance(result, Skipped)]
+    return ReportedTest(
+        name=f"{entry.classname}#{method}" if method else str(entry.classname),
+        outcome="failed" if problems else "skipped" if entry.result else "passed",
+        message="\n".join(result.text or result.message or "" for result in problems),
         # These names mean that the class could not be initialized, so none of its tests ran.
-        case.at_load = name in ("", "initializationError", "classMethod", entry.classname)
-        yield case
+        at_load=method in ("", "initializationError", "classMethod", entry.classname),
+    )
 
 
 _JUNIT_RUNNER = TestRunner(

@@ -3,12 +3,10 @@
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from junitparser import JUnitXml, Skipped, TestCase
-from junitparser.junitparser import Attr
 from pydantic import AfterValidator, BaseModel
 
 from pullwright.sandbox.base import WORKSPACE, read_inside_script
@@ -119,26 +117,6 @@ def load_failure(name: str, message: str, file: str | None = None) -> ReportedTe
 def parse_case_list(data: bytes) -> list[ReportedTest]:
     """Parse the report of one of our own reporters in `inside/`."""
     return [ReportedTest.model_validate(each) for each in json.loads(data)]
-
-
-class JUnitCase(TestCase):
-    """A <testcase> of JUnit XML, with the `file` attribute that some runners add."""
-
-    file = Attr()
-
-
-def junit_cases(data: bytes) -> Iterator[JUnitCase]:
-    for suite in JUnitXml.fromstring(data):
-        yield from suite.iterchildren(JUnitCase)  # type: ignore[no-untyped-call]
-
-
-def junit_result(entry: JUnitCase, name: str) -> ReportedTest:
-    """Return the result that a JUnit <testcase> holds, under the runner's own name for the test."""
-    problems = [result for result in entry.result if not isinstance(result, Skipped)]
-    if not problems:
-        return ReportedTest(name=name, outcome="skipped" if entry.result else "passed")
-    message = "\n".join(result.text or result.message or "" for result in problems)
-    return ReportedTest(name=name, outcome="failed", message=message)
 
 
 def repository_path(path: str) -> str:

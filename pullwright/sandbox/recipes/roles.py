@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from pullwright.sandbox.linters import LINTERS
+
 
 class Role(Enum):
     """What a command does, which decides when it runs."""
@@ -78,17 +80,14 @@ _PATTERNS = {
         |mvnw? (?!.*-D(?:skipTests|maven\.test\.skip))(?:\S+ )*(?:test|verify|package|install)
         |gradlew? (?!.*-x test)(?:\S+ )*(?:test|check|build)
     """,
-    Role.CHECK: r"""
+    Role.CHECK: rf"""
         (?:black|isort|yapf|autopep8|prettier|oxfmt|ruff format|dotnet format) (?:\S+ )*
             (?:-c|-l(?! \d)|--check-only|--list-different|--diff|--verify-no-changes)
         |(?:\S+ )+--check
-        |ruff(?! format)|flake8|pylint|pyflakes|pycodestyle|pydocstyle|mypy|(?:based)?pyright|ty|pyrefly
-        |pytype|(?:mypy\.)?stubtest|codespell|bandit|vulture|lint-imports|interrogate|slotscheck|yamllint
-        |pre-commit|prek|shellcheck|markdownlint(?:-cli2)?|cspell
-        |eslint|xo|standard|semistandard|ts-standard|jshint|tslint|oxlint|stylelint|knip|dprint check
-        |biome (?!.*--write)\w+|(?:tsc|tsgo|vue-tsc) .*--noEmit|tsd|tstyche|flow|svelte-check
-        |go vet|golangci-lint|staticcheck|golint|revive|(?:gofmt|goimports|gofumpt) (?!.*-w)\S+
-        |cargo clippy|rubocop|standardrb|rake (?:rubocop|standard)
+        |{"|".join(LINTERS)}
+        |ruff(?! format)|pyrefly|pytype|(?:mypy\.)?stubtest|vulture|lint-imports|interrogate|slotscheck|prek
+        |dprint check|biome (?!.*--write)\w+|(?:tsc|tsgo|vue-tsc) .*--noEmit|flow|svelte-check
+        |go vet|revive|(?:gofmt|goimports|gofumpt) (?!.*-w)\S+|cargo clippy|rake (?:rubocop|standard)
         |mvnw? .*(?:spotless|checkstyle):check|gradlew? .*(?:spotlessCheck|checkstyle\w*)
     """,
     Role.FORMAT: r"""

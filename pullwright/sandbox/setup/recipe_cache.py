@@ -18,16 +18,15 @@ from pullwright.sandbox.setup.cache import SetupInputs
 
 _FILE = "recipe.json"
 _MAX_ENTRIES = 200
-# The choice among a repository's own recipes costs only time, and may have been swayed by a bad day.
+# Choosing again costs only time, and an earlier choice may be due to a passing failure.
 _CHOICE_SECONDS = 7 * 24 * 3600
 _FOUND_SECONDS = 90 * 24 * 3600
 
 
 class _Entry(BaseModel):
     recipe: Recipe
-    files: dict[
-        str, str | None
-    ]  # the blob of each file that it depends on, or None if there was no such file
+    # The blob of each file that it depends on, or None if there was no such file.
+    files: dict[str, str | None]
     is_final: bool  # it works, or a search has already failed to find a better one
 
 
@@ -51,7 +50,7 @@ class RecipeCache:
     async def open(
         cls, folder: Path | None, repo: Repository, base: str, inputs: tuple[object, object]
     ) -> "RecipeCache":
-        """`inputs` are what identifies the project, and all that the choice depends on besides files."""
+        """Open the cache. `inputs` are the project's identity, and what else the choice depends on."""
         entries, declaring = await repo.entries(base), SetupInputs("", frozenset(), builds=False)
         manifests = [(entry.path, entry.id) for entry in entries if declaring.declares(entry)]
         keys = _digest(inputs[0]), _digest(inputs, manifests), _digest(inputs, await repo.tree(base))

@@ -127,7 +127,7 @@ class RecipeChooser:
     trials: list[RecipeTrial] = field(default_factory=list)
     convention: Recipe = field(init=False)  # with the versions and the checks that CI has
     # A package's `build` script often makes a site or a bundle, which its tests do not use.
-    _build_may_be_needless: bool = field(init=False, default=False)
+    _build_is_optional: bool = field(init=False, default=False)
 
     async def choose(
         self, default_commit: str | None, search: RecipeSearch | None, *, use_cache: bool
@@ -164,7 +164,7 @@ class RecipeChooser:
         if use_cache and (cached := await cache.get(must_have_searched=bool(search))):
             return await self._set_up(cached)
         earlier = await cache.last_found()
-        has_choice = len(candidates) > 1 or earlier or search or self._build_may_be_needless
+        has_choice = len(candidates) > 1 or earlier or search or self._build_is_optional
         if use_cache and not has_choice:
             return await self._set_up(candidates[0])
 
@@ -185,7 +185,7 @@ class RecipeChooser:
         """Return the first convincing trial, or else the best. Of equal ones, the earlier wins."""
         for number, recipe in enumerate(candidates, 1):
             trial = await self.try_recipe(recipe)
-            if self._build_may_be_needless and recipe.build is None and trial.build and not trial.build.ok:
+            if self._build_is_optional and recipe.build is None and trial.build and not trial.build.ok:
                 notes = [*recipe.notes, "The build fails on the base, and the tests run without it."]
                 trial = await self.try_recipe(recipe.model_copy(update={"build": "", "notes": notes}))
             if trial.is_convincing:
@@ -248,10 +248,10 @@ class RecipeChooser:
             await checkout(self.repo, self.base, root, self._is_excluded)
             if default_commit != self.base:
                 definitions = folder / "default"
-                await checkout(self.repo, default_commit, definitions, self._is_no_definition)
+                await checkout(self.repo, default_commit, definitions, self._is_not_for_workflows)
             detection = await asyncio.to_thread(self._detect, root, self.convention)
             has_build = detection.commands.build and detection.sources["build"] == CONVENTION_SOURCE
-            self._build_may_be_needless = bool(has_build) and detection.toolchains[0].name == "node"
+            self._build_is_optional = bool(has_build) and detection.toolchains[0].name == "node"
             available = await available_versions(self.sandbox, [each.name for each in detection.toolchains])
             candidates = await asyncio.to_thread(self._read_recipes, SourceTree(definitions), root, available)
             if may_call_tasks and (expanded := await asyncio.to_thread(self._expand_config, root, available)):
@@ -311,17 +311,8 @@ class RecipeChooser:
 
     def _cache_inputs(self, candidates: Sequence[Recipe]) -> tuple[object, object]:
         """Return what identifies the project, and all that the choice depends on besides files."""
-        keys = {
-            "setup",
-            "build",
-            "test",
-            "test_report",
-            "env",
-            "services",
-            "toolchains",
-            "image",
-            "setup_hosts",
-        }
+        keys = {"setup", "build", "test", "test_report"}
+        keys |= {"env", "services", "toolchains", "image", "setup_hosts"}
         settings = self.config.agent.model_dump(mode="json", include=keys)
         network = [list(self.sandbox.hosts), list(self.sandbox.registries)]
         recipes = [recipe.model_dump(mode="json") for recipe in candidates]
@@ -334,7 +325,7 @@ class RecipeChooser:
     def _is_excluded(self, path: str) -> bool:
         return is_excluded_from_sandbox(path, self.config)
 
-    def _is_no_definition(self, path: str) -> bool:
+    def _is_not_for_workflows(self, path: str) -> bool:
         """Return whether a file is neither a workflow nor a local action."""
         is_wanted = path.endswith("/") or path.startswith(".github/") or basename(path).startswith("action.y")
         return not is_wanted or self._is_excluded(path)

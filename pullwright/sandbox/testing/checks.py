@@ -1,18 +1,18 @@
-"""Tells the steps that are only checks, such as a linter, which a narrowed test run can leave out."""
+"""Recognizes the steps that are only checks, such as a linter, which a narrowed test run can leave out."""
 
 import re
 from collections.abc import Sequence
 from posixpath import basename
 
+from pullwright.sandbox.linters import LINTERS
 from pullwright.sandbox.tree import SourceTree, get_table
 
+# Formatters and checks of the package count too, since the tests need neither.
 _PROGRAMS = {
-    *("eslint", "standard", "semistandard", "ts-standard", "xo", "jshint", "tslint", "oxlint", "biome"),
-    *("prettier", "dprint", "stylelint", "markdownlint", "markdownlint-cli2", "cspell", "knip", "publint"),
-    *("tsd", "dtslint", "tstyche", "attw", "eclint", "editorconfig-checker", "size-limit", "depcheck"),
-    *("ruff", "flake8", "pylint", "pyflakes", "pycodestyle", "pydocstyle", "black", "isort", "bandit"),
-    *("mypy", "pyright", "basedpyright", "ty", "codespell", "pre-commit", "check-manifest", "yamllint"),
-    *("gofmt", "golangci-lint", "staticcheck", "golint", "rustfmt", "rubocop", "standardrb", "shellcheck"),
+    *LINTERS,
+    *("ruff", "black", "isort", "prettier", "biome", "dprint", "gofmt", "rustfmt"),
+    *("publint", "attw", "dtslint", "size-limit", "depcheck", "check-manifest"),
+    *("eclint", "editorconfig-checker"),
 }
 # Programs that are a check with one of these as their first argument. A coverage report is one too, since
 # it fails when only some tests have run.
@@ -45,7 +45,7 @@ def is_check_name(name: str) -> bool:
 
 
 def is_check(tree: SourceTree, words: Sequence[str], *, by_name: bool = True) -> bool:
-    """Return whether a command that runs in this folder only checks the code. In doubt, it does more.
+    """Return whether a command that runs in this folder only checks the code. In doubt, return False.
 
     With `by_name` off, only a known program counts, and not a script that is named like a check.
     """

@@ -19,7 +19,7 @@ from pullwright.sandbox.languages.runner import REPORTS, Invocation, Selection
 from pullwright.sandbox.testing.checks import is_check, is_check_name
 from pullwright.sandbox.testing.narrow import Narrowing, narrow
 from pullwright.sandbox.testing.shell import ShellStep, rewrite_script
-from pullwright.sandbox.tree import ROOT, SourceTree, get_table
+from pullwright.sandbox.tree import MAKEFILE_NAMES, ROOT, SourceTree, get_table
 
 PNPM_RECURSIVE = r"(?:-r|--recursive) (?:run|test)\b"
 
@@ -195,7 +195,7 @@ class _StepFinder:
     def _rewrite_makefile(self, folder: str, arguments: list[str]) -> None:
         options = dict(pairwise(arguments))
         folder = posixpath.join(folder, options.get("-C", "."))
-        names = [options["-f"]] if "-f" in options else ["GNUmakefile", "makefile", "Makefile"]
+        names = [options["-f"]] if "-f" in options else MAKEFILE_NAMES
         candidates = (self._read_file(folder, name) for name in names)
         path, text = next(((path, text) for path, text in candidates if text), ("", ""))
         if not text or ".ONESHELL" in text or ".RECIPEPREFIX" in text:

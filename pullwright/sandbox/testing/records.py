@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pullwright.sandbox.files import is_folder, read_regular
+from pullwright.text import strip_terminal_codes
 
 WHOLE_COMMAND = 0  # the number of the step that holds all others
 _MAX_STEPS = 2000
 # The output after this terminal code comes from the step with this number.
 _STEP_MARK = re.compile(r"\x1b\[\?7;(\d{1,9})z")
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,6 @@ def split_output(output: str, records: Mapping[int, StepRecord]) -> list[tuple[i
     parts = _STEP_MARK.split(output)
     numbers = [WHOLE_COMMAND, *map(int, parts[1::2])]
     return [
-        (number if number in records else WHOLE_COMMAND, _TERMINAL_CODE.sub("", text))
+        (number if number in records else WHOLE_COMMAND, strip_terminal_codes(text))
         for number, text in zip(numbers, parts[::2], strict=True)
     ]

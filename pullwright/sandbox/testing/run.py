@@ -45,9 +45,8 @@ async def run_tests(
         return run
     if _lacks_selected_names(run, plan, selection):
         return await command.run(await asyncio.to_thread(plan_tests, tree, request.command, Selection()))
-    if plan.skipped and not (
-        run.passed or run.failed or run.skipped
-    ):  # a step may only be named like a check
+    # A step that was left out for its name may be the one that runs the tests.
+    if plan.skipped and not (run.passed or run.failed or run.skipped):
         plan = await asyncio.to_thread(plan_tests, tree, request.command, selection, skip_checks=False)
         second = await command.run(plan)
         run = second if second.passed or second.failed else run

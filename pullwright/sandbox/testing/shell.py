@@ -85,7 +85,7 @@ def rewrite_script(script: str, register: RegisterStep, masked: str | None = Non
         return None
     rewriter = _Rewriter(script.encode(errors="replace"), register)
     try:
-        if any(node.type == "command" and _program_or_type(node) in _KEYWORDS for node in _descendants(root)):
+        if any(node.type == "command" and _program_or_type(node) in _KEYWORDS for node in descendants(root)):
             return None  # the grammar misread it, and the rewritten script would not run
         body = rewriter.rewrite_block(root, _Context())
     except RecursionError:
@@ -192,7 +192,7 @@ class _Rewriter:
             steps_before = self._step_count
             branches = [child for child in node.named_children if child.start_byte > then.start_byte]
             handler = [child for child in branches if (child.type in _CLAUSES) != then_is_failure]
-            if any(self._acts_on_failure(each) for child in handler for each in _descendants(child)):
+            if any(self._acts_on_failure(each) for child in handler for each in descendants(child)):
                 step = replace(operand, start=operand.nodes[0].start_byte)
                 text = self.text(position, step.start)
                 text += self._rewrite_operand(step, replace(context, ends_at=0))
@@ -262,7 +262,7 @@ class _Rewriter:
         """Rewrite `left || right`."""
         *left, right = operands
         handler, steps_before = right.nodes[0], self._step_count
-        exits = any(_program_or_type(node) == "exit" for node in _descendants(handler))
+        exits = any(_program_or_type(node) == "exit" for node in descendants(handler))
         reports = exits or handler.type == "variable_assignment"
         first = self._rewrite_and_or(left, replace(context, tolerated=context.tolerated or not reports))
         if exits and self._step_count > steps_before:
@@ -341,10 +341,12 @@ def _flattened(node: Node) -> Iterator[Node]:
         yield node
 
 
-def _descendants(node: Node) -> Iterator[Node]:
-    yield node
-    for child in node.named_children:
-        yield from _descendants(child)
+def descendants(node: Node) -> Iterator[Node]:
+    """Yield a node and all the named nodes below it, in the order of the source."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(node.named_children)
 
 
 def _program_or_type(node: Node) -> str:

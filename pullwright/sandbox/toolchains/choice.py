@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pullwright.sandbox.languages import LANGUAGES
 from pullwright.sandbox.languages.base import VersionRequirement, parse_version
-from pullwright.sandbox.toolchains.packages import RECIPES
+from pullwright.sandbox.toolchains.packages import PACKAGE_SPECS
 
 _ONE_VERSION = re.compile(r"(?:={1,3} ?|v)?(\d+(?:\.\d+)*)(?:[+-]\S*)?")
 _NEWEST = (10**9,)
@@ -48,7 +48,7 @@ class Need:
         """Return whether a version is worth installing in a sandbox that has the version `own`."""
         if not own:
             return True
-        precision = RECIPES[self.name].precision
+        precision = PACKAGE_SPECS[self.name].precision
         same_series = parse_version(version)[:precision] == parse_version(own)[:precision]
         if not self.fits(version) and (same_series or self._is_preview):
             return False
@@ -73,7 +73,11 @@ class Need:
 
     @property
     def _preferred_series(self) -> Sequence[str]:
-        return LANGUAGES[self.name].releases.series if self.name in LANGUAGES else RECIPES[self.name].series
+        return (
+            LANGUAGES[self.name].releases.series
+            if self.name in LANGUAGES
+            else PACKAGE_SPECS[self.name].series
+        )
 
     @property
     def _named_release(self) -> tuple[int, ...]:

@@ -28,7 +28,7 @@ from rattler.networking import AddHeadersMiddleware, RetryMiddleware
 
 from pullwright.network import PROXY_VARIABLES, create_tls_context, proxy_for
 from pullwright.network.transport import OutboundTransport
-from pullwright.sandbox.toolchains.packages import RECIPES, TOOLCHAINS, PackageRecipe
+from pullwright.sandbox.toolchains.packages import PACKAGE_SPECS, TOOLCHAINS, PackageSpec
 
 _ANSWER_SECONDS = 10
 _SOLVE_TIMEOUT = timedelta(minutes=2)
@@ -63,25 +63,25 @@ class _Channel:
         self._client = rattler.Client([RetryMiddleware(2), login])
         self._gateway = rattler.Gateway(self._index_cache, client=self._client)
 
-    async def versions(self, recipe: PackageRecipe) -> list[str]:
+    async def versions(self, spec: PackageSpec) -> list[str]:
         subdirs = [rattler.Subdir.current(), rattler.Subdir("noarch")]
-        found = await self._gateway.query([self._channel], subdirs, [recipe.package], recursive=False)
+        found = await self._gateway.query([self._channel], subdirs, [spec.package], recursive=False)
         # PyPy is among the builds of the package named python.
         return sorted(
             {str(each.version) for source in found for each in source if "pypy" not in str(each.build)}
         )
 
     async def install(self, name: str, version: str, prefix: Path, scratch: Path) -> None:
-        recipe = RECIPES[name]
+        spec = PACKAGE_SPECS[name]
         records = await rattler.solve(
             [self._channel],
-            [f"{recipe.package} =={version}", *recipe.also],
+            [f"{spec.package} =={version}", *spec.also],
             gateway=self._gateway,
             virtual_packages=rattler.VirtualPackage.detect(),
             timeout=_SOLVE_TIMEOUT,
             channel_relations="disabled",  # or the channel could name others
         )
-        records = _needed_records(records, recipe)
+        records = _needed_records(records, spec)
         size = sum(record.size or 0 for record in records)
         if size > _MAX_DOWNLOAD_BYTES:
             raise ValueError(f"its packages take more than {_MAX_DOWNLOAD_BYTES / 10**9:g} GB")
@@ -111,32 +111,32 @@ def _share_network_settings(url: str, tls: ssl.SSLContext, scratch: Path) -> Non
 
 
 def _needed_records(
-    records: Sequence[rattler.RepoDataRecord], recipe: PackageRecipe
+    records: Sequence[rattler.RepoDataRecord], spec: PackageSpec
 ) -> list[rattler.RepoDataRecord]:
-    """Return the recipe's packages and their dependencies, except those that it does without."""
+    """Return the spec's packages and their dependencies, except those that it does without."""
     by_name = {record.name.normalized: record for record in records}
-    names = [recipe.package, *recipe.also]
+    names = [spec.package, *spec.also]
     for name in names:  # grows as dependencies are found
         for dependency in by_name[name].depends:
             needed = rattler.MatchSpec(dependency).name.normalized
-            is_left_out = any(fnmatchcase(needed, pattern) for pattern in recipe.without)
+            is_left_out = any(fnmatchcase(needed, pattern) for pattern in spec.without)
             if needed in by_name and needed not in names and not is_left_out:
                 names.append(needed)
     return [by_name[name] for name in names]
 
 
-def _finish_prefix(prefix: Path, recipe: PackageRecipe) -> None:
+def _finish_prefix(prefix: Path, spec: PackageSpec) -> None:
     """Make an installed prefix fit for a sandbox."""
     shutil.rmtree(prefix / "conda-meta")  # it holds the channel's address
     for folder in _DOCUMENTATION:
         shutil.rmtree(prefix / folder, ignore_errors=True)
     _revalidate_bytecode(prefix)
-    for folder, source in recipe.links.items():
+    for folder, source in spec.links.items():
         for entry in prefix.glob(f"{source}/*") if (prefix / folder).is_dir() else ():
             link = prefix / folder / entry.name
             if entry != link.parent and not os.path.lexists(link):
                 link.symlink_to(os.path.relpath(entry, link.parent))
-    for name, text in recipe.scripts.items():
+    for name, text in spec.scripts.items():
         script = prefix / "bin" / name
         script.unlink(missing_ok=True)  # it may be a link to the program that the script starts
         script.write_text(f"#!/bin/sh\n{text}")
@@ -160,9 +160,9 @@ async def _answer(request: dict[str, Any]) -> dict[str, object]:
     channel = _Channel(request["channel"], request["authorization"], Path(request["index_cache"]))
     await channel.connect(scratch)
     if not request["version"]:
-        return {"versions": await channel.versions(RECIPES[request["name"]])}
+        return {"versions": await channel.versions(PACKAGE_SPECS[request["name"]])}
     await channel.install(request["name"], request["version"], Path(request["prefix"]), scratch)
-    _finish_prefix(Path(request["prefix"]), RECIPES[request["name"]])
+    _finish_prefix(Path(request["prefix"]), PACKAGE_SPECS[request["name"]])
     return {}
 
 

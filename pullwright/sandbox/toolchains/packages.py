@@ -1,4 +1,4 @@
-"""The conda packages that make up each toolchain. Nothing but a version is ever added to these recipes."""
+"""The conda packages that make up each toolchain. Nothing but a version is ever added to them."""
 
 import platform
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +26,7 @@ _C_TOOL_SCRIPTS = {
 
 
 @dataclass(frozen=True)
-class PackageRecipe:
+class PackageSpec:
     """How to install one toolchain, build tool or server from a conda channel."""
 
     package: str  # the one whose version is the toolchain's
@@ -49,9 +49,9 @@ def _node_variables(prefix: str, version: str) -> Mapping[str, str]:
     return {"npm_package_config_node_gyp_nodedir" if is_new else "npm_config_nodedir": prefix}
 
 
-RECIPES = {
-    "python": PackageRecipe("python", "python3 -c 'import ssl, venv'"),
-    "node": PackageRecipe(
+PACKAGE_SPECS = {
+    "python": PackageSpec("python", "python3 -c 'import ssl, venv'"),
+    "node": PackageSpec(
         "nodejs",
         "node --version",
         variables=_node_variables,
@@ -59,30 +59,30 @@ RECIPES = {
         links={"include/node": "include"},
         precision=1,
     ),
-    "go": PackageRecipe("go-nocgo", "go version", scripts={"go": _GO_SCRIPT}),
+    "go": PackageSpec("go-nocgo", "go version", scripts={"go": _GO_SCRIPT}),
     # The sandbox's own C compiler links, as it does for rustup's Rust.
-    "rust": PackageRecipe("rust", "cargo --version", without=["gcc_impl_*", "gcc_linux-*", "sysroot_*"]),
-    "java": PackageRecipe(
+    "rust": PackageSpec("rust", "cargo --version", without=["gcc_impl_*", "gcc_linux-*", "sysroot_*"]),
+    "java": PackageSpec(
         "openjdk",
         "javac -version",
         variables=lambda prefix, _: {"JAVA_HOME": f"{prefix}/lib/jvm"},
         precision=1,
     ),
-    "ruby": PackageRecipe("ruby", "ruby --version", scripts=_C_TOOL_SCRIPTS),
-    "dotnet": PackageRecipe(
+    "ruby": PackageSpec("ruby", "ruby --version", scripts=_C_TOOL_SCRIPTS),
+    "dotnet": PackageSpec(
         "dotnet-sdk",
         "DOTNET_EnableWriteXorExecute=0 dotnet --list-sdks",
         also=["dotnet-aspnetcore"],
         programs="lib/dotnet",
         variables=lambda prefix, _: {"DOTNET_ROOT": f"{prefix}/lib/dotnet"},
     ),
-    "maven": PackageRecipe("maven", "command -v mvn", without=["openjdk"], precision=1, series=["3"]),
-    "gradle": PackageRecipe("gradle", "command -v gradle", without=["openjdk"], precision=1, series=["8"]),
-    "postgres": PackageRecipe(
+    "maven": PackageSpec("maven", "command -v mvn", without=["openjdk"], precision=1, series=["3"]),
+    "gradle": PackageSpec("gradle", "command -v gradle", without=["openjdk"], precision=1, series=["8"]),
+    "postgres": PackageSpec(
         "postgresql",
         # Distributions keep the server's programs off the PATH.
         "command -v initdb || ls /usr/lib/postgresql/*/bin/initdb || ls /usr/pgsql-*/bin/initdb",
         precision=1,
     ),
-    "redis": PackageRecipe("redis-server", "command -v redis-server || command -v valkey-server"),
+    "redis": PackageSpec("redis-server", "command -v redis-server || command -v valkey-server"),
 }

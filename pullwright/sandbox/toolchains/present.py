@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from pathlib import Path
 
 from pullwright.sandbox.base import CommandRequest, Sandbox
@@ -33,9 +32,8 @@ def used_toolchains(detection: Detection) -> list[Toolchain]:
     text = command_text(detection)
 
     def is_called(toolchain: Toolchain) -> bool:
-        programs = LANGUAGES[toolchain.name].programs
         has_steps = bool(toolchain.offline_steps or toolchain.before_setup)
-        return has_steps or bool(re.search(rf"(?<![\w.-])(?:{programs})(?![\w./-])", text))
+        return has_steps or LANGUAGES[toolchain.name].is_called_by(text)
 
     lead, *others = detection.toolchains
     return [lead, *filter(is_called, others)]

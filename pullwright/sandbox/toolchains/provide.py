@@ -13,7 +13,7 @@ from pullwright.sandbox.languages import LANGUAGES
 from pullwright.sandbox.languages.base import VersionRequirement
 from pullwright.sandbox.languages.detection import Detection
 from pullwright.sandbox.toolchains.choice import Need
-from pullwright.sandbox.toolchains.packages import RECIPES
+from pullwright.sandbox.toolchains.packages import PACKAGE_SPECS
 from pullwright.sandbox.toolchains.present import command_text, present_version, used_toolchains
 from pullwright.sandbox.toolchains.store import (
     AddedToolchains,
@@ -174,7 +174,7 @@ async def _probe(sandbox: Sandbox, name: str) -> str:
     if (sandbox.identity, name) in _working:
         return ""
     async with scratch_folder() as tree:
-        result = await sandbox.run(CommandRequest(tree, RECIPES[name].probe))
+        result = await sandbox.run(CommandRequest(tree, PACKAGE_SPECS[name].probe))
     if not result.ok:
         return clip(" ".join(result.output.split()), 200) or result.describe()
     _working.add((sandbox.identity, name))

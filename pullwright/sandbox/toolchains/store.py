@@ -27,7 +27,7 @@ from pullwright.sandbox.base import GB, CommandRequest, Mount, SandboxError
 from pullwright.sandbox.files import disk_usage
 from pullwright.sandbox.folders import FolderCache, LockedFolder, scratch_folder
 from pullwright.sandbox.settings import SandboxSettings, ToolchainChannel
-from pullwright.sandbox.toolchains.packages import RECIPES, TOOLCHAINS
+from pullwright.sandbox.toolchains.packages import PACKAGE_SPECS, TOOLCHAINS
 from pullwright.text import clip
 
 _FORMAT_VERSION = 1  # of an entry's folder
@@ -56,7 +56,7 @@ class InstalledToolchain:
 
     name: str
     version: str
-    key: str  # stands for the release, its recipe and its channel
+    key: str  # stands for the release, its packages and its channel
     entry: LockedFolder
 
     @property
@@ -128,7 +128,7 @@ class ToolchainStore:
 
     async def install(self, name: str, version: str) -> InstalledToolchain:
         """Return a release from the cache, installing it first if need be. Raises InstallFailed."""
-        if name not in RECIPES or not _VERSION.fullmatch(version):
+        if name not in PACKAGE_SPECS or not _VERSION.fullmatch(version):
             raise InstallFailed("there is no such release")
         if found := self.find(name, version):
             return found
@@ -191,8 +191,8 @@ class ToolchainStore:
         return answer
 
     def _key(self, name: str, version: str) -> str:
-        recipe = RECIPES[name]
-        packages = [recipe.package, version, recipe.also, recipe.without, recipe.links, recipe.scripts]
+        spec = PACKAGE_SPECS[name]
+        packages = [spec.package, version, spec.also, spec.without, spec.links, spec.scripts]
         parts = [_FORMAT_VERSION, self.channel.address, platform.machine(), packages]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
@@ -277,11 +277,11 @@ class AddedToolchains:
 
     def apply(self, request: CommandRequest) -> CommandRequest:
         """Return a request whose commands find these toolchains before the sandbox's own."""
-        path = [f"{each.target}/{RECIPES[each.name].programs}" for each in self.installed]
+        path = [f"{each.target}/{PACKAGE_SPECS[each.name].programs}" for each in self.installed]
         variables = {
             name: value
             for each in self.installed
-            for name, value in RECIPES[each.name].variables(each.target, each.version).items()
+            for name, value in PACKAGE_SPECS[each.name].variables(each.target, each.version).items()
         }
         return replace(request, path=[*request.path, *path], env={**variables, **request.env})
 

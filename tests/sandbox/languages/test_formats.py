@@ -2,9 +2,14 @@
 
 import pytest
 
-from pullwright.sandbox.languages.formats import parse_junit, parse_report, parse_tap, tap_streams
+from pullwright.sandbox.languages.formats import parse_junit, parse_report, tap_streams
+from pullwright.text import strip_terminal_codes
 
 MARKS = {"passed": "+", "failed": "-", "skipped": "~"}
+
+
+def parse_tap(text):
+    return [case for stream in tap_streams(strip_terminal_codes(text)) for case in stream.cases]
 
 
 def summary(cases):

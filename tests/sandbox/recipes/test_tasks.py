@@ -194,6 +194,7 @@ MAKE_CASES = {
         ("python -m pip install a", "cd t && python -m unittest"),
     ),
     "tox": ("test:\n\ttox -e py", (f"{PIP} a", "pytest")),
+    "tox behind a launcher": ("test:\n\tuvx --prerelease allow tox -e py", (f"{PIP} a", "pytest")),
     "go behind a variable": (
         "ifeq ($(OS),Windows_NT)\nGO := go.exe\nelse\nGO := go\nendif\n"
         "test:\n\t$(GO) test $(shell go list ./...)",

@@ -361,11 +361,7 @@ def test_each_project_of_a_monorepo_gets_its_own_job(read):
         api=api, web=job("npm ci", "npm --prefix web run-script test", "cd web && npx mocha@10")
     )
     (recipe,) = read(files, folder="api")
-    assert (recipe.folder, recipe.setup, recipe.test) == (
-        "api",
-        "pip install -e . -r ../shared.txt",
-        "pytest",
-    )
+    assert (recipe.setup, recipe.test) == ("pip install -e . -r ../shared.txt", "pytest")
     (recipe,) = read(files, folder="web")
     assert recipe.setup.startswith("( cd .. && npm ci ) && ") and recipe.test == "mocha"
     assert read(files) == []

@@ -9,7 +9,7 @@ from pullwright.errors import UsageError
 from pullwright.masking import mask
 from pullwright.sandbox.languages.base import VersionRequirement
 from pullwright.sandbox.toolchains.choice import Need
-from pullwright.sandbox.toolchains.packages import RECIPES
+from pullwright.sandbox.toolchains.packages import PACKAGE_SPECS
 from pullwright.settings import load_settings
 
 OFFERED = {
@@ -48,7 +48,7 @@ OFFERED = {
     ],
 )
 def test_the_nearest_release_is_taken_unless_the_sandboxs_own_is_as_good(name, wanted, own, expected):
-    need = Need(name, wanted and VersionRequirement(wanted, "a file", RECIPES[name].precision))
+    need = Need(name, wanted and VersionRequirement(wanted, "a file", PACKAGE_SPECS[name].precision))
     best = need.ranked(OFFERED[name].split())[0]
     assert (best if not need.is_met_by(own) and need.improves_on(best, own) else None) == expected
 

@@ -97,7 +97,7 @@ def detect_toolchain(tree: SourceTree, configured: str = "") -> Toolchain:
         _SETUP_VARIABLES,
         *(_install_manager_step(tree, name, configured) for name in managers_to_install),
     ]
-    # A lock file that is behind its manifests is refused in CI too, and must be here.
+    # A workspace gets no fallback, since it would hide a lock file that is behind a member's manifest.
     if setup == "npm ci" and not members:
         before_setup.append(_NPM_CI_FALLBACK)
     if "corepack" in called:

@@ -23,7 +23,7 @@ _MAX_CALLS = 10  # in one script
 
 
 def task_recipes(tree: SourceTree, versions: Mapping[str, str]) -> list[Recipe]:
-    """Return the recipes of the project in `tree`, the best first. `versions` are the toolchains' own."""
+    """Return the recipes of the project in `tree`, the best first. `versions` are those in use."""
     recipes = [
         tox_recipe(tree, [], {}, _python_series(tree, versions)),
         nox_recipe(tree, None, {}),
@@ -92,7 +92,6 @@ def _expand_script(
         return None
     return Recipe(
         source=recipes[0].source,
-        folder=tree.folder,
         setup=" && ".join(dict.fromkeys(each.setup for each in recipes if each.setup)) or None,
         test="".join(parts).strip() if any(each.test for each in recipes) else None,
         checks=[check for each in recipes for check in each.checks],

@@ -7,14 +7,23 @@ from posixpath import basename
 
 from pullwright.sandbox.recipes.roles import Role, program_line, role_by_name, role_of
 
-# What tests may depend on, so that it stays with them.
+# The roles of commands that tests may depend on, and that therefore run with them.
 PREPARING = (Role.FILES, Role.BUILD, Role.DATABASE, Role.UNKNOWN)
 _LAUNCHERS = {"uvx", "uv run", "uv tool run", "pipx run", "poetry run", "pdm run", "pipenv run", "hatch run"}
-_LAUNCHER_VALUE_OPTIONS = {
-    *("--with", "-w", "--with-requirements", "--with-editable", "--from", "--spec", "--python", "-p"),
-    *("--group", "--only-group", "--no-group", "--extra", "--package", "--project", "--directory"),
-    *("--resolution", "--env-file", "--index", "-u"),
+# The options of uv and pipx that take a value.
+UV_INTERPRETER_OPTIONS = ("--python", "-p", "--python-preference")
+UV_SELECTION_OPTIONS = (
+    *("--group", "--only-group", "--no-group", "--extra", "--no-extra"),
+    *("--package", "--resolution"),
+)
+UV_VALUE_OPTIONS = {
+    *UV_INTERPRETER_OPTIONS,
+    *UV_SELECTION_OPTIONS,
+    *("--with", "-w", "--with-requirements", "--with-editable", "--from", "--spec"),
+    *("--project", "--directory", "--env-file", "--index", "--exclude-newer", "--prerelease"),
+    *("-c", "--constraints", "--color"),
 }
+_LAUNCHER_VALUE_OPTIONS = {*UV_VALUE_OPTIONS, "-u"}
 _SEPARATOR = re.compile(r"""('[^']*'|"(?>[^"\\]|\\.)*"|\\.)|(&&|\|\||[;|\n])""", re.DOTALL)
 
 

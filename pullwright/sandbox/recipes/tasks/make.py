@@ -79,7 +79,7 @@ def make_recipes(tree: SourceTree, expand: ExpandScript, target: str | None = No
     ):
         return []
     files = [folder_prefix(tree.folder) + path for path in makefile.files]
-    recipe = Recipe(source=f"{files[0]}, target {target}", folder=tree.folder, files=files)
+    recipe = Recipe(source=f"{files[0]}, target {target}", files=files)
     is_translated = _needs_translation(makefile, lines)
     installs = _translate(makefile, lines, recipe) if is_translated else _call_make(lines, target, recipe)
     if any(line.task for line in lines):
@@ -154,9 +154,7 @@ def _needs_translation(makefile: Makefile, lines: list[_Line]) -> bool:
 
 def _translate(makefile: Makefile, lines: list[_Line], recipe: Recipe) -> list[str]:
     """Put the lines themselves in the recipe, and return those for setup."""
-    names = [name for name in makefile.exported if re.fullmatch(r"(?!PATH$)[A-Za-z_]\w*", name, re.ASCII)]
-    exported = {name: makefile.expand(f"$({name})") for name in names}
-    recipe.env = {name: text for name, text in exported.items() if "$" not in text and UNKNOWN not in text}
+    recipe.env = makefile.exported_variables()
     installs: list[str] = []
     tests: list[str] = []
     for line in lines:

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from pullwright.sandbox.tree import SourceTree
+from pullwright.sandbox.tree import MAKEFILE_NAMES, SourceTree
 
-_NAMES = ("GNUmakefile", "makefile", "Makefile")  # in the order in which make looks
 _MAX_CHARACTERS = 500_000  # of a file
 _MAX_VALUE_CHARACTERS = 20_000
 _MAX_FILES = 20
@@ -52,7 +51,7 @@ class Makefile:
         folder = tree.sandbox_path()
         variables = {"MAKE": "make", "CURDIR": folder, "PWD": folder, "RM": "rm -f"}
         makefile = cls(tree, overrides or {}, variables=variables)
-        for name in [path] if path else tree.existing(*_NAMES)[:1]:
+        for name in [path] if path else tree.existing(*MAKEFILE_NAMES)[:1]:
             makefile._include(name)
         return makefile
 
@@ -83,6 +82,12 @@ class Makefile:
         for target in targets:
             visit(target, 0)
         return list(order)
+
+    def exported_variables(self) -> dict[str, str]:
+        """Return the variables that its commands get, except PATH and those whose values are not known."""
+        names = (name for name in self.exported if re.fullmatch(r"(?!PATH$)[A-Za-z_]\w*", name, re.ASCII))
+        values = {name: self.expand(f"$({name})") for name in names}
+        return {name: value for name, value in values.items() if "$" not in value and UNKNOWN not in value}
 
     @property
     def default_target(self) -> str:

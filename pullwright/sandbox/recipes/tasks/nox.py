@@ -45,13 +45,13 @@ class _Session:
 
 
 def nox_recipe(tree: SourceTree, arguments: Sequence[str] | None, env: Mapping[str, str]) -> Recipe | None:
-    """Return what nox does with these arguments, or with None how to run its main test session."""
+    """Return what nox does with these arguments. If they are None, its main test session is chosen."""
     options = read_options(arguments or [], _OPTIONS)
     path = next(iter(options.get("-f", [])), _NOXFILE)
     if not re.fullmatch(r"\w[\w.-]{0,50}(?:/\w[\w.-]{0,50})*", path) or not tree.has(path):
         return None
     source = folder_prefix(tree.folder) + path
-    recipe = Recipe(source=source, folder=tree.folder, files=[source])
+    recipe = Recipe(source=source, files=[source])
     if "-l" in options:
         return recipe
     sessions = _read_sessions(tree, path)

@@ -32,6 +32,7 @@ from pullwright.sandbox.recipes.tasks.tox_config import (
     has_factors,
 )
 from pullwright.sandbox.tree import SourceTree, folder_prefix, get_table
+from pullwright.text import count
 
 _OPTIONS = {"-e": "-e", "-f": "-f", "-m": "-m", "-c": "-c", "--conf": "-c", "-n": "--notest"}
 _RUN_COMMANDS = ("run", "r", "run-parallel", "p", "legacy", "le")
@@ -62,7 +63,7 @@ class _Translation:
     installs: list[str] = field(default_factory=list)
     tests: list[str] = field(default_factory=list)  # with what prepares them; none if it has no tests
     checks: list[str] = field(default_factory=list)
-    is_ci_passed: bool = True
+    passes_ci: bool = True
     is_doubtful: bool = False  # it may fail, or installs unreleased code
 
     def script(self, commands: Sequence[str], variables: Mapping[str, str]) -> str:
@@ -98,7 +99,7 @@ def tox_recipe(
 def _recipe(call: ToxEnv, options: dict[str, list[str]]) -> Recipe:
     tree = call.config.tree
     path = folder_prefix(tree.folder) + call.config.path
-    recipe = Recipe(source=path, folder=tree.folder, files=[path])
+    recipe = Recipe(source=path, files=[path])
     if _ONLY_PRINTING & set(options) or any(word not in _RUN_COMMANDS for word in options[""][:1]):
         return recipe
     named = _named_environments(options, call.outer)
@@ -122,7 +123,7 @@ def _recipe(call: ToxEnv, options: dict[str, list[str]]) -> Recipe:
         )
         for each in chosen
     ]
-    if not first.is_ci_passed:
+    if not first.passes_ci:
         recipe.env.setdefault("CI", "")
     recipe.test = scripts[0] if len(scripts) == 1 else " && ".join(f"({script})" for script in scripts)
     recipe.setup = " && ".join(dict.fromkeys(command for each in chosen for command in each.installs)) or None
@@ -130,7 +131,7 @@ def _recipe(call: ToxEnv, options: dict[str, list[str]]) -> Recipe:
     if (series := _series(first.name)) and series != parse_version(call.python):
         recipe.versions = {"python": ".".join(map(str, series))}
     if others := sum(bool(each.tests) for each in translations) - len(chosen):
-        recipe.notes.append(f"tox has {others} more test environments, which are not run.")
+        recipe.notes.append(f"This leaves out {count(others, 'other test environment')} of tox.")
     return recipe
 
 
@@ -259,10 +260,10 @@ def _translate(env: ToxEnv) -> _Translation:
         name: value for name, value in env.variables().items() if not _IGNORED_VARIABLE.fullmatch(name)
     }
     # tox keeps this variable from the tests, and pytest's output depends on it.
-    is_ci_passed = any(fnmatchcase("CI", pattern) for pattern in env.names("pass_env"))
-    # Projects run elsewhere to test their installed copy, which a folder that tox would create serves for.
+    passes_ci = any(fnmatchcase("CI", pattern) for pattern in env.names("pass_env"))
+    # A folder that tox would create only keeps the source off the import path, so any empty one will do.
     is_created = not is_in_repository or not (folder.startswith("..") or tree.has_folder(folder))
-    result = _Translation(env.name, "/tmp" if is_created else folder, variables, is_ci_passed=is_ci_passed)
+    result = _Translation(env.name, "/tmp" if is_created else folder, variables, passes_ci=passes_ci)
     if not all(
         re.search(pattern, "linux") for pattern in env.values("platform") if re.fullmatch(r"[\w|]+", pattern)
     ):
@@ -277,7 +278,7 @@ def _translate(env: ToxEnv) -> _Translation:
         for words in env.commands(key):
             roles.add(_add_command(result, words, is_cleanup=key == "commands_post"))
     # The environment for a version of Python runs the tests, whatever its commands are called.
-    is_for_python = env.name == "py" or (bool(_series(env.name)))
+    is_for_python = env.name == "py" or bool(_series(env.name))
     if Role.TEST not in roles and (Role.CHECK in roles or not is_for_python):
         result.tests = []
     return result

@@ -15,7 +15,7 @@ from pullwright.sandbox.recipes.roles import Role, program_line
 from pullwright.sandbox.recipes.workflows.checks import job_checks
 from pullwright.sandbox.recipes.workflows.installs import names_built_package
 from pullwright.sandbox.recipes.workflows.jobs import JobReader
-from pullwright.sandbox.recipes.workflows.matrix import VersionPreference, oddities, suite_part
+from pullwright.sandbox.recipes.workflows.matrix import VersionPreference, suite_part, unusual_count
 from pullwright.sandbox.recipes.workflows.operations import Operation
 from pullwright.sandbox.recipes.workflows.project import ProjectView
 from pullwright.sandbox.recipes.workflows.script import Command
@@ -57,7 +57,7 @@ def workflow_checks(definitions: SourceTree, tree: SourceTree, available: Mappin
     candidates = (each for job in jobs for each in job if each.run.event and not each.run.is_optional)
     checks: dict[str, Check] = {}
     # Of the jobs that run a check, one without tests installs least besides the check's own tools.
-    for each in sorted(candidates, key=lambda each: (each.oddities, each.is_variant, bool(each.tests))):
+    for each in sorted(candidates, key=lambda each: (each.unusual_count, each.is_variant, bool(each.tests))):
         if not each.is_side_job and "autofix" not in each.names:
             for key, check in job_checks(each.run, each.project, recipe):
                 checks.setdefault(key, check)
@@ -82,8 +82,8 @@ class _Candidate:
         return f"{title} {basename(self.run.workflow.path).rpartition('.')[0]}".lower()
 
     @property
-    def oddities(self) -> int:
-        return oddities(self.run.entry)
+    def unusual_count(self) -> int:
+        return unusual_count(self.run.entry)
 
     @cached_property
     def is_side_job(self) -> bool:
@@ -106,7 +106,7 @@ class _Candidate:
     def is_variant(self) -> bool:
         """Whether it runs the suite in an unusual way, or not for a change."""
         is_named_so = _VARIANT.search(self.names) and not _SEVERAL_PURPOSES.search(self.names)
-        return self.run.is_optional or self.run.event is None or bool(self.oddities or is_named_so)
+        return self.run.is_optional or self.run.event is None or bool(self.unusual_count or is_named_so)
 
     @property
     def special_words(self) -> int:
@@ -123,7 +123,7 @@ class _Candidate:
             all(each.language not in (None, self.project.lead.name) for each in self.tests),
             run.event is None,
             self.is_variant,
-            self.oddities,
+            self.unusual_count,
             run.event == "push",
             self.special_words,
             not re.search(r"test|unit|spec", self.names),

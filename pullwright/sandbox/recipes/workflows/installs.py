@@ -7,6 +7,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from pullwright.sandbox.languages.base import DEPENDENCIES
+from pullwright.sandbox.recipes.tasks.commands import (
+    UV_INTERPRETER_OPTIONS,
+    UV_SELECTION_OPTIONS,
+    UV_VALUE_OPTIONS,
+)
 from pullwright.sandbox.recipes.workflows.script import resolve_path
 from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, split_options, unquote, without_options
 from pullwright.sandbox.tree import SourceTree, get_table
@@ -15,8 +20,8 @@ Words = list[str]
 
 # The sandbox provides these, or does their work without them.
 _UNNEEDED_PACKAGE = re.compile(
-    r"(?:pip|pipx|uv|poetry|pdm|pipenv|hatch|pre.commit|tox(?:-[\w-]+)?|nox(?:-[\w-]+)?|coveralls|codecov|twine|npm|pnpm|yarn|corepack"
-    r"|bundler)(?:[@=<>~!\[ ].*)?",
+    r"(?:pip|pipx|uv|poetry|pdm|pipenv|hatch|pre.commit|tox(?:-[\w-]+)?|nox(?:-[\w-]+)?"
+    r"|coveralls|codecov|twine|npm|pnpm|yarn|corepack|bundler)(?:[@=<>~!\[ ].*)?",
     re.IGNORECASE,
 )
 _BUILT_PACKAGE = re.compile(r"(?![a-z+]+://).*?(?:\.whl|\.tar\.gz|\.tgz|(?<![\w-])(?:dist|wheelhouse)/\S*)")
@@ -25,38 +30,13 @@ _PIP_VALUE_OPTIONS = {
     *("-r", "--requirement", "-c", "--constraint", "-e", "--editable", "--group", "--extra", "-f"),
     *("--find-links", "--only-binary", "--no-binary", "--upgrade-strategy", "--resolution", "--progress-bar"),
 }
-_INTERPRETER_OPTIONS = ("--python", "-p", "--python-preference")
 _UV_FLAGS = ("--locked", "--frozen", "--exact", "--inexact", "--no-editable", "--managed-python", "--active")
-_UV_SELECTIONS = (
-    "--group",
-    "--only-group",
-    "--no-group",
-    "--extra",
-    "--no-extra",
-    "--package",
-    "--resolution",
-)
 _UV_SELECTING_FLAGS = (
     *("--all-extras", "--all-groups", "--all-packages", "--dev", "--no-dev", "--only-dev"),
     "--no-default-groups",
 )
-_UV_VALUE_OPTIONS = {
-    *_UV_SELECTIONS,
-    *_INTERPRETER_OPTIONS,
-    *(
-        "--with",
-        "-w",
-        "--with-requirements",
-        "--with-editable",
-        "--from",
-        "--spec",
-        "--project",
-        "--directory",
-    ),
-    *("--env-file", "--index", "--exclude-newer", "--prerelease", "-c", "--constraints", "--color"),
-}
 _PACKAGES_OF_PROGRAMS = {"tsc": "typescript", "biome": "@biomejs/biome", "run-s": "npm-run-all"}
-_NODE_LOCK_FILES = ("package.json", "package-lock.json", "pnpm-lock.yaml", "yarn.lock")
+_NODE_LOCK_FILES = ("package-lock.json", "pnpm-lock.yaml", "yarn.lock")
 
 
 @dataclass(frozen=True)
@@ -78,7 +58,7 @@ def adapt_install(words: Words, tree: SourceTree) -> list[Words]:
         case ["uv", "sync", *options]:
             return [_uv_sync(options, tree)]
         case ["pipx", "install", *rest] | ["uv", "tool", "install", *rest]:
-            _, packages = split_options(rest, _UV_VALUE_OPTIONS)
+            _, packages = split_options(rest, UV_VALUE_OPTIONS)
             needed = packages and not _UNNEEDED_PACKAGE.fullmatch(unquote(packages[0]))
             return [["uv", "tool", "install", packages[0]]] if needed else []
         case ["pnpm", "ci", *_]:  # only the newest pnpm has it
@@ -89,17 +69,18 @@ def adapt_install(words: Words, tree: SourceTree) -> list[Words]:
             return []
         case ["poetry", "install" | "sync", *options]:
             return [["poetry", "install", *without_options(options, ["--sync"])]]
-        case ["npm" | "pnpm" | "yarn" | "bun" | "gem", _, *rest] if words[0] == "gem" or {
-            "-g",
-            "--global",
-        } & {*rest}:
+        case ["npm" | "pnpm" | "yarn" | "bun" | "gem", _, *rest] if _installs_globally(words[0], rest):
             named = [word for word in rest if not word.startswith("-") and not re.match(r"\W*\d", word)]
             packages = [word for word in named if not _UNNEEDED_PACKAGE.fullmatch(unquote(word))]
-            return [words if words[0] == "gem" else install_node_tool(*packages)] if packages else []
+            return [words if words[0] == "gem" else _install_node_tool(*packages)] if packages else []
     return [words]
 
 
-def install_node_tool(*packages: str) -> Words:
+def _installs_globally(manager: str, arguments: Words) -> bool:
+    return manager == "gem" or "-g" in arguments or "--global" in arguments
+
+
+def _install_node_tool(*packages: str) -> Words:
     return ["npm", "install", "--global", "--prefix", DEPENDENCIES, *packages]
 
 
@@ -120,7 +101,7 @@ def names_built_package(words: Sequence[str]) -> bool:
 
 
 def _adapt_pip(words: Words, tree: SourceTree) -> list[Words]:
-    words = without_options(words, _PIP_FLAGS, (*_INTERPRETER_OPTIONS, "--cache-dir"))
+    words = without_options(words, _PIP_FLAGS, (*UV_INTERPRETER_OPTIONS, "--cache-dir"))
     at = next((index for index, word in enumerate(words) if word in ("install", "sync")), None)
     if at is None:
         return [words]
@@ -161,7 +142,7 @@ def _is_committed(name: str, tree: SourceTree) -> bool:
 
 def _uv_sync(options: Words, tree: SourceTree) -> Words:
     """Return a sync that removes nothing. `--locked` would reject a lock file because of a package mirror."""
-    kept = without_options(options, _UV_FLAGS, _INTERPRETER_OPTIONS)
+    kept = without_options(options, _UV_FLAGS, UV_INTERPRETER_OPTIONS)
     resolves = any(word.startswith(("--resolution", "--upgrade", "-U")) for word in kept)
     return ["uv", "sync", *kept, "--inexact", *(["--frozen"] if tree.has("uv.lock") and not resolves else [])]
 
@@ -187,12 +168,12 @@ def read_launcher(words: Words, tree: SourceTree, root: SourceTree) -> Launch | 
 
 
 def _uv_run(arguments: Words, tree: SourceTree) -> Launch:
-    options, words = split_options(arguments, _UV_VALUE_OPTIONS)
+    options, words = split_options(arguments, UV_VALUE_OPTIONS)
     given = dict(options)
     folder = given.get("--directory", ".")
     installs = []
     if not given.keys() & {"--no-sync", "--no-project"} and (folder != "." or tree.has("pyproject.toml")):
-        selecting = (*_UV_SELECTIONS, *_UV_SELECTING_FLAGS, "--project")
+        selecting = (*UV_SELECTION_OPTIONS, *_UV_SELECTING_FLAGS, "--project")
         chosen = [word for option in options if option[0] in selecting for word in option if word]
         installs.append(["uv", "sync", *map(shlex.quote, chosen)])
     if extras := _extra_packages(options):
@@ -210,7 +191,7 @@ def _extra_packages(options: Sequence[tuple[str, str]]) -> Words:
 
 
 def _tool_run(arguments: Words) -> Launch:
-    options, words = split_options(arguments, _UV_VALUE_OPTIONS)
+    options, words = split_options(arguments, UV_VALUE_OPTIONS)
     if not words:
         return Launch([])
     given, named = dict(options), unquote(words[0])
@@ -234,7 +215,7 @@ def _npx(arguments: Words, tree: SourceTree, root: SourceTree) -> Launch | None:
     packages = [value for name, value in options if name in ("-p", "--package")]
     package = _PACKAGES_OF_PROGRAMS.get(named[1], named[1])
     listed = re.compile(rf"""(?m)(?:^\s*|["/])(?:{re.escape(package)}|{re.escape(named[1])})(?:":|@)""")
-    texts = (each.text(name) for each in (tree, root) for name in _NODE_LOCK_FILES[1:])
+    texts = (each.text(name) for each in (tree, root) for name in _NODE_LOCK_FILES)
     declared = (
         get_table(each.json("package.json"), kind)
         for each in (tree, root)

@@ -94,7 +94,7 @@ def matrix_entries(job: dict[str, Any], context: PartialObject, preference: Vers
         versions = [(languages.get(name.lower()), str(value)) for name, value in flat.items()]
         toolchains = [preference.rank(language, value) for language, value in versions if language]
         others = [parse_version(value) for language, value in versions if not language and "." in value]
-        return oddities(entry), toolchains, len(entry), [[-number for number in each] for each in others]
+        return unusual_count(entry), toolchains, len(entry), [[-number for number in each] for each in others]
 
     distinct: dict[str, Entry] = {}
     for entry in sorted(entries, key=rank):
@@ -109,7 +109,7 @@ def matrix_entries(job: dict[str, Any], context: PartialObject, preference: Vers
     return [*parts.values(), *others[:_MAX_VARIANTS]]
 
 
-def oddities(entry: Entry) -> int:
+def unusual_count(entry: Entry) -> int:
     """Count the signs that an entry is unusual, such as a prerelease or the oldest dependencies."""
     flags = [
         name

@@ -27,7 +27,7 @@ class ScriptCall:
 
 @dataclass(frozen=True)
 class HatchCall:
-    """What a call of Hatch comes to, without Hatch and its environments."""
+    """The script, install and variables that do the work of a call of Hatch, without Hatch."""
 
     script: str
     install: list[str]

@@ -25,7 +25,7 @@ from pullwright.sandbox.recipes.workflows.named_scripts import (
 )
 from pullwright.sandbox.recipes.workflows.script import Command, ScriptReader, resolve_path
 from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, Variables, split_options, without_options
-from pullwright.sandbox.tree import SourceTree
+from pullwright.sandbox.tree import MAKEFILE_NAMES, SourceTree
 
 _MAX_DEPTH = 20
 _VENV_PROGRAM = re.compile(r"""^["']?(?:\S*/)?\.?v?env[\w.-]*/bin/([\w.-]+)["']?$""")
@@ -35,12 +35,8 @@ _UNWANTED_TEST_OPTIONS = (
     *("--test-group-count", "--changedSince", "--cov-fail-under"),
 )
 _UNWANTED_TEST_FLAGS = (
-    "--onlyChanged",
-    "--changed",
-    "--testmon",
-    "--color=yes",
-    "--color=always",
-    "--colors",
+    *("--onlyChanged", "--changed", "--testmon"),
+    *("--color=yes", "--color=always", "--colors"),
 )
 # Where several roles meet in one command, the first of these is the command's.
 _PRECEDENCE = (
@@ -79,7 +75,7 @@ class CommandResolver:
     _depth: int = 0
 
     def resolve(self, command: Command, step_name: str = "") -> list[Operation]:
-        """Return what a command comes to. The name of its step decides where nothing else does."""
+        """Return a command's operations. The name of its step gives the role where nothing else does."""
         self.budget.spend()
         if self._depth > _MAX_DEPTH or not command.words:
             return []
@@ -110,9 +106,8 @@ class CommandResolver:
             role = Role.DIFF
         if any(each.is_adapted for each in inner):
             role = Role.UNAVAILABLE
-        if any(
-            part.values[:1] == ["exit"] for part in command.parts or ()
-        ):  # which must end only this command
+        # An `exit` must end only this command, and not the script that it is put in.
+        if any(part.values[:1] == ["exit"] for part in command.parts or ()):
             is_guard = role is Role.UNKNOWN and re.match(r"if|test|\[", command.text)
             role = Role.IRRELEVANT if is_guard else role
             command = command.with_words(f"( {command.text}\n)")
@@ -129,7 +124,7 @@ class CommandResolver:
             operation = _summary(_named_role(call.name, inner), command, inner)
             if operation.role is Role.INSTALL and any(each.role is Role.BUILD for each in inner):
                 return inner
-            return [_finished(replace(operation, is_partial=call.is_partial))]
+            return [_for_whole_suite(replace(operation, is_partial=call.is_partial))]
         if role is Role.UNKNOWN and values[0] in ("yarn", "pnpm", "bun", "pdm"):  # they run programs too
             values = values[2:] if values[1:2] == ["run"] else values[1:]
             role, line = role_of(values), program_line(values)
@@ -145,7 +140,7 @@ class CommandResolver:
             role = Role.UNAVAILABLE
         if re.match(r"(?:pre-commit|prek)\b", line) and role is Role.CHECK:
             return [_pre_commit(command, line.split(" ")[1:])]
-        return [_finished(Operation(role, command, language=_language(command.values[0], line)))]
+        return [_for_whole_suite(Operation(role, command, language=_language(command.values[0], line)))]
 
     def _install(self, command: Command, tree: SourceTree) -> list[Operation]:
         language = _language(command.values[0], program_line(command.values))
@@ -218,13 +213,11 @@ class CommandResolver:
         program, *arguments = command.values
         if program not in ("make", "gmake"):
             return None
-        self.files.update(
-            f"{command.folder}/{name}" for name in tree.existing("GNUmakefile", "makefile", "Makefile")
-        )
+        self.files.update(f"{command.folder}/{name}" for name in tree.existing(*MAKEFILE_NAMES))
         lines = (
             line.replace(makefile.UNKNOWN, UNKNOWN_TEXT) for line in makefile.make_lines(tree, arguments)
         )
-        caller = replace(command, env={**command.env, **_exported_by_make(tree)})
+        caller = replace(command, env={**command.env, **makefile.Makefile.read(tree).exported_variables()})
         inner = [each for line in lines for each in self._script(line, caller, ()) or ()]
         return _call_or_contents(" ".join(word for word in arguments if "=" not in word), command, inner)
 
@@ -254,14 +247,6 @@ class CommandResolver:
         variables = Variables(caller.variables, {**self.runner_variables, **own}, arguments)
         commands = ScriptReader(self.repository, caller.folder, variables, self.budget).read(text)
         return None if commands is None else [each for command in commands for each in self.resolve(command)]
-
-
-def _exported_by_make(tree: SourceTree) -> dict[str, str]:
-    rules = makefile.Makefile.read(tree, None, {})
-    values = {name: rules.expand(f"$({name})") for name in rules.exported if name != "PATH"}
-    return {
-        name: value for name, value in values.items() if "$" not in value and makefile.UNKNOWN not in value
-    }
 
 
 def _in_plain_form(command: Command) -> Command:
@@ -339,11 +324,12 @@ def _named_role(name: str, inner: Sequence[Operation]) -> Role:
 
 
 def _with_hint(operation: Operation, hint: Role) -> Operation:
+    """Give an operation the role that a name suggests, where its own words leave that open."""
     is_compiler = operation.role is Role.BUILD and re.search(
         r"\b(?:tsc|cargo check)\b", operation.command.text
     )
     if operation.role is Role.UNKNOWN or (is_compiler and hint is Role.CHECK):
-        return _finished(replace(operation, role=hint, is_doubtful=hint is Role.TEST))
+        return _for_whole_suite(replace(operation, role=hint, is_doubtful=hint is Role.TEST))
     return operation
 
 
@@ -367,10 +353,10 @@ def _call_or_contents(name: str, command: Command, inner: list[Operation]) -> li
     if must_divide and can_divide and role not in (Role.IRRELEVANT, Role.BROWSER_TEST):
         hint = role_by_name(name, checks=Role.IRRELEVANT)
         return [replace(_with_hint(each, hint), is_adapted=True) for each in inner]
-    return [_finished(_summary(role, command, inner))]
+    return [_for_whole_suite(_summary(role, command, inner))]
 
 
-def _finished(operation: Operation) -> Operation:
+def _for_whole_suite(operation: Operation) -> Operation:
     """Make a test command run the whole suite, without what only GitHub knows."""
     if operation.role is not Role.TEST:
         return operation

@@ -7,7 +7,7 @@ import operator
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -17,7 +17,7 @@ from tree_sitter import Node
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.recipes.workflows.limits import Budget
 from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, Variables, node_text, unquote
-from pullwright.sandbox.testing.shell import Operand, parse_script, split_operands
+from pullwright.sandbox.testing.shell import Operand, descendants, parse_script, split_operands
 from pullwright.sandbox.tree import SourceTree
 
 _RUNNER_FILE = re.compile(
@@ -279,13 +279,6 @@ def resolve_path(folder: str | None, name: str) -> str | None:
         return None
     path = posixpath.relpath(posixpath.join(WORKSPACE, folder, name), WORKSPACE)
     return None if path.split("/")[0] == ".." or len(path.encode(errors="replace")) > 250 else path
-
-
-def descendants(node: Node) -> Iterator[Node]:
-    pending = [node]
-    while pending:
-        yield (node := pending.pop())
-        pending += reversed(node.named_children)
 
 
 def _slice(node: Node, start: int, end: int) -> str:

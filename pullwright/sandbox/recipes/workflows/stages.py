@@ -25,7 +25,7 @@ SIDE_SUITE = re.compile(
     r"|performance|fuzz\w*|smoke|examples?|downstream|ecosystem|third.party|external|wasm|emscripten|pyodide"
     r"|miri|deno|bun|workerd|cloudflare|lambda|fastly|electron|website|memory|mutation)(?![a-z])"
 )
-# Their tools download on first use, which convention's setup does ahead.
+# These languages' tools download on first use. The conventional setup does that in advance.
 _DOWNLOADS_ON_USE = {"go", "rust", "java", "dotnet"}
 # These download plugins as they run, or need a program that an action installs.
 _NEEDS_DOWNLOADS = re.compile(
@@ -84,7 +84,7 @@ class Stages:
         return stages
 
     def setup_commands(self, then: Sequence[Operation]) -> list[Command]:
-        """Return the commands of setup, with the installs of what runs after it."""
+        """Return the commands of setup, with the installs that later stages and `then` need."""
         later = [*self.build, *self.before_tests, *then]
         is_isolated = all(each.is_isolated for each in later)
         own = [each for each in self.setup if not (is_isolated and each.language == "python")]
@@ -155,7 +155,6 @@ def job_recipe(run: JobRun, other_parts: Sequence[JobRun], project: ProjectView)
     task_versions = {name: each for task in run.resolver.task_recipes for name, each in task.versions.items()}
     recipe = Recipe(
         source=run.source,
-        folder=project.tree.folder,
         env=env | usable_env(run.service_env) | runner_env,
         services=list({service.name: service for service in run.services.values()}.values()),
         versions=run.versions | task_versions,

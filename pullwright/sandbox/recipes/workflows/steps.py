@@ -169,7 +169,7 @@ class StepReader:
                 f"CI's step {quoted(name or script)} is left out, since it could not be read."
             )
         for command in commands or ():
-            self._notice_setup(command.text)
+            self._record_setup(command.text)
             operations = self.run.resolver.resolve(command, name)
             if command.in_background:
                 operations = [Operation(Role.UNAVAILABLE, replace(command, suffix=" &"))]
@@ -179,7 +179,7 @@ class StepReader:
             self.env["PATH"] = f"{added}:{self.env.get('PATH', '$PATH')}"[:_MAX_TEXT_LENGTH]
         return PartialObject(_as_context(_assignments(reader.written.get("OUTPUT", []))))
 
-    def _notice_setup(self, text: str) -> None:
+    def _record_setup(self, text: str) -> None:
         """Record the toolchain or the service that a command provides."""
         for language, pattern in (
             ("node", r"nvm (?:install|use)"),
