@@ -87,6 +87,21 @@ async def test_a_python_outside_the_venv_gives_names_and_keeps_its_own_sitecusto
     assert (await (await prepare(files, test=command)).test(tree)).passed == ["test_a.A.test_it"]
 
 
+async def test_the_hooks_are_no_files_that_coverage_would_count_as_the_projects(prepare, tree):
+    script = """
+import sys
+traced = set()
+sys.settrace(lambda frame, *_: traced.add(frame.f_code.co_filename))
+import unittest
+class A(unittest.TestCase):
+    def test_it(self):
+        assert {name[0] for name in traced if "pullwright_testing" in name} == {"<"}, traced
+unittest.main()
+"""
+    run = await (await prepare({"test_a.py": script}, test="python test_a.py")).test(tree)
+    assert run.passed == ["test_a.A.test_it"]
+
+
 async def test_pytest_gives_names_without_autoloading_and_leaves_pytester_alone(prepare_pytest, tree):
     command = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -W error -m pytest -W error -p no:junitxml"
     run = await (await prepare_pytest({"test_a.py": PYTESTER}, command)).test(tree)

@@ -27,7 +27,7 @@ LOAD_HOOKS = (
     f"import os, sys; folder = '{PYTHON_PLUGINS}'; os.path.isdir(folder) and "
     "(folder in sys.path or sys.path.append(folder), __import__('pullwright_testing'))"
 )
-_HOOK_MODULES = ("__init__.py", "report.py", "pytest_plugin.py", "unittest_hooks.py")
+_HOOK_MODULES = ("__init__.py", "watcher.py", "report.py", "pytest_plugin.py", "unittest_hooks.py")
 # A path counts only if it leads into a venv. Any other is a script of the project's, which may do anything.
 _PYTEST_PROGRAM = r"(?:(?<!/)|(?<=[\w)}]/bin/)|(?<=[)}]/))py\.?test"
 _UNITTEST_PROGRAM = r"(?:-m)?unittest|django(?:-admin)?|nose2|green|(?:twisted\.)?trial|[\w-]+\.py"
