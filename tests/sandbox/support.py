@@ -19,9 +19,9 @@ from tests.support.repos import write
 SHOW_PACKAGE = "cat node_modules/package /pullwright/dependencies/package"
 
 
-async def prepare_environment(sandbox, tree, scratch, config):
+async def prepare_environment(sandbox, tree, scratch, config, recipe=None):
     """Run setup in a plain folder, with no repository and no cache. Its output goes under `scratch`."""
-    detection = detect(tree, config)
+    detection = detect(tree, config, recipe=recipe)
     sandbox = await provide_toolchains(sandbox, detection, config)
     context = SetupContext(
         sandbox, detection, await resolve_toolchains(sandbox, detection), config, ResourceLimits(), scratch

@@ -171,12 +171,15 @@ def _keys_of(environment: Environment, *, is_setup_fixed: bool) -> dict[str, obj
     """Return the config that repeats what an environment did, without the files that it was read from."""
     detection, commands, used = environment.detection, environment.commands, environment.context.config
     values: dict[str, object] = {}
-    for name, text in (commands.model_dump() | {"setup": detection.full_setup}).items():
+    # A listed check has no setup of its own, and in `setup` its tools could change what the tests use. So
+    # a workflow's checks stay detected. A task runner's would be lost, since it is no longer read.
+    stay_detected = is_setup_fixed or all(check.source.startswith(".github/") for check in detection.checks)
+    can_list_checks = not (stay_detected and detection.check_setups)
+    setup = detection.full_setup if can_list_checks else detection.test_setup
+    for name, text in (commands.model_dump() | {"setup": setup}).items():
         # An empty command keeps a conventional one from coming back.
         if text or getattr(detection.toolchains[0].commands, name):
             values[name] = text or ""
-    # A listed check has no setup of its own. If `setup` cannot take that in, the checks stay detected.
-    can_list_checks = not (is_setup_fixed and detection.check_setups)
     optional: dict[str, object] = {
         "test_report": detection.test_report,
         "checks": [check.command for check in environment.checks if can_list_checks],

@@ -1,7 +1,7 @@
 """Detects a repository's toolchains and commands."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from pullwright.sandbox.languages.base import (
     Toolchain,
     first_requirement,
 )
-from pullwright.sandbox.languages.python.detection import tool_setup
+from pullwright.sandbox.languages.python.environment import KEEP_TEST_VENV
 from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check, Recipe
 from pullwright.sandbox.tree import ROOT, SourceTree, command_in_folder, folder_prefix
 
@@ -35,7 +35,9 @@ class Detection:
     folder: str = ROOT  # where the manifests lie, and setup runs
     sources: Mapping[str, str] = field(default_factory=dict)  # where each of the commands comes from
     checks: Sequence[Check] = ()
+    tool_setup: str | None = None  # installs the linter and the formatter, if the setup command may lack them
     check_setups: Sequence[str] = ()  # the commands that install the checks' tools
+    before_checks: Sequence[str] = ()  # steps that set the tests' dependencies aside before those commands
     test_report: str | None = None
 
     @property
@@ -65,14 +67,14 @@ class Detection:
         }
 
     @property
+    def test_setup(self) -> str | None:
+        """The setup command, followed by the one for the linter and the formatter."""
+        return _join_setups(self.commands.setup, filter(None, [self.tool_setup]))
+
+    @property
     def full_setup(self) -> str | None:
-        """The setup command, followed by those for the checks' tools, whose failure does not end it."""
-        # A comment or a here-document would swallow a parenthesis on its last line.
-        optional = [
-            f"(\n{setup}\n) || true" if re.search("[\n#]", setup) else f"( {setup} ) || true"
-            for setup in self.check_setups
-        ]
-        return "\n".join(filter(None, [self.commands.setup, *optional])) or None
+        """All that setup installs, the checks' tools last."""
+        return _join_setups(self.test_setup, self.check_setups)
 
     @property
     def follows_convention(self) -> bool:
@@ -86,7 +88,11 @@ class Detection:
             return command_in_folder(self.folder, "\n".join(f"{step} || exit" for step in steps) or "true")
         steps += [step for toolchain in self.toolchains for step in toolchain.before_setup]
         after = [step for toolchain in self.toolchains for step in toolchain.after_setup]
-        lines = [*(f"{step} || exit" for step in steps), "set -e", "(", command, ")", *after]
+        body = ["(", command, ")"]
+        if self.before_checks and not (relock and self.relock):
+            for_checks = _join_setups(None, self.check_setups) or "true"
+            body = ["(", self.test_setup or "true", ")", *self.before_checks, for_checks]
+        lines = [*(f"{step} || exit" for step in steps), "set -e", *body, *after]
         return command_in_folder(self.folder, "\n".join(lines))
 
     def pin_commands(self, tree: Path) -> None:
@@ -108,9 +114,9 @@ def detect(
     checks = _checks(config, recipe)
     check_setups = _check_setups(checks, config)
     # A recipe's setup may lack the linter and the formatter that the agent runs by convention.
-    if recipe.setup and "setup" not in configured and python.is_main_language(tree):
-        check_setups += filter(None, [tool_setup(tree)])
-    check_text = "\n".join([*check_setups, *(check.command for check in checks)])
+    lacks_tools = recipe.setup and "setup" not in configured and python.is_main_language(tree)
+    tools = python.tool_setup(tree) if lacks_tools else None
+    check_text = "\n".join(filter(None, [*check_setups, tools, *(check.command for check in checks)]))
     toolchains = _detect_toolchains(tree, given | {"checks": check_text}, only)
     toolchains = [_with_wanted_version(each, config, recipe) for each in toolchains]
 
@@ -122,6 +128,7 @@ def detect(
     sources = dict.fromkeys(conventional, CONVENTION_SOURCE) | dict.fromkeys(recipe.commands, recipe.source)
     # A setup command that does without the project's package manager may not want its lock file either.
     can_relock = "setup" not in configured or lead.manager in re.findall(r"[\w.-]+", configured["setup"])
+    check_setups = [setup for setup in check_setups if setup != commands.setup]
     return Detection(
         commands=commands,
         toolchains=toolchains,
@@ -136,7 +143,9 @@ def detect(
         folder=folder,
         sources=sources | dict.fromkeys(configured, CONFIG_SOURCE),
         checks=checks,
-        check_setups=[setup for setup in check_setups if setup != commands.setup],
+        tool_setup=tools,
+        check_setups=check_setups,
+        before_checks=_steps_before_checks(tree, given, toolchains, check_setups) if checks else (),
         test_report=recipe.test_report if config.test_report is None else config.test_report or None,
     )
 
@@ -157,6 +166,31 @@ def _check_setups(checks: Sequence[Check], config: AgentConfig) -> list[str]:
     if config.setup is not None and not config.setup.strip():  # nothing is to be installed
         return []
     return list(dict.fromkeys(check.setup for check in checks if check.setup))
+
+
+def _join_setups(required: str | None, optional: Iterable[str]) -> str | None:
+    """Return a command followed by others whose failure does not end it."""
+    # A comment or a here-document would swallow a parenthesis on its last line.
+    tolerated = [
+        f"(\n{setup}\n) || true" if re.search("[\n#]", setup) else f"( {setup} ) || true"
+        for setup in optional
+    ]
+    return "\n".join(filter(None, [required, *tolerated])) or None
+
+
+def _steps_before_checks(
+    tree: SourceTree, given: Mapping[str, str], toolchains: Sequence[Toolchain], check_setups: Sequence[str]
+) -> list[str]:
+    """Return the steps that finish the tests' venv and set it aside, if the checks install anything.
+
+    A venv holds one version of a package, and pytest loads every plugin in it. For other languages, a
+    check's tools are added beside the project's dependencies.
+    """
+    with_checks = next((each.after_setup for each in toolchains if each.name == "python"), ())
+    if not with_checks:
+        return []
+    for_tests = python.detect_toolchain(tree, "\n".join(given.values())).after_setup
+    return [*for_tests, KEEP_TEST_VENV] if check_setups or for_tests != with_checks else []
 
 
 def _with_wanted_version(toolchain: Toolchain, config: AgentConfig, recipe: Recipe) -> Toolchain:

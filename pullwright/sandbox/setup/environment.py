@@ -32,6 +32,8 @@ from pullwright.sandbox.files import copy_path, is_folder, remove_path
 from pullwright.sandbox.folders import LockedFolder
 from pullwright.sandbox.languages.base import DEPENDENCIES, Commands
 from pullwright.sandbox.languages.detection import Detection
+from pullwright.sandbox.languages.python.environment import TEST_VENV
+from pullwright.sandbox.languages.python.install import VENV
 from pullwright.sandbox.languages.runner import Selection
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject
 from pullwright.sandbox.recipe import Check
@@ -296,6 +298,8 @@ class Environment:
     ) -> CommandResult:
         """Run a command in the project's folder of `tree`, with no network. `seconds` is its time limit."""
         request = self._request(tree, command_in_folder(self.project.path, command), seconds)
+        if command == self.commands.build:
+            request = self._without_check_tools(request)
         if not services:
             request = replace(request, services=())
         shown = display_command(self.project.path, command)
@@ -315,7 +319,7 @@ class Environment:
         """Run the project's tests. `paths`, `name` and `names` narrow them, as in a `Selection`."""
         if not self.commands.test:
             raise UsageError("No test command was found. Set agent.test in .github/pullwright.yml.")
-        request = self._request(tree, self.commands.test, seconds)
+        request = self._without_check_tools(self._request(tree, self.commands.test, seconds))
         context, selection = self.context, Selection(paths, name, names)
         report = self.project.test_report or self.detection.test_report
         with context.masking():
@@ -323,6 +327,13 @@ class Environment:
                 context.sandbox, request, selection, context.scratch, self.project.path, report
             )
         return await asyncio.to_thread(run.masked, context.secrets.mask) if context.secrets else run
+
+    def _without_check_tools(self, request: CommandRequest) -> CommandRequest:
+        """Mount the venv as it was before the checks' tools were installed, if setup kept it."""
+        kept, venv = (self.folder / "dependencies" / posixpath.basename(path) for path in (TEST_VENV, VENV))
+        if not is_folder(kept) or not is_folder(venv):  # setup could have left a link to the host's files
+            return request
+        return replace(request, mounts=[*request.mounts, Mount(kept, VENV)])
 
     def _request(self, tree: Path, command: str, seconds: float | None) -> CommandRequest:
         request = replace(

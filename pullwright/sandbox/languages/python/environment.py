@@ -11,6 +11,10 @@ from pullwright.sandbox.tree import SourceTree, first_match, get_table
 
 # Our launchers for package managers and nox. They come before any copy that setup puts in the venv.
 LAUNCHERS = f"{DEPENDENCIES}/launchers"
+# The venv as it was before the checks' tools went in. The build and the tests get it in the venv's place.
+TEST_VENV = f"{DEPENDENCIES}/test-venv"
+# Hard links take no room, and installers replace a file rather than write to it.
+KEEP_TEST_VENV = f"cp -al {VENV} {TEST_VENV} || {{ rm -rf {TEST_VENV} && cp -a {VENV} {TEST_VENV}; }}"
 _TOOLS = {
     "uv": r"uvx?",
     "poetry": "poetry",
