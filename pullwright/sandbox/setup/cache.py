@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import translate
 from functools import cached_property
@@ -23,10 +23,10 @@ from pullwright.git.repository import GitEntry
 from pullwright.sandbox.files import disk_usage
 from pullwright.sandbox.folders import FolderCache
 from pullwright.sandbox.languages.detection import Detection
-from pullwright.sandbox.setup.environment import Environment, SetupContext, read_record
+from pullwright.sandbox.setup.environment import Environment, SetupContext, SetupRecord, read_record
 from pullwright.sandbox.tree import SourceTree, folder_prefix, get_table
 
-_FORMAT_VERSION = 1  # of an entry's folder
+_FORMAT_VERSION = 2  # of an entry's folder
 
 # Which files a key covers: those that declare dependencies, those and the project's source, or all.
 Scope = Literal["declared", "source", "all"]
@@ -106,12 +106,12 @@ class SetupInputs:
         builds = bool(detection.commands.setup and would_build)
         return cls(json.dumps(recipe, sort_keys=True), frozenset(named), builds)
 
-    def scope(self, produced: Collection[str]) -> Scope:
-        """Return the scope that a result depends on, judging by the paths that setup left in the tree."""
-        built = [path for path in produced if not _is_installer_output(path)]
+    def scope(self, record: SetupRecord) -> Scope:
+        """Return the scope that a result depends on, judging by what setup left behind."""
+        built = [path for path in record.produced.paths if not _is_installer_output(path)]
         if any(is_test(path) or is_test(f"{path}/") for path in built):
             return "all"
-        return "source" if built or self.builds else "declared"
+        return "source" if built or self.builds or record.copied_source else "declared"
 
     def declares(self, entry: GitEntry) -> bool:
         """Return whether a file declares or locks dependencies."""
@@ -184,7 +184,7 @@ class Installation:
 
     def changed_inputs(self, files: TreeFiles) -> list[GitEntry]:
         """Return both versions of each file that differs in another tree, and that setup depends on."""
-        scope = self.inputs.scope(self.environment.record.produced.paths)
+        scope = self.inputs.scope(self.environment.record)
         return self.inputs.changed(self.files, files, scope)
 
     def outdated_while_editing(self, files: TreeFiles) -> bool:
@@ -224,7 +224,7 @@ async def create_installation(staged: StagedTree, cache: FolderCache, *, trusted
     try:
         record = await staged.context.install(staged.tree, draft.path)
         if not record.setup or record.setup.ok:
-            scope = inputs.scope(record.produced.paths) if trusted else "all"
+            scope = inputs.scope(record) if trusted else "all"
             key = await asyncio.to_thread(staged.key, scope)
             await asyncio.to_thread(cache.publish, draft, key, await disk_usage([draft.path]))
     except BaseException:

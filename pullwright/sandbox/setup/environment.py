@@ -30,7 +30,7 @@ from pullwright.sandbox.base import (
 )
 from pullwright.sandbox.files import copy_path, is_folder, remove_path
 from pullwright.sandbox.folders import LockedFolder
-from pullwright.sandbox.languages.base import DEPENDENCIES, Commands
+from pullwright.sandbox.languages.base import DEPENDENCIES, INSTALLED_PROGRAMS, Commands
 from pullwright.sandbox.languages.detection import Detection
 from pullwright.sandbox.languages.python.environment import TEST_VENV
 from pullwright.sandbox.languages.python.install import VENV
@@ -38,6 +38,7 @@ from pullwright.sandbox.languages.runner import Selection
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject
 from pullwright.sandbox.recipe import Check
 from pullwright.sandbox.results import TestRun
+from pullwright.sandbox.setup.copies import holds_copy
 from pullwright.sandbox.setup.history import SandboxHistory
 from pullwright.sandbox.testing.run import run_tests
 from pullwright.sandbox.toolchains.provide import provide_toolchains
@@ -121,6 +122,7 @@ class SetupRecord(BaseModel):
     hosts: list[str] = []  # the hosts that setup reached
     refusal: str = ""  # what it was denied. A setup that succeeds may have skipped a download
     produced: ProducedPaths = ProducedPaths()
+    copied_source: bool = False  # whether it put some of the project's own files among the dependencies
 
 
 @dataclass(frozen=True)
@@ -209,6 +211,8 @@ class SetupContext:
             record = SetupRecord(setup=result, hosts=result.hosts, refusal=result.refusal)
             if result.limit != "disk":
                 record.produced = await ProducedPaths.capture(tree, before, folder / "produced")
+                folders = _program_folders(tree, folder)
+                record.copied_source = await asyncio.to_thread(holds_copy, folders, tree, before)
         (folder / _RECORD_FILE).write_text(record.model_dump_json(), encoding="utf-8")
         return record
 
@@ -373,6 +377,12 @@ class WorkingCopy:
         names: Sequence[str] = (),
     ) -> TestRun:
         return await self.environment.test(self.root, paths, name, seconds, names)
+
+
+def _program_folders(tree: Path, install: Path) -> Iterator[Path]:
+    """Yield the venvs, also those in the tree, and the folder of installed programs."""
+    yield from (install / "dependencies" / posixpath.basename(path) for path in (VENV, INSTALLED_PROGRAMS))
+    yield from (file.parent for pattern in ("*/pyvenv.cfg", ".*/*/pyvenv.cfg") for file in tree.glob(pattern))
 
 
 def _fingerprint_tree(tree: Path) -> dict[str, str]:

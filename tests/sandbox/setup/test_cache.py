@@ -9,8 +9,9 @@ from pullwright.git.repository import EMPTY_TREE
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.settings import SandboxSettings
 from pullwright.sandbox.setup.checkouts import SetupFailed
+from pullwright.sandbox.setup.copies import holds_copy
 from tests.sandbox.support import SHOW_PACKAGE
-from tests.support.repos import commit, git
+from tests.support.repos import commit, git, write
 
 SPOIL = "printf spoilt >node_modules/package"
 
@@ -167,6 +168,32 @@ async def test_setup_output_built_from_the_source_is_rebuilt_when_the_source_cha
     assert (await built.open()).base.cached
     commit(built.clone, {"source": "2"})
     assert not (await built.open()).base.cached
+
+
+async def test_a_script_that_setup_installed_is_installed_again_when_it_changes(project):
+    # As pip does, it rewrites the first line. Nothing here names the script or says that it is copied.
+    install = "for f in bin/*; do sed '1s/.*/#!other/' $f >$VIRTUAL_ENV/$f; done"
+    script = "#!/bin/sh\necho the script says that it is {}\n"
+    built = project({"bin/tool": script.format("old"), "test_a.py": "def test_a(): pass"}, setup=install)
+    checkouts, head = await built.open(), git(built.clone, "rev-parse", "HEAD")
+    changed = await checkouts.repo.with_files(head, {"bin/tool": script.format("new").encode()})
+    async with checkouts.fresh_copy(changed) as copy:
+        assert (await copy.run("sh $VIRTUAL_ENV/bin/tool")).output.endswith("new\n")
+
+
+@pytest.mark.parametrize(
+    ("path", "installed", "text", "expected"),
+    [
+        ("src/data/a.json", "share/a.json", "x" * 30, True),
+        ("src/__init__.py", "other/__init__.py", "", False),
+        ("LICENSE", "other/LICENSE", "x" * 30, False),
+        ("src/api.py", "pip/_vendor/mine/api.py", "x" * 30, False),
+        ("tests/a.json", "other/a.json", "x" * 30, False),
+    ],
+)
+def test_files_that_are_alike_by_chance_are_no_copies(tmp_path, path, installed, text, expected):
+    write(tmp_path, {f"tree/{path}": text, f"venv/{installed}": text})
+    assert holds_copy([tmp_path / "venv"], tmp_path / "tree", [path]) is expected
 
 
 async def test_a_trees_own_file_wins_over_what_setup_made(locked):

@@ -1,12 +1,15 @@
 """What is installed for checks stays out of the build and the tests."""
 
+import json
+
 import pytest
 
 from pullwright.config import AgentConfig
 from pullwright.sandbox.languages.detection import detect
 from pullwright.sandbox.recipe import Check, Recipe
 from tests.sandbox.support import prepare_environment
-from tests.support.repos import write
+from tests.support.cli import pullwright
+from tests.support.repos import make_repo, write
 
 SHOW = "cd $VIRTUAL_ENV && cat package; test -e plugin && echo plugin; true"
 FILES = {"test_a.py": "def test_a(): pass\n"}
@@ -43,3 +46,22 @@ def test_a_group_that_only_a_check_asks_for_is_installed_last(tree):
     for_tests, for_checks = detect(tree, config).setup_script().split("cp -al")
     assert "--group test" in for_tests and "--group lint" not in for_tests
     assert "--group lint" in for_checks
+
+
+def test_init_keeps_the_installs_of_a_workflows_checks_out_of_setup(tmp_path):
+    def run(*arguments):
+        env = {"PULLWRIGHT_DATA_DIR": str(tmp_path / "data")}
+        return json.loads(
+            pullwright(*arguments, "--repo", tmp_path / "repo", "--format", "json", env=env).stdout
+        )
+
+    steps = {"test": ["python -m unittest test_a"], "lint": ["npm install --global ./none", "mypy ."]}
+    jobs = {
+        name: {"runs-on": "ubuntu-latest", "steps": [{"run": each} for each in steps[name]]} for name in steps
+    }
+    test = "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
+    workflow = json.dumps({"on": ["pull_request"], "jobs": jobs})
+    make_repo(tmp_path / "repo", {"test_a.py": test, ".github/workflows/ci.yml": workflow})
+    written = run("init")["written"]
+    assert "test" in written and "checks" not in written and not written.get("setup")
+    assert [check["command"] for check in run("sandbox", "--test")["checks"]] == ["mypy ."]
