@@ -17,7 +17,7 @@ from pullwright.masking import mask
 from pullwright.sandbox.base import CommandResult, SandboxError
 from pullwright.sandbox.folders import FolderCache
 from pullwright.sandbox.projects import Subproject, merge_test_runs
-from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE
+from pullwright.sandbox.recipe import CONVENTION_SOURCE
 from pullwright.sandbox.results import TestRun, join_results
 from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.setup.cache import Installation
@@ -102,11 +102,7 @@ async def command_sources(envs: BuildEnvs, projects: Iterable[Subproject]) -> li
         for kind, (folder, command) in commands.items():
             if not command:
                 continue
-            source = detection.sources.get(kind, CONVENTION_SOURCE)
-            if kind != "setup" and project.commands:  # a member of a workspace follows no recipe
-                entries = (each for each in envs.config.agent.projects or () if each.path == project.path)
-                is_configured = any(getattr(each, kind) for each in (envs.config.agent, *entries))
-                source = CONFIG_SOURCE if is_configured else CONVENTION_SOURCE
+            source = environment.sources.get(kind, CONVENTION_SOURCE)
             shown = display_command(folder, command)
             entry = CommandSource(kind=kind, command=mask(shown), source=mask(source))
             if entry not in found:  # the members of a workspace share one setup

@@ -3,16 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from textwrap import indent
 
 from app.progress import is_live
 from app.terminal import escape_controls, print_note
 from pullwright.masking import mask
 from pullwright.sandbox.base import CommandResult
-from pullwright.sandbox.languages.detection import configured_commands
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject, merge_test_runs
-from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.environment import Environment
 from pullwright.sandbox.tree import display_command
@@ -45,7 +42,7 @@ def exit_status(result: CommandResult) -> int:
 def describe_environment(environment: Environment, warnings: Sequence[str]) -> str:
     """Return a table of the toolchains, the commands with their sources, and all that they run with."""
     commands, project, config = environment.commands, environment.project, environment.context.config
-    sources = _sources(environment)
+    sources = environment.sources
 
     def command(name: str, text: str | None, *remarks: str) -> str:
         notes = [*remarks, f"from {sources[name]}"] if name in sources else remarks
@@ -66,7 +63,7 @@ def describe_environment(environment: Environment, warnings: Sequence[str]) -> s
         ("Build", command("build", commands.build)),
         ("Lint", command("lint", commands.lint, "not run here")),
         ("Test", command("test", commands.test)),
-        *(("Report", glob) for glob in filter(None, [_test_report(environment)])),
+        *(("Report", glob) for glob in filter(None, [environment.test_report])),
         *(("Check", f"{each.command}  (not run here; from {each.source})") for each in environment.checks),
         *(("Variable", f"{name}={value}") for name, value in config.env.items()),
         *(("Service", f"{each.name} on port {each.port}") for each in config.services),
@@ -75,24 +72,6 @@ def describe_environment(environment: Environment, warnings: Sequence[str]) -> s
     ]
     margin = "\n" + " " * _LABEL_WIDTH
     return "".join(f"{label:<{_LABEL_WIDTH}}{margin.join(text.splitlines())}\n" for label, text in rows)
-
-
-def _sources(environment: Environment) -> dict[str, str]:
-    """Return where each of the project's commands comes from, by its name."""
-    project, config = environment.project, environment.context.config
-    sources = dict(environment.detection.sources)
-    if project.commands:  # a workspace's member shares only the setup
-        entries = [entry for entry in config.projects or () if entry.path == project.path]
-        configured = [*configured_commands(config), *chain(*map(configured_commands, entries))]
-        sources = {"setup": sources.get("setup", CONVENTION_SOURCE)} | dict.fromkeys(
-            configured, CONFIG_SOURCE
-        )
-    commands = environment.commands.model_dump()
-    return {name: sources.get(name, CONVENTION_SOURCE) for name, text in commands.items() if text}
-
-
-def _test_report(environment: Environment) -> str | None:
-    return environment.project.test_report or environment.detection.test_report
 
 
 def print_outcomes(
@@ -189,8 +168,8 @@ def _environment_json(environment: Environment | None) -> dict[str, object]:
     config = environment.context.config
     return {
         "commands": environment.commands.model_dump(),
-        "sources": _sources(environment),
-        "test_report": _test_report(environment),
+        "sources": environment.sources,
+        "test_report": environment.test_report,
         "checks": [check.model_dump(include={"command", "source"}) for check in environment.checks],
         # With its name, since that may be what shows a value to be a secret.
         "env": {name: mask(f"{name}={value}").partition("=")[2] for name, value in config.env.items()},

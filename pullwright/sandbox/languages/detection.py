@@ -16,7 +16,7 @@ from pullwright.sandbox.languages.base import (
 )
 from pullwright.sandbox.languages.python.environment import KEEP_TEST_VENV
 from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check, Recipe
-from pullwright.sandbox.tree import ROOT, SourceTree, command_in_folder, folder_prefix
+from pullwright.sandbox.tree import MAKEFILE_NAMES, ROOT, SourceTree, command_in_folder, folder_prefix
 
 _MAKE_TEST_TARGET = re.compile(r"^(?:[\w.-]+ +)*test(?: +[\w.-]+)* *:(?!:?=)", re.MULTILINE)
 
@@ -215,7 +215,7 @@ def _detect_toolchains(tree: SourceTree, configured: dict[str, str], only: str |
     toolchains = []
     for language in _by_precedence(python_first=is_python_project):
         is_present = language.is_present(tree)
-        if not is_present and not _calls(configured_text, language.name):
+        if not is_present and not language.is_called_by(configured_text):
             continue
         toolchain = language.detect(tree, configured_text)
         if not is_present or (language is python.LANGUAGE and python_yields_to_make):
@@ -226,10 +226,12 @@ def _detect_toolchains(tree: SourceTree, configured: dict[str, str], only: str |
         return [replace(python.detect_toolchain(tree, configured_text), commands=Commands(), relock=None)]
 
     test = configured.get("test", "")
-    toolchains.sort(key=lambda each: (not _calls(test, each.name), not each.commands.test, each.untested))
+    toolchains.sort(
+        key=lambda each: (not LANGUAGES[each.name].is_called_by(test), not each.commands.test, each.untested)
+    )
     # Only what the commands use is prepared, since the image may hold no other toolchain.
     for index, toolchain in enumerate(toolchains[1:], 1):
-        if not _calls(configured_text, toolchain.name):
+        if not LANGUAGES[toolchain.name].is_called_by(configured_text):
             toolchains[index] = replace(toolchain, offline_steps=(), before_setup=(), after_setup=())
     return toolchains
 
@@ -242,9 +244,4 @@ def _by_precedence(*, python_first: bool) -> list[LanguageSupport]:
 
 
 def _has_make_test_target(tree: SourceTree) -> bool:
-    return any(_MAKE_TEST_TARGET.search(tree.text(name)) for name in ("GNUmakefile", "makefile", "Makefile"))
-
-
-def _calls(command: str, language: str) -> bool:
-    """Return whether a command calls one of a language's programs."""
-    return bool(re.search(rf"(?<![\w.-])(?:{LANGUAGES[language].programs})(?![\w./-])", command))
+    return any(_MAKE_TEST_TARGET.search(tree.text(name)) for name in MAKEFILE_NAMES)

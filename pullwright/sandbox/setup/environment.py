@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
@@ -31,12 +32,12 @@ from pullwright.sandbox.base import (
 from pullwright.sandbox.files import copy_path, is_folder, remove_path
 from pullwright.sandbox.folders import LockedFolder
 from pullwright.sandbox.languages.base import DEPENDENCIES, INSTALLED_PROGRAMS, Commands
-from pullwright.sandbox.languages.detection import Detection
+from pullwright.sandbox.languages.detection import Detection, configured_commands
 from pullwright.sandbox.languages.python.environment import TEST_VENV
 from pullwright.sandbox.languages.python.install import VENV
 from pullwright.sandbox.languages.runner import Selection
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject
-from pullwright.sandbox.recipe import Check
+from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.copies import holds_copy
 from pullwright.sandbox.setup.history import SandboxHistory
@@ -251,6 +252,23 @@ class Environment:
         return self.detection.commands
 
     @property
+    def sources(self) -> dict[str, str]:
+        """Where each of `commands` comes from, by its name."""
+        sources = dict(self.detection.sources)
+        if self.project.commands and self.detection.follows_convention:
+            config = self.context.config
+            entries = [entry for entry in config.projects or () if entry.path == self.project.path]
+            configured = chain(configured_commands(config), *map(configured_commands, entries))
+            sources = {"setup": sources["setup"]} | dict.fromkeys(configured, CONFIG_SOURCE)
+        commands = self.commands.model_dump()
+        return {name: sources.get(name, CONVENTION_SOURCE) for name, text in commands.items() if text}
+
+    @property
+    def test_report(self) -> str | None:
+        """The glob of the reports that the test command writes, if one is named."""
+        return self.project.test_report or self.detection.test_report
+
+    @property
     def checks(self) -> Sequence[Check]:
         """The checks that a change must not make worse. Each runs in the project's folder."""
         if self.project.checks is not None:
@@ -325,10 +343,9 @@ class Environment:
             raise UsageError("No test command was found. Set agent.test in .github/pullwright.yml.")
         request = self._without_check_tools(self._request(tree, self.commands.test, seconds))
         context, selection = self.context, Selection(paths, name, names)
-        report = self.project.test_report or self.detection.test_report
         with context.masking():
             run = await run_tests(
-                context.sandbox, request, selection, context.scratch, self.project.path, report
+                context.sandbox, request, selection, context.scratch, self.project.path, self.test_report
             )
         return await asyncio.to_thread(run.masked, context.secrets.mask) if context.secrets else run
 

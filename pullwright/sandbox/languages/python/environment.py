@@ -7,7 +7,7 @@ from pullwright.sandbox.base import WORKSPACE, read_inside_script
 from pullwright.sandbox.languages.base import DEPENDENCIES
 from pullwright.sandbox.languages.python.install import PIP_INSTALL, VENV, has_manifest
 from pullwright.sandbox.languages.python.runners import LOAD_HOOKS
-from pullwright.sandbox.tree import SourceTree, first_match, get_table
+from pullwright.sandbox.tree import MAKEFILE_NAMES, SourceTree, first_match, get_table
 
 # Our launchers for package managers and nox. They come before any copy that setup puts in the venv.
 LAUNCHERS = f"{DEPENDENCIES}/launchers"
@@ -44,7 +44,7 @@ def with_called_files(tree: SourceTree, commands: str) -> str:
     """Return the commands, followed by the text of the Makefile, noxfile and shell scripts that they call."""
     names = re.findall(r"(?<![^\s(])(?:\./)?(\w[\w.-]{0,50}(?:/\w[\w.-]{0,50}){0,3})(?!\S)", commands)
     scripts = [name for name in dict.fromkeys(names) if re.match(r"#!.*sh\b", tree.text(name)[:100])]
-    makefiles = ["GNUmakefile", "makefile", "Makefile"] if re.search(r"\bg?make\b", commands) else []
+    makefiles = MAKEFILE_NAMES if re.search(r"\bg?make\b", commands) else ()
     text = "\n".join([commands, *map(tree.text, [*scripts[:_MAX_CALLED_FILES], *makefiles])])
     text = re.sub(r"(?m)^[ \t]*#.*", "", text)
     return f"{text}\n{tree.text('noxfile.py')}" if _names_tool(text, "nox") else text
