@@ -34,18 +34,18 @@ PROJECTS = {
     "dotnet": {"A.csproj": ""},
 }
 KEYS = {
-    "pip": "1f8a1447f798",
-    "uv": "a5ea9629ab72",
-    "poetry": "1349da5e97de",
-    "npm": "9256bcdbd0ab",
-    "pnpm": "8c6b30664999",
-    "yarn": "75e726b4fd86",
-    "go": "d9c6a0e75d54",
-    "cargo": "405a4f02cf51",
-    "maven": "887f94e5cc80",
-    "gradle": "fefaeb662a61",
-    "bundler": "f8da73bd6399",
-    "dotnet": "0423b96c53ad",
+    "pip": "0b7eacb9b0f1",
+    "uv": "28e454c0570f",
+    "poetry": "198ca08c002c",
+    "npm": "df52a1d31fa0",
+    "pnpm": "4542a7d55259",
+    "yarn": "eee093f1c774",
+    "go": "e52cc0006f4b",
+    "cargo": "bdc626a71c70",
+    "maven": "b07089192768",
+    "gradle": "b5f9372959a4",
+    "bundler": "42b10c72173f",
+    "dotnet": "76046fe8cf1c",
 }
 
 
