@@ -118,7 +118,7 @@ class ModelRecipeSearch:
         except ModelUnavailable:  # says nothing about the project, so it must not be remembered as a failure
             raise
         except ModelError as error:
-            outcome = str(error)
+            outcome, chooser.is_search_cut_short = str(error), True
         if isinstance(outcome, RecipeTrial):
             await self.log(f"The model's recipe works: {outcome.describe()}.")
             return outcome

@@ -32,6 +32,7 @@ class Recipe(BaseModel):
     env: dict[str, str] = {}
     services: list[Service] = []
     versions: dict[str, str] = {}  # by toolchain, such as {"python": "3.12"}
+    versions_source: str | None = None  # if they were taken over from another recipe
     files: list[str] = []  # the files that it was read from, by their paths in the repository
     notes: list[str] = []  # sentences on what was left out of it, and why
 

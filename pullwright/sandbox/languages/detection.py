@@ -197,7 +197,8 @@ def _with_wanted_version(toolchain: Toolchain, config: AgentConfig, recipe: Reci
     """Let a version in the config or the recipe override the one in the project's own files."""
     name = toolchain.name
     precision = LANGUAGES[name].releases.series[0].count(".") + 1
-    claims = ("agent.toolchains", config.toolchains.get(name)), (recipe.source, recipe.versions.get(name))
+    source = recipe.versions_source or recipe.source
+    claims = ("agent.toolchains", config.toolchains.get(name)), (source, recipe.versions.get(name))
     return replace(toolchain, wanted=first_requirement(*claims, precision=precision) or toolchain.wanted)
 
 

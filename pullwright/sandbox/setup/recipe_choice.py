@@ -126,6 +126,8 @@ class RecipeChooser:
     seconds: float | None  # a time limit for a trial's build and tests
     trials: list[RecipeTrial] = field(default_factory=list)
     convention: Recipe = field(init=False)  # with the versions and the checks that CI has
+    # A search sets this if a request failed, which says nothing about the project.
+    is_search_cut_short: bool = field(init=False, default=False)
     # A package's `build` script often makes a site or a bundle, which its tests do not use.
     _build_is_optional: bool = field(init=False, default=False)
 
@@ -177,8 +179,9 @@ class RecipeChooser:
         best = self._with_notes_on_others(best)
         # A failed setup and a reached limit may be the network's or the machine's doing.
         is_repeatable = not best.failed_step and not (best.tests and best.tests.result.limit)
-        if is_repeatable or (search and needs_search):
-            await cache.put(best.recipe, works=best.found_tests, searched=bool(search))
+        searched = bool(search) and not self.is_search_cut_short
+        if is_repeatable or (searched and needs_search):
+            await cache.put(best.recipe, works=best.found_tests, searched=searched)
         return best
 
     async def _best_of(self, candidates: Sequence[Recipe]) -> RecipeTrial:
@@ -271,13 +274,14 @@ class RecipeChooser:
         checks = workflow_checks(definitions, tree, available)
         versions = from_workflows[0].versions if from_workflows else {}
         unread = [f"{path} could not be read: {error}" for path, error in definitions.parse_errors.items()]
-        self.convention = Recipe(source=CONVENTION_SOURCE, versions=versions, checks=checks)
+        self.convention = Recipe(source=CONVENTION_SOURCE, checks=checks)
         from_tasks = task_recipes(tree, available | versions | self.config.agent.toolchains)
         recipes = [*from_workflows, *from_tasks, self.convention]
         for recipe in recipes:
             if checks or from_workflows:  # otherwise the task runner is all that is known of CI
                 recipe.checks = checks
-            recipe.versions = recipe.versions or versions
+            if versions and not recipe.versions:
+                recipe.versions, recipe.versions_source = versions, from_workflows[0].source
             recipe.notes = [*recipe.notes, *unread]
         return recipes
 
@@ -292,7 +296,9 @@ class RecipeChooser:
         setup = agent.setup and "\n".join(filter(None, [agent.setup, recipe.setup]))
         commands = {"setup": (recipe.setup or "") if agent.setup is None else setup, "test": recipe.test}
         self.config = self.config.model_copy(update={"agent": agent.model_copy(update=commands)})
-        recipe.checks, recipe.versions = convention.checks, recipe.versions or convention.versions
+        recipe.checks = convention.checks
+        if not recipe.versions:
+            recipe.versions, recipe.versions_source = convention.versions, convention.versions_source
         recipe.notes.append(f"The configured `{agent.test}` is run as {recipe.source} defines it.")
         return recipe
 

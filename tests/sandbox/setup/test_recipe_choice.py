@@ -1,12 +1,13 @@
 """Which recipe a project gets, when the model is asked for one, and what `init` writes."""
 
 import json
+import sys
 
 import pytest
 import yaml
 
 from tests.support.cli import pullwright
-from tests.support.model_server import ModelServer, call, results_of, say, text_of
+from tests.support.model_server import ModelServer, call, fail, results_of, say, text_of
 from tests.support.repos import commit, git, make_repo, write
 
 CONFIG = ".github/pullwright.yml"
@@ -113,7 +114,9 @@ def test_a_project_in_a_folder_follows_the_job_that_runs_there(run, repo):
         }
         | job,
     )
-    assert run("sandbox", "--test")["passed"] == ["api: checks.T.test_mode"]
+    report = run("sandbox", "--test")
+    assert report["passed"] == ["api: checks.T.test_mode"]
+    assert report["sources"]["test"] == f"{WORKFLOW}, job test"
 
 
 def test_the_models_recipe_is_run_fresh_and_cached_by_its_files(run, repo, model):
@@ -185,6 +188,25 @@ def test_a_failed_search_is_not_paid_for_twice(run, repo, model):
     for _ in range(2):
         assert run("sandbox", "--test", model=model)["passed"] == []
     assert len(model.requests) == 2
+
+
+def test_a_search_whose_request_was_rejected_is_made_again(run, repo, model):
+    make_repo(repo, HIDDEN | {"Makefile": "test:\n\ttrue\n"})
+    model.script(fail(400, "Unsupported value."), call("submit_recipe", **RIGHT))
+    assert [len(run("sandbox", "--test", model=model)["passed"]) for _ in range(2)] == [0, 1]
+
+
+def test_a_version_is_put_down_to_its_workflow_when_another_recipe_is_used(run, repo):
+    series = "{}.{}".format(*sys.version_info)
+    steps = [{"uses": "actions/setup-python@v5", "with": {"python-version": series}}]
+    steps.append({"run": "python -m unittest gone"})
+    jobs = {"test": {"runs-on": "ubuntu-latest", "steps": steps}}
+    make_repo(
+        repo, {WORKFLOW: yaml.safe_dump({"on": "push", "jobs": jobs}), "test_a.py": MODE_TEST.format("none")}
+    )
+    report = run("sandbox", "--test")
+    assert report["sources"]["test"] == "convention"
+    assert report["toolchains"][0]["wanted_by"] == f"{WORKFLOW}, job test"
 
 
 def test_init_writes_a_config_that_works_without_the_model_or_the_cache(run, repo, model, tmp_path):
