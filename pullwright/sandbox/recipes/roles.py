@@ -76,7 +76,7 @@ _PATTERNS = {
         |(?:manage\.py|django-admin|django|setup\.py) test
         |jest|vitest|_?mocha|ava|tap|tape|uvu|jasmine|qunit|lab|borp|bnt|poku|(?:node|tsx) (?:\S+ )*--test
         |(?:bun|go|dotnet|react-scripts|ng|vp) test|gotestsum|ginkgo|cargo (?:test|nextest|llvm-cov|tarpaulin)
-        |rspec|(?:rails|rake) (?:test|spec)|rake$
+        |bats|prove|ctest|rspec|(?:rails|rake) (?:test|spec)|rake$
         |mvnw? (?!.*-D(?:skipTests|maven\.test\.skip))(?:\S+ )*(?:test|verify|package|install)
         |gradlew? (?!.*-x test)(?:\S+ )*(?:test|check|build)
     """,

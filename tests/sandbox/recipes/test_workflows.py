@@ -153,6 +153,37 @@ def test_a_script_is_divided_only_if_it_must_be(recipe_of):
     assert divided.notes == ["CI's command `sudo apt-get install -y x` is left out."]
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["pip install ./src[test]", {"run": "pytest src/a.py", "working-directory": "src"}],
+        ["cd src\npip install .[test]\npytest src/a.py"],
+    ],
+)
+def test_a_checkout_into_a_folder_is_the_repositorys_root(recipe_of, steps):
+    recipe = recipe_of({"uses": "actions/checkout@v4", "with": {"path": "src"}}, *steps)
+    assert (recipe.setup, recipe.test) == ("pip install -e '.[test]'", "pytest src/a.py")
+
+
+def test_the_runners_own_postgres_is_prepared_as_a_service(recipe_of):
+    recipe = recipe_of("sudo systemctl start postgresql\nsudo -u postgres createdb shop", "pytest")
+    assert [service.name for service in recipe.services] == ["postgres"]
+    assert recipe.test == "PGHOST=localhost PGUSER=postgres createdb shop && pytest"
+
+
+@pytest.mark.parametrize("command", ["bats spec", "prove -v t", "ctest --output-junit out.xml"])
+def test_runners_with_general_reports_are_tests(recipe_of, command):
+    assert recipe_of(command, files={}).test == command
+
+
+def test_a_job_at_the_root_serves_the_project_whose_tests_it_names(read):
+    files = {f"{folder}/{path}": text for folder in ("api", "cli") for path, text in PYTHON.items()}
+    files[CI] = workflow(api=job("pip install -e ./api", "pytest api/src"), both=job("pytest api cli"))
+    (recipe,) = read(files, folder="api")
+    assert (recipe.setup, recipe.test) == ("cd .. && pip install -e ./api", "cd .. && pytest api/src")
+    assert read(files, folder="cli") == []
+
+
 def test_make_is_followed(recipe_of):
     rules = "both: all ci\nall:\n\tpip install six\nci:\n\tpytest\nlocked:\n\tuv run pytest -q\n"
     files = PYTHON | {"Makefile": rules}
@@ -275,12 +306,14 @@ def test_a_suite_that_the_matrix_splits_is_run_whole(recipe_of):
         (setup_action("go", "1.22.x"), {"go": "1.22"}),
         (setup_action("java", "11\n21\n"), {"java": "21"}),
         ({"uses": "actions/setup-node@v4", "with": {"node-version-file": "ci/node"}}, {"node": "18"}),
+        ({"uses": "actions/setup-go@v5", "with": {"go-version-file": "ci/go.mod"}}, {"go": "1.23"}),
         ({"uses": "dtolnay/rust-toolchain@1.70"}, {"rust": "1.70"}),
         ("uv python install 3.13", {"python": "3.13"}),
     ],
 )
 def test_versions(recipe_of, step, versions):
-    assert recipe_of(step, "pytest", files=PYTHON | {"ci/node": "v18\n"}).versions == versions
+    files = PYTHON | {"ci/node": "v18\n", "ci/go.mod": "module a\n\ngo 1.23\n"}
+    assert recipe_of(step, "pytest", files=files).versions == versions
 
 
 def test_services(recipe_of):

@@ -89,8 +89,11 @@ def _equivalent_script(name: str, inputs: Mapping[str, str]) -> str | None:
 
 
 def _file_version(inputs: Mapping[str, str], key: str, repository: SourceTree) -> str:
-    """Return the version in a file that holds nothing else. Detection reads manifests and the like itself."""
+    """Return the version in go.mod, or in a file that holds nothing else. Detection reads other manifests."""
     path = resolve_path(".", inputs.get(f"{key}-file") or "/")
+    if path and path.endswith("go.mod"):  # whose version is only a minimum to detection
+        text = repository.text(path)
+        return first_match(r"(?m)^toolchain go([\d.]+)", text) or first_match(r"(?m)^go ([\d.]+)", text) or ""
     return first_match(r"\A\s*(\S+)\s*\Z", repository.text(path)) or "" if path else ""
 
 

@@ -253,7 +253,10 @@ def _in_plain_form(command: Command) -> Command:
     """Call programs as the sandbox's PATH has them, and follow an option that names a folder."""
     program, *rest = command.words
     if program == "sudo":  # which neither an install nor a test needs here
-        inner = command.with_words(*split_options(rest, ())[1])
+        options, words = split_options(rest, ("-u",))
+        inner = command.with_words(*words)
+        if ("-u", "postgres") in options and role_of(inner.values) is Role.DATABASE:
+            return replace(inner, assignments=(*inner.assignments, "PGHOST=localhost", "PGUSER=postgres"))
         return inner if role_of(inner.values) in (Role.INSTALL, Role.TEST) else command
     program = re.sub(r"^(python|pip)3\.\d+$", r"\1", _VENV_PROGRAM.sub(r"\1", program))
     if program in ("npm", "pnpm", "yarn", "make") and not {"-g", "--global"} & {*rest}:

@@ -51,11 +51,28 @@ class ProjectView:
     def owns(self, command: Command) -> bool:
         """Return whether a command runs in this project, and not in another one inside or beside it."""
         folder = command.folder
+        if self._is_aimed_here(command):
+            return True
         if folder is None or not is_under(folder, self.tree.folder) or not self.repository.has_folder(folder):
             return False
         while folder != self.tree.folder and not self.repository.subtree(folder).existing(*_MANIFESTS):
             folder = posixpath.dirname(folder) or ROOT
         return folder == self.tree.folder or not self.tree.existing(*_MANIFESTS)
+
+    def _is_aimed_here(self, command: Command) -> bool:
+        """Return whether a command above the project names only folders and files of it: `pytest api`."""
+        if command.folder in (None, self.tree.folder) or not is_under(
+            self.tree.folder, command.folder or ROOT
+        ):
+            return False
+        paths = (resolve_path(command.folder, word) for word in command.values[1:] if word[:1] != "-")
+        # A file beside the project is a setting that several projects share.
+        named = [
+            path
+            for path in filter(None, paths)
+            if self.repository.has_folder(path) or ("/" in path and self.repository.has(path))
+        ]
+        return bool(named) and all(is_under(path, self.tree.folder) for path in named)
 
     def may_need(self, command: Command) -> bool:
         """Return whether a command runs in the project's folder, or in one above or below it."""

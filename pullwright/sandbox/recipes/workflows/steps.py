@@ -22,7 +22,7 @@ from pullwright.sandbox.recipes.workflows.matrix import (
 from pullwright.sandbox.recipes.workflows.operations import CommandResolver, Operation
 from pullwright.sandbox.recipes.workflows.script import ScriptReader, resolve_path
 from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, Variables
-from pullwright.sandbox.tree import ROOT, SourceTree
+from pullwright.sandbox.tree import ROOT, SourceTree, is_under
 from pullwright.workflows.expressions import UNKNOWN, PartialObject, interpolate_text, may_be_true
 from pullwright.workflows.files import (
     UnreadableWorkflow,
@@ -154,7 +154,10 @@ class StepReader:
     def _run_script(self, script: str, name: str, folder: str | None, env: dict[str, str]) -> dict[str, Any]:
         """Record a script's operations, and return its outputs."""
         if self.checkout != ROOT and folder:
-            folder = resolve_path(ROOT, f"./{folder.removeprefix(self.checkout)}")
+            if folder == ROOT:
+                script = _without_folder(script, self.checkout)
+            elif is_under(folder, self.checkout):
+                folder = resolve_path(ROOT, f"./{folder.removeprefix(self.checkout)}")
         if python := toolchain_version("python", env.get("UV_PYTHON", "")):
             self._set_versions({"python": python})
         reader = ScriptReader(
@@ -255,6 +258,15 @@ class StepReader:
         if not any(each.role is Role.TEST for each in self.run.operations):
             self.run.versions |= versions
             self.run.resolver.versions |= versions
+
+
+def _without_folder(script: str, folder: str) -> str:
+    """Rewrite a script that starts above a checkout in `folder`, so that it can start in the checkout."""
+    name = re.escape(folder)
+    path = re.compile(rf"(?<![\w./-])(?:\./{name}|{name}(?=/)|(?<=cd ){name})(?![\w.-])")
+    change = re.search(r"\bcd \S+", script)  # after which paths start elsewhere
+    end = change.end() if change else len(script)
+    return path.sub(".", script[:end]) + script[end:]
 
 
 def quoted(text: str) -> str:
