@@ -17,7 +17,7 @@ from pullwright import progress
 from pullwright.errors import PullwrightError
 from pullwright.sandbox.base import CommandResult, ResourceLimits, ServiceFailed
 from pullwright.sandbox.projects import Subproject
-from pullwright.sandbox.results import TestRun
+from pullwright.sandbox.results import NO_NAMES_WARNING, TestRun
 from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.sandbox.tree import is_under
@@ -359,7 +359,9 @@ class _ProofAttempt:
         controls = await make_controls(repo, rev, self.project.path, [[*proving, *parents], *steps], files)
         if not controls.tests:
             return "unavailable", controls, None
-        runs = await self._run_mixed_tree("control", await repo.with_files(rev, controls.files))
+        runs = await self._run_mixed_tree(
+            "a control that must fail", await repo.with_files(rev, controls.files)
+        )
         results = TreeResults(runs)
         outcomes = [results.tests.get(name) for name in controls.tests]
         if "passes" in outcomes:
@@ -375,6 +377,9 @@ class _ProofAttempt:
     ) -> Trial:
         with progress.stage(stage):
             trial = await run_trial(self.build_envs, self.project, rev, names, seconds)
+        if trial.tests and self.baseline.tests and self.baseline.tests.named:
+            # The runner does give names, so if there are none, it broke and its remedy would mislead.
+            trial.tests.warnings = [text for text in trial.tests.warnings if text != NO_NAMES_WARNING]
         return replace(trial, tests=align_names(trial.tests, self.baseline.tests)) if trial.tests else trial
 
     async def _run_mixed_tree(self, stage: str, tree: str, names: Sequence[str] = ()) -> list[TestRun]:

@@ -93,3 +93,19 @@ def test_in_a_monorepo_only_the_affected_projects_and_their_checks_run(tmp_path,
     (check,) = json.loads(done.stdout)["checks"]
     assert (done.returncode, check["command"]) == (1, "cd lib && ! grep -Hn TODO *.py")
     assert check["new_errors"][0].startswith("lib/calc.py:")
+
+
+def test_a_failure_names_what_the_sandbox_did_not_take_from_the_change(tmp_path, verify):
+    def workflow(command):
+        job = {"runs-on": "ubuntu-latest", "steps": [{"run": command}]}
+        return {".github/workflows/ci.yml": json.dumps({"on": ["push"], "jobs": {"test": job}})}
+
+    files = {"calc.py": FIXED, "old/test_calc.py": suite(test_zero=ZERO)}
+    clone = make_repo(tmp_path / "clone", files | workflow("python -m unittest discover -s old"))
+    git(clone, "mv", "old", "tests")
+    write(clone, {"tests/.env": "A=b"} | workflow("python -m unittest discover -s tests"))
+    done = verify()
+    assert done.returncode == 1
+    assert "The commands come from .github/workflows/ci.yml as it was" in done.stdout
+    assert "kept out of the sandbox: tests/.env." in done.stdout
+    assert NO_NAMES_WARNING not in done.stdout

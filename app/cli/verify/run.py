@@ -71,7 +71,18 @@ async def verify_locally(path: Path, base: str | None, head: str | None, setting
                 verification.caveats += dict.fromkeys(
                     text for each in opened for text in each.absent_key_warnings
                 )
+            if verification.problems:
+                verification.caveats += _edited_recipes(build_envs, {file.path for file in changes})
     return masked(verification)
+
+
+def _edited_recipes(build_envs: BuildEnvs, changed: set[str]) -> list[str]:
+    """Say which of the changed files the commands are read from, since the change may need the new ones."""
+    read = {path for each in build_envs.opened.values() for path in each.base.detection.recipe.files}
+    return [
+        f"The commands come from {path} as it was, since your change to it applies once it is merged."
+        for path in sorted(read & changed)
+    ]
 
 
 def _note_unmerged_config(config: RepoConfig, root: Path) -> None:

@@ -80,8 +80,7 @@ class Checkouts:
         self.build_env = build_env
         self._recipe = recipe
         self.warnings: list[str] = []  # what the checkouts or their setup had to do without
-        # One that names the base's absent key files, if it has any. It matters only where something fails.
-        self.absent_key_warnings: list[str] = []
+        self._absent_keys: set[str] = set()  # those of the base, and of every fresh copy so far
         self._key_files = KeyFileReader(repo, config)
         self.secrets = self._key_files.secrets  # those of the key files in every checkout so far
         self._uncommitted: set[GitEntry] = set()
@@ -111,8 +110,7 @@ class Checkouts:
         """Set the base up, unless the cache has it. The caller checks `base.setup`, and removes `folder`."""
         self = cls(repo, config, folder, cache, build_env, recipe)
         self._uncommitted = await find_uncommitted_fixtures(repo, config)
-        if absent := await self._absent_keys(base):
-            self.absent_key_warnings.append(describe_absent_keys(absent))
+        await self._note_absent_keys(base)
         self._history_rev = base
         self.history = await SandboxHistory.open(repo, base, config, self._histories)
         self.warnings += self.history.warnings
@@ -174,6 +172,11 @@ class Checkouts:
     def base(self) -> Environment:
         return self.installed.environment
 
+    @property
+    def absent_key_warnings(self) -> list[str]:
+        """A warning that names the absent key files, if any. It matters only where something fails."""
+        return [describe_absent_keys(sorted(self._absent_keys))] if self._absent_keys else []
+
     def close(self) -> None:
         self.base.close()
         self.history.close()
@@ -187,6 +190,7 @@ class Checkouts:
         To git, its difference from the base is staged, or with `committed`, one more commit.
         """
         state: ChangeState = "committed" if committed else self._state_of(rev)
+        await self._note_absent_keys(rev)
         installed = await self.install(rev)
         try:
             async with scratch_folder(self._folder) as folder:
@@ -264,11 +268,11 @@ class Checkouts:
             lambda: {entry.path: entry for entry in entries if not self._is_excluded(entry.path)}
         )
 
-    async def _absent_keys(self, rev: str) -> list[str]:
-        """Return the tree's absent key files. Those in `exclude` have no remedy, and are not named."""
+    async def _note_absent_keys(self, rev: str) -> None:
+        """Remember the tree's absent key files. Those in `exclude` have no remedy, and are not named."""
         keys = [entry for entry in await self.repo.entries(rev) if is_credential_file(entry.path)]
         absent = (entry.path for entry in keys if entry in self._uncommitted or self._is_excluded(entry.path))
-        return [path for path in absent if not matches(path, self._config.exclude)]
+        self._absent_keys.update(path for path in absent if not matches(path, self._config.exclude))
 
     async def _write_files(self, rev: str, root: Path, files: TreeFiles, skip: SkipPath) -> FullCheckout:
         """Check out `files`, which are those of `rev`, and note what is missing and what must be masked."""
