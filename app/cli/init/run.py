@@ -28,15 +28,11 @@ from pullwright.sandbox.setup.environment import Environment
 from pullwright.sandbox.setup.recipe_choice import RecipeTrial, run_recipe
 from pullwright.settings import Settings
 from pullwright.text import clip, count, decode
+from pullwright.verify.checks import CheckRunner
+from pullwright.verify.proof import CheckResult
 
 _SHARED_KEYS = ("env", "services", "toolchains")  # which only `agent` has, and not each of its projects
 _MAX_FAILURES_SHOWN = 10
-
-
-class CheckTrial(BaseModel):
-    command: str
-    source: str
-    result: str  # such as "exit status 0"
 
 
 class ProjectTrial(BaseModel):
@@ -49,7 +45,7 @@ class ProjectTrial(BaseModel):
     result: str
     failed: list[str]
     output: str  # the end of it, if the recipe does not work
-    checks: list[CheckTrial]
+    checks: list[CheckResult]
     warnings: list[str]
 
 
@@ -127,7 +123,9 @@ async def _try_project(build_envs: BuildEnvs, project: Subproject) -> _Tried:
         result=tests.tally() if tests and trial.found_tests else mask(trial.describe()),
         failed=tests.masked().failed if tests else [],
         output=clip(mask(last.output), 2000) if last and not works else "",
-        checks=await _try_checks(build_envs, environment) if works else [],
+        checks=await CheckRunner(build_envs).run([project], build_envs.base, [build_envs.base])
+        if works
+        else [],
         warnings=[
             *trial.recipe.notes,
             *environment.toolchains.warnings,
@@ -136,19 +134,6 @@ async def _try_project(build_envs: BuildEnvs, project: Subproject) -> _Tried:
         ],
     )
     return _Tried(environment, report)
-
-
-async def _try_checks(build_envs: BuildEnvs, environment: Environment) -> list[CheckTrial]:
-    trials = []
-    for check in environment.checks:
-        with progress.stage("check"):
-            async with build_envs.fresh_copy(environment.project, build_envs.base) as copy:
-                if build := environment.commands.build:
-                    await copy.run(build)
-                result = await copy.environment.run(copy.root, check.command, services=False)
-        outcome = "passes" if result.ok else f"fails ({result.describe()})"
-        trials.append(CheckTrial(command=check.command, source=check.source, result=outcome))
-    return trials
 
 
 def _new_keys(
@@ -265,5 +250,7 @@ def _project_lines(project: ProjectTrial, *, alone: bool) -> Iterator[str]:
     yield from (f"Failed   {name}" for name in project.failed[:_MAX_FAILURES_SHOWN])
     if len(project.failed) > _MAX_FAILURES_SHOWN:
         yield f"         and {len(project.failed) - _MAX_FAILURES_SHOWN} more"
-    yield from (f"Check    {check.command}: {check.result}" for check in project.checks)
+    for check in project.checks:
+        reason = f" ({check.reason})" if check.state == "not run" else ""
+        yield f"Check    {check.command}: {check.state}{reason}"
     yield from (f"Note     {warning}" for warning in project.warnings)
