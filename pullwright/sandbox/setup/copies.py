@@ -16,6 +16,8 @@ from pullwright.sandbox.files import is_folder, read_regular
 _MIN_BYTES = 20  # shorter files are alike by chance
 # What unrelated packages have in common with a project, or hold an old release of it in.
 _SHARED_NAME = re.compile(r"(?i)\.|licen[cs]e|copying|readme|_vendor$|__pycache__$|.*\.(?:dist|egg)-info$")
+# These often hold a release of the project itself. A manifest tells whether they hold a copy.
+_NODE_STORES = ("node_modules", ".yarn", ".pnpm-store")
 _INTERPRETER_LINE = re.compile(rb"\A#!.*\n")  # installers rewrite it
 
 
@@ -38,7 +40,7 @@ def holds_copy(folders: Iterable[Path], tree: Path, paths: Iterable[str]) -> boo
 
 
 def _files(roots: Iterable[Path]) -> Iterator[tuple[str, str]]:
-    for root in filter(is_folder, roots):
+    for root in (root for root in roots if root.name not in _NODE_STORES and is_folder(root)):
         for folder, children, names in os.walk(root):
             children[:] = [name for name in children if not _SHARED_NAME.match(name)]
             yield from ((folder, name) for name in names if not _SHARED_NAME.match(name))

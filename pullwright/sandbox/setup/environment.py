@@ -212,7 +212,9 @@ class SetupContext:
             record = SetupRecord(setup=result, hosts=result.hosts, refusal=result.refusal)
             if result.limit != "disk":
                 record.produced = await ProducedPaths.capture(tree, before, folder / "produced")
-                folders = _program_folders(tree, folder)
+                programs = map(posixpath.basename, (VENV, INSTALLED_PROGRAMS))
+                folders = [folder / "dependencies" / name for name in programs]
+                folders += [tree / os.fsdecode(encode_path(path)) for path in record.produced.paths]
                 record.copied_source = await asyncio.to_thread(holds_copy, folders, tree, before)
         (folder / _RECORD_FILE).write_text(record.model_dump_json(), encoding="utf-8")
         return record
@@ -394,12 +396,6 @@ class WorkingCopy:
         names: Sequence[str] = (),
     ) -> TestRun:
         return await self.environment.test(self.root, paths, name, seconds, names)
-
-
-def _program_folders(tree: Path, install: Path) -> Iterator[Path]:
-    """Yield the venvs, also those in the tree, and the folder of installed programs."""
-    yield from (install / "dependencies" / posixpath.basename(path) for path in (VENV, INSTALLED_PROGRAMS))
-    yield from (file.parent for pattern in ("*/pyvenv.cfg", ".*/*/pyvenv.cfg") for file in tree.glob(pattern))
 
 
 def _fingerprint_tree(tree: Path) -> dict[str, str]:

@@ -181,6 +181,12 @@ async def test_a_script_that_setup_installed_is_installed_again_when_it_changes(
         assert (await copy.run("sh $VIRTUAL_ENV/bin/tool")).output.endswith("new\n")
 
 
+@pytest.mark.parametrize(("folder", "expected"), [("vendor", True), ("node_modules", False)])
+async def test_a_copy_in_a_folder_of_dependencies_is_noticed(project, folder, expected):
+    built = project({"lib/a.go": "x" * 30}, setup=f"mkdir {folder}; tar c lib | tar x -C {folder}")
+    assert (await built.open()).base.record.copied_source is expected
+
+
 @pytest.mark.parametrize(
     ("path", "installed", "text", "expected"),
     [
