@@ -462,6 +462,12 @@ def test_a_formatter_is_a_check_only_with_the_diff_that_follows_it(checks_of):
     assert checks_of('test -z "$(gofmt -l .)"') == [('test -z "$(gofmt -l .)"', None)]
 
 
+def test_a_linter_that_is_handed_its_files_and_a_forbidden_pattern_are_checks(checks_of):
+    checks = ["git ls-files '*.py' | xargs -r pylint", "find . -exec shellcheck {} +", "! grep -r TODO src"]
+    others = ["git ls-files | xargs wc", "find . -exec flake8 {} \\;", "ls | xargs flake8 | head", "grep a b"]
+    assert checks_of(*checks, *others) == [(check, None) for check in checks]
+
+
 def test_actions_that_check(checks_of):
     ruff = {"uses": "astral-sh/ruff-action@v3", "with": {"version": "0.9.1", "args": "format --check"}}
     home = "PRE_COMMIT_HOME=/pullwright/dependencies/pre-commit"

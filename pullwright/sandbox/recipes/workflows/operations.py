@@ -43,6 +43,8 @@ _PRECEDENCE = (
     *(Role.TEST, Role.BROWSER_TEST, Role.UNAVAILABLE, Role.INSTALL, Role.DATABASE, Role.BUILD, Role.CHECK),
     *(Role.FORMAT, Role.UNKNOWN, Role.DIFF, Role.FILES, Role.IRRELEVANT),
 )
+# The program to which `xargs` or `find` hands its files, if its exit status is the command's.
+_FED_PROGRAM = re.compile(r"(?:\| ?xargs(?> -\S+| \d+| \{\})*| -exec) (?:npx )?([^|;]{1,1000})$")
 _RUNNER_VARIABLE = re.compile(r"\b(?:GITHUB|RUNNER)_[A-Z_]+")
 
 
@@ -104,6 +106,8 @@ class CommandResolver:
         role = _main_role(inner)
         if role is Role.IRRELEVANT and re.search(r"\$\(git (?:status|diff)", command.text):
             role = Role.DIFF
+        if re.match(r"! +(?:git )?grep ", command.text):  # it forbids a pattern
+            role = Role.CHECK
         if any(each.is_adapted for each in inner):
             role = Role.UNAVAILABLE
         # An `exit` must end only this command, and not the script that it is put in.
@@ -114,6 +118,10 @@ class CommandResolver:
         return _summary(role, command, inner)
 
     def _known_program(self, command: Command, tree: SourceTree) -> list[Operation]:
+        fed = _FED_PROGRAM.search(command.text) if command.words[0] in ("find", "git", "ls") else None
+        if fed and role_of(fed[1].split()) is Role.CHECK:
+            whole = replace(command, words=(command.text,), assignments=(), suffix="", parts=())
+            return [Operation(Role.CHECK, whole, language=_language(fed[1]))]
         values = _without_node_launcher(command.values)
         role, line = role_of(values), program_line(values)
         if role is Role.INSTALL:
@@ -253,8 +261,8 @@ def _in_plain_form(command: Command) -> Command:
     """Call programs as the sandbox's PATH has them, and follow an option that names a folder."""
     program, *rest = command.words
     if program == "sudo":  # which neither an install nor a test needs here
-        options, words = split_options(rest, ("-u",))
-        inner = command.with_words(*words)
+        options, called = split_options(rest, ("-u",))
+        inner = command.with_words(*called)
         if ("-u", "postgres") in options and role_of(inner.values) is Role.DATABASE:
             return replace(inner, assignments=(*inner.assignments, "PGHOST=localhost", "PGUSER=postgres"))
         return inner if role_of(inner.values) in (Role.INSTALL, Role.TEST) else command
