@@ -1,7 +1,7 @@
 """Detects a repository's toolchains and commands."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from pullwright.sandbox.languages.base import (
     Toolchain,
     first_requirement,
 )
-from pullwright.sandbox.languages.python.environment import KEEP_TEST_VENV
+from pullwright.sandbox.languages.python.environment import KEEP_TEST_VENV, with_called_files
 from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check, Recipe
 from pullwright.sandbox.tree import MAKEFILE_NAMES, ROOT, SourceTree, command_in_folder, folder_prefix
 
@@ -39,6 +39,7 @@ class Detection:
     check_setups: Sequence[str] = ()  # the commands that install the checks' tools
     before_checks: Sequence[str] = ()  # steps that set the tests' dependencies aside before those commands
     test_report: str | None = None
+    called_indirectly: Collection[str] = ()  # toolchains with a set version that a Makefile or a script calls
 
     @property
     def files(self) -> list[str]:
@@ -78,7 +79,8 @@ class Detection:
 
     @property
     def follows_convention(self) -> bool:
-        return not self.recipe.commands
+        """Whether the recipe leaves the build and the tests to convention."""
+        return self.recipe.build is None and self.recipe.test is None
 
     def setup_script(self, *, relock: bool = False) -> str:
         """Return the script that fills the empty DEPENDENCIES. Only a setup command needs the network."""
@@ -117,7 +119,13 @@ def detect(
     lacks_tools = recipe.setup and "setup" not in configured and python.is_main_language(tree)
     tools = python.tool_setup(tree) if lacks_tools else None
     check_text = "\n".join(filter(None, [*check_setups, tools, *(check.command for check in checks)]))
-    toolchains = _detect_toolchains(tree, given | {"checks": check_text}, only)
+    # Without a version to go by, a word such as "go" in a script is too weak a reason to install anything.
+    called_text = with_called_files(tree, "\n".join(given.values()))
+    versioned = recipe.versions | config.toolchains
+    called = [
+        name for name, each in LANGUAGES.items() if name in versioned and each.is_called_by(called_text)
+    ]
+    toolchains = _detect_toolchains(tree, given | {"checks": check_text}, only, called)
     toolchains = [_with_wanted_version(each, config, recipe) for each in toolchains]
 
     lead = toolchains[0]
@@ -147,6 +155,7 @@ def detect(
         check_setups=check_setups,
         before_checks=_steps_before_checks(tree, given, toolchains, check_setups) if checks else (),
         test_report=recipe.test_report if config.test_report is None else config.test_report or None,
+        called_indirectly=called,
     )
 
 
@@ -207,7 +216,9 @@ def configured_commands(config: AgentConfig | ProjectConfig) -> dict[str, str]:
     return {name: text for name in Commands.model_fields if (text := getattr(config, name)) is not None}
 
 
-def _detect_toolchains(tree: SourceTree, configured: dict[str, str], only: str | None) -> list[Toolchain]:
+def _detect_toolchains(
+    tree: SourceTree, configured: dict[str, str], only: str | None, called: Collection[str]
+) -> list[Toolchain]:
     """Return the toolchains that are present or that a configured command calls, the leading one first."""
     configured_text = "\n".join(configured.values())
     is_python_project = python.is_main_language(tree)
@@ -216,7 +227,7 @@ def _detect_toolchains(tree: SourceTree, configured: dict[str, str], only: str |
     toolchains = []
     for language in _by_precedence(python_first=is_python_project):
         is_present = language.is_present(tree)
-        if not is_present and not language.is_called_by(configured_text):
+        if not (is_present or language.name in called or language.is_called_by(configured_text)):
             continue
         toolchain = language.detect(tree, configured_text)
         if not is_present or (language is python.LANGUAGE and python_yields_to_make):

@@ -250,7 +250,7 @@ class Environment:
     def commands(self) -> Commands:
         # A project's own commands are those of convention, which its build environment's recipe replaces.
         if self.project.commands and self.detection.follows_convention:
-            return self.project.commands
+            return self.project.commands.model_copy(update={"setup": self.detection.commands.setup})
         return self.detection.commands
 
     @property

@@ -262,9 +262,18 @@ class RecipeChooser:
             if self._is_fully_configured:
                 return [self.convention]
             if self._is_workspace:
-                shared = {"env": candidates[0].env, "services": candidates[0].services}
-                return [self.convention.model_copy(update=shared)]
+                return [self._workspace_recipe(candidates[0], detection.commands.setup)]
             return await asyncio.to_thread(self._distinct, root, candidates)
+
+    def _workspace_recipe(self, first: Recipe, conventional_setup: str | None) -> Recipe:
+        """Return convention, with what all members of a workspace share of the first recipe."""
+        recipe = self.convention.model_copy(update={"env": first.env, "services": first.services})
+        # CI chooses among Python's optional dependencies. Node's managers install them all.
+        if self.project.build_env.toolchain == "python" and first.setup and conventional_setup:
+            recipe.source = f"{CONVENTION_SOURCE}, then {first.source}"
+            # No other recipe is tried for a workspace, so a failure here must not end its setup.
+            recipe.setup = f"{conventional_setup} && {{ ( {first.setup}\n) || true; }}"
+        return recipe
 
     def _read_recipes(self, definitions: SourceTree, root: Path, available: dict[str, str]) -> list[Recipe]:
         tree = SourceTree(root).subtree(self.project.build_env.folder)
@@ -293,7 +302,7 @@ class RecipeChooser:
         recipe = expand_task_calls(tree, agent.test or "", agent.env, versions)
         if not recipe or not recipe.test:
             return None
-        setup = agent.setup and "\n".join(filter(None, [agent.setup, recipe.setup]))
+        setup = agent.setup and "\n".join(dict.fromkeys(filter(None, [agent.setup, recipe.setup])))
         commands = {"setup": (recipe.setup or "") if agent.setup is None else setup, "test": recipe.test}
         self.config = self.config.model_copy(update={"agent": agent.model_copy(update=commands)})
         recipe.checks = convention.checks

@@ -33,7 +33,8 @@ def used_toolchains(detection: Detection) -> list[Toolchain]:
 
     def is_called(toolchain: Toolchain) -> bool:
         has_steps = bool(toolchain.offline_steps or toolchain.before_setup)
-        return has_steps or LANGUAGES[toolchain.name].is_called_by(text)
+        is_named = toolchain.name in detection.called_indirectly
+        return has_steps or is_named or LANGUAGES[toolchain.name].is_called_by(text)
 
     lead, *others = detection.toolchains
     return [lead, *filter(is_called, others)]

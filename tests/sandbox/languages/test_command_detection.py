@@ -8,6 +8,8 @@ import pytest
 from pullwright.config import AgentConfig
 from pullwright.sandbox.languages.base import Commands
 from pullwright.sandbox.languages.detection import detect
+from pullwright.sandbox.recipe import Recipe
+from pullwright.sandbox.toolchains.present import used_toolchains
 from tests.support.repos import write
 
 UNITTEST = "import unittest\nclass TestA(unittest.TestCase):\n    def test_a(self): pass\n"
@@ -131,6 +133,14 @@ def test_the_commands_are_detected(tree, case):
     files, expected = CASES[case]
     write(tree, files)
     assert detect(tree, AgentConfig()).commands == expected
+
+
+def test_a_toolchain_behind_make_gets_the_version_that_the_recipe_names(tree):
+    write(tree, {"Makefile": "test:\n\tjava T.java\n\tnode a.js\n", "go.mod": "module a\n"})
+    recipe = Recipe(source="CI", test="make test", versions={"java": "11", "ruby": "3.3"})
+    used = used_toolchains(detect(tree, AgentConfig(), recipe=recipe))
+    assert [each.name for each in used] == ["go", "java"]
+    assert used[1].wanted.fits("11.0.2") and not used[1].wanted.fits("17")
 
 
 def test_config_replaces_or_turns_off_each_command(tree):

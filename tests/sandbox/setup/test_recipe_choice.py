@@ -119,6 +119,18 @@ def test_a_project_in_a_folder_follows_the_job_that_runs_there(run, repo):
     assert report["sources"]["test"] == f"{WORKFLOW}, job test"
 
 
+@pytest.mark.heavy
+def test_a_uv_workspace_also_installs_what_its_workflow_does(run, repo):
+    files = {
+        "pyproject.toml": '[tool.uv.workspace]\nmembers = ["a"]\n[dependency-groups]\nqa = ["six"]\n',
+        "a/pyproject.toml": '[project]\nname = "a"\nversion = "1"\n',
+        "a/test_a.py": "import six\n" + MODE_TEST.format("ci"),
+    }
+    make_repo(repo, files | workflow("uv sync --group qa", "uv run python -m unittest a/test_a.py"))
+    report = run("sandbox", "--test")
+    assert (len(report["passed"]), report["failed"], report["sources"]["test"]) == (1, [], "convention")
+
+
 def test_the_models_recipe_is_run_fresh_and_cached_by_its_files(run, repo, model):
     make_repo(repo, HIDDEN | {".env": "PLAIN=unseen-value\n"})
     model.script(
