@@ -6,12 +6,12 @@ const childProcess = require("child_process");
 const Module = require("module");
 
 const PERMISSION_MODEL = /(?:^|\s)--(?:experimental-)?permission\b/;
-const IMPORTS_A_RUNNER = /(?:require\(|import|from)\s*["'](node:test|tape|tap)["']/;
+const IMPORTS_A_RUNNER = /(?:require\(|import|from)\s*["'](node:test|tape|tap|uvu)["']/;
 const FINDS_TESTS = /readdir|glob|\brun\(/;
 
 function install() {
   const shared = require("./node_shared.cjs");
-  const runners = ["ava", "jasmine", "jest", "mocha", "tap", "tape", "test"].map((name) =>
+  const runners = ["ava", "jasmine", "jest", "mocha", "tap", "tape", "test", "uvu"].map((name) =>
     require(`./node_${name}.cjs`),
   );
   const tell = (event, ...values) => runners.forEach((runner) => runner[event] && runner[event](...values));

@@ -16,6 +16,10 @@ STYLES = {
     "ava": ("const test = require('ava');", "test.serial('{}', (t) => {{\n  t.true({}, 'bad sum');\n}});"),
     "tape": ("const test = require('tape');", "test('{}', (t) => {{\n  t.ok({}, 'bad sum'); t.end();\n}});"),
     "tap": ("const t = require('tap');", "t.test('{}', (t) => {{\n  t.ok({}, 'bad sum'); t.end();\n}});"),
+    "uvu": (
+        "const { test } = require('uvu');",
+        "test('{}', () => {{\n  require('uvu/assert').ok({}, 'bad sum');\n}});\ntest.run();",
+    ),
     "node:test": (
         "const test = require('node:test');",
         "test('{}', () => {{\n  require('assert').ok({}, 'bad sum');\n}});",
@@ -41,6 +45,8 @@ def manifest(script, packages=()):
             marks=HEAVY,
         ),
         pytest.param("tape", "tape 'test/*.js'", ["tape@5.9.0"], marks=THOROUGH),
+        pytest.param("uvu", "uvu --bail test", ["uvu@0.5.6"], marks=HEAVY),
+        pytest.param("uvu", "uvu -r esm test", ["uvu@0.5.1", "esm@3.2.25"], marks=THOROUGH),
         pytest.param("ava", "ava --fail-fast", ["ava@6.4.1"], marks=THOROUGH),
         pytest.param("mocha", "_mocha -b", ["mocha@3.5.3"], marks=THOROUGH),
         pytest.param("mocha", "mocha --parallel --jobs 2 --bail", ["mocha@11.7.5"], marks=THOROUGH),

@@ -26,12 +26,12 @@ from pullwright.sandbox.languages.runner import (
 )
 from pullwright.sandbox.tree import SourceTree, get_table
 
-_HOOK_PARTS = ("hook", "shared", "ava", "jasmine", "jest", "mocha", "tap", "tape", "test")
+_HOOK_PARTS = ("hook", "shared", "ava", "jasmine", "jest", "mocha", "tap", "tape", "test", "uvu")
 _HOOK_OPTION = f"--require={REPORTS}/node_hook.cjs"
 _SELECTION_FILE = "node_selection.json"
 _MAX_SEARCHED_FILES = 2000
 _RUNNER_CALL = re.compile(
-    r"(?<![\w.:-])(?:jest|vitest|(?:react-scripts|craco) test|_?mocha|ts-mocha|ava|tape?|jasmine|borp)"
+    r"(?<![\w.:-])(?:jest|vitest|(?:react-scripts|craco) test|_?mocha|ts-mocha|ava|tape?|jasmine|uvu|borp)"
     r"(?:\.[cm]?js)?(?![\w./:-])"
 )
 _NODE_CALL = re.compile(r"(?<![\w.:-])(?:node|tsx|ts-node|npx|gulp|grunt)(?![\w./:-])")
@@ -170,7 +170,7 @@ RUNNERS = (
         TestRunner(
             name=name, reports={f"{name}-*.json": parse_case_list}, direct_call=f"{name}|{_RUNS_A_TEST_FILE}"
         )
-        for name in ("ava", "tap", "tape", "jasmine")
+        for name in ("ava", "tap", "tape", "jasmine", "uvu")
     ),
     # The compiler runs no tests, but a test script often starts with it.
     TestRunner(
