@@ -24,7 +24,6 @@ _NUMBER_FIRST = re.compile(
 # Lines that hold "pass 3".
 _WORD_FIRST = re.compile(
     r"[#\N{INFORMATION SOURCE}] (?:pass|fail|cancelled|skip|skipped|todo) \d+"  # node:test
-    r"|# \{ total: .* \}"  # tap
 )
 _UNITTEST = re.compile(r"(?m)^Ran (\d+) tests? in [\d.]+s\n\n(?:OK|FAILED)(?: \((.*)\))?$")
 _UVU = re.compile(r"(?m)^ +Total: +(\d+)\n +Passed: +(\d+)\n +Skipped: +(\d+)$")

@@ -80,7 +80,6 @@ def test_a_merge_is_one_change_with_the_title_of_its_pull_request(clone):
         ("  7 tests passed\n  1 test failed", (7, 1, 0)),
         ("# tests 10\n# suites 4\n# pass 7\n# fail 1\n# cancelled 1\n# skipped 1\n# todo 0", (7, 2, 1)),
         ("# a\nok 1\nok 2\n# b\n# c\nok 3\nnot ok 4\n1..4\n# tests 4\n# pass  3\n# fail  1", (1, 1, 0)),
-        ("# { total: 10, pass: 7, fail: 1, skip: 2 }", (7, 1, 2)),
         ("  Total:     8\n  Passed:    7\n  Skipped:   2\n", (7, 1, 2)),
         ("=== RUN   TestA\n--- FAIL: TestA (0.00s)\n    --- PASS: TestA/b (0.00s)", (1, 1, 0)),
         ("test result: FAILED. 7 passed; 1 failed; 2 ignored; 0 measured; 5 filtered out", (7, 1, 2)),

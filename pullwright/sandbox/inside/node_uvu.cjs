@@ -9,7 +9,8 @@ let running = null; // the test that has started, with its result once it has on
 
 exports.onLoad = (filename, module) => {
   if (filename.endsWith("/uvu/dist/index.js")) watchSuites();
-  if (filename.endsWith("/uvu/parse/index.js") && shared.program.endsWith("/uvu/bin.js")) patchProgram(module);
+  if (filename.endsWith("/uvu/parse/index.js") && shared.program.endsWith("/uvu/bin.js"))
+    patchProgram(module);
 };
 
 exports.onTestScript = (runner) => runner === "uvu" && watchSuites();
@@ -40,7 +41,7 @@ function patchProgram(module) {
   });
 }
 
-// uvu is often an ES module, whose exports cannot be patched. It shows a suite only when it binds its runner to it.
+// As an ES module, uvu cannot be patched. A suite shows only when it is bound to the function that runs it.
 function watchSuites() {
   if (isWatching) return;
   isWatching = true;
@@ -54,7 +55,9 @@ function watchSuites() {
   });
   let crash = "The test never ended.";
   process.on("uncaughtExceptionMonitor", (error) => (crash = error));
-  process.prependListener("exit", () => running && !running.result && fail(running, crash, { crashed: true }));
+  process.prependListener("exit", () => {
+    if (running && !running.result) fail(running, crash, { crashed: true });
+  });
 }
 
 function listen(suite, file, title) {
@@ -73,7 +76,8 @@ function listen(suite, file, title) {
   let lastError;
   const remember = (error) => (lastError = error);
   suite.before = suite.before.map((hook) => catching(hook, remember));
-  suite.bEach = [() => (running = waiting.shift()), ...suite.bEach.map((hook) => catching(hook, failRunning))];
+  const startNext = () => (running = waiting.shift());
+  suite.bEach = [startNext, ...suite.bEach.map((hook) => catching(hook, failRunning))];
   suite.aEach = suite.aEach.map((hook) => catching(hook, (error) => failRunning(remember(error))));
   suite.after = [
     () => {

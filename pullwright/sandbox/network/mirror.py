@@ -8,6 +8,7 @@ files stay as they are, and the package manager checks their hashes as usual.
 import asyncio
 import json
 import re
+import socket
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from packageurl.contrib.purl2url import get_download_url, get_repo_url
 
 from pullwright.errors import UsageError
 from pullwright.masking import mask
-from pullwright.network.addresses import Endpoint
+from pullwright.network.addresses import Endpoint, is_public
 from pullwright.sandbox.base import MB
 from pullwright.sandbox.files import read_regular
 from pullwright.sandbox.network import simple_index
@@ -72,7 +73,10 @@ class MirrorRoutes:
     def find(cls, tree: Path, python: Sequence[str], npm: Mapping[str, str]) -> "MirrorRoutes | None":
         """Read a tree's lock files, which blocks. Return None if the host uses the public indexes."""
         python = [] if any(map(is_public_index, python)) else python
-        npm = npm if "registry" in npm and not is_public_index(npm["registry"]) else {}
+        registry = npm.get("registry")
+        # A cache that answers in the public registry's name must also serve the lock files that use Yarn's.
+        if not registry or (is_public_index(registry) and not _needs_cache_for_yarn(tree, registry)):
+            npm = {}
         if not python and not npm:
             return None
         file_hosts: list[str] = []
@@ -100,6 +104,17 @@ class MirrorRoutes:
         if self.npm:
             mirrors |= dict.fromkeys(self.npm_hosts, self.npm["registry"])
         return mirrors
+
+
+def _needs_cache_for_yarn(tree: Path, registry: str) -> bool:
+    """Return whether a tree has a lock file of Yarn, and the public registry is at a private address here."""
+    if not any(path.name == "yarn.lock" for path in SourceTree(tree).files):
+        return False
+    try:
+        found = socket.getaddrinfo(Endpoint.parse(registry).host, None, type=socket.SOCK_STREAM)
+    except OSError:
+        return False
+    return not any(is_public(str(entry[4][0])) for entry in found)
 
 
 def _is_host_name(host: str) -> bool:

@@ -82,8 +82,8 @@ _PATTERNS = {
     """,
     Role.CHECK: rf"""
         (?:black|isort|yapf|autopep8|prettier|oxfmt|ruff format|dotnet format) (?:\S+ )*
-            (?:-c|-l(?! \d)|--check-only|--list-different|--diff|--verify-no-changes)
-        |(?:\S+ )+--check
+            (?:-c|-l(?! \d)|--check(?:-only)?|--list-different|--diff|--verify-no-changes)
+        |(?!.* (?:-o|--output-file)[ =])(?:\S+ )+--check
         |{"|".join(LINTERS)}
         |ruff(?! format)|pyrefly|pytype|(?:mypy\.)?stubtest|vulture|lint-imports|interrogate|slotscheck|prek
         |dprint check|biome (?!.*--write)\w+|(?:tsc|tsgo|vue-tsc) .*--noEmit|flow|svelte-check

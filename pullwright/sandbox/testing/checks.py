@@ -23,8 +23,8 @@ _SUBCOMMANDS = {
     "flow": {"check"},
     "coverage": {"report", "html", "xml", "json", "lcov"},
     **{name: {"report", "check-coverage"} for name in ("nyc", "c8", "istanbul")},
-    **{name: {"audit"} for name in ("npm", "pnpm", "yarn")},
 }
+_AUDITORS = {"aud", "audit-ci", "better-npm-audit", "pip-audit"}
 _LAUNCHER = re.compile(
     r"(?:(?:env|time|cross-env|npx|uvx|(?:uv|poetry|pdm|pipenv|pipx) run|(?:bundle|npm|pnpm|yarn) exec"
     r"|\S*python[\d.]* -m|\$[({]PYTHON[)}] -m|\w+=\S*|-\S*) )*"
@@ -44,16 +44,27 @@ def is_check_name(name: str) -> bool:
     return bool(_CHECK_NAME.fullmatch(name)) and not _MAKES_FILES.search(name)
 
 
+def is_audit(words: Sequence[str]) -> bool:
+    """Return whether a command asks a registry about vulnerable dependencies, which needs the network."""
+    _, name, arguments = _split_call(words)
+    return name in _AUDITORS or (name in ("npm", "pnpm", "yarn") and arguments[:1] == ["audit"])
+
+
+def _split_call(words: Sequence[str]) -> tuple[str, str, list[str]]:
+    """Return the program behind any launchers, its plain name, and its arguments."""
+    launcher = _LAUNCHER.match(" ".join(words))
+    program, *arguments = words[len(launcher[0].split()) if launcher else 0 :] or [""]
+    return program, basename(program).partition("@")[0], arguments  # npx takes a version
+
+
 def is_check(tree: SourceTree, words: Sequence[str], *, by_name: bool = True) -> bool:
     """Return whether a command that runs in this folder only checks the code. In doubt, return False.
 
     With `by_name` off, only a known program counts, and not a script that is named like a check.
     """
-    launcher = _LAUNCHER.match(" ".join(words))
-    program, *arguments = words[len(launcher[0].split()) if launcher else 0 :] or [""]
-    name = basename(program).partition("@")[0]  # npx takes a version
+    program, name, arguments = _split_call(words)
     operands = [word for word in arguments if not word.startswith("-")]
-    if name in _PROGRAMS or not _SUBCOMMANDS.get(name, set()).isdisjoint(operands[:1]):
+    if name in _PROGRAMS or is_audit(words) or not _SUBCOMMANDS.get(name, set()).isdisjoint(operands[:1]):
         return True
     if name in ("tsc", "vue-tsc"):
         options = get_table(tree.json("tsconfig.json"), "compilerOptions")

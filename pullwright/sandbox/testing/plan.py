@@ -16,7 +16,7 @@ from itertools import pairwise
 from pullwright.sandbox.languages import RUNNERS
 from pullwright.sandbox.languages.node import package_scripts, reached_scripts
 from pullwright.sandbox.languages.runner import REPORTS, Invocation, Selection
-from pullwright.sandbox.testing.checks import is_check, is_check_name
+from pullwright.sandbox.testing.checks import is_audit, is_check, is_check_name
 from pullwright.sandbox.testing.narrow import Narrowing, narrow
 from pullwright.sandbox.testing.shell import ShellStep, rewrite_script
 from pullwright.sandbox.tree import MAKEFILE_NAMES, ROOT, SourceTree, get_table
@@ -53,7 +53,7 @@ class TestPlan:
     invocation: Invocation
     steps: list[ShellStep] = field(default_factory=list)  # by id; none if the command is a single step
     overlays: dict[str, str] = field(default_factory=dict)  # texts to mount over the project's files, by path
-    skipped: set[int] = field(default_factory=set)  # the ids of the checks that a narrowed run leaves out
+    skipped: set[int] = field(default_factory=set)  # the ids of audits, and of a narrowed run's checks
     has_narrowed_step: bool = False  # one step of several was rewritten to run only the selected tests
 
 
@@ -130,7 +130,8 @@ class _StepFinder:
         folder = posixpath.normpath(f"{start}/{step.folder}") if start and step.folder else None
         planned = replace(step, text=step.text.removesuffix(_ARGUMENTS), folder=folder)
         self._plan.steps.append(planned)
-        if self._skip_checks and "<<" not in step.text and self._is_check(planned, owner):
+        is_left_out = is_audit(step.words) or (self._skip_checks and self._is_check(planned, owner))
+        if is_left_out and "<<" not in step.text:
             self._plan.skipped.add(number)
             return number, ":"
         if inline := _INLINE_SCRIPT.search(step.text):

@@ -30,7 +30,8 @@ class Need:
     def is_met_by(self, version: str | None) -> bool:
         """Return whether a version is good enough that no other is looked for."""
         is_strict = self.name in LANGUAGES and LANGUAGES[self.name].releases.checks_exact_release
-        return self.is_exact(version) if is_strict else self.fits(version)
+        is_configured = self.wanted is not None and self.wanted.source == "agent.toolchains"
+        return self.is_exact(version) if is_strict or is_configured else self.fits(version)
 
     def is_first_choice(self, version: str) -> bool:
         """Return whether a version is of the series that would be taken from a channel that has them all."""

@@ -133,3 +133,35 @@ async def test_setup_takes_commands_as_ci_writes_them(prepare, tree):
     assert (environment.setup.ok, environment.commands.build) == (True, None), environment.setup.output
     run = await environment.test(tree)
     assert (run.passed, run.problem) == (["a.test.js > runs"], None), run.result.output
+
+
+async def test_an_audit_after_the_tests_is_left_out(prepare, tree):
+    need_program("npm")
+    scripts = {"test": "node --test", "posttest": 'npx --no npm@">= 99" audit --production'}
+    files = {
+        "package.json": json.dumps({"scripts": scripts}),
+        "a.test.js": "require('node:test')('runs', () => {})",
+    }
+    run = await (await prepare(files)).test(tree)
+    assert (run.passed, run.result.ok) == (["a.test.js > runs"], True), run.result.output
+
+
+@pytest.mark.heavy
+@pytest.mark.thorough
+@pytest.mark.parametrize("script", ["uvu test", "node test/a.mjs"])
+async def test_uvu_as_a_module_fails_the_tests_that_a_hook_stops(prepare, tree, script):
+    need_program("npm")
+    source = """
+import { suite } from 'uvu';
+const [sums, files] = [suite('sums'), suite('files')];
+sums('adds', async () => {});
+files.before(() => { throw new Error('no disk'); });
+files('reads', () => {});
+sums.run();
+files.run();
+"""
+    environment = await prepare({"test/a.mjs": source} | manifest(script, ["uvu@0.5.6"]))
+    run = await environment.test(tree)
+    assert run.passed == ["test/a.mjs > sums > adds"], run.result.output
+    assert "no disk" in run.failures["test/a.mjs > files > reads"].message
+    assert not (await environment.test(tree, name="adds")).failed

@@ -328,3 +328,12 @@ async def test_a_node_lock_file_is_installed_from_the_mirror(mirror, install, tr
     assert mirror.has_served("tiny-1.0.0.tgz")
     assert (await environment.run(tree, "node -e 'require(\"tiny\")'")).output == "42\n"
     assert (tree / lock).read_text() == NODE_LOCKS[lock]
+
+
+@pytest.mark.parametrize(("address", "is_cache"), [("10.0.0.1", True), ("93.184.216.34", False)])
+def test_a_cache_in_the_public_registrys_name_serves_yarns_addresses(tree, monkeypatch, address, is_cache):
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: [(0, 0, 0, "", (address, 0))])
+    registry, alias = f"https://{NPM_REGISTRY_HOST}/", "nodejs.org"  # stands for any other allowed host
+    write(tree, {"yarn.lock": f'tiny@1:\n  resolved "https://{alias}/tiny/-/tiny-1.tgz"\n'})
+    routes = MirrorRoutes.find(tree, [], {"registry": registry})
+    assert (routes and routes.mirror_by_host[alias]) == (registry if is_cache else None)

@@ -228,3 +228,9 @@ def test_makes_lines_come_with_their_prerequisites_and_included_files(project):
     tree = project(files)
     assert make_lines(tree, ["ci", "C=3"]) == ["first 3", "cd lib && second", "echo $HOME ci 1 2 || true"]
     assert set(*make_lines(tree, ["loop"])) == {"\N{REPLACEMENT CHARACTER}"}
+
+
+@pytest.mark.parametrize(("factor", "chosen"), [("yaml", "py311-yaml"), ("mysql", "py311")])
+def test_tox_prefers_the_environment_with_optional_dependencies(project, factor, chosen):
+    config = f"[tox]\nenvlist = py311{{,-{factor}}}\n[testenv]\ncommands = pytest\ndeps = {factor}: b\n"
+    assert call(project({"tox.ini": config}), "tox").source == f"tox.ini, environment {chosen}"

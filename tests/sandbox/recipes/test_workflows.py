@@ -478,3 +478,30 @@ def test_actions_that_check(checks_of):
             f"uv tool install pre-commit && {home} pre-commit install-hooks",
         ),
     ]
+
+
+def test_a_compiler_that_also_checks_its_input_is_a_build(recipe_of):
+    script = {"locales.sh": "for name in de fr; do\n  msgfmt --check -o $name.mo $name.po\ndone\n"}
+    assert recipe_of("./locales.sh", "pytest", files=PYTHON | script).build == "./locales.sh"
+
+
+@pytest.mark.parametrize(
+    ("first", "test"),
+    [("npm test", "npm test"), ("npm run test:api", "npm run test:api && npm run coverage")],
+)
+def test_the_suite_is_not_run_again_for_coverage(recipe_of, first, test):
+    files = node(coverage="c8 mocha", **{"test:api": "mocha api"})
+    assert recipe_of("npm ci", first, "npm run coverage", files=files).test == test
+
+
+def test_a_sequence_of_poe_tasks_is_divided(recipe_of, checks_of):
+    tasks = """
+[tool.poe.tasks]
+unit = "pytest"
+docs = "sphinx-build docs out"
+style.sequence = [{ cmd = "ruff check ." }]
+all = ["style", "unit", "docs"]
+"""
+    files = {"pyproject.toml": PYTHON["pyproject.toml"] + tasks}
+    assert recipe_of("poe all", files=files).test == "poe unit"
+    assert checks_of("poe all", files=files) == [("ruff check .", None)]

@@ -92,3 +92,9 @@ def test_any_other_channel_is_refused_without_being_repeated(monkeypatch, value)
     ) as error:
         channel_of(monkeypatch, value.format(password))
     assert password not in str(error.value)
+
+
+@pytest.mark.parametrize(("source", "is_met"), [(".python-version", True), ("agent.toolchains", False)])
+def test_only_the_config_insists_on_one_release_of_a_series(source, is_met):
+    assert Need("python", VersionRequirement("3.11.9", source)).is_met_by("3.11.2") is is_met
+    assert Need("python", VersionRequirement("3.11", source)).is_met_by("3.11.2")

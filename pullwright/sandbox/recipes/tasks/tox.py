@@ -216,6 +216,9 @@ def _choose_tests(call: ToxEnv, ranked: list[_Translation], *, all_kinds: bool) 
         return []
     fitting = [each for each in usable if _series(each.name) == _series(usable[0].name)]
     fitting.sort(key=lambda each: each.is_doubtful)
+    # Tests of an optional dependency skip themselves where it is missing.
+    fuller = [each for each in fitting if _adds_dependencies(each, fitting[0], call.python)]
+    fitting.sort(key=lambda each: each not in fuller)
     best, series = fitting[0], _series(fitting[0].name)
     if series and series < parse_version(call.python) and not all_kinds:
         # The list is older than the Python in use, which would take the same factors.
@@ -225,6 +228,19 @@ def _choose_tests(call: ToxEnv, ranked: list[_Translation], *, all_kinds: bool) 
         return [current if current.tests else best]
     kinds = {(each.folder, *each.tests): each for each in reversed(fitting) if not each.is_doubtful}
     return [each for each in fitting if each is best or (all_kinds and each in kinds.values())]
+
+
+def _adds_dependencies(other: _Translation, plain: _Translation, python: str) -> bool:
+    """Return whether an environment is as usual as `plain`, and differs from it only by installing more."""
+
+    def installed(each: _Translation) -> set[str]:
+        return set(re.findall(r"[^\s,'\[\]]+", " ".join(each.installs)))
+
+    def kind(each: _Translation) -> tuple[object, ...]:
+        # The last part of a rank only counts the factors.
+        return _rank(each.name, python)[:-1], each.is_doubtful, each.folder, each.tests
+
+    return kind(other) == kind(plain) and installed(other) > installed(plain)
 
 
 def _checks(path: str, translations: list[_Translation], tested: list[_Translation]) -> list[Check]:

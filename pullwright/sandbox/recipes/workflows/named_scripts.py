@@ -84,6 +84,26 @@ def _package_call(patterns: Sequence[str], tree: SourceTree) -> ScriptCall:
     return ScriptCall(" ".join(patterns), [scripts[name] for name in hooked if name in scripts])
 
 
+def read_poe_sequence(values: Sequence[str], tree: SourceTree) -> list[str] | None:
+    """Return a command for each step of the Poe task that is called, if that is only a list of steps."""
+    if len(values) != 2 or values[0] != "poe":
+        return None
+    task = get_table(tree.toml("pyproject.toml"), "tool", "poe", "tasks").get(values[1])
+    steps = task.get("sequence") if isinstance(task, dict) and {*task} <= {"sequence", "help"} else task
+    if not isinstance(steps, list):
+        return None
+    lines = []
+    for step in steps:
+        match {"ref": step} if isinstance(step, str) else step:
+            case {"ref": str(name), **settings} if not settings and not name.startswith("_"):  # or private
+                lines.append(f"poe {name}")
+            case {"cmd": str(text), **settings} if not settings:
+                lines.append(" ".join(text.splitlines()))
+            case _:
+                return None
+    return lines
+
+
 def read_hatch_call(words: Sequence[str], tree: SourceTree) -> HatchCall | None:
     """Return what `hatch run` or `hatch test` does, or None for any other command."""
     options, rest = split_options(words[1:], ("-e", "--env"))

@@ -21,6 +21,7 @@ from pullwright.sandbox.recipes.workflows.limits import Budget
 from pullwright.sandbox.recipes.workflows.named_scripts import (
     FOLDER_OPTIONS,
     read_hatch_call,
+    read_poe_sequence,
     read_script_call,
 )
 from pullwright.sandbox.recipes.workflows.script import Command, ScriptReader, resolve_path
@@ -96,7 +97,8 @@ class CommandResolver:
             is_adapted = bool(_VENV_PROGRAM.match(command.words[0]))
             return [replace(each, is_adapted=each.is_adapted or is_adapted) for each in self.resolve(plain)]
         tree = self.repository.subtree(command.folder)
-        for reader in (self._task_call, self._hatch_call, self._launch, self._make_call, self._shell_script):
+        task_runners = (self._task_call, self._hatch_call, self._poe_call)
+        for reader in (*task_runners, self._launch, self._make_call, self._shell_script):
             if (operations := reader(command, tree)) is not None:
                 return operations
         return self._known_program(command, tree)
@@ -189,6 +191,14 @@ class CommandResolver:
         operations = self._script(call.script, replace(command, env={**command.env, **call.env}), ())
         isolated = [replace(each, is_adapted=True, is_isolated=True) for each in operations or ()]
         return self._with_installs(isolated, [command.beside(*call.install)])
+
+    def _poe_call(self, command: Command, tree: SourceTree) -> list[Operation] | None:
+        lines = read_poe_sequence(command.values, tree)
+        hint = role_by_name(command.values[-1]) if lines else Role.IRRELEVANT
+        if not lines or hint is Role.IRRELEVANT:
+            return None
+        self.files.add(f"{command.folder}/pyproject.toml")
+        return [_with_hint(each, hint) for each in self._script("\n".join(lines), command, ()) or ()]
 
     def _task_call(self, command: Command, tree: SourceTree) -> list[Operation] | None:
         if program_line(command.values).partition(" ")[0] not in ("tox", "nox"):

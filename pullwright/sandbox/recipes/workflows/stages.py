@@ -25,6 +25,9 @@ SIDE_SUITE = re.compile(
     r"|performance|fuzz\w*|smoke|examples?|downstream|ecosystem|third.party|external|wasm|emscripten|pyodide"
     r"|miri|deno|bun|workerd|cloudflare|lambda|fastly|electron|website|memory|mutation)(?![a-z])"
 )
+_SCRIPT_CALL = r"(?:npm|pnpm|yarn|bun|make)(?: run)? "
+_MAIN_SCRIPT = re.compile(rf"{_SCRIPT_CALL}test(?!\S)")
+_COVERAGE_SCRIPT = re.compile(rf"{_SCRIPT_CALL}(?:test[:-])?cov(?:er|erage)?")
 # These languages' tools download on first use. The conventional setup does that in advance.
 _DOWNLOADS_ON_USE = {"go", "rust", "java", "dotnet"}
 # These download plugins as they run, or need a program that an action installs.
@@ -42,6 +45,8 @@ def job_tests(run: JobRun, project: ProjectView) -> list[Operation]:
         if each.role is Role.TEST and not each.is_partial and project.owns(each.command):
             tests.append(each)
     main = [each for each in tests if not _is_secondary(each)] or tests
+    if any(_MAIN_SCRIPT.match(each.command.text) for each in main):  # these would run the suite again
+        main = [each for each in main if not _COVERAGE_SCRIPT.fullmatch(each.command.text)]
     # Without one of its commands, the rest would pass for the whole suite.
     return main if all(each.command.is_known for each in main) else []
 
@@ -52,7 +57,7 @@ def _is_secondary(test: Operation) -> bool:
 
 def runs_side_suite(test: Operation) -> bool:
     """Return whether the name of a test script says that it is not the main suite."""
-    call = re.match(r"(?:npm|pnpm|yarn|bun|make)(?: run)? (\S+)", test.command.text)
+    call = re.match(rf"{_SCRIPT_CALL}(\S+)", test.command.text)
     return bool(call and SIDE_SUITE.search(call[1]))
 
 
