@@ -174,7 +174,7 @@ async def test_a_script_that_setup_installed_is_installed_again_when_it_changes(
     # As pip does, it rewrites the first line. Nothing here names the script or says that it is copied.
     install = "for f in bin/*; do sed '1s/.*/#!other/' $f >$VIRTUAL_ENV/$f; done"
     script = "#!/bin/sh\necho the script says that it is {}\n"
-    built = project({"bin/tool": script.format("old"), "test_a.py": "def test_a(): pass"}, setup=install)
+    built = project({"bin/tool": script.format("old")}, setup=install)
     checkouts, head = await built.open(), git(built.clone, "rev-parse", "HEAD")
     changed = await checkouts.repo.with_files(head, {"bin/tool": script.format("new").encode()})
     async with checkouts.fresh_copy(changed) as copy:

@@ -12,7 +12,7 @@ from tests.support.cli import pullwright
 from tests.support.repos import make_repo, write
 
 SHOW = "cd $VIRTUAL_ENV && cat package; test -e plugin && echo plugin; true"
-FILES = {"test_a.py": "def test_a(): pass\n"}
+FILES = {"test_a.py": "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"}
 
 
 @pytest.fixture
@@ -59,9 +59,8 @@ def test_init_keeps_the_installs_of_a_workflows_checks_out_of_setup(tmp_path):
     jobs = {
         name: {"runs-on": "ubuntu-latest", "steps": [{"run": each} for each in steps[name]]} for name in steps
     }
-    test = "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
     workflow = json.dumps({"on": ["pull_request"], "jobs": jobs})
-    make_repo(tmp_path / "repo", {"test_a.py": test, ".github/workflows/ci.yml": workflow})
+    make_repo(tmp_path / "repo", FILES | {".github/workflows/ci.yml": workflow})
     written = run("init")["written"]
     assert "test" in written and "checks" not in written and not written.get("setup")
     assert [check["command"] for check in run("sandbox", "--test")["checks"]] == ["mypy ."]
