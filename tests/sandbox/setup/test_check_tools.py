@@ -6,6 +6,7 @@ import pytest
 
 from pullwright.config import AgentConfig
 from pullwright.sandbox.languages.detection import detect
+from pullwright.sandbox.languages.python.environment import KEEP_TEST_VENV
 from pullwright.sandbox.recipe import Check, Recipe
 from tests.sandbox.support import prepare_environment
 from tests.support.cli import pullwright
@@ -43,7 +44,7 @@ async def test_a_link_in_place_of_the_tests_venv_is_not_mounted(with_check_setup
 def test_a_group_that_only_a_check_asks_for_is_installed_last(tree):
     write(tree, FILES)
     config = AgentConfig(setup="uv sync", test="uv run --group test pytest", checks=["uv run --group lint a"])
-    for_tests, for_checks = detect(tree, config).setup_script().split("cp -al")
+    for_tests, for_checks = detect(tree, config).setup_script().split(KEEP_TEST_VENV)
     assert "--group test" in for_tests and "--group lint" not in for_tests
     assert "--group lint" in for_checks
 

@@ -13,8 +13,16 @@ from pullwright.sandbox.tree import MAKEFILE_NAMES, SourceTree, first_match, get
 LAUNCHERS = f"{DEPENDENCIES}/launchers"
 # The venv as it was before the checks' tools went in. The build and the tests get it in the venv's place.
 TEST_VENV = f"{DEPENDENCIES}/test-venv"
-# Hard links take no room, and installers replace a file rather than write to it.
-KEEP_TEST_VENV = f"cp -al {VENV} {TEST_VENV} || {{ rm -rf {TEST_VENV} && cp -a {VENV} {TEST_VENV}; }}"
+# Hard links take no room, and installers replace a file rather than write to it. An image may lack `cp`.
+_LINK_TREE = """import os, shutil, sys
+def link(source, target):
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+shutil.copytree(sys.argv[1], sys.argv[2], symlinks=True, copy_function=link)
+"""
+KEEP_TEST_VENV = shlex.join([f"{VENV}/bin/python", "-I", "-S", "-c", _LINK_TREE, VENV, TEST_VENV])
 _TOOLS = {
     "uv": r"uvx?",
     "poetry": "poetry",
