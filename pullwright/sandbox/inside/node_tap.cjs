@@ -74,6 +74,7 @@ class Reader {
     Object.assign(this, { file, decoder: new StringDecoder(), rest: "", errors: "", hasFailed: false });
     this.open = [{ failures: [], assertions: 0, subtests: 0 }]; // the file, then the subtests that have begun
     this.diagnostic = null; // the indentation of the YAML block that is being read
+    this.held = null; // a point that ends in a brace, until the next line shows whether that opens a subtest
     this.explained = null; // the failures to which that block belongs
   }
 
@@ -91,6 +92,7 @@ class Reader {
     const text = line.trim();
     const indent = line.length - line.trimStart().length;
     const depth = Math.floor(indent / INDENT);
+    if (this.held && text) this.readHeld(depth + (text === "}" ? 1 : 0) > this.held.depth);
     if (this.diagnostic !== null) {
       if (text === "..." && indent === this.diagnostic) this.diagnostic = null;
       else if (this.explained) this.explained.push(line.slice(this.diagnostic));
@@ -107,8 +109,15 @@ class Reader {
     if (subtest && !(innermost.isBuffered && innermost.title === subtest[1]))
       this.begin(depth, subtest[1] || "");
     else if (text === "}" && depth < this.open.length - 1) this.closeTo(depth + 1);
-    else if (point && text.endsWith(" {")) this.begin(depth, point[2].replace(/ ?\{?$/, ""), point);
+    else if (point && text.endsWith(" {")) this.held = { depth, point };
     else if (point) this.readPoint(depth, point);
+  }
+
+  readHeld(opensSubtest) {
+    const { depth, point } = this.held;
+    this.held = null;
+    if (opensSubtest) this.begin(depth, point[2].replace(/ ?\{?$/, ""), point);
+    else this.readPoint(depth, point);
   }
 
   begin(depth, title, point) {
@@ -154,6 +163,7 @@ class Reader {
   }
 
   end(hasExitedBadly) {
+    if (this.held) this.readHeld(false);
     this.closeTo(1);
     const [{ failures, assertions, subtests }] = this.open;
     const at_load = !subtests && !assertions;

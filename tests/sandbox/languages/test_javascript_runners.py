@@ -165,3 +165,21 @@ files.run();
     assert run.passed == ["test/a.mjs > sums > adds"], run.result.output
     assert "no disk" in run.failures["test/a.mjs > files > reads"].message
     assert not (await environment.test(tree, name="adds")).failed
+
+
+async def test_a_tap_assertion_that_ends_in_a_brace_is_no_subtest(prepare, tree):
+    need_program("npm")
+    output = """# Subtest: parses
+    ok 1 - open {
+    ok 2 - other
+    1..2
+ok 1 - parses
+ok 2 - buffered {
+    ok 1 - inner
+    1..1
+}
+1..2
+"""
+    files = {"test.js": f"// require('tap')\nprocess.stdout.write({json.dumps(output)});"}
+    run = await (await prepare(files | manifest("node test.js"))).test(tree)
+    assert sorted(run.passed) == ["test.js > buffered", "test.js > parses"]
