@@ -217,6 +217,7 @@ class _TapDocument:
         self._skipped: list[str] = []  # the tests that a comment says are skipped
         self._open: list[tuple[int, int, str]] = []  # subtests: indent, index of the first point, title
         self._buffered: dict[int, re.Match[str]] = {}  # by indent: a parent that comes before its subtests
+        self._last_brace: int | None = None  # the indentation of the last line, if it is such a point
         self._failure: _Point | None = None  # the point that the next lines explain
         self._yaml_indent: int | None = None
         self._follows_point = False
@@ -259,6 +260,9 @@ class _TapDocument:
     def read(self, line: str, offset: int) -> None:
         text = line.lstrip()
         indent = len(line) - len(text)
+        if self._last_brace is not None and text:
+            opens_subtest = text == "}" or (indent > self._last_brace and text != "---")
+            self._settle_brace(opens_subtest=opens_subtest)
         follows_point, self._follows_point = self._follows_point, False
         if self._yaml_indent is not None and indent >= self._yaml_indent:
             if text == "..." and indent == self._yaml_indent:
@@ -287,11 +291,11 @@ class _TapDocument:
         """Read a line that gives the document its structure. Return False for any other."""
         if point := _POINT.fullmatch(text):
             if text.endswith(" {"):
-                self._buffered[indent] = point
+                self._buffered[indent], self._last_brace = point, indent
             else:
                 self._add_point(point, indent)
         elif text == "}" and indent in self._buffered:
-            self._add_point(self._buffered.pop(indent), indent)
+            self._add_point(self._buffered.pop(indent), indent, suffix=" {")
         elif plan := _PLAN.fullmatch(text):
             if not indent:
                 self._planned, self._plan_is_last = int(plan[1]), bool(self._numbers)
@@ -311,9 +315,15 @@ class _TapDocument:
             return False
         return True
 
-    def _add_point(self, line: re.Match[str], indent: int) -> None:
+    def _settle_brace(self, *, opens_subtest: bool) -> None:
+        """Add the point on the last line after all, if its brace was only the end of its title."""
+        indent, self._last_brace = self._last_brace, None
+        if indent is not None and not opens_subtest:
+            self._add_point(self._buffered.pop(indent), indent)
+
+    def _add_point(self, line: re.Match[str], indent: int, suffix: str = "") -> None:
         failed, number, dash, description = line.groups(default="")
-        description = description.removesuffix(" {")
+        description = description.removesuffix(suffix)
         outcome: Outcome = "failed" if failed else "passed"
         if directive := _DIRECTIVE.search(description):
             description = description[: directive.start()]
@@ -346,6 +356,7 @@ class _TapDocument:
             self._failure.lines.append(line)
 
     def cases(self, *, stopped: bool) -> list[ReportedTest]:
+        self._settle_brace(opens_subtest=stopped)
         for _, first, title in reversed(self._open):
             for point in self._points[first:]:
                 point.titles.insert(0, title)

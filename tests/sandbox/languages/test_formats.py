@@ -39,6 +39,7 @@ TAPE = (
         ("1..1\n        ok 1 - c\n    ok 1 - b\nnot ok 1 - a\n", ["+a > b > c", "-a"]),
         ("1..1\n    not ok 1 - b\nnot ok 1 - a # TODO\n", ["~a > b"]),
         ("1..1\nnot ok 1 - p # time=2ms {\n    not ok 1 - a\n    1..1\n}\n", ["-p > a"]),
+        ("1..3\nnot ok 1 - a {\n  ---\n  got: 1\n  ...\nok 2 - b {\nok 3 - c {\n", ["-a {", "+b {", "+c {"]),
         ("# Subtest: t/a.js\n    1..0\nnot ok 1 - t/a.js\n1..1\n", ["-t/a.js (load)"]),
         ("TAP version 14\n# Subtest: p\n    ok 1 - a\n", ["+p > a!"]),
         ("1..3\nok 1 - a\n", ["+a!"]),
