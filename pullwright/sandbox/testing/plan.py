@@ -25,6 +25,7 @@ PNPM_RECURSIVE = r"(?:-r|--recursive) (?:run|test)\b"
 
 _SOURCE_STEP_FUNCTIONS = f". {REPORTS}/steps.sh"
 _ARGUMENTS = ' "$@"'
+_HOOK_SETTING = re.compile(r"ignore-scripts\s*=\s*true|enable-pre-post-scripts\s*=\s*false")
 _SHEBANG = re.compile(r"#!.*\b(?:ba|da)?sh\b.*\n")
 # Programs that run several scripts or targets, and the option that keeps them going after a failure.
 _KEEP_GOING_OPTIONS = {
@@ -276,7 +277,9 @@ class _StepFinder:
         scripts = get_table(manifest, "scripts")
         is_berry = self._tree.has(".yarnrc.yml")  # Yarn 2 or later, which runs no hooks
         pre, post = f"pre{name}", f"post{name}"
-        hook_names = () if is_berry else (pre, post)
+        # Where hooks may be turned off, it is left to the package manager whether they run.
+        may_skip_hooks = "--ignore-scripts" in named or _HOOK_SETTING.search(self._tree.text(".npmrc"))
+        hook_names = () if is_berry or may_skip_hooks else (pre, post)
         hooks = {hook: scripts[hook] for hook in hook_names if scripts.get(hook) and hook not in named}
         if not re.search(r"(?:[;&)}]|\b(?:done|fi|esac))\s*$", script):
             script += _ARGUMENTS  # the package manager appends its arguments to the script's text

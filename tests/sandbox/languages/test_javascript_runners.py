@@ -183,3 +183,17 @@ ok 2 - buffered {
     files = {"test.js": f"// require('tap')\nprocess.stdout.write({json.dumps(output)});"}
     run = await (await prepare(files | manifest("node test.js"))).test(tree)
     assert sorted(run.passed) == ["test.js > buffered", "test.js > parses"]
+
+
+@pytest.mark.parametrize(
+    ("command", "npmrc"), [("npm test --ignore-scripts", ""), ("npm test", "ignore-scripts=true")]
+)
+async def test_hooks_that_are_turned_off_do_not_run(prepare, tree, command, npmrc):
+    need_program("npm")
+    files = {
+        "package.json": json.dumps({"scripts": {"test": "node --test", "posttest": "false"}}),
+        "a.test.js": "require('node:test')('runs', () => {})",
+        ".npmrc": npmrc,
+    }
+    run = await (await prepare(files, test=command)).test(tree)
+    assert (run.passed, run.result.ok) == (["a.test.js > runs"], True), run.result.output
