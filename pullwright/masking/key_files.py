@@ -18,7 +18,7 @@ _MAX_DENSE_CHARACTERS = 300_000
 _MAX_HELD_BYTES = 1024**2  # of one line of a stream
 
 _PEM_BLOCK = re.compile(
-    r"-{4,5} ?BEGIN ([A-Z0-9 ]{1,60})-{4,5}((?:(?!-{4}).)*+)(?:-{4,5} ?END [A-Z0-9 ]+-+)?", re.DOTALL
+    r"-{4,5} ?BEGIN ([A-Z0-9 ]{1,60})-{4,5}((?>(?!-{4}).)*+)(?:-{4,5} ?END [A-Z0-9 ]+-+)?", re.DOTALL
 )
 _PUBLIC_BLOCK = re.compile(r"CERTIFICATE|PUBLIC|PARAMETERS|CRL")
 _BASE64_RUN = re.compile(r"[A-Za-z0-9+/]+=*")

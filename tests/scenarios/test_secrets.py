@@ -69,7 +69,9 @@ class Planted:
             assert fitting, f"Add the form of {field} above."
             self.values[field] = fitting[0]
         elif takes(field, "https://me:password@host.test"):  # the last test has those that refuse a login
-            self.values[field] = f"{self.url(field, address)}?key={self.word(f'{field} query')}"
+            self.values[field] = self.url(field, address)
+            if takes(field, "https://host.test?key=word"):
+                self.values[field] += f"?key={self.word(f'{field} query')}"
 
     def found_in(self, *places):
         text = repr(places)

@@ -1,10 +1,12 @@
 """What setup produces, and how other trees get it."""
 
 import json
+from contextlib import closing
 
 import pytest
 
-from tests.support.repos import write
+from tests.sandbox.support import CachedRepo
+from tests.support.repos import git, make_repo, write
 
 FILES = {"kept": "1", "rewritten": "1", "changed": "1", "lib/own": "1"}
 SETUP = """
@@ -96,16 +98,15 @@ VCS = project(
     [(SCM, "lib", "pip install -e ."), pytest.param(VCS, "src", None, marks=pytest.mark.thorough)],
     ids=["setuptools-scm", "hatch-vcs"],
 )
-async def test_an_editable_install_runs_whichever_tree_is_mounted(
-    prepare, tree, scratch, manifest, folder, setup
+async def test_an_editable_install_has_the_tags_version_and_runs_whichever_tree_is_mounted(
+    sandbox, tmp_path, manifest, folder, setup
 ):
     module = f"{folder}/sample/__init__.py"
-    files = {"pyproject.toml": manifest, module: "import six; print('base')"}
-    environment = await prepare(files, setup=setup)
-    assert environment.setup.ok, environment.setup.output
-    assert not (tree / ".git").exists()
-    write(scratch / "other", files | {module: "import six; print('other')"})
-    await environment.copy_setup_output(scratch / "other")
-    script = "cd /; python -c \"import sample, importlib.metadata as m; m.version('sample')\""
-    assert (await environment.run(scratch / "other", script)).output == "other\n"
-    assert (await environment.run(tree, script)).output == "base\n"
+    clone = make_repo(tmp_path / "clone", {"pyproject.toml": manifest, module: "import six; print('base')"})
+    git(clone, "tag", "v1.2.3")
+    with closing(await CachedRepo(clone, tmp_path, sandbox, {"setup": setup}).open()) as checkouts:
+        async with checkouts.fresh_copy(git(clone, "rev-parse", "HEAD")) as copy:
+            script = "cd /; python -c \"import sample, importlib.metadata as m; print(m.version('sample'))\""
+            assert (await copy.run(script)).output == "base\n1.2.3\n"
+            write(copy.root, {module: "import six; print('other')"})
+            assert (await copy.run(script)).output == "other\n1.2.3\n"
