@@ -172,8 +172,11 @@ class RecipeChooser:
 
         best = await self._best_of(candidates)
         if earlier and not best.found_tests:  # its files have changed, but it may well still work
+            earlier.checks = self.convention.checks
             best = max(best, await self.try_recipe(earlier), key=lambda trial: trial.score)
         needs_search = not best.found_tests and not self._is_config_to_blame(best)
+        if self.seconds and any(trial.tests and trial.tests.result.limit for trial in self.trials):
+            search = None  # with more time than the caller allows, a recipe may well work
         if search and needs_search:
             best = await search(self) or best
         best = self._with_notes_on_others(best)

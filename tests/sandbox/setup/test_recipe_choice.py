@@ -194,6 +194,12 @@ def test_made_up_results_and_rewritten_code_are_refused_and_the_search_ends(run,
     assert report["usage"]["calls"] == 5 and not (repo / CONFIG).exists()
 
 
+def test_a_short_timeout_starts_no_search(run, repo, model):
+    make_repo(repo, {"test_a.py": "import time\n\ntime.sleep(60)\n" + MODE_TEST.format("none")})
+    assert run("sandbox", "--test", "--timeout", "0.5", model=model, status=1)["limit"] == "time"
+    assert model.requests == []
+
+
 def test_a_failed_search_is_not_paid_for_twice(run, repo, model):
     make_repo(repo, HIDDEN | {"Makefile": "test:\n\ttrue\n"})
     model.script(say("Hm."), say("Hm."))
