@@ -7,8 +7,7 @@ const originalArguments = [...process.argv];
 
 exports.onStart = () => {
   const program = process.argv[1] || "";
-  const isReactScripts = /react-scripts\/scripts\/test(\.js)?$/.test(program);
-  const runner = isReactScripts ? "jest" : basename(program).replace(/\.[cm]?js$/, "");
+  const runner = runnerOf(program);
   if (!["jest", "vitest"].includes(runner) || !program.includes("node_modules")) return;
   shared.claim(runner);
   // Neither takes an option twice.
@@ -20,7 +19,8 @@ exports.onStart = () => {
   else {
     process.argv.push("--reporter=default", "--reporter=json", `--outputFile.json=${report}`);
     // Early versions refuse `--bail`.
-    const isEarly = /"version": "0\./.test(shared.sourceOf(join(shared.program, "../package.json")));
+    const manifest = join(shared.program.replace("/vitest/dist/", "/vitest/"), "../package.json");
+    const isEarly = /"version": "0\./.test(shared.sourceOf(manifest));
     if (!isEarly) process.argv.push("--bail=0", `--reporter=${join(__dirname, "node_vitest.mjs")}`);
   }
   if (shared.selection) narrow(runner, shared.selection);
@@ -41,6 +41,13 @@ exports.onLoad = (filename, module) => {
     return original(test, result, ...rest);
   });
 };
+
+// A script may call a runner's entry point itself, so as to give Node options.
+function runnerOf(program) {
+  if (/react-scripts\/scripts\/test(\.js)?$/.test(program)) return "jest";
+  if (/\/vitest\/dist\/cli[\w-]*\.m?js$/.test(program)) return "vitest";
+  return basename(program).replace(/\.[cm]?js$/, "");
+}
 
 // Removes an option from the command line, and the word after it if that looks like its value.
 function removeOption(option, value) {

@@ -197,3 +197,21 @@ async def test_hooks_that_are_turned_off_do_not_run(prepare, tree, command, npmr
     }
     run = await (await prepare(files, test=command)).test(tree)
     assert (run.passed, run.result.ok) == (["a.test.js > runs"], True), run.result.output
+
+
+@pytest.mark.parametrize("program", ["vitest/dist/cli-wrapper.js", "jest/bin/jest.js"])
+async def test_a_runner_that_is_called_by_its_path_gives_names_whatever_its_titles_are(
+    prepare, tree, program
+):
+    need_program("npm")
+    tests = [{"ancestorTitles": [2010], "title": title, "status": "passed"} for title in ("text", [1, 2], 0)]
+    report = {
+        "testResults": [{"name": "/workspace/a.test.js", "status": "passed", "assertionResults": tests}]
+    }
+    runner = (
+        "const option = process.argv.find((word) => word.startsWith('--outputFile'));\n"
+        f"require('fs').writeFileSync(option.split('=')[1], JSON.stringify({json.dumps(report)}));"
+    )
+    files = {f"node_modules/{program}": runner} | manifest(f"node --expose-gc ./node_modules/{program}")
+    run = await (await prepare(files)).test(tree)
+    assert run.passed == [f"a.test.js > 2010 > {title}" for title in ("text", "[1, 2]", "0")]

@@ -133,3 +133,12 @@ async def test_pytest_behind_a_script_can_be_narrowed_and_names_inherited_tests(
 def test_only_pytests_own_arguments_are_replaced(tree, command, narrowed):
     write(tree, {"tests/a.py": "", "run.py": ""})
     assert plan_tests(SourceTree(tree), command, Selection(["tests/a.py"])).invocation.shown == narrowed
+
+
+async def test_names_start_at_the_project_when_pytests_settings_lie_among_the_tests(prepare_pytest, tree):
+    files = {"tests/pytest.ini": "", "tests/test_a.py": "def test_1(): pass\ndef test_2(): pass"}
+    environment = await prepare_pytest(files | {"tests/test_b.py": "import absent"}, "python -m pytest tests")
+    run = await environment.test(tree)
+    assert run.failed == ["tests/test_b.py"]
+    assert run.files["tests/test_a.py::test_1"] == "tests/test_a.py"
+    assert (await environment.test(tree, names=run.passed[:1])).passed == ["tests/test_a.py::test_1"]

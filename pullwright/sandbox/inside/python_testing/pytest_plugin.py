@@ -44,6 +44,7 @@ class Plugin:
         self.unfinished: dict[str, list[Any]] = {}  # the reports so far of each test that is running
         self.session = ExitStack()
         self.is_collecting = False
+        self.prefix = ""  # leads from where pytest was started to where its names start
 
     def pytest_cmdline_main(self, config: Any) -> None:
         # One broken file or test must not hide the results of the others.
@@ -55,6 +56,12 @@ class Plugin:
     def pytest_sessionstart(self, session: Any) -> None:
         if not hasattr(session.config, "workerinput"):  # xdist's workers report through their controller
             self.report = Report("pytest")
+        # Names start at the folder of pytest's settings, which may be that of the tests.
+        config = session.config
+        start = config.invocation_params.dir if hasattr(config, "invocation_params") else Path.cwd()
+        root = Path(str(getattr(config, "rootpath", None) or config.rootdir))
+        if Path(str(start)) in root.parents:
+            self.prefix = f"{root.relative_to(str(start))}/"
         coverage = session.config.pluginmanager.get_plugin("_cov")
         if coverage and self.is_narrowed:
             coverage.options.cov_fail_under = 0  # only the whole suite can reach it
@@ -67,9 +74,10 @@ class Plugin:
 
     def pytest_collectreport(self, report: Any) -> None:
         if self.report and not report.passed:
-            file = report.nodeid.partition("::")[0] or None
+            name = report.nodeid and self.prefix + report.nodeid
+            file = name.partition("::")[0] or None
             message = report.longreprtext if report.failed else ""
-            self.report.add(report.nodeid or ".", report.outcome, message, at_load=report.failed, file=file)
+            self.report.add(name or ".", report.outcome, message, at_load=report.failed, file=file)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self.unfinished.setdefault(report.nodeid, []).append(report)
@@ -89,8 +97,8 @@ class Plugin:
         """Record one test and its subtests, from the reports of its phases."""
         if not self.report:
             return
-        name, file = reports[0].nodeid, reports[0].location[0]
-        if file.startswith(("..", "/")):  # the function is a library's, as with some decorators
+        name, file = self.prefix + reports[0].nodeid, self.prefix + reports[0].location[0]
+        if reports[0].location[0].startswith(("..", "/")):  # a library's function, as with some decorators
             file = name.partition("::")[0]
         subtests = [each for each in reports if hasattr(getattr(each, "context", None), "kwargs")]
         phases = [each for each in reports if not hasattr(getattr(each, "context", None), "kwargs")]

@@ -140,8 +140,10 @@ def _parse_jest_report(data: bytes) -> Iterator[ReportedTest]:
     for suite in sorted(json.loads(data)["testResults"], key=lambda suite: suite["name"]):
         file, tests = repository_path(suite["name"]), suite["assertionResults"]
         for test in tests:
+            # Old releases of Jest take any value for a title, and report it as it is.
+            titles = (str(title) for title in (*test["ancestorTitles"], test["title"]) if title != "")
             yield ReportedTest(
-                name=" > ".join(filter(None, [file, *test["ancestorTitles"], test["title"]])),
+                name=" > ".join([file, *titles]),
                 outcome=_JEST_OUTCOMES.get(test["status"], "skipped"),
                 message="\n".join(test.get("failureMessages") or []),
                 file=file,
