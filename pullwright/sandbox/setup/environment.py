@@ -272,15 +272,8 @@ class Environment:
 
     @property
     def checks(self) -> Sequence[Check]:
-        """The checks that a change must not make worse. Each runs in the project's folder."""
-        if self.project.checks is not None:
-            return self.project.checks
-        # A workspace's checks are written for its root.
-        to_root = posixpath.relpath(f"/{self.detection.folder}", f"/{self.project.path}")
-        return [
-            check.model_copy(update={"command": display_command(to_root, check.command)})
-            for check in self.detection.checks
-        ]
+        """The checks that a change must not make worse. A workspace's are written for its root."""
+        return self.detection.checks if self.project.checks is None else self.project.checks
 
     @property
     def toolchains(self) -> ResolvedToolchains:

@@ -263,3 +263,14 @@ def test_init_does_not_touch_a_broken_config(repo):
     done = pullwright("init", "--repo", repo)
     assert done.returncode == 2 and "line 2" in done.stderr
     assert (repo / CONFIG).read_text() == "agent:\n  tset: x\n"
+
+
+def test_a_workspaces_check_runs_once_at_its_root(run, repo):
+    files = {"package.json": json.dumps({"workspaces": ["packages/*"]}), ".gitignore": "node_modules\n"}
+    files[CONFIG] = "agent: {checks: test -f package.json -a ! -e packages/a/bad.js}"
+    for name in "ab":
+        files[f"packages/{name}/package.json"] = json.dumps({"name": name, "scripts": {"test": "true"}})
+    make_repo(repo, files)
+    commit(repo, {"packages/a/bad.js": "", "packages/b/good.js": ""})
+    report = run("verify", "--base", "HEAD~1", "--head", "HEAD", status=1)
+    assert [(check["command"][:4], check["state"]) for check in report["checks"]] == [("test", "failed")]
