@@ -14,7 +14,7 @@ import time
 import uuid
 import weakref
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -133,6 +133,24 @@ class FolderCache:
                 draft.path = draft.path.rename(self.folder / key)
                 os.utime(draft.path)
         self.sweep()
+
+    def read_file(self, key: str, name: str) -> bytes | None:
+        """Return a file of the entry with this key, or None if it is missing or cannot be read."""
+        if entry := self.find(key):
+            with closing(entry), suppress(OSError):
+                return (entry.path / name).read_bytes()
+        return None
+
+    def write_file(self, key: str, name: str, data: bytes) -> None:
+        """Replace a key's entry with one that holds a single file. Disk errors are ignored."""
+        self.forget(key)
+        with suppress(OSError, SandboxError), closing(self.draft()) as draft:
+            self.publish(draft, key, (draft.path / name).write_bytes(data))
+
+    def forget(self, key: str) -> None:
+        """Remove the entry with this key, unless someone is using it."""
+        if entry := self.find(key):
+            self.discard(entry)
 
     def discard(self, entry: LockedFolder) -> None:
         """Close an entry, and remove it unless someone else is using it."""

@@ -12,6 +12,7 @@ from pullwright.git.diff import FileDiff
 from pullwright.git.repository import Repository
 from pullwright.gitignore import matches
 from pullwright.sandbox.languages import configures_tests
+from pullwright.sandbox.languages.runner import section_extractor
 from pullwright.text import decode
 from pullwright.verify.compare import short_name
 
@@ -221,23 +222,22 @@ def _dependency_tables(data: object, path: str = "") -> Iterator[tuple[str, obje
             yield f"{path}.{key}", value
 
 
-def _regex_reader(pattern: str) -> Callable[[str], object]:
-    """Return a function that extracts the pattern's matches from a text, ignoring their spacing."""
-    return lambda text: [found[0].split() for found in re.finditer(pattern, text, re.MULTILINE)]
-
-
 # Manifests that hold other settings too, each with a function that extracts the dependencies.
 _MIXED_MANIFESTS: dict[tuple[str, ...], Callable[[str], object]] = {
     ("pyproject.toml", "Cargo.toml"): lambda text: dict(_dependency_tables(tomllib.loads(text))),
     ("package.json",): lambda text: dict(_dependency_tables(json.loads(text.strip() or "{}"))),
-    ("setup.py",): _regex_reader(r"(?i)(?:_requires?|requirements)\s*=\s*(?:[\[{](?:.|\n)*?[\]}],?\s*$|.*)"),
-    ("setup.cfg",): _regex_reader(
+    ("setup.py",): section_extractor(
+        r"(?i)(?:_requires?|requirements)\s*=\s*(?:[\[{](?:.|\n)*?[\]}],?\s*$|.*)"
+    ),
+    ("setup.cfg",): section_extractor(
         r"^\w+_requires\b.*(?:\n[ \t].*)*|^\[options\.extras_require\].*(?:\n(?!\[).*)*"
     ),
-    ("pom.xml",): _regex_reader(r"<(dependency|plugin|repository|parent)>[\s\S]*?</\1>|<[\w.-]+\.version>.*"),
-    ("*.gradle", "*.gradle.kts"): _regex_reader(
+    ("pom.xml",): section_extractor(
+        r"<(dependency|plugin|repository|parent)>[\s\S]*?</\1>|<[\w.-]+\.version>.*"
+    ),
+    ("*.gradle", "*.gradle.kts"): section_extractor(
         r"^[ \t]*(?:\w*(?:[iI]mplementation|Only|[aA]pi)|classpath|id|maven)\b.*"
     ),
-    ("*.??proj",): _regex_reader(r"<PackageReference[^>]*>|<Version>.*(?=\s*</PackageReference)"),
-    ("*.gemspec",): _regex_reader(r"\.add_\w*dependency.*"),
+    ("*.??proj",): section_extractor(r"<PackageReference[^>]*>|<Version>.*(?=\s*</PackageReference)"),
+    ("*.gemspec",): section_extractor(r"\.add_\w*dependency.*"),
 }

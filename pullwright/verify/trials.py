@@ -6,7 +6,7 @@ A trial is one build and one run of the tests, on a clean checkout in a fresh sa
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from pullwright.errors import UsageError
 from pullwright.masking import mask
-from pullwright.sandbox.base import CommandResult, SandboxError
+from pullwright.sandbox.base import CommandResult
 from pullwright.sandbox.folders import FolderCache
 from pullwright.sandbox.projects import Subproject, merge_test_runs
 from pullwright.sandbox.recipe import CONVENTION_SOURCE
@@ -113,10 +113,9 @@ async def command_sources(envs: BuildEnvs, projects: Iterable[Subproject]) -> li
 def combine_trials(trials: Mapping[Subproject, Trial]) -> Trial:
     builds = [trial.build for trial in trials.values() if trial.build]
     runs = {project: trial.tests for project, trial in trials.items() if trial.tests}
-    warnings = dict.fromkeys(warning for run in runs.values() for warning in run.warnings)
     return Trial(
         build=join_results(builds) if builds else None,
-        tests=merge_test_runs(runs).model_copy(update={"warnings": [*warnings]}) if runs else None,
+        tests=merge_test_runs(runs) if runs else None,
         cached=all(trial.cached for trial in trials.values()),
     )
 
@@ -149,18 +148,14 @@ class BaselineCache:
         self._store = FolderCache(cache / "results", max_entries=200, max_age_seconds=24 * 3600)
 
     def get(self, key: str) -> Trial | None:
-        if not (entry := self._store.find(key)):
-            return None
-        with closing(entry), suppress(OSError, ValueError):
-            trial = self._adapter.validate_json((entry.path / _CACHE_FILE).read_bytes())
-            return replace(trial, cached=True)
+        if data := self._store.read_file(key, _CACHE_FILE):
+            with suppress(ValueError):
+                return replace(self._adapter.validate_json(data), cached=True)
         return None
 
     def put(self, key: str, trial: Trial) -> None:
         """Replace the cached trial. One that stopped early is not kept, as the machine may be the cause."""
-        if old := self._store.find(key):
-            self._store.discard(old)
+        self._store.forget(key)
         if trial.built and trial.tests and not trial.tests.ended_early:
-            with suppress(OSError, ValueError, SandboxError), closing(self._store.draft()) as draft:
-                size = (draft.path / _CACHE_FILE).write_bytes(self._adapter.dump_json(trial))
-                self._store.publish(draft, key, size)
+            with suppress(ValueError):
+                self._store.write_file(key, _CACHE_FILE, self._adapter.dump_json(trial))

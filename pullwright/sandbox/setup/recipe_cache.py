@@ -4,14 +4,13 @@ import asyncio
 import hashlib
 import json
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from pullwright.git.repository import Repository, branch_has_held_tree, default_branch_tip
-from pullwright.sandbox.base import SandboxError
 from pullwright.sandbox.folders import FolderCache
 from pullwright.sandbox.recipe import MODEL_SOURCE, Recipe
 from pullwright.sandbox.setup.cache import SetupInputs
@@ -92,18 +91,15 @@ class RecipeCache:
 
     def _read(self, name: str, key: str) -> _Entry | None:
         store = self._store(name)
-        if store and (found := store.find(key)):
-            with closing(found), suppress(OSError, ValueError):
-                return _Entry.model_validate_json((found.path / _FILE).read_bytes())
+        if store and (data := store.read_file(key, _FILE)):
+            with suppress(ValueError):
+                return _Entry.model_validate_json(data)
         return None
 
     def _write(self, name: str, key: str, entry: _Entry) -> None:
-        if not (store := self._store(name)):
-            return
-        if old := store.find(key):
-            store.discard(old)
-        with suppress(OSError, ValueError, SandboxError), closing(store.draft()) as draft:
-            store.publish(draft, key, (draft.path / _FILE).write_bytes(entry.model_dump_json().encode()))
+        if store := self._store(name):
+            with suppress(ValueError):
+                store.write_file(key, _FILE, entry.model_dump_json().encode())
 
 
 def _digest(*parts: object) -> str:
