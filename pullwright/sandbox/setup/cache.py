@@ -1,7 +1,7 @@
 """The dependency cache: which files a setup's result depends on, and how one is found or made.
 
 A key covers the recipe (programs, commands, variables and network) and a scope of the tree's files. The scope
-is chosen after setup has run, from what it left in the tree, so a lookup tries each scope's key.
+is chosen after setup has run, from what it read and left behind, so a lookup tries each scope's key.
 """
 
 import asyncio
@@ -23,10 +23,12 @@ from pullwright.git.repository import GitEntry
 from pullwright.sandbox.files import disk_usage
 from pullwright.sandbox.folders import FolderCache
 from pullwright.sandbox.languages.detection import Detection
+from pullwright.sandbox.recipes.roles import Role, role_of
+from pullwright.sandbox.recipes.tasks.commands import split_commands, words_of
 from pullwright.sandbox.setup.environment import Environment, SetupContext, SetupRecord, read_record
 from pullwright.sandbox.tree import SourceTree, folder_prefix, get_table
 
-_FORMAT_VERSION = 2  # of an entry's folder
+_FORMAT_VERSION = 3  # of an entry's folder
 
 # Which files a key covers: those that declare dependencies, those and the project's source, or all.
 Scope = Literal["declared", "source", "all"]
@@ -64,8 +66,9 @@ _INSTALLER_FOLDER = _any_of(
     *("node_modules", ".yarn", ".pnpm-store", ".husky", ".bundle", ".gradle"),
     *("*.egg-info", ".eggs", "__pycache__", ".venv", ".tox", ".nox"),
 )
-# Commands that can put a copy of the project outside its tree.
-_BUILD_COMMAND = re.compile(r"\b(?:build|compile|pack|pip3? wheel|(?:cp|rsync|go install|cargo install))\b")
+# These stand beside installs, and put none of the project's code anywhere.
+_HARMLESS_PROGRAMS = ("cd", "export", "true", ":", "husky", "lefthook", "simple-git-hooks", "patch-package")
+_COMPILING_INSTALLERS = ("go", "cargo")  # they can be given the project's own package
 _SCRIPT = re.compile(r"\.(?:py|[cm]?[jt]sx?|rb)$")
 _PROSE = re.compile(r"\.(?:md|rst)$")
 _WORD = re.compile(r"[\w./@+-]+")
@@ -88,7 +91,8 @@ class SetupInputs:
 
     recipe: str  # everything but the files: programs, commands, variables and git's history
     named: frozenset[str]  # the files that detection or the setup command names
-    builds: bool  # setup is known to compile or copy the project's own code
+    builds: bool = False  # setup is known to compile or copy the project's own code
+    is_custom: bool = False  # it does more than call package managers, so any file that it reads may matter
 
     @classmethod
     def read(
@@ -102,29 +106,34 @@ class SetupInputs:
         ]
         named = {*detection.files, *_named_files(tree, files, commands)}
         copies = any(_COPIED_DEPENDENCY.search(text) for path, text in manifests.items() if not is_test(path))
-        would_build = detection.toolchains[0].builds_own_code or copies or _BUILD_COMMAND.search(configured)
-        builds = bool(detection.commands.setup and would_build)
-        return cls(json.dumps(recipe, sort_keys=True), frozenset(named), builds)
+        builds = bool(detection.commands.setup and (detection.toolchains[0].builds_own_code or copies))
+        hooks = _install_hooks(manifests.get(f"{folder_prefix(detection.folder)}package.json", ""))
+        is_custom = not _only_installs(f"{configured}\n{hooks}")
+        return cls(json.dumps(recipe, sort_keys=True), frozenset(named), builds, is_custom)
 
     def scope(self, record: SetupRecord) -> Scope:
-        """Return the scope that a result depends on, judging by what setup left behind."""
+        """Return the scope that a result depends on, judging by what setup read and left behind."""
         built = [path for path in record.produced.paths if not _is_installer_output(path)]
-        if any(is_test(path) or is_test(f"{path}/") for path in built):
+        # A package manager also reads source files, but only for metadata such as the version.
+        read = record.files_read if self.is_custom else []
+        used = [path for path in read if not self._is_declaring_path(path) and not _PROSE.search(path)]
+        if any(is_test(path) or is_test(f"{path}/") for path in built) or any(map(_is_test_script, used)):
             return "all"
-        return "source" if built or self.builds or record.copied_source else "declared"
+        return "source" if built or used or self.builds or record.copied_source else "declared"
 
     def declares(self, entry: GitEntry) -> bool:
         """Return whether a file declares or locks dependencies."""
-        path = entry.path
+        return self._is_declaring_path(entry.path) or entry.mode == SUBMODULE
+
+    def _is_declaring_path(self, path: str) -> bool:
         known = _DECLARING_FILE.match(path.rpartition("/")[2]) or _DECLARING_FOLDER.search(path)
-        return bool(known) or path in self.named or entry.mode == SUBMODULE
+        return bool(known) or path in self.named
 
     def reads(self, entry: GitEntry, scope: Scope) -> bool:
         """Return whether a file lies in the scope."""
         if scope == "all" or self.declares(entry):
             return True
-        is_test_script = bool(_SCRIPT.search(entry.path)) and is_test(entry.path)
-        return scope == "source" and not is_test_script and not _PROSE.search(entry.path)
+        return scope == "source" and not _is_test_script(entry.path) and not _PROSE.search(entry.path)
 
     def key(self, files: TreeFiles, scope: Scope) -> str:
         """Return the cache key for a tree with these files."""
@@ -233,6 +242,20 @@ async def create_installation(staged: StagedTree, cache: FolderCache, *, trusted
     return Installation(Environment(staged.context, draft.path, record, lock=draft), inputs, staged.files)
 
 
+def _only_installs(script: str) -> bool:
+    """Return whether every command of a script is a package manager that installs dependencies."""
+    commands = filter(None, (words_of(text.strip("(){} ")) for text in split_commands(script)[::2]))
+    return "$(" not in script and all(
+        words[0] in _HARMLESS_PROGRAMS
+        or (role_of(words) is Role.INSTALL and words[0] not in _COMPILING_INSTALLERS)
+        for words in commands
+    )
+
+
+def _is_test_script(path: str) -> bool:
+    return bool(_SCRIPT.search(path)) and is_test(path)
+
+
 def _is_installer_output(path: str) -> bool:
     parts = path.split("/")
     return bool(_INSTALLER_OUTPUT.match(parts[-1])) or any(map(_INSTALLER_FOLDER.match, parts))
@@ -243,7 +266,7 @@ def _install_hooks(manifest: str) -> str:
         scripts = get_table(json.loads(manifest), "scripts")
     except (ValueError, RecursionError):
         return ""
-    return " ".join(str(scripts.get(name, "")) for name in _INSTALL_HOOKS)
+    return "\n".join(str(scripts.get(name, "")) for name in _INSTALL_HOOKS)
 
 
 def _named_files(tree: SourceTree, files: TreeFiles, commands: Iterable[tuple[str, str]]) -> set[str]:

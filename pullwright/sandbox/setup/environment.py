@@ -40,6 +40,7 @@ from pullwright.sandbox.projects import WHOLE_REPO, Subproject
 from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.copies import holds_copy
+from pullwright.sandbox.setup.file_access import AccessWatch
 from pullwright.sandbox.setup.history import SandboxHistory
 from pullwright.sandbox.testing.run import run_tests
 from pullwright.sandbox.toolchains.provide import provide_toolchains
@@ -124,6 +125,7 @@ class SetupRecord(BaseModel):
     refusal: str = ""  # what it was denied. A setup that succeeds may have skipped a download
     produced: ProducedPaths = ProducedPaths()
     copied_source: bool = False  # whether it put some of the project's own files among the dependencies
+    files_read: list[str] = []  # those of the tree
 
 
 @dataclass(frozen=True)
@@ -208,8 +210,10 @@ class SetupContext:
             record = SetupRecord(setup=None if result.ok else result)
         else:
             before = await asyncio.to_thread(_fingerprint_tree, tree)
+            watch = await asyncio.to_thread(AccessWatch, tree, before)
             result = await self.run_setup(tree, folder)
-            record = SetupRecord(setup=result, hosts=result.hosts, refusal=result.refusal)
+            read = [decode_path(os.fsencode(path)) for path in await asyncio.to_thread(watch.files_read)]
+            record = SetupRecord(setup=result, hosts=result.hosts, refusal=result.refusal, files_read=read)
             if result.limit != "disk":
                 record.produced = await ProducedPaths.capture(tree, before, folder / "produced")
                 programs = map(posixpath.basename, (VENV, INSTALLED_PROGRAMS))

@@ -50,7 +50,7 @@ class RecipeCache:
         cls, folder: Path | None, repo: Repository, base: str, inputs: tuple[object, object]
     ) -> "RecipeCache":
         """Open the cache. `inputs` are the project's identity, and what else the choice depends on."""
-        entries, declaring = await repo.entries(base), SetupInputs("", frozenset(), builds=False)
+        entries, declaring = await repo.entries(base), SetupInputs("", frozenset())
         manifests = [(entry.path, entry.id) for entry in entries if declaring.declares(entry)]
         keys = _digest(inputs[0]), _digest(inputs, manifests), _digest(inputs, await repo.tree(base))
         return cls(folder, repo, base, {entry.path: entry.id for entry in entries}, *keys)

@@ -6,6 +6,7 @@ import pytest
 
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.settings import SandboxSettings
+from pullwright.sandbox.setup.file_access import records_access
 from tests.sandbox.support import CachedRepo
 from tests.support.repos import make_repo
 
@@ -43,9 +44,15 @@ def loopback_sandbox(sandbox):
 
 
 @pytest.fixture
-def locked(project, index, loopback_sandbox):
+def access_times(scratch):
+    if not records_access(scratch):
+        pytest.skip("the temporary folder is mounted noatime")
+
+
+@pytest.fixture
+def locked(project, index, loopback_sandbox, access_times):
     """A project whose setup installs what deps.lock names."""
     files = {"install.bash": INSTALLER, "deps.lock": f"{index.url}/1", "app.py": "", "hook.sh": ""}
     files["package.json"] = "{}"  # as a Node project, it spares each install the making of a venv
-    # The glob runs hook.sh without naming it, so that the cache's key does not cover it.
-    return project(files, loopback_sandbox, setup="bash install.bash; . ./h*k.sh")
+    # Setup neither names hook.sh nor reads it while it is empty, so that the cache's key does not cover it.
+    return project(files, loopback_sandbox, setup="bash install.bash; test ! -s h*k.sh || . ./h*k.sh")

@@ -1,15 +1,22 @@
 """When a cached dependency install is reused, and who may fill the cache."""
 
 import asyncio
+import json
 import shutil
 
 import pytest
 
+from pullwright.config import AgentConfig
 from pullwright.git.repository import EMPTY_TREE
 from pullwright.sandbox.backends import open_sandbox
+from pullwright.sandbox.languages.detection import detect
 from pullwright.sandbox.settings import SandboxSettings
+from pullwright.sandbox.setup import file_access
+from pullwright.sandbox.setup.cache import SetupInputs
 from pullwright.sandbox.setup.checkouts import SetupFailed
 from pullwright.sandbox.setup.copies import holds_copy
+from pullwright.sandbox.setup.environment import SetupRecord
+from pullwright.sandbox.tree import SourceTree
 from tests.sandbox.support import SHOW_PACKAGE
 from tests.support.repos import commit, git, write
 
@@ -179,6 +186,56 @@ async def test_a_script_that_setup_installed_is_installed_again_when_it_changes(
     changed = await checkouts.repo.with_files(head, {"bin/tool": script.format("new").encode()})
     async with checkouts.fresh_copy(changed) as copy:
         assert (await copy.run("sh $VIRTUAL_ENV/bin/tool")).output.endswith("new\n")
+
+
+INTO_NODE_MODULES = "mkdir -p node_modules/own; tr 12 ab <lib/$(echo sour)ce >node_modules/own/made"
+
+
+@pytest.mark.parametrize(
+    ("files", "setup"),
+    [
+        (
+            {"p.sh": "for f in lib/*; do tr 12 ab <$f; done >/pullwright/dependencies/made"},
+            "sh prepare.sh",
+        ),
+        ({"Makefile": "all:\n\t" + INTO_NODE_MODULES.replace("$", "$$")}, "make"),
+        ({"package.json": json.dumps({"scripts": {"prepare": INTO_NODE_MODULES}})}, "npm install --offline"),
+        ({}, "mkdir -p node_modules; mv lib node_modules/own; cd node_modules/own; tr 12 ab <source >made"),
+    ],
+    ids=["script", "make", "hook", "move"],
+)
+async def test_code_that_setup_builds_among_the_dependencies_follows_the_source(project, files, setup):
+    built = project({"package.json": "{}", "lib/source": "1"} | files, setup=setup)
+    checkouts, head = await built.open(), git(built.clone, "rev-parse", "HEAD")
+    async with checkouts.fresh_copy(await checkouts.repo.with_files(head, {"lib/source": b"2"})) as copy:
+        assert (await copy.run("cat /pullwright/dependencies/made node_modules/own/made 2>&-")).output == "b"
+
+
+@pytest.mark.parametrize(
+    ("setup", "read", "scope"),
+    [
+        ("pip install -e . && (cd docs && uv sync) || true", "pkg/__init__.py", "declared"),
+        ("sh install.sh", "README.md", "declared"),
+        ("sh install.sh", "requirements.txt", "declared"),
+        ("sh install.sh", "pkg/__init__.py", "source"),
+        ("sh install.sh", "tests/test_a.py", "all"),
+        ("go install example.com/own/cmd", "cmd/main.go", "source"),
+        ("pip install $(python build.py)", "pkg/__init__.py", "source"),
+    ],
+)
+def test_what_setup_read_counts_unless_it_only_calls_package_managers(tmp_path, setup, read, scope):
+    detection = detect(tmp_path, AgentConfig(setup=setup))
+    inputs = SetupInputs.read(SourceTree(tmp_path), {}, detection, setup, "")
+    assert inputs.scope(SetupRecord(files_read=[read])) == scope
+
+
+@pytest.mark.parametrize(("is_recorded", "expected"), [(True, ["read"]), (False, ["read", "unread"])])
+def test_without_access_times_all_counts_as_read(scratch, access_times, monkeypatch, is_recorded, expected):
+    write(scratch / "tree", {"read": "text", "unread": "text"})
+    monkeypatch.setattr(file_access, "records_access", lambda _: is_recorded)
+    watch = file_access.AccessWatch(scratch / "tree", ["read", "unread"])
+    (scratch / "tree/read").read_text()
+    assert watch.files_read() == expected
 
 
 @pytest.mark.parametrize(("folder", "expected"), [("vendor", True), ("node_modules", False)])

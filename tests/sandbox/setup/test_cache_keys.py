@@ -34,18 +34,18 @@ PROJECTS = {
     "dotnet": {"A.csproj": ""},
 }
 KEYS = {
-    "pip": "0b7eacb9b0f1",
-    "uv": "28e454c0570f",
-    "poetry": "198ca08c002c",
-    "npm": "df52a1d31fa0",
-    "pnpm": "4542a7d55259",
-    "yarn": "eee093f1c774",
-    "go": "e52cc0006f4b",
-    "cargo": "bdc626a71c70",
-    "maven": "b07089192768",
-    "gradle": "b5f9372959a4",
-    "bundler": "42b10c72173f",
-    "dotnet": "76046fe8cf1c",
+    "pip": "34476a002d9f",
+    "uv": "6d881792de55",
+    "poetry": "793206c20a2c",
+    "npm": "6444686c56e2",
+    "pnpm": "ce26792fc9c1",
+    "yarn": "037e94c994bd",
+    "go": "eca999bc1512",
+    "cargo": "c21dc634774c",
+    "maven": "e520346df555",
+    "gradle": "e88b6b708796",
+    "bundler": "fe75a7b9dc22",
+    "dotnet": "69ec1bebbedf",
 }
 
 
