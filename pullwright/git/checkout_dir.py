@@ -120,11 +120,24 @@ async def add_blobs(root: Path, source: Repository, blobs: Collection[str]) -> N
         await Repository(root / ".git", source.object_format).git("index-pack", "--stdin", stdin=pack)
 
 
-async def commit_entries(root: Path, parent: str, entries: Collection[GitEntry], object_format: str) -> None:
-    """Move HEAD to a new commit of these files, in a git directory in which no command has run yet."""
+async def commit_entries(
+    root: Path, head: str, entries: Collection[GitEntry], object_format: str, *, amend: bool
+) -> None:
+    """Commit these files on top of `head`, in a git directory in which no command has run yet.
+
+    With `amend`, git shows them as the files of `head` itself, which keeps its id and its tags.
+    """
     repo = Repository(root / ".git", object_format)
     with repo.temp_dir() as folder:
         (folder / "index").write_bytes(Index(entries).encode(root, object_format))
-        tree = await repo.git("write-tree", env={"GIT_INDEX_FILE": str(folder / "index")})
-    commit = await repo.commit(tree.decode().strip(), parent, "The change", DEFAULT_AUTHOR, datetime.now(UTC))
-    (root / ".git/HEAD").write_text(f"{commit}\n")
+        tree = (await repo.git("write-tree", env={"GIT_INDEX_FILE": str(folder / "index")})).strip()
+    if amend:
+        _, _, fields = (await repo.git("cat-file", "commit", head)).partition(b"\n")
+        content = b"tree %s\n%s" % (tree, fields)
+        # Old commits can have an author or a date that git would no longer write.
+        copy = await repo.git("hash-object", "-t", "commit", "-w", "--literally", "--stdin", stdin=content)
+        (root / ".git/refs/replace").mkdir()
+        (root / ".git/refs/replace" / head).write_bytes(copy)
+    else:
+        commit = await repo.commit(tree.decode(), head, "The change", DEFAULT_AUTHOR, datetime.now(UTC))
+        (root / ".git/HEAD").write_text(f"{commit}\n")

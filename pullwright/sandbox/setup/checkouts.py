@@ -187,7 +187,7 @@ class Checkouts:
     ) -> AsyncIterator[WorkingCopy]:
         """Provide a temporary checkout of `rev` with setup's output, and nothing from earlier commands.
 
-        To git, its difference from the base is staged, or with `committed`, one more commit.
+        To git, its difference from the base is part of the base's commit, or with `committed`, one more.
         """
         state: ChangeState = "committed" if committed else self._state_of(rev)
         await self._note_absent_keys(rev)
@@ -312,7 +312,7 @@ class Checkouts:
 
     def _state_of(self, rev: str) -> ChangeState:
         # A user's untracked files stay untracked, since they do not change the version that git describes.
-        return "unstaged" if rev == self._history_rev else "staged"
+        return "unstaged" if rev == self._history_rev else "amended"
 
     def _is_excluded(self, path: str) -> bool:
         return is_excluded_from_sandbox(path, self._config)

@@ -37,8 +37,9 @@ _FORMAT_VERSION = 1  # of an entry's folder
 _RECORD_FILE = "history.json"
 _MAX_IGNORED_PATHS = 1000  # git tries each on every file
 
-# How git shows the difference between the base and a checkout.
-ChangeState = Literal["unstaged", "staged", "committed"]
+# How git shows the difference between the base and a checkout. "amended" makes it part of the base's commit,
+# so that the tree is clean, as in CI, and still has the version with which the base was installed.
+ChangeState = Literal["unstaged", "amended", "committed"]
 
 
 @dataclass(frozen=True)
@@ -88,10 +89,7 @@ class SandboxHistory:
 
     def is_dirty(self, files: Mapping[str, GitEntry], state: ChangeState) -> bool:
         """Return whether git finds tracked files changed in a checkout of these."""
-        has_new_files = state != "unstaged" and len(_tracked_files(files.values(), self.config)) > len(
-            self.files
-        )
-        return has_new_files or any(files.get(path) != entry for path, entry in self.files.items())
+        return state == "unstaged" and any(files.get(path) != entry for path, entry in self.files.items())
 
     async def attach(
         self,
@@ -115,9 +113,9 @@ class SandboxHistory:
         if tracked != self.files:
             changed = (entry for path, entry in tracked.items() if self.files.get(path) != entry)
             await add_blobs(root, self.repo, {entry.id for entry in changed if entry.mode != SUBMODULE})
-            if state == "committed":
-                link_objects(root, self.mount.source.resolve())
-                await commit_entries(root, self.record.head, tracked.values(), object_format)
+            link_objects(root, self.mount.source.resolve())
+            amend = state == "amended"
+            await commit_entries(root, self.record.head, tracked.values(), object_format, amend=amend)
         link_objects(root, Path(OBJECTS))
         fresh = {path for path in checkout.written if path in tracked and tracked[path] == files.get(path)}
         index = Index(tracked.values(), fresh, {*checkout.lfs_files, *from_setup})

@@ -138,13 +138,16 @@ async def test_a_long_history_is_cut_like_a_shallow_clone(project, run_on, monke
     assert (await run_on(clone, f"{command}; ! {EVERY_OBJECT} | grep -a planted")).split() == ["true", "3"]
 
 
-async def test_a_trial_has_its_change_staged_or_committed(project):
+async def test_a_trial_is_clean_and_keeps_the_bases_version_unless_it_is_one_more_commit(project):
     repo = project(NODE | {"a.txt": "one\n", ".env": "A=1"}, setup="mkdir made; touch made/x")
+    git(repo.clone, "tag", "-a", "-m", "Release", "v1")
     with closing(await repo.open()) as checkouts:
         files = {"a.txt": b"two\n", "b/new.txt": b"new\n", "b/.env": b"A=planted"}
         tree = await checkouts.repo.with_files(git(repo.clone, "rev-parse", "HEAD"), files)
         command = "git diff --exit-code; git status --porcelain; git rev-list --count HEAD"
-        assert await run(checkouts, tree, command) == "M  a.txt\nA  b/new.txt\n1"
+        shown = await run(checkouts, tree, f"{command}; {DESCRIBE}; git show HEAD:b/new.txt")
+        assert shown.split() == ["1", "v1", "new"]
+        assert "planted" not in await run(checkouts, tree, EVERY_OBJECT)
         assert await run(checkouts, tree, f"{command}; git fsck", committed=True) == "2"
         assert "planted" not in await run(checkouts, tree, EVERY_OBJECT, committed=True)
 
