@@ -11,6 +11,7 @@ from posixpath import basename
 
 from pullwright.code.file_kinds import is_test
 from pullwright.config import RepoConfig
+from pullwright.errors import UsageError
 from pullwright.git.diff import EXECUTABLE, FILE
 from pullwright.git.paths import encode_path
 from pullwright.git.repository import GitEntry, Repository
@@ -18,12 +19,23 @@ from pullwright.gitignore import matches
 from pullwright.masking.key_files import Candidate, KnownSecrets, find_candidates
 from pullwright.privacy import is_credential_file, is_key_fixture, is_private
 from pullwright.sandbox.files import read_regular
+from pullwright.text import shorten
 
-_MAX_KEY_BYTES = 4_000_000  # of all key files together
+_MAX_KEY_BYTES = 10_000_000  # of all key files together
 _MAX_PUBLIC_BYTES = 10_000_000
 _MAX_PUBLIC_LOOKUPS = 500
 
 _KeyFiles = Iterable[tuple[str, bytes | None]]  # paths, with their content if it can be read
+
+
+class TooManyKeyFiles(UsageError):
+    """The key files are too large to be masked, so no command may run beside them."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"The .env and key files for the sandbox, such as {shorten(path, 200)!r}, hold more than "
+            f"{_MAX_KEY_BYTES // 10**6} MB, which is too much to mask in output. List some in `exclude`."
+        )
 
 
 class KeyFileReader:
@@ -42,17 +54,21 @@ class KeyFileReader:
         keys = [
             entry for entry in files if entry.mode in (FILE, EXECUTABLE) and is_credential_file(entry.path)
         ]
-        keys = _first_within(sorted(keys, key=lambda entry: entry.size), _MAX_KEY_BYTES)
+        if sum({entry.id: entry.size for entry in keys}.values()) > _MAX_KEY_BYTES:
+            raise TooManyKeyFiles(max(keys, key=lambda entry: entry.size).path)
         blobs = await self._repo.read_blobs(entry.id for entry in keys)
         await self._learn(((entry.path, blobs[entry.id]) for entry in keys), files)
 
     async def read_checkout(self, root: Path, written: Iterable[str], files: Collection[GitEntry]) -> None:
         """Read the key files that a checkout of `files` has just written, also of submodules and LFS."""
-        paths = filter(is_credential_file, written)
-        contents = (
-            (path, read_regular(root / os.fsdecode(encode_path(path)), _MAX_KEY_BYTES)) for path in paths
-        )
-        await self._learn(contents, files)
+
+        def read(path: str) -> bytes | None:
+            file = root / os.fsdecode(encode_path(path))
+            if file.lstat().st_size > _MAX_KEY_BYTES:
+                raise TooManyKeyFiles(path)
+            return read_regular(file, _MAX_KEY_BYTES)
+
+        await self._learn(((path, read(path)) for path in written if is_credential_file(path)), files)
 
     async def _learn(self, contents: _KeyFiles, files: Collection[GitEntry]) -> None:
         async with self._lock:  # or a second checkout could be used before the first one's secrets are known
@@ -66,16 +82,19 @@ class KeyFileReader:
 
     def _find_new_candidates(self, contents: _KeyFiles) -> list[Candidate]:
         found: list[Candidate] = []
+        seen, bytes_left = set(self._seen), self._bytes_left
         for path, content in contents:
-            if not content or len(content) > self._bytes_left:
+            if not content:
                 continue
             # A maintainer has let any other file in by name, so only its evident secrets are masked.
             is_fixture, name = is_key_fixture(path), basename(path).lower()
-            if (identity := (is_fixture, name, hashlib.sha256(content).digest())) not in self._seen:
-                self._seen.add(identity)
-                self._bytes_left -= len(content)
+            if (identity := (is_fixture, name, hashlib.sha256(content).digest())) not in seen:
+                seen.add(identity)
+                if (bytes_left := bytes_left - len(content)) < 0:
+                    raise TooManyKeyFiles(path)
                 values = find_candidates(name, content)
                 found += [each for each in values if is_fixture or each.is_named or each.is_random]
+        self._seen, self._bytes_left = seen, bytes_left
         return list(dict.fromkeys(found))
 
     def _add(self, values: Iterable[str]) -> None:

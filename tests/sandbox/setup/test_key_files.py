@@ -14,9 +14,10 @@ from pullwright.git.local import LocalRepository
 from pullwright.masking.key_files import KnownSecrets, MaskedStream, find_candidates
 from pullwright.privacy import describe_absent_keys, is_key_fixture
 from pullwright.sandbox.base import Echo
+from pullwright.sandbox.setup import key_files
 from pullwright.sandbox.setup.checkouts import Checkouts
 from tests.sandbox.support import edit
-from tests.support.repos import git, write
+from tests.support.repos import commit, git, write
 
 NODE = {"package.json": "{}"}
 RANDOM = base64.b64encode(random.Random(1).randbytes(1200)).decode()
@@ -168,3 +169,19 @@ async def test_the_agent_cannot_read_change_or_copy_a_fixture(project):
         with pytest.raises(ChangeReverted, match=r"notes\.txt would hold a secret"):
             await edit(workspace, {"notes.txt": VALUE})
         assert not (workspace.root / "notes.txt").exists()
+
+
+@pytest.mark.parametrize("sizes", [[1100], [600, 600]])
+async def test_key_files_that_are_too_large_to_mask_reach_no_sandbox(project, monkeypatch, sizes):
+    monkeypatch.setattr(key_files, "_MAX_KEY_BYTES", 1000)
+    keys = {f"tests/{number}.key": RANDOM[number:][:size] for number, size in enumerate(sizes)}
+    repo = project(NODE, setup="")
+    with closing(await repo.open()) as checkouts:
+        added = {path: text.encode() for path, text in keys.items()}
+        tree = await checkouts.repo.with_files(git(repo.clone, "rev-parse", "HEAD"), added)
+        with pytest.raises(UsageError, match=r"tests/\d\.key.*`exclude`"):
+            async with checkouts.fresh_copy(tree):
+                pass
+    commit(repo.clone, keys)
+    with pytest.raises(UsageError, match=r"tests/\d\.key.*`exclude`"):
+        await repo.open()
