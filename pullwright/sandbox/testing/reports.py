@@ -23,6 +23,8 @@ from pullwright.text import clip
 _MAX_MESSAGE_CHARACTERS = 2000
 _MALFORMED = (SyntaxError, ValueError, LookupError, TypeError, AttributeError, RecursionError, JUnitXmlError)
 _UNKNOWN_RUNNER = ""
+_UNREAD = "A report of {} {}, so its tests are missing from the results."
+_TOO_LARGE = f"is past the limit of {MAX_REPORT_BYTES // MB} MB or is no regular file"
 
 
 @dataclass
@@ -32,6 +34,7 @@ class ParsedReports:
     output: str  # what the command printed, including what it logged to a file
     cases: list[ReportedTest] = field(default_factory=list)
     runners: list[str] = field(default_factory=list)  # the names of those that reported
+    warnings: list[str] = field(default_factory=list)  # each says that a report could not be read
 
     def add(self, runner: str, cases: Iterable[ReportedTest]) -> None:
         self.cases += list(cases)
@@ -40,16 +43,21 @@ class ParsedReports:
 
 
 def read_reports(folder: Path, result: CommandResult) -> ParsedReports:
-    """Parse every runner's reports in a folder. A malformed report is skipped."""
+    """Parse every runner's reports in a folder. One that cannot be read gives a warning."""
     parsed = ParsedReports(result.output)
     bytes_left = 2 * MAX_REPORT_BYTES
     for runner in RUNNERS:
         for pattern, parse in runner.reports.items():
             for report in sorted(folder.glob(pattern))[:MAX_REPORTS]:
-                data = read_regular(report, min(bytes_left, MAX_REPORT_BYTES)) or b""
-                bytes_left -= len(data)
-                with suppress(*_MALFORMED):
-                    parsed.add(runner.name, parse(data))
+                data = read_regular(report, min(bytes_left, MAX_REPORT_BYTES))
+                bytes_left -= len(data or b"")
+                try:
+                    parsed.add(runner.name, parse(data or b""))
+                except _MALFORMED:
+                    if data:  # a runner that ends early leaves an empty one
+                        parsed.warnings.append(_UNREAD.format(runner.name, "is malformed"))
+                if data is None:
+                    parsed.warnings.append(_UNREAD.format(runner.name, _TOO_LARGE))
     if (folder / LOG_FILE).exists():
         _add_log(parsed, read_regular(folder / LOG_FILE, MAX_REPORT_BYTES))
     if not result.ok:
@@ -117,6 +125,7 @@ def build_test_run(
     taken: set[str] = set()
     for number, (step, parsed) in enumerate(reports, 1):
         runners += parsed.runners
+        run.warnings += [text for text in dict.fromkeys(parsed.warnings) if text not in run.warnings]
         seen: Counter[str] = Counter()
         names = []
         for case in parsed.cases:

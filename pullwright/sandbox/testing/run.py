@@ -120,8 +120,8 @@ class _TestCommand:
         repository, written = SourceTree(self.request.tree), finder.read()
         tree, text = repository.subtree(self.folder), output.decode(errors="replace")
         run = read_run(plan, tree, reports, result, text, written.files, stopped=stopped)
-        if not stopped:  # or the reports may just not have been written yet
-            run.warnings = written.warnings if run.named else [*written.warnings, NO_NAMES_WARNING]
+        warnings = [*run.warnings, *written.warnings, *([] if run.named else [NO_NAMES_WARNING])]
+        run.warnings = [] if stopped else warnings  # the reports may just not have been written yet
         return _with_repository_paths(run, repository, self.folder)
 
 

@@ -152,7 +152,7 @@ def _step_results(
             continue
         step = _step_result(plan, record.id, record)
         # `make test` or `npm test` is only listed if its own steps do not tell the whole story.
-        if number not in parents or _failed_itself(number, records) or reports.cases:
+        if number not in parents or _failed_itself(number, records) or reports.cases or reports.warnings:
             steps.append((step, reports))
         failed = step.state == "failed"
         matters = bool(reports.cases) or not step.tolerated

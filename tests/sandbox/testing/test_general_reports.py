@@ -122,3 +122,13 @@ async def test_any_other_file_gives_no_names_and_a_warning(run, scratch, command
 async def test_the_glob_starts_in_the_projects_folder(run):
     result = await run("cp new r.out; cp new ../r.out", {"a[1]/new": junit("c.new")}, "*.out", "a[1]")
     assert result.passed == ["c > new"]
+
+
+@pytest.mark.parametrize(
+    ("write_report", "cause"),
+    [("echo '{cut' >", "is malformed"), ("truncate -s 65M", "past the limit of 64 MB")],
+)
+async def test_a_runners_report_that_cannot_be_read_gives_a_warning(run, write_report, cause):
+    result = await run(f"{UNITTEST} && {write_report} /pullwright/reports/jest-1.json")
+    [warning] = result.warnings
+    assert result.passed == ["test_a.A.test_a"] and "jest" in warning and cause in warning
