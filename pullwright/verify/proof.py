@@ -121,6 +121,7 @@ class Proof(BaseModel):
     projects: list[ProjectResult] = []  # empty if the repository is one project, at its root
     control: ControlOutcome | None = None  # None if there was no proof to check
     failed_checks: int = 0  # how many checks the change makes worse
+    checks_not_run: int = 0
 
     def names_with(self, *meanings: Meaning) -> list[str]:
         return [row.name for row in self.rows if row.meaning in meanings]
@@ -178,6 +179,8 @@ class Proof(BaseModel):
             text += f" {count(len(steps), 'step')} failed as on the base, and so showed nothing."
         if projects := [project for project in self.projects if project.state in ("unverified", "no tests")]:
             text += f" {count(len(projects), 'affected project')} could not be verified."
+        if self.checks_not_run:
+            text += f" {count(self.checks_not_run, 'check')} could not run, so CI may still fail."
         return text
 
 

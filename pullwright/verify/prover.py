@@ -73,9 +73,10 @@ class Prover:
         except ServiceFailed as error:  # its command may run code that the change has broken
             return ProofResult(Trial(), Proof(unverified="a service fails with the change."), [str(error)])
         failed = list(filter(None, map(check_problem, checks)))
+        not_run = sum(check.state == "not run" for check in checks)
         return replace(
             result,
-            proof=result.proof.model_copy(update={"failed_checks": len(failed)}),
+            proof=result.proof.model_copy(update={"failed_checks": len(failed), "checks_not_run": not_run}),
             problems=[*failed, *result.problems],
             checks=checks,
             commands=await command_sources(self._build_envs, await self._affected_projects(tree)),

@@ -34,6 +34,13 @@ async def test_a_proof_does_not_stand_if_a_check_newly_fails_even_if_the_change_
     assert result.problems[0].endswith("exit status 1.\n  calc.py:3:# TODO")
 
 
+async def test_a_proof_says_that_a_check_could_not_run(prove):
+    change = {"calc.py": FIXED, "test_calc.py": suite(test_zero=ZERO, test_sum=SUM)}
+    proof = (await prove(UNTESTED_BUG | config("no-such-linter", NO_NOTES), change)).proof
+    assert proof.verdict == "proven"
+    assert proof.summary.endswith("passed with it. 1 check could not run, so CI may still fail.")
+
+
 async def test_only_a_check_that_gets_worse_has_failed(open_build_envs):
     states = {
         "sed -i s/TODO/done/ a.py": "passed",  # and the next check must not see that
