@@ -58,6 +58,21 @@ def test_the_pull_request_lists_each_test_step_and_each_change_of_behaviour(app,
     assert sorted(in_order, key=pull.body.index) == in_order
 
 
+def test_the_model_finds_a_recipe_once_and_the_pull_request_shows_it(app, project):
+    shop = project({"calc.py": FILES["calc.py"], "spec/suite.py": unit_test("add(0, 0) == 0")})
+    command = "python -m unittest discover -s spec -p '*.py'"
+    submit = call("submit_recipe", setup="", build="", test=command, env=["PYTHONPATH=."])
+    added = call("create_file", path="spec/sum.py", content=unit_test("add(2, 3) == 5"))
+    app.model.script(submit, calls(PLAN, added, FIX, finish()), GIVE_UP)
+    shop.label_issue()
+    shop.label_issue()
+
+    (pull,) = shop.repo.pulls
+    assert "**Proven:** 1 test" in pull.body and "The model worked out" in pull.body and command in pull.body
+    searches = [each for each in app.model.requests if "submit_recipe" in json.dumps(each.get("tools"))]
+    assert (len(searches), len(agent_requests(app))) == (1, 3)
+
+
 def test_only_a_test_that_fails_without_the_change_is_proof_and_the_template_is_followed(
     app, project, tmp_path
 ):

@@ -117,7 +117,7 @@ async def _try_project(build_envs: BuildEnvs, project: Subproject) -> _Tried:
     last = trial.failed_step or (tests.result if tests else None)
     report = ProjectTrial(
         name=project.name,
-        source=environment.detection.sources["test"],
+        source=environment.sources.get("test", CONVENTION_SOURCE),
         works=works,
         named=trial.found_tests,
         result=tests.tally() if tests and trial.found_tests else mask(trial.describe()),
