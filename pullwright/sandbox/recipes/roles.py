@@ -82,7 +82,8 @@ _PATTERNS = {
     """,
     Role.CHECK: rf"""
         (?:black|isort|yapf|autopep8|prettier|oxfmt|ruff format|dotnet format) (?:\S+ )*
-            (?:-c|-l(?! \d)|--check(?:-only)?|--list-different|--diff|--verify-no-changes)
+            (?:-c|-l(?! \d)|--check(?:-only)?|--list-different|--diff|--verify-no-changes
+            |--exit-non-zero-on-format)
         |(?!.* (?:-o|--output-file)[ =])(?:\S+ )+--check
         |{"|".join(LINTERS)}
         |ruff(?! format)|pyrefly|pytype|(?:mypy\.)?stubtest|vulture|lint-imports|interrogate|slotscheck|prek

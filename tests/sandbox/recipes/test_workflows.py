@@ -505,3 +505,20 @@ all = ["style", "unit", "docs"]
     files = {"pyproject.toml": PYTHON["pyproject.toml"] + tasks}
     assert recipe_of("poe all", files=files).test == "poe unit"
     assert checks_of("poe all", files=files) == [("ruff check .", None)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "check", "setup"),
+    [
+        (
+            "deps = pyright\ncommands =\n  pyright a.py\n  pytest a.py",
+            "pyright a.py",
+            "python -m pip install pyright",
+        ),
+        ("commands = uv run -m mypy", "uv run -m mypy", "uv sync --inexact"),
+        ("commands = ruff format --exit-non-zero-on-format", "ruff format --exit-non-zero-on-format", None),
+    ],
+)
+def test_a_check_in_tox_gets_the_tools_of_its_environment(checks_of, settings, check, setup):
+    files = PYTHON | {"tox.ini": f"[testenv:types]\nskip_install = true\n{settings}\n"}
+    assert checks_of("tox -e types", files=files) == [(check, setup)]

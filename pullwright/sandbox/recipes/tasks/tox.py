@@ -37,6 +37,7 @@ from pullwright.text import count
 _OPTIONS = {"-e": "-e", "-f": "-f", "-m": "-m", "-c": "-c", "--conf": "-c", "-n": "--notest"}
 _RUN_COMMANDS = ("run", "r", "run-parallel", "p", "legacy", "le")
 _ONLY_PRINTING = {"-l", "-a", "--listenvs", "--listenvs-all", "--showconfig", "--version", "--help", "-h"}
+_SKIPS_SYNC = {"--no-sync", "--no-project", "--script"}  # options of `uv run`
 _MAX_TRANSLATED = 200  # environments for one call
 _PYTHON_FACTOR = re.compile(r"(?:py|cpython|python)(\d)\.?(\d+)|([23])\.(\d+)")
 _OTHER_PYTHON = re.compile(r"(?:pypy|jython|graalpy|ironpython|rustpython)[\d.]*|(?:py)?3\.?\d+[td]")
@@ -287,6 +288,10 @@ def _translate(env: ToxEnv) -> _Translation:
     installs = (
         _locked_installs(env) if "uv-venv-lock-runner" in env.values("runner") else _installs(env, home)
     )
+    calls = [words for key in ("commands_pre", "commands") for words in env.commands(key)]
+    syncs = any(words[:2] == ["uv", "run"] and _SKIPS_SYNC.isdisjoint(words) for words in calls)
+    if syncs and tree.subtree(home).has("pyproject.toml"):
+        installs.append(_uv_sync(tree.subtree(home), []))  # which `uv run` cannot do without the network
     result.installs = [each if home == "." else f"(cd {shlex.quote(home)} && {each})" for each in installs]
     result.is_doubtful = env.is_on("ignore_outcome") or any(map(_FROM_REPOSITORY.search, installs))
     roles = set()
@@ -367,5 +372,9 @@ def _locked_installs(env: ToxEnv) -> list[str]:
     options += [
         flag for flag in env.names("uv_sync_flags") if flag not in ("--locked", "--frozen", "--no-editable")
     ]
-    frozen = ["--frozen"] if env.config.tree.has("uv.lock") else []
-    return [shlex.join(["uv", "sync", "--inexact", *frozen, *options])]
+    return [_uv_sync(env.config.tree, options)]
+
+
+def _uv_sync(tree: SourceTree, options: Sequence[str]) -> str:
+    frozen = ["--frozen"] if tree.has("uv.lock") else []
+    return shlex.join(["uv", "sync", "--inexact", *frozen, *options])

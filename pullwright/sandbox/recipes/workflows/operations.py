@@ -218,7 +218,10 @@ class CommandResolver:
             installs = (replace(whole, words=(setup,)),) if setup else ()
             return Operation(role, whole, installs, "python", is_adapted=True, is_isolated=True)
 
-        operations = [operation(Role.CHECK, check.command, check.setup, {}) for check in recipe.checks]
+        # A check beside the call's tests relies on their setup, though another job's tests may be chosen.
+        operations = [
+            operation(Role.CHECK, check.command, check.setup or recipe.setup, {}) for check in recipe.checks
+        ]
         if recipe.test:
             self.task_recipes.append(recipe)
             stages = ((Role.BUILD, recipe.build), (Role.TEST, recipe.test))
