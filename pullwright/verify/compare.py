@@ -11,6 +11,10 @@ from pullwright.verify.proof import FAILING_OUTCOMES, STEP_PREFIX, Meaning, Proo
 
 WHOLE_COMMAND = f"{STEP_PREFIX}(the test command)"  # the name of the row for the test command as a whole
 
+_COVERAGE_REPORT = re.compile(
+    r"\b(?:coverage (?!run)|(?:nyc|c8|istanbul) (?:report|check-coverage)|diff-cover)"
+)
+
 _NamedOutcomes = Iterator[tuple[str, TestOutcome]]
 
 
@@ -212,9 +216,13 @@ class Comparison:
             before, meaning = base, _meaning(base, base, after, kind)
         else:
             before, meaning = self._judge_test_that_ran(name, after, kind)
-        if not meaning:
+        if not meaning or (meaning == "unverified" and parent_name(name) in self._unstable_parents):
             return None
         return ProofRow(name=name, kind=kind, before=before or "not run", after=after, meaning=meaning)
+
+    @cached_property
+    def _unstable_parents(self) -> set[str]:
+        return set(map(parent_name, self.unstable_names))
 
     def _kind_of(self, name: str) -> TestKind:
         if name not in self.base.tests:
@@ -317,7 +325,8 @@ class Comparison:
     def _step_row(self, name: str) -> ProofRow | None:
         base, after = self.base.steps.get(name, "not run"), self.after.steps.get(name, "gone")
         original = self.original.steps.get(name) if self.original else None
-        if after == "passes" and original in ("fails", "flaky") and base != "flaky":
+        is_weakened = after == "passes" and original in ("fails", "flaky") and base != "flaky"
+        if is_weakened and not self._may_measure_coverage(name):
             # A step has no test name to declare, so any declaration covers it.
             is_declared = not self.has_plan or bool(self.declared_changed or self.declared_removed)
             change = _behaviour_change(is_declared=is_declared)
@@ -327,6 +336,17 @@ class Comparison:
         if meaning := self._meaning_of_step(name, base, after):
             return ProofRow(name=name, kind="existing", before=base, after=after, meaning=meaning)
         return None
+
+    def _may_measure_coverage(self, step: str) -> bool:
+        """Return whether a step can fail just because the base's tests do not cover the new code.
+
+        If it names its tests, their own rows show what the edits to them have changed.
+        """
+        run = self.after.runs[0]
+        if step == WHOLE_COMMAND:
+            return bool(run.passed)
+        has_tests = any(STEP_PREFIX + each.command == step and each.tests for each in run.steps)
+        return has_tests or bool(_COVERAGE_REPORT.search(step))
 
     def _meaning_of_step(self, name: str, base: TestOutcome, after: TestOutcome) -> Meaning | None:
         if after == "passes":

@@ -10,6 +10,7 @@ The tests run on the base and on the change. As needed, they then also run:
 """
 
 import asyncio
+import signal
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -41,6 +42,8 @@ from pullwright.verify.trials import BaselineCache, Trial, baseline_key, run_tri
 # How often the base is rerun to show that a test is flaky, and the change to rule out a lucky pass.
 FLAKY_RERUNS = 5
 _TIMEOUT_MARGIN_SECONDS = 120
+_MAX_SINGLE_RUNS = 5  # in the search for the test that hangs or crashes
+_CRASH_STATUSES = (128 + signal.SIGABRT, 128 + signal.SIGSEGV)
 _FORGED_REPORT = (
     "a control test, made to fail, was not reported as failed, so the test report cannot be trusted."
 )
@@ -143,6 +146,7 @@ class _ProofAttempt:
     declared: DeclaredTests
     history: FailureHistory
     _mixed_tree_timeout: float = field(init=False, default=0)  # in seconds
+    _has_ample_time: bool = field(init=False, default=False)  # so that only a hang can reach that timeout
 
     async def run(self) -> ProofResult:
         trial = await self._run_trial("with the change", self.tree)
@@ -164,9 +168,9 @@ class _ProofAttempt:
             return ProofResult(trial, proof)
 
         # The test for an endless loop never ends on a tree that lacks the fix.
-        self._mixed_tree_timeout = min(
-            _TIMEOUT_MARGIN_SECONDS + 3 * tests.result.seconds, self.project.timeout or ResourceLimits.seconds
-        )
+        ample = _TIMEOUT_MARGIN_SECONDS + 3 * tests.result.seconds
+        self._mixed_tree_timeout = min(ample, self.project.timeout or ResourceLimits.seconds)
+        self._has_ample_time = self._mixed_tree_timeout == ample
         comparison = await self._rerun_failures(await self._compare_with_base(tests))
         if comparison.base.steps.get(WHOLE_COMMAND) == "flaky":
             tests = next((run for run in comparison.after.runs if not run.ended_early), tests)
@@ -226,13 +230,18 @@ class _ProofAttempt:
         first = comparison.after.runs[0]
         if first.result.limit:
             return comparison
-        broken = [row for row in comparison.rows() if row.meaning in BROKEN_MEANINGS]
+        rows = comparison.rows()
+        broken = [row for row in rows if row.meaning in BROKEN_MEANINGS]
+        # Without a plan, a lost test is no failure, but it must not be put down to an edit that it never had.
+        removed = [
+            row for row in rows if row.meaning == "removed" and row.name not in comparison.edited_tests
+        ]
         crashed = _tests_succeeded(self.baseline) and first.ended_early
         if crashed or any(row.after == "fails" for row in broken):
             comparison = await self._rerun_change(comparison)
         elif not broken:
             comparison = await self._rerun_earlier_failures(comparison)
-        lost_a_test = any(row.after == "gone" and not row.is_step for row in broken)
+        lost_a_test = any(row.after == "gone" and not row.is_step for row in (*broken, *removed))
         if (lost_a_test or comparison.renamed_cases) and not first.ended_early:
             comparison = await self._find_unstable_names(comparison)
         return await self._rerun_base(comparison)
@@ -306,14 +315,16 @@ class _ProofAttempt:
         stage = "the new tests without the change"
         if tree != await repo.tree(self.base):
             comparison = replace(comparison, before=TreeResults(await self._run_mixed_tree(stage, tree)))
+        comparison = await self._find_test_that_never_ends(comparison, tree)
         rows = comparison.rows()
         proving = [row.name for row in rows if row.meaning == "proof"]
         if not proving or self._blocking_problems(rows):
             return comparison
 
         # A test or a build that fails at random would otherwise pass for proof one time in four.
-        before = comparison.before.with_runs(await self._run_mixed_tree(f"{stage} again", tree, proving))
-        comparison = replace(comparison, before=before)
+        if not _was_killed(comparison.before.runs[1:]):  # which was the second time already
+            again = await self._run_mixed_tree(f"{stage} again", tree, proving)
+            comparison = replace(comparison, before=comparison.before.with_runs(again))
         proof.control, passed_again = await self._check_controls(comparison, proving)
         if proof.control == "not failed":
             return comparison
@@ -321,9 +332,31 @@ class _ProofAttempt:
             comparison = await self._rerun_base(await self._rerun_change(comparison))
         if paths := self.change.dependency_and_runner_files():
             tree = await self.change.base_with_new_tests(repo, self.base, also=paths)
-            results = TreeResults(await self._run_mixed_tree("with only the new dependencies", tree, proving))
-            comparison = replace(comparison, with_dependencies=results)
+            runs = await self._run_selected("with only the new dependencies", tree, proving)
+            comparison = replace(comparison, with_dependencies=TreeResults(runs))
         return comparison
+
+    async def _find_test_that_never_ends(self, comparison: Comparison, tree: str) -> Comparison:
+        """If the run without the change was killed before any proof, run the new tests one at a time."""
+        if not _was_killed(comparison.before.runs[:1]) or comparison.before is comparison.base:
+            return comparison
+        rows = comparison.rows()
+        unfinished = [row.name for row in rows if (row.before, row.after) == ("not run", "passes")]
+        for name in [] if self._blocking_problems(rows) else unfinished[:_MAX_SINGLE_RUNS]:
+            if any(row.meaning == "proof" for row in comparison.rows()):
+                break
+            runs = await self._run_selected("one new test without the change", tree, [name])
+            comparison = replace(comparison, before=comparison.before.with_runs(runs))
+        return comparison
+
+    async def _run_selected(self, stage: str, tree: str, names: Sequence[str]) -> list[TestRun]:
+        """Run some tests on a tree without the fix. A single test that hangs or crashes there has failed."""
+        runs = await self._run_mixed_tree(stage, tree, names)
+        if len(names) > 1 or not _was_killed(runs) or names[0] in TreeResults(runs).tests:
+            return runs
+        if runs[0].result.limit == "time" and not self._has_ample_time:
+            return runs
+        return [runs[0].model_copy(update={"failed": [*runs[0].failed, *names]})]
 
     async def _check_controls(
         self, comparison: Comparison, proving: list[str]
@@ -408,6 +441,11 @@ class _ProofAttempt:
 
 def _tests_succeeded(trial: Trial) -> bool:
     return bool(trial.tests and trial.tests.result.ok)
+
+
+def _was_killed(runs: Sequence[TestRun]) -> bool:
+    """Return whether the last of these runs reached a limit or crashed."""
+    return any(run.result.limit or run.result.exit_code in _CRASH_STATUSES for run in runs[-1:])
 
 
 def _is_clean(result: ProofResult) -> bool:

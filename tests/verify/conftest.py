@@ -60,10 +60,10 @@ def open_build_envs(tmp_path, real_sandbox, cache_folder):
 def prove(open_build_envs):
     """Proves the change that writes the files of `change` into a repository with `files`."""
 
-    async def prove(files, change, **options):
+    async def prove(files, change, declared=None, **options):
         async with open_build_envs(files, **options) as build_envs:
             repo, base = build_envs.repo, build_envs.base
             tree = await repo.with_files(base, {path: text.encode() for path, text in change.items()})
-            return await Prover(build_envs, base).prove(tree, DeclaredTests(), FailureHistory())
+            return await Prover(build_envs, base).prove(tree, declared or DeclaredTests(), FailureHistory())
 
     return prove

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from pullwright.verify import project_prover
+from pullwright.verify.project_prover import NO_PLAN
 from tests.support.calculator import FIXED
 from tests.support.monorepo import FOLDERS, unit_test
 from tests.support.needs import need_program
@@ -74,6 +76,50 @@ async def test_a_later_step_without_individual_results_is_compared_after_an_old_
     }
     result = await prove(files, {"calc.py": FIXED + "less = 1\n"})
     assert "The step `grep -q minus calc.py` passed on the base and now fails." in result.problems
+
+
+@pytest.mark.parametrize(
+    "gate", ["python -m unittest && python coverage report", "python gate.py", "ls && python gate.py"]
+)
+async def test_a_coverage_threshold_that_only_the_new_tests_reach_is_no_change_of_behaviour(prove, gate):
+    threshold = "sys.exit('+' in open('calc.py').read() and 'sum' not in open('test_calc.py').read())\n"
+    files = {
+        CONFIG: f"agent:\n  test: {gate}\n",
+        "coverage": f"import sys\n{threshold}",
+        "gate.py": f"import sys, unittest\nunittest.main('test_calc', exit=False)\n{threshold}",
+    }
+    result = await prove(UNTESTED_BUG | files, FIX | {"test_calc.py": suite(test_zero=ZERO, test_sum=SUM)})
+    assert (result.problems, result.proof.verdict, result.proof.behaviour_changes) == ([], "proven", [])
+
+
+@pytest.mark.parametrize("bug", ["while b: pass", "b and __import__('os').abort()"], ids=["hang", "crash"])
+async def test_a_test_that_hangs_or_crashes_without_the_change_is_proof(prove, monkeypatch, bug):
+    monkeypatch.setattr(project_prover, "_TIMEOUT_MARGIN_SECONDS", 3)
+    files = UNTESTED_BUG | {"calc.py": f"def add(a, b):\n    {bug}\n    return a\n"}
+    tests = suite(test_a="assert add(1, 0) == 1", test_sum=SUM, test_zero=ZERO)
+    proof = (await prove(files, FIX | {"test_calc.py": tests})).proof
+    assert (proof.verdict, proof.control) == ("proven", "failed")
+    assert table(proof) == {
+        "test_sum": ("new", "fails", "passes", "proof"),
+        "test_a": ("new", "passes", "passes", "passes either way"),
+    }
+
+
+async def test_a_time_limit_that_a_slow_machine_could_reach_is_no_proof(prove):
+    files = {f"lib/{path}": text for path, text in UNTESTED_BUG.items()}
+    files |= {CONFIG: "agent: {projects: [{path: lib, timeout: 4}]}", "lib/requirements.txt": ""}
+    files["lib/calc.py"] = "def add(a, b):\n    while b: pass\n    return a\n"
+    change = {"lib/calc.py": FIXED, "lib/test_calc.py": suite(test_sum=SUM, test_zero=ZERO)}
+    assert (await prove(files, change)).proof.verdict == "unproven"
+
+
+async def test_cases_that_are_named_after_the_time_are_not_put_down_to_a_persons_change(prove):
+    timed = "\n        ".join(["with self.subTest(now=__import__('time').time()):", "    pass"])
+    files = UNTESTED_BUG | {"test_time.py": suite(test_now=timed)}
+    change = FIX | {"test_calc.py": suite(test_zero=ZERO, test_sum=SUM)}
+    proof = (await prove(files, change, declared=NO_PLAN)).proof
+    assert proof.summary == "Proven: 1 test failed without this change and passed with it."
+    assert [row.meaning for row in proof.rows] == ["proof", "flaky"]
 
 
 WRITES_THE_REPORT = """
