@@ -234,7 +234,10 @@ class _ProofAttempt:
         broken = [row for row in rows if row.meaning in BROKEN_MEANINGS]
         # Without a plan, a lost test is no failure, but it must not be put down to an edit that it never had.
         removed = [
-            row for row in rows if row.meaning == "removed" and row.name not in comparison.edited_tests
+            row
+            for row in rows
+            if row.meaning == "removed"
+            and (row.name not in comparison.edited_tests or parent_name(row.name) != row.name)
         ]
         crashed = _tests_succeeded(self.baseline) and first.ended_early
         if crashed or any(row.after == "fails" for row in broken):
