@@ -4,10 +4,11 @@ import hashlib
 import os
 import re
 import struct
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
 
 from pullwright.git.diff import SUBMODULE
 from pullwright.git.history import History
@@ -28,6 +29,10 @@ _ATTRIBUTES = b"* -text !eol -ident -filter !working-tree-encoding\n"
 _PATTERN_CHARACTER = re.compile(rb"[\\*?\[ ]")
 _EXTENDED, _SKIP_WORKTREE, _INTENT_TO_ADD = 0x4000, 0x4000, 0x2000
 _MAX_NAME_LENGTH = 0xFFF
+
+# "committed" adds a commit. "amended" rewrites the last one, and its tags follow. "replaced" only makes git
+# show other files for it, so that it keeps its id, but a clone then gets the files that it really has.
+CommitKind = Literal["committed", "amended", "replaced"]
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ def create_git_dir(
     files = {
         "HEAD": f"{history.head}\n".encode(),
         "config": config.encode(),
-        "packed-refs": b"".join(encode_path(f"{sha} {name}\n") for name, sha in history.refs.items()),
+        "packed-refs": _packed_refs(history.refs),
         "info/attributes": _ATTRIBUTES,
         "info/exclude": b"".join(line + b"\n" for line in excludes),
     }
@@ -121,23 +126,47 @@ async def add_blobs(root: Path, source: Repository, blobs: Collection[str]) -> N
 
 
 async def commit_entries(
-    root: Path, head: str, entries: Collection[GitEntry], object_format: str, *, amend: bool
+    root: Path, history: History, entries: Collection[GitEntry], object_format: str, kind: CommitKind
 ) -> None:
-    """Commit these files on top of `head`, in a git directory in which no command has run yet.
-
-    With `amend`, git shows them as the files of `head` itself, which keeps its id and its tags.
-    """
-    repo = Repository(root / ".git", object_format)
+    """Commit these files at the head of `history`, in a git directory in which no command has run yet."""
+    repo, head = Repository(root / ".git", object_format), history.head
     with repo.temp_dir() as folder:
         (folder / "index").write_bytes(Index(entries).encode(root, object_format))
-        tree = (await repo.git("write-tree", env={"GIT_INDEX_FILE": str(folder / "index")})).strip()
-    if amend:
-        _, _, fields = (await repo.git("cat-file", "commit", head)).partition(b"\n")
-        content = b"tree %s\n%s" % (tree, fields)
-        # Old commits can have an author or a date that git would no longer write.
-        copy = await repo.git("hash-object", "-t", "commit", "-w", "--literally", "--stdin", stdin=content)
-        (root / ".git/refs/replace").mkdir()
-        (root / ".git/refs/replace" / head).write_bytes(copy)
+        tree = (await repo.git("write-tree", env={"GIT_INDEX_FILE": str(folder / "index")})).decode().strip()
+    if kind == "committed":
+        commit = await repo.commit(tree, head, "The change", DEFAULT_AUTHOR, datetime.now(UTC))
     else:
-        commit = await repo.commit(tree.decode(), head, "The change", DEFAULT_AUTHOR, datetime.now(UTC))
-        (root / ".git/HEAD").write_text(f"{commit}\n")
+        commit = await _copy_object(repo, "commit", head, f"tree {tree}")
+    if kind == "replaced":
+        (root / ".git/refs/replace").mkdir()
+        (root / ".git/refs/replace" / head).write_text(f"{commit}\n")
+        return
+    if kind == "amended":
+        if head in history.shallow:
+            (root / ".git/shallow").write_text("".join(f"{each}\n" for each in (*history.shallow, commit)))
+        await _move_tags(repo, history, commit)
+    (root / ".git/HEAD").write_text(f"{commit}\n")
+
+
+async def _move_tags(repo: Repository, history: History, commit: str) -> None:
+    """Move the tags at the head of `history` to another commit."""
+    moved = {history.head: commit}
+    listing = await repo.git("for-each-ref", "--format=%(objectname) %(object)")
+    for tag, _, target in (line.partition(" ") for line in listing.decode().splitlines()):
+        if target == history.head:
+            moved[tag] = await _copy_object(repo, "tag", tag, f"object {commit}")
+    refs = {name: moved.get(sha, sha) for name, sha in history.refs.items()}
+    (repo.git_dir / "packed-refs").write_bytes(_packed_refs(refs))
+
+
+async def _copy_object(repo: Repository, kind: str, sha: str, first_line: str) -> str:
+    """Store a commit or a tag again with another first line, which says what it points to."""
+    _, _, fields = (await repo.git("cat-file", kind, sha)).partition(b"\n")
+    content = f"{first_line}\n".encode() + fields
+    # Old objects can have an author or a date that git would no longer write.
+    copy = await repo.git("hash-object", "-t", kind, "-w", "--literally", "--stdin", stdin=content)
+    return copy.decode().strip()
+
+
+def _packed_refs(refs: Mapping[str, str]) -> bytes:
+    return b"".join(encode_path(f"{sha} {name}\n") for name, sha in refs.items())
