@@ -71,6 +71,8 @@ _HARMLESS_PROGRAMS = ("cd", "export", "true", ":", "husky", "lefthook", "simple-
 _COMPILING_INSTALLERS = ("go", "cargo")  # they can be given the project's own package
 _SCRIPT = re.compile(r"\.(?:py|[cm]?[jt]sx?|rb)$")
 _PROSE = re.compile(r"\.(?:md|rst)$")
+# Installers read these for a package's description.
+_PACKAGE_NOTES = re.compile(r"(?i)(?:^|/)(?:readme|change|history|news|licen[cs]e|authors)[^/]*\.(?:md|rst)$")
 _WORD = re.compile(r"[\w./@+-]+")
 _INSTALL_HOOKS = ("preinstall", "install", "postinstall", "prepare")
 # Some package managers copy such a dependency into node_modules, where a workspace is only linked.
@@ -117,8 +119,10 @@ class SetupInputs:
         built = [path for path in record.produced.paths if not _is_installer_output(path)]
         # A package manager also reads source files, but only for metadata such as the version.
         read = record.files_read if self.is_custom else []
-        used = [path for path in read if not self._is_declaring_path(path) and not _PROSE.search(path)]
-        if any(is_test(path) or is_test(f"{path}/") for path in built) or any(map(_is_test_script, used)):
+        used = [
+            path for path in read if not self._is_declaring_path(path) and not _PACKAGE_NOTES.search(path)
+        ]
+        if any(is_test(path) or is_test(f"{path}/") for path in built) or not all(map(_is_source, used)):
             return "all"
         return "source" if built or used or self.builds or record.copied_source else "declared"
 
@@ -134,7 +138,7 @@ class SetupInputs:
         """Return whether a file lies in the scope."""
         if scope == "all" or self.declares(entry):
             return True
-        return scope == "source" and not _is_test_script(entry.path) and not _PROSE.search(entry.path)
+        return scope == "source" and _is_source(entry.path)
 
     def key(self, files: TreeFiles, scope: Scope) -> str:
         """Return the cache key for a tree with these files."""
@@ -254,8 +258,9 @@ def _only_installs(script: str) -> bool:
     )
 
 
-def _is_test_script(path: str) -> bool:
-    return bool(_SCRIPT.search(path)) and is_test(path)
+def _is_source(path: str) -> bool:
+    """Return whether a file is in the "source" scope, which leaves out prose and test scripts."""
+    return not _PROSE.search(path) and not (_SCRIPT.search(path) and is_test(path))
 
 
 def _is_installer_output(path: str) -> bool:

@@ -219,6 +219,7 @@ async def test_code_that_setup_builds_among_the_dependencies_follows_the_source(
         ("sh install.sh", "requirements.txt", "declared"),
         ("sh install.sh", "pkg/__init__.py", "source"),
         ("sh install.sh", "tests/test_a.py", "all"),
+        ("sh install.sh", "templates/welcome.md", "all"),
         ("go install example.com/own/cmd", "cmd/main.go", "source"),
         ("pip install $(python build.py)", "pkg/__init__.py", "source"),
     ],
