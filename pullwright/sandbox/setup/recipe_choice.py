@@ -34,6 +34,9 @@ _WORKFLOWS = ".github/workflows/"
 _ASSERTION = re.compile(r"(?i)assert|expect|\bwant")
 _FEW_ERRORS = 2
 _TASK_RUNNER = re.compile(r"\b(?:tox|nox|make)\b")
+_MISSED_COVERAGE = re.compile(r"Required test coverage of [\d.]+% not reached")  # as pytest-cov says it
+_COVERAGE_THRESHOLD = re.compile(r"--cov-fail-under[= ][^\s;&|)]+")
+_NO_THRESHOLD = "--cov-fail-under=0"
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,15 @@ async def run_recipe(
             return built if built.failed_step else replace(built, tests=await copy.test(seconds=seconds))
     except ServiceFailed as error:
         return replace(trial, service_error=str(error))
+
+
+def _without_coverage_threshold(recipe: Recipe) -> Recipe:
+    """Turn off pytest-cov's threshold. Tests that the sandbox skips can put it out of reach of any change."""
+    test = recipe.test and _COVERAGE_THRESHOLD.sub(_NO_THRESHOLD, recipe.test)
+    options = f"{recipe.env.get('PYTEST_ADDOPTS', '')} {_NO_THRESHOLD}".strip()  # for one in a config file
+    notes = [*recipe.notes, "The base does not reach its coverage threshold, so the tests run without it."]
+    env = recipe.env | {"PYTEST_ADDOPTS": options}
+    return recipe.model_copy(update={"test": test, "env": env, "notes": notes})
 
 
 # Looks for a recipe with `try_recipe`, and returns the trial of one that works.
@@ -194,6 +206,9 @@ class RecipeChooser:
             if self._build_is_optional and recipe.build is None and trial.build and not trial.build.ok:
                 notes = [*recipe.notes, "The build fails on the base, and the tests run without it."]
                 trial = await self.try_recipe(recipe.model_copy(update={"build": "", "notes": notes}))
+            if trial.is_convincing and trial.tests and _MISSED_COVERAGE.search(trial.tests.result.output):
+                self.trials[-1] = replace(trial, tests=None)  # so that it does not win a tie
+                trial = await self.try_recipe(_without_coverage_threshold(trial.recipe))
             if trial.is_convincing:
                 break
             if number < len(candidates):

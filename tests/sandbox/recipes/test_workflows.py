@@ -88,7 +88,7 @@ def checks_of(read):
         (
             "pytest --splits 4 --group 1 --cov-fail-under=99 | tee log\ncoverage report\ncodecov",
             None,
-            "pytest",
+            "pytest --cov-fail-under=99",
         ),
         ("pytest --junitxml=${{ github.run_id }}.xml >> $GITHUB_STEP_SUMMARY", None, "pytest"),
         ("xvfb-run -a timeout 9m python3.12 -m pytest || pytest --lf", None, "python -m pytest"),

@@ -30,10 +30,10 @@ from pullwright.sandbox.tree import MAKEFILE_NAMES, SourceTree
 
 _MAX_DEPTH = 20
 _VENV_PROGRAM = re.compile(r"""^["']?(?:\S*/)?\.?v?env[\w.-]*/bin/([\w.-]+)["']?$""")
-# Options that run a part of the suite, fail a run in which every test passed, or color the output.
+# Options that run a part of the suite, or color the output.
 _UNWANTED_TEST_OPTIONS = (
     *("--shard", "--shard-id", "--num-shards", "--splits", "--partition", "--test-shard", "--test-group"),
-    *("--test-group-count", "--changedSince", "--cov-fail-under"),
+    *("--test-group-count", "--changedSince"),
 )
 _UNWANTED_TEST_FLAGS = (
     *("--onlyChanged", "--changed", "--testmon"),
