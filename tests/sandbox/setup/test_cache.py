@@ -196,7 +196,7 @@ INTO_NODE_MODULES = "mkdir -p node_modules/own; tr 12 ab <lib/$(echo sour)ce >no
     [
         (
             {"p.sh": "for f in lib/*; do tr 12 ab <$f; done >/pullwright/dependencies/made"},
-            "sh prepare.sh",
+            "sh p.sh",
         ),
         ({"Makefile": "all:\n\t" + INTO_NODE_MODULES.replace("$", "$$")}, "make"),
         ({"package.json": json.dumps({"scripts": {"prepare": INTO_NODE_MODULES}})}, "npm install --offline"),
