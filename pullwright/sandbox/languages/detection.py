@@ -9,6 +9,7 @@ from pullwright.config import AgentConfig, ProjectConfig
 from pullwright.sandbox.base import ToolchainVersions
 from pullwright.sandbox.languages import LANGUAGES, node, python
 from pullwright.sandbox.languages.base import (
+    DEPENDENCIES,
     Commands,
     LanguageSupport,
     Toolchain,
@@ -18,6 +19,11 @@ from pullwright.sandbox.languages.python.environment import KEEP_TEST_VENV, with
 from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check, Recipe
 from pullwright.sandbox.tree import MAKEFILE_NAMES, ROOT, SourceTree, command_in_folder, folder_prefix
 
+# Yarn 1 and uv unpack every download into their caches, which can outgrow the sandbox's home folder.
+_SETUP_CACHE = f"{DEPENDENCIES}/setup-cache"
+_CACHE_ON_DISK = (
+    f"export XDG_CACHE_HOME=\"${{XDG_CACHE_HOME:-{_SETUP_CACHE}}}\"; trap 'rm -rf {_SETUP_CACHE}' EXIT"
+)
 _MAKE_TEST_TARGET = re.compile(r"^(?:[\w.-]+ +)*test(?: +[\w.-]+)* *:(?!:?=)", re.MULTILINE)
 
 
@@ -94,7 +100,7 @@ class Detection:
         if self.before_checks and not (relock and self.relock):
             for_checks = _join_setups(None, self.check_setups) or "true"
             body = ["(", self.test_setup or "true", ")", *self.before_checks, for_checks]
-        lines = [*(f"{step} || exit" for step in steps), "set -e", *body, *after]
+        lines = [_CACHE_ON_DISK, *(f"{step} || exit" for step in steps), "set -e", *body, *after]
         return command_in_folder(self.folder, "\n".join(lines))
 
     def pin_commands(self, tree: Path) -> None:

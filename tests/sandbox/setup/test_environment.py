@@ -27,6 +27,14 @@ async def test_a_failed_setup_returns_its_result(prepare):
     assert (setup.command, setup.exit_code, setup.output) == ("echo why; false\necho never", 1, "why\n")
 
 
+async def test_setups_downloads_are_cached_on_disk_and_not_kept(prepare, tree):
+    setup = "mkdir $XDG_CACHE_HOME; touch $XDG_CACHE_HOME/download; stat -c %d $XDG_CACHE_HOME $VIRTUAL_ENV ~"
+    environment = await prepare({"a.py": ""}, setup=setup)
+    cache, dependencies, home = environment.setup.output.split()
+    assert cache == dependencies != home
+    assert not list(environment.folder.rglob("download"))
+
+
 async def test_only_paths_that_setup_created_or_changed_count_as_produced(prepare):
     environment = await prepare(FILES, setup=SETUP)
     paths = [*FILES, "lib", "lib/", "lib/made", "deps", "deps/", "deps/later", "deps2", "link"]
