@@ -45,6 +45,8 @@ def action_effect(uses: str, inputs: Mapping[str, str], repository: SourceTree) 
     name, _, revision = uses.lower().partition("@")
     if name.endswith("/rust-toolchain") and re.fullmatch(r"nightly|beta|1\.[\d.]+", revision):
         inputs = {"toolchain": revision, **inputs}
+    if runtime := first_match(r"^node@(.+)", inputs.get("runtime", "")):  # as pnpm's action takes it
+        inputs = {"node-version": runtime, **inputs}
     versions = {
         language: version
         for language, keys in _VERSION_INPUTS.items()

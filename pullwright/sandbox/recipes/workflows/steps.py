@@ -89,7 +89,9 @@ class StepReader:
             image = _text(as_dict(settings).get("image", settings), self.context)
             ports = [_text(port, self.context) for port in as_list(as_dict(settings).get("ports"))]
             # A job in a container reaches a service on its own port, whatever that is mapped to.
-            if service := built_in_service(image, [] if container else ports):
+            service = built_in_service(image, [] if container else ports)
+            # The sandbox starts one server of each kind, so a second one, such as a cluster, is missing.
+            if service and all(each.name != service.name for each in self.run.services.values()):
                 self.run.services[str(name)] = service
                 env = self.texts(as_dict(settings).get("env"), self.context)
                 self.run.service_env |= {
