@@ -17,6 +17,13 @@ class Check(BaseModel):
     setup: str | None = None  # installs its tools, after the project's setup. A failure here is tolerated
 
 
+class MemberSettings(BaseModel):
+    """What CI gives the tests of one member of a workspace."""
+
+    env: dict[str, str] = {}  # over the workspace's
+    before_tests: str = ""  # prepares the services, and runs in the member's folder
+
+
 class Recipe(BaseModel):
     """The commands that one source gives for a project. They run in the project's folder.
 
@@ -31,6 +38,7 @@ class Recipe(BaseModel):
     checks: list[Check] = []
     env: dict[str, str] = {}
     services: list[Service] = []
+    members: dict[str, MemberSettings] = {}  # of a workspace, by their paths in the repository
     versions: dict[str, str] = {}  # by toolchain, such as {"python": "3.12"}
     versions_source: str | None = None  # if they were taken over from another recipe
     files: list[str] = []  # the files that it was read from, by their paths in the repository

@@ -128,7 +128,7 @@ def baseline_key(commit: str, project: Subproject, installed: Installation) -> s
     environment = installed.environment.for_project(project)
     parts = [
         [_CACHE_FORMAT, commit, project.path, project.timeout, installed.inputs.recipe],
-        [environment.commands.model_dump(), environment.detection.scripts],
+        [environment.commands.model_dump(), environment.detection.scripts, environment.member.env],
         environment.context.config.model_dump(mode="json", include={"env", "services"}),
         environment.record.model_dump(mode="json"),
     ]

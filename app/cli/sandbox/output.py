@@ -65,7 +65,7 @@ def describe_environment(environment: Environment, warnings: Sequence[str]) -> s
         ("Test", command("test", commands.test)),
         *(("Report", glob) for glob in filter(None, [environment.test_report])),
         *(("Check", f"{each.command}  (not run here; from {each.source})") for each in environment.checks),
-        *(("Variable", f"{name}={value}") for name, value in config.env.items()),
+        *(("Variable", f"{name}={value}") for name, value in (config.env | environment.member.env).items()),
         *(("Service", f"{each.name} on port {each.port}") for each in config.services),
         *(("Note", note) for note in environment.detection.recipe.notes),
         *(("Warning", warning) for warning in warnings),
@@ -166,13 +166,14 @@ def _environment_json(environment: Environment | None) -> dict[str, object]:
         empty: dict[str, object] = {key: [] for key in ("checks", "services", "notes", "toolchains")}
         return empty | {"commands": {}, "sources": {}, "env": {}, "test_report": None, "cached": False}
     config = environment.context.config
+    env = config.env | environment.member.env
     return {
         "commands": environment.commands.model_dump(),
         "sources": environment.sources,
         "test_report": environment.test_report,
         "checks": [check.model_dump(include={"command", "source"}) for check in environment.checks],
         # With its name, since that may be what shows a value to be a secret.
-        "env": {name: mask(f"{name}={value}").partition("=")[2] for name, value in config.env.items()},
+        "env": {name: mask(f"{name}={value}").partition("=")[2] for name, value in env.items()},
         "services": [{"name": each.name, "port": each.port} for each in config.services],
         "notes": [*map(mask, environment.detection.recipe.notes)],
         "cached": environment.cached,

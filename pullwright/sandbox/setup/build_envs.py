@@ -51,6 +51,7 @@ class BuildEnvs:
                 folder=self.folder / f"env-{len(self.opened)}",
                 cache=self.cache,
                 seconds=self.trial_seconds,
+                members=[each.path for each in self.projects if each.build_env == build_env],
             )
             chosen = await chooser.choose(self.default_commit, self.search, use_cache=self.reuse_choices)
             self.opened[build_env] = chosen.checkouts

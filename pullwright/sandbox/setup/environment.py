@@ -37,7 +37,7 @@ from pullwright.sandbox.languages.python.environment import TEST_VENV
 from pullwright.sandbox.languages.python.install import VENV
 from pullwright.sandbox.languages.runner import Selection
 from pullwright.sandbox.projects import WHOLE_REPO, Subproject
-from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check
+from pullwright.sandbox.recipe import CONFIG_SOURCE, CONVENTION_SOURCE, Check, MemberSettings
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.copies import holds_copy
 from pullwright.sandbox.setup.file_access import AccessWatch
@@ -254,18 +254,30 @@ class Environment:
     def commands(self) -> Commands:
         # A project's own commands are those of convention, which its build environment's recipe replaces.
         if self.project.commands and self.detection.follows_convention:
-            return self.project.commands.model_copy(update={"setup": self.detection.commands.setup})
+            commands = self.project.commands.model_copy(update={"setup": self.detection.commands.setup})
+            if commands.test and self.member.before_tests and "test" not in self._configured:
+                return commands.model_copy(update={"test": f"{self.member.before_tests} && {commands.test}"})
+            return commands
         return self.detection.commands
+
+    @property
+    def member(self) -> MemberSettings:
+        """What CI gives the project as a member of a workspace."""
+        return self.detection.recipe.members.get(self.project.path, MemberSettings())
+
+    @property
+    def _configured(self) -> list[str]:
+        """The names of the project's commands that the config sets."""
+        config = self.context.config
+        entries = [entry for entry in config.projects or () if entry.path == self.project.path]
+        return list(chain(configured_commands(config), *map(configured_commands, entries)))
 
     @property
     def sources(self) -> dict[str, str]:
         """Where each of `commands` comes from, by its name."""
         sources = dict(self.detection.sources)
         if self.project.commands and self.detection.follows_convention:
-            config = self.context.config
-            entries = [entry for entry in config.projects or () if entry.path == self.project.path]
-            configured = chain(configured_commands(config), *map(configured_commands, entries))
-            sources = {"setup": sources["setup"]} | dict.fromkeys(configured, CONFIG_SOURCE)
+            sources = {"setup": sources["setup"]} | dict.fromkeys(self._configured, CONFIG_SOURCE)
         commands = self.commands.model_dump()
         return {name: sources.get(name, CONVENTION_SOURCE) for name, text in commands.items() if text}
 
@@ -356,8 +368,9 @@ class Environment:
         return replace(request, mounts=[*request.mounts, Mount(kept, VENV)])
 
     def _request(self, tree: Path, command: str, seconds: float | None) -> CommandRequest:
+        request = self.context.request(tree, command, self.folder)
         request = replace(
-            self.context.request(tree, command, self.folder), services=self.context.config.services
+            request, services=self.context.config.services, env={**request.env, **self.member.env}
         )
         build_env = self.project.build_env
         if build_env.toolchain == "node" and self.project.path != build_env.folder:

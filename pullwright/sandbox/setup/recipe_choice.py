@@ -23,7 +23,7 @@ from pullwright.sandbox.languages.detection import Detection, detect
 from pullwright.sandbox.projects import Subproject
 from pullwright.sandbox.recipe import CONVENTION_SOURCE, Recipe
 from pullwright.sandbox.recipes.tasks import expand_task_calls, task_recipes
-from pullwright.sandbox.recipes.workflows import workflow_checks, workflow_recipes
+from pullwright.sandbox.recipes.workflows import workflow_checks, workflow_recipes, workspace_recipe
 from pullwright.sandbox.results import TestRun
 from pullwright.sandbox.setup.checkouts import Checkouts
 from pullwright.sandbox.setup.recipe_cache import RecipeCache
@@ -136,6 +136,7 @@ class RecipeChooser:
     folder: Path
     cache: Path | None
     seconds: float | None  # a time limit for a trial's build and tests
+    members: Sequence[str] = ()  # the paths of all the projects that share the build environment
     trials: list[RecipeTrial] = field(default_factory=list)
     convention: Recipe = field(init=False)  # with the versions and the checks that CI has
     # A search sets this if a request failed, which says nothing about the project.
@@ -284,8 +285,14 @@ class RecipeChooser:
             return await asyncio.to_thread(self._distinct, root, candidates)
 
     def _workspace_recipe(self, first: Recipe, conventional_setup: str | None) -> Recipe:
-        """Return convention, with what all members of a workspace share of the first recipe."""
+        """Return convention, with what the members of a workspace take from the first recipe."""
         recipe = self.convention.model_copy(update={"env": first.env, "services": first.services})
+        recipe.notes = first.notes
+        for member in first.members.values():
+            member.env = {
+                name: text for name, text in member.env.items() if name not in self.config.agent.env
+            }
+        recipe.members = first.members
         # CI chooses among Python's optional dependencies. Node's managers install them all.
         if self.project.build_env.toolchain == "python" and first.setup and conventional_setup:
             recipe.source = f"{CONVENTION_SOURCE}, then {first.source}"
@@ -296,9 +303,13 @@ class RecipeChooser:
     def _read_recipes(self, definitions: SourceTree, root: Path, available: dict[str, str]) -> list[Recipe]:
         tree = SourceTree(root).subtree(self.project.build_env.folder)
         available = available | self.config.agent.toolchains
-        from_workflows = workflow_recipes(definitions, tree, available)
+        if toolchain := self.project.build_env.toolchain:
+            combined = workspace_recipe(definitions, tree, available, toolchain, self.members)
+            from_workflows = [combined] if combined else []
+        else:
+            from_workflows = workflow_recipes(definitions, tree, available)
         # CI's versions and checks hold even where its commands do not work here.
-        checks = workflow_checks(definitions, tree, available)
+        checks = workflow_checks(definitions, tree, available, self.members)
         versions = from_workflows[0].versions if from_workflows else {}
         unread = [f"{path} could not be read: {error}" for path, error in definitions.parse_errors.items()]
         self.convention = Recipe(source=CONVENTION_SOURCE, checks=checks)

@@ -119,6 +119,17 @@ def test_a_project_in_a_folder_follows_the_job_that_runs_there(run, repo):
     assert report["sources"]["test"] == f"{WORKFLOW}, job test"
 
 
+def test_a_members_job_gives_its_variables_to_that_member_alone(run, repo):
+    files = {"package.json": json.dumps({"workspaces": ["a", "b"]})}
+    for name in "ab":
+        files[f"{name}/package.json"] = json.dumps({"name": name, "scripts": {"test": "node --test"}})
+        files[f"{name}/mode.test.js"] = "require('node:test')(process.env.MODE || 'none', () => {})\n"
+    make_repo(repo, files | workflow("npm test --workspace a"))
+    assert run("sandbox", "--test")["passed"] == ["a/mode.test.js > ci", "b/mode.test.js > none"]
+    commit(repo, {CONFIG: "agent: {env: {MODE: own}}"})
+    assert run("sandbox", "--test", "--project", "a")["passed"] == ["a/mode.test.js > own"]
+
+
 @pytest.mark.heavy
 def test_a_uv_workspace_also_installs_what_its_workflow_does(run, repo):
     files = {

@@ -6,11 +6,11 @@ each command is for, and `stages` and `checks` put them together. This module ra
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from posixpath import basename
+from posixpath import basename, relpath
 
-from pullwright.sandbox.recipe import Check, Recipe
+from pullwright.sandbox.recipe import Check, MemberSettings, Recipe
 from pullwright.sandbox.recipes.roles import Role, program_line
 from pullwright.sandbox.recipes.workflows.checks import job_checks
 from pullwright.sandbox.recipes.workflows.installs import names_built_package
@@ -19,9 +19,15 @@ from pullwright.sandbox.recipes.workflows.matrix import VersionPreference, suite
 from pullwright.sandbox.recipes.workflows.operations import Operation
 from pullwright.sandbox.recipes.workflows.project import ProjectView
 from pullwright.sandbox.recipes.workflows.script import Command
-from pullwright.sandbox.recipes.workflows.stages import SIDE_SUITE, job_recipe, job_tests, runs_side_suite
+from pullwright.sandbox.recipes.workflows.stages import (
+    SIDE_SUITE,
+    job_recipe,
+    job_tests,
+    runs_side_suite,
+    service_preparation,
+)
 from pullwright.sandbox.recipes.workflows.steps import JobRun, quoted
-from pullwright.sandbox.tree import ROOT, SourceTree
+from pullwright.sandbox.tree import ROOT, SourceTree, display_command
 
 _MAX_RECIPES = 3
 _MAX_CHECKS = 12
@@ -50,8 +56,53 @@ def workflow_recipes(definitions: SourceTree, tree: SourceTree, available: Mappi
     return _recipes(_read(definitions, tree, available))
 
 
-def workflow_checks(definitions: SourceTree, tree: SourceTree, available: Mapping[str, str]) -> list[Check]:
-    """Return the lint, format and type checks that any job runs on the project in `tree`."""
+def workspace_recipe(
+    definitions: SourceTree,
+    tree: SourceTree,
+    available: Mapping[str, str],
+    toolchain: str,
+    members: Sequence[str],
+) -> Recipe | None:
+    """Return what the jobs that test a workspace, or one of its members, install and provide.
+
+    It has no build and no test, since each member has its own. `members` are their paths in the repository.
+    """
+    jobs = _read(definitions, tree, available, toolchain)
+    shared = _best_for(jobs, tree.folder)
+    own = {path: best for path in members if path != tree.folder and (best := _best_for(jobs, path))}
+    chosen = {tree.folder: shared, **own} if shared else own
+    recipes = {path: job_recipe(each.run, [], each.project) for path, each in chosen.items()}
+    if not recipes:
+        return None
+    first = next(iter(recipes.values()))
+    setups = (
+        display_command(relpath(f"/{path}", f"/{tree.folder}"), each.setup)
+        for path, each in recipes.items()
+        if each.setup
+    )
+    services = {service.name: service for each in reversed(recipes.values()) for service in each.services}
+    recipe = Recipe(
+        source=first.source,
+        setup="\n".join(f"( {setup} )" if len(recipes) > 1 else setup for setup in setups) or None,
+        env=first.env if shared else {},
+        services=list(services.values()),
+        versions=first.versions,
+        notes=list(dict.fromkeys(note for each in recipes.values() for note in each.notes)),
+    )
+    for path in members:
+        if job := own.get(path, shared):
+            env = recipes[path].env if path in own else {}
+            member = replace(job.project, tree=job.project.repository.subtree(path))
+            before_tests = member.script(service_preparation(job.run, job.project), recipe.env | env)
+            if env or before_tests:
+                recipe.members[path] = MemberSettings(env=env, before_tests=before_tests)
+    return recipe
+
+
+def workflow_checks(
+    definitions: SourceTree, tree: SourceTree, available: Mapping[str, str], members: Sequence[str] = ()
+) -> list[Check]:
+    """Return the lint, format and type checks that any job runs on the project in `tree`, or its members."""
     jobs = _read(definitions, tree, available)
     recipe = next(iter(_recipes(jobs)), None)
     candidates = (each for job in jobs for each in job if each.run.event and not each.run.is_optional)
@@ -59,7 +110,7 @@ def workflow_checks(definitions: SourceTree, tree: SourceTree, available: Mappin
     # Of the jobs that run a check, one without tests installs least besides the check's own tools.
     for each in sorted(candidates, key=lambda each: (each.unusual_count, each.is_variant, bool(each.tests))):
         if not each.is_side_job and "autofix" not in each.names:
-            for key, check in job_checks(each.run, each.project, recipe):
+            for key, check in job_checks(each.run, replace(each.project, members=members), recipe):
                 checks.setdefault(key, check)
     return list(checks.values())[:_MAX_CHECKS]
 
@@ -131,15 +182,31 @@ class _Candidate:
         )
 
 
-def _read(definitions: SourceTree, tree: SourceTree, available: Mapping[str, str]) -> list[list[_Candidate]]:
+def _read(
+    definitions: SourceTree, tree: SourceTree, available: Mapping[str, str], toolchain: str | None = None
+) -> list[list[_Candidate]]:
     """Return the candidates of each job."""
     if not definitions.has_folder(".github/workflows"):
         return []
     repository = tree if tree.folder == ROOT else SourceTree(tree.root.parents[tree.folder.count("/")])
-    project = ProjectView(repository, tree)
+    project = ProjectView(repository, tree, toolchain)
     wanted = {name: toolchain.wanted for name, toolchain in project.toolchains.items()}
     jobs = JobReader(definitions, repository, VersionPreference(wanted, available)).read()
     return [[_Candidate(run, project) for run in job] for job in jobs]
+
+
+def _best_for(jobs: Sequence[Sequence[_Candidate]], folder: str) -> _Candidate | None:
+    """Return the job that runs the main suite of the workspace, or of the member, in a folder."""
+    runs = [each for job in jobs for each in job if each.run.event]
+    if not runs:
+        return None
+    project = replace(runs[0].project, tree=runs[0].project.repository.subtree(folder))
+    fitting = (
+        each
+        for each in (replace(each, project=project) for each in runs)
+        if any(test.language in (None, project.toolchain) for test in each.tests) and not each.is_side_job
+    )
+    return min(fitting, key=lambda each: each.rank, default=None)
 
 
 def _recipes(jobs: Sequence[Sequence[_Candidate]]) -> list[Recipe]:

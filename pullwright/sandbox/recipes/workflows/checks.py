@@ -68,7 +68,8 @@ def _as_addition(install: Command) -> Command:
 
 def _only_adds(install: Command, project: ProjectView) -> bool:
     """Return whether an install neither repeats the project's own, nor changes what that has installed."""
-    line, is_in_project = program_line(install.values), install.folder == project.tree.folder
+    line = program_line(install.values)
+    is_in_project = install.folder in (project.tree.folder, *project.members)
     if re.match(r"(?:npm|pnpm|yarn|bun)\b", line) and "--global" not in install.words:
         return is_project_install(install.values) and not (is_in_project and project.lead.name == "node")
     changes_versions = re.search(r"\b(?:uninstall|update|get)\b|--resolution|--force-reinstall", line)

@@ -11,7 +11,7 @@ from pullwright.sandbox.recipes.workflows.words import split_options, unquote
 from pullwright.sandbox.tree import SourceTree, get_strings, get_table
 
 FOLDER_OPTIONS = ("--prefix", "--dir", "--cwd", "-C")
-_MEMBER_OPTIONS = ("--filter", "-F", "--workspace", "-w", "--scope", "--projects")
+MEMBER_OPTIONS = ("--filter", "-F", "--workspace", "-w", "--scope", "--projects")
 _ALL_MEMBERS = {"-r", "--recursive", "--workspaces", "-ws", "--ws"}
 _MAX_HATCH_LINES = 50
 
@@ -57,11 +57,11 @@ def read_script_call(values: Sequence[str], tree: SourceTree) -> ScriptCall | No
 
 
 def _package_manager_call(manager: str, arguments: list[str], tree: SourceTree) -> ScriptCall | None:
-    with_value = {*FOLDER_OPTIONS, *_MEMBER_OPTIONS} - ({"-w"} if manager == "pnpm" else set())
+    with_value = {*FOLDER_OPTIONS, *MEMBER_OPTIONS} - ({"-w"} if manager == "pnpm" else set())
     _, words = split_options(arguments, with_value)
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     named = {word.partition("=")[0] for word in own}
-    is_partial = bool(named & with_value & {*_MEMBER_OPTIONS}) or words[:1] == ["workspace"]
+    is_partial = bool(named & with_value & {*MEMBER_OPTIONS}) or words[:1] == ["workspace"]
     if words[:1] in (["workspace"], ["workspaces"]):
         return ScriptCall(words[-1], is_partial=is_partial)
     says_run = words[:1] in (["run"], ["run-script"])

@@ -3,14 +3,16 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 from pullwright.config import AgentConfig
 from pullwright.sandbox.base import WORKSPACE
 from pullwright.sandbox.languages.base import Toolchain
 from pullwright.sandbox.languages.detection import detect
+from pullwright.sandbox.recipes.workflows.named_scripts import MEMBER_OPTIONS
 from pullwright.sandbox.recipes.workflows.script import Command, resolve_path
 from pullwright.sandbox.recipes.workflows.words import UNKNOWN_TEXT, unquote
 from pullwright.sandbox.tree import ROOT, SourceTree, is_under
@@ -37,11 +39,13 @@ class ProjectView:
 
     repository: SourceTree
     tree: SourceTree
+    toolchain: str | None = None  # that of the workspace which it is, or is a member of
+    members: Sequence[str] = ()  # folders inside it whose commands count as its own
 
     @cached_property
     def toolchains(self) -> dict[str, Toolchain]:
         """What convention finds for each language, the leading one first."""
-        found = detect(self.repository.root, AgentConfig(), self.tree.folder).toolchains
+        found = detect(self.repository.root, AgentConfig(), self.tree.folder, self.toolchain).toolchains
         return {each.name: each for each in found}
 
     @property
@@ -57,7 +61,24 @@ class ProjectView:
             return False
         while folder != self.tree.folder and not self.repository.subtree(folder).existing(*_MANIFESTS):
             folder = posixpath.dirname(folder) or ROOT
-        return folder == self.tree.folder or not self.tree.existing(*_MANIFESTS)
+        return folder in (self.tree.folder, *self.members) or not self.tree.existing(*_MANIFESTS)
+
+    def is_selected_by(self, command: Command) -> bool:
+        """Return whether a command for some members of a workspace names this one: `pnpm -F api test`."""
+        if self.toolchain != "node" or not is_under(self.tree.folder, command.folder or ROOT):
+            return False
+        values = command.values
+        words = (
+            part
+            for word in values[: values.index("--") if "--" in values else None]
+            for part in word.split("=")
+        )
+        name = self.tree.json("package.json").get("name")
+        return any(
+            option in (*MEMBER_OPTIONS, "workspace")
+            and (word.strip(".") == name or resolve_path(command.folder, word) == self.tree.folder)
+            for option, word in pairwise(words)
+        )
 
     def _is_aimed_here(self, command: Command) -> bool:
         """Return whether a command above the project names only folders and files of it: `pytest api`."""

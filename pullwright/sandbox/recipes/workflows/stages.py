@@ -42,7 +42,8 @@ def job_tests(run: JobRun, project: ProjectView) -> list[Operation]:
     for each in run.operations:
         if each.role is Role.INSTALL and tests:
             break
-        if each.role is Role.TEST and not each.is_partial and project.owns(each.command):
+        belongs_to = project.is_selected_by if each.is_partial else project.owns
+        if each.role is Role.TEST and belongs_to(each.command):
             tests.append(each)
     main = [each for each in tests if not _is_secondary(each)] or tests
     if any(_MAIN_SCRIPT.match(each.command.text) for each in main):  # these would run the suite again
@@ -146,11 +147,21 @@ class Stages:
         return not existing or into_folder or program in ("mkdir", "chmod", "touch")
 
 
+def _stages_before(last: Operation, run: JobRun, project: ProjectView) -> Stages:
+    index = next(index for index, each in enumerate(run.operations) if each is last)
+    return Stages.divide(run.operations[:index], project)
+
+
+def service_preparation(run: JobRun, project: ProjectView) -> list[Command]:
+    """Return the commands that prepare the services of a job that has tests, such as its migrations."""
+    stages = _stages_before(job_tests(run, project)[-1], run, project)
+    return [_on_localhost(each.command, run) for each in stages.before_tests] if run.services else []
+
+
 def job_recipe(run: JobRun, other_parts: Sequence[JobRun], project: ProjectView) -> Recipe:
     """Return the recipe of a job that has tests. `other_parts` run the rest of a suite that is split."""
     tests = job_tests(run, project)
-    last = next(index for index, each in enumerate(run.operations) if each is tests[-1])
-    stages = Stages.divide(run.operations[:last], project)
+    stages = _stages_before(tests[-1], run, project)
     tests += [each for part in other_parts for each in job_tests(part, project)]
     languages = list(dict.fromkeys(each.language or project.lead.name for each in tests))
     commands = [_on_localhost(each.command, run) for each in (*stages.before_tests, *tests)]
