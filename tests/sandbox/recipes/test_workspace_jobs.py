@@ -69,6 +69,15 @@ def test_a_uv_workspace_installs_what_the_jobs_of_its_members_do(read):
     ]
 
 
+def test_a_member_may_call_the_poe_tasks_of_the_root(read):
+    tasks = '[tool.poe.tasks]\ntest = "pytest"\nlint = "ruff check"\n'
+    files = UV | {"pyproject.toml": UV["pyproject.toml"] + tasks}
+    test = job("cd api && uv run poe lint && uv run poe test", services=POSTGRES)
+    assert [*read(files, for_workspace("python"), test=test).members] == ["api"]
+    (check,) = read(files, partial(workflow_checks, members=MEMBERS), test=test)
+    assert check.command == "cd api && poe lint"
+
+
 def test_a_workspace_takes_nothing_from_the_job_of_another_language(read):
     test = job("uv run pytest", services=POSTGRES)
     assert read(NODE | UV, for_workspace("python"), test=test).services

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
 
 from pullwright.sandbox.languages.node import package_scripts
 from pullwright.sandbox.recipes.workflows.words import split_options, unquote
@@ -82,6 +83,12 @@ def _package_call(patterns: Sequence[str], tree: SourceTree) -> ScriptCall:
     names = [name for name in scripts if any(fnmatchcase(name, pattern) for pattern in patterns[:20])]
     hooked = (prefix + name for name in names for prefix in ("pre", "", "post"))
     return ScriptCall(" ".join(patterns), [scripts[name] for name in hooked if name in scripts])
+
+
+def poe_home(repository: SourceTree, folder: str) -> SourceTree:
+    """Return the nearest folder that has Poe's settings, which a workspace may keep at its root."""
+    trees = [repository.subtree(str(each)) for each in (folder, *PurePosixPath(folder).parents)]
+    return next((each for each in trees if get_table(each.toml("pyproject.toml"), "tool", "poe")), trees[0])
 
 
 def read_poe_sequence(values: Sequence[str], tree: SourceTree) -> list[str] | None:

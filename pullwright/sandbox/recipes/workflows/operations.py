@@ -20,6 +20,7 @@ from pullwright.sandbox.recipes.workflows.installs import (
 from pullwright.sandbox.recipes.workflows.limits import Budget
 from pullwright.sandbox.recipes.workflows.named_scripts import (
     FOLDER_OPTIONS,
+    poe_home,
     read_hatch_call,
     read_poe_sequence,
     read_script_call,
@@ -128,6 +129,8 @@ class CommandResolver:
         role, line = role_of(values), program_line(values)
         if role is Role.INSTALL:
             return self._install(command, tree)
+        if line.startswith("poe "):
+            tree = poe_home(self.repository, tree.folder)
         if role is not Role.IRRELEVANT and (call := read_script_call(line.split(" "), tree)):
             self.files.update(f"{command.folder}/{name}" for name in tree.existing("package.json"))
             inner = [each for text in call.texts for each in self._script(text, command, ()) or ()]
