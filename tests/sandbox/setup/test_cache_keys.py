@@ -34,18 +34,18 @@ PROJECTS = {
     "dotnet": {"A.csproj": ""},
 }
 KEYS = {
-    "pip": "34476a002d9f",
-    "uv": "6d881792de55",
-    "poetry": "793206c20a2c",
-    "npm": "6444686c56e2",
-    "pnpm": "ce26792fc9c1",
-    "yarn": "037e94c994bd",
-    "go": "eca999bc1512",
-    "cargo": "c21dc634774c",
-    "maven": "e520346df555",
-    "gradle": "e88b6b708796",
-    "bundler": "fe75a7b9dc22",
-    "dotnet": "69ec1bebbedf",
+    "pip": "90c728ebb75f",
+    "uv": "f56a76f88094",
+    "poetry": "ef9604eb4f3b",
+    "npm": "80618e8b3e8c",
+    "pnpm": "0fcaca3ced75",
+    "yarn": "027849e481a0",
+    "go": "10943cbaa8f2",
+    "cargo": "012389bca6f8",
+    "maven": "dcd07663eacb",
+    "gradle": "b067e89ef1d7",
+    "bundler": "dc28f65e297a",
+    "dotnet": "6b95ae86cd4d",
 }
 
 
