@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
 
 from pullwright.git.diff import SUBMODULE
 from pullwright.git.history import History
@@ -29,10 +28,6 @@ _ATTRIBUTES = b"* -text !eol -ident -filter !working-tree-encoding\n"
 _PATTERN_CHARACTER = re.compile(rb"[\\*?\[ ]")
 _EXTENDED, _SKIP_WORKTREE, _INTENT_TO_ADD = 0x4000, 0x4000, 0x2000
 _MAX_NAME_LENGTH = 0xFFF
-
-# "committed" adds a commit. "amended" rewrites the last one, and its tags follow. "replaced" only makes git
-# show other files for it, so that it keeps its id, but a clone then gets the files that it really has.
-CommitKind = Literal["committed", "amended", "replaced"]
 
 
 @dataclass(frozen=True)
@@ -126,25 +121,23 @@ async def add_blobs(root: Path, source: Repository, blobs: Collection[str]) -> N
 
 
 async def commit_entries(
-    root: Path, history: History, entries: Collection[GitEntry], object_format: str, kind: CommitKind
+    root: Path, history: History, entries: Collection[GitEntry], object_format: str, *, amend: bool
 ) -> None:
-    """Commit these files at the head of `history`, in a git directory in which no command has run yet."""
+    """Commit these files at the head of `history`, in a git directory in which no command has run yet.
+
+    With `amend`, the commit takes the place of the head, and gets its tags.
+    """
     repo, head = Repository(root / ".git", object_format), history.head
     with repo.temp_dir() as folder:
         (folder / "index").write_bytes(Index(entries).encode(root, object_format))
         tree = (await repo.git("write-tree", env={"GIT_INDEX_FILE": str(folder / "index")})).decode().strip()
-    if kind == "committed":
-        commit = await repo.commit(tree, head, "The change", DEFAULT_AUTHOR, datetime.now(UTC))
-    else:
+    if amend:
         commit = await _copy_object(repo, "commit", head, f"tree {tree}")
-    if kind == "replaced":
-        (root / ".git/refs/replace").mkdir()
-        (root / ".git/refs/replace" / head).write_text(f"{commit}\n")
-        return
-    if kind == "amended":
         if head in history.shallow:
             (root / ".git/shallow").write_text("".join(f"{each}\n" for each in (*history.shallow, commit)))
         await _move_tags(repo, history, commit)
+    else:
+        commit = await repo.commit(tree, head, "The change", DEFAULT_AUTHOR, datetime.now(UTC))
     (root / ".git/HEAD").write_text(f"{commit}\n")
 
 

@@ -7,6 +7,8 @@ The tests run on the base and on the change. As needed, they then also run:
 3. on the base with the change's test files, where a test must fail to count as proof;
 4. with control tests, to catch a forged test report;
 5. with the new dependencies and runner settings but not the new code, which must not be enough to pass.
+
+If the run of step 3 is killed, the new tests run one at a time, since one of them may hang without the fix.
 """
 
 import asyncio
@@ -168,7 +170,7 @@ class _ProofAttempt:
             return ProofResult(trial, proof)
 
         # The test for an endless loop never ends on a tree that lacks the fix.
-        ample = _TIMEOUT_MARGIN_SECONDS + 3 * tests.result.seconds
+        ample = _TIMEOUT_MARGIN_SECONDS + round(3 * tests.result.seconds)
         self._mixed_tree_timeout = min(ample, self.project.timeout or ResourceLimits.seconds)
         self._has_ample_time = self._mixed_tree_timeout == ample
         comparison = await self._rerun_failures(await self._compare_with_base(tests))

@@ -95,7 +95,6 @@ class SetupInputs:
     named: frozenset[str]  # the files that detection or the setup command names
     builds: bool = False  # setup is known to compile or copy the project's own code
     is_custom: bool = False  # it does more than call package managers, so any file that it reads may matter
-    uses_commit: bool = False  # it is known to take something from git's last commit, such as the version
 
     @classmethod
     def read(
@@ -171,19 +170,18 @@ class StagedTree:
         recipe = [_FORMAT_VERSION, programs, commands, network, list(self.left_out)]
         configured = context.config.setup or context.detection.recipe.setup or ""
         inputs = SetupInputs.read(SourceTree(self.tree), self.files, context.detection, configured, recipe)
-        if not (history := context.history):
-            return inputs
-        uses_commit = self._uses_commit(inputs)
-        exact = [history.record.head, self.is_dirty] if uses_commit else []
-        revision = hashlib.sha256(json.dumps([history.tags, exact]).encode()).hexdigest()
-        return replace(inputs, recipe=inputs.recipe + revision, uses_commit=uses_commit)
+        return replace(inputs, recipe=inputs.recipe + self._revision(inputs))
 
-    def _uses_commit(self, inputs: SetupInputs) -> bool:
+    def _revision(self, inputs: SetupInputs) -> str:
+        """Return a digest of what setup may take from git: the tags, and the commit if it is known to."""
+        if not (history := self.context.history):
+            return ""
         tree = SourceTree(self.tree)
         paths = (path for path, entry in self.files.items() if inputs.declares(entry))
         manifests = (path for path in paths if not LOCK_FILE.match(path.rpartition("/")[2]))
         texts = chain([self.context.detection.full_setup or ""], map(tree.text, manifests))
-        return any(map(_VERSION_FROM_GIT.search, texts))
+        exact = [history.record.head, self.is_dirty] if any(map(_VERSION_FROM_GIT.search, texts)) else []
+        return hashlib.sha256(json.dumps([history.tags, exact]).encode()).hexdigest()
 
     def key(self, scope: Scope) -> str:
         return self.inputs.key(self.files, scope)

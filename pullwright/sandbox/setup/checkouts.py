@@ -312,10 +312,7 @@ class Checkouts:
 
     def _state_of(self, rev: str) -> ChangeState:
         # A user's untracked files stay untracked, since they do not change the version that git describes.
-        if rev == self._history_rev:
-            return "unstaged"
-        # The tree is clean, as in CI, and still has the version with which the base was installed.
-        return "replaced" if self.installed.inputs.uses_commit else "amended"
+        return "unstaged" if rev == self._history_rev else "amended"
 
     def _is_excluded(self, path: str) -> bool:
         return is_excluded_from_sandbox(path, self._config)

@@ -13,7 +13,6 @@ from typing import Literal
 
 from pullwright.config import RepoConfig
 from pullwright.git.checkout_dir import (
-    CommitKind,
     Index,
     add_blobs,
     commit_entries,
@@ -38,8 +37,9 @@ _FORMAT_VERSION = 1  # of an entry's folder
 _RECORD_FILE = "history.json"
 _MAX_IGNORED_PATHS = 1000  # git tries each on every file
 
-# How git shows the difference between the base and a checkout.
-ChangeState = Literal["unstaged"] | CommitKind
+# How git shows the difference between the base and a checkout. "amended" makes it part of the base's commit,
+# so that the tree is clean, as in CI, and a release's tag still gives the version that was installed.
+ChangeState = Literal["unstaged", "amended", "committed"]
 
 
 @dataclass(frozen=True)
@@ -110,11 +110,11 @@ class SandboxHistory:
             tracked = await asyncio.to_thread(_tracked_files, files.values(), self.config)
         ignored = [path for path in from_setup if path not in files][:_MAX_IGNORED_PATHS]
         await asyncio.to_thread(create_git_dir, root, self.record, object_format, ignored, outputs)
-        if state != "unstaged" and tracked != self.files:
+        if tracked != self.files:
             changed = (entry for path, entry in tracked.items() if self.files.get(path) != entry)
             await add_blobs(root, self.repo, {entry.id for entry in changed if entry.mode != SUBMODULE})
             link_objects(root, self.mount.source.resolve())
-            await commit_entries(root, self.record, tracked.values(), object_format, state)
+            await commit_entries(root, self.record, tracked.values(), object_format, amend=state == "amended")
         link_objects(root, Path(OBJECTS))
         fresh = {path for path in checkout.written if path in tracked and tracked[path] == files.get(path)}
         index = Index(tracked.values(), fresh, {*checkout.lfs_files, *from_setup})

@@ -155,7 +155,7 @@ async def test_a_trial_is_clean_and_keeps_the_bases_version_unless_it_is_one_mor
 @pytest.mark.parametrize("tag", [["v1"], ["-a", "-m", "Release", "v1"]])
 @pytest.mark.parametrize("is_shallow", [False, True])
 async def test_a_test_that_clones_the_repository_gets_the_change(project, tag, is_shallow):
-    repo = project(NODE | {"a.txt": "zero"}, setup="")
+    repo = project(NODE | {"a.txt": "zero"}, setup="git describe --tags")
     base = commit(repo.clone, {"a.txt": "one"})
     git(repo.clone, "tag", *tag)
     if is_shallow:
@@ -164,15 +164,6 @@ async def test_a_test_that_clones_the_repository_gets_the_change(project, tag, i
         tree = await checkouts.repo.with_files(base, {"a.txt": b"two"})
         command = f"git clone -q . ~/c 2>~/log; cd ~/c; {DESCRIBE}; git rev-list --count @; cat a.txt"
         assert (await run(checkouts, tree, command)).split() == ["v1", "1" if is_shallow else "2", "two"]
-
-
-async def test_a_trial_keeps_the_commit_that_setup_took_its_version_from(project):
-    repo = project(NODE | {"a.txt": "one"}, setup="git rev-parse HEAD >/pullwright/dependencies/version")
-    base = git(repo.clone, "rev-parse", "HEAD")
-    with closing(await repo.open()) as checkouts:
-        tree = await checkouts.repo.with_files(base, {"a.txt": b"two"})
-        command = "git status --porcelain; git rev-parse HEAD; cat /pullwright/dep*/version; git show @:a.txt"
-        assert (await run(checkouts, tree, command)).split() == [base, base, "two"]
 
 
 async def test_the_agent_sees_its_own_change_and_nothing_in_its_git_folder_counts(project, scratch):
