@@ -232,10 +232,11 @@ def describe_report(report: InitReport) -> str:
         parts.append(f"Left as set: {', '.join(report.kept)}.")
     if not report.works:
         remedy = "" if report.has_model else " Or configure a model, which can work them out."
-        parts.append(
-            f"No recipe ran the tests. Set agent.setup and agent.test in {report.file}, and try them with "
-            f"`pullwright sandbox --test`.{remedy}"
-        )
+        problem = "No recipe ran the tests. Set agent.setup and agent.test"
+        if len(report.projects) > 1:  # those keys would replace the commands of the projects that work
+            names = ", ".join(each.name for each in report.projects if not each.works)
+            problem = f"No recipe ran the tests of {names}. Set setup and test for each under agent.projects"
+        parts.append(f"{problem} in {report.file}, and try them with `pullwright sandbox --test`.{remedy}")
     elif report.written:
         parts.append(f"Next: read {report.file}, and commit it to the default branch.")
     else:

@@ -269,6 +269,15 @@ def test_init_keeps_a_monorepos_projects_apart(run, repo):
     assert [project["name"] for project in run("sandbox", "--test")["projects"]] == names
 
 
+def test_init_names_the_project_that_does_not_work(repo, tmp_path):
+    test = MODE_TEST.format("none")
+    files = {"a/test_a.py": test, "b/test_b.py": f"import missing\n{test}"}
+    make_repo(repo, files | {"a/requirements.txt": "", "b/requirements.txt": ""})
+    done = pullwright("init", "--repo", repo, env={"PULLWRIGHT_DATA_DIR": str(tmp_path / "data")})
+    assert done.returncode == 1
+    assert "No recipe ran the tests of b. Set setup and test for each under agent.projects" in done.stdout
+
+
 def test_init_does_not_touch_a_broken_config(repo):
     make_repo(repo, {"test_a.py": MODE_TEST.format("none"), CONFIG: "agent:\n  tset: x\n"})
     done = pullwright("init", "--repo", repo)
