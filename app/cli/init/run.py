@@ -21,7 +21,7 @@ from pullwright.model.messages import Usage
 from pullwright.sandbox.backends import open_sandbox
 from pullwright.sandbox.folders import scratch_folder
 from pullwright.sandbox.project_discovery import find_projects
-from pullwright.sandbox.projects import WHOLE_REPO, Subproject
+from pullwright.sandbox.projects import WHOLE_REPO, BuildEnv, Subproject
 from pullwright.sandbox.recipe import CONVENTION_SOURCE
 from pullwright.sandbox.setup.build_envs import BuildEnvs
 from pullwright.sandbox.setup.environment import Environment
@@ -33,6 +33,8 @@ from pullwright.verify.proof import CheckResult
 
 _SHARED_KEYS = ("env", "services", "toolchains")  # which only `agent` has, and not each of its projects
 _MAX_FAILURES_SHOWN = 10
+# The results of checks, by their build environment and, if they are one project's own, its path.
+_Checked = dict[tuple[BuildEnv, str | None], list[CheckResult]]
 
 
 class ProjectTrial(BaseModel):
@@ -88,7 +90,8 @@ async def initialize(path: Path, settings: Settings) -> InitReport:
         )
         stack.enter_context(closing(build_envs))
         tested = [project for project in projects if project.has_tests] or projects[:1]
-        tried = [await _try_project(build_envs, project) for project in tested]
+        checked: _Checked = {}
+        tried = [await _try_project(build_envs, project, checked) for project in tested]
 
     # The trials took a while, in which the user may have edited the file.
     agent = read_work_tree_config(clone.root).agent
@@ -106,7 +109,7 @@ async def initialize(path: Path, settings: Settings) -> InitReport:
     )
 
 
-async def _try_project(build_envs: BuildEnvs, project: Subproject) -> _Tried:
+async def _try_project(build_envs: BuildEnvs, project: Subproject, checked: _Checked) -> _Tried:
     checkouts = await build_envs.checkouts_for(project)
     environment = checkouts.base.for_project(project)
     trial = build_envs.take_trial(project, build_envs.base) or await run_recipe(
@@ -115,6 +118,10 @@ async def _try_project(build_envs: BuildEnvs, project: Subproject) -> _Tried:
     tests = trial.tests
     works = trial.found_tests or bool(tests and not tests.named and tests.result.ok)
     last = trial.failed_step or (tests.result if tests else None)
+    # The members of a workspace share its checks, so those run once.
+    key = project.build_env, None if project.checks is None else project.path
+    if works and key not in checked:
+        checked[key] = await CheckRunner(build_envs).run([project], build_envs.base, [build_envs.base])
     report = ProjectTrial(
         name=project.name,
         source=environment.sources.get("test", CONVENTION_SOURCE),
@@ -123,9 +130,7 @@ async def _try_project(build_envs: BuildEnvs, project: Subproject) -> _Tried:
         result=tests.tally() if tests and trial.found_tests else mask(trial.describe()),
         failed=tests.masked().failed if tests else [],
         output=clip(mask(last.output), 2000) if last and not works else "",
-        checks=await CheckRunner(build_envs).run([project], build_envs.base, [build_envs.base])
-        if works
-        else [],
+        checks=checked[key] if works else [],
         warnings=[
             *trial.recipe.notes,
             *environment.toolchains.warnings,

@@ -294,3 +294,12 @@ def test_a_workspaces_check_runs_once_at_its_root(run, repo):
     commit(repo, {"packages/a/bad.js": "", "packages/b/good.js": ""})
     report = run("verify", "--base", "HEAD~1", "--head", "HEAD", status=1)
     assert [(check["command"][:4], check["state"]) for check in report["checks"]] == [("test", "failed")]
+
+
+def test_init_runs_a_workspaces_check_once(repo, tmp_path):
+    files = {"package.json": json.dumps({"workspaces": ["a", "b"]}), CONFIG: "agent: {checks: ls a}"}
+    for name in "ab":
+        files[f"{name}/package.json"] = json.dumps({"name": name, "scripts": {"test": "true"}})
+    make_repo(repo, files)
+    done = pullwright("init", "--repo", repo, env={"PULLWRIGHT_DATA_DIR": str(tmp_path / "data")})
+    assert (done.stderr.count("ls a -> exit status 0"), done.stdout.count("ls a: passed")) == (1, 2)
