@@ -22,7 +22,7 @@ from pullwright.sandbox.tree import MAKEFILE_NAMES, ROOT, SourceTree, command_in
 # Yarn 1 and uv unpack every download into their caches, which can outgrow the sandbox's home folder.
 _SETUP_CACHE = f"{DEPENDENCIES}/setup-cache"
 _CACHE_ON_DISK = (
-    f"export XDG_CACHE_HOME=\"${{XDG_CACHE_HOME:-{_SETUP_CACHE}}}\"; trap 'rm -rf {_SETUP_CACHE}' EXIT"
+    f"export XDG_CACHE_HOME=\"${{XDG_CACHE_HOME:-{_SETUP_CACHE}}}\"; trap 'rm -rf {_SETUP_CACHE} || :' EXIT"
 )
 _MAKE_TEST_TARGET = re.compile(r"^(?:[\w.-]+ +)*test(?: +[\w.-]+)* *:(?!:?=)", re.MULTILINE)
 

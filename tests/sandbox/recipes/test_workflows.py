@@ -522,3 +522,9 @@ all = ["style", "unit", "docs"]
 def test_a_check_in_tox_gets_the_tools_of_its_environment(checks_of, settings, check, setup):
     files = PYTHON | {"tox.ini": f"[testenv:types]\nskip_install = true\n{settings}\n"}
     assert checks_of("tox -e types", files=files) == [(check, setup)]
+
+
+def test_a_script_after_a_migration_runs_with_the_tests_database(recipe_of):
+    recipe = recipe_of("python before.py", "python manage.py migrate", "python load_rows.py", "pytest")
+    assert recipe.build == "python before.py || true"
+    assert recipe.test == "python manage.py migrate && python load_rows.py && pytest"

@@ -34,18 +34,18 @@ PROJECTS = {
     "dotnet": {"A.csproj": ""},
 }
 KEYS = {
-    "pip": "90c728ebb75f",
-    "uv": "f56a76f88094",
-    "poetry": "ef9604eb4f3b",
-    "npm": "80618e8b3e8c",
-    "pnpm": "0fcaca3ced75",
-    "yarn": "027849e481a0",
-    "go": "10943cbaa8f2",
-    "cargo": "012389bca6f8",
-    "maven": "dcd07663eacb",
-    "gradle": "b067e89ef1d7",
-    "bundler": "dc28f65e297a",
-    "dotnet": "6b95ae86cd4d",
+    "pip": "ecd6e1b3d531",
+    "uv": "3307c9b5ba61",
+    "poetry": "ab3ea6c9911c",
+    "npm": "e3dd85c3076e",
+    "pnpm": "19c94913172f",
+    "yarn": "94a864825bb7",
+    "go": "65041861f1b8",
+    "cargo": "16ae388f34ff",
+    "maven": "e8fda19134c9",
+    "gradle": "d7faa6b8bbbc",
+    "bundler": "2a9c0c82d7c2",
+    "dotnet": "68d677fef9fe",
 }
 
 

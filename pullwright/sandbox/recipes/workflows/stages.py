@@ -112,7 +112,7 @@ class Stages:
             return self.left_out
         if role is Role.FILES:
             return self._stage_of_file_command(operation.command)
-        if role is Role.DATABASE:
+        if role is Role.DATABASE or (role is Role.UNKNOWN and self.before_tests):  # which may add data
             return self.before_tests
         # What may compile the project's code must run on each tree, even if CI runs it before an install.
         return self.setup if role is Role.INSTALL else self.build
