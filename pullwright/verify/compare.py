@@ -311,6 +311,8 @@ class Comparison:
             return row
         if base == "flaky":
             return row
+        if original == "flaky" and base == "fails":  # so it needs no edit to pass
+            return ProofRow(name=name, kind="existing", before=base, after=original, meaning="flaky")
         if original == "flaky" and base == "passes":
             return ProofRow(name=name, kind="existing", before=base, after=original, meaning="regression")
         return ProofRow(

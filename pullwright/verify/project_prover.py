@@ -305,7 +305,9 @@ class _ProofAttempt:
             await self._run_mixed_tree(stage, tree), self.history.failures(project, tree, digest)
         )
         rows = replace(comparison, original=original).rows()
-        if self._blocking_problems(rows):
+        # A test whose own source is not edited may have failed there by chance.
+        is_unexplained = any(row.original and row.name not in comparison.edited_tests for row in rows)
+        if is_unexplained or self._blocking_problems(rows):
             original = original.with_runs(await self._run_mixed_tree(f"{stage} again", tree))
         failed = original.names_with(*FAILING_OUTCOMES, "flaky")
         self.history.record(project, tree, digest, failed=failed, intermittent=original.names_with("flaky"))

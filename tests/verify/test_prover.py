@@ -48,6 +48,16 @@ async def test_a_test_that_is_flaky_on_the_base_is_named_and_is_no_proof(prove, 
     }
 
 
+@pytest.mark.parametrize("declared", [None, NO_PLAN])
+async def test_a_test_that_fails_by_chance_as_it_was_is_no_change_of_behaviour(prove, real_sandbox, declared):
+    # The base, the change, and the base's tests twice.
+    sandbox = FlakySandbox(real_sandbox, ["fail", "pass", "fail", *["pass"] * 5])
+    files = UNTESTED_BUG | {"test_old.py": suite(test_old="assert open('luck').read() == 'pass'")}
+    result = await prove(files, FIX | {"test_new.py": suite(test_sum=SUM)}, declared, sandbox=sandbox)
+    assert (result.problems, result.proof.verdict, result.proof.behaviour_changes) == ([], "proven", [])
+    assert table(result.proof)["test_old"][-1] == "flaky"
+
+
 async def test_a_build_that_fails_by_chance_without_the_change_is_no_proof(prove, real_sandbox):
     files = UNTESTED_BUG | {CONFIG: UNTESTED_BUG[CONFIG] + "  build: grep pass luck\n"}
     sandbox = FlakySandbox(real_sandbox, ["pass", "pass", "pass", "fail", "pass", "pass"], "grep pass")
