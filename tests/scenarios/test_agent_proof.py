@@ -70,7 +70,7 @@ def test_the_model_finds_a_recipe_once_and_the_pull_request_shows_it(app, projec
     (pull,) = shop.repo.pulls
     assert "**Proven:** 1 test" in pull.body and "The model worked out" in pull.body and command in pull.body
     searches = [each for each in app.model.requests if "submit_recipe" in json.dumps(each.get("tools"))]
-    assert (len(searches), len(agent_requests(app))) == (1, 3)
+    assert (len(searches), len(agent_requests(app))) == (1, 2)  # the agent ran for both issues
 
 
 def test_only_a_test_that_fails_without_the_change_is_proof_and_the_template_is_followed(
