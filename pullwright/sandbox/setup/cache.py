@@ -72,7 +72,9 @@ _COMPILING_INSTALLERS = ("go", "cargo")  # they can be given the project's own p
 _SCRIPT = re.compile(r"\.(?:py|[cm]?[jt]sx?|rb)$")
 _PROSE = re.compile(r"\.(?:md|rst)$")
 # Installers read these for a package's description.
-_PACKAGE_NOTES = re.compile(r"(?i)(?:^|/)(?:readme|change|history|news|licen[cs]e|authors)[^/]*\.(?:md|rst)$")
+_PACKAGE_NOTES = re.compile(
+    r"(?i)(?:^|/)(?:readme|change(?:s|log)|history|news|licen[cs]e|authors)\.(?:md|rst)$"
+)
 _WORD = re.compile(r"[\w./@+-]+")
 _INSTALL_HOOKS = ("preinstall", "install", "postinstall", "prepare")
 # Some package managers copy such a dependency into node_modules, where a workspace is only linked.
