@@ -322,7 +322,7 @@ class _ProofAttempt:
         stage = "the new tests without the change"
         if tree != await repo.tree(self.base):
             comparison = replace(comparison, before=TreeResults(await self._run_mixed_tree(stage, tree)))
-        comparison = await self._find_test_that_never_ends(comparison, tree)
+        comparison = await self._find_hang_or_crash(comparison, tree)
         rows = comparison.rows()
         proving = [row.name for row in rows if row.meaning == "proof"]
         if not proving or self._blocking_problems(rows):
@@ -343,13 +343,15 @@ class _ProofAttempt:
             comparison = replace(comparison, with_dependencies=TreeResults(runs))
         return comparison
 
-    async def _find_test_that_never_ends(self, comparison: Comparison, tree: str) -> Comparison:
+    async def _find_hang_or_crash(self, comparison: Comparison, tree: str) -> Comparison:
         """If the run without the change was killed before any proof, run the new tests one at a time."""
         if not _was_killed(comparison.before.runs[:1]) or comparison.before is comparison.base:
             return comparison
         rows = comparison.rows()
+        if self._blocking_problems(rows):
+            return comparison
         unfinished = [row.name for row in rows if (row.before, row.after) == ("not run", "passes")]
-        for name in [] if self._blocking_problems(rows) else unfinished[:_MAX_SINGLE_RUNS]:
+        for name in unfinished[:_MAX_SINGLE_RUNS]:
             if any(row.meaning == "proof" for row in comparison.rows()):
                 break
             runs = await self._run_selected("one new test without the change", tree, [name])
